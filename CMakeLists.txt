@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.25)
+project(autopar VERSION 0.1.0 LANGUAGES C CXX)
+
+option(AUTOPAR_BUILD_COMPILER "Build the compiler, which needs MLIR 22" ON)
+option(AUTOPAR_BUILD_TESTS "Build the lit and GoogleTest suites" ON)
+option(AUTOPAR_WERROR "Treat compiler warnings as errors" OFF)
+
+include(cmake/Options.cmake)
+if(AUTOPAR_BUILD_COMPILER)
+  include(cmake/Mlir.cmake)
+endif()
+
+add_subdirectory(lib/Core)
+add_subdirectory(lib/Runtime)
+if(AUTOPAR_BUILD_COMPILER)
+  add_subdirectory(include/autopar)
+  add_subdirectory(lib/Dialect)
+  add_subdirectory(lib/Passes)
+  add_subdirectory(lib/Codegen)
+  add_subdirectory(lib/Compiler)
+endif()
+add_subdirectory(tools)
+
+if(AUTOPAR_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+endif()

@@ -1,0 +1,37 @@
+#ifndef AUTOPAR_C_COMPILER_H
+#define AUTOPAR_C_COMPILER_H
+
+/* The compiler's C API, in libautopar_compiler. */
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* What a call into the compiler produced. */
+typedef struct AutoparCompilation AutoparCompilation;
+
+/* Parses and verifies a serial program, given as MLIR text or bytecode. The output is its text.
+ * `origin` names the program in errors. */
+AutoparCompilation *autoparParseProgram(const char *program, size_t size, const char *origin);
+
+/* Compiles a serial program. The output is the executable's file. `strategy` is JSON or
+ * Protocol Buffers text. */
+AutoparCompilation *autoparCompile(const char *program, size_t size, const char *origin,
+                                   const char *strategy, const char *strategyOrigin);
+
+/* The strings below live until the compilation is destroyed. */
+
+/* Why the call failed, or NULL if it succeeded. */
+const char *autoparCompilationError(const AutoparCompilation *compilation);
+const char *autoparCompilationOutput(const AutoparCompilation *compilation, size_t *size);
+/* The report of autoparCompile, in JSON. */
+const char *autoparCompilationReport(const AutoparCompilation *compilation);
+void autoparCompilationDestroy(AutoparCompilation *compilation);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* AUTOPAR_C_COMPILER_H */

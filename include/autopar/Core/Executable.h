@@ -1,0 +1,23 @@
+#ifndef AUTOPAR_CORE_EXECUTABLE_H
+#define AUTOPAR_CORE_EXECUTABLE_H
+
+#include "autopar/executable.pb.h"
+
+#include <string>
+#include <string_view>
+
+namespace autopar {
+
+/// The bytes of an executable's file. Equal executables give equal bytes.
+std::string serializeExecutable(const proto::Executable &executable);
+/// Throws Error, naming `origin`, if the bytes are of another kind, truncated, damaged, or of a
+/// newer format.
+proto::Executable parseExecutable(std::string_view bytes, std::string_view origin);
+
+int64_t getByteWidth(proto::DType dtype);
+/// "f32", "i64", "bool", ...
+std::string_view getName(proto::DType dtype);
+
+} // namespace autopar
+
+#endif // AUTOPAR_CORE_EXECUTABLE_H

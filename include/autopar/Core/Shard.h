@@ -1,0 +1,46 @@
+#ifndef AUTOPAR_CORE_SHARD_H
+#define AUTOPAR_CORE_SHARD_H
+
+#include "autopar/Core/Layout.h"
+
+#include <cstddef>
+
+namespace autopar {
+
+/// The indices [begin, end).
+struct Interval {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  int64_t size() const { return end - begin; }
+  auto operator<=>(const Interval &) const = default;
+};
+
+/// The product of one ascending list of disjoint, non-empty intervals per dimension.
+struct Shard {
+  std::vector<std::vector<Interval>> dims;
+  /// False on a rank whose stage does not hold the value; a scalar has no dimension to say so.
+  bool present = true;
+
+  static Shard whole(std::span<const int64_t> shape);
+  /// The shape of the dense array that holds the shard's elements in their global order.
+  Shape getShape() const;
+  int64_t getNumElements() const;
+
+  auto operator<=>(const Shard &) const = default;
+};
+
+/// The values of the factor's digit that `rank` holds.
+Interval getRange(const Factor &factor, const Mesh &mesh, int rank);
+int64_t getLocalSize(const DimLayout &dim, const Mesh &mesh, int rank);
+Shape getLocalShape(const Layout &layout, const Mesh &mesh, int rank);
+Shard getShard(const Layout &layout, const Mesh &mesh, int rank);
+Shard intersect(const Shard &a, const Shard &b);
+
+/// Copies the elements of `part` between the dense arrays of two shards that both contain it.
+void copyShard(const Shard &part, const Shard &sourceShard, const std::byte *source,
+               const Shard &targetShard, std::byte *target, int64_t elementBytes);
+
+} // namespace autopar
+
+#endif // AUTOPAR_CORE_SHARD_H

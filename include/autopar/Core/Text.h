@@ -1,0 +1,23 @@
+#ifndef AUTOPAR_CORE_TEXT_H
+#define AUTOPAR_CORE_TEXT_H
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace autopar {
+
+std::string_view trim(std::string_view text);
+/// The trimmed pieces between separators; none if `text` is blank.
+std::vector<std::string_view> split(std::string_view text, char separator);
+
+/// "; did you mean 'x'?" for the candidate nearest to `word`, or "" if there are no candidates.
+std::string suggest(std::string_view word, std::span<const std::string> candidates);
+
+/// Shell-style matching with `*`, `?` and `[...]`, in which `*` also crosses dots.
+bool matchesPattern(const std::string &pattern, const std::string &name);
+
+} // namespace autopar
+
+#endif // AUTOPAR_CORE_TEXT_H

@@ -1,0 +1,4 @@
+add_subdirectory(unit)
+if(AUTOPAR_BUILD_COMPILER)
+  add_subdirectory(lit)
+endif()

@@ -1,0 +1,15 @@
+find_package(GTest REQUIRED)
+
+# One GoogleTest binary from the current folder's sources, linked to the libraries that follow.
+function(autopar_unit_test name)
+  autopar_sources(sources)
+  add_executable(${name} ${sources})
+  target_compile_options(${name} PRIVATE -O1)
+  target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main ${ARGN})
+  target_precompile_headers(${name} PRIVATE <gmock/gmock.h> <gtest/gtest.h>)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+  add_test(NAME ${name} COMMAND ${name})
+endfunction()
+
+add_subdirectory(Core)
+add_subdirectory(Runtime)

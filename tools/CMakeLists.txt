@@ -1,0 +1,5 @@
+add_subdirectory(autopar-run)
+if(AUTOPAR_BUILD_COMPILER)
+  add_subdirectory(autopar)
+  add_subdirectory(autopar-opt)
+endif()
