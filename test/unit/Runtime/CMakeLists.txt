@@ -1,0 +1,1 @@
+autopar_unit_test(runtime-tests autopar_runtime)

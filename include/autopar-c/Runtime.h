@@ -1,0 +1,115 @@
+#ifndef AUTOPAR_C_RUNTIME_H
+#define AUTOPAR_C_RUNTIME_H
+
+/* The runtime's C API, in libautopar_runtime. No exception crosses it.
+ *
+ * Tensors are DLPack's, on the CPU, with any strides. The runtime keeps no pointer to a caller's
+ * tensor or string after a call returns. Booleans have DLPack's type code 6 and 8 bits. */
+
+#include <dlpack/dlpack.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum AutoparStatus {
+  AUTOPAR_OK = 0,
+  /* A refusal, such as a bad file, weight or batch. */
+  AUTOPAR_ERROR = 1,
+  AUTOPAR_OUT_OF_MEMORY = 2,
+  AUTOPAR_INTERNAL_ERROR = 3
+} AutoparStatus;
+
+/* The message of this thread's last call that did not return AUTOPAR_OK. It lives until the next
+ * such call. */
+const char *autoparLastError(void);
+
+typedef struct AutoparNamedTensor {
+  const char *name;
+  DLTensor tensor;
+} AutoparNamedTensor;
+
+/* A compiled program. It holds native code: trust it as you would trust a program. */
+typedef struct AutoparExecutable AutoparExecutable;
+
+typedef enum AutoparRole {
+  /* Inputs: a part of the batch. */
+  AUTOPAR_ROLE_BATCH = 1,
+  /* Inputs: a scalar with a default, such as the learning rate. */
+  AUTOPAR_ROLE_ARGUMENT = 2,
+  /* State that the weights supply and that belongs in a state dictionary. */
+  AUTOPAR_ROLE_PARAMETER = 3,
+  AUTOPAR_ROLE_BUFFER = 4,
+  /* State that the weights supply and that a state dictionary leaves out. */
+  AUTOPAR_ROLE_CONSTANT = 5,
+  /* State that starts as zero. */
+  AUTOPAR_ROLE_OPTIMIZER = 6,
+  AUTOPAR_ROLE_COUNTER = 7
+} AutoparRole;
+
+typedef struct AutoparTensorInfo {
+  /* A tied parameter has several. */
+  const char *const *names;
+  size_t numNames;
+  AutoparRole role;
+  DLDataType dtype;
+  /* The global shape. */
+  const int64_t *shape;
+  size_t rank;
+} AutoparTensorInfo;
+
+/* `origin` names the bytes in errors. */
+AutoparStatus autoparExecutableParse(const void *bytes, size_t size, const char *origin,
+                                     AutoparExecutable **executable);
+AutoparStatus autoparExecutableRead(const char *path, AutoparExecutable **executable);
+/* Trainers made from the executable stay valid. Like every Destroy function, it accepts NULL. */
+void autoparExecutableDestroy(AutoparExecutable *executable);
+
+/* What these three return lives as long as the executable. The report is JSON. */
+const char *autoparExecutableReport(const AutoparExecutable *executable);
+const AutoparTensorInfo *autoparExecutableState(const AutoparExecutable *executable, size_t *count);
+const AutoparTensorInfo *autoparExecutableInputs(const AutoparExecutable *executable,
+                                                 size_t *count);
+
+/* Receives the named outputs of a step. Using one again for the next step saves allocations. */
+typedef struct AutoparOutputs AutoparOutputs;
+
+AutoparStatus autoparOutputsCreate(AutoparOutputs **outputs);
+void autoparOutputsDestroy(AutoparOutputs *outputs);
+/* Dense tensors (their strides are NULL) that live until `outputs` is next used or destroyed. */
+const AutoparNamedTensor *autoparOutputsTensors(const AutoparOutputs *outputs, size_t *count);
+
+/* The state and the threads of all ranks. Calls from several threads take turns. */
+typedef struct AutoparTrainer AutoparTrainer;
+
+/* `transport` is "threads", which NULL also means. Every parameter, buffer and constant must be
+ * among the weights under one of its names. */
+AutoparStatus autoparTrainerCreate(const AutoparExecutable *executable, const char *transport,
+                                   const AutoparNamedTensor *weights, size_t numWeights,
+                                   AutoparTrainer **trainer);
+/* The same, with the weights in a safetensors file. */
+AutoparStatus autoparTrainerCreateFromFile(const AutoparExecutable *executable,
+                                           const char *transport, const char *weightsPath,
+                                           AutoparTrainer **trainer);
+/* No other call on the trainer may be running. */
+void autoparTrainerDestroy(AutoparTrainer *trainer);
+
+/* Trains on one global batch. A NULL `learningRate` means the strategy's. A refused batch leaves
+ * the state as it was. */
+AutoparStatus autoparTrainerStep(AutoparTrainer *trainer, const AutoparNamedTensor *batch,
+                                 size_t numInputs, const double *learningRate,
+                                 AutoparOutputs *outputs);
+/* Runs forward only, and leaves the state as it is. */
+AutoparStatus autoparTrainerEvaluate(AutoparTrainer *trainer, const AutoparNamedTensor *batch,
+                                     size_t numInputs, AutoparOutputs *outputs);
+/* Copies a whole state tensor into `target`, which is dense and has its dtype and global shape. */
+AutoparStatus autoparTrainerCopyState(AutoparTrainer *trainer, const char *name,
+                                      const DLTensor *target);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* AUTOPAR_C_RUNTIME_H */

@@ -1,0 +1,3 @@
+#include "autopar-c/Runtime.h"
+
+const char *autoparLastError() { return ""; }
