@@ -1,0 +1,78 @@
+#ifndef AUTOPAR_RUNTIME_TRANSPORT_H
+#define AUTOPAR_RUNTIME_TRANSPORT_H
+
+#include "autopar/Core/Redistribution.h"
+#include "autopar/Core/Shard.h"
+#include "autopar/executable.pb.h"
+
+#include <memory>
+
+namespace autopar {
+
+/// The elements that go to one peer or come from it. Never empty.
+struct Transfer {
+  int peer = 0;
+  Shard part;
+  /// The shard that holds `part` at the peer: its target of a send, its source of a receive.
+  Shard peerShard;
+};
+
+/// One rank's side of a collective.
+struct ResolvedCollective {
+  StepKind kind = StepKind::AllReduce;
+  proto::DType dtype = proto::F32;
+  /// Of an all-reduce or a reduce-scatter.
+  Reduction reduction = Reduction::Sum;
+  int rank = 0;
+  /// The ranks along the step's axes that hold its source or target, first axis major. Empty if
+  /// this rank holds neither.
+  std::vector<int> group;
+  /// What this rank's two buffers hold.
+  Shard source, target;
+  /// In the group's order, a rank's transfer to itself included. An all-reduce has none.
+  std::vector<Transfer> sends, receives;
+  /// The kind, type and layouts in words: the same on all ranks.
+  std::string description;
+};
+
+/// Throws Error if the collective cannot turn its source layout into its target, or if its buffers
+/// are smaller than the rank's shards or overlap. The caller checks them against its memories.
+ResolvedCollective resolveCollective(const proto::Collective &collective, const Mesh &mesh,
+                                     int rank);
+
+/// A collective that is ready to run any number of times, each start followed by one wait.
+/// Neither allocates.
+class Request {
+public:
+  virtual ~Request() = default;
+
+  /// Does not block. The transport owns both buffers until `wait` returns.
+  virtual void start(const std::byte *source, std::byte *target) = 0;
+  /// Blocks until the target is written and the source is free. Throws Error if a peer failed.
+  virtual void wait() = 0;
+};
+
+/// One rank's connection to the others, used by one thread at a time. Its semantics are NCCL's:
+/// there are no tags, so ranks that share collectives start them in the same order; a rank's
+/// collectives complete in the order in which it started them; and a send may not complete before
+/// it is received.
+class Transport {
+public:
+  virtual ~Transport() = default;
+
+  virtual int getRank() const = 0;
+  virtual int getNumRanks() const = 0;
+  /// Sets up whatever the collective needs. The request must not outlive the transport.
+  virtual std::unique_ptr<Request> prepare(ResolvedCollective collective) = 0;
+  /// Makes every present and future `start` and `wait` of every rank throw an Error with the first
+  /// reason given. Any thread may call it.
+  virtual void abort(const std::string &reason) = 0;
+};
+
+/// The transports of ranks that are threads of this process, in rank order. Ranks read each other's
+/// memory, so after an abort all buffers and requests must live until every rank has stopped.
+std::vector<std::unique_ptr<Transport>> createThreadTransports(int numRanks);
+
+} // namespace autopar
+
+#endif // AUTOPAR_RUNTIME_TRANSPORT_H
