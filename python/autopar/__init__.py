@@ -1,0 +1,1 @@
+"""A compiler that turns a serial training program into a parallel one."""
