@@ -1,0 +1,88 @@
+#ifndef AUTOPAR_DIALECT_BASE_TD
+#define AUTOPAR_DIALECT_BASE_TD
+
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Ap_Dialect : Dialect {
+  let name = "ap";
+  let cppNamespace = "::autopar::ap";
+  let summary = "A training program on tensors";
+  let description = [{
+    A program is a module of `ap.global`s and `ap.entry`s. Tensors have static shapes and value
+    semantics, and their elements are `f16`, `bf16`, `f32`, `f64`, `i8`, `i16`, `i32`, `i64`, `ui8`
+    or `i1`. Broadcasts and conversions are explicit.
+
+    A *primitive* op has a sharding rule, a gradient and a lowering. A *composite* op is shorthand
+    for primitives, into which `--ap-decompose` turns it.
+
+    A location of the form `loc("module.path"("model.py":41:0))` gives errors and reports the
+    module and the source line.
+  }];
+  let hasConstantMaterializer = 1;
+  let extraClassDeclaration = [{
+  private:
+    void addAttentionOps();
+    void addCompositeOps();
+    void addElementwiseOps();
+    void addIndexingOps();
+    void addMovementOps();
+    void addProductOps();
+    void addReductionOps();
+    void addStructureOps();
+  }];
+}
+
+class Ap_Op<string mnemonic, list<Trait> traits = []> : Op<Ap_Dialect, mnemonic, traits>;
+
+class Ap_TensorOf<string elements, string summary> : Type<
+    CPred<"::autopar::isTensorOf($_self, ::autopar::Elements::" # elements # ")">,
+    "static tensor of " # summary, "::mlir::RankedTensorType">;
+
+def Ap_Tensor : Ap_TensorOf<"Any", "f16, bf16, f32, f64, i1, i8, ui8, i16, i32 or i64">;
+def Ap_Numbers : Ap_TensorOf<"Number", "numbers">;
+def Ap_Floats : Ap_TensorOf<"Float", "floating-point numbers">;
+def Ap_Bits : Ap_TensorOf<"Bits", "integers or booleans">;
+def Ap_Booleans : Ap_TensorOf<"Boolean", "booleans">;
+def Ap_Indices : Ap_TensorOf<"Index", "i64">;
+
+// A signed 64-bit attribute whose getter returns a signed value.
+def Ap_IntAttr : TypedSignlessIntegerAttrBase<I64, "int64_t", "64-bit integer attribute"> {
+  let convertFromStorage = "$_self.getInt()";
+}
+def Ap_DoubleAttr : FloatAttrBase<F64, "64-bit float attribute"> {
+  let returnType = "double";
+  let convertFromStorage = "$_self.getValueAsDouble()";
+}
+
+class Ap_Enum<string name, string summary, list<I32EnumAttrCase> cases>
+    : I32EnumAttr<name, summary, cases> {
+  let cppNamespace = "::autopar::ap";
+}
+
+def Ap_GlobalKind : Ap_Enum<"GlobalKind", "what a global is for", [
+  I32EnumAttrCase<"Input", 0, "input">,
+  I32EnumAttrCase<"Argument", 1, "argument">,
+  I32EnumAttrCase<"Parameter", 2, "parameter">,
+  I32EnumAttrCase<"Frozen", 3, "frozen">,
+  I32EnumAttrCase<"Buffer", 4, "buffer">,
+  I32EnumAttrCase<"Constant", 5, "constant">,
+  I32EnumAttrCase<"Optimizer", 6, "optimizer">,
+  I32EnumAttrCase<"Counter", 7, "counter">]>;
+
+def Ap_Predicate : Ap_Enum<"Predicate", "a comparison", [
+  I32EnumAttrCase<"Eq", 0, "eq">, I32EnumAttrCase<"Ne", 1, "ne">,
+  I32EnumAttrCase<"Lt", 2, "lt">, I32EnumAttrCase<"Le", 3, "le">,
+  I32EnumAttrCase<"Gt", 4, "gt">, I32EnumAttrCase<"Ge", 5, "ge">]>;
+
+def Ap_Combiner : Ap_Enum<"Combiner", "how a reduction combines elements", [
+  I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Max", 1, "max">,
+  I32EnumAttrCase<"Min", 2, "min">]>;
+
+def Ap_LossReduction : Ap_Enum<"LossReduction", "how the samples' losses are combined", [
+  I32EnumAttrCase<"Mean", 0, "mean">, I32EnumAttrCase<"Sum", 1, "sum">,
+  I32EnumAttrCase<"None", 2, "none">]>;
+
+#endif // AUTOPAR_DIALECT_BASE_TD

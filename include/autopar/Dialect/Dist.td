@@ -1,0 +1,99 @@
+#ifndef AUTOPAR_DIALECT_DIST_TD
+#define AUTOPAR_DIALECT_DIST_TD
+
+include "autopar/Dialect/DistBase.td"
+include "autopar/Dialect/Interfaces.td"
+include "mlir/IR/SymbolInterfaces.td"
+
+class Dist_Op<string mnemonic, list<Trait> traits = []> : Op<Dist_Dialect, mnemonic, traits>;
+
+def Dist_ConstrainOp : Dist_Op<"constrain", [Pure, SameOperandsAndResultType, Ap_Shardable,
+                                             Ap_Differentiable]> {
+  let summary = "Gives a value a layout";
+  let description = [{
+    With `keep_partial`, only the splits are fixed, and a pending sum may stay pending.
+
+    ```mlir
+    %y = dist.constrain %x "[8:dp, 4]" : tensor<8x4xf32>
+    ```
+  }];
+  let arguments = (ins Ap_Tensor:$input, StrAttr:$layout, UnitAttr:$keep_partial);
+  let results = (outs Ap_Tensor:$result);
+  let assemblyFormat = "$input $layout (`keep_partial` $keep_partial^)? attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+class Dist_StepOp<string mnemonic, string kind, string text, string source, string target,
+                  list<Trait> traits = []>
+    : Dist_Op<mnemonic, traits # [SameOperandsAndResultElementType, RedistributionOp]> {
+  let summary = text;
+  let description = "Its types are global before `--ap-partition` and local after.\n\n```mlir\n"
+      # "%y = dist." # mnemonic # " %x <\"" # source # "\" -> \"" # target
+      # "\">\n    : tensor<8x4xf32> -> tensor<8x4xf32>\n```";
+  let arguments = (ins Ap_Tensor:$input, Dist_ShardingAttr:$sharding,
+                       OptionalAttr<StrAttr>:$reason);
+  let results = (outs Ap_Tensor:$result);
+  let assemblyFormat = "$input $sharding attr-dict `:` type($input) `->` type($result)";
+  let extraClassDeclaration = [{
+    ::autopar::StepKind getStepKind() { return ::autopar::StepKind::}] # kind # [{; }
+  }];
+  let extraClassDefinition = [{
+    ::llvm::LogicalResult $cppClass::verify() { return verifyStep(*this); }
+  }];
+  let hasVerifier = 1;
+}
+
+def Dist_SliceOp : Dist_StepOp<"slice", "Slice", "Each rank keeps a part of its shard",
+                               "[8, 4]", "[8:x, 4]", [Pure]>;
+def Dist_UnreduceOp : Dist_StepOp<"unreduce", "Unreduce",
+    "Makes a value partial: one rank keeps it and the others hold zero",
+    "[8, 4]", "[8, 4] partial(x)", [Pure]>;
+
+// Collectives are not pure: a rank that does not use a result must still take part.
+def Dist_AllReduceOp : Dist_StepOp<"all_reduce", "AllReduce", "Completes a reduction",
+                                   "[8, 4] partial(x)", "[8, 4]">;
+def Dist_AllGatherOp : Dist_StepOp<"all_gather", "AllGather", "Undoes a split",
+                                   "[8:x, 4]", "[8, 4]">;
+def Dist_ReduceScatterOp : Dist_StepOp<"reduce_scatter", "ReduceScatter",
+    "Completes a reduction and splits the result", "[8, 4] partial(x)", "[8:x, 4]">;
+def Dist_AllToAllOp : Dist_StepOp<"all_to_all", "AllToAll", "Moves a split to another factor",
+                                  "[8:x, 4]", "[8, 4:x]">;
+def Dist_PermuteOp : Dist_StepOp<"permute", "Permute", "Moves whole shards between ranks",
+                                 "[8:x, 4]", "[8:y, 4]">;
+def Dist_ExchangeOp : Dist_StepOp<"exchange", "Exchange",
+    "Ranks send each other the boxes they need", "[8:x, 4]", "[2 x 4:x, 4]">;
+
+def Dist_ProgramOp : Dist_Op<"program", [IsolatedFromAbove, NoTerminator, SingleBlock, SymbolTable,
+                                         NoRegionArguments, HasParent<"::mlir::ModuleOp">]> {
+  let summary = "The program of the ranks that have the same local shapes";
+  let description = [{
+    Holds globals and entries whose types are local.
+
+    ```mlir
+    dist.program ranks [0, 1] {
+      ap.global input @x : tensor<4x4xf32> {dist.layout = "[8:dp, 4]"}
+    }
+    ```
+  }];
+  let arguments = (ins DenseI64ArrayAttr:$ranks);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`ranks` $ranks attr-dict-with-keyword $region";
+  let hasVerifier = 1;
+}
+
+def Dist_PerRankOp : Dist_Op<"per_rank", [Pure]> {
+  let summary = "A number that differs between the ranks of a program";
+  let description = [{
+    `values` follows the order of the program's `ranks`.
+
+    ```mlir
+    %offset = dist.per_rank [0, 4] : tensor<i64>
+    ```
+  }];
+  let arguments = (ins DenseI64ArrayAttr:$values);
+  let results = (outs 0DTensorOf<[I64]>:$result);
+  let assemblyFormat = "$values attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+#endif // AUTOPAR_DIALECT_DIST_TD

@@ -1,0 +1,53 @@
+#ifndef AUTOPAR_DIALECT_DISTBASE_TD
+#define AUTOPAR_DIALECT_DISTBASE_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/OpBase.td"
+
+def Dist_Dialect : Dialect {
+  let name = "dist";
+  let cppNamespace = "::autopar::dist";
+  let summary = "Layouts, collectives and per-rank programs";
+  let description = [{
+    The dialect puts these attributes on other ops:
+
+    | Attribute | On | Holds |
+    |---|---|---|
+    | `dist.strategy` | the module | the strategy, as JSON or Protocol Buffers text |
+    | `dist.mesh` | the module | the mesh: `"dp=2,tp=4"` |
+    | `dist.axes` | a global | the axes that the strategy gives each dimension: `"_,tp"` |
+    | `dist.layout` | a global | its layout: `"[768, 3 x 768:tp]"` |
+    | `dist.sharding` | an op | the layouts in which it takes its operands and gives its results |
+
+    A layout lists each dimension as factors, major to minor, with the axes that split them, and
+    then the axes over which the value is an unreduced `partial` sum, `partial_max` or
+    `partial_min`. `tp/2` and `tp%2` are the major and minor parts of an axis.
+  }];
+  let useDefaultAttributePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
+  let dependentDialects = ["::autopar::ap::ApDialect"];
+}
+
+def Dist_ShardingAttr : AttrDef<Dist_Dialect, "Sharding"> {
+  let mnemonic = "sharding";
+  let summary = "The layouts of an op's operands and results";
+  let description = [{
+    ```mlir
+    #dist.sharding<"[8:dp, 4:tp]", "[4:tp, 6]" -> "[8:dp, 6] partial(tp)">
+    ```
+  }];
+  let parameters = (ins ArrayRefParameter<"::mlir::StringAttr">:$operands,
+                        ArrayRefParameter<"::mlir::StringAttr">:$results);
+  let hasCustomAssemblyFormat = 1;
+}
+
+def RedistributionOp : OpInterface<"RedistributionOp"> {
+  let cppNamespace = "::autopar::dist";
+  let description = "One step of a redistribution plan.";
+  let methods = [
+    InterfaceMethod<"What the step does.", "::autopar::StepKind", "getStepKind">,
+    InterfaceMethod<"Its source and target.", "::autopar::dist::ShardingAttr", "getSharding">,
+    InterfaceMethod<"Why it is needed.", "::std::optional<::llvm::StringRef>", "getReason">];
+}
+
+#endif // AUTOPAR_DIALECT_DISTBASE_TD

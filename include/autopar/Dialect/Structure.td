@@ -1,0 +1,155 @@
+#ifndef AUTOPAR_DIALECT_STRUCTURE_TD
+#define AUTOPAR_DIALECT_STRUCTURE_TD
+
+include "autopar/Dialect/Interfaces.td"
+include "mlir/IR/SymbolInterfaces.td"
+
+def Ap_GlobalOp : Ap_Op<"global", [Symbol]> {
+  let summary = "A named tensor that outlives an entry";
+  let description = [{
+    | Kind | Comes from | In the state dictionary |
+    |---|---|---|
+    | `input` | the batch | no |
+    | `argument` | the call, else `default_value`; an f64 scalar | no |
+    | `parameter` | the weights; trained | yes |
+    | `frozen` | the weights; not trained | yes |
+    | `buffer` | the weights; the model may write it | yes |
+    | `constant` | the weights | no |
+    | `optimizer`, `counter` | starts as zero | no |
+
+    Users know it by its symbol, or by `names` if present: a tied parameter has several.
+    `--ap-optimizer` marks the parameters that it updates as `trained`.
+
+    ```mlir
+    ap.global input @x : tensor<8x4xf32>
+    ap.global parameter @embed.weight : tensor<97x4xf32> {names = ["embed.weight", "head.weight"]}
+    ```
+  }];
+  let arguments = (ins Ap_GlobalKind:$kind, SymbolNameAttr:$sym_name, TypeAttrOf<Ap_Tensor>:$type,
+                       OptionalAttr<StrArrayAttr>:$names,
+                       OptionalAttr<Ap_DoubleAttr>:$default_value, UnitAttr:$trained);
+  let builders = [OpBuilder<(ins "GlobalKind":$kind, "::llvm::StringRef":$name,
+                                 "::mlir::RankedTensorType":$type), [{
+    build($_builder, $_state, kind, name, type, nullptr, nullptr, false);
+  }]>];
+  let assemblyFormat = "$kind $sym_name `:` $type attr-dict";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The names that users know it by; never empty.
+    ::std::vector<::std::string> getUserNames();
+    /// Whether it stays resident between steps.
+    bool isState() { return getKind() != GlobalKind::Input && getKind() != GlobalKind::Argument; }
+  }];
+}
+
+def Ap_EntryOp : Ap_Op<"entry", [IsolatedFromAbove, NoTerminator, SingleBlock, NoRegionArguments]> {
+  let summary = "What one call computes";
+  let description = [{
+    A serial program has `@train`, `@evaluate` or both. Without `@evaluate`, evaluation is `@train`
+    with no dropout and no writes. The optimizer minimises the scalar output `"loss"` of `@train`.
+
+    ```mlir
+    ap.entry @train {
+      %x = ap.read @x : tensor<8xf32>
+      %loss = ap.reduce sum %x dims [0] : tensor<8xf32> -> tensor<f32>
+      ap.output "loss", %loss : tensor<f32>
+    }
+    ```
+  }];
+  let arguments = (ins SymbolNameAttr:$label);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$label attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
+}
+
+class Ap_AccessOp<string mnemonic, list<Trait> traits = []> : Ap_Op<mnemonic, traits # [
+    HasParent<"EntryOp">, Ap_Shardable, DeclareOpInterfaceMethods<SymbolUserOpInterface>]>;
+
+def Ap_ReadOp : Ap_AccessOp<"read", [Pure]> {
+  let summary = "The value that a global had when the entry began";
+  let description = [{
+    ```mlir
+    %w = ap.read @w : tensor<4x2xf32>
+    ```
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$global);
+  let results = (outs Ap_Tensor:$result);
+  let assemblyFormat = "$global attr-dict `:` type($result)";
+}
+
+def Ap_WriteOp : Ap_AccessOp<"write"> {
+  let summary = "The value that a global has once the entry ends";
+  let description = [{
+    An entry writes a global at most once, and only one that is state.
+
+    ```mlir
+    ap.write @running_mean, %new : tensor<4xf32>
+    ```
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$global, Ap_Tensor:$value);
+  let assemblyFormat = "$global `,` $value attr-dict `:` type($value)";
+}
+
+def Ap_GradientOp : Ap_AccessOp<"gradient"> {
+  let summary = "The gradient of the loss with respect to a parameter";
+  let description = [{
+    `--ap-backward` makes it and `--ap-optimizer` consumes it.
+
+    ```mlir
+    ap.gradient @w, %dw : tensor<4x2xf32>
+    ```
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$global, Ap_Floats:$value);
+  let assemblyFormat = "$global `,` $value attr-dict `:` type($value)";
+}
+
+def Ap_OutputOp : Ap_Op<"output", [HasParent<"EntryOp">, Ap_Shardable]> {
+  let summary = "Returns a tensor to the caller, whole and by name";
+  let description = [{
+    ```mlir
+    ap.output "loss", %loss : tensor<f32>
+    ```
+  }];
+  let arguments = (ins StrAttr:$label, Ap_Tensor:$value);
+  let assemblyFormat = "$label `,` $value attr-dict `:` type($value)";
+}
+
+def Ap_FusionOp : Ap_Op<"fusion", [Pure, IsolatedFromAbove, SingleBlock, HasParent<"EntryOp">]> {
+  let summary = "Ops that run as one kernel";
+  let description = [{
+    `--ap-fuse` makes it. The kernel loops over the first `rows` dimensions, which all results
+    share, and for each row runs its stages in order. `stages` gives the stage of each result;
+    the results of a stage loop over the same shape.
+
+    ```mlir
+    %y = ap.fusion(%x) rows 0 stages [0] : (tensor<8xf32>) -> tensor<8xf32> {
+    ^bb0(%a: tensor<8xf32>):
+      %0 = ap.exp %a : tensor<8xf32>
+      %1 = ap.neg %0 : tensor<8xf32>
+      ap.yield %1 : tensor<8xf32>
+    }
+    ```
+  }];
+  let arguments = (ins Variadic<Ap_Tensor>:$inputs, Ap_IntAttr:$rows, DenseI64ArrayAttr:$stages);
+  let results = (outs Variadic<Ap_Tensor>:$outputs);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    `(` $inputs `)` `rows` $rows `stages` $stages attr-dict `:` functional-type($inputs, $outputs)
+    $region
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def Ap_YieldOp : Ap_Op<"yield", [Pure, Terminator]> {
+  let summary = "The results of a fusion or of an attention mask";
+  let description = [{
+    ```mlir
+    ap.yield %attended, %kept : tensor<i1>, tensor<i1>
+    ```
+  }];
+  let arguments = (ins Variadic<Ap_Tensor>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+  let hasVerifier = 1;
+}
+
+#endif // AUTOPAR_DIALECT_STRUCTURE_TD
