@@ -1,4 +1,5 @@
 find_package(Protobuf REQUIRED)
+find_package(nlohmann_json 3 REQUIRED)
 
 foreach(name strategy executable)
   set(stem ${PROJECT_BINARY_DIR}/include/autopar/${name}.pb)
@@ -17,4 +18,4 @@ set_source_files_properties(${messages} PROPERTIES COMPILE_OPTIONS "-w;-O1")
 # registers each message once.
 autopar_sources(sources)
 add_library(autopar_core SHARED ${sources} ${messages})
-target_link_libraries(autopar_core PUBLIC protobuf::libprotobuf)
+target_link_libraries(autopar_core PUBLIC protobuf::libprotobuf PRIVATE nlohmann_json::nlohmann_json)

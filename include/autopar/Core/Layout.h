@@ -29,6 +29,7 @@ struct DimLayout {
   Axes getAxes() const;
   /// The same shards in the one form that `==` can compare: no axis of size 1, and neighbouring
   /// factors and parts of an axis joined wherever that moves no element. Has at least one factor.
+  /// A split factor of size 1 joins nothing, so that unflatten can give it back to its dimension.
   DimLayout canonical() const;
 
   auto operator<=>(const DimLayout &) const = default;
@@ -56,7 +57,8 @@ struct Layout {
   /// The value is the reduction of what the ranks along these axes hold.
   Axes partial;
   Reduction reduction = Reduction::Sum;
-  /// The positions on the pipeline axis that hold the value, ascending. Empty means all.
+  /// The positions on the pipeline axis that hold the value, ascending. Empty means all. With
+  /// stages, that axis splits no dimension and is partial as a whole or not at all.
   std::vector<int> stages;
 
   static Layout whole(std::span<const int64_t> shape);
@@ -67,6 +69,7 @@ struct Layout {
   Shape getShape() const;
   /// The axes that split a dimension, in order.
   Axes getSplitAxes() const;
+  bool isOnStage(int stage) const;
   /// This layout once its pending reduction is done.
   Layout reduced() const;
   /// Canonical dimensions and normalised partial axes; the reduction is Sum if there are none.

@@ -40,6 +40,8 @@ enum class AxisRole : uint8_t { Plain, Data, Sharding, Pipeline, Context, Tensor
 /// An ordered list of named axes, major first: the last varies fastest with the rank.
 class Mesh {
 public:
+  static constexpr int maxRanks = 1 << 20;
+
   /// One rank.
   Mesh() = default;
   /// Reads "dp=2,tp=4"; the empty string is one rank. Throws Error.
@@ -59,10 +61,17 @@ public:
   std::string str(const Axis &axis) const;
 
   int64_t getCoordinate(int rank, const Axis &axis) const;
+  /// The rank at `coordinate` on `axis` that is like `rank` in all else.
+  int withCoordinate(int rank, const Axis &axis, int64_t coordinate) const;
+  /// The position on the pipeline axis; 0 if there is none.
+  int getStage(int rank) const;
   /// The ranks that differ from `rank` only on `axes`, ordered with the first axis major.
   std::vector<int> getGroup(int rank, std::span<const Axis> axes) const;
 
 private:
+  /// The difference between ranks that are neighbours on `axis`.
+  int64_t getRankStride(const Axis &axis) const;
+
   std::vector<std::string> names;
   std::vector<int64_t> sizes;
 };

@@ -11,6 +11,9 @@ namespace autopar {
 std::string_view trim(std::string_view text);
 /// The trimmed pieces between separators; none if `text` is blank.
 std::vector<std::string_view> split(std::string_view text, char separator);
+std::string toLower(std::string_view text);
+/// The text in single quotes, as messages cite it.
+std::string quote(std::string_view text);
 
 /// "; did you mean 'x'?" for the candidate nearest to `word`, or "" if there are no candidates.
 std::string suggest(std::string_view word, std::span<const std::string> candidates);

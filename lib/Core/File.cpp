@@ -1,0 +1,73 @@
+#include "autopar/Core/File.h"
+
+#include "autopar/Core/Error.h"
+#include "autopar/Core/Text.h"
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <sys/stat.h>
+#include <system_error>
+#include <unistd.h>
+
+namespace autopar {
+
+using Stream = std::unique_ptr<FILE, int (*)(FILE *)>;
+
+static Stream openStream(const std::string &path, const char *mode) {
+  return {std::fopen(path.c_str(), mode), std::fclose};
+}
+
+[[noreturn]] static void fail(const std::string &verb, const std::string &path, int code) {
+  throw Error("cannot " + verb + " " + quote(path) + ": " + std::generic_category().message(code));
+}
+
+std::string readFile(const std::string &path) {
+  Stream file = openStream(path, "rbe");
+  if (!file)
+    fail("read", path, errno);
+  std::string bytes;
+  std::string block(size_t{1} << 16, '\0');
+  while (!std::feof(file.get())) {
+    bytes.append(block, 0, std::fread(block.data(), 1, block.size(), file.get()));
+    if (std::ferror(file.get()))
+      fail("read", path, errno);
+  }
+  return bytes;
+}
+
+static bool writeAll(FILE *file, std::string_view bytes) {
+  return (bytes.empty() || std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size()) &&
+         std::fflush(file) == 0;
+}
+
+void writeFile(const std::string &path, std::string_view bytes) {
+  // Renaming onto a device or a pipe would replace it.
+  struct stat status = {};
+  if (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
+    Stream file = openStream(path, "wbe");
+    if (!file || !writeAll(file.get(), bytes))
+      fail("write", path, errno);
+    return;
+  }
+
+  // A symbolic link stays, and the file behind it is replaced.
+  std::unique_ptr<char, void (*)(void *)> resolved(realpath(path.c_str(), nullptr), std::free);
+  std::string target = resolved ? resolved.get() : path;
+  static std::atomic<int> serial = 0;
+  std::string temporary =
+      target + "." + std::to_string(getpid()) + "." + std::to_string(serial++) + ".tmp";
+  Stream file = openStream(temporary, "wbe");
+  if (!file)
+    fail("write", path, errno);
+  if (!writeAll(file.get(), bytes) || fsync(fileno(file.get())) != 0 ||
+      std::rename(temporary.c_str(), target.c_str()) != 0) {
+    int code = errno;
+    unlink(temporary.c_str());
+    fail("write", path, code);
+  }
+}
+
+} // namespace autopar

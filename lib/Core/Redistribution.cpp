@@ -1,0 +1,113 @@
+// A plan has up to five parts: drop the stages that need nothing; reduce and move within the
+// source's stages; exchange whatever that could not reach; drop stages again; unreduce.
+
+#include "autopar/Core/Redistribution.h"
+
+#include "RouteSearch.h"
+#include "autopar/Core/Error.h"
+
+#include <algorithm>
+
+namespace autopar {
+
+/// The partial axes that pass from the source to the target unreduced.
+static Axes getKeptPartial(const Layout &source, const Layout &target, const Axes &pipeline) {
+  if (source.reduction != target.reduction || !unite(source.partial, target.partial))
+    return {};
+  Axes kept = subtract(source.partial, subtract(source.partial, target.partial));
+  // Terms stay on their stages, so the target must have those, and zeros for its others.
+  bool gainsStages = !source.stages.empty() && target.reduction == Reduction::Sum &&
+                     subtract(pipeline, kept).empty() &&
+                     std::ranges::all_of(source.stages, [&](int i) { return target.isOnStage(i); });
+  return source.stages == target.stages || gainsStages ? kept : subtract(kept, pipeline);
+}
+
+/// The layout from which only an Unreduce is left to do.
+static Layout getLastStop(const Layout &source, const Layout &target, const Axes &pipeline) {
+  Layout stop = target;
+  stop.partial = getKeptPartial(source, target, pipeline);
+  if (stop.partial.empty())
+    stop.reduction = Reduction::Sum;
+  // Stages that will hold zero need not receive the value.
+  if (!source.stages.empty() && target.reduction == Reduction::Sum &&
+      overlap(pipeline, target.partial) && subtract(pipeline, target.partial).empty()) {
+    stop.stages = source.stages;
+    std::erase_if(stop.stages, [&](int stage) { return !target.isOnStage(stage); });
+    if (stop.stages.empty())
+      stop.stages = {target.stages.front()};
+  }
+  return stop;
+}
+
+namespace {
+class Plan {
+public:
+  Plan(Layout source, const Mesh &mesh) : current(std::move(source)), mesh(mesh) {}
+
+  /// Takes the step if its kind can lead to `next`.
+  bool tryStep(StepKind kind, const Layout &next) {
+    if (next == current)
+      return true;
+    Step step = {kind, current, next};
+    if (!getStepAxes(step, mesh))
+      return false;
+    if (kind == StepKind::Slice && !steps.empty() && steps.back().kind == kind &&
+        getStepAxes({kind, steps.back().source, next}, mesh))
+      steps.back().target = next;
+    else
+      steps.push_back(std::move(step));
+    current = next;
+    return true;
+  }
+
+  Layout current;
+  std::vector<Step> steps;
+
+private:
+  const Mesh &mesh;
+};
+} // namespace
+
+std::vector<Step> planRedistribution(const Layout &source, const Layout &target, const Mesh &mesh) {
+  if (source == target)
+    return {};
+  Plan plan(source.canonical(), mesh);
+  Layout end = target.canonical();
+  Axes pipeline;
+  if (std::optional<Axis> axis = mesh.findAxis(AxisRole::Pipeline))
+    pipeline = {*axis};
+  Layout stop = getLastStop(plan.current, end, pipeline);
+
+  if (source.getShape() == target.getShape()) {
+    auto moveTo = [&](const std::vector<int> &stages) {
+      Layout layout = plan.current;
+      layout.stages = stages;
+      return layout;
+    };
+    if (stop.stages != source.stages && !overlap(source.getSplitAxes(), pipeline))
+      plan.tryStep(StepKind::Slice, moveTo(stop.stages));
+
+    bool isPlain = false;
+    for (StepKind kind : {StepKind::AllReduce, StepKind::ReduceScatter, StepKind::Slice,
+                          StepKind::AllGather, StepKind::AllToAll, StepKind::Permute})
+      isPlain = isPlain || plan.tryStep(kind, stop);
+
+    if (!isPlain) {
+      bool isStaged = !plan.current.stages.empty();
+      bool crossesStages = isStaged && (stop.stages.empty() ||
+                                        !std::ranges::includes(plan.current.stages, stop.stages));
+      for (const Step &step :
+           findRoute(plan.current, stop, isStaged ? pipeline : Axes(), crossesStages))
+        if (!plan.tryStep(step.kind, step.target))
+          throw Error("found no valid " + std::string(getName(step.kind)) + " from " +
+                      step.source.str(mesh) + " to " + step.target.str(mesh));
+      if (!plan.tryStep(StepKind::Slice, stop))
+        plan.tryStep(StepKind::Exchange, stop);
+    }
+  }
+  if (plan.current != stop || !plan.tryStep(StepKind::Unreduce, end))
+    throw Error("cannot redistribute " + source.str(mesh) + " to " + target.str(mesh));
+  return std::move(plan.steps);
+}
+
+} // namespace autopar

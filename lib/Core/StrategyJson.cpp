@@ -1,0 +1,150 @@
+// Both directions go by reflection, so a new key needs only its line in strategy.proto. Protocol
+// Buffers' own JSON mapping would print 64-bit numbers as strings and let duplicate keys pass.
+
+#include "StrategyText.h"
+
+#include "autopar/Core/Error.h"
+#include "autopar/Core/Text.h"
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+namespace autopar {
+
+namespace pb = google::protobuf;
+using Json = nlohmann::json;
+using Field = pb::FieldDescriptor;
+
+static Json parseJson(std::string_view text) {
+  struct OpenObject {
+    std::set<std::string> keys;
+    std::string current;
+  };
+  std::vector<OpenObject> objects;
+  auto getPath = [&] {
+    std::string path;
+    for (const OpenObject &object : objects)
+      if (!object.keys.empty())
+        path += (path.empty() ? "" : ".") + object.current;
+    return path;
+  };
+  auto trackKeys = [&](int, Json::parse_event_t event, Json &value) {
+    if (event == Json::parse_event_t::object_start) {
+      objects.emplace_back();
+    } else if (event == Json::parse_event_t::object_end) {
+      objects.pop_back();
+    } else if (event == Json::parse_event_t::key) {
+      objects.back().current = value.get<std::string>();
+      if (!objects.back().keys.insert(objects.back().current).second)
+        throw Error("key " + quote(getPath()) + " appears twice");
+    }
+    return true;
+  };
+  try {
+    return Json::parse(text, trackKeys);
+  } catch (const Json::exception &error) {
+    std::string path = getPath();
+    std::string_view reason = error.what();
+    reason.remove_prefix(reason.find("] ") + 2);
+    throw Error("invalid JSON" + (path.empty() ? "" : " near key " + quote(path)) + ": " +
+                std::string(reason));
+  }
+}
+
+static void expect(bool holds, const std::string &path, const char *kind, const Json &value) {
+  if (!holds)
+    throw Error((path.empty() ? "a strategy" : quote(path)) + " must be " + kind + ", not " +
+                (value.is_structured() ? std::string("an ") + value.type_name() : value.dump()));
+}
+
+static void readMessage(const Json &json, const std::string &path, pb::Message &message);
+
+static void readField(const Json &json, const std::string &path, const Field *field,
+                      pb::Message &message) {
+  const pb::Reflection &reflection = *message.GetReflection();
+  if (field->is_map()) {
+    expect(json.is_object(), path, "an object", json);
+    for (auto item = json.begin(); item != json.end(); ++item) {
+      pb::Message &entry = *reflection.AddMessage(&message, field);
+      entry.GetReflection()->SetString(&entry, field->message_type()->map_key(), item.key());
+      readField(*item, path + "." + item.key(), field->message_type()->map_value(), entry);
+    }
+    return;
+  }
+  switch (field->cpp_type()) {
+  case Field::CPPTYPE_STRING:
+    expect(json.is_string(), path, "a string", json);
+    return reflection.SetString(&message, field, json.get<std::string>());
+  case Field::CPPTYPE_DOUBLE:
+    expect(json.is_number(), path, "a number", json);
+    return reflection.SetDouble(&message, field, json.get<double>());
+  case Field::CPPTYPE_UINT64:
+    expect(json.is_number_unsigned(), path, "a whole number from 0 to 2^64 - 1", json);
+    return reflection.SetUInt64(&message, field, json.get<uint64_t>());
+  case Field::CPPTYPE_MESSAGE:
+    return readMessage(json, path, *reflection.MutableMessage(&message, field));
+  default:
+    throw Error("key " + quote(path) + " has a type with no JSON form");
+  }
+}
+
+static void readMessage(const Json &json, const std::string &path, pb::Message &message) {
+  expect(json.is_object(), path, "an object", json);
+  std::string prefix = path.empty() ? "" : path + ".";
+  for (auto item = json.begin(); item != json.end(); ++item) {
+    const Field *field = message.GetDescriptor()->FindFieldByName(item.key());
+    if (!field)
+      throw Error(describeUnknownKey(*message.GetDescriptor(), prefix, item.key()));
+    if (!item->is_null())
+      readField(*item, prefix + item.key(), field, message);
+  }
+}
+
+proto::Strategy parseJsonStrategy(std::string_view text) {
+  proto::Strategy strategy;
+  readMessage(parseJson(text), "", strategy);
+  return strategy;
+}
+
+static Json printMessage(const pb::Message &message);
+
+static Json printField(const pb::Message &message, const Field *field) {
+  const pb::Reflection &reflection = *message.GetReflection();
+  if (field->is_map()) {
+    Json json = Json::object();
+    for (int i = 0; i < reflection.FieldSize(message, field); ++i) {
+      const pb::Message &entry = reflection.GetRepeatedMessage(message, field, i);
+      json[entry.GetReflection()->GetString(entry, field->message_type()->map_key())] =
+          printField(entry, field->message_type()->map_value());
+    }
+    return json;
+  }
+  switch (field->cpp_type()) {
+  case Field::CPPTYPE_STRING:
+    return reflection.GetString(message, field);
+  case Field::CPPTYPE_DOUBLE:
+    return reflection.GetDouble(message, field);
+  case Field::CPPTYPE_UINT64:
+    return reflection.GetUInt64(message, field);
+  case Field::CPPTYPE_MESSAGE:
+    return printMessage(reflection.GetMessage(message, field));
+  default:
+    throw Error("key " + quote(field->name()) + " has a type with no JSON form");
+  }
+}
+
+static Json printMessage(const pb::Message &message) {
+  Json json = Json::object();
+  for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
+    const Field *field = message.GetDescriptor()->field(i);
+    if (!field->has_presence() || message.GetReflection()->HasField(message, field))
+      json[std::string(field->name())] = printField(message, field);
+  }
+  return json;
+}
+
+std::string printStrategy(const proto::Strategy &strategy) {
+  return printMessage(strategy).dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+} // namespace autopar

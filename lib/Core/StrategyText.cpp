@@ -1,0 +1,92 @@
+#include "StrategyText.h"
+
+#include "autopar/Core/Error.h"
+#include "autopar/Core/Text.h"
+
+#include <algorithm>
+#include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/text_format.h>
+#include <optional>
+#include <set>
+
+namespace autopar {
+
+namespace pb = google::protobuf;
+
+std::string describeUnknownKey(const pb::Descriptor &message, const std::string &prefix,
+                               const std::string &key) {
+  static constexpr std::string_view unsupported[] = {
+      "amp",           "auto",      "cluster",           "communication",
+      "cuda_arch",     "pipeline",  "gradient_merge",    "sharding",
+      "micro_batches", "recompute", "sequence_parallel", "optimizer.no_decay"};
+  std::string path = prefix + key;
+  if (std::ranges::find(unsupported, path) != std::end(unsupported))
+    return "key " + quote(path) + " is not supported by this version of autopar";
+  std::vector<std::string> names;
+  names.reserve(message.field_count());
+  for (int i = 0; i < message.field_count(); ++i)
+    names.emplace_back(message.field(i)->name());
+  return "unknown key " + quote(path) + suggest(key, names);
+}
+
+/// The place of the message named `name` within `message`.
+static std::optional<std::string> findPrefix(const pb::Descriptor &message, std::string_view name) {
+  if (message.full_name() == name)
+    return "";
+  for (int i = 0; i < message.field_count(); ++i)
+    if (const pb::Descriptor *nested = message.field(i)->message_type())
+      if (std::optional<std::string> prefix = findPrefix(*nested, name))
+        return std::string(message.field(i)->name()) + "." + *prefix;
+  return std::nullopt;
+}
+
+/// The parser tells of an unknown field only in words: `Message type "T" has no field named "f".`
+static std::string rephrase(const std::string &message) {
+  std::vector<std::string_view> pieces = split(message, '"');
+  if (pieces.size() != 5 || pieces[2] != "has no field named")
+    return message;
+  const pb::Descriptor &root = *proto::Strategy::descriptor();
+  const pb::Descriptor *type = root.file()->pool()->FindMessageTypeByName(std::string(pieces[1]));
+  if (!type)
+    return message;
+  return describeUnknownKey(*type, findPrefix(root, pieces[1]).value_or(""),
+                            std::string(pieces[3]));
+}
+
+namespace {
+struct FirstError : pb::io::ErrorCollector {
+  void AddError(int line, pb::io::ColumnNumber, const std::string &message) override {
+    if (text.empty())
+      text = "line " + std::to_string(line + 1) + ": " + rephrase(message);
+  }
+
+  std::string text;
+};
+} // namespace
+
+/// Until its first use as a map, reflection still shows every entry that the parser added.
+static void refuseRepeatedPatterns(const proto::Strategy &strategy) {
+  const pb::Reflection &reflection = *proto::Strategy::GetReflection();
+  const pb::FieldDescriptor *field =
+      proto::Strategy::descriptor()->FindFieldByNumber(proto::Strategy::kLayoutsFieldNumber);
+  std::set<std::string> patterns;
+  for (int i = 0; i < reflection.FieldSize(strategy, field); ++i) {
+    const pb::Message &entry = reflection.GetRepeatedMessage(strategy, field, i);
+    std::string pattern = entry.GetReflection()->GetString(entry, field->message_type()->map_key());
+    if (!patterns.insert(pattern).second)
+      throw Error("key " + quote("layouts." + pattern) + " appears twice");
+  }
+}
+
+proto::Strategy parseTextStrategy(std::string_view text) {
+  FirstError error;
+  pb::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&error);
+  proto::Strategy strategy;
+  if (!parser.ParseFromString(std::string(text), &strategy) || !error.text.empty())
+    throw Error(error.text);
+  refuseRepeatedPatterns(strategy);
+  return strategy;
+}
+
+} // namespace autopar

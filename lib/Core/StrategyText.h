@@ -1,0 +1,18 @@
+#ifndef AUTOPAR_LIB_CORE_STRATEGYTEXT_H
+#define AUTOPAR_LIB_CORE_STRATEGYTEXT_H
+
+#include "autopar/Core/Strategy.h"
+
+namespace autopar {
+
+/// Both check keys and the types of values, but not the values themselves. They throw Error.
+proto::Strategy parseJsonStrategy(std::string_view text);
+proto::Strategy parseTextStrategy(std::string_view text);
+
+/// Why `message` has no field `key`. `prefix` is the message's place: "" or "optimizer.".
+std::string describeUnknownKey(const google::protobuf::Descriptor &message,
+                               const std::string &prefix, const std::string &key);
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_CORE_STRATEGYTEXT_H
