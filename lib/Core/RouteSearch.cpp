@@ -232,8 +232,9 @@ void RouteSearch::offerSplits(const State &state, size_t factor) {
 /// The factor's own axes in the target's order, then those to gather, then those that move on.
 void RouteSearch::sortForTarget(std::span<Axis> axes, size_t factor) const {
   const Axes &own = goal.axes[factor];
-  std::ranges::stable_sort(axes, {}, [&](const Axis &axis) {
-    return std::pair(std::ranges::find(own, axis) - own.begin(), contains(wanted, axis));
+  std::ranges::sort(axes, {}, [&](const Axis &axis) {
+    return std::tuple(std::ranges::find(own, axis) - own.begin(), contains(wanted, axis),
+                      axis.index, -axis.stride);
   });
 }
 

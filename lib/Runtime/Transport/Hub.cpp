@@ -1,0 +1,95 @@
+#include "Hub.h"
+
+#include "autopar/Core/Error.h"
+
+#include <chrono>
+#include <sched.h>
+#include <thread>
+
+namespace autopar {
+
+/// A few times what it costs to sleep and be woken.
+static constexpr std::chrono::microseconds spinTime(200);
+
+static int countCores() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0)
+    return CPU_COUNT(&allowed);
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
+
+Hub::Hub(int numRanks) : mailboxes(numRanks), spins(numRanks <= countCores()) {}
+
+template <typename Condition>
+void Hub::await(int rank, Condition isMet) {
+  auto isOver = [&] { return isMet() || aborted; };
+  if (spins) {
+    // Yielding keeps the spin harmless when other programs take some of the cores.
+    auto deadline = std::chrono::steady_clock::now() + spinTime;
+    while (!isOver() && std::chrono::steady_clock::now() < deadline)
+      std::this_thread::yield();
+  }
+  if (!isOver()) {
+    std::unique_lock lock(mailboxes[rank].mutex);
+    mailboxes[rank].changed.wait(lock, isOver);
+  }
+  throwIfAborted();
+}
+
+Channel &Hub::getChannel(int sender, int receiver) {
+  std::scoped_lock lock(mailboxes[receiver].mutex);
+  return mailboxes[receiver].channels.try_emplace(sender, receiver).first->second;
+}
+
+void Hub::post(Channel &channel, Posting &posting) {
+  Mailbox &mailbox = mailboxes[channel.receiver];
+  {
+    std::scoped_lock lock(mailbox.mutex);
+    posting.next = nullptr;
+    if (channel.head)
+      channel.tail->next = &posting;
+    else
+      channel.head = &posting;
+    channel.tail = &posting;
+  }
+  mailbox.changed.notify_one();
+}
+
+Offer &Hub::take(Channel &channel) {
+  await(channel.receiver, [&] { return channel.head != nullptr; });
+  std::scoped_lock lock(mailboxes[channel.receiver].mutex);
+  Posting *posting = channel.head;
+  channel.head = posting->next;
+  return *posting->offer;
+}
+
+void Hub::release(Offer &offer) {
+  Mailbox &mailbox = mailboxes[offer.rank];
+  if (--offer.users > 0)
+    return;
+  // The offer may be gone now. The lock orders the wake-up after the owner's last look at it.
+  std::scoped_lock lock(mailbox.mutex);
+  mailbox.changed.notify_one();
+}
+
+void Hub::awaitRelease(const Offer &offer) {
+  await(offer.rank, [&] { return offer.users == 0; });
+}
+
+void Hub::abort(const std::string &why) {
+  std::call_once(firstAbort, [&] {
+    reason = why;
+    aborted = true;
+  });
+  for (Mailbox &mailbox : mailboxes) {
+    std::scoped_lock lock(mailbox.mutex);
+    mailbox.changed.notify_one();
+  }
+}
+
+void Hub::throwIfAborted() const {
+  if (aborted)
+    throw Error(reason);
+}
+
+} // namespace autopar
