@@ -1,0 +1,61 @@
+#ifndef AUTOPAR_RUNTIME_EXECUTOR_H
+#define AUTOPAR_RUNTIME_EXECUTOR_H
+
+#include "autopar/Runtime/Device.h"
+#include "autopar/Runtime/HostTensor.h"
+#include "autopar/Runtime/LoadedExecutable.h"
+#include "autopar/Runtime/Transport.h"
+
+namespace autopar {
+
+/// One rank's program, resolved once. It borrows the state's memory, so that the executors of
+/// several batch shapes can share it.
+class Executor {
+public:
+  /// The three references must outlive the executor.
+  Executor(const LoadedExecutable &executable, Device &device, Transport &transport, Memory state,
+           Kernels kernels);
+  Executor(const Executor &) = delete;
+  Executor &operator=(const Executor &) = delete;
+
+  /// The memory that an executor of `program` and its state take.
+  static int64_t getRequiredBytes(const proto::Program &program, const Device &device);
+
+  /// Copy this rank's shard from a whole tensor that checkTensor accepts.
+  void setState(int index, const DLTensor &tensor);
+  void setInput(int index, const DLTensor &tensor);
+  const Shard &getStateShard(int index) const { return stateShards[index]; }
+  /// A buffer's bytes in host memory, valid until the executor's next use.
+  const std::byte *read(const proto::Buffer &buffer) const;
+
+  // An entry that the program lacks does nothing and has no checks.
+
+  /// Throws Error, naming the rank and the instruction's location.
+  void run(std::string_view entryName);
+  /// Throws Error if an index was out of range when the entry last ran.
+  void examineChecks(std::string_view entryName) const;
+
+private:
+  struct ResolvedEntry {
+    const proto::Entry *message;
+    std::vector<std::function<void()>> calls;
+  };
+
+  ResolvedEntry resolve(const proto::Entry &entry);
+  Memory uploadConstant(std::span<const std::byte> bytes, std::string_view purpose);
+  void uploadShard(const DLTensor &tensor, const Shard &shard, proto::DType dtype,
+                   const proto::Buffer &buffer);
+
+  const LoadedExecutable &executable;
+  Device &device;
+  Transport &transport;
+  const proto::Program &program;
+  Bindings bindings;
+  std::vector<Shard> stateShards, inputShards;
+  std::vector<std::unique_ptr<Request>> requests;
+  std::vector<ResolvedEntry> entries;
+};
+
+} // namespace autopar
+
+#endif // AUTOPAR_RUNTIME_EXECUTOR_H

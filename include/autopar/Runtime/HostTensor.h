@@ -1,0 +1,44 @@
+#ifndef AUTOPAR_RUNTIME_HOSTTENSOR_H
+#define AUTOPAR_RUNTIME_HOSTTENSOR_H
+
+#include "autopar-c/Runtime.h"
+#include "autopar/Core/Shard.h"
+#include "autopar/executable.pb.h"
+
+// A caller's tensors, which DLPack describes: any strides, any alignment.
+
+namespace autopar {
+
+using NamedTensor = AutoparNamedTensor;
+
+/// DLPack's code for booleans, which older versions of its header lack.
+constexpr uint8_t boolTypeCode = 6;
+
+DLDataType getHostType(proto::DType dtype);
+bool isSameType(DLDataType a, DLDataType b);
+/// "f32", "u16", "bool", ...
+std::string getName(DLDataType type);
+/// "[2, 3]"
+std::string printShape(std::span<const int64_t> shape);
+
+/// A dense tensor that borrows `data` and `shape`.
+DLTensor makeTensor(const void *data, DLDataType type, std::span<const int64_t> shape);
+std::span<const int64_t> getShape(const DLTensor &tensor);
+std::byte *getData(const DLTensor &tensor);
+bool isDense(const DLTensor &tensor);
+
+/// Which types besides its own a tensor may be given in. Integers must fit.
+enum class Conversion : uint8_t { None, Integers, IntegersAndFloats };
+
+/// Throws Error unless `tensor` is on the CPU, has this shape, and converts to `dtype`. The message
+/// starts with `kind` and `name`: "input 'labels' has ...".
+void checkTensor(const DLTensor &tensor, proto::DType dtype, std::span<const int64_t> shape,
+                 Conversion conversion, std::string_view kind, std::string_view name);
+
+/// Writes the elements of `shard` densely to `target`, from a tensor that checkTensor accepts.
+void extractShard(const DLTensor &tensor, const Shard &shard, proto::DType dtype,
+                  std::byte *target);
+
+} // namespace autopar
+
+#endif // AUTOPAR_RUNTIME_HOSTTENSOR_H

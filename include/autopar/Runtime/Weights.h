@@ -1,0 +1,20 @@
+#ifndef AUTOPAR_RUNTIME_WEIGHTS_H
+#define AUTOPAR_RUNTIME_WEIGHTS_H
+
+#include "autopar/Runtime/HostTensor.h"
+#include "autopar/Runtime/LoadedExecutable.h"
+
+namespace autopar {
+
+/// What becomes of weights whose names the program does not know. Files often hold extra tensors.
+enum class UnknownWeights : uint8_t { Refuse, Ignore };
+
+/// For each state tensor, the weight that supplies it, or null if it starts as zero. Throws Error
+/// if one is missing or does not fit, or if a tied weight is given with two values.
+std::vector<const DLTensor *> matchWeights(std::span<const TensorSpec> state,
+                                           std::span<const NamedTensor> weights,
+                                           UnknownWeights unknown);
+
+} // namespace autopar
+
+#endif // AUTOPAR_RUNTIME_WEIGHTS_H

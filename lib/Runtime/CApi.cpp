@@ -1,0 +1,211 @@
+#include "autopar-c/Runtime.h"
+#include "autopar/Core/Error.h"
+#include "autopar/Core/Executable.h"
+#include "autopar/Core/File.h"
+#include "autopar/Runtime/Trainer.h"
+
+using namespace autopar;
+
+static_assert(AUTOPAR_ROLE_BATCH == int{proto::Tensor::BATCH} &&
+              AUTOPAR_ROLE_ARGUMENT == int{proto::Tensor::ARGUMENT} &&
+              AUTOPAR_ROLE_PARAMETER == int{proto::Tensor::PARAMETER} &&
+              AUTOPAR_ROLE_BUFFER == int{proto::Tensor::BUFFER} &&
+              AUTOPAR_ROLE_CONSTANT == int{proto::Tensor::CONSTANT} &&
+              AUTOPAR_ROLE_OPTIMIZER == int{proto::Tensor::OPTIMIZER} &&
+              AUTOPAR_ROLE_COUNTER == int{proto::Tensor::COUNTER});
+
+namespace {
+
+/// Tensors as C sees them. It points into the specs.
+struct TensorList {
+  explicit TensorList(std::span<const TensorSpec> specs) {
+    names.reserve(specs.size());
+    for (const TensorSpec &spec : specs) {
+      std::vector<const char *> &own = names.emplace_back();
+      for (const std::string &name : spec.names)
+        own.push_back(name.c_str());
+      infos.push_back({own.data(), own.size(), static_cast<AutoparRole>(spec.role),
+                       getHostType(spec.dtype), spec.shape.data(), spec.shape.size()});
+    }
+  }
+
+  std::vector<std::vector<const char *>> names;
+  std::vector<AutoparTensorInfo> infos;
+};
+
+thread_local std::string lastError;
+
+AutoparStatus report(AutoparStatus status, const char *message) noexcept {
+  try {
+    lastError = message;
+  } catch (const std::bad_alloc &) {
+    lastError.clear();
+  }
+  return status;
+}
+
+AutoparStatus guard(FunctionRef<void()> body) noexcept {
+  try {
+    body();
+    return AUTOPAR_OK;
+  } catch (const Error &error) {
+    return report(AUTOPAR_ERROR, error.what());
+  } catch (const std::bad_alloc &) {
+    return report(AUTOPAR_OUT_OF_MEMORY, "out of memory");
+  } catch (const std::exception &error) {
+    return report(AUTOPAR_INTERNAL_ERROR, error.what());
+  } catch (...) {
+    return report(AUTOPAR_INTERNAL_ERROR, "unknown exception");
+  }
+}
+
+template <typename T>
+T *require(T *pointer, const char *name) {
+  if (pointer == nullptr)
+    throw Error(std::string(name) + " is NULL");
+  return pointer;
+}
+
+/// Clears a result first, so that a failed call leaves NULL.
+template <typename T>
+T *&prepareResult(T **result, const char *name) {
+  return *require(result, name) = nullptr;
+}
+
+std::span<const NamedTensor> getTensors(const NamedTensor *tensors, size_t count) {
+  std::span<const NamedTensor> list(count == 0 ? tensors : require(tensors, "the list of tensors"),
+                                    count);
+  for (const NamedTensor &tensor : list)
+    require(tensor.name, "a tensor's name");
+  return list;
+}
+
+const char *getTransport(const char *name) { return name != nullptr ? name : "threads"; }
+
+template <typename T>
+const T *expose(std::span<const T> list, size_t *count) {
+  if (count != nullptr)
+    *count = list.size();
+  return list.data();
+}
+
+} // namespace
+
+struct AutoparExecutable {
+  AutoparExecutable(std::string_view bytes, std::string_view origin)
+      : loaded(std::make_shared<LoadedExecutable>(parseExecutable(bytes, origin), origin)),
+        state(loaded->getState()), inputs(loaded->getInputs()) {}
+
+  std::shared_ptr<const LoadedExecutable> loaded;
+  TensorList state, inputs;
+};
+
+struct AutoparOutputs {
+  Outputs outputs;
+};
+
+struct AutoparTrainer {
+  std::unique_ptr<Trainer> trainer;
+};
+
+const char *autoparLastError() { return lastError.c_str(); }
+
+AutoparStatus autoparExecutableParse(const void *bytes, size_t size, const char *origin,
+                                     AutoparExecutable **executable) {
+  return guard([&] {
+    AutoparExecutable *&result = prepareResult(executable, "the executable");
+    result = new AutoparExecutable({static_cast<const char *>(require(bytes, "the data")), size},
+                                   origin != nullptr ? origin : "executable");
+  });
+}
+
+AutoparStatus autoparExecutableRead(const char *path, AutoparExecutable **executable) {
+  return guard([&] {
+    AutoparExecutable *&result = prepareResult(executable, "the executable");
+    std::string bytes = readFile(require(path, "the path"));
+    result = new AutoparExecutable(bytes, path);
+  });
+}
+
+void autoparExecutableDestroy(AutoparExecutable *executable) { delete executable; }
+
+const char *autoparExecutableReport(const AutoparExecutable *executable) {
+  return executable != nullptr ? executable->loaded->getMessage().report().c_str() : "";
+}
+
+const AutoparTensorInfo *autoparExecutableState(const AutoparExecutable *executable,
+                                                size_t *count) {
+  using List = std::span<const AutoparTensorInfo>;
+  return expose(executable != nullptr ? List(executable->state.infos) : List(), count);
+}
+
+const AutoparTensorInfo *autoparExecutableInputs(const AutoparExecutable *executable,
+                                                 size_t *count) {
+  using List = std::span<const AutoparTensorInfo>;
+  return expose(executable != nullptr ? List(executable->inputs.infos) : List(), count);
+}
+
+AutoparStatus autoparOutputsCreate(AutoparOutputs **outputs) {
+  return guard([&] {
+    AutoparOutputs *&result = prepareResult(outputs, "the outputs");
+    result = new AutoparOutputs();
+  });
+}
+
+void autoparOutputsDestroy(AutoparOutputs *outputs) { delete outputs; }
+
+const AutoparNamedTensor *autoparOutputsTensors(const AutoparOutputs *outputs, size_t *count) {
+  return expose(outputs != nullptr ? outputs->outputs.getTensors() : std::span<const NamedTensor>(),
+                count);
+}
+
+AutoparStatus autoparTrainerCreate(const AutoparExecutable *executable, const char *transport,
+                                   const AutoparNamedTensor *weights, size_t numWeights,
+                                   AutoparTrainer **trainer) {
+  return guard([&] {
+    AutoparTrainer *&result = prepareResult(trainer, "the trainer");
+    result = new AutoparTrainer{std::make_unique<Trainer>(
+        require(executable, "the executable")->loaded, getTransport(transport),
+        getTensors(weights, numWeights), UnknownWeights::Refuse)};
+  });
+}
+
+AutoparStatus autoparTrainerCreateFromFile(const AutoparExecutable *executable,
+                                           const char *transport, const char *weightsPath,
+                                           AutoparTrainer **trainer) {
+  return guard([&] {
+    AutoparTrainer *&result = prepareResult(trainer, "the trainer");
+    result = new AutoparTrainer{Trainer::fromFile(require(executable, "the executable")->loaded,
+                                                  getTransport(transport),
+                                                  require(weightsPath, "the path"))};
+  });
+}
+
+void autoparTrainerDestroy(AutoparTrainer *trainer) { delete trainer; }
+
+AutoparStatus autoparTrainerStep(AutoparTrainer *trainer, const AutoparNamedTensor *batch,
+                                 size_t numInputs, const double *learningRate,
+                                 AutoparOutputs *outputs) {
+  return guard([&] {
+    Trainer &self = *require(trainer, "the trainer")->trainer;
+    self.step(getTensors(batch, numInputs),
+              learningRate != nullptr ? std::optional(*learningRate) : std::nullopt,
+              require(outputs, "the outputs")->outputs);
+  });
+}
+
+AutoparStatus autoparTrainerEvaluate(AutoparTrainer *trainer, const AutoparNamedTensor *batch,
+                                     size_t numInputs, AutoparOutputs *outputs) {
+  return guard([&] {
+    Trainer &self = *require(trainer, "the trainer")->trainer;
+    self.evaluate(getTensors(batch, numInputs), require(outputs, "the outputs")->outputs);
+  });
+}
+
+AutoparStatus autoparTrainerCopyState(AutoparTrainer *trainer, const char *name,
+                                      const DLTensor *target) {
+  return guard([&] {
+    Trainer &self = *require(trainer, "the trainer")->trainer;
+    self.copyState(require(name, "the name"), *require(target, "the target"));
+  });
+}

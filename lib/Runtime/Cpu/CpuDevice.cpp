@@ -1,0 +1,117 @@
+#include "autopar/Core/Error.h"
+#include "autopar/Runtime/Cpu/KernelLibrary.h"
+#include "autopar/Runtime/Cpu/Machine.h"
+#include "autopar/Runtime/Cpu/Operations.h"
+
+#include <algorithm>
+#include <cstring>
+#include <sys/mman.h>
+
+namespace autopar {
+namespace {
+
+constexpr size_t hugePageBytes = size_t{2} << 20;
+/// Less work than these does not pay for another thread.
+constexpr int64_t pieceElements = 1 << 14;
+constexpr int64_t pieceBytes = 1 << 18;
+/// Long enough to bridge the small instructions between two shared ones.
+constexpr std::chrono::microseconds workerSpin{200};
+
+class CpuDevice final : public Device {
+public:
+  explicit CpuDevice(int numThreads) : workers(numThreads - 1, workerSpin) {}
+
+  int getNumThreads() const override { return workers.getNumSharers(); }
+
+  Memory allocate(int64_t bytes, std::string_view purpose) override {
+    size_t size = std::max<size_t>(bytes, 1);
+    bool isHuge = size >= hugePageBytes;
+    size_t mapped = size + (isHuge ? hugePageBytes : 0);
+    void *base = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (base == MAP_FAILED)
+      throw Error("not enough memory: cannot allocate " + std::to_string(bytes) + " bytes for " +
+                  std::string(purpose));
+    void *start = base;
+    if (isHuge) {
+      size_t space = mapped;
+      std::align(hugePageBytes, size, start, space);
+      // Only advice: a system without huge pages is slower, not wrong.
+      madvise(start, size, MADV_HUGEPAGE);
+    }
+    return {static_cast<std::byte *>(start), [=](std::byte *) { munmap(base, mapped); }};
+  }
+
+  void upload(std::span<std::byte> target, FunctionRef<void(std::byte *)> produce) override {
+    produce(target.data());
+  }
+
+  const std::byte *download(std::span<const std::byte> source) override { return source.data(); }
+
+  Kernels load(const proto::KernelLibrary &library) override { return loadCpuKernels(library); }
+
+  std::function<void()> prepare(const proto::Instruction &instruction,
+                                const Bindings &bindings) override {
+    switch (instruction.operation_case()) {
+    case proto::Instruction::kLaunch: {
+      const proto::Launch &launch = instruction.launch();
+      return divide(launch.tasks(), launch.elements() / pieceElements,
+                    [kernel = BoundKernel(launch, bindings)](int64_t begin, int64_t end) {
+                      kernel.function(kernel.arguments.data(), begin, end);
+                    });
+    }
+    case proto::Instruction::kProduct:
+      return prepareProduct(instruction.product(), bindings, workers);
+    case proto::Instruction::kAttention:
+      return prepareAttention(instruction.attention(), bindings, workers);
+    case proto::Instruction::kCopy: {
+      const std::byte *source = bindings.getAddress(instruction.copy().source());
+      std::byte *target = bindings.getAddress(instruction.copy().target());
+      int64_t bytes = instruction.copy().target().bytes();
+      return divide(bytes, bytes / pieceBytes, [=](int64_t begin, int64_t end) {
+        std::memcpy(target + begin, source + begin, end - begin);
+      });
+    }
+    case proto::Instruction::kZero: {
+      std::byte *target = bindings.getAddress(instruction.zero());
+      int64_t bytes = instruction.zero().bytes();
+      return divide(bytes, bytes / pieceBytes, [=](int64_t begin, int64_t end) {
+        std::memset(target + begin, 0, end - begin);
+      });
+    }
+    default:
+      throw Error("the CPU device cannot run this instruction");
+    }
+  }
+
+private:
+  /// Runs `body(begin, end)` over [0, count) in at most `worthwhile` pieces. Two pieces a thread
+  /// let one make up for another that is late.
+  template <typename Body>
+  std::function<void()> divide(int64_t count, int64_t worthwhile, Body body) {
+    if (count == 0)
+      return [] {};
+    int64_t limit = getNumThreads() == 1 ? 1 : 2 * getNumThreads();
+    int64_t size = divideUp(count, std::clamp<int64_t>(worthwhile, 1, limit));
+    if (size == count)
+      return [count, body = std::move(body)] { body(0, count); };
+    return [this, count, size, body = std::move(body)] {
+      workers.share(divideUp(count, size), [&](int64_t piece, int) {
+        body(piece * size, std::min(count, (piece + 1) * size));
+      });
+    };
+  }
+
+  Workers workers;
+};
+
+} // namespace
+
+std::vector<std::unique_ptr<Device>> createCpuDevices(int numRanks) {
+  int numThreads = std::max(1, getNumHostThreads() / numRanks);
+  std::vector<std::unique_ptr<Device>> devices(numRanks);
+  for (std::unique_ptr<Device> &device : devices)
+    device = std::make_unique<CpuDevice>(numThreads);
+  return devices;
+}
+
+} // namespace autopar

@@ -1,0 +1,125 @@
+#include "autopar/Runtime/Cpu/Matrix.h"
+
+#include "autopar/Core/Error.h"
+
+#include <algorithm>
+#include <array>
+#include <dlfcn.h>
+#include <oneapi/dnnl/dnnl.h>
+#include <string>
+
+namespace autopar {
+namespace {
+
+/// oneDNN, looked up through its own handle: PyTorch holds another copy under the same names.
+class ProductLibrary {
+public:
+  static const ProductLibrary &get() {
+    static const ProductLibrary library;
+    return library;
+  }
+
+  /// OpenMP keeps the team size per thread, so other threads keep their settings.
+  void confineToThisThread() const {
+    for (SetThreads setThreads : threadSetters)
+      if (setThreads != nullptr)
+        setThreads(1);
+  }
+
+  decltype(&dnnl_sgemm) sgemm = nullptr;
+
+private:
+  using SetThreads = void (*)(int);
+
+  ProductLibrary() {
+    std::string name = "libdnnl.so." + std::to_string(DNNL_VERSION_MAJOR);
+    void *handle = dlopen((AUTOPAR_DNNL_FOLDER "/" + name).c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle == nullptr)
+      handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle != nullptr)
+      sgemm = reinterpret_cast<decltype(sgemm)>(dlsym(handle, "dnnl_sgemm"));
+    if (sgemm == nullptr)
+      throw Error(std::string("matrix products need oneDNN: ") + dlerror());
+    // oneDNN uses the OpenMP that is global in the process if there is one, and else its own.
+    threadSetters = {reinterpret_cast<SetThreads>(dlsym(RTLD_DEFAULT, "omp_set_num_threads")),
+                     reinterpret_cast<SetThreads>(dlsym(handle, "omp_set_num_threads"))};
+  }
+
+  std::array<SetThreads, 2> threadSetters{};
+};
+
+char getTransposition(const Matrix<float> &matrix) { return matrix.isRowMajor() ? 'N' : 'T'; }
+
+/// The stride of a dimension of size 1 is arbitrary, but the library checks it.
+int64_t getLeadingStride(const Matrix<float> &matrix) {
+  Matrix<float> stored = matrix.isRowMajor() ? matrix : matrix.transposed();
+  return std::max(stored.rowStride, stored.columns);
+}
+
+constexpr int64_t panelDepth = 128;
+constexpr int64_t panelWidth = 16;
+using PanelRow = std::array<double, panelWidth>;
+
+/// result += lhs . panel, for a result of at most `panelWidth` columns.
+void addPanelProduct(const Matrix<double> &lhs, const PanelRow *panel,
+                     const Matrix<double> &result) {
+  vectorize([=] {
+    for (int64_t row = 0; row < lhs.rows; ++row) {
+      PanelRow sums{};
+      for (int64_t depth = 0; depth < lhs.columns; ++depth)
+        for (int64_t column = 0; column < panelWidth; ++column)
+          sums[column] += lhs.at(row, depth) * panel[depth][column];
+      for (int64_t column = 0; column < result.columns; ++column)
+        result.at(row, column) += sums[column];
+    }
+  });
+}
+
+} // namespace
+
+void loadProductLibrary() { ProductLibrary::get(); }
+
+void multiply(Matrix<float> lhs, Matrix<float> rhs, Matrix<float> result, Write write) {
+  if (!result.isRowMajor()) {
+    std::swap(lhs, rhs);
+    lhs = lhs.transposed();
+    rhs = rhs.transposed();
+    result = result.transposed();
+  }
+  const ProductLibrary &library = ProductLibrary::get();
+  thread_local bool isConfined = false;
+  if (!isConfined) {
+    library.confineToThisThread();
+    isConfined = true;
+  }
+  dnnl_status_t status = library.sgemm(
+      getTransposition(lhs), getTransposition(rhs), result.rows, result.columns, lhs.columns, 1,
+      lhs.data, getLeadingStride(lhs), rhs.data, getLeadingStride(rhs),
+      write == Write::Accumulate ? 1 : 0, result.data, getLeadingStride(result));
+  if (status != dnnl_success)
+    throw Error(status == dnnl_out_of_memory
+                    ? "not enough memory for a matrix product"
+                    : "oneDNN refused a matrix product with status " + std::to_string(status));
+}
+
+/// oneDNN has no f64 product.
+void multiply(Matrix<double> lhs, Matrix<double> rhs, Matrix<double> result, Write write) {
+  if (write == Write::Overwrite)
+    for (int64_t row = 0; row < result.rows; ++row)
+      for (int64_t column = 0; column < result.columns; ++column)
+        result.at(row, column) = 0;
+  alignas(64) std::array<PanelRow, panelDepth> panel;
+  for (int64_t first = 0; first < lhs.columns; first += panelDepth) {
+    int64_t depth = std::min(panelDepth, lhs.columns - first);
+    for (int64_t left = 0; left < result.columns; left += panelWidth) {
+      int64_t width = std::min(panelWidth, result.columns - left);
+      for (int64_t row = 0; row < depth; ++row)
+        for (int64_t column = 0; column < panelWidth; ++column)
+          panel[row][column] = column < width ? rhs.at(first + row, left + column) : 0;
+      addPanelProduct(lhs.sliceColumns(first, depth), panel.data(),
+                      result.sliceColumns(left, width));
+    }
+  }
+}
+
+} // namespace autopar

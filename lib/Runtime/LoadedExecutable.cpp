@@ -1,0 +1,161 @@
+#include "autopar/Runtime/LoadedExecutable.h"
+
+#include "autopar/Core/Error.h"
+#include "autopar/Core/Executable.h"
+#include "autopar/Runtime/Transport.h"
+
+#include <map>
+#include <set>
+
+namespace autopar {
+namespace {
+
+using Tensors = google::protobuf::RepeatedPtrField<proto::Tensor>;
+using Buffers = google::protobuf::RepeatedPtrField<proto::Buffer>;
+
+TensorSpec readTensor(const proto::Tensor &tensor, const Mesh &mesh, bool isInput) {
+  proto::Tensor::Role role = tensor.role();
+  bool hasInputRole = role == proto::Tensor::BATCH || role == proto::Tensor::ARGUMENT;
+  if (!proto::Tensor::Role_IsValid(role) || role == proto::Tensor::ROLE_UNSPECIFIED ||
+      hasInputRole != isInput)
+    throw Error("its role is invalid");
+  if (!proto::DType_IsValid(tensor.dtype()) || tensor.dtype() == proto::DTYPE_UNSPECIFIED)
+    throw Error("its dtype is invalid");
+  Layout layout = Layout::parse(tensor.layout(), mesh);
+  if (!layout.partial.empty())
+    throw Error("its layout is partial");
+  Shape shape = layout.getShape();
+  int64_t bytes = getByteWidth(tensor.dtype());
+  for (int64_t size : shape)
+    if (__builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes))
+      throw Error("it is too large");
+  if (role == proto::Tensor::ARGUMENT && (tensor.dtype() != proto::F64 || !shape.empty()))
+    throw Error("an argument must be an f64 scalar");
+  return {{tensor.names().begin(), tensor.names().end()},
+          role,
+          tensor.dtype(),
+          std::move(layout),
+          std::move(shape),
+          tensor.default_value()};
+}
+
+std::vector<TensorSpec> readTensors(const Tensors &tensors, const Mesh &mesh, bool isInput) {
+  std::vector<TensorSpec> specs;
+  std::set<std::string_view> seen;
+  for (const proto::Tensor &tensor : tensors) {
+    if (tensor.names().empty())
+      throw Error("a tensor has no name");
+    for (const std::string &name : tensor.names())
+      if (!seen.insert(name).second)
+        throw Error("two tensors are named '" + name + "'");
+    withContext("tensor '" + tensor.names(0) + "'",
+                [&] { specs.push_back(readTensor(tensor, mesh, isInput)); });
+  }
+  return specs;
+}
+
+void checkShardSizes(std::span<const TensorSpec> specs, const Buffers &buffers, const Mesh &mesh,
+                     int rank) {
+  if (std::ssize(specs) != buffers.size())
+    throw Error("its program has " + std::to_string(buffers.size()) + " buffers for " +
+                std::to_string(specs.size()) + " tensors");
+  for (int i = 0; i < buffers.size(); ++i) {
+    const TensorSpec &spec = specs[i];
+    int64_t bytes = getShard(spec.layout, mesh, rank).getNumElements() * getByteWidth(spec.dtype);
+    if (buffers[i].bytes() != bytes)
+      throw Error("the shard of '" + spec.getName() + "' has " + std::to_string(bytes) +
+                  " bytes, but its buffer has " + std::to_string(buffers[i].bytes()));
+  }
+}
+
+} // namespace
+
+void withContext(const std::string &context, const std::function<void()> &body) {
+  try {
+    body();
+  } catch (const Error &error) {
+    throw Error(context + ": " + error.what());
+  }
+}
+
+const proto::Entry *findEntry(const proto::Program &program, std::string_view name) {
+  for (const proto::Entry &entry : program.entries())
+    if (entry.name() == name)
+      return &entry;
+  return nullptr;
+}
+
+LoadedExecutable::LoadedExecutable(proto::Executable executable, std::string_view origin)
+    : message(std::move(executable)) {
+  withContext(std::string(origin) + ": malformed executable", [&] {
+    mesh = Mesh::parse(message.mesh());
+    placeRanks();
+    state = readTensors(message.state(), mesh, /*isInput=*/false);
+    inputs = readTensors(message.inputs(), mesh, /*isInput=*/true);
+    for (int i = 0; i < message.programs_size(); ++i)
+      withContext("program " + std::to_string(i),
+                  [&] { validateProgram(message.programs(i), message.kernels().symbols_size()); });
+    for (int rank = 0; rank < mesh.getNumRanks(); ++rank)
+      withContext("rank " + std::to_string(rank), [&] { checkShards(rank); });
+    for (const char *name : {"train", "evaluate"})
+      withContext(std::string("entry '") + name + "'", [&] { checkCollectives(name); });
+  });
+}
+
+void LoadedExecutable::placeRanks() {
+  int64_t count = 0;
+  for (const proto::Program &program : message.programs())
+    count += program.ranks_size();
+  if (count != mesh.getNumRanks())
+    throw Error("its mesh has " + std::to_string(mesh.getNumRanks()) +
+                " ranks, but its programs have " + std::to_string(count));
+  places.resize(count);
+  for (const proto::Program &program : message.programs()) {
+    for (int i = 0; i < program.ranks_size(); ++i) {
+      int rank = program.ranks(i);
+      if (rank < 0 || rank >= count || places[rank].program != nullptr)
+        throw Error("rank " + std::to_string(rank) + " is outside the mesh or has two programs");
+      places[rank].program = &program;
+      if (i < program.rank_tables_size()) {
+        const auto &values = program.rank_tables(i).values();
+        places[rank].table = {values.data(), static_cast<size_t>(values.size())};
+      }
+    }
+  }
+}
+
+void LoadedExecutable::checkShards(int rank) const {
+  checkShardSizes(state, getProgram(rank).state(), mesh, rank);
+  checkShardSizes(inputs, getProgram(rank).inputs(), mesh, rank);
+}
+
+void LoadedExecutable::checkCollectives(const std::string &entryName) const {
+  // For a rank and a peer, a hash of the collectives that the rank expects to share with the peer.
+  std::map<std::pair<int, int>, size_t> histories;
+  bool exists = findEntry(getProgram(0), entryName) != nullptr;
+  for (int rank = 0; rank < mesh.getNumRanks(); ++rank) {
+    const proto::Entry *entry = findEntry(getProgram(rank), entryName);
+    if ((entry != nullptr) != exists)
+      throw Error("only one of ranks 0 and " + std::to_string(rank) + " has it");
+    if (entry == nullptr)
+      continue;
+    for (const proto::Instruction &instruction : entry->instructions()) {
+      if (!instruction.has_start())
+        continue;
+      ResolvedCollective collective = resolveCollective(instruction.start(), mesh, rank);
+      size_t hash = std::hash<std::string>()(collective.description);
+      for (int peer : collective.group) {
+        size_t &history = histories[{rank, peer}];
+        history = history * 1000003 + hash;
+      }
+    }
+  }
+  for (const auto &[pair, history] : histories) {
+    auto mirror = histories.find({pair.second, pair.first});
+    if (mirror == histories.end() || mirror->second != history)
+      throw Error("ranks " + std::to_string(pair.first) + " and " + std::to_string(pair.second) +
+                  " disagree about the collectives that they share");
+  }
+}
+
+} // namespace autopar

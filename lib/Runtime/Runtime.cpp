@@ -1,3 +1,0 @@
-#include "autopar-c/Runtime.h"
-
-const char *autoparLastError() { return ""; }

@@ -1,0 +1,245 @@
+#include "autopar/Core/Error.h"
+#include "autopar/Core/Executable.h"
+#include "autopar/Core/Workspace.h"
+#include "autopar/Runtime/LoadedExecutable.h"
+
+#include <set>
+
+namespace autopar {
+namespace {
+
+/// Larger than any memory, and small enough that sums of a few sizes in bytes cannot overflow.
+constexpr int64_t sizeLimit = int64_t{1} << 52;
+
+enum class Access : uint8_t { Read, Write };
+
+void require(bool condition, std::string_view subject, std::string_view complaint) {
+  if (!condition)
+    throw Error(std::string(subject) + " " + std::string(complaint));
+}
+
+int64_t countElements(std::span<const int64_t> shape, std::string_view name) {
+  int64_t count = 1;
+  for (int64_t size : shape)
+    require(size >= 0 && !__builtin_mul_overflow(count, size, &count) && count <= sizeLimit, name,
+            "has a size that is negative or too large");
+  return count;
+}
+
+int64_t getFloatWidth(proto::DType dtype) {
+  require(dtype == proto::F32 || dtype == proto::F64 || dtype == proto::F16 || dtype == proto::BF16,
+          "the dtype", "is not floating-point");
+  return getByteWidth(dtype);
+}
+
+class ProgramValidator {
+public:
+  ProgramValidator(const proto::Program &program, int numKernels)
+      : program(program), numKernels(numKernels) {}
+
+  void run() const {
+    for (int64_t bytes :
+         {program.state_bytes(), program.scratch_bytes(), program.workspace_bytes()})
+      require(bytes >= 0 && bytes <= sizeLimit, "a memory's size", "is negative or too large");
+    require(program.rank_tables().empty() || program.rank_tables_size() == program.ranks_size(),
+            "the rank tables", "do not have one row for each rank");
+    for (const proto::RankTable &row : program.rank_tables())
+      require(row.values_size() == program.rank_tables(0).values_size(), "the rank tables' rows",
+              "differ in length");
+    for (const proto::Buffer &buffer : program.state()) {
+      checkBuffer(buffer, Access::Write, "a state tensor");
+      require(buffer.space() == proto::Buffer::STATE || buffer.bytes() == 0, "a state tensor",
+              "is not in the state's memory");
+    }
+    for (const proto::Buffer &buffer : program.inputs())
+      checkBuffer(buffer, Access::Write, "an input");
+    for (const proto::Entry &entry : program.entries()) {
+      require(findEntry(program, entry.name()) == &entry, "two entries", "have the same name");
+      withContext("entry '" + entry.name() + "'", [&] { checkEntry(entry); });
+    }
+  }
+
+private:
+  int64_t getMemorySize(proto::Buffer::Space space) const {
+    switch (space) {
+    case proto::Buffer::SCRATCH:
+      return program.scratch_bytes();
+    case proto::Buffer::STATE:
+      return program.state_bytes();
+    case proto::Buffer::CONSTANTS:
+      return std::ssize(program.constants());
+    case proto::Buffer::RANK_TABLE:
+      return program.rank_tables().empty() ? 0 : int64_t{8} * program.rank_tables(0).values_size();
+    default:
+      throw Error("a buffer is in an unknown memory");
+    }
+  }
+
+  void checkBuffer(const proto::Buffer &buffer, Access access, std::string_view name) const {
+    int64_t size = getMemorySize(buffer.space());
+    require(buffer.offset() >= 0 && buffer.bytes() >= 0 && buffer.bytes() <= size - buffer.offset(),
+            name, "lies outside its memory");
+    require(access == Access::Read || buffer.bytes() == 0 ||
+                buffer.space() == proto::Buffer::SCRATCH || buffer.space() == proto::Buffer::STATE,
+            name, "is in read-only memory");
+  }
+
+  void checkArray(const proto::Buffer &buffer, int64_t elements, int64_t width, Access access,
+                  std::string_view name) const {
+    checkBuffer(buffer, access, name);
+    require(elements <= buffer.bytes() / width, name, "reaches beyond its buffer");
+    require(elements == 0 || buffer.offset() % width == 0, name, "is misaligned");
+  }
+
+  void checkView(const proto::View &view, const Shape &shape, int64_t width, Access access,
+                 std::string_view name) const {
+    require(countElements(shape, name) > 0, name, "is empty");
+    require(view.strides_size() == std::ssize(shape), name, "has the wrong number of strides");
+    int64_t last = 0;
+    for (int dim = 0; dim < view.strides_size(); ++dim) {
+      last += countElements(Shape{view.strides(dim), shape[dim] - 1}, name);
+      require(last < sizeLimit, name, "reaches beyond its buffer");
+    }
+    checkArray(view.buffer(), last + 1, width, access, name);
+  }
+
+  void checkLaunch(const proto::Launch &launch) const {
+    require(launch.kernel() >= 0 && launch.kernel() < numKernels, "the kernel", "does not exist");
+    require(launch.tasks() >= 0 && launch.tasks() <= sizeLimit, "the number of tasks",
+            "is negative or too large");
+    for (const proto::Buffer &argument : launch.arguments())
+      checkBuffer(argument, Access::Read, "an argument");
+  }
+
+  void checkProduct(const proto::Product &product) const {
+    int64_t width = getFloatWidth(product.dtype());
+    auto check = [&](const proto::View &view, int64_t rows, int64_t columns, Access access,
+                     std::string_view name) {
+      Shape shape(product.batch().begin(), product.batch().end());
+      shape.insert(shape.end(), {rows, columns});
+      checkView(view, shape, width, access, name);
+      int64_t rowStride = view.strides(product.batch_size());
+      int64_t columnStride = view.strides(product.batch_size() + 1);
+      require(((columnStride == 1 || columns == 1) && (rowStride >= columns || rows == 1)) ||
+                  ((rowStride == 1 || rows == 1) && (columnStride >= rows || columns == 1)),
+              name, "is neither row-major nor column-major");
+    };
+    check(product.lhs(), product.m(), product.k(), Access::Read, "the left operand");
+    check(product.rhs(), product.k(), product.n(), Access::Read, "the right operand");
+    check(product.result(), product.m(), product.n(), Access::Write, "the result");
+  }
+
+  void checkAttention(const proto::Attention &op) const {
+    int64_t width = getFloatWidth(op.dtype());
+    auto check = [&](const proto::View &view, int64_t rows, int64_t columns, Access access,
+                     std::string_view name) {
+      checkView(view, {op.batch(), op.heads(), rows, columns}, width, access, name);
+      require(view.strides(3) == 1 || columns == 1, name, "has rows that are not contiguous");
+    };
+    bool isGradient = op.has_output_gradient();
+    Access forward = isGradient ? Access::Read : Access::Write;
+    check(op.query(), op.queries(), op.key_width(), Access::Read, "the query");
+    check(op.key(), op.keys(), op.key_width(), Access::Read, "the key");
+    check(op.value(), op.keys(), op.value_width(), Access::Read, "the value");
+    check(op.output(), op.queries(), op.value_width(), forward, "the output");
+    Shape scores{op.batch(), op.heads(), op.queries(), op.keys()};
+    int64_t rows = countElements(scores, "the score matrix") / op.keys();
+    checkArray(op.log_sum_exp(), rows, std::max<int64_t>(width, 4), forward, "the log-sum-exp");
+    if (op.has_bias())
+      checkView(op.bias(), scores, width, Access::Read, "the bias");
+    if (op.has_mask())
+      checkLaunch(op.mask());
+    if (op.has_bias_gradient())
+      checkView(op.bias_gradient(), scores, width, Access::Write, "the bias's gradient");
+    if (!isGradient) {
+      require(!op.has_bias_gradient(), "the forward form", "has a bias gradient");
+      return;
+    }
+    check(op.output_gradient(), op.queries(), op.value_width(), Access::Read,
+          "the output's gradient");
+    check(op.query_gradient(), op.queries(), op.key_width(), Access::Write, "the query's gradient");
+    check(op.key_gradient(), op.keys(), op.key_width(), Access::Write, "the key's gradient");
+    check(op.value_gradient(), op.keys(), op.value_width(), Access::Write, "the value's gradient");
+  }
+
+  void checkCopy(const proto::Copy &copy) const {
+    const proto::Buffer &source = copy.source();
+    const proto::Buffer &target = copy.target();
+    checkBuffer(source, Access::Read, "the source");
+    checkBuffer(target, Access::Write, "the target");
+    require(source.bytes() == target.bytes(), "the source and the target", "differ in size");
+    require(source.space() != target.space() ||
+                std::abs(source.offset() - target.offset()) >= source.bytes(),
+            "the source and the target", "overlap");
+  }
+
+  /// `pending` holds the indices of the collectives that have started and not been waited for.
+  void checkInstruction(const proto::Instruction &instruction, int index,
+                        std::set<int> &pending) const {
+    switch (instruction.operation_case()) {
+    case proto::Instruction::kLaunch:
+      checkLaunch(instruction.launch());
+      break;
+    case proto::Instruction::kProduct:
+      checkProduct(instruction.product());
+      break;
+    case proto::Instruction::kAttention:
+      checkAttention(instruction.attention());
+      break;
+    case proto::Instruction::kCopy:
+      checkCopy(instruction.copy());
+      break;
+    case proto::Instruction::kZero:
+      checkBuffer(instruction.zero(), Access::Write, "the target");
+      break;
+    case proto::Instruction::kStart:
+      checkBuffer(instruction.start().source(), Access::Read, "the source");
+      checkBuffer(instruction.start().target(), Access::Write, "the target");
+      pending.insert(index);
+      break;
+    case proto::Instruction::kWait:
+      require(pending.erase(instruction.wait()) == 1, "it", "waits for no running collective");
+      break;
+    case proto::Instruction::OPERATION_NOT_SET:
+      throw Error("its operation is missing or unknown");
+    }
+    require(workspaceBytes(instruction) <= program.workspace_bytes(), "the workspace",
+            "is too small");
+  }
+
+  void checkEntry(const proto::Entry &entry) const {
+    bool mayCommunicate = entry.name() == "train" || entry.name() == "evaluate";
+    require(mayCommunicate || entry.name() == "check", "its name", "is unknown");
+    std::set<int> pending;
+    for (int i = 0; i < entry.instructions_size(); ++i) {
+      const proto::Instruction &instruction = entry.instructions(i);
+      std::string place = instruction.location().empty() ? "" : " (" + instruction.location() + ")";
+      withContext("instruction " + std::to_string(i) + place, [&] {
+        require(mayCommunicate || !instruction.has_start(), "this entry", "may not communicate");
+        checkInstruction(instruction, i, pending);
+      });
+    }
+    require(pending.empty(), "a collective", "is never waited for");
+    for (const proto::Output &output : entry.outputs()) {
+      std::string name = "output '" + output.name() + "'";
+      require(proto::DType_IsValid(output.dtype()) && output.dtype() != proto::DTYPE_UNSPECIFIED,
+              name, "has an invalid dtype");
+      checkArray(output.buffer(),
+                 countElements(Shape(output.shape().begin(), output.shape().end()), name),
+                 getByteWidth(output.dtype()), Access::Read, name);
+    }
+    for (const proto::IndexCheck &check : entry.checks())
+      checkArray(check.worst(), 1, sizeof(int64_t), Access::Read, "an index check");
+  }
+
+  const proto::Program &program;
+  int numKernels;
+};
+
+} // namespace
+
+void validateProgram(const proto::Program &program, int numKernels) {
+  ProgramValidator(program, numKernels).run();
+}
+
+} // namespace autopar

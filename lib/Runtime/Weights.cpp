@@ -1,0 +1,95 @@
+#include "autopar/Runtime/Weights.h"
+
+#include "autopar/Core/Error.h"
+#include "autopar/Core/Executable.h"
+#include "autopar/Core/Text.h"
+
+#include <algorithm>
+#include <map>
+
+namespace autopar {
+
+/// Compares as the program will hold them, one index of the first dimension at a time.
+static bool haveSameValues(const DLTensor &a, const DLTensor &b, const TensorSpec &spec) {
+  if (getData(a) == getData(b) && isSameType(a.dtype, b.dtype) && isDense(a) && isDense(b))
+    return true;
+  Shard slice = Shard::whole(spec.shape);
+  int64_t count = spec.shape.size() > 1 ? spec.shape.front() : 1;
+  std::vector<std::byte> first;
+  std::vector<std::byte> second;
+  for (int64_t index = 0; index < count; ++index) {
+    if (count > 1)
+      slice.dims.front() = {{index, index + 1}};
+    first.resize(slice.getNumElements() * getByteWidth(spec.dtype));
+    second.resize(first.size());
+    extractShard(a, slice, spec.dtype, first.data());
+    extractShard(b, slice, spec.dtype, second.data());
+    if (first != second)
+      return false;
+  }
+  return true;
+}
+
+static std::string describeMissing(std::span<const std::string> missing,
+                                   std::span<const std::string> unused) {
+  auto list = [](std::span<const std::string> names, size_t limit) {
+    std::string text;
+    for (const std::string &name : names.first(std::min(limit, names.size())))
+      text += (text.empty() ? "'" : ", '") + name + "'";
+    return names.size() > limit ? text + " and " + std::to_string(names.size() - limit) + " more"
+                                : text;
+  };
+  std::string message = "the weights lack " + list(missing, 20);
+  if (!unused.empty())
+    message += "; the program does not know " + list(unused, 5) + ", which they hold";
+  return message;
+}
+
+std::vector<const DLTensor *> matchWeights(std::span<const TensorSpec> state,
+                                           std::span<const NamedTensor> weights,
+                                           UnknownWeights unknown) {
+  std::map<std::string_view, size_t> indices;
+  std::vector<std::string> known;
+  for (size_t i = 0; i < state.size(); ++i) {
+    if (!state[i].isWeight())
+      continue;
+    for (const std::string &name : state[i].names) {
+      indices[name] = i;
+      known.push_back(name);
+    }
+  }
+
+  std::vector<const NamedTensor *> suppliers(state.size());
+  std::vector<std::string> unused;
+  for (const NamedTensor &weight : weights) {
+    auto found = indices.find(weight.name);
+    if (found == indices.end()) {
+      unused.emplace_back(weight.name);
+      continue;
+    }
+    const TensorSpec &spec = state[found->second];
+    checkTensor(weight.tensor, spec.dtype, spec.shape, Conversion::IntegersAndFloats, "weight",
+                weight.name);
+    const NamedTensor *&supplier = suppliers[found->second];
+    if (supplier != nullptr && !haveSameValues(supplier->tensor, weight.tensor, spec))
+      throw Error(std::string("weights '") + supplier->name + "' and '" + weight.name +
+                  "' are tied in the program, but their values differ");
+    supplier = &weight;
+  }
+  if (unknown == UnknownWeights::Refuse && !unused.empty())
+    throw Error("the program has no weight '" + unused.front() + "'" +
+                suggest(unused.front(), known));
+
+  std::vector<const DLTensor *> tensors;
+  std::vector<std::string> missing;
+  for (size_t i = 0; i < state.size(); ++i) {
+    tensors.push_back(suppliers[i] != nullptr ? &suppliers[i]->tensor : nullptr);
+    if (suppliers[i] == nullptr && state[i].isWeight())
+      missing.push_back(state[i].getName());
+  }
+  if (!missing.empty())
+    throw Error(describeMissing(missing, unused));
+  return tensors;
+}
+
+} // namespace autopar
