@@ -1,5 +1,110 @@
+#include "TestSupport.h"
 #include "autopar-c/Runtime.h"
+#include "autopar/Core/Executable.h"
+#include "autopar/Core/File.h"
 
-#include <gtest/gtest.h>
+namespace autopar::test {
+namespace {
 
-TEST(CApi, HasNoErrorAtFirst) { EXPECT_STREQ(autoparLastError(), ""); }
+class CApiTest : public testing::Test {
+protected:
+  void SetUp() override {
+    ASSERT_EQ(autoparExecutableParse(bytes.data(), bytes.size(), "model", &executable), AUTOPAR_OK);
+    ASSERT_EQ(autoparOutputsCreate(&outputs), AUTOPAR_OK);
+  }
+
+  void TearDown() override {
+    autoparTrainerDestroy(trainer);
+    autoparOutputsDestroy(outputs);
+    autoparExecutableDestroy(executable);
+  }
+
+  float getLoss() const {
+    size_t count = 0;
+    const AutoparNamedTensor *tensors = autoparOutputsTensors(outputs, &count);
+    EXPECT_EQ(count, 1U);
+    EXPECT_STREQ(tensors->name, "loss");
+    return *static_cast<float *>(tensors->tensor.data);
+  }
+
+  static void expectError(AutoparStatus status, const std::string &text) {
+    EXPECT_EQ(status, AUTOPAR_ERROR);
+    EXPECT_THAT(autoparLastError(), testing::HasSubstr(text));
+  }
+
+  std::string bytes = serializeExecutable(makePickModel(2));
+  PickWeights weights;
+  Array<int64_t> ids = makeIntegers({4}, {0, 4, 4, 2});
+  AutoparNamedTensor batch{"ids", ids.getTensor()};
+  AutoparExecutable *executable = nullptr;
+  AutoparOutputs *outputs = nullptr;
+  AutoparTrainer *trainer = nullptr;
+};
+
+TEST_F(CApiTest, DescribesAnExecutable) {
+  EXPECT_STREQ(autoparExecutableReport(executable), R"({"world_size": 2})");
+  size_t count = 0;
+  const AutoparTensorInfo *state = autoparExecutableState(executable, &count);
+  ASSERT_EQ(count, 4U);
+  ASSERT_EQ(state[0].numNames, 2U);
+  EXPECT_STREQ(state[0].names[1], "head");
+  EXPECT_EQ(state[1].role, AUTOPAR_ROLE_BUFFER);
+  EXPECT_EQ(printShape({state[1].shape, state[1].rank}), "[2, 3]");
+  const AutoparTensorInfo *inputs = autoparExecutableInputs(executable, &count);
+  ASSERT_EQ(count, 2U);
+  EXPECT_EQ(getName(inputs[0].dtype), "i64");
+  EXPECT_EQ(inputs[1].role, AUTOPAR_ROLE_ARGUMENT);
+}
+
+TEST_F(CApiTest, TrainsAfterTheExecutableIsDestroyed) {
+  ASSERT_EQ(autoparTrainerCreate(executable, nullptr, weights.list.data(), 3, &trainer),
+            AUTOPAR_OK);
+  autoparExecutableDestroy(std::exchange(executable, nullptr));
+  double rate = 1;
+  ASSERT_EQ(autoparTrainerStep(trainer, &batch, 1, &rate, outputs), AUTOPAR_OK);
+  EXPECT_EQ(getLoss(), 37);
+  ASSERT_EQ(autoparTrainerEvaluate(trainer, &batch, 1, outputs), AUTOPAR_OK);
+  EXPECT_EQ(getLoss(), 31);
+  ASSERT_EQ(autoparTrainerCopyState(trainer, "embed", &weights.list[0].tensor), AUTOPAR_OK);
+  EXPECT_THAT(weights.embed.values, testing::ElementsAre(0, 2, 3, 8, 14));
+}
+
+TEST_F(CApiTest, ReadsFiles) {
+  TemporaryFolder folder;
+  writeFile(folder / "model", bytes);
+  saveTensors(folder / "weights", weights.list);
+  autoparExecutableDestroy(executable);
+  ASSERT_EQ(autoparExecutableRead((folder / "model").c_str(), &executable), AUTOPAR_OK);
+  ASSERT_EQ(
+      autoparTrainerCreateFromFile(executable, "threads", (folder / "weights").c_str(), &trainer),
+      AUTOPAR_OK);
+  ASSERT_EQ(autoparTrainerStep(trainer, &batch, 1, nullptr, outputs), AUTOPAR_OK);
+  EXPECT_EQ(getLoss(), 37);
+}
+
+TEST_F(CApiTest, ReportsRefusals) {
+  AutoparExecutable *damaged = executable;
+  expectError(autoparExecutableParse(bytes.data(), bytes.size() / 2, "half", &damaged), "half");
+  EXPECT_EQ(damaged, nullptr);
+  expectError(autoparExecutableRead("/absent/model", &damaged), "/absent/model");
+  expectError(autoparTrainerCreate(executable, "mpi", weights.list.data(), 3, &trainer), "'mpi'");
+  expectError(autoparTrainerCreate(executable, nullptr, nullptr, 0, &trainer), "lack 'embed'");
+}
+
+TEST_F(CApiTest, RefusesNullPointers) {
+  expectError(autoparExecutableRead(nullptr, nullptr), "NULL");
+  expectError(autoparTrainerCreate(nullptr, nullptr, nullptr, 0, &trainer), "NULL");
+  expectError(autoparTrainerStep(nullptr, &batch, 1, nullptr, outputs), "NULL");
+  ASSERT_EQ(autoparTrainerCreate(executable, nullptr, weights.list.data(), 3, &trainer),
+            AUTOPAR_OK);
+  expectError(autoparTrainerStep(trainer, nullptr, 1, nullptr, outputs), "NULL");
+  expectError(autoparTrainerEvaluate(trainer, &batch, 1, nullptr), "NULL");
+  expectError(autoparTrainerCopyState(trainer, "embed", nullptr), "NULL");
+  batch.tensor.data = nullptr;
+  expectError(autoparTrainerEvaluate(trainer, &batch, 1, outputs), "input 'ids' has no data");
+  batch.name = nullptr;
+  expectError(autoparTrainerEvaluate(trainer, &batch, 1, outputs), "NULL");
+}
+
+} // namespace
+} // namespace autopar::test

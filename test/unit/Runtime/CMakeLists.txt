@@ -1,1 +1,17 @@
 autopar_unit_test(runtime-tests autopar_runtime)
+add_dependencies(runtime-tests autopar-run)
+target_compile_definitions(runtime-tests PRIVATE AUTOPAR_RUN="$<TARGET_FILE:autopar-run>")
+
+# Two kernel libraries with the same symbols, which name no other library, like the compiler's.
+foreach(variant 1 2)
+  set(kernels runtime-test-kernels-${variant})
+  add_library(${kernels} MODULE Kernels.c)
+  target_compile_definitions(${kernels} PRIVATE VARIANT=${variant})
+  target_compile_options(${kernels} PRIVATE -fno-sanitize=all)
+  target_link_options(${kernels} PRIVATE -nostdlib -fno-sanitize=all)
+  set_target_properties(${kernels} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+  add_dependencies(runtime-tests ${kernels})
+  target_compile_definitions(runtime-tests PRIVATE KERNELS_${variant}="$<TARGET_FILE:${kernels}>")
+endforeach()
+# This one stays loaded after it is closed, and so keeps its path taken.
+target_link_options(runtime-test-kernels-2 PRIVATE LINKER:-z,nodelete)
