@@ -1,1 +1,17 @@
 """A compiler that turns a serial training program into a parallel one."""
+
+from .compiler import Compiled, compile, load_executable
+from .errors import Error
+from .program import Program, from_torch, load_program
+from .trainer import Trainer
+
+__all__ = [
+    "Compiled",
+    "Error",
+    "Program",
+    "Trainer",
+    "compile",
+    "from_torch",
+    "load_executable",
+    "load_program",
+]

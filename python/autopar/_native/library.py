@@ -1,0 +1,60 @@
+"""Finds and loads the shared libraries."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import Error
+
+# A function's result type and argument types.
+Signature = tuple[Any, Sequence[Any]]
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+
+# A process holds one library of each name, the first that it loads. A conda environment has newer
+# builds of these than the system, and its PyTorch needs them, whereas ours accept either.
+_SHARED_WITH_ENVIRONMENT = ("libgcc_s.so.1", "libstdc++.so.6", "libgomp.so.1")
+
+
+def _find(file_name: str) -> Path:
+    chosen = os.environ.get("AUTOPAR_LIBRARY_DIR")
+    folders = [Path(chosen)] if chosen else [_PACKAGE, _PACKAGE.parents[1] / "build" / "lib"]
+    for folder in folders:
+        if (folder / file_name).is_file():
+            return (folder / file_name).resolve()
+    raise Error(
+        f"{file_name} is not in {' or '.join(map(str, folders))}: build it with scripts/setup, "
+        "or set AUTOPAR_LIBRARY_DIR to its folder"
+    )
+
+
+def load(name: str, signatures: Mapping[str, Signature]) -> ctypes.CDLL:
+    """Loads `lib<name>.so` without exposing its symbols to other libraries."""
+    path = _find(f"lib{name}.so")
+    environment = Path(sys.base_prefix)
+    try:
+        if (environment / "conda-meta").is_dir():
+            for shared in _SHARED_WITH_ENVIRONMENT:
+                if (environment / "lib" / shared).exists():
+                    ctypes.CDLL(str(environment / "lib" / shared), ctypes.RTLD_LOCAL)
+        library = ctypes.CDLL(str(path), ctypes.RTLD_LOCAL)
+        for symbol, (result, arguments) in signatures.items():
+            function = getattr(library, symbol)
+            function.restype, function.argtypes = result, arguments
+    except (OSError, AttributeError) as error:
+        raise Error(f"cannot load {path}: {error}") from None
+    return library
+
+
+def encode(text: str) -> bytes:
+    """A C string. A null character would cut it short and so name something else."""
+    if "\0" in text:
+        raise Error(f"{text!r} holds a null character")
+    return text.encode(errors="surrogateescape")
+
+
+def decode(text: bytes) -> str:
+    return text.decode(errors="replace")

@@ -1,0 +1,142 @@
+"""autopar-c/Runtime.h."""
+
+import ctypes
+import functools
+import weakref
+from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..errors import Error
+from . import dlpack
+from .library import Signature, decode, encode, load
+
+_ROLE_PARAMETER, _ROLE_BUFFER = 3, 4
+
+
+class _TensorInfo(ctypes.Structure):
+    _fields_ = (
+        ("names", POINTER(c_char_p)),
+        ("num_names", c_size_t),
+        ("role", c_int),
+        ("dtype", dlpack.DataType),
+        ("shape", POINTER(c_int64)),
+        ("rank", c_size_t),
+    )
+
+
+_NEW = POINTER(c_void_p)
+_TENSORS = POINTER(dlpack.NamedTensor)
+_SIGNATURES: dict[str, Signature] = {
+    "autoparLastError": (c_char_p, []),
+    "autoparExecutableParse": (c_int, [c_char_p, c_size_t, c_char_p, _NEW]),
+    "autoparExecutableDestroy": (None, [c_void_p]),
+    "autoparExecutableReport": (c_char_p, [c_void_p]),
+    "autoparExecutableState": (POINTER(_TensorInfo), [c_void_p, POINTER(c_size_t)]),
+    "autoparOutputsCreate": (c_int, [_NEW]),
+    "autoparOutputsDestroy": (None, [c_void_p]),
+    "autoparOutputsTensors": (_TENSORS, [c_void_p, POINTER(c_size_t)]),
+    "autoparTrainerCreate": (c_int, [c_void_p, c_char_p, _TENSORS, c_size_t, _NEW]),
+    "autoparTrainerCreateFromFile": (c_int, [c_void_p, c_char_p, c_char_p, _NEW]),
+    "autoparTrainerDestroy": (None, [c_void_p]),
+    "autoparTrainerStep": (c_int, [c_void_p, _TENSORS, c_size_t, POINTER(c_double), c_void_p]),
+    "autoparTrainerEvaluate": (c_int, [c_void_p, _TENSORS, c_size_t, c_void_p]),
+    "autoparTrainerCopyState": (c_int, [c_void_p, c_char_p, POINTER(dlpack.Tensor)]),
+}
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    return load("autopar_runtime", _SIGNATURES)
+
+
+def _check(status: int) -> None:
+    if status != 0:
+        raise Error(decode(_library().autoparLastError()))
+
+
+class _Handle:
+    """Owns a native object, which is destroyed by `close` or with this one."""
+
+    def __init__(self, create: Any, destroy: Any, *arguments: object) -> None:
+        self.pointer = c_void_p()
+        _check(create(*arguments, byref(self.pointer)))
+        self.close = weakref.finalize(self, destroy, self.pointer)
+        # At exit a daemon thread may still be inside a call.
+        self.close.atexit = False
+
+
+class StateTensor(NamedTuple):
+    names: list[str]
+    dtype: str
+    shape: list[int]
+
+
+class Executable:
+    """A parsed and checked executable."""
+
+    def __init__(self, contents: bytes, origin: str) -> None:
+        api = _library()
+        self.handle = _Handle(
+            api.autoparExecutableParse,
+            api.autoparExecutableDestroy,
+            contents,
+            len(contents),
+            encode(origin),
+        )
+        self.report = decode(api.autoparExecutableReport(self.handle.pointer))
+        count = c_size_t()
+        state = api.autoparExecutableState(self.handle.pointer, byref(count))
+        # What belongs in a state dictionary.
+        self.saved_state = [
+            StateTensor(
+                [decode(name) for name in info.names[: info.num_names]],
+                dlpack.type_name(info.dtype),
+                info.shape[: info.rank],
+            )
+            for info in state[: count.value]
+            if info.role in (_ROLE_PARAMETER, _ROLE_BUFFER)
+        ]
+
+
+class Session:
+    """An `AutoparTrainer` and the buffer of its outputs. Calls must take turns."""
+
+    def __init__(
+        self, executable: Executable, transport: str, weights: dlpack.NamedTensors | Path
+    ) -> None:
+        api = _library()
+        source: tuple[object, ...]
+        if isinstance(weights, Path):
+            create, source = api.autoparTrainerCreateFromFile, (bytes(weights),)
+        else:
+            create, source = api.autoparTrainerCreate, (weights.array, weights.count)
+        self._outputs = _Handle(api.autoparOutputsCreate, api.autoparOutputsDestroy)
+        self._trainer = _Handle(
+            create, api.autoparTrainerDestroy, executable.handle.pointer, encode(transport), *source
+        )
+
+    def step(self, batch: dlpack.NamedTensors, lr: float | None) -> dict[str, Any]:
+        rate = None if lr is None else byref(c_double(lr))
+        return self._run(_library().autoparTrainerStep, batch.array, batch.count, rate)
+
+    def evaluate(self, batch: dlpack.NamedTensors) -> dict[str, Any]:
+        return self._run(_library().autoparTrainerEvaluate, batch.array, batch.count)
+
+    def copy_state(self, name: str, target: object) -> None:
+        borrowed = dlpack.Borrowed(target, f"the copy of '{name}'")
+        _check(
+            _library().autoparTrainerCopyState(
+                self._trainer.pointer, encode(name), byref(borrowed.tensor)
+            )
+        )
+
+    def close(self) -> None:
+        self._trainer.close()
+        self._outputs.close()
+
+    def _run(self, entry: Any, *arguments: object) -> dict[str, Any]:
+        _check(entry(self._trainer.pointer, *arguments, self._outputs.pointer))
+        count = c_size_t()
+        outputs = _library().autoparOutputsTensors(self._outputs.pointer, byref(count))
+        return {decode(item.name): dlpack.copy_out(item.tensor) for item in outputs[: count.value]}

@@ -1,0 +1,77 @@
+"""Compiles a program under a strategy."""
+
+import json
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any
+
+from . import files
+from ._native import compiler_api, runtime_api
+from .errors import Error, describe_type
+from .program import Program
+
+
+class Compiled:
+    """An executable for every rank. It holds native code: trust it as you would a program."""
+
+    def __init__(self, contents: bytes, report: str, origin: str) -> None:
+        self._contents = contents
+        self._report = report
+        self.origin = origin
+
+    def __bytes__(self) -> bytes:
+        return self._contents
+
+    def __repr__(self) -> str:
+        return f"<autopar.Compiled from {self.origin}>"
+
+    def report(self) -> dict[str, Any]:
+        """The complete strategy, and each class of ranks' work, memory and collectives."""
+        report: dict[str, Any] = json.loads(self._report)
+        return report
+
+    def save(self, path: files.StrPath) -> None:
+        """Writes the executable, which `load_executable` and `autopar-run` read."""
+        files.write(path, self._contents)
+
+
+def compile(
+    program: Program, strategy: Mapping[str, Any] | files.StrPath | None = None
+) -> Compiled:
+    """Compiles `program`. `strategy` is a dict, or the path of a JSON or text-format file."""
+    if not isinstance(program, Program):
+        raise Error(
+            f"compile takes a Program, not {describe_type(program)}: "
+            "make one with from_torch or load_program"
+        )
+    if isinstance(strategy, str | PathLike):
+        text, origin = files.read(strategy), str(strategy)
+        if b"\0" in text:
+            raise Error(f"{origin}: a strategy is JSON or text format, but this file is binary")
+    elif strategy is None or isinstance(strategy, Mapping):
+        text, origin = json.dumps(_as_json(strategy or {}, "strategy")).encode(), "strategy"
+    else:
+        raise Error(f"a strategy is a dict or a file's path, not {describe_type(strategy)}")
+    contents, report = compiler_api.compile(str(program).encode(), program.origin, text, origin)
+    return Compiled(contents, report, program.origin)
+
+
+def load_executable(path: files.StrPath) -> Compiled:
+    """Reads and checks an executable, without loading the compiler."""
+    contents = files.read(path)
+    return Compiled(contents, runtime_api.Executable(contents, str(path)).report, str(path))
+
+
+def _as_json(value: object, place: str) -> object:
+    """Reduces a strategy to JSON's types; `place` is the chain of keys that leads to `value`."""
+    if isinstance(value, Mapping):
+        return {str(key): _as_json(item, f"{place}.{key}") for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item, f"{place}[{index}]") for index, item in enumerate(value)]
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):
+        value = value.item()
+    if isinstance(value, float) and not abs(value) < float("inf"):
+        raise Error(f"{place} is {value}, which is not a finite number")
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise Error(f"{place} is {describe_type(value)}, not a string, number, list or dict")

@@ -1,0 +1,152 @@
+"""Runs torch.export on a model, and leaves the model as it was."""
+
+import contextlib
+import functools
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.fx.traceback import preserve_node_meta
+
+from ..errors import Error
+from .ops import LOWERINGS
+from .outputs import named_outputs
+from .source import locate
+from .tracing import Tracer
+
+LossFunction = Callable[[Any, dict[str, torch.Tensor]], Any]
+
+# Core ATen keeps these whole, but PyTorch can decompose them.
+_ALSO_DECOMPOSED = (
+    "_native_batch_norm_legit",
+    "_native_batch_norm_legit_functional",
+    "_native_batch_norm_legit_no_training",
+    "native_group_norm",
+)
+
+
+class Exported(NamedTuple):
+    program: ExportedProgram
+    output_names: list[str]
+    # By the target of each of the graph's inputs that is not a part of the batch: the model's own
+    # name for the tensor, and the tensor.
+    weights: dict[str, tuple[str, torch.Tensor]]
+
+
+class _Root(torch.nn.Module):
+    """Calls the model with flat arguments and gives flat results, as torch.export wants."""
+
+    def __init__(self, model: torch.nn.Module, call: Callable[..., list[torch.Tensor]]) -> None:
+        super().__init__()
+        self.model = model
+        self.call = call
+
+    def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        return self.call(*inputs)
+
+
+def export(
+    model: torch.nn.Module, batch: Mapping[str, torch.Tensor], loss: LossFunction | None
+) -> Exported:
+    paths = {id(module): path for path, module in model.named_modules()}
+    output_names: list[str] = []
+
+    def call(*inputs: torch.Tensor) -> list[torch.Tensor]:
+        arguments = dict(zip(batch, inputs, strict=True))
+        stand_ins = {id(tensor): attrgetter(name)(model) for name, tensor in weights.items()}
+        with Tracer(paths, stand_ins):
+            result = loss(model, arguments) if loss else model(**arguments)
+            outputs = named_outputs(result, must_be_loss=loss is not None)
+        output_names[:] = outputs
+        return list(outputs.values())
+
+    # Fresh tensors: export would merge two inputs that are one object, as labels often are.
+    examples = tuple(torch.zeros(t.shape, dtype=t.dtype, device="cpu") for t in batch.values())
+    with _on_cpu(model) as weights, torch.random.fork_rng(devices=[]):
+        try:
+            with torch.inference_mode(False), torch.enable_grad(), preserve_node_meta():
+                program = torch.export.export(_Root(model, call), examples, strict=False)
+            program = program.run_decompositions(dict(_decompositions()))
+        except Error:
+            raise
+        except Exception as failure:
+            raise _explain(failure, paths) from failure
+
+    targets = {f"model.{name}": (name, tensor) for name, tensor in weights.items()}
+    for target, tensor in program.constants.items():
+        if isinstance(tensor, torch.Tensor):
+            targets.setdefault(target, (target.removeprefix("model."), tensor))
+    return Exported(program, output_names, targets)
+
+
+@functools.cache
+def _decompositions() -> dict[Any, Any]:
+    """PyTorch's own decompositions of the ops that the importer has no entry for."""
+    table = torch.export.default_decompositions().materialize()
+    packets = [getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED]
+    table.update(torch._decomp.get_decompositions(packets))
+    return {op: decomposition for op, decomposition in table.items() if str(op) not in LOWERINGS}
+
+
+@contextlib.contextmanager
+def _on_cpu(model: torch.nn.Module) -> Iterator[dict[str, torch.Tensor]]:
+    """Makes a model on any device look as if it were on the CPU. Yields its tensors by name.
+
+    Traced on the meta device, the tensors that the model creates would lose their values.
+    """
+    weights: dict[str, torch.Tensor] = {}
+    fakes: dict[int, torch.Tensor] = {}
+    mode = FakeTensorMode(allow_non_fake_inputs=True)
+    with contextlib.ExitStack() as undo:
+        for path, module in model.named_modules():
+            stores: list[dict[str, Any]] = [module._parameters, module._buffers, vars(module)]
+            for store, contents in [(store, dict(store)) for store in stores]:
+                undo.callback(_restore, store, contents)
+                for key, tensor in contents.items():
+                    if not isinstance(tensor, torch.Tensor) or tensor.is_cpu:
+                        continue
+                    if id(tensor) not in fakes:
+                        fakes[id(tensor)] = _fake(tensor, mode)
+                    if store is vars(module):
+                        # Export refuses a plain attribute that has no value, but not a buffer.
+                        del store[key]
+                    home = module._buffers if store is vars(module) else store
+                    home[key] = fakes[id(tensor)]
+                    weights[f"{path}.{key}".lstrip(".")] = tensor
+        originals = {id(fakes[id(tensor)]): tensor for tensor in weights.values()}
+        for members in (model.named_parameters, model.named_buffers):
+            for name, tensor in members(remove_duplicate=False):
+                weights[name] = originals.get(id(tensor), tensor)
+        yield weights
+
+
+def _restore(store: dict[str, Any], contents: dict[str, Any]) -> None:
+    store.clear()
+    store.update(contents)
+
+
+def _fake(tensor: torch.Tensor, mode: FakeTensorMode) -> torch.Tensor:
+    with mode:
+        fake = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+    if isinstance(tensor, torch.nn.Parameter):
+        return torch.nn.Parameter(fake, tensor.requires_grad)
+    return fake
+
+
+def _explain(failure: Exception, paths: dict[int, str]) -> Error:
+    frames = list(traceback.walk_tb(failure.__traceback__))
+    place = locate(reversed(frames), paths)
+    if isinstance(failure, GuardOnDataDependentSymNode):
+        return Error(
+            f"{place}: the model's control flow or shapes depend on the values in a tensor, but "
+            "a compiled program is the same for every batch: use torch.where or a mask"
+        )
+    summary = str(failure).strip().split("\n\n")[0]
+    return Error(
+        f"{place}: cannot trace the model on this batch: {type(failure).__name__}: {summary}"
+    )

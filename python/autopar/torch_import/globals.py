@@ -1,0 +1,73 @@
+"""Declares the batch and the model's weights as the program's globals."""
+
+from collections.abc import Mapping
+
+import torch
+
+from ..errors import Error
+from . import syntax
+from .syntax import TensorType
+from .value import Value, constant, plain, refused
+
+
+class Globals:
+    """A weight is known by its identity, so a tied one is one global with several names."""
+
+    def __init__(self, model: torch.nn.Module, batch: Mapping[str, torch.Tensor]) -> None:
+        self.declarations: list[str] = []
+        self._taken: set[str] = set()
+        self._symbols: dict[int, str] = {}
+        self._buffers: set[int] = set()
+
+        state = {**dict(model.named_parameters()), **model.state_dict(keep_vars=True)}
+        tied: dict[int, list[str]] = {}
+        for name, tensor in state.items():
+            if isinstance(tensor, torch.Tensor):
+                tied.setdefault(id(tensor), []).append(name)
+        for identity, names in tied.items():
+            tensor = state[names[0]]
+            if isinstance(tensor, torch.nn.Parameter):
+                kind = "parameter" if tensor.requires_grad else "frozen"
+            else:
+                kind = "buffer"
+                self._buffers.add(identity)
+            self._symbols[identity] = self._declare(kind, names, tensor)
+        self._inputs = {
+            name: self._declare("input", [name], tensor) for name, tensor in batch.items()
+        }
+
+    def read_input(self, name: str, result: TensorType) -> Value:
+        return plain(f"read {self._inputs[name]}", [], result)
+
+    def read(self, name: str, tensor: torch.Tensor) -> Value:
+        """Reads a weight. A tensor outside the state dictionary is a constant."""
+        result = TensorType.of(tensor)
+        if id(tensor) not in self._symbols:
+            if flaw := result.flaw():
+                return refused(result, f"the constant '{name}' {flaw}")
+            if not tensor.is_meta:
+                return constant(tensor)
+            self._symbols[id(tensor)] = self._declare("constant", [name], tensor)
+        return plain(f"read {self._symbols[id(tensor)]}", [], result)
+
+    def writable(self, tensor: torch.Tensor) -> str | None:
+        """The symbol of a persistent buffer, the only thing that a model may write."""
+        return self._symbols[id(tensor)] if id(tensor) in self._buffers else None
+
+    def _declare(self, kind: str, names: list[str], tensor: torch.Tensor) -> str:
+        subject = f"{'parameter' if kind == 'frozen' else kind} '{names[0]}'"
+        if torch.nn.parameter.is_lazy(tensor):
+            raise Error(f"{subject} has no shape yet: run the model once before importing it")
+        if tensor.layout != torch.strided or tensor.is_nested:
+            raise Error(f"{subject} is not a dense tensor")
+        if flaw := TensorType.of(tensor).flaw():
+            raise Error(f"{subject} {flaw}")
+        name = names[0]
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        declaration = f"ap.global {kind} {syntax.symbol(name)} : {TensorType.of(tensor)}"
+        if names != [name]:
+            declaration += f" {{names = [{', '.join(map(syntax.string, names))}]}}"
+        self.declarations.append(declaration)
+        return syntax.symbol(name)

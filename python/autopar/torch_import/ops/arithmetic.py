@@ -1,0 +1,177 @@
+"""Elementwise arithmetic and the mathematical functions."""
+
+import math
+
+import torch
+
+from ..primitives import checked
+from ..syntax import TensorType
+from ..value import Number, Value, binary, select, splat, unary
+from .registry import Unsupported, elementwise, lowers
+
+
+def _register_unary(overloads: str, name: str) -> None:
+    @lowers(overloads)
+    def primitive(out: TensorType, x: Value) -> Value:
+        is_rounding = name in ("floor", "ceil", "round")
+        if out.dtype == torch.bool or (is_rounding and not out.dtype.is_floating_point):
+            return x
+        return unary(name, x.to(out.dtype))
+
+
+for (
+    _name
+) in "neg abs sign exp expm1 log log1p sqrt rsqrt tanh erf sin cos floor ceil round".split():  # noqa: SIM905
+    _register_unary(_name, _name)
+_register_unary("sigmoid", "logistic")
+_register_unary("sgn", "sign")
+
+
+@elementwise("add.Tensor add.Scalar", operands=2)
+def add(x: Value, y: Value, alpha: Number) -> Value:
+    return x + y * alpha
+
+
+@elementwise("sub.Tensor sub.Scalar", operands=2)
+def sub(x: Value, y: Value, alpha: Number) -> Value:
+    return x - y * alpha
+
+
+@elementwise("mul.Tensor mul.Scalar", operands=2)
+def mul(x: Value, y: Value) -> Value:
+    return x * y
+
+
+@elementwise("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", operands=2)
+def div(x: Value, y: Value, rounding: str | None = None) -> Value:
+    if rounding == "floor":
+        quotient = (x - remainder(x, y)) / y
+        return unary("round", quotient) if x.dtype.is_floating_point else quotient
+    return trunc(x / y) if rounding == "trunc" else x / y
+
+
+@elementwise("fmod.Tensor fmod.Scalar", operands=2)
+def fmod(x: Value, y: Value) -> Value:
+    return binary("rem", x, y)
+
+
+@elementwise("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", operands=2)
+def remainder(x: Value, y: Value) -> Value:
+    rest = fmod(x, y)
+    return select(rest.ne(0) & (rest < 0).ne(y < 0), rest + y, rest)
+
+
+@elementwise("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", operands=2)
+def power(base: Value, exponent: Value) -> Value:
+    if base.dtype.is_floating_point:
+        return binary("pow", base, exponent)
+    result = splat(1, (), base.dtype)
+    if exponent.splat is not None:
+        if exponent.splat < 0:
+            raise Unsupported("for an integer and a negative exponent")
+        for bit in f"{int(exponent.splat):b}":
+            result = result * result * (base if bit == "1" else 1)
+        return result
+    for bit_value in (32, 16, 8, 4, 2, 1):
+        result = result * result * select((exponent & bit_value).ne(0), base, 1)
+    return checked(result, exponent, 64, "an integer exponent")
+
+
+@elementwise("maximum", operands=2)
+def maximum(x: Value, y: Value) -> Value:
+    return binary("max", x, y)
+
+
+@elementwise("minimum", operands=2)
+def minimum(x: Value, y: Value) -> Value:
+    return binary("min", x, y)
+
+
+@elementwise("clamp clamp.Tensor", operands=3)
+def clamp(x: Value, low: Value | None, high: Value | None) -> Value:
+    # Unlike max and min, this gives x all of the gradient at a bound.
+    if low is not None:
+        x = select(x < low if low.splat is not None else (x < low) | low.ne(low), low, x)
+    if high is not None:
+        x = select(x > high if high.splat is not None else (x > high) | high.ne(high), high, x)
+    return x
+
+
+@elementwise("trunc")
+def trunc(x: Value) -> Value:
+    if not x.dtype.is_floating_point:
+        return x
+    return select(x < 0, unary("ceil", x), unary("floor", x))
+
+
+@elementwise("frac")
+def frac(x: Value) -> Value:
+    return x - trunc(x)
+
+
+@elementwise("round.decimals")
+def round_decimals(x: Value, decimals: int) -> Value:
+    scale = 10.0 ** abs(decimals)
+    if decimals < 0:
+        return unary("round", x / scale) * scale
+    return unary("round", x * scale) / scale
+
+
+@elementwise("reciprocal")
+def reciprocal(x: Value) -> Value:
+    return 1 / x
+
+
+@elementwise("exp2")
+def exp2(x: Value) -> Value:
+    return binary("pow", 2, x)
+
+
+@elementwise("log2")
+def log2(x: Value) -> Value:
+    return _logarithm(x, 2)
+
+
+@elementwise("log10")
+def log10(x: Value) -> Value:
+    return _logarithm(x, 10)
+
+
+def _logarithm(x: Value, base: int) -> Value:
+    """Exact at the powers of `base`, where callers round the result to an integer."""
+    estimate = unary("log", x) / math.log(base)
+    nearest = unary("round", estimate)
+    is_power = binary("pow", base, nearest).eq(x) & (abs(estimate) < math.inf)
+    return estimate + unary("stop_gradient", select(is_power, nearest - estimate, 0))
+
+
+@elementwise("tan")
+def tan(x: Value) -> Value:
+    return unary("sin", x) / unary("cos", x)
+
+
+@elementwise("sinh")
+def sinh(x: Value) -> Value:
+    return (unary("expm1", x) - unary("expm1", -x)) * 0.5
+
+
+@elementwise("cosh")
+def cosh(x: Value) -> Value:
+    return (unary("exp", x) + unary("exp", -x)) * 0.5
+
+
+@elementwise("atanh")
+def atanh(x: Value) -> Value:
+    return (unary("log1p", x) - unary("log1p", -x)) * 0.5
+
+
+@elementwise("logaddexp", operands=2)
+def logaddexp(x: Value, y: Value) -> Value:
+    # Equal operands may both be infinite.
+    gap = select(x.eq(y), 0, abs(x - y))
+    return maximum(x, y) + unary("log1p", unary("exp", -gap))
+
+
+@elementwise("xlogy.Tensor", operands=2)
+def xlogy(x: Value, y: Value) -> Value:
+    return x * unary("log", select(x.eq(0) & ((y <= 0) | y.eq(math.inf)), 1, y))

@@ -1,0 +1,176 @@
+"""Reading and writing by index."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from ..primitives import checked, gather, narrow, pad, reshape, resized, scatter_add
+from ..syntax import TensorType
+from ..value import (
+    Number,
+    Operand,
+    Value,
+    broadcast,
+    common_shape,
+    filled,
+    iota,
+    select,
+    splat,
+    widened,
+)
+from .registry import Unsupported, axes, axis, lowers
+
+
+class Selection(NamedTuple):
+    """Elements of a tensor, as `ap.gather` and `ap.scatter_add` name them."""
+
+    indices: list[Value]
+    dims: list[int]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.indices[0].shape
+
+
+def _along(dim: int, index: Value) -> Selection:
+    """The selection of `torch.gather`."""
+    return Selection([index.to(torch.int64)], list(resized(range(index.rank), dim, -1)))
+
+
+def _advanced(x: Value, indices: Sequence[Value | None], *, wrap: bool = True) -> Selection:
+    """The selection of `x[indices]`, where None stands for a whole dimension."""
+    given = {dim: index for dim, index in enumerate(indices) if index is not None}
+    if any(index.dtype in (torch.bool, torch.uint8) for index in given.values()):
+        raise Unsupported("with a mask, unless it sets one value: use torch.where")
+    block = common_shape(*given.values())
+    whole = [dim for dim in range(x.rank) if dim not in given]
+    # The indices' dimensions stand in place of the indexed ones if those are adjacent, else first.
+    at = min(given) if max(given) - min(given) + 1 == len(given) else 0
+    shape = [x.shape[dim] for dim in whole]
+    shape[at:at] = block
+    places = {dim: rank + len(block) * (rank >= at) for rank, dim in enumerate(whole)}
+
+    def spread(index: Value, size: int) -> Value:
+        index = index.to(torch.int64)
+        if wrap and not index.never_negative:
+            index = select((index < 0) & (index >= -size), index + size, index)
+        return broadcast(index, shape, range(at + len(block) - index.rank, at + len(block)))
+
+    return Selection(
+        [spread(index, x.shape[dim]) for dim, index in given.items()],
+        [places.get(dim, -1) for dim in range(x.rank)],
+    )
+
+
+def _scattered(source: Value, selection: Selection, shape: Sequence[int]) -> Value:
+    """Zeros of `shape`, with `source` added. Its other dimensions may be shorter than those."""
+    reached = [
+        size if place < 0 else source.shape[place]
+        for size, place in zip(shape, selection.dims, strict=True)
+    ]
+    result = scatter_add(source, *selection, reached)
+    for dim, size in enumerate(shape):
+        result = pad(result, dim, 0, size - reached[dim])
+    return result
+
+
+def _added(x: Value, selection: Selection, source: Operand) -> Value:
+    source = widened(filled(source, selection.shape, x.dtype))
+    return (widened(x) + _scattered(source, selection, x.shape)).to(x.dtype)
+
+
+def _assigned(x: Value, selection: Selection, source: Operand) -> Value:
+    writes = _scattered(splat(1, selection.shape, torch.int64), selection, x.shape)
+    if not isinstance(source, Value) or source.rank == 0 or source.splat is not None:
+        fill = source.splat if isinstance(source, Value) and source.rank else source
+        assert fill is not None
+        return select(writes > 0, filled(fill, x.shape, x.dtype), x)
+    written = _scattered(widened(filled(source, selection.shape, x.dtype)), selection, x.shape)
+    # PyTorch leaves open which of several writes to one element wins.
+    subject = "the number of indexed writes to one element"
+    return checked(select(writes > 0, written.to(x.dtype), x), writes, 2, subject)
+
+
+def _cropped(x: Value, shape: Sequence[int], spared: int | None = None) -> Value:
+    for dim, size in enumerate(shape):
+        x = x if dim == spared else narrow(x, dim, 0, size)
+    return x
+
+
+def _at_least_1d(x: Value) -> Value:
+    return reshape(x, x.shape or [1])
+
+
+@lowers("index.Tensor")
+def index(out: TensorType, x: Value, indices: Sequence[Value | None]) -> Value:
+    return gather(x, *_advanced(x, indices))
+
+
+@lowers("index_select")
+def index_select(out: TensorType, x: Value, dim: int, index: Value) -> Value:
+    x = _at_least_1d(x)
+    selection = _advanced(x, [*[None] * axis(dim, x.rank), _at_least_1d(index)], wrap=False)
+    return reshape(gather(x, *selection), out.shape)
+
+
+@lowers("gather")
+def gather_along(out: TensorType, x: Value, dim: int, index: Value, *_: Any) -> Value:
+    x, index, dim = _at_least_1d(x), _at_least_1d(index), axis(dim, x.rank)
+    return reshape(gather(_cropped(x, index.shape, dim), *_along(dim, index)), out.shape)
+
+
+@lowers("index_put")
+def index_put(
+    out: TensorType, x: Value, indices: Sequence[Value | None], source: Value, accumulate: bool
+) -> Value:
+    given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
+    dim, mask = given[0]
+    if len(given) == 1 and mask.dtype == torch.bool and all(size == 1 for size in source.shape):
+        fill = reshape(source, []).to(x.dtype)
+        mask = broadcast(mask, x.shape, range(dim, dim + mask.rank))
+        return select(mask, (widened(x) + widened(fill)).to(x.dtype) if accumulate else fill, x)
+    selection = _advanced(x, indices)
+    source = reshape(source, source.shape[max(0, source.rank - len(selection.shape)) :])
+    return (_added if accumulate else _assigned)(x, selection, source)
+
+
+@lowers("scatter_add")
+def scatter_add_along(out: TensorType, x: Value, dim: int, index: Value, source: Value) -> Value:
+    x, index = _at_least_1d(x), _at_least_1d(index)
+    source = _cropped(_at_least_1d(source), index.shape)
+    return reshape(_added(x, _along(axis(dim, x.rank), index), source), out.shape)
+
+
+@lowers("scatter.src scatter.value")
+def scatter(out: TensorType, x: Value, dim: int, index: Value, source: Value | Number) -> Value:
+    x, index = _at_least_1d(x), _at_least_1d(index)
+    if isinstance(source, Value):
+        source = _cropped(_at_least_1d(source), index.shape)
+    return reshape(_assigned(x, _along(axis(dim, x.rank), index), source), out.shape)
+
+
+@lowers("flip")
+def flip(out: TensorType, x: Value, dims: Sequence[int]) -> Value:
+    flipped = axes(dims, x.rank) if dims else []
+    if not flipped:
+        return x
+    indices = [(x.shape[dim] - 1) - iota(x.shape, dim) for dim in flipped]
+    return gather(x, indices, [-1 if dim in flipped else dim for dim in range(x.rank)])
+
+
+@lowers("diagonal")
+def diagonal(out: TensorType, x: Value, offset: int, first: int, second: int) -> Value:
+    starts = {axis(first, x.rank): max(-offset, 0), axis(second, x.rank): max(offset, 0)}
+    indices = [iota(out.shape, x.rank - 2) + starts[dim] for dim in sorted(starts)]
+    whole = [dim for dim in range(x.rank) if dim not in starts]
+    return gather(x, indices, [-1 if dim in starts else whole.index(dim) for dim in range(x.rank)])
+
+
+@lowers("unfold")
+def unfold(out: TensorType, x: Value, dim: int, size: int, step: int) -> Value:
+    if x.rank == 0:
+        return reshape(x, out.shape)
+    dim = axis(dim, x.rank)
+    position = iota(out.shape, dim) * step + iota(out.shape, x.rank)
+    return gather(x, [position], resized(range(x.rank), dim, -1))

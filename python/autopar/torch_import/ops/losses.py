@@ -1,0 +1,107 @@
+"""Losses whose decomposition would be slower, harder to split, or wrong at a kink."""
+
+import math
+
+import torch
+
+from .. import syntax
+from ..primitives import checked, move_last, pick, reduce
+from ..syntax import TensorType
+from ..value import Value, binary, broadcast, functional, select, splat, unary, widened
+from .activations import along
+from .registry import lowers
+
+# By the numbers that ATen gives them.
+_REDUCTIONS = ("none", "mean", "sum")
+
+
+def _combined(losses: Value, reduction: int, weights: Value | None = None) -> Value:
+    """A mean divides by the sum of `weights`, or else by the number of losses."""
+    if _REDUCTIONS[reduction] == "none":
+        return losses
+    total = reduce("sum", losses, range(losses.rank))
+    if _REDUCTIONS[reduction] == "sum":
+        return total
+    if weights is None:
+        return total / math.prod(losses.shape)
+    return total / reduce("sum", weights, range(weights.rank))
+
+
+def _classes_last(x: Value) -> Value:
+    return move_last(x, min(1, x.rank - 1))
+
+
+def _class_weights(weight: Value | None, scores: Value) -> Value:
+    if weight is None:
+        return splat(1, scores.shape, scores.dtype)
+    return broadcast(weight.to(scores.dtype), scores.shape)
+
+
+def _labelled(
+    scores: Value,
+    labels: Value,
+    weight: Value | None,
+    reduction: int,
+    ignored: int,
+    smoothing: float,
+) -> Value:
+    """The negative log likelihood. `scores` are log probabilities, with the classes last."""
+    last, classes = scores.rank - 1, scores.shape[-1]
+    labels = labels.to(torch.int64)
+    counts = labels.ne(ignored)
+    labels = select(counts, labels, 0)
+    weights = _class_weights(weight, scores)
+    shares = counts.to(scores.dtype)
+    if weight is not None:
+        shares = shares * pick(weights, labels, last)
+    losses = pick(scores, labels, last) * shares * (smoothing - 1)
+    if smoothing:
+        losses = losses - reduce("sum", scores * weights, [last]) * (smoothing / classes)
+    return _combined(checked(select(counts, losses, 0), labels, classes), reduction, shares)
+
+
+@lowers("nll_loss_nd")
+def nll_loss(
+    out: TensorType, x: Value, labels: Value, weight: Value | None, reduction: int, ignored: int
+) -> Value:
+    return _labelled(widened(_classes_last(x)), labels, weight, reduction, ignored, 0).to(out.dtype)
+
+
+@lowers("cross_entropy_loss")
+def cross_entropy(
+    out: TensorType,
+    logits: Value,
+    target: Value,
+    weight: Value | None,
+    reduction: int,
+    ignored: int,
+    smoothing: float,
+) -> Value:
+    logits = _classes_last(logits)
+    if weight is None and not target.dtype.is_floating_point:
+        attributes = f"ignore_index = {ignored}, label_smoothing = {syntax.scalar(smoothing)}"
+        text = f"cross_entropy {_REDUCTIONS[reduction]} %_, %_ {{{attributes}}}"
+        return functional(text, [logits, target.to(torch.int64)], out.shape)
+    scores = along("log_softmax", widened(logits.to(out.dtype)), -1)
+    if not target.dtype.is_floating_point:
+        return _labelled(scores, target, weight, reduction, ignored, smoothing).to(out.dtype)
+    chances = (
+        _classes_last(target).to(scores.dtype) * (1 - smoothing) + smoothing / logits.shape[-1]
+    )
+    losses = -reduce("sum", scores * chances * _class_weights(weight, scores), [scores.rank - 1])
+    return _combined(losses, reduction).to(out.dtype)
+
+
+@lowers("binary_cross_entropy")
+def binary_cross_entropy(
+    out: TensorType, chance: Value, target: Value, weight: Value | None, reduction: int
+) -> Value:
+    """PyTorch bounds the logarithms at -100 and, separately, the slope's divisor at 1e-12."""
+    chance, target = widened(chance), widened(target)
+    fixed = unary("stop_gradient", chance)
+    hit, miss = (binary("max", log, -100) for log in (unary("log", fixed), unary("log1p", -fixed)))
+    slope = unary("stop_gradient", (fixed - target) / binary("max", (1 - fixed) * fixed, 1e-12))
+    losses = (target - 1) * miss - target * hit + slope * (chance - fixed)
+    return _combined(losses if weight is None else losses * widened(weight), reduction).to(
+        out.dtype
+    )

@@ -1,0 +1,125 @@
+"""Matrix products, all as einsums."""
+
+import string
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..primitives import reduce, reshape, transpose
+from ..syntax import TensorType
+from ..value import Number, Value, broadcast, functional, iota, select
+from .registry import lowers
+
+
+class _Term(NamedTuple):
+    """A tensor with a label for each dimension."""
+
+    value: Value
+    labels: str
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.labels, self.value.shape, strict=True))
+
+
+def _summed(term: _Term, needed: str) -> _Term:
+    """Sums over the labels that are not needed."""
+    dims = [dim for dim, label in enumerate(term.labels) if label not in needed]
+    labels = "".join(label for label in term.labels if label in needed)
+    return _Term(reduce("sum", term.value, dims), labels)
+
+
+def _simplified(term: _Term, sizes: dict[str, int]) -> _Term:
+    """Drops the dimensions that broadcast, and takes the diagonal where a label repeats."""
+    value, labels = term
+    for dim in reversed(range(value.rank)):
+        first = labels.index(labels[dim])
+        if value.shape[dim] != sizes[labels[dim]]:
+            value = reshape(value, value.shape[:dim] + value.shape[dim + 1 :])
+        elif first != dim:
+            on_diagonal = iota(value.shape, first).eq(iota(value.shape, dim))
+            value = reduce("sum", select(on_diagonal, value, 0), [dim])
+        else:
+            continue
+        labels = labels[:dim] + labels[dim + 1 :]
+    return _Term(value, labels)
+
+
+def _product(lhs: _Term, rhs: _Term, needed: str) -> _Term:
+    """The product of two terms, with the labels of `needed` that they have, in that order."""
+    lhs, rhs = _summed(lhs, needed + rhs.labels), _summed(rhs, needed + lhs.labels)
+    sizes = lhs.sizes | rhs.sizes
+    labels = "".join(label for label in dict.fromkeys(needed) if label in sizes)
+    shape = [sizes[label] for label in labels]
+    if len(labels) == len(sizes):
+        x, y = (
+            broadcast(_ordered(term, labels), shape, _places(term, labels)) for term in (lhs, rhs)
+        )
+        return _Term(x * y, labels)
+    letters = str.maketrans(dict(zip(sizes, string.ascii_letters, strict=False)))
+    equation = f"{lhs.labels},{rhs.labels}->{labels}".translate(letters)
+    return _Term(functional(f'dot "{equation}" %_, %_', [lhs.value, rhs.value], shape), labels)
+
+
+def _ordered(term: _Term, labels: str) -> Value:
+    return transpose(term.value, [term.labels.index(c) for c in labels if c in term.labels])
+
+
+def _places(term: _Term, labels: str) -> list[int]:
+    return [dim for dim, label in enumerate(labels) if label in term.labels]
+
+
+def _contract(terms: Sequence[_Term], result: str) -> Value:
+    """Multiplies from the left, as PyTorch does without a path."""
+    sizes: dict[str, int] = {}
+    for term in terms:
+        sizes |= {label: max(size, sizes.get(label, 1)) for label, size in term.sizes.items()}
+    running, *rest = (_simplified(term, sizes) for term in terms)
+    while rest:
+        factor, *rest = rest
+        running = _product(running, factor, result + "".join(term.labels for term in rest))
+    return _ordered(_summed(running, result), result)
+
+
+def _batch_labels(count: int) -> str:
+    """Labels that no equation uses, lined up from the right."""
+    return "".join(chr(ord("\N{GREEK SMALL LETTER ALPHA}") + i) for i in reversed(range(count)))
+
+
+@lowers("einsum")
+def einsum(out: TensorType, equation: str, operands: Sequence[Value], *_: Any) -> Value:
+    inputs, arrow, result = equation.replace(" ", "").partition("->")
+    terms, widest = [], 0
+    for labels, operand in zip(inputs.split(","), operands, strict=True):
+        hidden = operand.rank - len(labels.replace("...", ""))
+        terms.append(_Term(operand.to(out.dtype), labels.replace("...", _batch_labels(hidden))))
+        widest = max(widest, hidden)
+    if not arrow:
+        result = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
+    return _contract(terms, result.replace("...", _batch_labels(widest)))
+
+
+@lowers("matmul mm bmm mv dot")
+def matmul(out: TensorType, x: Value, y: Value) -> Value:
+    rows, columns = "m" * (x.rank > 1), "n" * (y.rank > 1)
+    lhs = _Term(x, _batch_labels(x.rank - 2) + rows + "k")
+    rhs = _Term(y, _batch_labels(y.rank - 2) + "k" + columns)
+    return _contract([lhs, rhs], _batch_labels(max(x.rank, y.rank) - 2) + rows + columns)
+
+
+@lowers("addmm baddbmm addmv")
+def addmm(out: TensorType, bias: Value, x: Value, y: Value, beta: Number, alpha: Number) -> Value:
+    product = matmul(out, x, y) * alpha
+    return product if beta == 0 else product + bias * beta
+
+
+@lowers("linear")
+def linear(out: TensorType, x: Value, weight: Value, bias: Value | None) -> Value:
+    if weight.rank == 2 and x.dtype.is_floating_point:
+        fits = bias is not None and bias.shape == weight.shape[:1]
+        operands = [x, weight, bias] if fits and bias is not None else [x, weight]
+        product = functional(f"linear {', '.join(['%_'] * len(operands))}", operands, out.shape)
+        if fits:
+            return product
+    else:
+        product = matmul(out, x, transpose(weight, range(weight.rank)[::-1]))
+    return product if bias is None else product + bias

@@ -1,0 +1,106 @@
+"""Builders of the `ap` ops that move, reduce and index. Dimensions are never negative here."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import torch
+
+from . import syntax
+from .value import Number, Value, broadcast, derived, functional, iota, select, splat, widened
+
+
+def resized(shape: Sequence[int], dim: int, *sizes: int) -> tuple[int, ...]:
+    """`shape` with `sizes` in place of dimension `dim`."""
+    return (*shape[:dim], *sizes, *shape[dim + 1 :])
+
+
+def _moved(text: str, x: Value, shape: Sequence[int]) -> Value:
+    if x.splat is not None:
+        return splat(x.splat, shape, x.dtype)
+    return replace(derived(text, x, shape), never_negative=x.never_negative)
+
+
+def reshape(x: Value, shape: Sequence[int]) -> Value:
+    return x if x.shape == tuple(shape) else _moved("reshape %_", x, shape)
+
+
+def transpose(x: Value, dims: Sequence[int]) -> Value:
+    if list(dims) == list(range(x.rank)):
+        return x
+    return _moved(f"transpose %_ dims {syntax.integers(dims)}", x, [x.shape[dim] for dim in dims])
+
+
+def move_last(x: Value, dim: int) -> Value:
+    return transpose(x, [*(other for other in range(x.rank) if other != dim), dim])
+
+
+def narrow(x: Value, dim: int, start: int, length: int) -> Value:
+    if length == x.shape[dim]:
+        return x
+    return _moved(f"slice %_ dim {dim} start {start}", x, resized(x.shape, dim, length))
+
+
+def concat(parts: Iterable[Value], dim: int) -> Value:
+    """Empty parts are dropped, whatever their rank."""
+    kept = [part for part in parts if 0 not in part.shape]
+    if len(kept) == 1:
+        return kept[0]
+    shape = resized(kept[0].shape, dim, sum(part.shape[dim] for part in kept))
+    return functional(f"concat {', '.join(['%_'] * len(kept))} dim {dim}", kept, shape)
+
+
+def pad(x: Value, dim: int, before: int, after: int, fill: Number = 0) -> Value:
+    if before == after == 0:
+        return x
+    if fill == 0:
+        shape = resized(x.shape, dim, before + x.shape[dim] + after)
+        return derived(f"pad %_ dim {dim} start {before}", x, shape)
+    head, tail = (splat(fill, resized(x.shape, dim, size), x.dtype) for size in (before, after))
+    return concat([head, x, tail], dim)
+
+
+def reduce(combiner: str, x: Value, dims: Iterable[int]) -> Value:
+    dims = sorted(dims)
+    if not dims:
+        return x
+    shape = [size for dim, size in enumerate(x.shape) if dim not in dims]
+    return derived(f"reduce {combiner} %_ dims {syntax.integers(dims)}", x, shape)
+
+
+def unreduce(reduced: Value, shape: Sequence[int], dims: Sequence[int]) -> Value:
+    """Repeats the result of a reduction along the dimensions that it removed from `shape`."""
+    return broadcast(reduced, shape, [dim for dim in range(len(shape)) if dim not in dims])
+
+
+def positions_equal(index: Value, shape: Sequence[int], dim: int) -> Value:
+    """True at the one position along `dim` that `index`, which lacks that dimension, names."""
+    return iota(shape, dim).eq(unreduce(index, shape, [dim]))
+
+
+def pick(x: Value, index: Value, dim: int) -> Value:
+    """One element along `dim`. As a masked sum it splits along `dim`, and its gradient fuses."""
+    chosen = select(positions_equal(index, x.shape, dim), widened(x), 0)
+    return reduce("sum", chosen, [dim]).to(x.dtype)
+
+
+def gather(x: Value, indices: Sequence[Value], dims: Sequence[int]) -> Value:
+    return functional(_indexed("gather", indices, dims), [x, *indices], indices[0].shape)
+
+
+def scatter_add(
+    x: Value, indices: Sequence[Value], dims: Sequence[int], shape: Sequence[int]
+) -> Value:
+    return functional(_indexed("scatter_add", indices, dims), [x, *indices], shape)
+
+
+def _indexed(name: str, indices: Sequence[Value], dims: Sequence[int]) -> str:
+    return f"{name} %_[{', '.join(['%_'] * len(indices))}] dims {syntax.integers(dims)}"
+
+
+def checked(result: Value, index: Value, limit: int, subject: str | None = None) -> Value:
+    """`result`, in a call that fails unless every element of `index` is in [0, limit)."""
+    index = index.to(torch.int64)
+    named = f" {{subject = {syntax.string(subject)}}}" if subject else ""
+    text = f"ap.check_index %_ below {limit}{named} : {index.type}"
+    check = Value(index.type, text, [index], has_result=False)
+    return replace(result, checks=[*result.checks, check], location=None)

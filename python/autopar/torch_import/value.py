@@ -1,0 +1,231 @@
+"""The graph of `ap` ops that the importer builds, and its elementwise arithmetic.
+
+Building a value has no side effect: only what an entry's outputs reach is ever printed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from . import syntax
+from .source import Location
+from .syntax import Number, TensorType
+
+# In an op's text, these stand for its operands and for its identity as a random op.
+OPERAND = "%_"
+RANDOM_ID = "%id"
+
+
+@dataclass(eq=False, repr=False)
+class Value:
+    """The result of one op. Operators broadcast as NumPy's do, and never change the dtype."""
+
+    type: TensorType
+    # The op as it is printed, without its result's name and its location.
+    text: str
+    operands: Sequence[Value] = ()
+    # Ops without a result that must run if this one does.
+    checks: Sequence[Value] = ()
+    has_result: bool = True
+    # The one value of a constant whose elements are all equal.
+    splat: Number | None = None
+    never_negative: bool = False
+    # Why this op cannot be imported. It matters only if the result is needed.
+    refusal: str | None = None
+    location: Location | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.type.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    def to(self, dtype: torch.dtype) -> Value:
+        if dtype == self.dtype:
+            return self
+        return derived("convert %_", self, self.shape, dtype)
+
+    def __add__(self, other: Operand) -> Value:
+        return binary("add", self, other)
+
+    def __radd__(self, other: Number) -> Value:
+        return binary("add", other, self)
+
+    def __sub__(self, other: Operand) -> Value:
+        return binary("sub", self, other)
+
+    def __rsub__(self, other: Number) -> Value:
+        return binary("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Value:
+        return binary("mul", self, other)
+
+    def __rmul__(self, other: Number) -> Value:
+        return binary("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return binary("div", self, other)
+
+    def __rtruediv__(self, other: Number) -> Value:
+        return binary("div", other, self)
+
+    def __and__(self, other: Operand) -> Value:
+        return binary("and", self, other)
+
+    def __or__(self, other: Operand) -> Value:
+        return binary("or", self, other)
+
+    def __neg__(self) -> Value:
+        return unary("neg", self)
+
+    def __invert__(self) -> Value:
+        return unary("not", self)
+
+    def __abs__(self) -> Value:
+        return unary("abs", self)
+
+    def __lt__(self, other: Operand) -> Value:
+        return compare("lt", self, other)
+
+    def __le__(self, other: Operand) -> Value:
+        return compare("le", self, other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return compare("gt", self, other)
+
+    def __ge__(self, other: Operand) -> Value:
+        return compare("ge", self, other)
+
+    def eq(self, other: Operand) -> Value:
+        return compare("eq", self, other)
+
+    def ne(self, other: Operand) -> Value:
+        return compare("ne", self, other)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Value is not known until the program runs")
+
+
+Operand = Value | Number
+
+
+def plain(text: str, operands: Sequence[Value], result: TensorType) -> Value:
+    """An op whose text ends in its result's type."""
+    return Value(result, f"ap.{text} : {result}", operands)
+
+
+def derived(text: str, x: Value, shape: Sequence[int], dtype: torch.dtype | None = None) -> Value:
+    """An op whose text ends in `operand type -> result type`."""
+    result = TensorType(tuple(shape), dtype or x.dtype)
+    return Value(result, f"ap.{text} : {x.type} -> {result}", [x])
+
+
+def functional(text: str, operands: Sequence[Value], shape: Sequence[int]) -> Value:
+    """An op whose text ends in a function type, and whose dtype is its first operand's."""
+    result = TensorType(tuple(shape), operands[0].dtype)
+    inputs = ", ".join(str(operand.type) for operand in operands)
+    return Value(result, f"ap.{text} : ({inputs}) -> {result}", operands)
+
+
+def refused(result: TensorType, reason: str | None, operands: Sequence[Value] = ()) -> Value:
+    """Stands for what cannot be imported. Without a reason, an operand is to blame."""
+    return Value(result, "", operands, refusal=reason)
+
+
+def splat(number: Number, shape: Sequence[int], dtype: torch.dtype) -> Value:
+    result = TensorType(tuple(shape), dtype)
+    value = plain(f"constant dense<{syntax.scalar(number, dtype)}>", [], result)
+    value.splat, value.never_negative = number, number >= 0
+    return value
+
+
+def constant(tensor: torch.Tensor) -> Value:
+    tensor = tensor.detach().cpu()
+    first = tensor.reshape(-1)[0]
+    if bool((tensor == first).all()):
+        return splat(first.item(), tensor.shape, tensor.dtype)
+    if tensor.dtype == torch.bool:
+        # MLIR's hex form of booleans differs between its versions.
+        return constant(tensor.to(torch.int8)).to(torch.bool)
+    value = plain(f"constant dense<{syntax.elements(tensor)}>", [], TensorType.of(tensor))
+    value.never_negative = bool((tensor >= 0).all())
+    return value
+
+
+def iota(shape: Sequence[int], dim: int) -> Value:
+    value = plain(f"iota dim {dim}", [], TensorType(tuple(shape), torch.int64))
+    value.never_negative = True
+    return value
+
+
+def broadcast(x: Value, shape: Sequence[int], dims: Sequence[int] | None = None) -> Value:
+    """Dimension i of `x` becomes `dims[i]`; by default the last dimensions line up."""
+    if dims is None:
+        dims = range(len(shape) - x.rank, len(shape))
+    if x.shape == tuple(shape) and list(dims) == list(range(x.rank)):
+        return x
+    if x.splat is not None:
+        return splat(x.splat, shape, x.dtype)
+    value = derived(f"broadcast %_ dims {syntax.integers(dims)}", x, shape)
+    value.never_negative = x.never_negative
+    return value
+
+
+def common_shape(*operands: Operand) -> tuple[int, ...]:
+    shapes = [operand.shape for operand in operands if isinstance(operand, Value)]
+    rank = max(map(len, shapes))
+    return tuple(map(max, zip(*((1,) * (rank - len(s)) + s for s in shapes), strict=True)))
+
+
+def filled(x: Operand, shape: Sequence[int], dtype: torch.dtype) -> Value:
+    """`x`, converted and broadcast."""
+    return broadcast(x.to(dtype), shape) if isinstance(x, Value) else splat(x, shape, dtype)
+
+
+def _aligned(shape: Sequence[int], *operands: Operand) -> list[Value]:
+    (dtype,) = {operand.dtype for operand in operands if isinstance(operand, Value)}
+    return [filled(operand, shape, dtype) for operand in operands]
+
+
+def unary(name: str, x: Value) -> Value:
+    return plain(f"{name} %_", [x], x.type)
+
+
+def binary(name: str, lhs: Operand, rhs: Operand) -> Value:
+    x, y = _aligned(common_shape(lhs, rhs), lhs, rhs)
+    if (name, y.splat) in (("add", 0), ("sub", 0), ("mul", 1), ("div", 1)):
+        return x
+    value = plain(f"{name} %_, %_", [x, y], x.type)
+    value.never_negative = name in ("add", "mul") and x.never_negative and y.never_negative
+    return value
+
+
+def compare(predicate: str, lhs: Operand, rhs: Operand) -> Value:
+    x, y = _aligned(common_shape(lhs, rhs), lhs, rhs)
+    result = TensorType(x.shape, torch.bool)
+    return Value(result, f"ap.compare {predicate} %_, %_ : {x.type}", [x, y])
+
+
+def select(condition: Value, on_true: Operand, on_false: Operand) -> Value:
+    shape = common_shape(condition, on_true, on_false)
+    x, y = _aligned(shape, on_true, on_false)
+    return plain("select %_, %_, %_", [broadcast(condition, shape), x, y], x.type)
+
+
+def compute_type(dtype: torch.dtype) -> torch.dtype:
+    """The type that arithmetic on `dtype` is done in: f32 for 16-bit floats, as in PyTorch."""
+    wider = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.bool: torch.int32}
+    return wider.get(dtype, dtype)
+
+
+def widened(x: Value) -> Value:
+    return x.to(compute_type(x.dtype))

@@ -1,0 +1,118 @@
+"""Runs a compiled program on all of its ranks."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Self
+
+from . import files
+from ._native import dlpack, runtime_api
+from .compiler import Compiled
+from .errors import Error, describe_type
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Trainer:
+    """Holds every rank's share of the state. A refused call leaves that state as it was."""
+
+    def __init__(
+        self,
+        compiled: Compiled | Sequence[Compiled],
+        weights: Mapping[str, Any] | files.StrPath,
+        transport: str = "threads",
+    ) -> None:
+        """`weights` maps names to DLPack tensors, or is a safetensors file's path. It is copied."""
+        compiled = _only_executable(compiled)
+        if not isinstance(transport, str):
+            raise Error(
+                f"the transport is a name such as 'threads', not {describe_type(transport)}"
+            )
+        executable = runtime_api.Executable(bytes(compiled), compiled.origin)
+        source = (
+            files.as_path(weights)
+            if isinstance(weights, str | PathLike)
+            else dlpack.NamedTensors(weights, "the weights")
+        )
+        self._state = executable.saved_state
+        self._session: runtime_api.Session | None = runtime_api.Session(
+            executable, transport, source
+        )
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def step(self, batch: Mapping[str, Any], lr: float | None = None) -> dict[str, Any]:
+        """Trains on one global batch; `lr` replaces the strategy's learning rate for this step.
+
+        Returns `loss` and, with clipping, `grad_norm`. Scalars are Python numbers.
+        """
+        rate = None if lr is None else _learning_rate(lr)
+        with self._open() as session:
+            return session.step(dlpack.NamedTensors(batch, "the batch"), rate)
+
+    def evaluate(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """Runs forward only, with dropout off, and leaves the state as it is."""
+        with self._open() as session:
+            return session.evaluate(dlpack.NamedTensors(batch, "the batch"))
+
+    def state_dict(self) -> dict[str, torch.Tensor]:
+        """A copy of the whole parameters and buffers. The names of a tied one share a tensor."""
+        state: dict[str, torch.Tensor] = {}
+        with self._open() as session:
+            for info in self._state:
+                tensor = dlpack.empty(info.shape, info.dtype)
+                session.copy_state(info.names[0], tensor)
+                state.update(dict.fromkeys(info.names, tensor))
+        return state
+
+    def close(self) -> None:
+        """Stops the ranks and frees their memory. Closing again does nothing."""
+        with self._lock:
+            if self._session is not None:
+                self._session.close()
+                self._session = None
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[runtime_api.Session]:
+        # Native calls release the GIL, so without the lock another thread could close mid-step.
+        with self._lock:
+            if self._session is None:
+                raise Error("the trainer is closed")
+            yield self._session
+
+
+def _only_executable(compiled: Compiled | Sequence[Compiled]) -> Compiled:
+    if isinstance(compiled, list | tuple):
+        if not compiled:
+            raise Error("Trainer needs an executable, but the list is empty")
+        if len(compiled) > 1:
+            raise Error(
+                f"Trainer got {len(compiled)} executables, but several batch shapes are not "
+                "supported by this version: pad every batch to one shape"
+            )
+        compiled = compiled[0]
+    if not isinstance(compiled, Compiled):
+        raise Error(
+            f"Trainer takes what compile or load_executable returns, not {describe_type(compiled)}"
+        )
+    return compiled
+
+
+def _learning_rate(lr: Any) -> float:
+    try:
+        rate = float(lr)
+    except (TypeError, ValueError, RuntimeError):
+        rate = math.nan
+    if isinstance(lr, str) or not 0 <= rate < math.inf:
+        raise Error(f"lr must be a finite number that is not negative, not {lr!r}")
+    return rate
