@@ -35,8 +35,10 @@ void fillWhereUnset(const Matrix<F> &values, const StripMask &mask, const KeyRun
       const uint8_t *bytes = mask.getBytes(row, run);
 #pragma omp simd simdlen(16)
       for (int64_t column = columns.begin; column < columns.end; ++column) {
+        // Two locals, or the choice is made between addresses and becomes a gather.
         F present = value[column];
-        value[column] = (bytes[column] & bit) != 0 ? present : replacement;
+        F absent = replacement;
+        value[column] = (bytes[column] & bit) != 0 ? present : absent;
       }
     }
   });
