@@ -37,7 +37,7 @@ static void simplifyAxes(Factor &factor) {
       continue;
     for (; count > 0; --count) {
       std::optional<Axis> joined = joinParts(axes[count - 1], axis);
-      if (!joined || !canDivide(*joined, factor.size, getGroupSize({axes.data(), count - 1})))
+      if (!joined || !canDivide(joined->size, factor.size, getGroupSize({axes.data(), count - 1})))
         break;
       axis = *joined;
     }

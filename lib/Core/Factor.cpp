@@ -32,10 +32,25 @@ std::optional<std::pair<Factor, Factor>> cutFactor(const Factor &factor, int64_t
 }
 
 bool FactorChange::keepsPieces() const {
-  int64_t ranks = getGroupSize(removed);
-  if (ranks == getGroupSize(added) && size % (getGroupSize(common) * ranks) == 0)
-    return true;
-  return std::ranges::equal(removed, added, {}, &Axis::size, &Axis::size);
+  if (getGroupSize(removed) != getGroupSize(added))
+    return false;
+  // Compares the shortest runs of axes that have equally many positions on both sides.
+  int64_t ranks = getGroupSize(common);
+  for (auto left = removed.begin(), right = added.begin(); left != removed.end();) {
+    int64_t leftSize = left++->size;
+    int64_t rightSize = right++->size;
+    bool isAlike = leftSize == rightSize;
+    while (leftSize != rightSize) {
+      if (leftSize < rightSize)
+        leftSize *= left++->size;
+      else
+        rightSize *= right++->size;
+    }
+    if (!isAlike && !canDivide(leftSize, size, ranks))
+      return false;
+    ranks *= leftSize;
+  }
+  return true;
 }
 
 /// Moves the axes that start both lists, or the major part that they share, to `common`.
@@ -49,7 +64,7 @@ static void extractCommon(FactorChange &change) {
       wide.erase(wide.begin());
     } else {
       if (wide.front().size % shared.size != 0 ||
-          !canDivide(wide.front(), change.size, getGroupSize(change.common)))
+          !canDivide(wide.front().size, change.size, getGroupSize(change.common)))
         return;
       auto [high, low] = divide(wide.front(), shared.size);
       if (high != shared)

@@ -10,13 +10,13 @@ inline int64_t getLargestPiece(int64_t size, int64_t ranks) {
   return size / ranks + (size % ranks == 0 ? 0 : 1);
 }
 
-/// Whether `axis` splits the pieces of `size` over `ranks` just as its major part followed by its
-/// minor part does. The axis gives the spare elements to its first ranks and its parts spread them
-/// out, which agrees only if none, one or all but one of the ranks get one.
-inline bool canDivide(const Axis &axis, int64_t size, int64_t ranks) {
+/// Whether an axis of `axisSize` splits the pieces of `size` over `ranks` just as its major part
+/// followed by its minor part does. The axis gives the spare elements to its first ranks and its
+/// parts spread them out, which agrees only if none, one or all but one of the ranks get one.
+inline bool canDivide(int64_t axisSize, int64_t size, int64_t ranks) {
   auto agrees = [&](int64_t piece) {
-    int64_t spare = piece % axis.size;
-    return spare <= 1 || spare == axis.size - 1;
+    int64_t spare = piece % axisSize;
+    return spare <= 1 || spare == axisSize - 1;
   };
   return agrees(size / ranks) && agrees(getLargestPiece(size, ranks));
 }

@@ -81,7 +81,7 @@ private:
     rest.remove_prefix(word.size());
     Axis axis = mesh.parseAxis(word);
     for (const Axis &other : used)
-      if (other == axis || other.overlaps(axis))
+      if (other.overlaps(axis))
         throw Error("axis " + quote(mesh.getName(axis.index)) + " is used twice");
     used.push_back(axis);
     return axis;

@@ -45,20 +45,8 @@ public:
   Plan(Layout source, const Mesh &mesh) : current(std::move(source)), mesh(mesh) {}
 
   /// Takes the step if its kind can lead to `next`.
-  bool tryStep(StepKind kind, const Layout &next) {
-    if (next == current)
-      return true;
-    Step step = {kind, current, next};
-    if (!getStepAxes(step, mesh))
-      return false;
-    if (kind == StepKind::Slice && !steps.empty() && steps.back().kind == kind &&
-        getStepAxes({kind, steps.back().source, next}, mesh))
-      steps.back().target = next;
-    else
-      steps.push_back(std::move(step));
-    current = next;
-    return true;
-  }
+  bool tryStep(StepKind kind, const Layout &next);
+  void moveTo(const Layout &stop, const Axes &pipeline);
 
   Layout current;
   std::vector<Step> steps;
@@ -68,44 +56,54 @@ private:
 };
 } // namespace
 
+bool Plan::tryStep(StepKind kind, const Layout &next) {
+  if (next == current)
+    return true;
+  Step step = {kind, current, next};
+  if (!getStepAxes(step, mesh))
+    return false;
+  if (kind == StepKind::Slice && !steps.empty() && steps.back().kind == kind &&
+      getStepAxes({kind, steps.back().source, next}, mesh))
+    steps.back().target = next;
+  else
+    steps.push_back(std::move(step));
+  current = next;
+  return true;
+}
+
+void Plan::moveTo(const Layout &stop, const Axes &pipeline) {
+  if (stop.stages != current.stages && !overlap(current.getSplitAxes(), pipeline))
+    tryStep(StepKind::Slice, {current.dims, current.partial, current.reduction, stop.stages});
+
+  for (StepKind kind : {StepKind::AllReduce, StepKind::ReduceScatter, StepKind::Slice,
+                        StepKind::AllGather, StepKind::AllToAll, StepKind::Permute})
+    if (tryStep(kind, stop))
+      return;
+
+  bool isStaged = !current.stages.empty();
+  bool crossesStages =
+      isStaged && (stop.stages.empty() || !std::ranges::includes(current.stages, stop.stages));
+  // A step's own two layouts can align otherwise than the route's ends did, as when split factors
+  // of size 1 stand side by side. Such a step is not valid, and the general way finishes the plan.
+  for (const Step &step : findRoute(current, stop, isStaged ? pipeline : Axes(), crossesStages))
+    if (!tryStep(step.kind, step.target))
+      break;
+  tryStep(StepKind::AllReduce, {current.dims, stop.partial, stop.reduction, current.stages});
+  if (!tryStep(StepKind::Slice, stop))
+    tryStep(StepKind::Exchange, stop);
+}
+
 std::vector<Step> planRedistribution(const Layout &source, const Layout &target, const Mesh &mesh) {
   if (source == target)
     return {};
-  Plan plan(source.canonical(), mesh);
-  Layout end = target.canonical();
   Axes pipeline;
   if (std::optional<Axis> axis = mesh.findAxis(AxisRole::Pipeline))
     pipeline = {*axis};
-  Layout stop = getLastStop(plan.current, end, pipeline);
-
-  if (source.getShape() == target.getShape()) {
-    auto moveTo = [&](const std::vector<int> &stages) {
-      Layout layout = plan.current;
-      layout.stages = stages;
-      return layout;
-    };
-    if (stop.stages != source.stages && !overlap(source.getSplitAxes(), pipeline))
-      plan.tryStep(StepKind::Slice, moveTo(stop.stages));
-
-    bool isPlain = false;
-    for (StepKind kind : {StepKind::AllReduce, StepKind::ReduceScatter, StepKind::Slice,
-                          StepKind::AllGather, StepKind::AllToAll, StepKind::Permute})
-      isPlain = isPlain || plan.tryStep(kind, stop);
-
-    if (!isPlain) {
-      bool isStaged = !plan.current.stages.empty();
-      bool crossesStages = isStaged && (stop.stages.empty() ||
-                                        !std::ranges::includes(plan.current.stages, stop.stages));
-      for (const Step &step :
-           findRoute(plan.current, stop, isStaged ? pipeline : Axes(), crossesStages))
-        if (!plan.tryStep(step.kind, step.target))
-          throw Error("found no valid " + std::string(getName(step.kind)) + " from " +
-                      step.source.str(mesh) + " to " + step.target.str(mesh));
-      if (!plan.tryStep(StepKind::Slice, stop))
-        plan.tryStep(StepKind::Exchange, stop);
-    }
-  }
-  if (plan.current != stop || !plan.tryStep(StepKind::Unreduce, end))
+  Plan plan(source.canonical(), mesh);
+  Layout end = target.canonical();
+  if (source.getShape() == target.getShape())
+    plan.moveTo(getLastStop(plan.current, end, pipeline), pipeline);
+  if (!plan.tryStep(StepKind::Unreduce, end))
     throw Error("cannot redistribute " + source.str(mesh) + " to " + target.str(mesh));
   return std::move(plan.steps);
 }

@@ -46,7 +46,8 @@ static void divideLike(Axes &axes, const FactorChange &factor, const Axes &other
         Axis axis = axes[i];
         int64_t top = axis.stride * axis.size;
         if (other.index != axis.index || bound == axis.stride || bound == top ||
-            bound % axis.stride != 0 || top % bound != 0 || !canDivide(axis, factor.size, ranks))
+            bound % axis.stride != 0 || top % bound != 0 ||
+            !canDivide(axis.size, factor.size, ranks))
           continue;
         auto [high, low] = divide(axis, top / bound);
         axes[i] = high;
