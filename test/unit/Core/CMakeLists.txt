@@ -1,0 +1,1 @@
+autopar_unit_test(core-tests autopar_core)

@@ -1,0 +1,81 @@
+#include "TransportSupport.h"
+
+namespace autopar {
+namespace {
+
+using proto::Collective;
+using testing::ElementsAre;
+using testing::IsEmpty;
+using testing::Pair;
+
+const Mesh mesh = Mesh::parse("pp=3,x=3,y=3");
+
+ResolvedCollective resolve(Collective::Kind kind, const char *source, const char *target,
+                           int rank) {
+  return resolveCollective(makeCollective(kind, proto::F32, source, target), mesh, rank);
+}
+
+/// Each transfer's peer and number of elements.
+std::vector<std::pair<int, int64_t>> getCounts(const std::vector<Transfer> &transfers) {
+  std::vector<std::pair<int, int64_t>> counts;
+  for (const Transfer &transfer : transfers)
+    counts.emplace_back(transfer.peer, transfer.part.getNumElements());
+  return counts;
+}
+
+TEST(TransportResolve, EmptyShardsSendNothing) {
+  ResolvedCollective gather = resolve(Collective::ALL_GATHER, "[2:x, 5]", "[2, 5]", 7);
+  EXPECT_THAT(gather.group, ElementsAre(1, 4, 7));
+  EXPECT_THAT(gather.sends, IsEmpty());
+  EXPECT_THAT(getCounts(gather.receives), ElementsAre(Pair(1, 5), Pair(4, 5)));
+}
+
+TEST(TransportResolve, APermutationSendsEachShardOnce) {
+  std::vector<int> receivers;
+  for (int rank = 0; rank < 9; ++rank) {
+    ResolvedCollective permute = resolve(Collective::PERMUTE, "[6:x]", "[6:y]", rank);
+    ASSERT_EQ(permute.sends.size(), 1);
+    receivers.push_back(permute.sends.front().peer);
+    EXPECT_EQ(receivers.back() == rank, rank / 3 == rank % 3);
+  }
+  EXPECT_THAT(receivers, testing::UnorderedElementsAre(0, 1, 2, 3, 4, 5, 6, 7, 8));
+}
+
+TEST(TransportResolve, OnlyStagesThatHoldTheValueTakePart) {
+  auto resolveSend = [](int rank) {
+    return resolve(Collective::EXCHANGE, "[6:x] stages(0)", "[6:x] stages(2)", rank);
+  };
+  EXPECT_THAT(getCounts(resolveSend(4).sends), ElementsAre(Pair(22, 2)));
+  EXPECT_THAT(getCounts(resolveSend(22).receives), ElementsAre(Pair(4, 2)));
+  EXPECT_THAT(resolveSend(13).group, IsEmpty());
+  EXPECT_THAT(
+      resolve(Collective::ALL_REDUCE, "[] partial(pp) stages(0, 2)", "[] stages(0, 2)", 4).group,
+      ElementsAre(4, 22));
+}
+
+TEST(TransportResolve, RefusesWhatCannotRun) {
+  auto resolveChanged = [](void (*change)(Collective &)) {
+    return [change] {
+      Collective collective =
+          makeCollective(Collective::REDUCE_SCATTER, proto::F32, "[6] partial(x)", "[6:x]");
+      change(collective);
+      resolveCollective(collective, mesh, 0);
+    };
+  };
+  EXPECT_THAT(resolveChanged([](Collective &c) { c.set_kind(Collective::ALL_GATHER); }),
+              refuses("all_gather of f32 from [6] partial(x) to [6:x]", "no step"));
+  EXPECT_THAT(resolveChanged([](Collective &c) { c.clear_kind(); }), refuses("unknown kind"));
+  EXPECT_THAT(resolveChanged([](Collective &c) { c.clear_dtype(); }), refuses("element type"));
+  EXPECT_THAT(resolveChanged([](Collective &c) { c.set_dtype(proto::BOOL); }), refuses("booleans"));
+  EXPECT_THAT(resolveChanged([](Collective &c) { c.set_target_layout("[6:z]"); }), refuses("'z'"));
+  EXPECT_THAT(resolveChanged([](Collective &c) { c.mutable_target()->set_bytes(7); }),
+              refuses("target buffer has 7 bytes", "needs 8"));
+  EXPECT_THAT(resolveChanged([](Collective &c) { c.mutable_source()->set_offset(2); }),
+              refuses("offset 2"));
+  EXPECT_THAT(resolveChanged([](Collective &c) { c.mutable_target()->set_offset(20); }),
+              refuses("overlap"));
+  EXPECT_THAT([] { resolve(Collective::ALL_GATHER, "[6:x]", "[6]", 27); }, refuses("no rank 27"));
+}
+
+} // namespace
+} // namespace autopar
