@@ -66,7 +66,7 @@ TEST_F(RunToolTest, DescribesItself) {
 TEST_F(RunToolTest, RefusesBadArguments) {
   EXPECT_THAT(run("", 1), HasSubstr("the executable is missing"));
   EXPECT_THAT(run("model --weights weights", 1), HasSubstr("--batches is missing"));
-  for (auto [arguments, complaint] : std::vector<std::pair<std::string, std::string>>{
+  for (const auto &[arguments, complaint] : std::vector<std::pair<std::string, std::string>>{
            {"--step 3", "did you mean '--steps'?"},
            {"--steps", "--steps needs a value"},
            {"--steps 0", "--steps is '0'"},
