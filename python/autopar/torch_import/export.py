@@ -26,7 +26,8 @@ _ALSO_DECOMPOSED = (
     "_native_batch_norm_legit",
     "_native_batch_norm_legit_functional",
     "_native_batch_norm_legit_no_training",
-    "native_group_norm",
+    "upsample_nearest1d",
+    "upsample_nearest2d",
 )
 
 
@@ -59,17 +60,19 @@ def export(
     def call(*inputs: torch.Tensor) -> list[torch.Tensor]:
         arguments = dict(zip(batch, inputs, strict=True))
         stand_ins = {id(tensor): attrgetter(name)(model) for name, tensor in weights.items()}
+        buffers = dict(model.named_buffers())
         with Tracer(paths, stand_ins):
             result = loss(model, arguments) if loss else model(**arguments)
             outputs = named_outputs(result, must_be_loss=loss is not None)
+            _write_back(model, buffers)
         output_names[:] = outputs
         return list(outputs.values())
 
-    # Fresh tensors: export would merge two inputs that are one object, as labels often are.
-    examples = tuple(torch.zeros(t.shape, dtype=t.dtype, device="cpu") for t in batch.values())
-    with _on_cpu(model) as weights, torch.random.fork_rng(devices=[]):
+    with torch.inference_mode(False), _on_cpu(model) as weights, torch.random.fork_rng(devices=[]):
+        # Fresh tensors: export would merge two inputs that are one object, as labels often are.
+        examples = tuple(torch.zeros(t.shape, dtype=t.dtype, device="cpu") for t in batch.values())
         try:
-            with torch.inference_mode(False), torch.enable_grad(), preserve_node_meta():
+            with torch.enable_grad(), preserve_node_meta():
                 program = torch.export.export(_Root(model, call), examples, strict=False)
             program = program.run_decompositions(dict(_decompositions()))
         except Error:
@@ -82,6 +85,25 @@ def export(
         if isinstance(tensor, torch.Tensor):
             targets.setdefault(target, (target.removeprefix("model."), tensor))
     return Exported(program, output_names, targets)
+
+
+def _write_back(model: torch.nn.Module, buffers: dict[str, torch.Tensor]) -> None:
+    """Turns `self.buffer = value`, which export would forget, into a write in place."""
+    writes = []
+    for name, old in buffers.items():
+        path, _, key = name.rpartition(".")
+        owner = model.get_submodule(path)
+        new = getattr(owner, key, None)
+        if new is old:
+            continue
+        if new is not None and (new.shape, new.dtype) == (old.shape, old.dtype):
+            writes.append((old, new.detach().clone()))
+        elif key not in owner._non_persistent_buffers_set:
+            raise Error(
+                f"the model gives buffer '{name}' another shape or type, but state is static"
+            )
+    for old, new in writes:
+        old.copy_(new)
 
 
 @functools.cache

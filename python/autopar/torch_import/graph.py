@@ -67,7 +67,7 @@ def _add_effects(entry: Entry, exported: Exported, returned: list[Value], names:
             name, tensor = exported.weights[spec.target]
             if symbol := names.writable(tensor):
                 entry.add_effect(f"write {symbol}", value.to(tensor.dtype))
-            else:
+            elif _is_read(exported, spec.target):
                 reason = f"the model writes to '{name}', which is not a persistent buffer"
                 refusal = refused(value.type, reason, [value])
                 entry.add([refusal], value.location or Location())
@@ -75,6 +75,19 @@ def _add_effects(entry: Entry, exported: Exported, returned: list[Value], names:
     outputs = [value for spec, value in specs if spec.kind == OutputKind.USER_OUTPUT]
     for name, value in zip(exported.output_names, outputs, strict=True):
         entry.add_effect(f"output {syntax.string(name)}", value)
+
+
+def _is_read(exported: Exported, target: str) -> bool:
+    """Whether a tensor's old value matters. If not, writing it only fills a cache."""
+    placeholders = exported.program.graph.find_nodes(op="placeholder")
+    return any(
+        user.target is not torch.ops.aten.copy.default or user.args[1] is node
+        for node, spec in zip(
+            placeholders, exported.program.graph_signature.input_specs, strict=True
+        )
+        if spec.target == target
+        for user in node.users
+    )
 
 
 def _lower_node(node: Node, arguments: Any, keywords: Any, origin: Origin) -> Any:

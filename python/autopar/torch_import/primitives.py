@@ -6,7 +6,8 @@ from dataclasses import replace
 import torch
 
 from . import syntax
-from .value import Number, Value, broadcast, derived, functional, iota, select, splat, widened
+from .syntax import Number
+from .value import Value, broadcast, derived, functional, iota, select, splat, widened
 
 
 def resized(shape: Sequence[int], dim: int, *sizes: int) -> tuple[int, ...]:

@@ -81,8 +81,3 @@ def softplus(x: Value, beta: float = 1, threshold: float = 20) -> Value:
 @elementwise("mish")
 def mish(x: Value) -> Value:
     return x * unary("tanh", softplus(x))
-
-
-@elementwise("softshrink")
-def softshrink(x: Value, size: float) -> Value:
-    return select(abs(x) <= size, 0, x - unary("sign", x) * size)

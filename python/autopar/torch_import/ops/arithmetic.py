@@ -1,27 +1,29 @@
 """Elementwise arithmetic and the mathematical functions."""
 
+import functools
 import math
 
 import torch
 
 from ..primitives import checked
-from ..syntax import TensorType
-from ..value import Number, Value, binary, select, splat, unary
+from ..syntax import Number, TensorType
+from ..value import Value, binary, compare, select, splat, unary
 from .registry import Unsupported, elementwise, lowers
+
+_ROUNDINGS = ("floor", "ceil", "round")
 
 
 def _register_unary(overloads: str, name: str) -> None:
     @lowers(overloads)
     def primitive(out: TensorType, x: Value) -> Value:
-        is_rounding = name in ("floor", "ceil", "round")
-        if out.dtype == torch.bool or (is_rounding and not out.dtype.is_floating_point):
+        if out.dtype == torch.bool or (name in _ROUNDINGS and not out.dtype.is_floating_point):
             return x
         return unary(name, x.to(out.dtype))
 
 
-for (
-    _name
-) in "neg abs sign exp expm1 log log1p sqrt rsqrt tanh erf sin cos floor ceil round".split():  # noqa: SIM905
+for _name in ("neg", "abs", "sign", "sqrt", "rsqrt", *_ROUNDINGS):
+    _register_unary(_name, _name)
+for _name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"):
     _register_unary(_name, _name)
 _register_unary("sigmoid", "logistic")
 _register_unary("sgn", "sign")
@@ -87,14 +89,33 @@ def minimum(x: Value, y: Value) -> Value:
     return binary("min", x, y)
 
 
-@elementwise("clamp clamp.Tensor", operands=3)
-def clamp(x: Value, low: Value | None, high: Value | None) -> Value:
-    # Unlike max and min, this gives x all of the gradient at a bound.
-    if low is not None:
-        x = select(x < low if low.splat is not None else (x < low) | low.ne(low), low, x)
-    if high is not None:
-        x = select(x > high if high.splat is not None else (x > high) | high.ne(high), high, x)
+@functools.cache
+def _slope_at_bound(tensor_bound: bool) -> float:
+    """Asked of PyTorch itself, because its versions differ: 1 in older ones, then 0 or a half."""
+    with torch.inference_mode(False), torch.enable_grad():
+        x = torch.zeros((), device="cpu", requires_grad=True)
+        clamped = x.clamp(min=x.detach()) if tensor_bound else x.clamp(min=0)
+        return torch.autograd.grad(clamped, x)[0].item()
+
+
+def _clamped(x: Value, low: Value | None, high: Value | None, slope: float) -> Value:
+    for bound, extreme, beyond in ((low, maximum, "l"), (high, minimum, "g")):
+        if bound is not None and slope == 0.5:
+            x = extreme(x, bound)
+        elif bound is not None:
+            outside = compare(beyond + ("t" if slope else "e"), x, bound)
+            x = select(outside if bound.splat is not None else outside | bound.ne(bound), bound, x)
     return x
+
+
+@elementwise("clamp", operands=3)
+def clamp(x: Value, low: Value | None, high: Value | None) -> Value:
+    return _clamped(x, low, high, _slope_at_bound(tensor_bound=False))
+
+
+@elementwise("clamp.Tensor", operands=3)
+def clamp_by_tensors(x: Value, low: Value | None, high: Value | None) -> Value:
+    return _clamped(x, low, high, _slope_at_bound(tensor_bound=True))
 
 
 @elementwise("trunc")

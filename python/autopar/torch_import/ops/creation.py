@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from ..primitives import checked, positions_equal
-from ..syntax import TensorType
-from ..value import Number, Operand, Value, compute_type, filled, iota, plain, unary
+from ..syntax import Number, TensorType
+from ..value import Operand, Value, compute_type, filled, iota, plain, unary
 from .registry import Unsupported, lowers
 
 _UNIFORM_BITS = 24

@@ -6,19 +6,8 @@ from typing import Any, NamedTuple
 import torch
 
 from ..primitives import checked, gather, narrow, pad, reshape, resized, scatter_add
-from ..syntax import TensorType
-from ..value import (
-    Number,
-    Operand,
-    Value,
-    broadcast,
-    common_shape,
-    filled,
-    iota,
-    select,
-    splat,
-    widened,
-)
+from ..syntax import Number, TensorType
+from ..value import Operand, Value, broadcast, common_shape, filled, iota, select, splat, widened
 from .registry import Unsupported, axes, axis, lowers
 
 

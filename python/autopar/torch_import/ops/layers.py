@@ -9,7 +9,7 @@ import torch
 from .. import syntax
 from ..primitives import reshape
 from ..syntax import TensorType
-from ..value import Value, broadcast, compute_type, filled, functional, plain, refused
+from ..value import Value, broadcast, compute_type, filled, functional, plain, refused, widened
 from .registry import Unsupported, lowers
 
 
@@ -56,6 +56,26 @@ def rms_norm(
 ) -> Value:
     eps = torch.finfo(compute_type(x.dtype)).eps if eps is None else eps
     return _normalized("rms_norm", x, shape, eps, (weight, 1)).to(out.dtype)
+
+
+@lowers("group_norm")
+def group_norm(
+    out: TensorType,
+    x: Value,
+    groups: int,
+    weight: Value | None,
+    bias: Value | None,
+    eps: float,
+    *_: Any,
+) -> Value:
+    grouped = reshape(widened(x), (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    normal = _normalized("layer_norm", grouped, grouped.shape[2:], eps, (None, 1), (None, 0))
+    result = reshape(normal, x.shape)
+    if weight is not None:
+        result = result * broadcast(weight.to(result.dtype), x.shape, [1])
+    if bias is not None:
+        result = result + broadcast(bias.to(result.dtype), x.shape, [1])
+    return result.to(out.dtype)
 
 
 @lowers("native_dropout")

@@ -13,6 +13,8 @@ from .registry import lowers
 
 # By the numbers that ATen gives them.
 _REDUCTIONS = ("none", "mean", "sum")
+# 1e-12, as an f32.
+_LEAST_DIVISOR = 9.999999960041972e-13
 
 
 def _combined(losses: Value, reduction: int, weights: Value | None = None) -> Value:
@@ -96,11 +98,12 @@ def cross_entropy(
 def binary_cross_entropy(
     out: TensorType, chance: Value, target: Value, weight: Value | None, reduction: int
 ) -> Value:
-    """PyTorch bounds the logarithms at -100 and, separately, the slope's divisor at 1e-12."""
+    """PyTorch bounds the logarithms at -100 and, separately, the slope's divisor."""
     chance, target = widened(chance), widened(target)
     fixed = unary("stop_gradient", chance)
     hit, miss = (binary("max", log, -100) for log in (unary("log", fixed), unary("log1p", -fixed)))
-    slope = unary("stop_gradient", (fixed - target) / binary("max", (1 - fixed) * fixed, 1e-12))
+    divisor = binary("max", (1 - fixed) * fixed, _LEAST_DIVISOR)
+    slope = unary("stop_gradient", (fixed - target) / divisor)
     losses = (target - 1) * miss - target * hit + slope * (chance - fixed)
     return _combined(losses if weight is None else losses * widened(weight), reduction).to(
         out.dtype

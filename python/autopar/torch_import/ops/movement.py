@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..primitives import concat, narrow, pad, reshape, resized, transpose
-from ..syntax import TensorType
-from ..value import Number, Value, broadcast, filled, iota, refused, select
+from ..syntax import Number, TensorType
+from ..value import Value, broadcast, filled, iota, refused, select
 from .registry import axis, lowers
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..primitives import reduce, reshape, transpose
-from ..syntax import TensorType
-from ..value import Number, Value, broadcast, functional, iota, select
+from ..syntax import Number, TensorType
+from ..value import Value, broadcast, functional, iota, select
 from .registry import lowers
 
 

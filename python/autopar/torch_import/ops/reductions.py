@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from ..primitives import concat, narrow, pad, pick, reduce, reshape, unreduce
-from ..syntax import TensorType
-from ..value import Number, Value, binary, iota, plain, select, unary, widened
+from ..syntax import Number, TensorType
+from ..value import Value, binary, iota, plain, select, unary, widened
 from .registry import axes, axis, lowers
 
 Dims = Sequence[int] | int | None

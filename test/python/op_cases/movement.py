@@ -1,0 +1,87 @@
+import math
+
+import torch
+import torch.nn.functional as F
+
+CREATION = {
+    "zeros_and_ones": lambda x: (torch.zeros(2, 3), torch.ones_like(x), x.new_zeros(4) + x[0, 0]),
+    "like": lambda i: (torch.zeros_like(i), i.new_ones(2), torch.ones(3), torch.empty(2).fill_(4)),
+    "full": lambda x: (torch.full((3,), 7), torch.full_like(x, -math.inf), x.new_full((2,), 0.1)),
+    "limits": lambda: (torch.full((2,), -(2**63)), torch.full((2,), 65504.0, dtype=torch.half)),
+    "arange": lambda: (torch.arange(6), torch.arange(9, 2, -3), torch.arange(4, dtype=torch.int32)),
+    "arange_float": lambda: (torch.arange(0.5, 2, 0.25), torch.arange(2.0, 9.0, 2.0)),
+    "linspace": lambda: torch.linspace(-1, 1, 9),
+    "eye": lambda: (torch.eye(3), torch.eye(2, 5, dtype=torch.bool)),
+    "one_hot": lambda picks: F.one_hot(picks, 6),
+    "literal": lambda column: column * torch.tensor([1.5, -2.0, 1e-30, 4.0]),
+    "literal_special": lambda: torch.tensor([math.inf, math.nan, 0.0]),
+    "literal_long": lambda: torch.tensor([[n * n - 40 for n in range(20)]] * 2),
+    "literal_booleans": lambda: torch.tensor([n % 3 == 0 for n in range(20)]),
+}
+
+VIEWS = {
+    "view": lambda cube: cube.view(7, 15),
+    "reshape_transposed": lambda cube: cube.transpose(0, -1).reshape(5, -1),
+    "flatten": lambda image: (image.flatten(1), image.unflatten(1, (2, 2))),
+    "squeeze": lambda column, row: (column.squeeze(), column.squeeze(0), row[None, :, None]),
+    "permute": lambda image: (image.permute(2, 0, -1, 1), image.movedim(1, 3), image.mT),
+    "t": lambda x, row: (x.t(), x.T, row.t()),
+    "expand": lambda column, scalar: (column.expand(2, -1, 3), scalar.expand(4)),
+    "slice": lambda x: (x[1:4], x[:, -3:], x[:, :100], x.narrow(1, 2, 2)),
+    "slice_steps": lambda x: (x[::2], x[:, 1::2], x[:, 2::4], x[:, 1:6:3], x[3::9], x[:, ::5]),
+    "select": lambda cube: (cube[1], cube[:, -1], cube[2, 4, 6]),
+    "split": lambda x: (*x.split(3, dim=1), *x.split([1, 4])),
+    "split_with_empty_part": lambda x: x.split([0, 5])[1],
+    "chunk": lambda matrix: math.prod(matrix.chunk(2, dim=-1)),
+    "unbind": lambda cube: cube.unbind(0),
+    "diagonal": lambda cube, x: (cube.diagonal(1, 2, 1), x.diagonal(2), x.trace()),
+    "unfold": lambda x: x.unfold(1, 3, 2),
+    "pixel_shuffle": lambda image: F.pixel_shuffle(image, 2),
+}
+
+JOINS = {
+    "cat": lambda x, column, y: torch.cat([x, column, y], dim=-1),
+    "cat_equal": lambda x, y: torch.cat([x, y]),
+    "cat_promotes": lambda x, i: torch.cat([x, i]),
+    "cat_empty": lambda x: torch.cat([torch.tensor([]), x, x[:0]]),
+    "stack": lambda x, y: (torch.stack([x, y, x], dim=1), torch.stack([x.sum(), y.sum()])),
+    "pad": lambda x: F.pad(x, (1, 2, 0, 1)),
+    "pad_value": lambda x, i: (F.pad(x, (0, 2), value=1.5), F.pad(i, (1, 0), value=-100)),
+    "pad_negative": lambda x: F.pad(x, (-1, 2, 1, -2)),
+    "pad_reflect": lambda cube: F.pad(cube, (2, 1), mode="reflect"),
+    "pad_replicate": lambda cube: F.pad(cube, (1, 3), mode="replicate"),
+    "pad_circular": lambda cube: F.pad(cube, (2, 1), mode="circular"),
+    "flip": lambda cube: (cube.flip(0, -1), cube.flip(1)),
+    "roll": lambda x: (x.roll(2, 1), x.roll((-1, 7), (0, 1)), x.roll(3)),
+    "repeat": lambda x, row: (x.repeat(2, 1), row.repeat(2, 3), row.tile(2)),
+    "repeat_interleave": lambda x: x.repeat_interleave(2, dim=1),
+    "diff": lambda x: x.diff(dim=1),
+    "diag_embed": lambda row: torch.diag(row),
+}
+
+
+def _assign(x, index, source):
+    x = x.clone()
+    x[index] = source
+    return x
+
+
+def _update_through_a_view(x, row):
+    x = x * 2
+    x.T[1:3].mul_(row[:5])
+    x += 1
+    return x
+
+
+IN_PLACE = {
+    "row": lambda x, row: _assign(x, 2, row),
+    "last_column": lambda x, column: _assign(x, (..., -1), column[:, 0]),
+    "block": lambda x, y: _assign(x, (slice(1, 3), slice(2, None)), y[:2, :5]),
+    "steps": lambda x, y: _assign(x, (..., slice(1, None, 2)), y[:, :3]),
+    "wide_steps": lambda x, row: _assign(x, slice(0, None, 4), row),
+    "number": lambda x: _assign(x, slice(None, 2), 3.0),
+    "nothing": lambda x: _assign(x, slice(2, 2), 3.0),
+    "copy": lambda x, row: torch.empty_like(x).copy_(row),
+    "zero": lambda x: x.clone().zero_() + x,
+    "view": _update_through_a_view,
+}

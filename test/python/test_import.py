@@ -1,0 +1,238 @@
+"""What from_torch makes of a model. These tests need no compiler."""
+
+import collections
+import copy
+import dataclasses
+import inspect
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import autopar
+import models
+from models import Expression
+
+X = {"x": torch.ones(2, 3)}
+
+
+def entries(program):
+    return dict(re.findall(r"ap\.entry @(\w+) \{\n(.*?)\n  \}", str(program), re.DOTALL))
+
+
+def line_of(function, text):
+    lines, first = inspect.getsourcelines(function)
+    return first + next(number for number, line in enumerate(lines) if text in line)
+
+
+def test_every_entry_of_the_state_dict_is_a_global():
+    model = Expression(lambda x, w: (x * w).sum(), w=torch.ones(3), unused=torch.ones(1))
+    model.twin = model.w
+    model.frozen = torch.nn.Parameter(torch.ones(2, dtype=torch.bfloat16), requires_grad=False)
+    model.register_buffer("count", torch.tensor(0))
+    model.register_buffer("scratch", torch.ones(5), persistent=False)
+    assert re.findall(r"ap\.global (.*)", str(autopar.from_torch(model, X))) == [
+        'parameter @w : tensor<3xf32> {names = ["w", "twin"]}',
+        "parameter @unused : tensor<1xf32>",
+        "frozen @frozen : tensor<2xbf16>",
+        "buffer @count : tensor<i64>",
+        "input @x : tensor<2x3xf32>",
+    ]
+
+
+def test_the_model_and_the_random_state_are_left_alone():
+    model = models.gpt2(dropout=0.1, layers=1)
+    model.transformer.drop.eval()
+    modes = [module.training for module in model.modules()]
+    parameters, state = list(model.parameters()), copy.deepcopy(model.state_dict())
+    random_state = torch.get_rng_state()
+    autopar.from_torch(model, models.token_batches()[0])
+    assert [module.training for module in model.modules()] == modes
+    assert all(a is b for a, b in zip(model.parameters(), parameters, strict=True))
+    torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
+    assert torch.equal(torch.get_rng_state(), random_state)
+
+
+def test_train_keeps_the_modes_that_the_model_has():
+    model = Expression(lambda x, on, off: (on(x) + on(x) + off(x)).sum())
+    model.on, model.off = torch.nn.Dropout(0.25), torch.nn.Dropout(0.5).eval()
+    bodies = entries(autopar.from_torch(model, X))
+    assert re.findall(r"ap\.dropout .*\{(.*)\}", bodies["train"]) == [
+        "id = 0, rate = 0.25",
+        "id = 1, rate = 0.25",
+    ]
+    assert "ap.dropout" not in bodies["evaluate"]
+    assert "ap.dropout" not in str(autopar.from_torch(model.eval(), X))
+
+
+def test_an_op_has_its_module_and_the_innermost_line_of_user_code():
+    def helper(layer, x):
+        with torch.no_grad():
+            x = x.cos()
+        return layer(x).sum()
+
+    model = torch.nn.Sequential(Expression(helper))
+    model[0].layer = torch.nn.Linear(3, 4)
+    text = str(autopar.from_torch(model, X, loss=lambda model, batch: model[0](**batch)))
+    for op, module, source in [("cos", "0", "x.cos()"), ("linear", "0.layer", "layer(x)")]:
+        (alias,) = set(re.findall(rf"ap\.{op} .* loc\((#\w+)\)", text))
+        assert f'{alias} = loc("{module}"("{__file__}":{line_of(helper, source)}:0))' in text
+
+
+def test_every_op_is_used():
+    program = autopar.from_torch(models.llama(layers=1), models.token_batches(masked=True)[0])
+    for body in entries(program).values():
+        assert min(collections.Counter(re.findall(r"%\d+", body)).values()) >= 2
+
+
+def test_an_unsupported_op_does_not_matter_if_nothing_needs_it():
+    model = Expression(lambda x: {"loss": x.sum(), "metric": x.sort().values[x > 0]})
+    assert re.findall(r'ap\.output "(\w+)"', str(autopar.from_torch(model, X))) == ["loss"] * 2
+
+
+def test_the_callers_gradient_mode_does_not_matter():
+    model = Expression(lambda x, w: (x * w * w.detach()).sum(), w=torch.ones(3))
+    expected = str(autopar.from_torch(model, X))
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            assert str(autopar.from_torch(model, X)) == expected
+
+
+def test_one_tensor_under_two_names_is_two_inputs():
+    model = Expression(lambda x, y: (x - y).sum())
+    body = entries(autopar.from_torch(model, {"x": X["x"], "y": X["x"]}))["train"]
+    assert re.findall(r"ap\.read @(\w+)", body) == ["x", "y"]
+
+
+@dataclasses.dataclass
+class Prediction:
+    mean: torch.Tensor
+    note: str = "not a tensor"
+
+
+@pytest.mark.parametrize(
+    ("function", "names"),
+    [
+        (lambda x: x.sum().reshape(1), ["loss"]),
+        (lambda x: (x.sum(), x), ["loss"]),
+        (lambda x: {"loss": x.sum(), "logits": x}, ["loss"]),
+        (lambda x: x * 2, ["output"]),
+        (lambda x: (x, x * 2), ["output.0", "output.1"]),
+        (lambda x: {"loss": None, "logits": x, "hidden": [x * 2]}, ["logits", "hidden.0"]),
+        (lambda x: Prediction(x * 2), ["mean"]),
+    ],
+)
+def test_outputs_are_named(function, names):
+    body = entries(autopar.from_torch(Expression(function), X))["evaluate"]
+    assert re.findall(r'ap\.output "(.*?)"', body) == names
+
+
+def test_all_unsupported_ops_are_listed_with_their_places():
+    def unusual(x):
+        ordered = x.sort().values
+        return (ordered.lgamma() + torch.fft.fft(x).real).sum()
+
+    model = torch.nn.ModuleDict({"inner": Expression(unusual)})
+    with pytest.raises(autopar.Error) as refusal:
+        autopar.from_torch(model, X, loss=lambda model, batch: model.inner(**batch))
+    _, *lines = str(refusal.value).splitlines()
+    assert len(lines) == 3
+    for line, op in zip(lines, ["sort", "lgamma", "fft"], strict=True):
+        assert f"{__file__}:{line_of(unusual, op)}, in module 'inner'" in line
+        assert op in line
+
+
+def test_a_buffer_cannot_change_its_shape():
+    model = torch.nn.Module()
+    model.register_buffer("history", torch.zeros(1, 3))
+
+    def remember(model, batch):
+        model.history = torch.cat([model.history, batch["x"]])
+        return model.history.sum()
+
+    with pytest.raises(autopar.Error, match=r"'history'.*shape"):
+        autopar.from_torch(model, X, loss=remember)
+    assert model.history.shape == (1, 3)
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x
+
+    @staticmethod
+    def backward(context, gradient):
+        return -gradient
+
+
+def _hooked(w):
+    doubled = w * 2
+    doubled.register_hook(torch.neg)
+    return doubled.sum()
+
+
+def _clamped_unseen(w):
+    doubled = w * 2
+    with torch.no_grad():
+        doubled.clamp_(max=1)
+    return doubled.sum()
+
+
+def _read_after_a_write(w):
+    doubled = w * 2
+    alias = doubled.detach()
+    doubled += 1
+    return (alias * w).sum()
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x: x.sum() if x.sum() > 0 else x.mean(), "control flow"),
+        (lambda x: x[x > 0].sum(), "depends on the data"),
+        (lambda x: x.sum() * x.max().item(), "depends on the data"),
+        (lambda x: (x @ x).sum(), "cannot trace"),
+        (lambda x: x[:0].sum(), "empty"),
+        (lambda x: x.to(torch.float8_e5m2).float().sum(), "float8_e5m2"),
+        (lambda x, w: F.embedding(x.long(), w[None], scale_grad_by_freq=True).sum(), "by_freq"),
+        (lambda w: Reversal.apply(w).sum(), "autograd.Function"),
+        (_hooked, "hook"),
+        (_clamped_unseen, "in place"),
+        (_read_after_a_write, "in place"),
+        (lambda w: w.data.mul_(2).sum(), "in place"),
+        (lambda x, scratch: scratch.add_(x[0]).sum(), "'scratch'.*persistent"),
+    ],
+)
+def test_a_refusal_names_the_cause_and_the_line(function, cause):
+    model = Expression(function, w=torch.ones(3))
+    model.register_buffer("scratch", torch.zeros(3), persistent=False)
+    with pytest.raises(autopar.Error, match=rf"test_import\.py:\d+.*{cause}"):
+        autopar.from_torch(model, X)
+    assert model.training
+    assert model.w.tolist() == [1, 1, 1]
+    assert model.scratch.tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("model", "batch", "loss", "message"),
+    [
+        (torch.sum, X, None, "torch.nn.Module"),
+        (models.Regression(), [X["x"]], None, "batch must map"),
+        (models.Regression(), {"x": [1.0]}, None, "'x'.*list"),
+        (models.Regression(), {"x": torch.ones(0, 4)}, None, "'x'.*empty"),
+        (models.Regression(), {"x": torch.ones(2, dtype=torch.complex64)}, None, "'x'.*complex64"),
+        (models.Regression(), {"x": torch.eye(4).to_sparse()}, None, "'x'.*dense"),
+        (models.Regression(), X, None, "missing.*'y'"),
+        (models.Regression(), X, "mse", "loss must be a function"),
+        (models.Regression(), X, lambda model, batch: batch["x"], r"\[2, 3\].*scalar"),
+        (models.Regression(), X, lambda model, batch: 1.0, "float, not a tensor"),
+        (models.Regression(), X, lambda model, batch: batch["x"].argmax(), "floating-point"),
+        (Expression(lambda x: {"loss": x}), X, None, r"\[2, 3\].*scalar"),
+        (Expression(lambda x: None), X, None, "no tensor"),
+        (torch.nn.LazyLinear(2), X, None, "'weight'.*no shape"),
+    ],
+)
+def test_bad_arguments_are_named(model, batch, loss, message):
+    with pytest.raises(autopar.Error, match=message):
+        autopar.from_torch(model, batch, loss=loss)

@@ -1,0 +1,138 @@
+"""Mistakes that users of other parallel trainers have reported, each with its right answer."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import autopar
+import models
+from models import Expression
+from training import assert_trains_like_pytorch, compile_model, train
+
+UNIT_STEP = {"type": "sgd", "lr": 1.0}
+
+
+def evaluate(model, batch, **strategy):
+    compiled = autopar.compile(autopar.from_torch(model, batch), strategy)
+    with autopar.Trainer(compiled, model.state_dict()) as trainer:
+        return trainer.evaluate(batch)
+
+
+@pytest.mark.parametrize("mesh", ["dp=2", "dp=3"])
+def test_the_loss_is_not_a_mean_of_means(mesh):
+    """The rows' token losses are [4], [0, 0, 0] and none at all."""
+    logits = torch.tensor([[0.0, math.log(math.expm1(4))], [0.0, -100.0], [0.0, 0.0]])
+    batch = {
+        "logits": logits[:, :, None].repeat(1, 1, 3),
+        "labels": torch.tensor([[0, -100, -100], [0, 0, 0], [-100, -100, -100]]),
+    }
+    model = Expression(
+        lambda logits, labels, w: F.cross_entropy(logits * w, labels), w=torch.ones(())
+    )
+    history = train(model, [batch], mesh=mesh)
+    assert history.outputs[0]["loss"] == pytest.approx(1)
+    assert history.state["w"].isfinite()
+
+
+def test_the_clip_norm_counts_a_replicated_gradient_once():
+    model = Expression(
+        lambda split, whole: split @ torch.tensor([3.0, 4.0]) + 12 * whole.sum(),
+        split=torch.zeros(2),
+        whole=torch.zeros(1),
+    )
+    optimizer = {**UNIT_STEP, "clip_norm": 1.3}
+    history = train(model, [{}], mesh="dp=2,tp=2", layouts={"split": "tp"}, optimizer=optimizer)
+    assert history.outputs[0]["grad_norm"] == pytest.approx(13)
+    assert history.state["whole"].item() == pytest.approx(-1.2)
+
+
+def test_tied_weights_add_their_gradients_and_count_once():
+    model = Expression(lambda a, b: (a + 2 * b).sum(), a=torch.zeros(4))
+    model.b = model.a
+    optimizer = {**UNIT_STEP, "clip_norm": 100.0}
+    history = train(model, [{}], mesh="tp=2", layouts={"b": "tp"}, optimizer=optimizer)
+    assert history.outputs[0]["grad_norm"] == pytest.approx(6)
+    assert history.state["a"].tolist() == history.state["b"].tolist() == [-3] * 4
+
+
+def test_a_norm_over_a_split_sequence_reduces_its_gradients():
+    model = Expression(lambda x, bias: F.layer_norm(x, [8], None, bias).sum(), bias=torch.zeros(8))
+    batch = {"x": torch.arange(32.0).reshape(1, 4, 8)}
+    history = train(model, [batch], mesh="s=2", layouts={"x": "_,s,_"}, optimizer=UNIT_STEP)
+    assert history.state["bias"].tolist() == [-4] * 8
+
+
+def test_a_constant_is_added_to_a_partial_sum_once():
+    model = Expression(lambda x: x.sum() + 10)
+    assert evaluate(model, {"x": torch.arange(10.0)}, mesh="dp=2") == {"loss": 55}
+
+
+def test_a_mean_over_uneven_shards():
+    model = Expression(lambda x: x.mean())
+    assert evaluate(model, {"x": torch.arange(12.0).reshape(3, 4)}, mesh="dp=2") == {"loss": 5.5}
+
+
+def test_the_vocabulary_is_not_padded():
+    model = Expression(lambda w, labels: F.cross_entropy(w, labels), w=torch.zeros(1, 50257))
+    outputs = evaluate(model, {"labels": torch.tensor([50256])}, mesh="tp=2", layouts={"w": "_,tp"})
+    assert outputs["loss"] == pytest.approx(10.824905, abs=1e-5)
+
+
+def test_a_reshape_across_shards_keeps_the_order():
+    model = Expression(lambda w: w.view(16, 6), w=torch.arange(96.0).reshape(12, 8))
+    outputs = evaluate(model, {}, mesh="x=2", layouts={"w": "_,x"})
+    assert outputs["output"].flatten().tolist() == list(range(96))
+
+
+def test_a_fused_qkv_weight_is_split_by_heads_and_saved_in_order():
+    def attention(x, qkv, projection):
+        heads = (part.unflatten(-1, (4, 2)).transpose(1, 2) for part in (x @ qkv).split(8, -1))
+        merged = F.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2)
+        return (merged @ projection).square().mean()
+
+    torch.manual_seed(0)
+    model = Expression(attention, qkv=torch.randn(8, 24), projection=torch.randn(8, 8)).double()
+    batch = {"x": torch.randn(2, 3, 8, dtype=torch.float64)}
+    strategy = {"mesh": "tp=2", "layouts": {"qkv": "_,tp", "projection": "tp,_"}}
+    assert_trains_like_pytorch(model, [batch], **strategy)
+    (ranks,) = compile_model(model, batch, **strategy).report()["programs"]
+    assert {collective["kind"] for collective in ranks["collectives"]} == {"all_reduce"}
+
+
+def test_a_scan_runs_across_shards():
+    outputs = evaluate(Expression(lambda x: x.cumsum(0)), {"x": torch.ones(8)}, mesh="dp=2")
+    assert outputs["output"].tolist() == [1, 2, 3, 4, 5, 6, 7, 8]
+
+
+def test_a_running_mean_sees_the_whole_batch_once():
+    model = Expression(lambda norm, x: norm(x).sum())
+    model.norm = torch.nn.BatchNorm1d(1, momentum=0.1)
+    state = train(model, [{"x": torch.tensor([[0.0], [0.0], [2.0], [2.0]])}], mesh="dp=2").state
+    assert state["norm.running_mean"].item() == pytest.approx(0.1)
+    assert state["norm.num_batches_tracked"].item() == 1
+
+
+def test_bf16_sums_accumulate_in_f32():
+    model = Expression(lambda w, x: (w * x).sum(), w=torch.zeros(1, dtype=torch.bfloat16))
+    batch = {"x": torch.ones(512, dtype=torch.bfloat16)}
+    assert train(model, [batch], optimizer=UNIT_STEP).state["w"].item() == -512
+
+
+def test_a_parameter_without_a_gradient_does_not_decay():
+    model = Expression(
+        lambda used, detached, frozen: (used * detached.detach() * frozen).sum(),
+        **{name: torch.ones(3) for name in ("used", "unused", "detached", "frozen")},
+    )
+    model.frozen.requires_grad_(False)
+    optimizer = {"type": "adamw", "lr": 0.1, "weight_decay": 0.5}
+    state = train(model, [{}], mesh="dp=2", optimizer=optimizer).state
+    assert {name for name, tensor in state.items() if (tensor != 1).any()} == {"used"}
+
+
+def test_compiling_twice_gives_the_same_bytes():
+    strategy = {"mesh": "dp=2,tp=2", "layouts": models.MEGATRON["gpt2"]}
+    model, batch = models.gpt2(dropout=0.1, layers=1), models.token_batches()[0]
+    first, second = (compile_model(model, batch, **strategy) for _ in range(2))
+    assert bytes(first) == bytes(second)
