@@ -101,7 +101,9 @@ def load_model():
         return load_pretrained(local_files_only=True)
     except OSError:
         print(f"There is no copy of {MODEL} here, so a small fresh GPT-2 trains on bytes.")
-    config = transformers.GPT2Config(256, LENGTH, n_embd=128, n_layer=4, n_head=4, **NO_DROPOUT)
+    config = transformers.GPT2Config(
+        vocab_size=256, n_positions=LENGTH, n_embd=128, n_layer=4, n_head=4, **NO_DROPOUT
+    )
     return transformers.GPT2LMHeadModel(config), lambda text: list(text.encode()), 1e-3
 
 

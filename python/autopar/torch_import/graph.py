@@ -109,7 +109,7 @@ def _lower_node(node: Node, arguments: Any, keywords: Any, origin: Origin) -> An
     types = [TensorType.of(leaf) for leaf in tree_leaves(example) if isinstance(leaf, torch.Tensor)]
     flaws = [result.flaw() for result in types]
     if flaws and all(flaws):
-        return refuse(f"{flaws[0]}".replace("has", "gives a tensor with", 1))
+        return refuse(f"gives a tensor that {flaws[0]}")
     if any(operand.dtype not in syntax.ELEMENT_TYPES for operand in operands):
         return refuse(None)
     if str(node.target) not in LOWERINGS:
@@ -118,10 +118,9 @@ def _lower_node(node: Node, arguments: Any, keywords: Any, origin: Origin) -> An
     if not lowering.takes_empty and any(0 in operand.shape for operand in operands):
         return refuse("is not supported on an empty tensor")
     try:
-        result = lowering.function(types[0], *_in_schema_order(node.target, arguments, keywords))
+        return lowering.function(types[0], *_in_schema_order(node.target, arguments, keywords))
     except Unsupported as reason:
         return refuse(f"is not supported {reason}")
-    return result
 
 
 def _in_schema_order(op: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:

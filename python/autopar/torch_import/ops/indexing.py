@@ -71,10 +71,10 @@ def _added(x: Value, selection: Selection, source: Operand) -> Value:
 
 def _assigned(x: Value, selection: Selection, source: Operand) -> Value:
     writes = _scattered(splat(1, selection.shape, torch.int64), selection, x.shape)
-    if not isinstance(source, Value) or source.rank == 0 or source.splat is not None:
-        fill = source.splat if isinstance(source, Value) and source.rank else source
-        assert fill is not None
-        return select(writes > 0, filled(fill, x.shape, x.dtype), x)
+    if isinstance(source, Value) and source.splat is not None:
+        source = splat(source.splat, (), source.dtype)
+    if not isinstance(source, Value) or source.rank == 0:
+        return select(writes > 0, filled(source, x.shape, x.dtype), x)
     written = _scattered(widened(filled(source, selection.shape, x.dtype)), selection, x.shape)
     # PyTorch leaves open which of several writes to one element wins.
     subject = "the number of indexed writes to one element"

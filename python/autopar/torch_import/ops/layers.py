@@ -110,11 +110,9 @@ def attention(
 ) -> Value:
     # Three dimensions are taken as a batch of single heads, which is what a split of it expects.
     single_head = len(out.shape) == 3 and query.shape[:-2] == key.shape[:-2] == value.shape[:-2]
-    shape = (
-        (out.shape[0], 1, *out.shape[1:])
-        if single_head
-        else (1, 1, *out.shape)[-max(4, len(out.shape)) :]
-    )
+    shape = (1,) * (4 - len(out.shape)) + out.shape
+    if single_head:
+        shape = (out.shape[0], 1, *out.shape[1:])
 
     def arranged(x: Value, *, spread: bool = True) -> Value:
         if single_head and x.rank == 3:

@@ -115,11 +115,9 @@ def addmm(out: TensorType, bias: Value, x: Value, y: Value, beta: Number, alpha:
 @lowers("linear")
 def linear(out: TensorType, x: Value, weight: Value, bias: Value | None) -> Value:
     if weight.rank == 2 and x.dtype.is_floating_point:
-        fits = bias is not None and bias.shape == weight.shape[:1]
-        operands = [x, weight, bias] if fits and bias is not None else [x, weight]
-        product = functional(f"linear {', '.join(['%_'] * len(operands))}", operands, out.shape)
-        if fits:
-            return product
-    else:
-        product = matmul(out, x, transpose(weight, range(weight.rank)[::-1]))
+        if bias is None:
+            return functional("linear %_, %_", [x, weight], out.shape)
+        if bias.shape == weight.shape[:1]:
+            return functional("linear %_, %_, %_", [x, weight, bias], out.shape)
+    product = matmul(out, x, transpose(weight, range(weight.rank)[::-1]))
     return product if bias is None else product + bias
