@@ -28,6 +28,8 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initi
 if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
   # ccache can reuse a precompiled header only if it holds no time stamp.
   add_compile_options("SHELL:-Xclang -fno-pch-timestamp")
+  # libstdc++ 12's stable algorithms call a function that it deprecates itself.
+  add_compile_options(-Wno-deprecated-declarations)
 endif()
 if(AUTOPAR_WERROR)
   add_compile_options(-Werror)

@@ -1,0 +1,21 @@
+foreach(family Attention Composite Dist Elementwise Indexing Movement Product Reduction Structure)
+  autopar_tablegen(Dialect/${family}.h.inc Dialect/${family}.td -gen-op-decls)
+  autopar_tablegen(Dialect/${family}.cpp.inc Dialect/${family}.td -gen-op-defs)
+endforeach()
+
+foreach(part "h;decls" "cpp;defs")
+  list(GET part 0 suffix)
+  list(GET part 1 kind)
+  autopar_tablegen(Dialect/ApDialect.${suffix}.inc Dialect/Base.td -gen-dialect-${kind})
+  autopar_tablegen(Dialect/Enums.${suffix}.inc Dialect/Base.td -gen-enum-${kind})
+  autopar_tablegen(Dialect/Interfaces.${suffix}.inc Dialect/Interfaces.td -gen-op-interface-${kind})
+  autopar_tablegen(Dialect/DistDialect.${suffix}.inc Dialect/DistBase.td -gen-dialect-${kind})
+  autopar_tablegen(Dialect/DistAttrs.${suffix}.inc Dialect/DistBase.td -gen-attrdef-${kind})
+  autopar_tablegen(Dialect/DistInterfaces.${suffix}.inc Dialect/DistBase.td
+                   -gen-op-interface-${kind})
+endforeach()
+
+autopar_tablegen(Passes/Passes.h.inc Passes/Passes.td -gen-pass-decls -name Parallel)
+autopar_tablegen(Codegen/Passes.h.inc Codegen/Passes.td -gen-pass-decls -name Codegen)
+
+add_custom_target(autopar_generated DEPENDS ${generated})

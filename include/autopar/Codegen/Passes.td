@@ -1,0 +1,18 @@
+#ifndef AUTOPAR_CODEGEN_PASSES_TD
+#define AUTOPAR_CODEGEN_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def FusePass : Pass<"ap-fuse", "::mlir::ModuleOp"> {
+  let summary = "Groups ops into kernels";
+  let description = [{
+    Decides which values live in memory, and computes all others inside the loops that use them; a
+    cheap value is recomputed in each, rather than saved for the backward pass. Results that share
+    their inputs or rows become one `ap.fusion`. Reshapes, transposes, slices and broadcasts that
+    remain outside a fusion are views: strides for a product or attention, with no copy.
+    Examples: `test/lit/Codegen/fuse.mlir`.
+  }];
+  let dependentDialects = ["::autopar::ap::ApDialect"];
+}
+
+#endif // AUTOPAR_CODEGEN_PASSES_TD

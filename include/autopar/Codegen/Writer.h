@@ -1,0 +1,16 @@
+#ifndef AUTOPAR_CODEGEN_WRITER_H
+#define AUTOPAR_CODEGEN_WRITER_H
+
+#include "autopar/Dialect/Dist.h"
+#include "autopar/executable.pb.h"
+#include "autopar/strategy.pb.h"
+
+namespace autopar {
+
+/// Plans the memory of a partitioned and fused module, compiles its kernels, and writes its
+/// instructions and its report. Throws Error.
+proto::Executable writeExecutable(ModuleOp module, const proto::Strategy &strategy);
+
+} // namespace autopar
+
+#endif // AUTOPAR_CODEGEN_WRITER_H

@@ -1,0 +1,75 @@
+#ifndef AUTOPAR_DIALECT_DIST_H
+#define AUTOPAR_DIALECT_DIST_H
+
+#include "autopar/Core/Redistribution.h"
+#include "autopar/Dialect/Ops.h"
+
+#include "autopar/Dialect/DistDialect.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "autopar/Dialect/DistAttrs.h.inc"
+
+#include "autopar/Dialect/DistInterfaces.h.inc"
+
+#define GET_OP_CLASSES
+#include "autopar/Dialect/Dist.h.inc"
+
+namespace autopar::dist {
+
+constexpr llvm::StringLiteral strategyName = "dist.strategy";
+constexpr llvm::StringLiteral meshName = "dist.mesh";
+constexpr llvm::StringLiteral axesName = "dist.axes";
+constexpr llvm::StringLiteral layoutName = "dist.layout";
+constexpr llvm::StringLiteral shardingName = "dist.sharding";
+
+/// Reads a `dist.axes` such as "_,dp+tp": the axes that split each dimension. Throws Error.
+std::vector<Axes> parseDimAxes(StringRef text, const Mesh &mesh);
+
+/// The dimension of the inputs that an axis with this role splits.
+std::optional<int64_t> getInputDim(AxisRole role);
+
+inline bool communicates(StepKind kind) {
+  return kind != StepKind::Slice && kind != StepKind::Unreduce;
+}
+
+/// What a rank computes for a step that does not communicate.
+Tensor localizeStep(StepKind kind, const Localizer &local);
+
+/// Builds the op of a step whose layouts `sharding` holds.
+Value createStep(TensorBuilder &builder, StepKind kind, Value input, ShardingAttr sharding,
+                 StringRef reason);
+
+/// Reads and writes the layouts of a module, and parses each distinct one once. What the verifier
+/// has not seen may throw Error.
+class Layouts {
+public:
+  /// With the mesh of the module that is or holds `op`; one rank if it has none.
+  explicit Layouts(Operation *op);
+
+  const Mesh &getMesh() const { return mesh; }
+  const Layout &parse(StringAttr text);
+  StringAttr print(const Layout &layout);
+
+  /// Null if the global has none yet.
+  const Layout *get(ap::GlobalOp global);
+  void set(ap::GlobalOp global, const Layout &layout);
+
+  /// Nothing if the op has none yet.
+  std::optional<Sharding> getSharding(Operation *op);
+  ShardingAttr getAttr(ArrayRef<Layout> operands, ArrayRef<Layout> results);
+  void setSharding(Operation *op, const Sharding &sharding);
+
+  /// The layout in which a value is given, or taken; null if its op has no sharding yet.
+  const Layout *getGiven(Value value);
+  const Layout *getTaken(OpOperand &operand);
+
+private:
+  MLIRContext *context;
+  Mesh mesh;
+  DenseMap<StringAttr, std::unique_ptr<Layout>> parsed;
+  std::map<Layout, StringAttr> printed;
+};
+
+} // namespace autopar::dist
+
+#endif // AUTOPAR_DIALECT_DIST_H

@@ -1,0 +1,69 @@
+#ifndef AUTOPAR_DIALECT_OPS_H
+#define AUTOPAR_DIALECT_OPS_H
+
+#include "autopar/Dialect/Interfaces.h"
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/IR/PatternMatch.h"
+#include "mlir/IR/SymbolTable.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include "autopar/Dialect/ApDialect.h.inc"
+
+// Each of these undefines the macro.
+#define GET_OP_CLASSES
+#include "autopar/Dialect/Structure.h.inc"
+#define GET_OP_CLASSES
+#include "autopar/Dialect/Elementwise.h.inc"
+#define GET_OP_CLASSES
+#include "autopar/Dialect/Movement.h.inc"
+#define GET_OP_CLASSES
+#include "autopar/Dialect/Reduction.h.inc"
+#define GET_OP_CLASSES
+#include "autopar/Dialect/Indexing.h.inc"
+#define GET_OP_CLASSES
+#include "autopar/Dialect/Product.h.inc"
+#define GET_OP_CLASSES
+#include "autopar/Dialect/Attention.h.inc"
+#define GET_OP_CLASSES
+#include "autopar/Dialect/Composite.h.inc"
+
+namespace autopar::ap {
+
+constexpr llvm::StringLiteral trainEntry = "train";
+constexpr llvm::StringLiteral evaluateEntry = "evaluate";
+constexpr llvm::StringLiteral checkEntry = "check";
+
+/// The entry of that name in a module or a rank's program, or null.
+EntryOp findEntry(Operation *program, StringRef name);
+
+/// Adds a global before the first entry. Its symbol is `name`, or a variant if that is taken.
+GlobalOp addGlobal(SymbolTable &symbols, Location location, GlobalKind kind, StringRef name,
+                   RankedTensorType type);
+/// The global that a read, write or gradient names; null for any other op.
+GlobalOp getAccessedGlobal(const SymbolTable &symbols, Operation *op);
+Tensor read(TensorBuilder &builder, GlobalOp global);
+
+/// An iota or a constant with equal elements: it can be made anew, at no cost, in any layout.
+bool isFree(Value value);
+
+/// If the op only repeats or reorders whole dimensions, the result's dimension for each of the
+/// operand's, with -1 for one of size 1 that is dropped or repeated.
+std::optional<SmallVector<int64_t>> getDimMap(Operation *op);
+
+/// Erases the ops of `block` that nothing needs.
+void eraseDeadOps(Block &block);
+
+/// The rewrite of a pattern that replaces an op with one result by what `build` returns.
+LogicalResult rebuild(Operation *op, PatternRewriter &rewriter,
+                      function_ref<Tensor(TensorBuilder &)> build);
+
+/// Verifier helpers.
+LogicalResult verifyDim(Operation *op, int64_t dim, Value tensor);
+LogicalResult verifyShape(Operation *op, StringRef what, Value tensor, ArrayRef<int64_t> expected);
+
+} // namespace autopar::ap
+
+#endif // AUTOPAR_DIALECT_OPS_H

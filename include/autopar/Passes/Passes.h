@@ -1,0 +1,30 @@
+#ifndef AUTOPAR_PASSES_PASSES_H
+#define AUTOPAR_PASSES_PASSES_H
+
+#include "autopar/Dialect/Dist.h"
+#include "autopar/strategy.pb.h"
+#include "mlir/Pass/PassManager.h"
+
+namespace autopar {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "autopar/Passes/Passes.h.inc"
+
+/// Adds the passes that turn a serial program into one program per class of ranks. Without a
+/// file, the strategy is the module's.
+void buildParallelPipeline(OpPassManager &passes, const std::string &strategyFile = "");
+
+/// The module's `dist.strategy`, or the default strategy. Reports a malformed one.
+std::optional<proto::Strategy> getStrategy(ModuleOp module);
+
+/// Canonicalises `root` and merges its common subexpressions.
+void simplify(Operation *root);
+
+/// Fails, naming the pass that is missing, unless every op in the entries has a sharding rule or is
+/// a step of a redistribution.
+LogicalResult requirePrimitives(ModuleOp module);
+
+} // namespace autopar
+
+#endif // AUTOPAR_PASSES_PASSES_H

@@ -1,0 +1,90 @@
+// A value is computed inside each kernel that needs it, unless that would read more memory or do
+// much more work than storing it once.
+
+#include "Roots.h"
+
+namespace autopar {
+namespace {
+
+/// The most work, in vector instructions, that is repeated for a second user, for each copy that a
+/// broadcast makes, and in one expression at all.
+constexpr int64_t mostToRecompute = 64, mostToRepeat = 8, mostInExpression = 512;
+/// Bounds the positions at which a body evaluates its ops, and the depth of its recursion.
+constexpr int64_t mostPaths = 4096, mostOps = 256;
+
+/// What it takes to compute a value from memory.
+struct Expression {
+  DenseSet<Operation *> ops;
+  DenseSet<Value> leaves;
+  int64_t paths = 1;
+
+  int64_t getCost() const {
+    int64_t cost = 0;
+    for (Operation *op : ops)
+      cost += cast<FusibleOp>(op).getCost();
+    return cost;
+  }
+
+  int64_t getBytesRead(Value value) const {
+    int64_t bytes = 0;
+    for (Value leaf : leaves)
+      bytes += std::min(sizeOf(leaf), sizeOf(value)) * getByteWidth(elementOf(leaf));
+    return bytes;
+  }
+};
+
+/// Whether a user reads each of the value's elements several times.
+bool isRepeated(Value value) {
+  return llvm::any_of(value.getUsers(), [&](Operation *user) {
+    if (user->hasTrait<View>() && sizeOf(user->getResult(0)) == sizeOf(value))
+      return isRepeated(user->getResult(0));
+    return isa<ap::BroadcastOp, ap::GatherOp>(user) && sizeOf(user->getResult(0)) > sizeOf(value);
+  });
+}
+
+bool isWorthStoring(Value value, const Expression &expression) {
+  int64_t cost = expression.getCost();
+  if (cost > mostInExpression || expression.paths > mostPaths || expression.ops.size() > mostOps)
+    return true;
+  if (cost > mostToRepeat && isRepeated(value))
+    return true;
+  if (llvm::all_equal(value.getUsers()))
+    return false;
+  // Row statistics and biases are small beside the tensor itself.
+  return cost > mostToRecompute ||
+         (cost > 0 && 2 * expression.getBytesRead(value) > 3 * bytesOf(value));
+}
+
+} // namespace
+
+Roots chooseRoots(Block &block, DenseSet<Value> demanded) {
+  Roots roots{std::move(demanded)};
+  DenseMap<Value, Expression> expressions;
+  for (Operation &op : block) {
+    if (isa<LoopOp>(op))
+      roots.all.insert(op.getResult(0));
+    if (!isFusible(&op))
+      continue;
+    Value value = op.getResult(0);
+    Expression expression{{&op}};
+    for (Value operand : op.getOperands()) {
+      if (!roots.isInlined(operand)) {
+        expression.leaves.insert(operand);
+        continue;
+      }
+      const Expression &part = expressions[operand];
+      expression.ops.insert_range(part.ops);
+      expression.leaves.insert_range(part.leaves);
+      expression.paths += part.paths;
+    }
+    // A view adds no work of its own, and may be the one that a library was given.
+    if (roots.demanded.contains(value) ||
+        (!op.hasTrait<View>() && isWorthStoring(value, expression)))
+      roots.all.insert(value);
+    else
+      expressions[value] = std::move(expression);
+  }
+  return roots;
+}
+
+} // namespace autopar

@@ -1,0 +1,24 @@
+#ifndef AUTOPAR_LIB_CODEGEN_MEMORY_ARENA_H
+#define AUTOPAR_LIB_CODEGEN_MEMORY_ARENA_H
+
+#include "autopar/Dialect/Types.h"
+
+namespace autopar {
+
+/// Every buffer starts on a cache line, which also suits the widest vectors.
+inline int64_t alignBytes(int64_t bytes) { return static_cast<int64_t>(llvm::alignTo(bytes, 64)); }
+
+/// Memory that is needed from instruction `first` through instruction `last`.
+struct Lifetime {
+  int64_t bytes = 0;
+  size_t first = 0, last = 0;
+  int64_t offset = 0;
+};
+
+/// Gives each lifetime an offset from `start` on, such that two that overlap in time do not in
+/// space, and returns the end of the arena.
+int64_t packArena(MutableArrayRef<Lifetime> lifetimes, int64_t start);
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_CODEGEN_MEMORY_ARENA_H

@@ -1,0 +1,32 @@
+#ifndef AUTOPAR_LIB_CODEGEN_MEMORY_PROGRAMMEMORY_H
+#define AUTOPAR_LIB_CODEGEN_MEMORY_PROGRAMMEMORY_H
+
+#include "autopar/Dialect/Dist.h"
+#include "autopar/executable.pb.h"
+
+namespace autopar {
+
+proto::Buffer makeBuffer(proto::Buffer::Space space, int64_t offset, int64_t bytes);
+
+/// The memory that the entries of a rank's program share: state, inputs, constants and rank tables.
+/// It fills in those fields of the program's message.
+class ProgramMemory {
+public:
+  ProgramMemory(dist::ProgramOp op, proto::Program &message);
+
+  const proto::Buffer &getGlobal(StringRef symbol) const { return globals.at(symbol); }
+  /// Inputs lie at the start of the scratch arena; this is where they end.
+  int64_t getScratchStart() const { return scratchStart; }
+  proto::Buffer addConstant(DenseElementsAttr value);
+  proto::Buffer addRankTable(DenseI64ArrayAttr values);
+
+private:
+  proto::Program &message;
+  llvm::StringMap<proto::Buffer> globals;
+  DenseMap<Attribute, proto::Buffer> tables;
+  int64_t scratchStart = 0;
+};
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_CODEGEN_MEMORY_PROGRAMMEMORY_H

@@ -1,0 +1,195 @@
+#include "EntryWriter.h"
+
+#include "../Matrices.h"
+#include "autopar/Dialect/Location.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace autopar {
+
+proto::DType getDType(Type element) {
+  if (element.isBF16())
+    return proto::BF16;
+  if (element.isInteger(1))
+    return proto::BOOL;
+  std::string name = element.isFloat() ? "F" : element.isUnsignedInteger() ? "U" : "I";
+  proto::DType dtype = proto::DTYPE_UNSPECIFIED;
+  proto::DType_Parse(name + std::to_string(element.getIntOrFloatBitWidth()), &dtype);
+  return dtype;
+}
+
+static Kernels buildKernels(ap::EntryOp entry) {
+  Kernels kernels;
+  for (Operation &op : *entry.getBody())
+    TypeSwitch<Operation *>(&op)
+        .Case([&](ap::FusionOp fusion) { kernels[&op] = buildKernel(fusion); })
+        .Case<ap::AttentionOp, ap::AttentionGradOp>([&](auto attention) {
+          SmallVector<int64_t> scores(shapeOf(attention.getLogSumExp()));
+          scores.push_back(shapeOf(attention.getKey())[1]);
+          if (std::optional<Kernel> mask = buildMaskKernel(
+                  attention.getMask(), attention.getMaskInputs(), attention.getMaskDims(), scores))
+            kernels[&op] = std::move(*mask);
+        });
+  return kernels;
+}
+
+EntryWriter::EntryWriter(ap::EntryOp entry, ProgramMemory &program, KernelLibrary &library)
+    : entry(entry), program(program), library(library), kernels(buildKernels(entry)),
+      memory(entry, kernels, program) {}
+
+proto::Entry EntryWriter::write() {
+  message.set_name(entry.getLabel().str());
+  for (Operation &op : *entry.getBody())
+    TypeSwitch<Operation *>(&op)
+        .Case<ap::FusionOp, ap::DotOp, ap::AttentionOp, ap::AttentionGradOp, dist::RedistributionOp,
+              ap::OutputOp, ap::CheckIndexOp>([&](auto known) { write(known); });
+  for (ap::WriteOp op : entry.getOps<ap::WriteOp>())
+    write(op);
+  return std::move(message);
+}
+
+proto::Instruction &EntryWriter::addInstruction(Operation *op) {
+  proto::Instruction &instruction = *message.add_instructions();
+  instruction.set_location(describe(op->getLoc()));
+  return instruction;
+}
+
+proto::Launch EntryWriter::getLaunch(Operation *op, ValueRange tensors) {
+  const Kernel &kernel = kernels.at(op);
+  proto::Launch launch = library.add(kernel);
+  if (!kernel.parameters.empty())
+    *launch.add_arguments() =
+        program.addConstant(Builder(op->getContext()).getI64TensorAttr(kernel.parameters));
+  for (Value tensor : tensors)
+    *launch.add_arguments() = memory.get(tensor);
+  return launch;
+}
+
+proto::View EntryWriter::getView(Value value) const {
+  StridedView strided = getStridedView(value).value_or(StridedView());
+  proto::View view;
+  proto::Buffer base = memory.get(value);
+  int64_t skipped = strided.offset * getByteWidth(elementOf(value));
+  *view.mutable_buffer() =
+      makeBuffer(base.space(), base.offset() + skipped, base.bytes() - skipped);
+  view.mutable_strides()->Assign(strided.strides.begin(), strided.strides.end());
+  return view;
+}
+
+void EntryWriter::write(ap::FusionOp op) {
+  auto tensors = llvm::to_vector(llvm::concat<Value>(op.getInputs(), op.getOutputs()));
+  for (auto [argument, tensor] : llvm::enumerate(tensors))
+    if (kernels.at(op).accumulatesInto(static_cast<int>(argument)))
+      *addInstruction(op).mutable_zero() = memory.get(tensor);
+  *addInstruction(op).mutable_launch() = getLaunch(op, tensors);
+}
+
+void EntryWriter::write(ap::DotOp op) {
+  Matrices matrices(op);
+  proto::Product &product = *addInstruction(op).mutable_product();
+  product.set_dtype(getDType(elementOf(op)));
+  for (char letter : matrices.batch)
+    product.add_batch(op.getSize(letter));
+  product.set_m(matrices.getSize(matrices.m));
+  product.set_n(matrices.getSize(matrices.n));
+  product.set_k(matrices.getSize(matrices.k));
+  auto getMatrices = [&](unsigned number, Value tensor) {
+    proto::View view = getView(tensor);
+    SmallVector<int64_t> strides(view.strides().begin(), view.strides().end());
+    strides = matrices.getStrides(number, strides).value_or(SmallVector<int64_t>());
+    view.mutable_strides()->Assign(strides.begin(), strides.end());
+    return view;
+  };
+  *product.mutable_lhs() = getMatrices(0, op.getLhs());
+  *product.mutable_rhs() = getMatrices(1, op.getRhs());
+  *product.mutable_result() = getMatrices(2, op.getResult());
+}
+
+/// A view of [batch, position, head, width] as [batch, head, position, width].
+static proto::View byHead(proto::View view, Value tensor) {
+  view.set_strides(3, 1);
+  if (shapeOf(tensor)[1] == 1)
+    view.set_strides(1, shapeOf(tensor)[3]);
+  view.mutable_strides()->SwapElements(1, 2);
+  return view;
+}
+
+template <typename Op>
+proto::Attention &EntryWriter::addAttention(Op op) {
+  proto::Attention &attention = *addInstruction(op).mutable_attention();
+  ArrayRef<int64_t> query = shapeOf(op.getQuery()), value = shapeOf(op.getValue());
+  attention.set_dtype(getDType(elementOf(op.getQuery())));
+  attention.set_batch(query[0]);
+  attention.set_queries(query[1]);
+  attention.set_heads(query[2]);
+  attention.set_key_width(query[3]);
+  attention.set_keys(value[1]);
+  attention.set_value_width(value[3]);
+  attention.set_scale(op.getScale());
+  attention.set_keep_scale(op.getKeepScale());
+  *attention.mutable_query() = byHead(getView(op.getQuery()), op.getQuery());
+  *attention.mutable_key() = byHead(getView(op.getKey()), op.getKey());
+  *attention.mutable_value() = byHead(getView(op.getValue()), op.getValue());
+  *attention.mutable_output() = byHead(getView(op.getOutput()), op.getOutput());
+  *attention.mutable_log_sum_exp() = memory.get(op.getLogSumExp());
+  if (op.getBias())
+    *attention.mutable_bias() = getView(op.getBias());
+  if (kernels.contains(op))
+    *attention.mutable_mask() = getLaunch(op, op.getMaskInputs());
+  return attention;
+}
+
+void EntryWriter::write(ap::AttentionOp op) { addAttention(op); }
+
+void EntryWriter::write(ap::AttentionGradOp op) {
+  proto::Attention &attention = addAttention(op);
+  auto getHeads = [&](Value tensor) { return byHead(getView(tensor), tensor); };
+  *attention.mutable_output_gradient() = getHeads(op.getOutputGradient());
+  *attention.mutable_query_gradient() = getHeads(op.getQueryGradient());
+  *attention.mutable_key_gradient() = getHeads(op.getKeyGradient());
+  *attention.mutable_value_gradient() = getHeads(op.getValueGradient());
+  if (op.getBiasGradient())
+    *attention.mutable_bias_gradient() = getView(op.getBiasGradient());
+}
+
+void EntryWriter::write(dist::RedistributionOp op) {
+  int start = message.instructions_size();
+  proto::Collective &collective = *addInstruction(op).mutable_start();
+  proto::Collective::Kind kind = proto::Collective::KIND_UNSPECIFIED;
+  proto::Collective::Kind_Parse(StringRef(getName(op.getStepKind())).upper(), &kind);
+  collective.set_kind(kind);
+  collective.set_dtype(getDType(elementOf(op->getResult(0))));
+  collective.set_source_layout(op.getSharding().getOperands().front().str());
+  collective.set_target_layout(op.getSharding().getResults().front().str());
+  *collective.mutable_source() = memory.get(op->getOperand(0));
+  *collective.mutable_target() = memory.get(op->getResult(0));
+  addInstruction(op).set_wait(start);
+}
+
+void EntryWriter::write(ap::OutputOp op) {
+  proto::Output &output = *message.add_outputs();
+  output.set_name(op.getLabel().str());
+  output.set_dtype(getDType(elementOf(op.getValue())));
+  for (int64_t size : shapeOf(op.getValue()))
+    output.add_shape(size);
+  *output.mutable_buffer() = memory.get(op.getValue());
+}
+
+void EntryWriter::write(ap::CheckIndexOp op) {
+  proto::IndexCheck &check = *message.add_checks();
+  *check.mutable_worst() = memory.get(op.getInput());
+  check.set_limit(op.getLimit());
+  check.set_subject(op.getSubject().value_or("the model").str());
+  check.set_location(describe(op.getLoc()));
+}
+
+void EntryWriter::write(ap::WriteOp op) {
+  proto::Buffer source = memory.get(op.getValue());
+  const proto::Buffer &target = program.getGlobal(op.getGlobal());
+  if (source.space() == target.space() && source.offset() == target.offset())
+    return;
+  proto::Copy &copy = *addInstruction(op).mutable_copy();
+  *copy.mutable_source() = source;
+  *copy.mutable_target() = target;
+}
+
+} // namespace autopar

@@ -1,0 +1,16 @@
+#ifndef AUTOPAR_LIB_CODEGEN_WRITER_REPORT_H
+#define AUTOPAR_LIB_CODEGEN_WRITER_REPORT_H
+
+#include "autopar/Dialect/Dist.h"
+#include "autopar/executable.pb.h"
+#include "llvm/Support/JSON.h"
+
+namespace autopar {
+
+/// One element of the report's "programs". `step` is the entry that a step runs.
+llvm::json::Object reportProgram(dist::ProgramOp program, ap::EntryOp step,
+                                 const proto::Program &message, int64_t activationBytes);
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_CODEGEN_WRITER_REPORT_H

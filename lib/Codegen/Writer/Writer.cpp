@@ -1,0 +1,69 @@
+#include "autopar/Codegen/Writer.h"
+
+#include "EntryWriter.h"
+#include "Report.h"
+#include "autopar/Core/Strategy.h"
+#include "autopar/Core/Workspace.h"
+#include "llvm/Support/FormatVariadic.h"
+
+namespace autopar {
+
+static proto::Tensor describeGlobal(ap::GlobalOp global) {
+  // In the order of GlobalKind.
+  static constexpr std::array roles{proto::Tensor::BATCH,     proto::Tensor::ARGUMENT,
+                                    proto::Tensor::PARAMETER, proto::Tensor::PARAMETER,
+                                    proto::Tensor::BUFFER,    proto::Tensor::CONSTANT,
+                                    proto::Tensor::OPTIMIZER, proto::Tensor::COUNTER};
+  static_assert(roles.size() == ap::getMaxEnumValForGlobalKind() + 1);
+  proto::Tensor tensor;
+  for (const std::string &name : global.getUserNames())
+    tensor.add_names(llvm::json::isUTF8(name) ? name : llvm::json::fixUTF8(name));
+  tensor.set_role(roles[static_cast<size_t>(global.getKind())]);
+  tensor.set_dtype(getDType(global.getType().getElementType()));
+  tensor.set_layout(global->getAttrOfType<StringAttr>(dist::layoutName).str());
+  tensor.set_default_value(global.getDefaultValue().value_or(0));
+  return tensor;
+}
+
+/// Returns the program's report.
+static llvm::json::Object writeProgram(dist::ProgramOp op, KernelLibrary &library,
+                                       proto::Program &program) {
+  ProgramMemory memory(op, program);
+  int64_t activationBytes = 0;
+  for (ap::EntryOp entry : op.getOps<ap::EntryOp>()) {
+    EntryWriter writer(entry, memory, library);
+    const proto::Entry &written = *program.add_entries() = writer.write();
+    program.set_scratch_bytes(
+        std::max(program.scratch_bytes(), writer.getMemory().getScratchEnd()));
+    activationBytes = std::max(activationBytes, writer.getMemory().getActivationBytes());
+    for (const proto::Instruction &instruction : written.instructions())
+      program.set_workspace_bytes(std::max(program.workspace_bytes(), workspaceBytes(instruction)));
+  }
+  ap::EntryOp step = ap::findEntry(op, ap::trainEntry);
+  return reportProgram(op, step ? step : ap::findEntry(op, ap::evaluateEntry), program,
+                       activationBytes);
+}
+
+proto::Executable writeExecutable(ModuleOp module, const proto::Strategy &strategy) {
+  KernelLibrary library(*module.getContext(), strategy.cpu_features());
+  proto::Executable executable;
+  Mesh mesh = dist::Layouts(module).getMesh();
+  executable.set_mesh(mesh.str());
+
+  auto programs = module.getOps<dist::ProgramOp>();
+  for (ap::GlobalOp global : (*programs.begin()).getOps<ap::GlobalOp>())
+    *(global.isState() ? executable.add_state() : executable.add_inputs()) = describeGlobal(global);
+  llvm::json::Array reports;
+  for (dist::ProgramOp program : programs)
+    reports.push_back(writeProgram(program, library, *executable.add_programs()));
+  *executable.mutable_kernels() = library.compile();
+
+  llvm::json::Object report{
+      {"world_size", mesh.getNumRanks()},
+      {"strategy", llvm::cantFail(llvm::json::parse(printStrategy(strategy)))},
+      {"programs", std::move(reports)}};
+  executable.set_report(llvm::formatv("{0}", llvm::json::Value(std::move(report))));
+  return executable;
+}
+
+} // namespace autopar

@@ -1,0 +1,52 @@
+#include "autopar-c/Compiler.h"
+
+#include "autopar/Compiler/Compiler.h"
+#include "autopar/Core/Executable.h"
+#include "autopar/Core/Strategy.h"
+
+struct AutoparCompilation {
+  std::optional<std::string> error;
+  std::string output, report;
+};
+
+template <typename Work>
+static AutoparCompilation *attempt(Work work) {
+  auto *compilation = new AutoparCompilation;
+  try {
+    work(*compilation);
+  } catch (const std::exception &error) {
+    compilation->error = error.what();
+  }
+  return compilation;
+}
+
+AutoparCompilation *autoparParseProgram(const char *program, size_t size, const char *origin) {
+  return attempt([&](AutoparCompilation &result) {
+    result.output = autopar::printProgram({{program, size}, origin});
+  });
+}
+
+AutoparCompilation *autoparCompile(const char *program, size_t size, const char *origin,
+                                   const char *strategy, const char *strategyOrigin) {
+  return attempt([&](AutoparCompilation &result) {
+    autopar::proto::Executable executable = autopar::compile(
+        {{program, size}, origin}, autopar::parseStrategy(strategy, strategyOrigin));
+    result.output = autopar::serializeExecutable(executable);
+    result.report = executable.report();
+  });
+}
+
+const char *autoparCompilationError(const AutoparCompilation *compilation) {
+  return compilation->error ? compilation->error->c_str() : nullptr;
+}
+
+const char *autoparCompilationOutput(const AutoparCompilation *compilation, size_t *size) {
+  *size = compilation->output.size();
+  return compilation->output.data();
+}
+
+const char *autoparCompilationReport(const AutoparCompilation *compilation) {
+  return compilation->report.c_str();
+}
+
+void autoparCompilationDestroy(AutoparCompilation *compilation) { delete compilation; }

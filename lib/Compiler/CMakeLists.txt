@@ -1,0 +1,6 @@
+autopar_compiler_part(autopar_driver)
+
+add_library(autopar_compiler SHARED)
+target_link_libraries(autopar_compiler
+  PRIVATE autopar_dialect autopar_passes autopar_codegen autopar_driver
+  PUBLIC autopar_mlir)

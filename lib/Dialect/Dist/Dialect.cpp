@@ -1,0 +1,204 @@
+#include "autopar/Core/Error.h"
+#include "autopar/Core/Shard.h"
+#include "autopar/Dialect/Dist.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace autopar::dist {
+static LogicalResult verifyStep(RedistributionOp op);
+} // namespace autopar::dist
+
+#include "autopar/Dialect/DistDialect.cpp.inc"
+#include "autopar/Dialect/DistInterfaces.cpp.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "autopar/Dialect/DistAttrs.cpp.inc"
+
+#define GET_OP_CLASSES
+#include "autopar/Dialect/Dist.cpp.inc"
+
+namespace autopar::dist {
+
+void DistDialect::initialize() {
+  addAttributes<ShardingAttr>();
+  addOperations<
+#define GET_OP_LIST
+#include "autopar/Dialect/Dist.cpp.inc"
+      >();
+}
+
+// Attributes
+
+static ParseResult parseLayouts(AsmParser &parser, SmallVectorImpl<StringAttr> &layouts) {
+  std::string text;
+  if (failed(parser.parseOptionalString(&text)))
+    return success();
+  layouts.push_back(parser.getBuilder().getStringAttr(text));
+  while (succeeded(parser.parseOptionalComma())) {
+    if (parser.parseString(&text))
+      return failure();
+    layouts.push_back(parser.getBuilder().getStringAttr(text));
+  }
+  return success();
+}
+
+Attribute ShardingAttr::parse(AsmParser &parser, Type) {
+  SmallVector<StringAttr> operands, results;
+  if (parser.parseLess() || parseLayouts(parser, operands) ||
+      (succeeded(parser.parseOptionalArrow()) && parseLayouts(parser, results)) ||
+      parser.parseGreater())
+    return nullptr;
+  return get(parser.getContext(), operands, results);
+}
+
+void ShardingAttr::print(AsmPrinter &printer) const {
+  printer << '<';
+  llvm::interleaveComma(getOperands(), printer);
+  if (!getResults().empty())
+    printer << (getOperands().empty() ? "-> " : " -> ");
+  llvm::interleaveComma(getResults(), printer);
+  printer << '>';
+}
+
+/// Runs a check that reads layouts, and reports what their parser refuses.
+static LogicalResult withLayouts(Operation *op, function_ref<LogicalResult(Layouts &)> check) {
+  try {
+    Layouts layouts(op);
+    return check(layouts);
+  } catch (const Error &error) {
+    return op->emitOpError(error.what());
+  }
+}
+
+/// Checks that `type` is the layout's global shape or, in a program, each rank's local one.
+static LogicalResult verifyLayout(Operation *op, const Layout &layout, RankedTensorType type,
+                                  const Mesh &mesh) {
+  auto fits = [&](const Shape &shape) { return ArrayRef(shape) == type.getShape(); };
+  auto program = op->getParentOfType<ProgramOp>();
+  bool isRight =
+      program ? llvm::all_of(program.getRanks(),
+                             [&](int64_t rank) {
+                               return fits(getLocalShape(layout, mesh, static_cast<int>(rank)));
+                             })
+              : fits(layout.getShape());
+  if (!isRight)
+    return op->emitOpError() << "has the layout " << layout.str(mesh) << " for " << type;
+  return success();
+}
+
+static LogicalResult verifyLayouts(Operation *op, ShardingAttr attribute, Layouts &layouts) {
+  if (attribute.getOperands().size() != op->getNumOperands() ||
+      attribute.getResults().size() != op->getNumResults())
+    return op->emitOpError("needs one layout for each operand and each result");
+  auto texts = llvm::concat<const StringAttr>(attribute.getOperands(), attribute.getResults());
+  for (auto [text, value] :
+       llvm::zip_equal(texts, llvm::concat<Value>(op->getOperands(), op->getResults())))
+    if (!isTensorOf(value.getType(), Elements::Any) ||
+        failed(verifyLayout(op, layouts.parse(text), getTensorType(value), layouts.getMesh())))
+      return op->emitOpError("has layouts that do not fit its types");
+  return success();
+}
+
+static LogicalResult verifySharding(ShardableOp op, ShardingAttr attribute, Layouts &layouts) {
+  // Attributes are verified before their op, whose rule presumes that it is valid.
+  OperationName name = op->getName();
+  if (failed(name.verifyInvariants(op)) || failed(name.verifyRegionInvariants(op)) ||
+      failed(verifyLayouts(op, attribute, layouts)))
+    return failure();
+  ShardingRule rule = op.getShardingRule();
+  std::optional<Sharding> sharding = layouts.getSharding(op);
+  if (!sharding || rule.apply(rule.infer(*sharding)) != sharding)
+    return op.emitOpError() << "has layouts that break its rule " << rule.str();
+  return success();
+}
+
+LogicalResult DistDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
+  StringRef name = attribute.getName();
+  auto text = dyn_cast<StringAttr>(attribute.getValue());
+  auto global = dyn_cast<ap::GlobalOp>(op);
+  auto sharding = dyn_cast<ShardingAttr>(attribute.getValue());
+  return withLayouts(op, [&](Layouts &layouts) -> LogicalResult {
+    if (text && isa<ModuleOp>(op) && (name == meshName || name == strategyName))
+      return success();
+    if (global && failed(op->getName().verifyInvariants(op)))
+      return failure();
+    if (text && global && name == axesName) {
+      if (std::ssize(parseDimAxes(text, layouts.getMesh())) != global.getType().getRank())
+        return op->emitOpError("needs one entry in its axes for each dimension");
+      return success();
+    }
+    if (text && global && name == layoutName) {
+      const Layout &layout = layouts.parse(text);
+      if (!layout.partial.empty())
+        return op->emitOpError("cannot be partial");
+      return verifyLayout(op, layout, global.getType(), layouts.getMesh());
+    }
+    if (sharding && isa<ShardableOp>(op) && name == shardingName)
+      return verifySharding(cast<ShardableOp>(op), sharding, layouts);
+    return op->emitOpError() << "cannot have the attribute " << name << " = "
+                             << attribute.getValue();
+  });
+}
+
+// Ops
+
+LogicalResult ConstrainOp::verify() {
+  return withLayouts(*this, [&](Layouts &layouts) -> LogicalResult {
+    const Layout &layout = layouts.parse(getLayoutAttr());
+    if (!layout.partial.empty() || !layout.stages.empty())
+      return emitOpError("fixes splits only; its layout cannot be partial or name stages");
+    return verifyLayout(*this, layout, getType(), layouts.getMesh());
+  });
+}
+
+ShardingRule ConstrainOp::getShardingRule() {
+  ShardingRule rule = getElementwiseRule(*this);
+  if (getKeepPartial())
+    rule.addLinear({0});
+  return rule;
+}
+
+Tensors ConstrainOp::buildGradient(const Backward &at) { return {at.gradient}; }
+
+static LogicalResult verifyStep(RedistributionOp op) {
+  return withLayouts(op, [&](Layouts &layouts) -> LogicalResult {
+    if (failed(verifyLayouts(op, op.getSharding(), layouts)))
+      return failure();
+    Step step{op.getStepKind(), *layouts.getTaken(op->getOpOperand(0)),
+              *layouts.getGiven(op->getResult(0))};
+    const Mesh &mesh = layouts.getMesh();
+    if (step.source.getShape() != step.target.getShape() || !getStepAxes(step, mesh))
+      return op.emitOpError() << "cannot turn " << step.source.str(mesh) << " into "
+                              << step.target.str(mesh);
+    return success();
+  });
+}
+
+Value createStep(TensorBuilder &builder, StepKind kind, Value input, ShardingAttr sharding,
+                 StringRef reason) {
+  OperationState state(builder.getLoc(), "dist." + std::string(getName(kind)), input,
+                       input.getType());
+  state.addAttribute("sharding", sharding);
+  if (!reason.empty())
+    state.addAttribute("reason", builder.getStringAttr(reason));
+  return builder.OpBuilder::create(state)->getResult(0);
+}
+
+LogicalResult ProgramOp::verify() {
+  return withLayouts(*this, [&](Layouts &layouts) -> LogicalResult {
+    int count = layouts.getMesh().getNumRanks();
+    if (getRanks().empty() ||
+        llvm::any_of(getRanks(), [&](int64_t rank) { return rank < 0 || rank >= count; }))
+      return emitOpError() << "needs one or more ranks in [0, " << count << ")";
+    return success();
+  });
+}
+
+LogicalResult PerRankOp::verify() {
+  auto program = (*this)->getParentOfType<ProgramOp>();
+  if (!program || program.getRanks().size() != getValues().size())
+    return emitOpError("needs one value for each rank of the dist.program around it");
+  return success();
+}
+
+} // namespace autopar::dist

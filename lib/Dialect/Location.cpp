@@ -1,0 +1,42 @@
+#include "autopar/Dialect/Location.h"
+
+namespace autopar {
+
+StringRef getName(Phase phase) {
+  static constexpr std::array names{"forward", "backward", "update"};
+  return names[static_cast<size_t>(phase)];
+}
+
+Location inPhase(Location location, Phase phase) {
+  MLIRContext *context = location.getContext();
+  return FusedLoc::get(context, ArrayRef(location), StringAttr::get(context, getName(phase)));
+}
+
+Phase getPhase(Location location) {
+  if (auto fused = dyn_cast<FusedLoc>(location))
+    if (auto name = dyn_cast_if_present<StringAttr>(fused.getMetadata()))
+      for (Phase phase : {Phase::Backward, Phase::Update})
+        if (name == getName(phase))
+          return phase;
+  return Phase::Forward;
+}
+
+StringRef getModulePath(Location location) {
+  auto name = location->findInstanceOf<NameLoc>();
+  return name ? name.getName().getValue() : "";
+}
+
+std::string getSourceLine(Location location) {
+  auto line = location->findInstanceOf<FileLineColLoc>();
+  return line ? (line.getFilename().getValue() + ":" + Twine(line.getLine())).str() : "";
+}
+
+std::string describe(Location location) {
+  std::string line = getSourceLine(location);
+  StringRef module = getModulePath(location);
+  if (module.empty())
+    return line;
+  return (line + (line.empty() ? "'" : " in '") + module + "'").str();
+}
+
+} // namespace autopar

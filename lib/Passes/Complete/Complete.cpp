@@ -1,0 +1,110 @@
+#include "Plan.h"
+#include "autopar/Passes/Passes.h"
+
+namespace autopar {
+
+#define GEN_PASS_DEF_COMPLETEPASS
+#include "autopar/Passes/Passes.h.inc"
+
+void OpPlan::update() {
+  if (std::optional<Sharding> applied = rule.apply(assignment))
+    sharding = std::move(*applied);
+}
+
+namespace {
+
+class Completion {
+public:
+  explicit Completion(ModuleOp module) : symbols(module), layouts(module) {
+    const Mesh &mesh = layouts.getMesh();
+    for (int axis = 0; axis < mesh.getNumAxes(); ++axis)
+      if (dist::getInputDim(mesh.getRole(axis)))
+        batchAxes.push_back(mesh.getAxis(axis));
+  }
+
+  void complete(ap::EntryOp entry) {
+    // The first round settles the globals, so that all accesses to one agree in the second.
+    EntryPlan plan = spread(entry);
+    bool settled = false;
+    for (OpPlan &op : plan.plans)
+      if (ap::GlobalOp global = getGlobal(op.op); global && !layouts.get(global)) {
+        layouts.set(global, op.sharding.front());
+        settled = true;
+      }
+    if (settled)
+      plan = spread(entry);
+    delayReductions(plan);
+    for (OpPlan &op : plan.plans)
+      if (isa<ShardableOp>(op.op))
+        layouts.setSharding(op.op, op.sharding);
+  }
+
+  void completeUnused(ap::GlobalOp global) {
+    if (!layouts.get(global))
+      layouts.set(global, Layout::whole(global.getType().getShape()));
+  }
+
+private:
+  ap::GlobalOp getGlobal(Operation *op) const { return ap::getAccessedGlobal(symbols, op); }
+
+  /// The layouts that an op must keep, if any.
+  std::optional<Sharding> getFixed(Operation *op) {
+    if (ap::GlobalOp global = getGlobal(op); global && layouts.get(global))
+      return Sharding{*layouts.get(global)};
+    if (auto constraint = dyn_cast<dist::ConstrainOp>(op))
+      return Sharding(2, layouts.parse(constraint.getLayoutAttr()));
+    return layouts.getSharding(op);
+  }
+
+  EntryPlan spread(ap::EntryOp entry) {
+    EntryPlan plan;
+    for (Operation &op : *entry.getBody()) {
+      if (op.getNumResults() == 1 && ap::isFree(op.getResult(0)))
+        continue;
+      auto shardable = dyn_cast<ShardableOp>(op);
+      OpPlan &added = plan.add({&op, shardable ? shardable.getShardingRule() : ShardingRule(&op)});
+      std::optional<Sharding> fixed = getFixed(&op);
+      added.isFixed = fixed || added.rule.getIndices().empty();
+      added.assignment = added.rule.getWhole();
+      if (fixed) {
+        added.assignment.indices = added.rule.infer(*fixed).indices;
+        added.sharding = *fixed;
+      }
+      if (shardable)
+        added.update();
+    }
+    auto isState = [&](Operation *op) {
+      ap::GlobalOp global = getGlobal(op);
+      return global && global.isState();
+    };
+    spreadSplits(
+        plan, [&](Operation *op) { return isState(op) && layouts.get(getGlobal(op)); },
+        [&](Operation *op) { return isState(op) ? batchAxes : Axes(); });
+    return plan;
+  }
+
+  SymbolTable symbols;
+  dist::Layouts layouts;
+  Axes batchAxes;
+};
+
+struct Complete : impl::CompletePassBase<Complete> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (failed(requirePrimitives(module)))
+      return signalPassFailure();
+    for (ap::GlobalOp global : module.getOps<ap::GlobalOp>())
+      if (global->hasAttr(dist::axesName)) {
+        global.emitOpError("has axes but no layout; run --ap-factorize first");
+        return signalPassFailure();
+      }
+    Completion completion(module);
+    for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
+      completion.complete(entry);
+    for (ap::GlobalOp global : module.getOps<ap::GlobalOp>())
+      completion.completeUnused(global);
+  }
+};
+
+} // namespace
+} // namespace autopar

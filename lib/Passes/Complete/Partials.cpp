@@ -1,0 +1,78 @@
+// Three sweeps. The first passes every partial sum on as far as it can go. The second, backward,
+// prices each value's reduction: here, or as a share of the one it would join. The third passes on
+// only the sums for which that share is cheaper.
+
+#include "Plan.h"
+
+namespace autopar {
+
+/// What one collective costs beyond its bytes.
+constexpr double latencyBytes = 16384;
+
+/// Passes the partial operands that `allows` admits through the op, and returns them.
+static SmallVector<Value> passPartials(const EntryPlan &entry, OpPlan &plan,
+                                       function_ref<bool(Value)> allows) {
+  if (plan.rule.getLinearSets().empty())
+    return {};
+  ShardingRule::Assignment &assignment = plan.assignment;
+  bool wasPending = !assignment.pending.empty();
+  assignment.pending.clear();
+  assignment.linear.clear();
+  Axes split;
+  for (const DimLayout &index : assignment.indices)
+    llvm::append_range(split, index.getAxes());
+
+  SmallVector<Value> best;
+  for (const ShardingRule::OperandSet &set : plan.rule.getLinearSets()) {
+    SmallVector<Value> passed;
+    Axes pending;
+    for (unsigned number : set) {
+      Value operand = plan.op->getOperand(number);
+      const Layout *given = entry.getGiven(operand);
+      if (!given || given->partial.empty() || given->reduction != Reduction::Sum ||
+          !operand.hasOneUse() || given->dims != plan.sharding[number].dims ||
+          overlap(split, given->partial) || !allows(operand))
+        continue;
+      if (std::optional<Axes> both = unite(pending, given->partial)) {
+        pending = *both;
+        passed.push_back(operand);
+      }
+    }
+    if (passed.size() > best.size()) {
+      best = passed;
+      assignment.pending = pending;
+      assignment.linear = set;
+    }
+  }
+  if (wasPending || !best.empty())
+    plan.update();
+  return best;
+}
+
+void delayReductions(EntryPlan &entry) {
+  std::vector<SmallVector<Value>> passed;
+  for (OpPlan &plan : entry.plans)
+    passed.push_back(passPartials(entry, plan, [](Value) { return true; }));
+
+  DenseMap<Value, double> delayedCosts;
+  auto getCost = [&](Value value) {
+    auto ranks = static_cast<double>(getGroupSize(entry.getGiven(value)->getSplitAxes()));
+    return delayedCosts.lookup_or(value,
+                                  latencyBytes + static_cast<double>(bytesOf(value)) / ranks);
+  };
+  for (auto [plan, operands] : llvm::zip_equal(llvm::reverse(entry.plans), llvm::reverse(passed))) {
+    if (operands.empty())
+      continue;
+    bool reducesToo = plan.sharding.back().partial != plan.assignment.pending;
+    double share =
+        getCost(plan.op->getResult(0)) / static_cast<double>(operands.size() + reducesToo);
+    for (Value operand : operands)
+      if (share < getCost(operand))
+        delayedCosts[operand] = share;
+  }
+
+  for (OpPlan &plan : entry.plans)
+    passPartials(entry, plan, [&](Value operand) { return delayedCosts.contains(operand); });
+}
+
+} // namespace autopar

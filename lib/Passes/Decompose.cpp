@@ -1,0 +1,81 @@
+#include "autopar/Passes/Passes.h"
+
+namespace autopar {
+
+#define GEN_PASS_DEF_DECOMPOSEPASS
+#include "autopar/Passes/Passes.h.inc"
+
+namespace {
+
+/// Draws random numbers by global index, from a counter of the steps so far.
+class RandomSource {
+public:
+  RandomSource(ModuleOp module, uint64_t seed) : module(module), seed(static_cast<int64_t>(seed)) {}
+
+  Tensor uniform(TensorBuilder &builder, ArrayRef<int64_t> shape, int64_t id) {
+    auto indices = RankedTensorType::get(shape, builder.getI64Type());
+    if (!counter) {
+      SymbolTable symbols(module);
+      counter = ap::addGlobal(symbols, builder.getLoc(), ap::GlobalKind::Counter, "ap.steps",
+                              indices.clone(ArrayRef<int64_t>()));
+    }
+    Tensor index = Tensor::splat(builder, indices, 0);
+    for (int64_t dim = 0; dim < std::ssize(shape); ++dim) {
+      Tensor position = Tensor::iota(builder, shape, dim);
+      index = dim == 0 ? position : index * static_cast<double>(shape[dim]) + position;
+    }
+    Tensor step = ap::read(builder, counter).broadcast(shape, {});
+    return index.make<ap::PhiloxOp>(indices.clone(builder.getF32Type()), Value(index), Value(step),
+                                    seed, id);
+  }
+
+  void countSteps() {
+    ap::EntryOp train = ap::findEntry(module, ap::trainEntry);
+    if (!counter || !train)
+      return;
+    auto builder = TensorBuilder::atBlockEnd(counter.getLoc(), train.getBody());
+    ap::WriteOp::create(builder, counter.getSymName(), ap::read(builder, counter) + 1);
+  }
+
+private:
+  ModuleOp module;
+  int64_t seed;
+  ap::GlobalOp counter;
+};
+
+template <typename Op>
+void checkIndices(Op op, Value table) {
+  TensorBuilder builder(op.getLoc(), op);
+  auto index = op.getIndices().begin();
+  for (auto [dim, size] : llvm::zip_equal(op.getDims(), shapeOf(table)))
+    if (dim < 0)
+      ap::CheckIndexOp::create(builder, *index++, size, nullptr);
+}
+
+struct Decompose : impl::DecomposePassBase<Decompose> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    std::optional<proto::Strategy> strategy = getStrategy(module);
+    if (!strategy)
+      return signalPassFailure();
+
+    RandomSource random(module, strategy->seed());
+    module.walk([&](CompositeOp op) {
+      TensorBuilder builder(op.getLoc(), op);
+      auto uniform = [&](ArrayRef<int64_t> shape, int64_t id) {
+        return random.uniform(builder, shape, id);
+      };
+      Decomposer decomposer{builder, uniform};
+      op->getResult(0).replaceAllUsesWith(op.decompose(decomposer));
+      op.erase();
+    });
+    random.countSteps();
+
+    module.walk([](ap::GatherOp op) { checkIndices(op, op.getInput()); });
+    module.walk([](ap::ScatterAddOp op) { checkIndices(op, op.getResult()); });
+    simplify(module);
+  }
+};
+
+} // namespace
+} // namespace autopar
