@@ -18,6 +18,7 @@ import autopar
 MODEL = "distilbert/distilgpt2"
 ROWS, LENGTH = 4, 64
 CLIP_NORM = 1.0
+HELD_OUT_BATCHES = 4
 # PyTorch draws other dropout masks, so the curves could not be compared with it on.
 NO_DROPOUT = {"embd_pdrop": 0.0, "attn_pdrop": 0.0, "resid_pdrop": 0.0}
 
@@ -42,6 +43,7 @@ class Run:
     mark: str
     losses: list[float] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
+    held_out_losses: list[float] = field(default_factory=list)
     bytes_per_rank: int | None = None
 
     def train(self, step, batches):
@@ -52,8 +54,12 @@ class Run:
                 self.seconds.append(time.perf_counter() - start)
                 progress.set_postfix(loss=f"{self.losses[-1]:.4f}", refresh=False)
 
+    def evaluate(self, trainer, batches):
+        losses = [trainer.evaluate(batch)["loss"] for batch in batches]
+        self.held_out_losses.append(statistics.mean(losses))
 
-def train_in_autopar(program, weights, batches, strategy, lr):
+
+def train_in_autopar(program, weights, batches, held_out, strategy, lr):
     run = Run(strategy["mesh"], strategy["mesh"][0])
     optimizer = {"type": "adamw", "lr": lr, "clip_norm": CLIP_NORM}
     start = time.perf_counter()
@@ -61,7 +67,9 @@ def train_in_autopar(program, weights, batches, strategy, lr):
     print(f"Compiled for {run.name} in {time.perf_counter() - start:.1f} s", flush=True)
     run.bytes_per_rank = max(ranks["peak_bytes"] for ranks in compiled.report()["programs"])
     with autopar.Trainer(compiled, weights) as trainer:
+        run.evaluate(trainer, held_out)
         run.train(lambda batch: trainer.step(batch)["loss"], batches)
+        run.evaluate(trainer, held_out)
     return run
 
 
@@ -107,9 +115,16 @@ def load_model():
     return transformers.GPT2LMHeadModel(config), lambda text: list(text.encode()), 1e-3
 
 
-def make_batches(tokenize, steps):
-    text = " ".join(" ".join(pydoc_data.topics.topics.values()).split())
-    tokens = torch.tensor(tokenize(text))
+def read_texts():
+    """Returns the text to train on, and a tenth that is held out."""
+    # Topics repeat each other's paragraphs, which would then be on both sides.
+    paragraphs = "\n\n".join(pydoc_data.topics.topics.values()).split("\n\n")
+    text = " ".join(dict.fromkeys(" ".join(paragraph.split()) for paragraph in paragraphs))
+    return text[: -len(text) // 10], text[-len(text) // 10 :]
+
+
+def make_batches(tokens, steps):
+    tokens = torch.tensor(tokens)
     starts = torch.randint(len(tokens) - LENGTH, (steps, ROWS, 1))
     return [{"input_ids": ids, "labels": ids} for ids in tokens[starts + torch.arange(LENGTH)]]
 
@@ -140,11 +155,13 @@ def print_plot(runs, height=12, width=72):
     print(f"       steps 1 to {steps}; " + ", ".join(f"{run.mark}: {run.name}" for run in runs))
 
 
-def print_costs(runs):
-    print(f"\n{'':8}{'tokens/s':>10}{'memory per rank':>18}")
+def print_summary(runs):
+    print(f"\n{'':8}{'tokens/s':>10}{'memory per rank':>18}{'held-out loss':>18}")
     for run in runs:
         memory = f"{run.bytes_per_rank / 2**20:,.0f} MiB" if run.bytes_per_rank else "-"
-        print(f"{run.name:8}{ROWS * LENGTH / statistics.median(run.seconds):10,.0f}{memory:>18}")
+        speed = ROWS * LENGTH / statistics.median(run.seconds)
+        held_out = " -> ".join(f"{loss:.3f}" for loss in run.held_out_losses) or "-"
+        print(f"{run.name:8}{speed:10,.0f}{memory:>18}{held_out:>18}")
 
 
 def main():
@@ -159,15 +176,17 @@ def main():
 
     print(f"Loading {MODEL}", flush=True)
     model, tokenize, lr = load_model()
-    batches = make_batches(tokenize, options.steps)
+    text, held_out_text = read_texts()
+    batches = make_batches(tokenize(text), options.steps)
+    held_out = make_batches(tokenize(held_out_text), HELD_OUT_BATCHES)
     print(f"{model.num_parameters() / 1e6:.1f}M parameters, {ROWS} x {LENGTH} tokens a step")
     runs = [train_in_pytorch(model.train(), batches[: options.serial_steps], lr)]
     program = autopar.from_torch(model, batches[0])
     for strategy in STRATEGIES:
-        runs.append(train_in_autopar(program, model.state_dict(), batches, strategy, lr))
+        runs.append(train_in_autopar(program, model.state_dict(), batches, held_out, strategy, lr))
     print_losses(runs)
     print_plot(runs)
-    print_costs(runs)
+    print_summary(runs)
 
 
 if __name__ == "__main__":
