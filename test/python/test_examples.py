@@ -1,0 +1,83 @@
+"""The programs in examples/, against PyTorch statements of the same models."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch import nn
+from torch.nn import functional
+
+import autopar
+from training import History, assert_same_training, train_in_pytorch
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+class Mlp(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.hidden, self.head = nn.Linear(16, 64), nn.Linear(64, 4)
+
+    def forward(self, features, labels):
+        return functional.cross_entropy(self.head(self.hidden(features).relu()), labels)
+
+
+class Gpt(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tokens, self.positions = nn.Embedding(61, 32), nn.Embedding(16, 32)
+        self.attention = nn.ModuleDict(
+            {"norm": nn.LayerNorm(32), "qkv": nn.Linear(32, 96), "out": nn.Linear(32, 32)}
+        )
+        self.mlp = nn.ModuleDict(
+            {"norm": nn.LayerNorm(32), "up": nn.Linear(32, 128), "down": nn.Linear(128, 32)}
+        )
+        self.norm = nn.LayerNorm(32)
+
+    def forward(self, ids, labels):
+        attention, mlp = self.attention, self.mlp
+        x = self.tokens(ids) + self.positions.weight
+        qkv = attention.qkv(attention.norm(x)).unflatten(2, (3, 4, 8)).permute(2, 0, 3, 1, 4)
+        context = functional.scaled_dot_product_attention(*qkv, is_causal=True)
+        x = x + attention.out(context.transpose(1, 2).flatten(2))
+        x = x + mlp.down(functional.gelu(mlp.up(mlp.norm(x)), approximate="tanh"))
+        logits = self.norm(x) @ self.tokens.weight.T
+        return functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
+
+
+CASES = {
+    "mlp": (Mlp, "mlp.json", {"type": "sgd", "lr": 0.1, "momentum": 0.9}),
+    "gpt": (Gpt, "gpt.txtpb", {"type": "adamw", "lr": 0.01, "eps": 1e-4, "clip_norm": 1.0}),
+}
+
+
+def train_example(name, folder, steps):
+    """Returns the initial weights, the batches and the history of training on them."""
+    script = EXAMPLES / "make_data.py"
+    subprocess.run([sys.executable, script, name, folder, f"--steps={steps}"], check=True)
+    weights = load_file(folder / "weights.safetensors")
+    inputs = load_file(folder / "batches.safetensors")
+    batches = [{key: tensor[step] for key, tensor in inputs.items()} for step in range(steps)]
+    program = autopar.load_program(EXAMPLES / f"{name}.mlir")
+    with autopar.Trainer(autopar.compile(program, EXAMPLES / CASES[name][1]), weights) as trainer:
+        history = History([trainer.step(batch) for batch in batches], trainer.state_dict())
+    return weights, batches, history
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_example_trains_like_pytorch(name, tmp_path):
+    weights, batches, history = train_example(name, tmp_path, steps=5)
+    make_model, _, optimizer = CASES[name]
+    model = make_model()
+    model.load_state_dict(weights)
+    assert_same_training(model, history, train_in_pytorch(model, batches, optimizer))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_example_learns_its_data(name, tmp_path):
+    _, _, history = train_example(name, tmp_path, steps=200)
+    losses = torch.tensor([output["loss"] for output in history.outputs])
+    assert losses[-20:].mean() < losses[0] / 4
