@@ -1,0 +1,171 @@
+// RUN: autopar-opt %s --split-input-file --verify-diagnostics
+
+// expected-error @+1 {{the size of axis 'x' must be a whole number}}
+module attributes {dist.mesh = "x=0"} {}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  // expected-error @+1 {{cannot have the attribute dist.layuot}}
+  ap.global input @a : tensor<4xf32> {dist.layuot = "[4]"}
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  // expected-error @+1 {{needs one entry in its axes for each dimension}}
+  ap.global input @a : tensor<4xf32> {dist.axes = "x,_"}
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  // expected-error @+1 {{'x,x' uses the axis 'x' twice}}
+  ap.global input @a : tensor<4x4xf32> {dist.axes = "x,x"}
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  // expected-error @+1 {{unknown axis 'z' in mesh}}
+  ap.global input @a : tensor<4xf32> {dist.layout = "[4:z]"}
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  // expected-error @+1 {{cannot be partial}}
+  ap.global input @a : tensor<4xf32> {dist.layout = "[4] partial(x)"}
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  // expected-error @+1 {{has the layout [8:x] for 'tensor<4xf32>'}}
+  ap.global input @a : tensor<4xf32> {dist.layout = "[8:x]"}
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  // Rank 2 holds 2 elements.
+  dist.program ranks [0, 2] {
+    // expected-error @+1 {{has the layout [5:x] for 'tensor<3xf32>'}}
+    ap.global input @a : tensor<3xf32> {dist.layout = "[5:x]"}
+  }
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  %v = ap.constant dense<0.0> : tensor<4xf32>
+  // expected-error @+1 {{needs one layout for each operand and each result}}
+  %0 = ap.exp %v {dist.sharding = #dist.sharding<"[4]">} : tensor<4xf32>
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  %v = ap.constant dense<0.0> : tensor<4xf32>
+  // expected-error @+2 {{has the layout [5] for 'tensor<4xf32>'}}
+  // expected-error @+1 {{has layouts that do not fit its types}}
+  %0 = ap.exp %v {dist.sharding = #dist.sharding<"[5]" -> "[5]">} : tensor<4xf32>
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  %v = ap.constant dense<0.0> : tensor<4xf32>
+  // expected-error @+1 {{has layouts that break its rule (a) -> (a)}}
+  %0 = ap.exp %v {dist.sharding = #dist.sharding<"[4:x]" -> "[4:y]">} : tensor<4xf32>
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  %v = ap.constant dense<0.0> : tensor<4xf32>
+  // A partial sum cannot pass through an op that is not linear.
+  // expected-error @+1 {{has layouts that break its rule (a) -> (a)}}
+  %0 = ap.exp %v {dist.sharding = #dist.sharding<"[4] partial(x)" -> "[4] partial(x)">}
+      : tensor<4xf32>
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  %v = ap.constant dense<0.0> : tensor<4xf32>
+  // expected-error @+1 {{fixes splits only; its layout cannot be partial or name stages}}
+  %0 = dist.constrain %v "[4] partial(x)" : tensor<4xf32>
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  // expected-error @+1 {{needs one or more ranks in [0, 4)}}
+  dist.program ranks [4] {}
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  dist.program ranks [0, 1] {
+    // expected-error @+1 {{needs one value for each rank of the dist.program around it}}
+    %0 = dist.per_rank [7] : tensor<i64>
+  }
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  %v = ap.constant dense<0.0> : tensor<4xf32>
+  // expected-error @+1 {{cannot turn [4:x] into [4]}}
+  %0 = dist.slice %v <"[4:x]" -> "[4]"> : tensor<4xf32> -> tensor<4xf32>
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  %v = ap.constant dense<0.0> : tensor<4xf32>
+  // expected-error @+1 {{cannot turn [4] into [4:x]}}
+  %0 = dist.unreduce %v <"[4]" -> "[4:x]"> : tensor<4xf32> -> tensor<4xf32>
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  %v = ap.constant dense<0.0> : tensor<4xf32>
+  // expected-error @+1 {{cannot turn [4:x] into [4]}}
+  %0 = dist.all_reduce %v <"[4:x]" -> "[4]"> : tensor<4xf32> -> tensor<4xf32>
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  %v = ap.constant dense<0.0> : tensor<4xf32>
+  // expected-error @+1 {{cannot turn [4] into [4:x]}}
+  %0 = dist.all_gather %v <"[4]" -> "[4:x]"> : tensor<4xf32> -> tensor<4xf32>
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  %v = ap.constant dense<0.0> : tensor<4xf32>
+  // expected-error @+1 {{cannot turn [4] partial(x) into [4:y]}}
+  %0 = dist.reduce_scatter %v <"[4] partial(x)" -> "[4:y]"> : tensor<4xf32> -> tensor<4xf32>
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  %v = ap.constant dense<0.0> : tensor<4xf32>
+  // expected-error @+1 {{cannot turn [4:x] into [4]}}
+  %0 = dist.all_to_all %v <"[4:x]" -> "[4]"> : tensor<4xf32> -> tensor<4xf32>
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2,y=2"} {
+  %v = ap.constant dense<0.0> : tensor<4xf32>
+  // expected-error @+1 {{cannot turn [4:x] into [4]}}
+  %0 = dist.permute %v <"[4:x]" -> "[4]"> : tensor<4xf32> -> tensor<4xf32>
+}

@@ -1,0 +1,119 @@
+// RUN: autopar-opt %s --split-input-file --verify-diagnostics --ap-annotate
+
+// expected-error @+1 {{has no elements}}
+ap.global input @x : tensor<0x4xf32>
+
+// -----
+
+ap.global parameter @a : tensor<4xf32> {names = ["a", "b"]}
+// expected-error @+1 {{has the name 'b', which another global has}}
+ap.global parameter @b : tensor<4xf32>
+
+// -----
+
+// expected-error @+1 {{cannot be part of a serial program, which holds globals and entries}}
+%0 = ap.iota dim 0 : tensor<4xi64>
+
+// -----
+
+// expected-error @+1 {{must be the program's one @train or its one @evaluate}}
+ap.entry @main {}
+
+// -----
+
+ap.entry @train {}
+// expected-error @+1 {{must be the program's one @train or its one @evaluate}}
+ap.entry @train {}
+
+// -----
+
+ap.entry @train {
+  // expected-error @+1 {{gives a tensor with no elements}}
+  %0 = ap.iota dim 0 : tensor<0xi64>
+}
+
+// -----
+
+ap.global buffer @x : tensor<4xf32>
+ap.entry @evaluate {
+  %x = ap.read @x : tensor<4xf32>
+  // expected-error @+1 {{is in @evaluate, which must leave the state as it is}}
+  ap.write @x, %x : tensor<4xf32>
+}
+
+// -----
+
+// expected-error @+1 {{the program has neither @train nor @evaluate}}
+module {}
+
+// -----
+
+// expected-error @+1 {{did you mean 'mesh'}}
+module attributes {dist.strategy = "mseh: 'dp=2'"} {
+  ap.entry @train {}
+}
+
+// -----
+
+// expected-error @+1 {{'wieght' matches no parameter or input; did you mean 'weight'}}
+module attributes {dist.strategy = "mesh: 'tp=2' layouts {key: 'wieght' value: 'tp'}"} {
+  ap.global parameter @weight : tensor<4xf32>
+  ap.entry @train {}
+}
+
+// -----
+
+// expected-error @+1 {{gives 'w' 'tp', but it needs one entry for each of its 2 dimensions}}
+module attributes {dist.strategy = "mesh: 'tp=2' layouts {key: 'w' value: 'tp'}"} {
+  ap.global parameter @w : tensor<4x4xf32>
+  ap.entry @train {}
+}
+
+// -----
+
+// expected-error @+1 {{'w' gives 'w' 'tp', but '*' gives the same tensor '_'}}
+module attributes {
+  dist.strategy = "mesh: 'tp=2' layouts {key: 'w' value: 'tp'} layouts {key: '*' value: '_'}"
+} {
+  ap.global parameter @w : tensor<4xf32>
+  ap.entry @train {}
+}
+
+// -----
+
+// expected-error @+1 {{gives 'w' a layout, but the program already gives it one}}
+module attributes {
+  dist.mesh = "tp=2",
+  dist.strategy = "mesh: 'tp=2' layouts {key: 'w' value: 'tp'}"
+} {
+  ap.global parameter @w : tensor<4xf32> {dist.layout = "[4]"}
+  ap.entry @train {}
+}
+
+// -----
+
+// expected-error @+1 {{the strategy's is 'dp=4', but the program's is 'dp=2'}}
+module attributes {dist.mesh = "dp=2", dist.strategy = "mesh: 'dp=4'"} {
+  ap.entry @train {}
+}
+
+// -----
+
+// expected-error @+1 {{the pipeline axis 'pp' is not supported}}
+module attributes {dist.strategy = "mesh: 'pp=2'"} {
+  ap.entry @train {}
+}
+
+// -----
+
+// expected-error @+1 {{no layout uses the tensor-parallel axis 'tp'}}
+module attributes {dist.strategy = "mesh: 'tp=2'"} {
+  ap.entry @train {}
+}
+
+// -----
+
+// expected-error @+1 {{the program has no @train to optimize}}
+module attributes {dist.strategy = "optimizer {type: 'sgd'}"} {
+  ap.entry @evaluate {}
+}

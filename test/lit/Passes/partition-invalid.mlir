@@ -1,0 +1,54 @@
+// RUN: autopar-opt %s --split-input-file --verify-diagnostics --ap-partition
+
+ap.entry @train {
+  // expected-error @+1 {{is composite; run --ap-decompose first}}
+  %0 = ap.uniform {id = 0} : tensor<4xf32>
+}
+
+// -----
+
+// expected-error @+1 {{the program is already partitioned}}
+module {
+  dist.program ranks [0] {}
+}
+
+// -----
+
+// expected-error @+1 {{has no layout; run --ap-complete first}}
+ap.global input @x : tensor<4xf32>
+
+// -----
+
+ap.global input @x : tensor<4xf32> {dist.layout = "[4]"}
+ap.entry @train {
+  // expected-error @+1 {{is not resharded; run --ap-complete and --ap-reshard first}}
+  %x = ap.read @x : tensor<4xf32>
+}
+
+// -----
+
+module attributes {dist.mesh = "a=2"} {
+  ap.global input @x : tensor<4xf32> {dist.layout = "[4:a]"}
+  ap.entry @train {
+    %x = ap.read @x {dist.sharding = #dist.sharding<-> "[4:a]">} : tensor<4xf32>
+    // expected-error @+1 {{takes [4], but is given [4:a]; run --ap-reshard first}}
+    ap.output "x", %x {dist.sharding = #dist.sharding<"[4]">} : tensor<4xf32>
+  }
+}
+
+// -----
+
+module attributes {dist.mesh = "a=2"} {
+  ap.global input @x : tensor<4xf32> {dist.layout = "[4:a]"}
+  ap.entry @train {
+    // expected-error @+1 {{has the layout [4], but its global has [4:a]}}
+    %x = ap.read @x {dist.sharding = #dist.sharding<-> "[4]">} : tensor<4xf32>
+  }
+}
+
+// -----
+
+module attributes {dist.mesh = "pp=2"} {
+  // expected-error @+1 {{has pipeline stages, which this version does not support}}
+  ap.global input @x : tensor<4xf32> {dist.layout = "[4] stages(0)"}
+}
