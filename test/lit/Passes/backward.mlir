@@ -64,7 +64,8 @@ module attributes {dist.mesh = "tp=2"} {
   ap.global parameter @w : tensor<8xf32> {dist.layout = "[8:tp]"}
   ap.entry @train {
     %w = ap.read @w {dist.sharding = #dist.sharding<-> "[8:tp]">} : tensor<8xf32>
-    %loss = ap.reduce sum %w dims [0] : tensor<8xf32> -> tensor<f32>
+    %power = ap.exp %w : tensor<8xf32>
+    %loss = ap.reduce sum %power dims [0] : tensor<8xf32> -> tensor<f32>
     ap.output "loss", %loss : tensor<f32>
   }
 }
