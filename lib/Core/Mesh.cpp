@@ -11,10 +11,10 @@ namespace autopar {
 
 static AxisRole findRole(std::string_view name) {
   static constexpr std::pair<std::string_view, AxisRole> spellings[] = {
-      {"dp", AxisRole::Data},       {"data", AxisRole::Data},   {"sharding", AxisRole::Sharding},
-      {"fsdp", AxisRole::Sharding}, {"pp", AxisRole::Pipeline}, {"pipe", AxisRole::Pipeline},
-      {"sep", AxisRole::Context},   {"cp", AxisRole::Context},  {"tp", AxisRole::Tensor},
-      {"mp", AxisRole::Tensor},     {"model", AxisRole::Tensor}};
+      {"dp", AxisRole::Data},       {"data", AxisRole::Data},    {"sharding", AxisRole::Sharding},
+      {"fsdp", AxisRole::Sharding}, {"pp", AxisRole::Pipeline},  {"pipe", AxisRole::Pipeline},
+      {"sep", AxisRole::Context},   {"cp", AxisRole::Context},   {"tp", AxisRole::Tensor},
+      {"mp", AxisRole::Tensor},     {"model", AxisRole::Tensor}, {"micro", AxisRole::Time}};
   for (const auto &[spelling, role] : spellings)
     if (spelling == name)
       return role;
@@ -71,6 +71,18 @@ std::string Mesh::str() const {
   for (int index = 0; index < getNumAxes(); ++index)
     text += (index == 0 ? "" : ",") + names[index] + "=" + std::to_string(sizes[index]);
   return text;
+}
+
+Mesh Mesh::withTime(int64_t microBatches) const {
+  if (findAxis(AxisRole::Time))
+    throw Error("mesh " + quote(str()) + " already has the axis 'micro'");
+  if (int64_t limit = maxRanks / getNumRanks(); microBatches < 1 || microBatches > limit)
+    throw Error("mesh " + quote(str()) + " takes from 1 to " + std::to_string(limit) +
+                " micro-batches, not " + std::to_string(microBatches));
+  Mesh mesh = *this;
+  mesh.names.insert(mesh.names.begin(), "micro");
+  mesh.sizes.insert(mesh.sizes.begin(), microBatches);
+  return mesh;
 }
 
 int Mesh::getNumRanks() const {

@@ -1,78 +1,17 @@
 #include "autopar/Core/Strategy.h"
 
+#include "StrategyKeys.h"
 #include "StrategyText.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/File.h"
 #include "autopar/Core/Mesh.h"
 #include "autopar/Core/Text.h"
 
-#include <algorithm>
-#include <charconv>
-#include <cmath>
 #include <map>
 
 namespace autopar {
 
-/// The word in lower case, if it is one of `words`.
-static std::string checkWord(const std::string &key, std::string_view text,
-                             const std::vector<std::string> &words, std::string_view unsupported) {
-  std::string word = toLower(trim(text));
-  if (word == unsupported)
-    throw Error(key + " " + quote(word) + " is not supported by this version of autopar");
-  if (std::ranges::find(words, word) == words.end())
-    throw Error("unknown " + key + " " + quote(text) + suggest(word, words));
-  return word;
-}
-
-static void checkNumber(const std::string &key, double value, bool isInRange, const char *range) {
-  if (isInRange && std::isfinite(value))
-    return;
-  char digits[32];
-  char *end = std::to_chars(digits, std::end(digits), value).ptr;
-  throw Error(quote("optimizer." + key) + " must be a finite number " + range + ", not " +
-              std::string(digits, end));
-}
-
-static double checkAmount(const std::string &key, double value) {
-  checkNumber(key, value, value >= 0, "of at least 0");
-  return value;
-}
-
-static double checkBeta(const std::string &key, double value) {
-  checkNumber(key, value, value >= 0 && value < 1, "of at least 0 and below 1");
-  return value;
-}
-
-static void completeOptimizer(proto::Optimizer &optimizer) {
-  if (optimizer.type().empty())
-    throw Error("'optimizer.type' is missing: use 'sgd', 'adam' or 'adamw'");
-  std::string type =
-      checkWord("optimizer type", optimizer.type(), {"sgd", "adam", "adamw"}, "lamb");
-  optimizer.set_type(type);
-  auto refuse = [&](bool isGiven, const std::string &key) {
-    if (isGiven)
-      throw Error("optimizer " + quote(type) + " takes no " + quote(key));
-  };
-
-  optimizer.set_lr(checkAmount("lr", optimizer.has_lr() ? optimizer.lr() : 1e-3));
-  if (type == "adamw" && !optimizer.has_weight_decay())
-    optimizer.set_weight_decay(1e-2);
-  optimizer.set_weight_decay(checkAmount("weight_decay", optimizer.weight_decay()));
-  if (optimizer.has_clip_norm())
-    checkNumber("clip_norm", optimizer.clip_norm(), optimizer.clip_norm() > 0, "above 0");
-
-  if (type == "sgd") {
-    refuse(optimizer.has_beta1(), "beta1");
-    refuse(optimizer.has_beta2(), "beta2");
-    refuse(optimizer.has_eps(), "eps");
-    optimizer.set_momentum(checkAmount("momentum", optimizer.momentum()));
-  } else {
-    refuse(optimizer.has_momentum(), "momentum");
-    optimizer.set_beta1(checkBeta("beta1", optimizer.has_beta1() ? optimizer.beta1() : 0.9));
-    optimizer.set_beta2(checkBeta("beta2", optimizer.has_beta2() ? optimizer.beta2() : 0.999));
-    optimizer.set_eps(checkAmount("eps", optimizer.has_eps() ? optimizer.eps() : 1e-8));
-  }
-}
+static constexpr int64_t maxMicroBatches = 65536;
 
 static void checkLayout(std::string_view entries, const Mesh &mesh) {
   Axes used;
@@ -91,8 +30,26 @@ static void checkLayout(std::string_view entries, const Mesh &mesh) {
   }
 }
 
+static void completeMicroBatches(proto::Strategy &strategy, const Mesh &mesh) {
+  int64_t count = strategy.has_micro_batches() ? strategy.micro_batches() : 1;
+  strategy.set_micro_batches(checkCount("micro_batches", count, 1, maxMicroBatches));
+  if (count * mesh.getNumRanks() > Mesh::maxRanks)
+    throw Error("'micro_batches' times the ranks of mesh " + quote(mesh.str()) +
+                " must be at most " + std::to_string(Mesh::maxRanks));
+}
+
+static void completeTarget(proto::Strategy &strategy) {
+  std::string target = strategy.target().empty() ? "cpu" : strategy.target();
+  if (toLower(trim(target)) == "cuda")
+    throw Error("target 'cuda' is not supported by this version of autopar");
+  strategy.set_target(checkWord("target", target, {"cpu"}));
+}
+
 static void complete(proto::Strategy &strategy) {
   Mesh mesh = Mesh::parse(strategy.mesh());
+  if (mesh.findAxis(AxisRole::Time))
+    throw Error("mesh " + quote(mesh.str()) +
+                ": the axis name 'micro' is reserved; set 'micro_batches', or choose another name");
   strategy.set_mesh(mesh.str());
   // Sorted, so that the same one of several faults is reported on every run.
   std::map<std::string, std::string> layouts(strategy.layouts().begin(), strategy.layouts().end());
@@ -105,8 +62,18 @@ static void complete(proto::Strategy &strategy) {
   }
   if (strategy.has_optimizer())
     completeOptimizer(*strategy.mutable_optimizer());
-  strategy.set_target(
-      checkWord("target", strategy.target().empty() ? "cpu" : strategy.target(), {"cpu"}, "cuda"));
+  if (strategy.has_amp())
+    completeAmp(strategy);
+  if (strategy.has_recompute())
+    completeRecompute(strategy);
+  if (strategy.has_gradient_merge())
+    completeGradientMerge(strategy);
+  if (strategy.has_communication())
+    completeCommunication(strategy, mesh);
+  if (strategy.has_sharding())
+    completeSharding(strategy, mesh);
+  completeMicroBatches(strategy, mesh);
+  completeTarget(strategy);
 }
 
 proto::Strategy parseStrategy(std::string_view text, std::string_view origin) {

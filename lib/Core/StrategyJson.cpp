@@ -6,6 +6,7 @@
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Text.h"
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -57,6 +58,40 @@ static void expect(bool holds, const std::string &path, const char *kind, const 
                 (value.is_structured() ? std::string("an ") + value.type_name() : value.dump()));
 }
 
+/// People write large counts as 1e9, which JSON and Python take for a float.
+static int64_t readInteger(const Json &json, const std::string &path) {
+  expect(json.is_number() && std::trunc(json.get<double>()) == json.get<double>(), path,
+         "a whole number", json);
+  bool fits = json.is_number_float()
+                  ? std::abs(json.get<double>()) < 0x1p63
+                  : !json.is_number_unsigned() || json.get<uint64_t>() <= INT64_MAX;
+  expect(fits, path, "a whole number below 2^63 in size", json);
+  return json.get<int64_t>();
+}
+
+static void appendItem(const Json &json, const std::string &path, const Field *field,
+                       pb::Message &message) {
+  switch (field->cpp_type()) {
+  case Field::CPPTYPE_STRING:
+    expect(json.is_string(), path, "a string", json);
+    return message.GetReflection()->AddString(&message, field, json.get<std::string>());
+  case Field::CPPTYPE_DOUBLE:
+    expect(json.is_number(), path, "a number", json);
+    return message.GetReflection()->AddDouble(&message, field, json.get<double>());
+  default:
+    throw Error("key " + quote(path) + " has a type with no JSON form");
+  }
+}
+
+static void readList(const Json &json, const std::string &path, const Field *field,
+                     pb::Message &message) {
+  if (json.is_string() && field->cpp_type() == Field::CPPTYPE_STRING)
+    return appendItem(json, path, field, message);
+  expect(json.is_array(), path, "a list", json);
+  for (size_t i = 0; i < json.size(); ++i)
+    appendItem(json[i], path + "[" + std::to_string(i) + "]", field, message);
+}
+
 static void readMessage(const Json &json, const std::string &path, pb::Message &message);
 
 static void readField(const Json &json, const std::string &path, const Field *field,
@@ -71,7 +106,14 @@ static void readField(const Json &json, const std::string &path, const Field *fi
     }
     return;
   }
+  if (field->is_repeated())
+    return readList(json, path, field, message);
   switch (field->cpp_type()) {
+  case Field::CPPTYPE_BOOL:
+    expect(json.is_boolean(), path, "true or false", json);
+    return reflection.SetBool(&message, field, json.get<bool>());
+  case Field::CPPTYPE_INT64:
+    return reflection.SetInt64(&message, field, readInteger(json, path));
   case Field::CPPTYPE_STRING:
     expect(json.is_string(), path, "a string", json);
     return reflection.SetString(&message, field, json.get<std::string>());
@@ -106,6 +148,20 @@ proto::Strategy parseJsonStrategy(std::string_view text) {
   return strategy;
 }
 
+static Json printList(const pb::Message &message, const Field *field) {
+  const pb::Reflection &reflection = *message.GetReflection();
+  Json json = Json::array();
+  for (int i = 0; i < reflection.FieldSize(message, field); ++i) {
+    if (field->cpp_type() == Field::CPPTYPE_STRING)
+      json.push_back(reflection.GetRepeatedString(message, field, i));
+    else if (field->cpp_type() == Field::CPPTYPE_DOUBLE)
+      json.push_back(reflection.GetRepeatedDouble(message, field, i));
+    else
+      throw Error("key " + quote(field->name()) + " has a type with no JSON form");
+  }
+  return json;
+}
+
 static Json printMessage(const pb::Message &message);
 
 static Json printField(const pb::Message &message, const Field *field) {
@@ -119,7 +175,13 @@ static Json printField(const pb::Message &message, const Field *field) {
     }
     return json;
   }
+  if (field->is_repeated())
+    return printList(message, field);
   switch (field->cpp_type()) {
+  case Field::CPPTYPE_BOOL:
+    return reflection.GetBool(message, field);
+  case Field::CPPTYPE_INT64:
+    return reflection.GetInt64(message, field);
   case Field::CPPTYPE_STRING:
     return reflection.GetString(message, field);
   case Field::CPPTYPE_DOUBLE:
@@ -137,8 +199,10 @@ static Json printMessage(const pb::Message &message) {
   Json json = Json::object();
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const Field *field = message.GetDescriptor()->field(i);
-    if (!field->has_presence() || message.GetReflection()->HasField(message, field))
-      json[std::string(field->name())] = printField(message, field);
+    if (field->has_presence() && !message.GetReflection()->HasField(message, field))
+      continue;
+    if (Json value = printField(message, field); !value.is_array() || !value.empty())
+      json[std::string(field->name())] = std::move(value);
   }
   return json;
 }

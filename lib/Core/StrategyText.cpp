@@ -15,13 +15,15 @@ namespace pb = google::protobuf;
 
 std::string describeUnknownKey(const pb::Descriptor &message, const std::string &prefix,
                                const std::string &key) {
-  static constexpr std::string_view unsupported[] = {
-      "amp",           "auto",      "cluster",           "communication",
-      "cuda_arch",     "pipeline",  "gradient_merge",    "sharding",
-      "micro_batches", "recompute", "sequence_parallel", "optimizer.no_decay"};
+  static constexpr std::string_view unsupported[] = {"auto", "cluster", "cuda_arch", "pipeline",
+                                                     "sequence_parallel"};
   std::string path = prefix + key;
   if (std::ranges::find(unsupported, path) != std::end(unsupported))
     return "key " + quote(path) + " is not supported by this version of autopar";
+  if (key == "reduce_after" || key == "no_scale")
+    return "key " + quote(path) +
+           " has no meaning in autopar: the loss's own mean does the scaling, so for unscaled "
+           "gradients let the loss be a sum";
   std::vector<std::string> names;
   names.reserve(message.field_count());
   for (int i = 0; i < message.field_count(); ++i)

@@ -59,7 +59,10 @@ int64_t workspaceBytes(const proto::Instruction &instruction) {
     return ProductBlocking(instruction.product()).bytes;
   if (instruction.has_attention())
     return AttentionBlocking(instruction.attention()).bytes;
-  return 0;
+  int64_t bytes = 0;
+  for (const proto::Instruction &inner : instruction.repeat().body())
+    bytes = std::max(bytes, workspaceBytes(inner));
+  return bytes;
 }
 
 } // namespace autopar

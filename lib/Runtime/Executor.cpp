@@ -11,6 +11,22 @@ static int64_t getWorkspaceStride(const proto::Program &program) {
   return (program.workspace_bytes() + 63) / 64 * 64;
 }
 
+static std::vector<Interval> getWorkingRanges(const proto::Program &program) {
+  std::vector<Interval> taken = {{program.scratch_bytes(), program.scratch_bytes()}};
+  for (const proto::Buffer &input : program.inputs())
+    if (input.space() == proto::Buffer::SCRATCH)
+      taken.push_back({input.offset(), input.offset() + input.bytes()});
+  std::ranges::sort(taken);
+  std::vector<Interval> ranges;
+  int64_t begin = 0;
+  for (const Interval &input : taken) {
+    if (begin < input.begin)
+      ranges.push_back({begin, input.begin});
+    begin = std::max(begin, input.end);
+  }
+  return ranges;
+}
+
 int64_t Executor::getRequiredBytes(const proto::Program &program, const Device &device) {
   // The clamp is far beyond any machine, and keeps the product from overflowing.
   int64_t workspace = std::min(getWorkspaceStride(program), int64_t{1} << 48);
@@ -19,9 +35,10 @@ int64_t Executor::getRequiredBytes(const proto::Program &program, const Device &
 }
 
 Executor::Executor(const LoadedExecutable &executable, Device &device, Transport &transport,
-                   Memory state, Kernels kernels)
+                   Memory state, Kernels kernels, DebugSwitches switches)
     : executable(executable), device(device), transport(transport),
-      program(executable.getProgram(transport.getRank())) {
+      program(executable.getProgram(transport.getRank())), switches(switches),
+      workingRanges(getWorkingRanges(program)) {
   int rank = transport.getRank();
   bindings.spaces[proto::Buffer::STATE] = std::move(state);
   bindings.spaces[proto::Buffer::SCRATCH] = device.allocate(program.scratch_bytes(), "scratch");
@@ -55,12 +72,18 @@ Executor::ResolvedEntry Executor::resolve(const proto::Entry &entry) {
   for (const proto::Instruction &instruction : entry.instructions()) {
     if (instruction.has_start()) {
       const proto::Collective &collective = instruction.start();
-      requests.push_back(transport.prepare(
-          resolveCollective(collective, executable.getMesh(), transport.getRank())));
+      requests.push_back(transport.prepare(resolveCollective(
+          collective, executable.getMesh(), transport.getRank(), executable.getNumMicroBatches())));
       Request *request = startedBy[calls.size()] = requests.back().get();
-      calls.emplace_back(
-          [request, source = bindings.getAddress(collective.source()),
-           target = bindings.getAddress(collective.target())] { request->start(source, target); });
+      calls.emplace_back([request, isEager = switches.eagerWait,
+                          source = bindings.getAddress(collective.source()),
+                          target = bindings.getAddress(collective.target())] {
+        request->start(source, target);
+        if (isEager)
+          request->wait();
+      });
+    } else if (instruction.has_wait() && switches.eagerWait) {
+      calls.emplace_back([] {});
     } else if (instruction.has_wait()) {
       calls.emplace_back([request = startedBy[instruction.wait()]] { request->wait(); });
     } else {
@@ -89,10 +112,20 @@ const std::byte *Executor::read(const proto::Buffer &buffer) const {
   return device.download({bindings.getAddress(buffer), static_cast<size_t>(buffer.bytes())});
 }
 
+void Executor::poisonScratch() {
+  std::byte *scratch = bindings.spaces[proto::Buffer::SCRATCH].get();
+  // All ones is a NaN in every floating-point type.
+  for (const Interval &range : workingRanges)
+    device.upload({scratch + range.begin, scratch + range.end},
+                  [&](std::byte *target) { std::memset(target, 0xff, range.size()); });
+}
+
 void Executor::run(std::string_view entryName) {
   for (const ResolvedEntry &entry : entries) {
     if (entry.message->name() != entryName)
       continue;
+    if (switches.poison)
+      poisonScratch();
     int index = 0;
     try {
       for (; index < std::ssize(entry.calls); ++index)

@@ -1,5 +1,6 @@
 #include "autopar/Runtime/LoadedExecutable.h"
 
+#include "Unroll.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Runtime/Transport.h"
@@ -9,6 +10,8 @@
 
 namespace autopar {
 namespace {
+
+constexpr double maxUnrolledBytes = 0x1p31;
 
 using Tensors = google::protobuf::RepeatedPtrField<proto::Tensor>;
 using Buffers = google::protobuf::RepeatedPtrField<proto::Buffer>;
@@ -87,18 +90,29 @@ const proto::Entry *findEntry(const proto::Program &program, std::string_view na
 
 LoadedExecutable::LoadedExecutable(proto::Executable executable, std::string_view origin)
     : message(std::move(executable)) {
+  if (getUnrolledBytes(message) > maxUnrolledBytes)
+    throw Error(std::string(origin) + ": the instructions of its " +
+                std::to_string(getNumMicroBatches()) +
+                " micro-batches would take more than 2 GiB; compile it with fewer");
   withContext(std::string(origin) + ": malformed executable", [&] {
     mesh = Mesh::parse(message.mesh());
+    // Refuses a count out of range, and a mesh that has a time axis of its own.
+    mesh.withTime(message.micro_batches() == 0 ? 1 : message.micro_batches());
     placeRanks();
     state = readTensors(message.state(), mesh, /*isInput=*/false);
     inputs = readTensors(message.inputs(), mesh, /*isInput=*/true);
     for (int i = 0; i < message.programs_size(); ++i)
-      withContext("program " + std::to_string(i),
-                  [&] { validateProgram(message.programs(i), message.kernels().symbols_size()); });
+      withContext("program " + std::to_string(i), [&] {
+        unrollRepeats(*message.mutable_programs(i), getNumMicroBatches());
+        validateProgram(message.programs(i), message.kernels().symbols_size());
+      });
     for (int rank = 0; rank < mesh.getNumRanks(); ++rank)
       withContext("rank " + std::to_string(rank), [&] { checkShards(rank); });
-    for (const char *name : {"train", "evaluate"})
-      withContext(std::string("entry '") + name + "'", [&] { checkCollectives(name); });
+    for (int rank = 1; rank < mesh.getNumRanks(); ++rank)
+      checkEntries(rank);
+    for (const proto::Entry &entry : getProgram(0).entries())
+      if (entry.name() != "check")
+        withContext("entry '" + entry.name() + "'", [&] { checkCollectives(entry.name()); });
   });
 }
 
@@ -129,20 +143,34 @@ void LoadedExecutable::checkShards(int rank) const {
   checkShardSizes(inputs, getProgram(rank).inputs(), mesh, rank);
 }
 
+/// Rank 0 decides what runs next, so all must have its entries and followers. Only "check" may be
+/// absent, from a rank that has nothing to check.
+void LoadedExecutable::checkEntries(int rank) const {
+  std::string ranks = "ranks 0 and " + std::to_string(rank);
+  for (auto [one, other] : {std::pair(0, rank), std::pair(rank, 0)}) {
+    for (const proto::Entry &entry : getProgram(one).entries()) {
+      if (entry.name() == "check")
+        continue;
+      const proto::Entry *twin = findEntry(getProgram(other), entry.name());
+      if (twin == nullptr)
+        throw Error("entry '" + entry.name() + "': only one of " + ranks + " has it");
+      if (!std::ranges::equal(entry.followers(), twin->followers(), {}, &proto::Follower::entry,
+                              &proto::Follower::entry))
+        throw Error("entry '" + entry.name() + "': " + ranks + " disagree about its followers");
+    }
+  }
+}
+
 void LoadedExecutable::checkCollectives(const std::string &entryName) const {
   // For a rank and a peer, a hash of the collectives that the rank expects to share with the peer.
   std::map<std::pair<int, int>, size_t> histories;
-  bool exists = findEntry(getProgram(0), entryName) != nullptr;
   for (int rank = 0; rank < mesh.getNumRanks(); ++rank) {
     const proto::Entry *entry = findEntry(getProgram(rank), entryName);
-    if ((entry != nullptr) != exists)
-      throw Error("only one of ranks 0 and " + std::to_string(rank) + " has it");
-    if (entry == nullptr)
-      continue;
     for (const proto::Instruction &instruction : entry->instructions()) {
       if (!instruction.has_start())
         continue;
-      ResolvedCollective collective = resolveCollective(instruction.start(), mesh, rank);
+      ResolvedCollective collective =
+          resolveCollective(instruction.start(), mesh, rank, getNumMicroBatches());
       size_t hash = std::hash<std::string>()(collective.description);
       for (int peer : collective.group) {
         size_t &history = histories[{rank, peer}];

@@ -27,17 +27,15 @@ static int findTensor(std::span<const TensorSpec> specs, std::string_view name,
               suggest(name, names));
 }
 
-void Outputs::assign(const proto::Entry &entry, const Executor &executor) {
-  tensors.clear();
-  storage.resize(entry.outputs_size());
-  for (int i = 0; i < entry.outputs_size(); ++i) {
-    const proto::Output &output = entry.outputs(i);
-    auto &[name, shape, bytes] = storage[i];
-    name = output.name();
-    shape.assign(output.shape().begin(), output.shape().end());
+void Outputs::merge(const proto::Entry &entry, const Executor &executor) {
+  for (const proto::Output &output : entry.outputs()) {
+    auto &[name, own] = *storage.try_emplace(output.name()).first;
+    own.shape.assign(output.shape().begin(), output.shape().end());
     const std::byte *data = executor.read(output.buffer());
-    bytes.assign(data, data + output.buffer().bytes());
-    tensors.push_back({name.c_str(), makeTensor(bytes.data(), getHostType(output.dtype()), shape)});
+    own.bytes.assign(data, data + output.buffer().bytes());
+    auto place = std::ranges::find(tensors, name.c_str(), &NamedTensor::name);
+    (place != tensors.end() ? *place : tensors.emplace_back()) = {
+        name.c_str(), makeTensor(own.bytes.data(), getHostType(output.dtype()), own.shape)};
   }
 }
 
@@ -47,6 +45,7 @@ Trainer::Trainer(std::shared_ptr<const LoadedExecutable> loaded, std::string_vie
       arguments(inputs.size()) {
   if (transport != "threads")
     throw Error("there is no transport '" + std::string(transport) + "'; use 'threads'");
+  DebugSwitches switches = DebugSwitches::fromEnvironment();
   std::vector<const DLTensor *> state = matchWeights(executable->getState(), weights, unknown);
 
   int numRanks = executable->getMesh().getNumRanks();
@@ -62,7 +61,7 @@ Trainer::Trainer(std::shared_ptr<const LoadedExecutable> loaded, std::string_vie
     Device &device = *devices[rank];
     Memory memory = device.allocate(executable->getProgram(rank).state_bytes(), "the state");
     executors.push_back(std::make_unique<Executor>(*executable, device, *transports[rank],
-                                                   std::move(memory), kernels));
+                                                   std::move(memory), kernels, switches));
   }
   // Polling would take a core from the ranks, or from the caller between steps.
   rankThreads = std::make_unique<Workers>(numRanks, std::chrono::microseconds(0));
@@ -136,11 +135,32 @@ void Trainer::bindInputs(std::span<const NamedTensor> batch, std::optional<doubl
   }
 }
 
+void Trainer::examineChecks(std::string_view entryName) const {
+  for (const std::unique_ptr<Executor> &executor : executors)
+    executor->examineChecks(entryName);
+}
+
+void Trainer::runEntry(const proto::Entry &entry) {
+  runOnRanks([&](Executor &executor) { executor.run(entry.name()); });
+  examineChecks(entry.name());
+}
+
+const proto::Entry *Trainer::findFollower(const proto::Entry &entry) {
+  const proto::Entry *chosen = nullptr;
+  for (const proto::Follower &follower : entry.followers()) {
+    if (*executors.front()->read(follower.condition()) == std::byte{0})
+      continue;
+    if (chosen != nullptr) {
+      failure = "malformed executable: both '" + chosen->name() + "' and '" + follower.entry() +
+                "' are to follow entry '" + entry.name() + "'";
+      throw Error(failure);
+    }
+    chosen = findEntry(executable->getProgram(0), follower.entry());
+  }
+  return chosen;
+}
+
 void Trainer::run(const proto::Entry &entry, Outputs &outputs) {
-  auto examineChecks = [&](std::string_view name) {
-    for (const std::unique_ptr<Executor> &executor : executors)
-      executor->examineChecks(name);
-  };
   runOnRanks([&](Executor &executor) {
     for (int i = 0; i < std::ssize(inputs); ++i)
       if (const std::optional<DLTensor> &input = inputs[i])
@@ -148,9 +168,14 @@ void Trainer::run(const proto::Entry &entry, Outputs &outputs) {
     executor.run("check");
   });
   examineChecks("check");
-  runOnRanks([&](Executor &executor) { executor.run(entry.name()); });
-  examineChecks(entry.name());
-  outputs.assign(entry, *executors.front());
+  runEntry(entry);
+  outputs.clear();
+  outputs.merge(entry, *executors.front());
+  for (const proto::Entry *next = findFollower(entry); next != nullptr;
+       next = findFollower(*next)) {
+    runEntry(*next);
+    outputs.merge(*next, *executors.front());
+  }
 }
 
 void Trainer::step(std::span<const NamedTensor> batch, std::optional<double> learningRate,

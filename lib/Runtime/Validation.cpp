@@ -32,6 +32,11 @@ int64_t getFloatWidth(proto::DType dtype) {
   return getByteWidth(dtype);
 }
 
+/// Whether a caller asks for the entry by name, as opposed to its following another.
+bool isCalled(std::string_view name) {
+  return name == "check" || name == "train" || name == "evaluate";
+}
+
 class ProgramValidator {
 public:
   ProgramValidator(const proto::Program &program, int numKernels)
@@ -53,10 +58,19 @@ public:
     }
     for (const proto::Buffer &buffer : program.inputs())
       checkBuffer(buffer, Access::Write, "an input");
+    std::set<std::string_view> followers;
     for (const proto::Entry &entry : program.entries()) {
       require(findEntry(program, entry.name()) == &entry, "two entries", "have the same name");
-      withContext("entry '" + entry.name() + "'", [&] { checkEntry(entry); });
+      withContext("entry '" + entry.name() + "'", [&] {
+        require(followers.erase(entry.name()) == 1 || isCalled(entry.name()), "its name",
+                "is unknown, and it follows no earlier entry");
+        checkEntry(entry);
+      });
+      for (const proto::Follower &follower : entry.followers())
+        followers.insert(follower.entry());
     }
+    if (!followers.empty())
+      throw Error("follower '" + std::string(*followers.begin()) + "' is no later entry");
   }
 
 private:
@@ -77,6 +91,7 @@ private:
 
   void checkBuffer(const proto::Buffer &buffer, Access access, std::string_view name) const {
     int64_t size = getMemorySize(buffer.space());
+    require(buffer.step() == 0, name, "has a step outside a Repeat");
     require(buffer.offset() >= 0 && buffer.bytes() >= 0 && buffer.bytes() <= size - buffer.offset(),
             name, "lies outside its memory");
     require(access == Access::Read || buffer.bytes() == 0 ||
@@ -173,6 +188,19 @@ private:
             "the source and the target", "overlap");
   }
 
+  void checkTopK(const proto::TopK &op) const {
+    const proto::Buffer &input = op.input();
+    const proto::Buffer &positions = op.positions();
+    checkArray(input, countElements(Shape{op.rows(), op.length()}, "the input"), sizeof(float),
+               Access::Read, "the input");
+    require(op.k() >= 0 && op.k() <= op.length(), "k", "is negative or exceeds the rows' length");
+    checkArray(positions, op.rows() * op.k(), sizeof(int64_t), Access::Write, "the result");
+    require(input.space() != positions.space() || positions.bytes() == 0 ||
+                input.offset() + input.bytes() <= positions.offset() ||
+                positions.offset() + positions.bytes() <= input.offset(),
+            "the input and the result", "overlap");
+  }
+
   /// `pending` holds the indices of the collectives that have started and not been waited for.
   void checkInstruction(const proto::Instruction &instruction, int index,
                         std::set<int> &pending) const {
@@ -200,6 +228,11 @@ private:
     case proto::Instruction::kWait:
       require(pending.erase(instruction.wait()) == 1, "it", "waits for no running collective");
       break;
+    case proto::Instruction::kTopK:
+      checkTopK(instruction.top_k());
+      break;
+    case proto::Instruction::kRepeat:
+      throw Error("it is a Repeat that was not unrolled");
     case proto::Instruction::OPERATION_NOT_SET:
       throw Error("its operation is missing or unknown");
     }
@@ -208,8 +241,7 @@ private:
   }
 
   void checkEntry(const proto::Entry &entry) const {
-    bool mayCommunicate = entry.name() == "train" || entry.name() == "evaluate";
-    require(mayCommunicate || entry.name() == "check", "its name", "is unknown");
+    bool mayCommunicate = entry.name() != "check";
     std::set<int> pending;
     for (int i = 0; i < entry.instructions_size(); ++i) {
       const proto::Instruction &instruction = entry.instructions(i);
@@ -230,6 +262,11 @@ private:
     }
     for (const proto::IndexCheck &check : entry.checks())
       checkArray(check.worst(), 1, sizeof(int64_t), Access::Read, "an index check");
+    require(mayCommunicate || entry.followers().empty(), "this entry", "may not have followers");
+    for (const proto::Follower &follower : entry.followers()) {
+      require(!isCalled(follower.entry()), "entry '" + follower.entry() + "'", "may not follow");
+      checkArray(follower.condition(), 1, 1, Access::Read, "a follower's condition");
+    }
   }
 
   const proto::Program &program;

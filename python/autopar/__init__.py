@@ -1,7 +1,7 @@
 """A compiler that turns a serial training program into a parallel one."""
 
 from .compiler import Compiled, compile, load_executable
-from .errors import Error
+from .errors import Error, StrategyWarning
 from .program import Program, from_torch, load_program
 from .trainer import Trainer
 
@@ -9,6 +9,7 @@ __all__ = [
     "Compiled",
     "Error",
     "Program",
+    "StrategyWarning",
     "Trainer",
     "compile",
     "from_torch",

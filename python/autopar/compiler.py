@@ -1,13 +1,14 @@
 """Compiles a program under a strategy."""
 
 import json
+import warnings
 from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
 from . import files
 from ._native import compiler_api, runtime_api
-from .errors import Error, describe_type
+from .errors import Error, StrategyWarning, describe_type
 from .program import Program
 
 
@@ -38,7 +39,10 @@ class Compiled:
 def compile(
     program: Program, strategy: Mapping[str, Any] | files.StrPath | None = None
 ) -> Compiled:
-    """Compiles `program`. `strategy` is a dict, or the path of a JSON or text-format file."""
+    """Compiles `program`. `strategy` is a dict, or the path of a JSON or text-format file.
+
+    Each of the report's warnings is issued as a `StrategyWarning`.
+    """
     if not isinstance(program, Program):
         raise Error(
             f"compile takes a Program, not {describe_type(program)}: "
@@ -53,7 +57,10 @@ def compile(
     else:
         raise Error(f"a strategy is a dict or a file's path, not {describe_type(strategy)}")
     contents, report = compiler_api.compile(str(program).encode(), program.origin, text, origin)
-    return Compiled(contents, report, program.origin)
+    compiled = Compiled(contents, report, program.origin)
+    for message in compiled.report().get("warnings", []):
+        warnings.warn(message, StrategyWarning, stacklevel=2)
+    return compiled
 
 
 def load_executable(path: files.StrPath) -> Compiled:

@@ -1,8 +1,12 @@
-"""The one exception that the package raises."""
+"""The one exception that the package raises, and its one warning."""
 
 
 class Error(Exception):
     """A refusal. Its message names the cause and the place."""
+
+
+class StrategyWarning(UserWarning):
+    """An option of the strategy cannot apply as it was given. The message says why."""
 
 
 def describe_type(value: object) -> str:

@@ -54,7 +54,8 @@ class Trainer:
     def step(self, batch: Mapping[str, Any], lr: float | None = None) -> dict[str, Any]:
         """Trains on one global batch; `lr` replaces the strategy's learning rate for this step.
 
-        Returns `loss` and, with clipping, `grad_norm`. Scalars are Python numbers.
+        Returns `loss` and, on the steps where they apply, `grad_norm`, `loss_scale` and `skipped`.
+        Scalars are Python numbers.
         """
         rate = None if lr is None else _learning_rate(lr)
         with self._open() as session:

@@ -32,6 +32,7 @@ Trains or evaluates a compiled program, and prints each step's scalar outputs.
   --version       print the version
 
 AUTOPAR_THREADS sets the number of threads that the ranks divide (default: one per core).
+AUTOPAR_POISON=1 and AUTOPAR_EAGER_WAIT=1 help to find a buffer that is reused too early.
 )";
 
 /// Each option's value by its name. The executable has the empty name.

@@ -78,6 +78,10 @@ struct Layout {
   auto operator<=>(const Layout &) const = default;
 };
 
+/// `layout` with `axes` at the minor end of the factor on which they leave the smallest largest
+/// tile; of equals, the first. Canonical. Unchanged if it is a scalar or already uses one of them.
+Layout splitFurther(const Layout &layout, const Axes &axes);
+
 } // namespace autopar
 
 #endif // AUTOPAR_CORE_LAYOUT_H

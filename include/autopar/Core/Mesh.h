@@ -35,7 +35,8 @@ std::optional<Axes> unite(const Axes &a, const Axes &b);
 Axes subtract(const Axes &a, const Axes &b);
 
 /// What an axis's name asks of the compiler.
-enum class AxisRole : uint8_t { Plain, Data, Sharding, Pipeline, Context, Tensor };
+/// The axis `micro` is time: its positions are the micro-batches of one rank.
+enum class AxisRole : uint8_t { Plain, Data, Sharding, Pipeline, Context, Tensor, Time };
 
 /// An ordered list of named axes, major first: the last varies fastest with the rank.
 class Mesh {
@@ -47,6 +48,8 @@ public:
   /// Reads "dp=2,tp=4"; the empty string is one rank. Throws Error.
   static Mesh parse(std::string_view text);
   std::string str() const;
+  /// This mesh under a time axis, so that its ranks keep their numbers at time 0. Throws Error.
+  Mesh withTime(int64_t microBatches) const;
 
   int getNumRanks() const;
   int getNumAxes() const { return static_cast<int>(sizes.size()); }

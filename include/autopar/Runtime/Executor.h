@@ -1,6 +1,7 @@
 #ifndef AUTOPAR_RUNTIME_EXECUTOR_H
 #define AUTOPAR_RUNTIME_EXECUTOR_H
 
+#include "autopar/Runtime/DebugSwitches.h"
 #include "autopar/Runtime/Device.h"
 #include "autopar/Runtime/HostTensor.h"
 #include "autopar/Runtime/LoadedExecutable.h"
@@ -14,7 +15,7 @@ class Executor {
 public:
   /// The three references must outlive the executor.
   Executor(const LoadedExecutable &executable, Device &device, Transport &transport, Memory state,
-           Kernels kernels);
+           Kernels kernels, DebugSwitches switches);
   Executor(const Executor &) = delete;
   Executor &operator=(const Executor &) = delete;
 
@@ -42,6 +43,7 @@ private:
   };
 
   ResolvedEntry resolve(const proto::Entry &entry);
+  void poisonScratch();
   Memory uploadConstant(std::span<const std::byte> bytes, std::string_view purpose);
   void uploadShard(const DLTensor &tensor, const Shard &shard, proto::DType dtype,
                    const proto::Buffer &buffer);
@@ -50,7 +52,10 @@ private:
   Device &device;
   Transport &transport;
   const proto::Program &program;
+  DebugSwitches switches;
   Bindings bindings;
+  /// The ranges of the scratch memory that hold no input.
+  std::vector<Interval> workingRanges;
   std::vector<Shard> stateShards, inputShards;
   std::vector<std::unique_ptr<Request>> requests;
   std::vector<ResolvedEntry> entries;

@@ -4,6 +4,7 @@
 #include "autopar/Core/Layout.h"
 #include "autopar/executable.pb.h"
 
+#include <algorithm>
 #include <functional>
 
 namespace autopar {
@@ -28,7 +29,7 @@ struct TensorSpec {
 
 /// An executable that is safe to run, as far as that does not depend on its native code: every
 /// buffer and view lies inside its memory, every index is in range, and ranks that share
-/// collectives start them in one order.
+/// collectives start them in one order. Its Repeats are unrolled.
 class LoadedExecutable {
 public:
   /// Throws Error, naming `origin` and the faulty part.
@@ -36,6 +37,7 @@ public:
 
   const proto::Executable &getMessage() const { return message; }
   const Mesh &getMesh() const { return mesh; }
+  int getNumMicroBatches() const { return std::max(message.micro_batches(), 1); }
   std::span<const TensorSpec> getState() const { return state; }
   std::span<const TensorSpec> getInputs() const { return inputs; }
   const proto::Program &getProgram(int rank) const { return *places[rank].program; }
@@ -52,6 +54,7 @@ private:
 
   void placeRanks();
   void checkShards(int rank) const;
+  void checkEntries(int rank) const;
   void checkCollectives(const std::string &entryName) const;
 
   proto::Executable message;
@@ -63,7 +66,7 @@ private:
 /// Null if there is none.
 const proto::Entry *findEntry(const proto::Program &program, std::string_view name);
 
-/// Checks what is the same on all of a program's ranks. Throws Error.
+/// Checks what is the same on all of a program's ranks, once it is unrolled. Throws Error.
 void validateProgram(const proto::Program &program, int numKernels);
 
 /// Runs `body`, and puts `context` in front of the message of an Error that it throws.

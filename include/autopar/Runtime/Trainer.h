@@ -5,22 +5,26 @@
 #include "autopar/Runtime/Weights.h"
 #include "autopar/Runtime/Workers.h"
 
+#include <map>
+
 namespace autopar {
 
-/// A copy of a call's outputs. Filling it again from the same entry allocates nothing.
+/// A copy of a call's outputs. Only an output that it has not held before allocates.
 class Outputs {
 public:
-  void assign(const proto::Entry &entry, const Executor &executor);
+  void clear() { tensors.clear(); }
+  /// Adds the outputs of the entry that ran last, in the place of any with their names.
+  void merge(const proto::Entry &entry, const Executor &executor);
   std::span<const NamedTensor> getTensors() const { return tensors; }
 
 private:
   struct Storage {
-    std::string name;
     Shape shape;
     std::vector<std::byte> bytes;
   };
 
-  std::vector<Storage> storage;
+  /// By name, and kept across calls, since some outputs come only now and then.
+  std::map<std::string, Storage> storage;
   std::vector<NamedTensor> tensors;
 };
 
@@ -46,6 +50,10 @@ public:
 private:
   void bindInputs(std::span<const NamedTensor> batch, std::optional<double> learningRate);
   void run(const proto::Entry &entry, Outputs &outputs);
+  void runEntry(const proto::Entry &entry);
+  void examineChecks(std::string_view entryName) const;
+  /// The follower whose condition holds after `entry` ran, or null.
+  const proto::Entry *findFollower(const proto::Entry &entry);
   void runOnRanks(FunctionRef<void(Executor &)> job);
   void gatherState(int index, std::byte *target) const;
   void requireHealthy() const;

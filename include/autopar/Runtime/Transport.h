@@ -31,14 +31,18 @@ struct ResolvedCollective {
   Shard source, target;
   /// In the group's order, a rank's transfer to itself included. An all-reduce has none.
   std::vector<Transfer> sends, receives;
-  /// The kind, type and layouts in words: the same on all ranks.
+  /// The kind, type, layouts, micro-batch and communicator in words: the same on all ranks.
   std::string description;
+  /// Which of the group's communicators to use, on a transport that has several. Not negative.
+  int communicator = 0;
 };
 
 /// Throws Error if the collective cannot turn its source layout into its target, or if its buffers
 /// are smaller than the rank's shards or overlap. The caller checks them against its memories.
+/// The layouts of a micro-batch's collective are on `mesh.withTime(numMicroBatches)`; the result
+/// names ranks of `mesh` all the same.
 ResolvedCollective resolveCollective(const proto::Collective &collective, const Mesh &mesh,
-                                     int rank);
+                                     int rank, int numMicroBatches = 1);
 
 /// A collective that is ready to run any number of times, each start followed by one wait.
 /// Neither allocates.
@@ -71,6 +75,7 @@ public:
 
 /// The transports of ranks that are threads of this process, in rank order. Ranks read each other's
 /// memory, so after an abort all buffers and requests must live until every rank has stopped.
+/// Two ranks have one channel each way, whatever a collective's communicator.
 std::vector<std::unique_ptr<Transport>> createThreadTransports(int numRanks);
 
 } // namespace autopar

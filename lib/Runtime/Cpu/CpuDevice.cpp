@@ -2,6 +2,7 @@
 #include "autopar/Runtime/Cpu/KernelLibrary.h"
 #include "autopar/Runtime/Cpu/Machine.h"
 #include "autopar/Runtime/Cpu/Operations.h"
+#include "autopar/Runtime/Cpu/TopK.h"
 
 #include <algorithm>
 #include <cstring>
@@ -77,6 +78,17 @@ public:
       return divide(bytes, bytes / pieceBytes, [=](int64_t begin, int64_t end) {
         std::memset(target + begin, 0, end - begin);
       });
+    }
+    case proto::Instruction::kTopK: {
+      const proto::TopK &op = instruction.top_k();
+      const auto *input = reinterpret_cast<const float *>(bindings.getAddress(op.input()));
+      auto *positions = reinterpret_cast<int64_t *>(bindings.getAddress(op.positions()));
+      size_t length = op.length(), k = op.k();
+      return divide(k == 0 ? 0 : op.rows(), op.rows() * op.length() / pieceElements,
+                    [=](int64_t begin, int64_t end) {
+                      for (int64_t row = begin; row < end; ++row)
+                        selectLargest({input + row * length, length}, {positions + row * k, k});
+                    });
     }
     default:
       throw Error("the CPU device cannot run this instruction");

@@ -27,6 +27,12 @@ static StepKind getStepKind(proto::Collective::Kind kind) {
   }
 }
 
+/// The rank that runs `rank` of a mesh that may have a time axis.
+static int getRealRank(const Mesh &mesh, int rank) {
+  std::optional<Axis> time = mesh.findAxis(AxisRole::Time);
+  return time ? mesh.withCoordinate(rank, *time, 0) : rank;
+}
+
 /// Returns the bytes of the rank's shard.
 static int64_t checkBuffer(const proto::Buffer &buffer, const std::string &name,
                            const Layout &layout, int64_t width, const Mesh &mesh, int rank) {
@@ -35,7 +41,8 @@ static int64_t checkBuffer(const proto::Buffer &buffer, const std::string &name,
     bytes *= size;
   if (buffer.bytes() < bytes)
     throw Error("its " + name + " buffer has " + std::to_string(buffer.bytes()) +
-                " bytes, but rank " + std::to_string(rank) + " needs " + std::to_string(bytes));
+                " bytes, but rank " + std::to_string(getRealRank(mesh, rank)) + " needs " +
+                std::to_string(bytes));
   if (buffer.offset() < 0 || (bytes > 0 && buffer.offset() % width != 0))
     throw Error("its " + name + " buffer cannot start at offset " +
                 std::to_string(buffer.offset()));
@@ -124,38 +131,88 @@ static void addTransfers(ResolvedCollective &resolved, const Step &step, const M
   }
 }
 
-ResolvedCollective resolveCollective(const proto::Collective &collective, const Mesh &mesh,
-                                     int rank) {
-  Step step = {getStepKind(collective.kind()), Layout::parse(collective.source_layout(), mesh),
-               Layout::parse(collective.target_layout(), mesh)};
-  ResolvedCollective resolved = {step.kind, collective.dtype(), step.source.reduction, rank};
-  resolved.description = std::string(getName(step.kind)) + " of " +
-                         std::string(getName(collective.dtype())) + " from " +
-                         step.source.str(mesh) + " to " + step.target.str(mesh);
-  std::optional<Axes> axes = getStepAxes(step, mesh);
-  try {
-    if (rank < 0 || rank >= mesh.getNumRanks())
-      throw Error("the mesh has no rank " + std::to_string(rank));
-    if (!axes)
-      throw Error("no step of that kind connects these layouts");
-    bool reduces = step.kind == StepKind::AllReduce || step.kind == StepKind::ReduceScatter;
-    if (reduces && resolved.dtype == proto::BOOL && resolved.reduction == Reduction::Sum)
-      throw Error("booleans are reduced with max and min only");
-    checkBuffers(collective, step, mesh, rank);
-  } catch (const Error &error) {
-    throw Error(resolved.description + ": " + error.what());
-  }
+static void addPeers(ResolvedCollective &resolved, const Step &step, Axes axes, const Mesh &mesh) {
+  // An exchange's axes only bound where its boxes lie, so it may find them all at its own time.
+  std::optional<Axis> time = mesh.findAxis(AxisRole::Time);
+  bool spansTime =
+      time && std::erase_if(axes, [&](const Axis &axis) { return axis.index == time->index; }) > 0;
+  const char *complaint = "it would run along the time axis";
+  if (spansTime && step.kind != StepKind::Exchange)
+    throw Error(complaint);
 
-  resolved.source = getShard(step.source, mesh, rank);
-  resolved.target = getShard(step.target, mesh, rank);
   if (!resolved.source.present && !resolved.target.present)
-    return resolved;
-  for (int member : mesh.getGroup(rank, *axes))
+    return;
+  for (int member : mesh.getGroup(resolved.rank, axes))
     if (int stage = mesh.getStage(member);
         step.source.isOnStage(stage) || step.target.isOnStage(stage))
       resolved.group.push_back(member);
   if (step.kind != StepKind::AllReduce)
     addTransfers(resolved, step, mesh);
+
+  int64_t received = 0;
+  for (const Transfer &receive : resolved.receives)
+    received += receive.part.getNumElements();
+  if (spansTime && received != resolved.target.getNumElements())
+    throw Error(complaint);
+}
+
+static std::string describe(const proto::Collective &collective, const Step &step,
+                            const Mesh &mesh) {
+  std::string text = std::string(getName(step.kind)) + " of " +
+                     std::string(getName(collective.dtype())) + " from " + step.source.str(mesh) +
+                     " to " + step.target.str(mesh);
+  if (collective.has_micro_batch())
+    text += " in micro-batch " + std::to_string(collective.micro_batch());
+  if (collective.communicator() != 0)
+    text += " on communicator " + std::to_string(collective.communicator());
+  return text;
+}
+
+/// `mesh` is the one that the layouts are on.
+static ResolvedCollective resolve(const proto::Collective &collective, const Mesh &mesh, int rank) {
+  Step step = {getStepKind(collective.kind()), Layout::parse(collective.source_layout(), mesh),
+               Layout::parse(collective.target_layout(), mesh)};
+  ResolvedCollective resolved = {step.kind, collective.dtype(), step.source.reduction, rank};
+  resolved.description = describe(collective, step, mesh);
+  resolved.communicator = collective.communicator();
+  try {
+    std::optional<Axes> axes = getStepAxes(step, mesh);
+    if (!axes)
+      throw Error("no step of that kind connects these layouts");
+    if (collective.communicator() < 0)
+      throw Error("its communicator is negative");
+    bool reduces = step.kind == StepKind::AllReduce || step.kind == StepKind::ReduceScatter;
+    if (reduces && resolved.dtype == proto::BOOL && resolved.reduction == Reduction::Sum)
+      throw Error("booleans are reduced with max and min only");
+    checkBuffers(collective, step, mesh, rank);
+    resolved.source = getShard(step.source, mesh, rank);
+    resolved.target = getShard(step.target, mesh, rank);
+    addPeers(resolved, step, std::move(*axes), mesh);
+  } catch (const Error &error) {
+    throw Error(resolved.description + ": " + error.what());
+  }
+  return resolved;
+}
+
+ResolvedCollective resolveCollective(const proto::Collective &collective, const Mesh &mesh,
+                                     int rank, int numMicroBatches) {
+  if (rank < 0 || rank >= mesh.getNumRanks())
+    throw Error("the mesh has no rank " + std::to_string(rank));
+  if (!collective.has_micro_batch())
+    return resolve(collective, mesh, rank);
+
+  Mesh timed = mesh.withTime(numMicroBatches);
+  if (collective.micro_batch() < 0 || collective.micro_batch() >= numMicroBatches)
+    throw Error("a collective is in micro-batch " + std::to_string(collective.micro_batch()) +
+                " of " + std::to_string(numMicroBatches));
+  int first = collective.micro_batch() * mesh.getNumRanks();
+  ResolvedCollective resolved = resolve(collective, timed, first + rank);
+  resolved.rank = rank;
+  for (int &member : resolved.group)
+    member -= first;
+  for (std::vector<Transfer> *transfers : {&resolved.sends, &resolved.receives})
+    for (Transfer &transfer : *transfers)
+      transfer.peer -= first;
   return resolved;
 }
 

@@ -2,6 +2,10 @@
 // reads their memory directly, releases them, and returns once its own offer is released. So data
 // moves once, as soon as its sender has started, and only ranks that share data wait for each
 // other.
+//
+// Ranks may wait for a collective at different places, because a wait first finishes all older
+// requests. Take the earliest collective that any rank is blocked in: each of its peers is blocked
+// in it too, has finished it, or will run on until one of these holds, so all its offers come.
 
 #include "autopar/Runtime/Transport.h"
 

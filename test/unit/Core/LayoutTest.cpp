@@ -90,5 +90,19 @@ TEST(Layout, AlignsFactors) {
   EXPECT_EQ(align("12:x", "3 x 4:y"), "none");
 }
 
+TEST(Layout, SplitsFurtherWhereTheLargestTileIsSmallest) {
+  auto split = [](const std::string &text) {
+    return splitFurther(Layout::parse(text, mesh), {mesh.parseAxis("tp")}).str(mesh);
+  };
+  EXPECT_EQ(split("[8, 16]"), "[8:tp, 16]");
+  EXPECT_EQ(split("[101, 8]"), "[101, 8:tp]");
+  EXPECT_EQ(split("[5, 7]"), "[5, 7:tp]");
+  EXPECT_EQ(split("[16:x, 8] partial(y)"), "[16:x+tp, 8] partial(y)");
+  EXPECT_EQ(split("[4:x, 8]"), "[4:x, 8:tp]");
+  EXPECT_EQ(split("[3 x 8:x]"), "[3 x 8:x+tp]");
+  for (const char *text : {"[]", "[8:tp%2, 8]", "[8] partial(tp)"})
+    EXPECT_EQ(split(text), text);
+}
+
 } // namespace
 } // namespace autopar

@@ -79,5 +79,16 @@ TEST(Mesh, TreatsAxesAsSets) {
   EXPECT_EQ(subtract(axes("x,y%2"), axes("y%3")), axes("x"));
 }
 
+TEST(Mesh, PutsTimeAboveItsRanks) {
+  Mesh timed = Mesh::parse("dp=2,tp=3").withTime(4);
+  EXPECT_EQ(timed.str(), "micro=4,dp=2,tp=3");
+  EXPECT_EQ(Mesh::parse(timed.str()).findAxis(AxisRole::Time), timed.getAxis(0));
+  EXPECT_EQ(timed.withCoordinate(5, timed.getAxis(0), 2), 2 * 6 + 5);
+  EXPECT_EQ(Mesh().withTime(1).str(), "micro=1");
+  EXPECT_THAT([&] { timed.withTime(2); }, refuses("already has"));
+  EXPECT_THAT([] { Mesh().withTime(0); }, refuses("not 0"));
+  EXPECT_THAT([] { Mesh::parse("dp=1024").withTime(1025); }, refuses("from 1 to 1024"));
+}
+
 } // namespace
 } // namespace autopar

@@ -17,7 +17,8 @@ void expectRefusals(std::initializer_list<std::pair<std::string, std::string>> c
 }
 
 TEST(Strategy, DefaultsToOneRankOnTheCpu) {
-  const char *complete = R"({"cpu_features":"","layouts":{},"mesh":"","seed":0,"target":"cpu"})";
+  const char *complete = R"({"cpu_features":"","layouts":{},"mesh":"","micro_batches":1,)"
+                         R"("seed":0,"target":"cpu"})";
   EXPECT_EQ(reprint("{}"), complete);
   EXPECT_EQ(reprint(""), complete);
   EXPECT_EQ(reprint(R"({"optimizer": null})"), complete);
@@ -29,6 +30,7 @@ TEST(Strategy, JsonAndTextAgreeAndReadBack) {
                                 "seed": 18446744073709551615,
                                 "optimizer": {"type": "SGD", "lr": 1, "clip_norm": 0.1}})");
   EXPECT_EQ(json, R"({"cpu_features":"","layouts":{"a":"dp+tp","b":"_,mp"},"mesh":"dp=2,tp=2",)"
+                  R"("micro_batches":1,)"
                   R"("optimizer":{"clip_norm":0.1,"lr":1.0,"momentum":0.0,"type":"sgd",)"
                   R"("weight_decay":0.0},"seed":18446744073709551615,"target":"cpu"})");
   EXPECT_EQ(reprint(json), json);
@@ -45,6 +47,8 @@ TEST(Strategy, FillsInTorchDefaults) {
             R"(type: "adam" lr: 0.001 beta1: 0 beta2: 0.999 eps: 1e-08 weight_decay: 0)");
   EXPECT_EQ(completeOptimizer("type: 'AdamW' lr: 0"),
             R"(type: "adamw" lr: 0 beta1: 0.9 beta2: 0.999 eps: 1e-08 weight_decay: 0.01)");
+  EXPECT_EQ(completeOptimizer("type: 'LAMB'"),
+            R"(type: "lamb" lr: 0.001 beta1: 0.9 beta2: 0.999 eps: 1e-08 weight_decay: 0)");
 }
 
 TEST(Strategy, SuggestsForUnknownKeysAndWords) {
@@ -60,10 +64,8 @@ TEST(Strategy, SuggestsForUnknownKeysAndWords) {
 
 TEST(Strategy, TellsMissingFeaturesFromTypos) {
   expectRefusals({
-      {R"({"amp": {"dtype": "bf16"}})", "'amp' is not supported by this version"},
-      {"micro_batches: 4", "'micro_batches' is not supported"},
-      {R"({"optimizer": {"no_decay": []}})", "'optimizer.no_decay' is not supported"},
-      {"optimizer { type: 'LAMB' }", "'lamb' is not supported"},
+      {R"({"pipeline": {"chunks": 2}})", "'pipeline' is not supported by this version"},
+      {"sequence_parallel: true", "'sequence_parallel' is not supported"},
       {"target: 'cuda'", "'cuda' is not supported"},
   });
 }

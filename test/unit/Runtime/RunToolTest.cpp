@@ -97,5 +97,11 @@ TEST_F(RunToolTest, RefusesBadFiles) {
   EXPECT_FALSE(std::filesystem::exists(folder / "trained"));
 }
 
+TEST_F(RunToolTest, PrintsOutputsThatOnlySomeStepsHave) {
+  writeFile(folder / "model", serializeExecutable(makeFollowedModel()));
+  EXPECT_EQ(run(files + "--steps 3"),
+            "step 1  loss 37\nstep 2  loss 14  after 9\nstep 3  loss 34\n");
+}
+
 } // namespace
 } // namespace autopar::test

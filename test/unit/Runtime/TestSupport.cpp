@@ -111,6 +111,19 @@ proto::Executable makePickModel(int numRanks) {
   return model;
 }
 
+proto::Executable makeFollowedModel() {
+  proto::Executable model = makePickModel(2);
+  for (proto::Program &program : *model.mutable_programs()) {
+    proto::Entry &again = *program.add_entries() = program.entries(1);
+    again.set_name("again");
+    again.mutable_outputs(0)->set_name("after");
+    proto::Follower &follower = *program.mutable_entries(2)->add_followers();
+    follower.set_entry("again");
+    *follower.mutable_condition() = makeBuffer(proto::Buffer::SCRATCH, 0, 1);
+  }
+  return model;
+}
+
 void saveTensors(const std::string &path, const std::vector<NamedTensor> &tensors) {
   writeSafetensors(path, tensors, [&](size_t index, std::byte *target) {
     const DLTensor &tensor = tensors[index].tensor;

@@ -26,6 +26,10 @@ proto::Launch makeLaunch(TestKernel kernel, const std::vector<proto::Buffer> &ar
 /// `steps`, i32 []. Every rank has its own program.
 proto::Executable makePickModel(int numRanks);
 
+/// makePickModel(2), whose "train" is followed by a fourth entry if the first id is not 0. That
+/// entry, "again", computes the loss with the new weights, as the output `after`.
+proto::Executable makeFollowedModel();
+
 /// A tensor that owns its elements.
 template <typename T>
 struct Array {
@@ -66,11 +70,20 @@ private:
   std::string path;
 };
 
-/// Sets AUTOPAR_THREADS while it lives.
-class ThreadSetting {
+/// Sets an environment variable while it lives.
+class Setting {
 public:
-  explicit ThreadSetting(const std::string &value) { setenv("AUTOPAR_THREADS", value.c_str(), 1); }
-  ~ThreadSetting() { unsetenv("AUTOPAR_THREADS"); }
+  Setting(const char *name, const std::string &value) : name(name) {
+    setenv(name, value.c_str(), 1);
+  }
+  ~Setting() { unsetenv(name); }
+
+private:
+  const char *name;
+};
+
+struct ThreadSetting : Setting {
+  explicit ThreadSetting(const std::string &value) : Setting("AUTOPAR_THREADS", value) {}
 };
 
 } // namespace autopar::test

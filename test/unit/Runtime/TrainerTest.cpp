@@ -194,5 +194,30 @@ TEST_F(TrainerTest, SerialisesCallsFromSeveralThreads) {
   EXPECT_THAT(getState(), ElementsAre(-99, 2, -96, 8, -184));
 }
 
+TEST_F(TrainerTest, PoisonExposesAReadOfUnwrittenScratch) {
+  for (proto::Program &program : *model.mutable_programs())
+    program.mutable_entries(2)->mutable_instructions(0)->mutable_zero()->set_bytes(0);
+  start();
+  Setting poison("AUTOPAR_POISON", "1");
+  EXPECT_EQ(step(ids.getTensor()), 37);
+  start();
+  EXPECT_TRUE(std::isnan(step(ids.getTensor())));
+}
+
+TEST_F(TrainerTest, EagerWaitFinishesACollectiveBeforeItsSourceIsReused) {
+  for (proto::Program &program : *model.mutable_programs()) {
+    auto &instructions = *program.mutable_entries(2)->mutable_instructions();
+    instructions[2].mutable_start()->mutable_target()->set_offset(128);
+    program.mutable_entries(2)->mutable_outputs(0)->mutable_buffer()->set_offset(128);
+    instructions[4] = instructions[0];
+    instructions.SwapElements(3, 4);
+  }
+  Setting eager("AUTOPAR_EAGER_WAIT", "1");
+  start();
+  EXPECT_EQ(step(ids.getTensor()), 37);
+  Setting unclear("AUTOPAR_EAGER_WAIT", "yes");
+  EXPECT_REFUSAL(start(), "AUTOPAR_EAGER_WAIT is 'yes'; set it to 0 or 1");
+}
+
 } // namespace
 } // namespace autopar::test

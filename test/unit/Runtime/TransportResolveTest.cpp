@@ -77,5 +77,46 @@ TEST(TransportResolve, RefusesWhatCannotRun) {
   EXPECT_THAT([] { resolve(Collective::ALL_GATHER, "[6:x]", "[6]", 27); }, refuses("no rank 27"));
 }
 
+ResolvedCollective resolveInTime(Collective::Kind kind, const char *source, const char *target,
+                                 int microBatch) {
+  Collective collective = makeCollective(kind, proto::F32, source, target);
+  collective.set_micro_batch(microBatch);
+  return resolveCollective(collective, mesh, 4, 2);
+}
+
+TEST(TransportResolve, AMicroBatchHasItsOwnShardsAndRealPeers) {
+  auto gather = [](int microBatch) {
+    return resolveInTime(Collective::ALL_GATHER, "[3:micro, 3:y]", "[3:micro, 3]", microBatch);
+  };
+  EXPECT_THAT(getCounts(gather(0).receives), ElementsAre(Pair(3, 2), Pair(4, 2), Pair(5, 2)));
+  EXPECT_THAT(getCounts(gather(1).sends), ElementsAre(Pair(3, 1), Pair(4, 1), Pair(5, 1)));
+  EXPECT_THAT(gather(1).group, ElementsAre(3, 4, 5));
+  EXPECT_EQ(gather(1).rank, 4);
+  EXPECT_THAT([&] { gather(2); }, refuses("micro-batch 2 of 2"));
+}
+
+TEST(TransportResolve, NothingRunsAlongTime) {
+  auto expectRefusal = [](Collective::Kind kind, const char *source, const char *target) {
+    EXPECT_THAT([&] { resolveInTime(kind, source, target, 1); }, refuses("along the time axis"));
+  };
+  expectRefusal(Collective::ALL_REDUCE, "[] partial(micro, x)", "[]");
+  expectRefusal(Collective::ALL_GATHER, "[4:micro]", "[4]");
+  expectRefusal(Collective::EXCHANGE, "[12:micro+x]", "[12:y]");
+  EXPECT_THAT(
+      resolveInTime(Collective::ALL_REDUCE, "[] partial(micro, x)", "[] partial(micro)", 1).group,
+      ElementsAre(1, 4, 7));
+  EXPECT_THAT(
+      resolveInTime(Collective::EXCHANGE, "[2:micro x 5:y x 7]", "[2:micro x 7:y x 5]", 1).group,
+      ElementsAre(3, 4, 5));
+}
+
+TEST(TransportResolve, PassesTheCommunicatorOn) {
+  Collective collective = makeCollective(Collective::ALL_REDUCE, proto::F32, "[] partial(x)", "[]");
+  collective.set_communicator(2);
+  EXPECT_EQ(resolveCollective(collective, mesh, 0).communicator, 2);
+  collective.set_communicator(-1);
+  EXPECT_THAT([&] { resolveCollective(collective, mesh, 0); }, refuses("communicator is negative"));
+}
+
 } // namespace
 } // namespace autopar

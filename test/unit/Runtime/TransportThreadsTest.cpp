@@ -2,6 +2,7 @@
 #include "autopar/Runtime/Half.h"
 
 #include <cmath>
+#include <random>
 
 namespace autopar {
 namespace {
@@ -83,6 +84,50 @@ TEST(TransportThreads, ManyRanksReuseOverlappingRequestsAndWaitInAnyOrder) {
       (isReversed ? overX : overY).wait();
       EXPECT_EQ(a[0], 4 * (rank % 8 + step) + 48);
       EXPECT_EQ(b[0], 8 * (rank / 8 * 8 + step) + 28);
+    }
+  });
+  EXPECT_THAT(errors, Each(""));
+}
+
+TEST(TransportThreads, RanksWaitAtDifferentPlacesWithManyCollectivesInFlight) {
+  Mesh mesh = Mesh::parse("x=2,y=3");
+  struct Case {
+    Collective::Kind kind;
+    const char *source, *target;
+    int32_t terms;
+  };
+  const std::vector<Case> cases = {{Collective::ALL_REDUCE, "[2:y] partial(x)", "[2:y]", 2},
+                                   {Collective::ALL_GATHER, "[2:y]", "[2]", 1},
+                                   {Collective::REDUCE_SCATTER, "[5] partial(x, y)", "[5:x+y]", 6},
+                                   {Collective::ALL_REDUCE, "[7] partial(y)", "[7]", 3},
+                                   {Collective::ALL_TO_ALL, "[2:y, 4]", "[2, 4:y]", 1}};
+  constexpr int count = 40;
+  ThreadRanks ranks(mesh);
+  auto errors = ranks.run([&](int rank) {
+    std::vector<Request *> requests, running;
+    std::vector<std::vector<int32_t>> sources(count), targets(count);
+    for (int i = 0; i < count; ++i) {
+      const Case &test = cases[i % cases.size()];
+      Collective collective = makeCollective(test.kind, proto::I32, test.source, test.target);
+      collective.set_communicator(i % 3);
+      requests.push_back(&ranks.prepare(rank, collective));
+      targets[i].resize(resolveCollective(collective, mesh, rank).target.getNumElements());
+    }
+    std::mt19937 random(rank);
+    for (int step = 1; step <= 30; ++step) {
+      for (int i = 0; i < count; ++i) {
+        sources[i].assign(8, step * count + i);
+        requests[i]->start(getBytes(sources[i]), getBytes(targets[i]));
+        running.push_back(requests[i]);
+        // Rank 0 waits at once, and the others ever more rarely.
+        while (!running.empty() && (i + 1 == count || random() % (1 + rank * rank) == 0)) {
+          std::swap(running[random() % running.size()], running.back());
+          running.back()->wait();
+          running.pop_back();
+        }
+      }
+      for (int i = 0; i < count; ++i)
+        EXPECT_THAT(targets[i], Each(cases[i % cases.size()].terms * (step * count + i)));
     }
   });
   EXPECT_THAT(errors, Each(""));

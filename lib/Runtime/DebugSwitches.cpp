@@ -1,0 +1,22 @@
+#include "autopar/Runtime/DebugSwitches.h"
+
+#include "autopar/Core/Error.h"
+#include "autopar/Core/Text.h"
+
+#include <cstdlib>
+
+namespace autopar {
+
+static bool isOn(const char *name) {
+  const char *setting = std::getenv(name);
+  std::string_view text = setting != nullptr ? setting : "";
+  if (!text.empty() && text != "0" && text != "1")
+    throw Error(name + (" is " + quote(text)) + "; set it to 0 or 1");
+  return text == "1";
+}
+
+DebugSwitches DebugSwitches::fromEnvironment() {
+  return {isOn("AUTOPAR_POISON"), isOn("AUTOPAR_EAGER_WAIT")};
+}
+
+} // namespace autopar

@@ -1,0 +1,18 @@
+#ifndef AUTOPAR_LIB_RUNTIME_UNROLL_H
+#define AUTOPAR_LIB_RUNTIME_UNROLL_H
+
+#include "autopar/executable.pb.h"
+
+namespace autopar {
+
+/// The memory that the instructions of all Repeats would take once unrolled. It is a float because
+/// the executable may be malformed, and the product then of any size.
+double getUnrolledBytes(const proto::Executable &executable);
+
+/// Replaces each Repeat by a copy of its body for each iteration, with the buffers' steps applied,
+/// the waits renumbered and the collectives' micro-batch set. Throws Error.
+void unrollRepeats(proto::Program &program, int numMicroBatches);
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_RUNTIME_UNROLL_H
