@@ -2,5 +2,5 @@ autopar_compiler_part(autopar_driver)
 
 add_library(autopar_compiler SHARED)
 target_link_libraries(autopar_compiler
-  PRIVATE autopar_dialect autopar_passes autopar_codegen autopar_driver
+  PRIVATE autopar_dialect autopar_passes autopar_planner autopar_codegen autopar_driver
   PUBLIC autopar_mlir)

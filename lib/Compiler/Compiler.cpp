@@ -6,9 +6,11 @@
 #include "autopar/Core/Strategy.h"
 #include "autopar/Dialect/Location.h"
 #include "autopar/Passes/Passes.h"
+#include "autopar/Planner/AutoRecompute.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Transforms/Passes.h"
+#include "llvm/Support/JSON.h"
 #include "llvm/Support/SourceMgr.h"
 
 namespace autopar {
@@ -39,31 +41,63 @@ public:
     check(success(module.get() != nullptr));
   }
 
+  [[noreturn]] void fail() const { throw Error(StringRef(messages).rtrim().str()); }
   void check(LogicalResult result) const {
     if (failed(result))
-      throw Error(StringRef(messages).rtrim().str());
+      fail();
+  }
+
+  /// Compiles `serial`, which it consumes.
+  proto::Executable lower(ModuleOp serial, const proto::Strategy &strategy, bool compilesKernels) {
+    serial->setAttr(dist::strategyName, StringAttr::get(&context, printStrategy(strategy)));
+    warnings.clear();
+    PassManager passes(&context);
+    passes.enableVerifier(false);
+    buildParallelPipeline(passes);
+    passes.addPass(createFusePass());
+    check(passes.run(serial));
+    check(verify(serial));
+    return writeExecutable(serial, getStrategy(serial).value_or(strategy),
+                           {warnings, compilesKernels});
   }
 
   MLIRContext context;
   OwningOpRef<ModuleOp> module;
 
 private:
-  void record(Diagnostic &diagnostic) {
+  std::string format(Diagnostic &diagnostic) const {
     // Line 0 stands for the program as a whole.
     std::string place = describe(diagnostic.getLocation());
-    if (!place.empty() && !place.ends_with(":0") &&
-        (!module || diagnostic.getLocation() != module->getLoc()))
-      messages += place + ": ";
-    messages += diagnostic.str() + "\n";
-    for (Diagnostic &note : diagnostic.getNotes()) {
-      messages += "note: ";
-      record(note);
-    }
+    bool hasPlace = !place.empty() && !place.ends_with(":0") &&
+                    (!module || diagnostic.getLocation() != module.get().getLoc());
+    std::string text = (hasPlace ? place + ": " : "") + diagnostic.str();
+    for (Diagnostic &note : diagnostic.getNotes())
+      text += "\nnote: " + format(note);
+    return text;
   }
 
+  void record(Diagnostic &diagnostic) {
+    if (diagnostic.getSeverity() == DiagnosticSeverity::Warning)
+      warnings.push_back(llvm::json::fixUTF8(format(diagnostic)));
+    else
+      messages += format(diagnostic) + "\n";
+  }
+
+  std::vector<std::string> warnings;
   std::string messages;
   ScopedDiagnosticHandler handler;
 };
+
+Footprint getFootprint(const proto::Executable &executable) {
+  llvm::json::Value report = llvm::cantFail(llvm::json::parse(executable.report()));
+  Footprint most;
+  for (const llvm::json::Value &program : *report.getAsObject()->getArray("programs")) {
+    const llvm::json::Object &figures = *program.getAsObject();
+    most.peakBytes = std::max(most.peakBytes, figures.getInteger("peak_bytes").value_or(0));
+    most.flops = std::max(most.flops, figures.getNumber("flops").value_or(0));
+  }
+  return most;
+}
 
 } // namespace
 
@@ -91,17 +125,15 @@ std::string printProgram(const Source &program) {
 proto::Executable compile(const Source &program, const std::optional<proto::Strategy> &strategy) {
   Session session(program);
   ModuleOp module = *session.module;
-  if (strategy)
-    module->setAttr(dist::strategyName,
-                    StringAttr::get(&session.context, printStrategy(*strategy)));
-
-  PassManager passes(&session.context);
-  passes.enableVerifier(false);
-  buildParallelPipeline(passes);
-  passes.addPass(createFusePass());
-  session.check(passes.run(module));
-  session.check(verify(module));
-  return writeExecutable(module, getStrategy(module).value_or(proto::Strategy()));
+  std::optional<proto::Strategy> settled = strategy ? strategy : getStrategy(module);
+  if (!settled)
+    session.fail();
+  if (settled->recompute().auto_())
+    settleRecompute(module, *settled, [&](const proto::Strategy &trial) {
+      OwningOpRef<ModuleOp> copy = module.clone();
+      return getFootprint(session.lower(*copy, trial, /*compilesKernels=*/false));
+    });
+  return session.lower(module, *settled, /*compilesKernels=*/true);
 }
 
 } // namespace autopar

@@ -26,6 +26,33 @@ StringRef getModulePath(Location location) {
   return name ? name.getName().getValue() : "";
 }
 
+static bool isNumber(StringRef component) {
+  return !component.empty() && llvm::all_of(component, llvm::isDigit);
+}
+
+SmallVector<StringRef> getEnclosingModules(Location location) {
+  SmallVector<StringRef> modules;
+  StringRef path = getModulePath(location);
+  for (size_t end = 1; end <= path.size(); ++end)
+    if (end == path.size() || path[end] == '.')
+      modules.push_back(path.take_front(end));
+  return modules;
+}
+
+StringRef getBlockPath(Location location) {
+  for (StringRef module : getEnclosingModules(location))
+    if (isNumber(module.substr(module.rfind('.') + 1)))
+      return module;
+  return getModulePath(location);
+}
+
+std::string getModuleKind(StringRef path) {
+  auto components = llvm::map_range(llvm::split(path, '.'), [](StringRef component) {
+    return isNumber(component) ? StringRef("*") : component;
+  });
+  return llvm::join(components, ".");
+}
+
 std::string getSourceLine(Location location) {
   auto line = location->findInstanceOf<FileLineColLoc>();
   return line ? (line.getFilename().getValue() + ":" + Twine(line.getLine())).str() : "";

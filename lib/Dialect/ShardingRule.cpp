@@ -15,7 +15,7 @@ ShardingRule::ShardingRule(Operation *op)
 }
 
 void ShardingRule::addLinear(OperandSet operands) {
-  if (hasFloatResults)
+  if (hasFloatResults && !operands.empty())
     linearSets.push_back(std::move(operands));
 }
 

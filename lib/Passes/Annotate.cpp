@@ -34,7 +34,14 @@ LogicalResult verifySerialProgram(ModuleOp module) {
     StringRef name = entry.getLabel();
     if ((name != ap::trainEntry && name != ap::evaluateEntry) || !entries.insert(name).second)
       return op.emitOpError("must be the program's one @train or its one @evaluate");
+    DenseSet<Attribute> randomIds;
     for (Operation &inner : *entry.getBody()) {
+      if (isa<ap::GradientOp, ap::ThenOp, ap::FusionOp, dist::ReinterpretOp>(inner))
+        return inner.emitOpError("is made by a pass, and cannot be part of a serial program");
+      auto rate = inner.getAttrOfType<FloatAttr>("rate");
+      if ((isa<ap::UniformOp>(inner) || (rate && !rate.getValue().isZero())) &&
+          !randomIds.insert(inner.getAttr("id")).second)
+        return inner.emitOpError("has the id of an earlier random op, and would draw its numbers");
       if (llvm::any_of(inner.getResults(), [](Value result) { return sizeOf(result) == 0; }))
         return inner.emitOpError("gives a tensor with no elements");
       if (isa<ap::WriteOp>(inner) && name == ap::evaluateEntry)
@@ -103,7 +110,7 @@ void applyPatterns(ModuleOp module, const proto::Strategy &strategy, const Mesh 
     }
     if (!matched)
       throw Error("layouts: '" + pattern + "' matches no parameter or input" +
-                  suggest(pattern, allNames));
+                  suggestPattern(pattern, allNames));
   }
 }
 

@@ -1,6 +1,8 @@
+#include "Optimizer/LossScale.h"
 #include "autopar/Dialect/Location.h"
 #include "autopar/Passes/Passes.h"
 #include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetVector.h"
 
 namespace autopar {
 
@@ -13,29 +15,51 @@ namespace {
 class Differentiation {
 public:
   Differentiation(ModuleOp module, ap::EntryOp entry)
-      : body(*entry.getBody()), layouts(module),
+      : body(*entry.getBody()), forward(llvm::make_pointer_range(body)), symbols(module),
+        layouts(module), time(dist::getTimeAxes(layouts.getMesh())),
         builder(TensorBuilder::atBlockEnd(entry.getLoc(), &body)) {
-    SymbolTable symbols(module);
-    auto isActive = [&](Value value) { return active.contains(value); };
-    for (Operation &op : body) {
-      auto read = dyn_cast<ap::ReadOp>(op);
-      if (read ? symbols.lookup<ap::GlobalOp>(read.getGlobal()).getKind() ==
-                     ap::GlobalKind::Parameter
-               : llvm::any_of(op.getOperands(), isActive))
-        for (Value result : op.getResults())
-          if (elementOf(result).isFloat())
-            active.insert(result);
+    DenseSet<Value> weighted;
+    for (Operation *op : forward) {
+      ap::GlobalOp global = ap::getAccessedGlobal(symbols, op);
+      auto dependsOn = [&](const DenseSet<Value> &values) {
+        return llvm::any_of(op->getOperands(), [&](Value x) { return values.contains(x); });
+      };
+      for (Value result : op->getResults()) {
+        if (global ? global.isState() && global.getKind() != ap::GlobalKind::Counter
+                   : dependsOn(weighted))
+          weighted.insert(result);
+        if (dependsOn(late) || (weighted.contains(result) && isSumOverTime(result)))
+          late.insert(result);
+        if (elementOf(result).isFloat() &&
+            (global ? global.getKind() == ap::GlobalKind::Parameter : dependsOn(active)))
+          active.insert(result);
+      }
     }
   }
 
-  LogicalResult run(ap::OutputOp loss) {
-    auto forward = llvm::to_vector(llvm::make_pointer_range(body));
+  LogicalResult run(ap::OutputOp loss, const proto::Amp &amp) {
     builder.setLoc(inPhase(loss.getLoc(), Phase::Backward));
-    if (active.contains(loss.getValue()))
-      gradients[loss.getValue()] = Tensor(builder, loss.getValue()).filled(1);
-    for (Operation *op : llvm::reverse(forward))
-      if (failed(visit(op)))
+    Tensor seed = Tensor(builder, loss.getValue()).filled(1);
+    if (LossScale scale(symbols, amp); scale.isOn())
+      seed = scale.read(builder).to(getAccumulatorType(seed.element()));
+    if (active.contains(loss.getValue()) && failed(sweep(loss.getValue(), seed)))
+      return failure();
+
+    // Gradients are linear in the seed, so a late factor can wait for the last micro-batch.
+    Parameters totals = std::exchange(parameters, {});
+    for (auto [sum, factor] : std::exchange(deferred, {})) {
+      if (failed(sweep(sum, seed, /*mayDefer=*/false)))
         return failure();
+      Tensor ratio = factor.widened();
+      ratio = ratio / seed.to(ratio.element());
+      for (auto [name, gradient] : std::exchange(parameters, {})) {
+        Tensor whole =
+            layouts.constrain(gradient.widened(), *layouts.get(symbols.lookup<ap::GlobalOp>(name)));
+        whole = whole * ratio.to(whole.element()).broadcast(whole.shape(), {});
+        accumulate(totals[name], whole.to(gradient.element()));
+      }
+    }
+    parameters = std::move(totals);
     if (parameters.empty())
       return loss.emitError("the loss depends on no trainable parameter");
 
@@ -49,6 +73,41 @@ public:
   }
 
 private:
+  using Parameters = llvm::MapVector<StringRef, Tensor>;
+
+  bool isSumOverTime(Value value) {
+    const Layout *layout = layouts.getGiven(value);
+    return layout && overlap(layout->partial, time);
+  }
+
+  /// Whether a gradient depends on a late value of the forward pass.
+  bool isLate(Value gradient) const {
+    SetVector<Value> seen;
+    seen.insert(gradient);
+    for (size_t next = 0; next < seen.size(); ++next) {
+      if (late.contains(seen[next]))
+        return true;
+      if (Operation *op = seen[next].getDefiningOp(); forward.back()->isBeforeInBlock(op))
+        seen.insert_range(op->getOperands());
+    }
+    return false;
+  }
+
+  /// Adds to `parameters` the gradients of the scalar `root`, times `seed`.
+  LogicalResult sweep(Value root, const Tensor &seed, bool mayDefer = true) {
+    gradients.clear();
+    gradients[root] = seed.to(elementOf(root));
+    for (Operation *op : llvm::reverse(forward)) {
+      Value sum = op->getNumResults() == 1 ? op->getResult(0) : nullptr;
+      if (mayDefer && sum && gradients.contains(sum) && rankOf(sum) == 0 && isSumOverTime(sum) &&
+          isLate(gradients[sum]))
+        deferred.emplace_back(sum, gradients[sum]);
+      else if (failed(visit(op)))
+        return failure();
+    }
+    return success();
+  }
+
   /// `x` with the splits of `layout`, if there is one and more than one rank.
   Tensor constrain(const Tensor &x, const Layout *layout) {
     if (!layout || layouts.getMesh().getNumRanks() == 1 || ap::isFree(x))
@@ -56,8 +115,7 @@ private:
     const Layout *given = layouts.getGiven(x);
     if (given && given->dims == layout->dims)
       return x;
-    return x.make<dist::ConstrainOp>(Value(x), layouts.print(layout->reduced()),
-                                     builder.getUnitAttr());
+    return layouts.constrain(x, layout->reduced(), /*keepsPartial=*/true);
   }
 
   static void accumulate(Tensor &total, const Tensor &part) { total = total ? total + part : part; }
@@ -93,12 +151,19 @@ private:
   }
 
   Block &body;
+  SmallVector<Operation *> forward;
+  SymbolTable symbols;
   dist::Layouts layouts;
+  Axes time;
   TensorBuilder builder;
   /// The floating-point values that depend on a parameter.
   DenseSet<Value> active;
+  /// The values that are known only after the model has run on every micro-batch.
+  DenseSet<Value> late;
   DenseMap<Value, Tensor> gradients;
-  llvm::MapVector<StringRef, Tensor> parameters;
+  Parameters parameters;
+  /// Scalar sums over time, with their late gradients.
+  SmallVector<std::pair<Value, Tensor>> deferred;
 };
 
 LogicalResult differentiate(ModuleOp module, ap::EntryOp train) {
@@ -110,7 +175,8 @@ LogicalResult differentiate(ModuleOp module, ap::EntryOp train) {
     if (rankOf(output.getValue()) != 0 || !elementOf(output.getValue()).isFloat())
       return output.emitError() << "the loss must be a floating-point scalar, not "
                                 << output.getValue().getType();
-    return Differentiation(module, train).run(output);
+    std::optional<proto::Strategy> strategy = getStrategy(module);
+    return strategy ? Differentiation(module, train).run(output, strategy->amp()) : failure();
   }
   return emitError(train.getLoc(),
                    "the program has no output named 'loss' to minimise; give the model its labels "

@@ -38,13 +38,13 @@ public:
       bool readsState = llvm::any_of(sources, [](ap::GlobalOp global) { return global.isState(); });
       check.setSubject(getSubject(sources.getArrayRef(), readsState));
       if (readsState || llvm::any_of(ancestry, [&](Operation *op) { return communicates(op); })) {
-        late.push_back(check);
+        llvm::append_range(late, checkExtremes(check));
         continue;
       }
       OpBuilder builder = OpBuilder::atBlockEnd(getCheckEntry().getBody());
       IRMapping mapping;
       for (Operation *op : ancestry)
-        builder.clone(*op, mapping);
+        copyWithoutTime(op, builder, mapping);
       check.erase();
     }
     gateWrites(entry, late);
@@ -74,6 +74,29 @@ private:
     return "input " + llvm::join(names, " or ");
   }
 
+  /// The checks see a rank's whole batch at once, so with micro-batches they get new layouts.
+  void copyWithoutTime(Operation *op, OpBuilder &builder, IRMapping &mapping) {
+    Axes time = dist::getTimeAxes(layouts.getMesh());
+    auto constraint = dyn_cast<dist::ConstrainOp>(op);
+    if (constraint && dist::uses(layouts.parse(constraint.getLayoutAttr()), time))
+      return mapping.map(constraint.getResult(), mapping.lookup(constraint.getInput()));
+    Operation *copy = builder.clone(*op, mapping);
+    if (!time.empty())
+      copy->removeAttr(dist::shardingName);
+  }
+
+  /// Every rank needs the verdict, and one for all its micro-batches.
+  static std::array<ap::CheckIndexOp, 2> checkExtremes(ap::CheckIndexOp check) {
+    TensorBuilder builder(check.getLoc(), check);
+    auto checkOne = [&](Combiner extreme) {
+      return ap::CheckIndexOp::create(builder, Tensor(builder, check.getInput()).reduceAll(extreme),
+                                      check.getLimitAttr(), check.getSubjectAttr());
+    };
+    std::array checks{checkOne(Combiner::Max), checkOne(Combiner::Min)};
+    check.erase();
+    return checks;
+  }
+
   bool communicates(Operation *op) {
     return llvm::any_of(op->getOpOperands(), [&](OpOperand &operand) {
       const Layout *given = layouts.getGiven(operand.get()), *taken = layouts.getTaken(operand);
@@ -86,12 +109,8 @@ private:
   }
 
   ap::EntryOp getCheckEntry() {
-    if (ap::EntryOp entry = ap::findEntry(module, ap::checkEntry))
-      return entry;
-    OpBuilder builder = OpBuilder::atBlockEnd(module.getBody());
-    auto entry = ap::EntryOp::create(builder, module.getLoc(), ap::checkEntry);
-    entry.getRegion().emplaceBlock();
-    return entry;
+    ap::EntryOp entry = ap::findEntry(module, ap::checkEntry);
+    return entry ? entry : ap::addEntry(module, ap::checkEntry);
   }
 
   void gateWrites(ap::EntryOp entry, ArrayRef<ap::CheckIndexOp> checks) {
@@ -106,7 +125,6 @@ private:
       Tensor index(builder, check.getInput());
       Tensor isValid = index.is(Predicate::Ge, 0);
       isValid = isValid & index.is(Predicate::Lt, static_cast<double>(check.getLimit()));
-      isValid = isValid.reduceAll(Combiner::Min);
       allValid = allValid ? allValid & isValid : isValid;
     }
     for (ap::WriteOp write : writes) {

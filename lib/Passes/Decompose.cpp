@@ -58,6 +58,10 @@ struct Decompose : impl::DecomposePassBase<Decompose> {
     std::optional<proto::Strategy> strategy = getStrategy(module);
     if (!strategy)
       return signalPassFailure();
+    if (!module.getOps<dist::ProgramOp>().empty()) {
+      emitError(module.getLoc(), "the program is already partitioned");
+      return signalPassFailure();
+    }
 
     RandomSource random(module, strategy->seed());
     module.walk([&](CompositeOp op) {

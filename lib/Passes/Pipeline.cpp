@@ -7,16 +7,25 @@ namespace autopar {
 void buildParallelPipeline(OpPassManager &passes, const std::string &strategyFile) {
   // What to compute, on global tensors.
   passes.addPass(createAnnotatePass({strategyFile}));
+  passes.addPass(createAmpPass());
   passes.addPass(createDecomposePass());
   passes.addPass(createFactorizePass());
+  passes.addPass(createMicroBatchPass());
   passes.addPass(createCompletePass());
   passes.addPass(createBackwardPass());
+  passes.addPass(createRecomputePass());
+  passes.addPass(createShardingPass());
+  passes.addPass(createGradientMergePass());
+  passes.addPass(createDgcPass());
+  passes.addPass(createLocalSgdPass());
   passes.addPass(createOptimizerPass());
   passes.addPass(createChecksPass());
   passes.addPass(createCSEPass());
   passes.addPass(createCompletePass());
-  // Who says what to whom.
+  // Who says what to whom, and when.
   passes.addPass(createReshardPass());
+  passes.addPass(createOutlinePass());
+  passes.addPass(createBucketPass());
   // Each rank's program.
   passes.addPass(createPartitionPass());
 }

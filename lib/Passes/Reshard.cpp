@@ -16,7 +16,10 @@ Operation *getOrigin(Value value) {
 
 class Resharding {
 public:
-  explicit Resharding(dist::Layouts &layouts) : layouts(layouts) {}
+  /// With `scattersEarly`, a gradient is reduce-scattered in every micro-batch.
+  Resharding(dist::Layouts &layouts, bool scattersEarly)
+      : layouts(layouts), time(dist::getTimeAxes(layouts.getMesh())), scattersEarly(scattersEarly) {
+  }
 
   LogicalResult run(ap::EntryOp entry) {
     for (Operation &op : llvm::make_early_inc_range(*entry.getBody())) {
@@ -51,14 +54,79 @@ private:
         !value.hasOneUse())
       return convert(convert(value, source.reduced(), user), target, user);
 
+    if (overlap(source.partial, time) && !overlap(target.partial, time))
+      return convert(accumulate(value, target, user), target, user);
+    std::vector<Step> steps = planRedistribution(source, target, layouts.getMesh());
+    if (llvm::any_of(steps, [&](const Step &step) { return crossesTime(step); }))
+      return convert(removeTime(value, target, user), target, user);
+
     Value current = value;
-    for (const Step &step : planRedistribution(source, target, layouts.getMesh())) {
-      Value &version = versions[{value, layouts.print(step.target)}];
-      if (!version)
-        version = build(step, current, user);
-      current = version;
-    }
+    for (const Step &step : steps)
+      current = apply(step, value, current, user);
     return current;
+  }
+
+  /// The version of `value` that a step makes of another of its versions.
+  Value apply(const Step &step, Value value, Value current, Operation *user) {
+    Value &version = versions[{value, layouts.print(step.target)}];
+    if (!version)
+      version = build(step, current, user);
+    return version;
+  }
+
+  /// Sums a value over the micro-batches, which is the one way for data to travel in time.
+  Value accumulate(Value value, const Layout &target, Operation *user) {
+    Layout terms = *layouts.getGiven(value);
+    if (scattersEarly && terms.reduction == Reduction::Sum && !dist::uses(target, time) &&
+        overlap(terms.partial, target.getSplitAxes())) {
+      terms.partial = subtract(terms.partial, target.getSplitAxes());
+      terms.dims = target.dims;
+    }
+    Layout total = terms;
+    total.partial = subtract(terms.partial, time);
+    return apply({StepKind::AllReduce, terms, total.canonical()}, value,
+                 convert(value, terms, user), user);
+  }
+
+  bool crossesTime(const Step &step) const {
+    return dist::communicates(step.kind) &&
+           overlap(getStepAxes(step, layouts.getMesh()).value_or(Axes()), time);
+  }
+
+  /// The value with the dimension that time splits, or would split in `target`, whole. Each
+  /// micro-batch adds its rows into zeros.
+  Value removeTime(Value value, const Layout &target, Operation *user) {
+    const Layout &source = *layouts.getGiven(value);
+    bool isTimed = overlap(source.getSplitAxes(), time);
+    Layout whole = (isTimed ? source : target).reduced();
+    auto dim = llvm::find_if(whole.dims, [&](auto &d) { return overlap(d.getAxes(), time); });
+    if (dim == whole.dims.end())
+      return convert(value, source.reduced(), user);
+    Axes axes = dim->getAxes();
+    *dim = DimLayout::whole(dim->getSize());
+    if (!isTimed)
+      return convert(value, whole, user);
+
+    TensorBuilder builder(getOrigin(value)->getLoc(), user);
+    auto withLayouts = [&](const Tensor &x, Value before, const Sharding &sharding) {
+      if (Value(x) != before)
+        layouts.setSharding(Value(x).getDefiningOp(), sharding);
+      return x;
+    };
+    Layout rows = source.reduced(), terms = whole;
+    terms.partial = normalize(axes);
+    Tensor x(builder, convert(value, rows, user));
+    Type summable = x.element().isInteger(1) ? builder.getI8Type() : x.element();
+    x = withLayouts(x.to(summable), x, {rows, rows});
+    int64_t position = dim - whole.dims.begin();
+    SmallVector<int64_t> dims = dimRange(0, x.rank());
+    dims[position] = -1;
+    Value index = withLayouts(Tensor::iota(builder, x.shape(), position), nullptr, {rows});
+    x = withLayouts(x.make<ap::ScatterAddOp>(x.type(), Value(x), index, dims), nullptr,
+                    {rows, rows, terms});
+    x = {builder, convert(x, whole, user)};
+    return versions[{value, layouts.print(whole)}] =
+               withLayouts(x.to(elementOf(value)), x, {whole, whole});
   }
 
   Value remake(Value value, const Layout &layout, Operation *user) {
@@ -87,17 +155,20 @@ private:
   }
 
   dist::Layouts &layouts;
+  Axes time;
+  bool scattersEarly;
   DenseMap<std::pair<Value, StringAttr>, Value> versions;
 };
 
 struct Reshard : impl::ReshardPassBase<Reshard> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    if (failed(requirePrimitives(module)))
+    std::optional<proto::Strategy> strategy = getStrategy(module);
+    if (!strategy || failed(requirePrimitives(module)))
       return signalPassFailure();
     dist::Layouts layouts(module);
     for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
-      if (failed(Resharding(layouts).run(entry)))
+      if (failed(Resharding(layouts, strategy->sharding().stage() >= 2).run(entry)))
         return signalPassFailure();
   }
 };

@@ -1,5 +1,6 @@
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Strategy.h"
+#include "autopar/Core/Text.h"
 #include "autopar/Passes/Passes.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
@@ -15,6 +16,31 @@ std::optional<proto::Strategy> getStrategy(ModuleOp module) {
     emitError(module.getLoc(), error.what());
     return std::nullopt;
   }
+}
+
+LogicalResult applyStrategy(ModuleOp module, function_ref<bool(const proto::Strategy &)> isWanted,
+                            function_ref<LogicalResult(const proto::Strategy &)> apply) {
+  std::optional<proto::Strategy> strategy = getStrategy(module);
+  if (!strategy || !isWanted(*strategy))
+    return success(strategy.has_value());
+  try {
+    return apply(*strategy);
+  } catch (const Error &error) {
+    return emitError(module.getLoc(), error.what());
+  }
+}
+
+Tensor countRuns(TensorBuilder &builder, SymbolTable &symbols, StringRef name) {
+  ap::GlobalOp counter = ap::addGlobal(symbols, builder.getLoc(), ap::GlobalKind::Counter, name,
+                                       RankedTensorType::get({}, builder.getI64Type()));
+  Tensor count = ap::read(builder, counter) + 1;
+  ap::WriteOp::create(builder, counter.getSymName(), count);
+  return count;
+}
+
+Tensor isMultiple(const Tensor &x, int64_t divisor) {
+  Value y = x.filled(static_cast<double>(divisor));
+  return x.make<ap::RemOp>(Value(x), y).is(Predicate::Eq, 0);
 }
 
 void simplify(Operation *root) {
@@ -33,17 +59,17 @@ void simplify(Operation *root) {
   eliminateCommonSubExpressions(rewriter, dominance, root);
 }
 
-LogicalResult requirePrimitives(ModuleOp module) {
-  if (!module.getOps<dist::ProgramOp>().empty())
-    return emitError(module.getLoc(), "the program is already partitioned");
-  for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
-    for (Operation &op : *entry.getBody()) {
-      if (isa<CompositeOp>(op))
-        return op.emitOpError("is composite; run --ap-decompose first");
-      if (!isa<ShardableOp, dist::RedistributionOp>(op))
-        return op.emitOpError("has no sharding rule");
-    }
-  return success();
+std::string suggestPattern(StringRef pattern, ArrayRef<std::string> names) {
+  // A leading `*` stands for as many components as it must.
+  if (!pattern.starts_with("*."))
+    return suggest(pattern, names);
+  auto shorten = [&](StringRef name) {
+    StringRef rest = name;
+    for (size_t dots = pattern.count('.'); dots > 0 && !rest.empty(); --dots)
+      rest = rest.contains('.') ? rest.rsplit('.').first : "";
+    return rest.empty() ? name.str() : ("*" + name.drop_front(rest.size())).str();
+  };
+  return suggest(pattern, llvm::map_to_vector(names, shorten));
 }
 
 } // namespace autopar

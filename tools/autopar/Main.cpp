@@ -1,11 +1,32 @@
 #include "autopar/Compiler/Compiler.h"
+#include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Core/File.h"
 #include "autopar/Core/Strategy.h"
 #include "llvm/Support/CommandLine.h"
+#include "llvm/Support/JSON.h"
 #include "llvm/Support/raw_ostream.h"
 
+#include <filesystem>
+#include <set>
+
 namespace cl = llvm::cl;
+
+/// An output must not replace an input, or the other output.
+static void requireDistinct(std::initializer_list<std::string> paths) {
+  std::set<std::filesystem::path> seen;
+  for (const std::string &path : paths)
+    if (!path.empty() &&
+        !seen.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(path))).second)
+      throw autopar::Error("'" + path +
+                           "' is named twice; give each input and output its own file");
+}
+
+static void printWarnings(const std::string &report) {
+  llvm::json::Value parsed = llvm::cantFail(llvm::json::parse(report));
+  for (const llvm::json::Value &warning : *parsed.getAsObject()->getArray("warnings"))
+    llvm::errs() << "autopar: warning: " << warning.getAsString().value_or("") << '\n';
+}
 
 int main(int argc, char **argv) {
   cl::OptionCategory category("Options");
@@ -29,11 +50,13 @@ int main(int argc, char **argv) {
   }
 
   try {
+    requireDistinct({program, strategy, output, report == "-" ? "" : report.getValue()});
     std::string text = autopar::readFile(program);
     autopar::proto::Executable executable =
         autopar::compile({text, program}, strategy.getNumOccurrences()
                                               ? std::optional(autopar::readStrategy(strategy))
                                               : std::nullopt);
+    printWarnings(executable.report());
     if (report == "-")
       llvm::outs() << executable.report() << '\n';
     else if (report.getNumOccurrences())

@@ -7,9 +7,17 @@
 
 namespace autopar {
 
+struct WriterOptions {
+  /// For the report.
+  std::vector<std::string> warnings;
+  /// Without kernels, the executable is good only for its report.
+  bool compilesKernels = true;
+};
+
 /// Plans the memory of a partitioned and fused module, compiles its kernels, and writes its
 /// instructions and its report. Throws Error.
-proto::Executable writeExecutable(ModuleOp module, const proto::Strategy &strategy);
+proto::Executable writeExecutable(ModuleOp module, const proto::Strategy &strategy,
+                                  const WriterOptions &options = {});
 
 } // namespace autopar
 

@@ -47,6 +47,8 @@ def Ap_Floats : Ap_TensorOf<"Float", "floating-point numbers">;
 def Ap_Bits : Ap_TensorOf<"Bits", "integers or booleans">;
 def Ap_Booleans : Ap_TensorOf<"Boolean", "booleans">;
 def Ap_Indices : Ap_TensorOf<"Index", "i64">;
+def Ap_Flag : Type<0DTensorOf<[I1]>.predicate, "tensor<i1>", "::mlir::RankedTensorType">,
+              BuildableType<"::mlir::RankedTensorType::get({}, $_builder.getI1Type())">;
 
 // A signed 64-bit attribute whose getter returns a signed value.
 def Ap_IntAttr : TypedSignlessIntegerAttrBase<I64, "int64_t", "64-bit integer attribute"> {

@@ -21,6 +21,29 @@ constexpr llvm::StringLiteral meshName = "dist.mesh";
 constexpr llvm::StringLiteral axesName = "dist.axes";
 constexpr llvm::StringLiteral layoutName = "dist.layout";
 constexpr llvm::StringLiteral shardingName = "dist.sharding";
+constexpr llvm::StringLiteral gradientLayoutName = "dist.gradient_layout";
+constexpr llvm::StringLiteral updateLayoutName = "dist.update_layout";
+constexpr llvm::StringLiteral loopName = "dist.loop";
+constexpr llvm::StringLiteral bucketName = "dist.bucket";
+constexpr llvm::StringLiteral communicatorName = "dist.communicator";
+
+/// The value of a `dist.loop`, `dist.bucket` or `dist.communicator`.
+std::optional<int64_t> getNumber(Operation *op, StringRef name);
+void setNumber(Operation *op, StringRef name, std::optional<int64_t> number);
+
+/// The mesh's axes that have one of the roles and more than one position, in order.
+Axes getAxes(const Mesh &mesh, std::initializer_list<AxisRole> roles);
+/// Those along which ranks are data-parallel replicas.
+inline Axes getReplicaAxes(const Mesh &mesh) {
+  return getAxes(mesh, {AxisRole::Data, AxisRole::Sharding});
+}
+/// Those along which the samples or their tokens are split, time included.
+inline Axes getBatchAxes(const Mesh &mesh) {
+  return getAxes(mesh, {AxisRole::Data, AxisRole::Sharding, AxisRole::Context, AxisRole::Time});
+}
+inline Axes getTimeAxes(const Mesh &mesh) { return getAxes(mesh, {AxisRole::Time}); }
+/// Whether the layout is split or partial over any of the axes.
+bool uses(const Layout &layout, const Axes &axes);
 
 /// Reads a `dist.axes` such as "_,dp+tp": the axes that split each dimension. Throws Error.
 std::vector<Axes> parseDimAxes(StringRef text, const Mesh &mesh);
@@ -52,7 +75,9 @@ public:
 
   /// Null if the global has none yet.
   const Layout *get(ap::GlobalOp global);
-  void set(ap::GlobalOp global, const Layout &layout);
+  /// Its gradient or update layout, which is its own unless ZeRO has set another.
+  const Layout *get(ap::GlobalOp global, StringRef name);
+  void set(ap::GlobalOp global, const Layout &layout, StringRef name = layoutName);
 
   /// Nothing if the op has none yet.
   std::optional<Sharding> getSharding(Operation *op);
@@ -62,6 +87,15 @@ public:
   /// The layout in which a value is given, or taken; null if its op has no sharding yet.
   const Layout *getGiven(Value value);
   const Layout *getTaken(OpOperand &operand);
+
+  Step getStep(RedistributionOp op);
+  /// The axes that the op's step works along.
+  Axes getAxes(RedistributionOp op);
+  /// Whether the op sums, or otherwise combines, its operand over the micro-batches.
+  bool isAccumulation(Operation *op);
+
+  Tensor constrain(const Tensor &x, const Layout &layout, bool keepsPartial = false);
+  Tensor reinterpret(const Tensor &x, const Layout &source, const Layout &target);
 
 private:
   MLIRContext *context;

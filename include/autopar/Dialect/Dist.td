@@ -23,6 +23,23 @@ def Dist_ConstrainOp : Dist_Op<"constrain", [Pure, SameOperandsAndResultType, Ap
   let hasVerifier = 1;
 }
 
+def Dist_ReinterpretOp : Dist_Op<"reinterpret", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Reads each rank's tile as a tile of another tensor";
+  let description = [{
+    Moves no data. It is how a program speaks of what replicas hold apart: the terms of a partial
+    sum become the rows of a tensor. Unlike any other op's, its result depends on the mesh.
+
+    ```mlir
+    %terms = dist.reinterpret %x <"[4] partial(dp)" -> "[2:dp, 4]">
+        : tensor<4xf32> -> tensor<2x4xf32>
+    ```
+  }];
+  let arguments = (ins Ap_Tensor:$input, Dist_ShardingAttr:$sharding);
+  let results = (outs Ap_Tensor:$result);
+  let assemblyFormat = "$input $sharding attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
 class Dist_StepOp<string mnemonic, string kind, string text, string source, string target,
                   list<Trait> traits = []>
     : Dist_Op<mnemonic, traits # [SameOperandsAndResultElementType, RedistributionOp]> {
@@ -81,10 +98,37 @@ def Dist_ProgramOp : Dist_Op<"program", [IsolatedFromAbove, NoTerminator, Single
   let hasVerifier = 1;
 }
 
+def Dist_RepeatOp : Dist_Op<"repeat", [IsolatedFromAbove, SingleBlock, AttrSizedOperandSegments,
+    RangedTypesMatchWith<"results match the totals", "totals", "results", "$_self">]> {
+  let summary = "A loop over micro-batches of one shape";
+  let description = [{
+    Runs its region for the micro-batches [first, first + count). The region takes the inputs and
+    then the running totals, and yields the next totals, which are kept in place.
+
+    ```mlir
+    %sum = dist.repeat 3 from 0 inputs(%x : tensor<4xf32>) totals(%zero : tensor<4xf32>) {
+    ^bb0(%a: tensor<4xf32>, %total: tensor<4xf32>):
+      %next = ap.add %total, %a : tensor<4xf32>
+      ap.yield %next : tensor<4xf32>
+    }
+    ```
+  }];
+  let arguments = (ins Ap_IntAttr:$count, Ap_IntAttr:$first, Variadic<Ap_Tensor>:$inputs,
+                       Variadic<Ap_Tensor>:$totals);
+  let results = (outs Variadic<Ap_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $count `from` $first (`inputs` `(` $inputs^ `:` type($inputs) `)`)?
+    `totals` `(` $totals `:` type($totals) `)` attr-dict-with-keyword $region
+  }];
+  let hasRegionVerifier = 1;
+}
+
 def Dist_PerRankOp : Dist_Op<"per_rank", [Pure]> {
   let summary = "A number that differs between the ranks of a program";
   let description = [{
-    `values` follows the order of the program's `ranks`.
+    `values` follows the order of the program's `ranks`. In a `dist.repeat` it has them for each
+    micro-batch in turn.
 
     ```mlir
     %offset = dist.per_rank [0, 4] : tensor<i64>

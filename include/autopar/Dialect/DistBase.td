@@ -17,6 +17,9 @@ def Dist_Dialect : Dialect {
     | `dist.mesh` | the module | the mesh: `"dp=2,tp=4"` |
     | `dist.axes` | a global | the axes that the strategy gives each dimension: `"_,tp"` |
     | `dist.layout` | a global | its layout: `"[768, 3 x 768:tp]"` |
+    | `dist.gradient_layout`, `dist.update_layout` | a parameter | under ZeRO, the layouts in which its gradient is kept and it is updated |
+    | `dist.loop` | an op | the loop over micro-batches that it belongs to |
+    | `dist.bucket`, `dist.communicator` | a collective | the collectives that it starts with, and their communicator |
     | `dist.sharding` | an op | the layouts in which it takes its operands and gives its results |
 
     A layout lists each dimension as factors, major to minor, with the axes that split them, and

@@ -110,8 +110,9 @@ def Ap_SelectOp : Ap_ElementwiseOp<"select", "Chooses between two tensors", 1, "
   let hasFolder = 1;
 }
 
-def Ap_ConvertOp : Ap_ElementwiseOp<"convert", "Changes the element type", 1, "",
-                                    [SameOperandsAndResultShape]> {
+def Ap_ConvertOp : Ap_ElementwiseOp<"convert", "Changes the element type", 1,
+    "isWidening() ? ShardingRule::OperandSet{0} : ShardingRule::OperandSet{}",
+    [SameOperandsAndResultShape]> {
   let description = [{
     Floating-point numbers round to nearest, or towards 0 and saturating if the result is an
     integer. A number is true unless it is 0.
@@ -124,6 +125,13 @@ def Ap_ConvertOp : Ap_ElementwiseOp<"convert", "Changes the element type", 1, ""
   let results = (outs Ap_Tensor:$result);
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
   let hasFolder = 1;
+  let extraClassDeclaration = [{
+    /// From one floating-point type to a wider one, which is exact.
+    bool isWidening() {
+      return elementOf(getInput()).isFloat() && elementOf(getResult()).isFloat() &&
+             getByteWidth(elementOf(getResult())) > getByteWidth(elementOf(getInput()));
+    }
+  }];
 }
 
 def Ap_PhiloxOp : Ap_ElementwiseOp<"philox", "Random bits, as a uniform f32 in [0, 1)", 120, "",

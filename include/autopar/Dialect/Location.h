@@ -15,6 +15,12 @@ StringRef getName(Phase phase);
 
 /// "transformer.h.0.attn", or "" if the location names no module.
 StringRef getModulePath(Location location);
+/// "transformer", "transformer.h", "transformer.h.0" and "transformer.h.0.attn".
+SmallVector<StringRef> getEnclosingModules(Location location);
+/// The repeated block, "transformer.h.0": the outermost numbered module, else the innermost one.
+StringRef getBlockPath(Location location);
+/// The pattern for a module and its likes in the other blocks: "transformer.h.*.attn".
+std::string getModuleKind(StringRef path);
 /// "model.py:41", or "" if the location names no line.
 std::string getSourceLine(Location location);
 /// "model.py:41 in 'transformer.h.0.attn'", or as much of it as is known.

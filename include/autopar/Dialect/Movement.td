@@ -33,6 +33,24 @@ def Ap_IotaOp : Ap_Op<"iota", [Pure, Ap_Localized, Ap_Fusible]> {
   let hasVerifier = 1;
 }
 
+def Ap_AfterOp : Ap_Op<"after", [SameOperandsAndResultType, View, Ap_Shardable, Ap_Differentiable,
+                                 Ap_Fusible]> {
+  let summary = "The identity, as a barrier";
+  let description = [{
+    What is computed from the result is computed here, after the ops before it, and anew in each
+    micro-batch: no pass merges it with an earlier copy or hoists it. Recomputation and the
+    gathers of sharded weights read through it. It costs nothing.
+
+    ```mlir
+    %again = ap.after %x : tensor<8xf32>
+    ```
+  }];
+  let arguments = (ins Ap_Tensor:$input);
+  // An allocation is removed when unused, but never merged with another.
+  let results = (outs Res<Ap_Tensor, "", [MemAlloc]>:$result);
+  let assemblyFormat = "$input attr-dict `:` type($result)";
+}
+
 class Ap_MovementOp<string mnemonic, list<Trait> traits = []> : Ap_Op<mnemonic, traits # [
     Pure, SameOperandsAndResultElementType, Ap_Shardable, Ap_Differentiable, Ap_Fusible]> {
   let results = (outs Ap_Tensor:$result);

@@ -35,7 +35,10 @@ namespace autopar::ap {
 constexpr llvm::StringLiteral trainEntry = "train";
 constexpr llvm::StringLiteral evaluateEntry = "evaluate";
 constexpr llvm::StringLiteral checkEntry = "check";
+constexpr llvm::StringLiteral updateEntry = "update";
 
+/// Adds an empty entry after the others.
+EntryOp addEntry(ModuleOp module, StringRef name);
 /// The entry of that name in a module or a rank's program, or null.
 EntryOp findEntry(Operation *program, StringRef name);
 

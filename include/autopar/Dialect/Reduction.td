@@ -42,4 +42,19 @@ def Ap_ScanOp : Ap_Op<"scan", [Pure, SameOperandsAndResultType, Ap_Shardable, Ap
   let hasVerifier = 1;
 }
 
+def Ap_TopKOp : Ap_Op<"top_k", [Pure, Ap_Shardable]> {
+  let summary = "The positions of each row's elements of largest magnitude";
+  let description = [{
+    The result's last dimension says how many. Positions ascend; of equal elements the first wins.
+
+    ```mlir
+    %positions = ap.top_k %x : tensor<2x100xf32> -> tensor<2x5xi64>
+    ```
+  }];
+  let arguments = (ins StaticShapeTensorOf<[F32]>:$input);
+  let results = (outs Ap_Indices:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
 #endif // AUTOPAR_DIALECT_REDUCTION_TD

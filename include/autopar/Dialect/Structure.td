@@ -93,13 +93,14 @@ def Ap_WriteOp : Ap_AccessOp<"write"> {
 def Ap_GradientOp : Ap_AccessOp<"gradient"> {
   let summary = "The gradient of the loss with respect to a parameter";
   let description = [{
-    `--ap-backward` makes it and `--ap-optimizer` consumes it.
+    `--ap-backward` makes it and `--ap-optimizer` consumes it. With `is_direction`, the value
+    already includes momentum and weight decay.
 
     ```mlir
     ap.gradient @w, %dw : tensor<4x2xf32>
     ```
   }];
-  let arguments = (ins FlatSymbolRefAttr:$global, Ap_Floats:$value);
+  let arguments = (ins FlatSymbolRefAttr:$global, Ap_Floats:$value, UnitAttr:$is_direction);
   let assemblyFormat = "$global `,` $value attr-dict `:` type($value)";
 }
 
@@ -114,7 +115,22 @@ def Ap_OutputOp : Ap_Op<"output", [HasParent<"EntryOp">, Ap_Shardable]> {
   let assemblyFormat = "$label `,` $value attr-dict `:` type($value)";
 }
 
-def Ap_FusionOp : Ap_Op<"fusion", [Pure, IsolatedFromAbove, SingleBlock, HasParent<"EntryOp">]> {
+def Ap_ThenOp : Ap_Op<"then", [HasParent<"EntryOp">, Ap_Shardable]> {
+  let summary = "Runs a later entry in the same call, if a condition holds";
+  let description = [{
+    That entry starts once this one has ended, and sees its writes. At most one condition of an
+    entry may hold. `share` is how often this one does in the long run, for the report.
+
+    ```mlir
+    ap.then @update if %is_last {share = 0.25}
+    ```
+  }];
+  let arguments = (ins SymbolNameAttr:$label, Ap_Flag:$condition, Ap_DoubleAttr:$share);
+  let assemblyFormat = "$label `if` $condition attr-dict";
+  let hasVerifier = 1;
+}
+
+def Ap_FusionOp : Ap_Op<"fusion", [Pure, IsolatedFromAbove, SingleBlock]> {
   let summary = "Ops that run as one kernel";
   let description = [{
     `--ap-fuse` makes it. The kernel loops over the first `rows` dimensions, which all results
@@ -141,14 +157,14 @@ def Ap_FusionOp : Ap_Op<"fusion", [Pure, IsolatedFromAbove, SingleBlock, HasPare
 }
 
 def Ap_YieldOp : Ap_Op<"yield", [Pure, Terminator]> {
-  let summary = "The results of a fusion or of an attention mask";
+  let summary = "The results of a fusion, an attention mask or a loop's body";
   let description = [{
     ```mlir
     ap.yield %attended, %kept : tensor<i1>, tensor<i1>
     ```
   }];
   let arguments = (ins Variadic<Ap_Tensor>:$values);
-  let assemblyFormat = "$values attr-dict `:` type($values)";
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
   let hasVerifier = 1;
 }
 

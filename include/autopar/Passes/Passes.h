@@ -18,6 +18,25 @@ void buildParallelPipeline(OpPassManager &passes, const std::string &strategyFil
 /// The module's `dist.strategy`, or the default strategy. Reports a malformed one.
 std::optional<proto::Strategy> getStrategy(ModuleOp module);
 
+/// Fails, naming the pass that is missing, unless every global has a layout.
+LogicalResult requireLayouts(ModuleOp module);
+
+/// Fails unless, too, every value is taken in the layout that it is given in.
+LogicalResult requireResharded(ModuleOp module);
+
+/// Like suggest, for a pattern that matches none of the names.
+std::string suggestPattern(StringRef pattern, ArrayRef<std::string> names);
+
+/// The body of a pass that the strategy turns on: runs `apply` if `isWanted`, and reports an Error
+/// that it throws.
+LogicalResult applyStrategy(ModuleOp module, function_ref<bool(const proto::Strategy &)> isWanted,
+                            function_ref<LogicalResult(const proto::Strategy &)> apply);
+
+/// Adds a count of the entry's runs to the state, and returns it with this run included.
+Tensor countRuns(TensorBuilder &builder, SymbolTable &symbols, StringRef name);
+/// `x` % `divisor` == 0.
+Tensor isMultiple(const Tensor &x, int64_t divisor);
+
 /// Canonicalises `root` and merges its common subexpressions.
 void simplify(Operation *root);
 

@@ -20,6 +20,16 @@ def AnnotatePass : Ap_Pass<"annotate"> {
   let options = [Option<"strategyFile", "strategy", "std::string", "", "The strategy's file">];
 }
 
+def AmpPass : Ap_Pass<"amp"> {
+  let summary = "Runs products in low precision";
+  let description = [{
+    Converts the f32 operands of the ops on the white list to the strategy's `amp.dtype`, and the
+    operands of those on the black list to f32. Any other op runs in f32 if an operand is f32. At
+    level O2 a parameter does not count as f32, and its gradient still is. Globals and outputs keep
+    their types. Examples: `test/lit/Passes/amp.mlir`.
+  }];
+}
+
 def DecomposePass : Ap_Pass<"decompose"> {
   let summary = "Turns composite ops into primitives";
   let description = [{
@@ -44,6 +54,15 @@ def FactorizePass : Ap_Pass<"factorize"> {
   }];
 }
 
+def MicroBatchPass : Ap_Pass<"micro-batch"> {
+  let summary = "Splits the batch over time";
+  let description = [{
+    Adds the axis `micro` to the mesh, and splits each rank's rows of the inputs over it. The rules
+    treat it like any other axis; `--ap-outline` then turns it into a loop.
+    Examples: `test/lit/Passes/micro-batch.mlir`.
+  }];
+}
+
 def CompletePass : Ap_Pass<"complete"> {
   let summary = "Gives every op and global a layout";
   let description = [{
@@ -62,7 +81,56 @@ def BackwardPass : Ap_Pass<"backward"> {
   let description = [{
     Ends with an `ap.gradient` for each parameter that the output `"loss"` depends on. Where ops
     have layouts, `dist.constrain` ops make each gradient inherit its forward op's.
-    Examples: `test/lit/Passes/backward.mlir`.
+    The gradients are those of the loss times the loss scale, if the strategy has one. A factor
+    that is known only after the last micro-batch, as in the root of a mean, is applied to the
+    parameters' gradients at the end. Examples: `test/lit/Passes/backward.mlir`.
+  }];
+}
+
+def RecomputePass : Ap_Pass<"recompute"> {
+  let summary = "Computes activations again instead of keeping them";
+  let description = [{
+    Where the backward pass needs a value from inside a segment that the strategy's `recompute`
+    names, it gets a copy of the ops that computed it, which read the segment's inputs through
+    `ap.after`. Writes are not copied, and random ops draw the same numbers again.
+    Examples: `test/lit/Passes/recompute.mlir`.
+  }];
+}
+
+def ShardingPass : Ap_Pass<"sharding"> {
+  let summary = "Shards optimizer state, gradients and parameters (ZeRO)";
+  let description = [{
+    Gives each parameter a `dist.update_layout` and a `dist.gradient_layout`, which the later passes
+    follow. At stage 3 the parameter itself is sharded, and each run of ops in one block gathers
+    its own copy, `prefetch` blocks ahead. Under AMP O2 the f32 masters are sharded at every stage,
+    and low-precision copies are gathered. Examples: `test/lit/Passes/sharding.mlir`.
+  }];
+}
+
+def GradientMergePass : Ap_Pass<"gradient-merge"> {
+  let summary = "Updates once in several steps";
+  let description = [{
+    Makes `@train` add its gradients to f32 state, and moves the `ap.gradient`s to a new entry
+    `@update` that follows every `k_steps`-th call. Each replica keeps its own sums, so they are
+    reduced once per update. Also runs for DGC, which works on those sums.
+    Examples: `test/lit/Passes/gradient-merge.mlir`.
+  }];
+}
+
+def DgcPass : Ap_Pass<"dgc"> {
+  let summary = "Sends only the largest elements of each gradient";
+  let description = [{
+    Replaces `@update` by one entry for each sparsity of the ramp. In each, a replica applies
+    momentum itself, adds what it has held back, and all-gathers the largest elements with their
+    positions. Examples: `test/lit/Passes/dgc.mlir`.
+  }];
+}
+
+def LocalSgdPass : Ap_Pass<"local-sgd"> {
+  let summary = "Lets replicas update alone, and averages them now and then";
+  let description = [{
+    Gives each replica its own term of the gradients, times the number of replicas, and adds the
+    entry `@average`. Examples: `test/lit/Passes/local-sgd.mlir`.
   }];
 }
 
@@ -71,7 +139,9 @@ def OptimizerPass : Ap_Pass<"optimizer"> {
   let description = [{
     Replaces each `ap.gradient` by the strategy's optimizer, written in ordinary ops. Adds the
     optimizer's state in the parameter's layout, the argument `lr` and, with `clip_norm`, the output
-    `"grad_norm"`. The state of an f16 or bf16 parameter is f32.
+    `"grad_norm"`. The state of an f16 or bf16 parameter is f32. With loss scaling, every write
+    keeps its old value if any gradient is not finite, and the outputs `"loss_scale"` and
+    `"skipped"` say so.
     Examples: `test/lit/Passes/optimizer.mlir`.
   }];
 }
@@ -90,8 +160,29 @@ def ReshardPass : Ap_Pass<"reshard"> {
   let description = [{
     Wherever an op takes a value in another layout than it is given in, inserts the cheapest
     redistribution, once per value and layout. Makes iotas and uniform constants anew in each
-    layout, and removes `dist.constrain`. Later passes never add, drop or reorder a collective.
+    layout, and removes `dist.constrain`. A sum over micro-batches comes before the reduction over
+    ranks, or under ZeRO 2 and 3 after the reduce-scatter.
     Examples: `test/lit/Passes/reshard.mlir`.
+  }];
+}
+
+def OutlinePass : Ap_Pass<"outline"> {
+  let summary = "Orders ops into loops over the micro-batches";
+  let description = [{
+    Gathers the ops that run once per micro-batch, and marks them with `dist.loop`. A batch-wide
+    value that depends on the inputs alone, such as the count of labels, gets a loop of its own
+    first. One that depends on the weights and feeds back into per-sample work is refused.
+    Examples: `test/lit/Passes/outline.mlir`.
+  }];
+}
+
+def BucketPass : Ap_Pass<"bucket"> {
+  let summary = "Groups the gradients' reductions";
+  let description = [{
+    Gives reductions of one type and group a common `dist.bucket`, and starts each bucket where its
+    last gradient is ready. Also applies the strategy's reduction precision, hierarchy and
+    communicators. No later pass adds, drops or reorders a collective.
+    Examples: `test/lit/Passes/bucket.mlir`.
   }];
 }
 
@@ -100,7 +191,7 @@ def PartitionPass : Ap_Pass<"partition"> {
   let description = [{
     Ranks whose local shapes are all equal share a `dist.program`; their offsets are
     `dist.per_rank` tables. Shapes are exact, and ops on empty shards disappear, but every rank
-    keeps every collective. Refuses a module in which an op takes a value in another layout than it
+    keeps every collective. Micro-batches of one shape share a `dist.repeat`. Refuses a module in which an op takes a value in another layout than it
     is given in. Examples: `test/lit/Passes/partition.mlir`.
   }];
 }

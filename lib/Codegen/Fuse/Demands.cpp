@@ -5,9 +5,9 @@
 namespace autopar {
 
 bool isFusible(Operation *op) {
-  if (isa<ap::ConstantOp>(op))
+  if (isa_and_present<ap::ConstantOp>(op))
     return ap::isFree(op->getResult(0)) && sizeOf(op->getResult(0)) > 0;
-  return isa<FusibleOp>(op);
+  return isa_and_present<FusibleOp>(op);
 }
 
 namespace {
@@ -19,11 +19,15 @@ public:
       return visitProduct(product);
     for (OpOperand &operand : op->getOpOperands()) {
       // State changes while an entry runs, so what is kept of its old value is copied.
-      if (isa<ap::WriteOp, ap::OutputOp, ap::CheckIndexOp>(op) &&
+      if (isa<ap::WriteOp, ap::OutputOp, ap::ThenOp, ap::CheckIndexOp>(op) &&
           withoutReshapes(operand.get()).getDefiningOp<ap::ReadOp>()) {
         TensorBuilder builder(op->getLoc(), op);
         operand.set(ap::StopGradientOp::create(builder, operand.get()));
       }
+      // A constant is filled in where it is needed, and each total of a loop gets its own.
+      if (auto constant = operand.get().getDefiningOp<ap::ConstantOp>();
+          constant && isFusible(constant))
+        operand.set(OpBuilder(op).clone(*constant)->getResult(0));
       if (!takesView(operand))
         demandDense(operand);
     }
@@ -33,8 +37,8 @@ public:
 
 private:
   static Value withoutReshapes(Value value) {
-    while (auto reshape = value.getDefiningOp<ap::ReshapeOp>())
-      value = reshape.getInput();
+    while (isa_and_present<ap::ReshapeOp, ap::AfterOp>(value.getDefiningOp()))
+      value = value.getDefiningOp()->getOperand(0);
     return value;
   }
 

@@ -11,10 +11,12 @@ namespace {
 LogicalResult verifyLocal(Block &block) {
   for (Operation &op : block) {
     auto step = dyn_cast<dist::RedistributionOp>(op);
-    if (isa<CompositeOp, ap::GradientOp, ap::FusionOp, dist::ConstrainOp>(op) ||
+    if (isa<CompositeOp, ap::GradientOp, ap::FusionOp, dist::ConstrainOp, dist::ReinterpretOp>(
+            op) ||
         op.hasAttr(dist::shardingName) || (step && !dist::communicates(step.getStepKind())))
       return op.emitOpError("cannot be fused; --ap-fuse takes what --ap-partition gives");
-    if (!step && llvm::any_of(op.getOperands(), [](Value x) { return sizeOf(x) == 0; }))
+    if (!step && !isa<dist::RepeatOp, ap::YieldOp>(op) &&
+        llvm::any_of(op.getOperands(), [](Value x) { return sizeOf(x) == 0; }))
       return op.emitOpError("computes on a tensor with no elements");
   }
   return success();
@@ -24,24 +26,40 @@ LogicalResult verifyLocal(Block &block) {
 void hoistSources(Block &block) {
   Operation *first = &block.front();
   for (Operation &op : llvm::make_early_inc_range(llvm::drop_begin(block)))
-    if (op.getNumOperands() == 0 && !isFusible(&op))
+    if (op.getNumOperands() == 0 && op.getNumResults() > 0 && !isFusible(&op))
       op.moveBefore(first);
+}
+
+/// Whatever has come between a bucket's collectives goes before them, alike on every rank.
+void closeBuckets(Block &block) {
+  DenseMap<int64_t, Operation *> next;
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
+    if (std::optional<int64_t> bucket = dist::getNumber(&op, dist::bucketName))
+      if (Operation *later = std::exchange(next[*bucket], &op))
+        op.moveBefore(later);
+}
+
+LogicalResult fuse(Block &block) {
+  if (failed(verifyLocal(block)))
+    return failure();
+  for (dist::RepeatOp loop : block.getOps<dist::RepeatOp>())
+    if (failed(fuse(*loop.getBody())))
+      return failure();
+  if (!block.empty()) {
+    hoistSources(block);
+    formFusions(block, chooseRoots(block, demandOperands(block)));
+    closeBuckets(block);
+  }
+  return success();
 }
 
 struct Fuse : impl::FusePassBase<Fuse> {
   void runOnOperation() override {
-    getOperation().walk<WalkOrder::PreOrder>([&](ap::EntryOp entry) {
-      Block &block = *entry.getBody();
-      if (failed(verifyLocal(block))) {
-        signalPassFailure();
-        return WalkResult::interrupt();
-      }
-      if (!block.empty()) {
-        hoistSources(block);
-        formFusions(block, chooseRoots(block, demandOperands(block)));
-      }
-      return WalkResult::skip();
+    WalkResult result = getOperation().walk<WalkOrder::PreOrder>([](ap::EntryOp entry) {
+      return failed(fuse(*entry.getBody())) ? WalkResult::interrupt() : WalkResult::skip();
     });
+    if (result.wasInterrupted())
+      signalPassFailure();
   }
 };
 

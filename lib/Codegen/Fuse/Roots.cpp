@@ -16,6 +16,7 @@ constexpr int64_t mostPaths = 4096, mostOps = 256;
 struct Expression {
   DenseSet<Operation *> ops;
   DenseSet<Value> leaves;
+  bool looksUp = false;
   int64_t paths = 1;
 
   int64_t getCost() const {
@@ -23,6 +24,14 @@ struct Expression {
     for (Operation *op : ops)
       cost += cast<FusibleOp>(op).getCost();
     return cost;
+  }
+
+  /// Whether it looks elements up in a larger tensor that is not resident anyway.
+  bool outlivesTable(Value value) const {
+    return looksUp && llvm::any_of(leaves, [&](Value leaf) {
+             return sizeOf(leaf) > sizeOf(value) && isa<OpResult>(leaf) &&
+                    leaf.getDefiningOp()->getNumOperands() > 0;
+           });
   }
 
   int64_t getBytesRead(Value value) const {
@@ -50,6 +59,9 @@ bool isWorthStoring(Value value, const Expression &expression) {
     return true;
   if (llvm::all_equal(value.getUsers()))
     return false;
+  // A few rows of a table would keep all of it alive.
+  if (expression.outlivesTable(value))
+    return true;
   // Row statistics and biases are small beside the tensor itself.
   return cost > mostToRecompute ||
          (cost > 0 && 2 * expression.getBytesRead(value) > 3 * bytesOf(value));
@@ -74,9 +86,11 @@ Roots chooseRoots(Block &block, DenseSet<Value> demanded) {
       }
       const Expression &part = expressions[operand];
       expression.ops.insert_range(part.ops);
+      expression.looksUp |= part.looksUp;
       expression.leaves.insert_range(part.leaves);
       expression.paths += part.paths;
     }
+    expression.looksUp |= isa<ap::GatherOp>(op);
     // A view adds no work of its own, and may be the one that a library was given.
     if (roots.demanded.contains(value) ||
         (!op.hasTrait<View>() && isWorthStoring(value, expression)))

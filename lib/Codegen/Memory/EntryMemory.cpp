@@ -2,40 +2,12 @@
 
 #include "Arena.h"
 #include "autopar/Dialect/Location.h"
+#include "llvm/ADT/SetVector.h"
 
 namespace autopar {
 namespace {
 
-/// When each tensor in memory is last read. Writes, outputs and checks read at the very end.
-class Liveness {
-public:
-  explicit Liveness(Block &block) {
-    size_t end = block.getOperations().size();
-    for (auto [time, op] : llvm::enumerate(block)) {
-      for (Value result : op.getResults())
-        lastUses[result] = time;
-      if (op.hasTrait<View>())
-        continue;
-      for (Value operand : op.getOperands()) {
-        Value base = getViewBase(operand);
-        lastUses[base] = std::max(lastUses[base], op.getNumResults() == 0 ? end : time);
-        if (getPhase(op.getLoc()) == Phase::Backward)
-          savedForBackward.insert(base);
-      }
-    }
-  }
-
-  size_t getLastUse(Value value) const { return lastUses.at(value); }
-  bool isSaved(Value value) const {
-    return getPhase(value.getLoc()) == Phase::Forward && savedForBackward.contains(value);
-  }
-
-private:
-  DenseMap<Value, size_t> lastUses;
-  DenseSet<Value> savedForBackward;
-};
-
-/// Whether the op that gives `result` can put it where its operand `old` lies.
+/// Whether the op that gives `result` can put it where `old`, which it reads, lies.
 bool canOverwrite(Value old, OpResult result, const Kernels &kernels) {
   Operation *op = result.getOwner();
   if (bytesOf(old) != bytesOf(result))
@@ -47,66 +19,164 @@ bool canOverwrite(Value old, OpResult result, const Kernels &kernels) {
     return false;
   auto output = static_cast<int>(op->getNumOperands() + result.getResultNumber());
   return llvm::all_of(op->getOpOperands(), [&](OpOperand &input) {
-    return input.get() != old ||
+    return getStorage(input.get()) != getStorage(old) ||
            kernel->second.canOverwrite(static_cast<int>(input.getOperandNumber()), output);
   });
 }
 
-} // namespace
-
-EntryMemory::EntryMemory(ap::EntryOp entry, const Kernels &kernels, ProgramMemory &program) {
-  Block &block = *entry.getBody();
-  Liveness liveness(block);
-  llvm::StringMap<SmallVector<Value>> reads;
-  for (ap::ReadOp read : entry.getOps<ap::ReadOp>())
-    reads[read.getGlobal()].push_back(read);
-  DenseMap<Value, StringRef> destinations;
-  for (ap::WriteOp write : entry.getOps<ap::WriteOp>())
-    destinations.try_emplace(getViewBase(write.getValue()), write.getGlobal());
-
-  SmallVector<Lifetime> lifetimes;
-  DenseMap<Value, size_t> lifetimeOf;
-  // The value that each lifetime's memory holds by now.
-  SmallVector<Value> tenants;
-  auto place = [&](OpResult result, size_t time) {
-    auto isReplaceable = [&](Value old) {
-      size_t last = liveness.getLastUse(old);
-      return last < time || (last == time && canOverwrite(old, result, kernels));
-    };
-    if (auto global = destinations.find(result);
-        global != destinations.end() && llvm::all_of(reads[global->second], isReplaceable)) {
-      buffers[result] = program.getGlobal(global->second);
-      return;
-    }
-    size_t number = lifetimes.size();
-    for (Value old : llvm::map_range(result.getOwner()->getOperands(), getViewBase))
-      if (lifetimeOf.contains(old) && tenants[lifetimeOf[old]] == old && isReplaceable(old))
-        number = lifetimeOf[old];
-    if (number == lifetimes.size()) {
-      lifetimes.push_back({bytesOf(result), time});
-      tenants.emplace_back();
-    }
-    lifetimeOf[result] = number;
-    tenants[number] = result;
-    lifetimes[number].last = liveness.getLastUse(result);
-    activationBytes += liveness.isSaved(result) ? bytesOf(result) : 0;
+/// Assigns the computed values to state or to places within lifetimes of scratch memory.
+class Placement {
+public:
+  struct Place {
+    size_t lifetime;
+    int64_t offset = 0;
   };
 
-  for (auto [time, op] : llvm::enumerate(block)) {
+  Placement(ap::EntryOp entry, const Timeline &timeline, const Kernels &kernels)
+      : timeline(timeline), kernels(kernels) {
+    for (ap::ReadOp read : entry.getOps<ap::ReadOp>())
+      reads[read.getGlobal()].push_back(read);
+    for (ap::WriteOp write : entry.getOps<ap::WriteOp>())
+      writtenTo.try_emplace(getViewBase(write.getValue()), write.getGlobal());
+    for (dist::RepeatOp loop : entry.getOps<dist::RepeatOp>())
+      for (auto [next, total] :
+           llvm::zip_equal(loop.getBody()->getTerminator()->getOperands(),
+                           loop.getBody()->getArguments().drop_front(loop.getInputs().size())))
+        yieldedTo.try_emplace(getViewBase(next), total);
+    for (Operation *op : timeline.getOps())
+      if (isa<dist::AllReduceOp>(op) && !places.contains(op->getResult(0)) && isPacked(op))
+        reserveBucket(getBucket(op));
+
+    for (Operation *op : timeline.getOps()) {
+      if (!isComputed(op))
+        continue;
+      for (OpResult result : op->getResults())
+        place(result);
+      if (isa<dist::RedistributionOp>(op))
+        for (Value value : {getViewBase(op->getOperand(0)), Value(op->getResult(0))})
+          keepUntil(value, timeline.getWait(op));
+    }
+  }
+
+  SmallVector<Lifetime> lifetimes;
+  DenseMap<Value, Place> places;
+  DenseMap<Value, StringRef> inState;
+
+private:
+  static bool isComputed(Operation *op) {
+    return op && !op->hasTrait<View>() &&
+           !isa<ap::ReadOp, ap::ConstantOp, dist::PerRankOp, dist::RepeatOp>(op);
+  }
+
+  /// The results lie side by side, and so does each operand that is needed for nothing else.
+  void reserveBucket(ArrayRef<Operation *> bucket) {
+    Place slot{lifetimes.size()};
+    for (Operation *op : bucket) {
+      Value source = getStorage(op->getOperand(0));
+      if (isComputed(source.getDefiningOp()) && timeline.getLastUse(source) == timeline.getTime(op))
+        places.try_emplace(source, slot);
+      places[op->getResult(0)] = slot;
+      slot.offset += bytesOf(op->getResult(0));
+    }
+    lifetimes.push_back({slot.offset, timeline.getTime(bucket.front())});
+  }
+
+  /// A collective owns its buffers until just before the op at `wait`.
+  void keepUntil(Value value, size_t wait) {
+    for (Value owner : {value, getStorage(value)})
+      busyUntil[owner] = std::max(busyUntil[owner], wait);
+    if (auto place = places.find(getStorage(value)); place != places.end())
+      lifetimes[place->second.lifetime].last =
+          std::max(lifetimes[place->second.lifetime].last, wait - 1);
+  }
+
+  bool isReplaceable(Value old, OpResult result) const {
+    size_t time = timeline.getTime(result.getOwner()), last = timeline.getLastUse(old);
+    return !replaced.contains(old) && busyUntil.lookup(old) <= time &&
+           (last < time || (last == time && canOverwrite(old, result, kernels)));
+  }
+
+  /// The value whose memory `result` takes over, if any.
+  Value findPredecessor(OpResult result) {
+    if (Value total = yieldedTo.lookup(result); total && isReplaceable(total, result))
+      return total;
+    for (Value old : llvm::map_range(result.getOwner()->getOperands(), getViewBase))
+      if (isa<OpResult>(old) && places.contains(getStorage(old)) && isReplaceable(old, result))
+        return old;
+    return nullptr;
+  }
+
+  void place(OpResult result) {
+    size_t time = timeline.getTime(result.getOwner());
+    if (!places.contains(result)) {
+      auto global = writtenTo.find(result);
+      if (global != writtenTo.end() && llvm::all_of(reads[global->second], [&](Value old) {
+            return isReplaceable(old, result);
+          })) {
+        inState[result] = global->second;
+        return;
+      }
+      Place place{lifetimes.size()};
+      if (Value old = findPredecessor(result)) {
+        place = places.at(getStorage(old));
+        replaced.insert(old);
+      } else {
+        lifetimes.push_back({bytesOf(result), time});
+      }
+      places[result] = place;
+    }
+    Lifetime &lifetime = lifetimes[places[result].lifetime];
+    lifetime.first = std::min(lifetime.first, time);
+    lifetime.last = std::max(lifetime.last, timeline.getLastUse(result));
+  }
+
+  const Timeline &timeline;
+  const Kernels &kernels;
+  llvm::StringMap<SmallVector<Value>> reads;
+  DenseMap<Value, StringRef> writtenTo;
+  DenseMap<Value, Value> yieldedTo;
+  DenseMap<Value, size_t> busyUntil;
+  DenseSet<Value> replaced;
+};
+
+/// Loops run one after another, so only the one that holds most counts.
+int64_t countActivations(Block &block, const DenseMap<Value, Placement::Place> &scratch) {
+  SetVector<Value> saved;
+  int64_t bytes = 0;
+  for (Operation &op : block) {
+    if (auto loop = dyn_cast<dist::RepeatOp>(op))
+      bytes = std::max(bytes, countActivations(*loop.getBody(), scratch));
+    else if (!op.hasTrait<View>() && getPhase(op.getLoc()) == Phase::Backward)
+      saved.insert_range(llvm::map_range(op.getOperands(), getViewBase));
+  }
+  for (Value value : saved)
+    if (scratch.contains(value) && getPhase(value.getLoc()) == Phase::Forward)
+      bytes += bytesOf(value);
+  return bytes;
+}
+
+} // namespace
+
+EntryMemory::EntryMemory(ap::EntryOp entry, const Timeline &timeline, const Kernels &kernels,
+                         ProgramMemory &program) {
+  for (Operation *op : timeline.getOps()) {
     if (auto read = dyn_cast<ap::ReadOp>(op))
       buffers[read] = program.getGlobal(read.getGlobal());
     else if (auto constant = dyn_cast<ap::ConstantOp>(op))
       buffers[constant] = program.addConstant(cast<DenseElementsAttr>(constant.getValue()));
     else if (auto table = dyn_cast<dist::PerRankOp>(op))
       buffers[table] = program.addRankTable(table.getValuesAttr());
-    else if (!op.hasTrait<View>())
-      for (OpResult result : op.getResults())
-        place(result, time);
   }
 
-  scratchEnd = packArena(lifetimes, program.getScratchStart());
-  for (auto [value, number] : lifetimeOf)
-    buffers[value] = makeBuffer(proto::Buffer::SCRATCH, lifetimes[number].offset, bytesOf(value));
+  Placement placement(entry, timeline, kernels);
+  scratchEnd = packArena(placement.lifetimes, program.getScratchStart());
+  for (auto [value, global] : placement.inState)
+    buffers[value] = program.getGlobal(global);
+  for (auto [value, place] : placement.places)
+    buffers[value] =
+        makeBuffer(proto::Buffer::SCRATCH,
+                   placement.lifetimes[place.lifetime].offset + place.offset, bytesOf(value));
+  activationBytes = countActivations(*entry.getBody(), placement.places);
 }
 
 } // namespace autopar

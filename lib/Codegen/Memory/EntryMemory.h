@@ -2,23 +2,25 @@
 #define AUTOPAR_LIB_CODEGEN_MEMORY_ENTRYMEMORY_H
 
 #include "ProgramMemory.h"
+#include "Timeline.h"
 #include "autopar/Codegen/Kernel.h"
 
 namespace autopar {
 
 using Kernels = DenseMap<Operation *, Kernel>;
 
-/// Where each tensor of a fused entry lies. A value that is written to state is computed there if
-/// the old one is no longer needed. Another takes over the memory of an operand that dies, where
-/// its op allows that, or else gets scratch memory for its lifetime.
+/// Where each tensor of a fused entry lies. A value is computed where it is bound for (state, a
+/// loop's total, its slot in a bucket) if that memory is free by then. Another takes over the
+/// memory of an operand that dies, where its op allows that, or gets scratch for its lifetime.
 class EntryMemory {
 public:
-  EntryMemory(ap::EntryOp entry, const Kernels &kernels, ProgramMemory &program);
+  EntryMemory(ap::EntryOp entry, const Timeline &timeline, const Kernels &kernels,
+              ProgramMemory &program);
 
   /// The memory of a tensor, or of the base of a view.
-  proto::Buffer get(Value value) const { return buffers.at(getViewBase(value)); }
+  proto::Buffer get(Value value) const { return buffers.at(getStorage(value)); }
   int64_t getScratchEnd() const { return scratchEnd; }
-  /// What the forward pass holds for later phases.
+  /// The most that the forward pass holds for the backward pass at one time.
   int64_t getActivationBytes() const { return activationBytes; }
 
 private:

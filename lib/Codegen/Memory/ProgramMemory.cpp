@@ -56,9 +56,13 @@ proto::Buffer ProgramMemory::addRankTable(DenseI64ArrayAttr values) {
     return entry->second;
   constexpr int64_t width = sizeof(int64_t);
   int64_t offset = message.rank_tables(0).values_size() * width;
-  for (auto [table, value] : llvm::zip_equal(*message.mutable_rank_tables(), values.asArrayRef()))
-    table.add_values(value);
-  return entry->second = makeBuffer(proto::Buffer::RANK_TABLE, offset, width);
+  // Within a loop there is one value for each micro-batch.
+  int ranks = message.rank_tables_size();
+  for (auto [number, value] : llvm::enumerate(values.asArrayRef()))
+    message.mutable_rank_tables(static_cast<int>(number) % ranks)->add_values(value);
+  entry->second = makeBuffer(proto::Buffer::RANK_TABLE, offset, width);
+  entry->second.set_step(values.size() > ranks ? width : 0);
+  return entry->second;
 }
 
 } // namespace autopar

@@ -17,38 +17,68 @@ proto::DType getDType(Type element) {
   return dtype;
 }
 
-static Kernels buildKernels(ap::EntryOp entry) {
+static Kernels buildKernels(const Timeline &timeline) {
   Kernels kernels;
-  for (Operation &op : *entry.getBody())
-    TypeSwitch<Operation *>(&op)
-        .Case([&](ap::FusionOp fusion) { kernels[&op] = buildKernel(fusion); })
+  for (Operation *op : timeline.getOps())
+    TypeSwitch<Operation *>(op)
+        .Case([&](ap::FusionOp fusion) { kernels[op] = buildKernel(fusion); })
         .Case<ap::AttentionOp, ap::AttentionGradOp>([&](auto attention) {
           SmallVector<int64_t> scores(shapeOf(attention.getLogSumExp()));
           scores.push_back(shapeOf(attention.getKey())[1]);
           if (std::optional<Kernel> mask = buildMaskKernel(
                   attention.getMask(), attention.getMaskInputs(), attention.getMaskDims(), scores))
-            kernels[&op] = std::move(*mask);
+            kernels[op] = std::move(*mask);
         });
   return kernels;
 }
 
 EntryWriter::EntryWriter(ap::EntryOp entry, ProgramMemory &program, KernelLibrary &library)
-    : entry(entry), program(program), library(library), kernels(buildKernels(entry)),
-      memory(entry, kernels, program) {}
+    : entry(entry), program(program), library(library), timeline(*entry.getBody()),
+      kernels(buildKernels(timeline)), memory(entry, timeline, kernels, program),
+      list{message.mutable_instructions()} {}
 
 proto::Entry EntryWriter::write() {
   message.set_name(entry.getLabel().str());
-  for (Operation &op : *entry.getBody())
-    TypeSwitch<Operation *>(&op)
-        .Case<ap::FusionOp, ap::DotOp, ap::AttentionOp, ap::AttentionGradOp, dist::RedistributionOp,
-              ap::OutputOp, ap::CheckIndexOp>([&](auto known) { write(known); });
+  write(*entry.getBody());
   for (ap::WriteOp op : entry.getOps<ap::WriteOp>())
-    write(op);
+    copy(op, memory.get(op.getValue()), program.getGlobal(op.getGlobal()));
   return std::move(message);
 }
 
+void EntryWriter::write(Block &block) {
+  for (Operation &op : block) {
+    waitUntil(timeline.getTime(&op));
+    TypeSwitch<Operation *>(&op)
+        .Case<ap::FusionOp, ap::DotOp, ap::AttentionOp, ap::AttentionGradOp, ap::TopKOp,
+              dist::RedistributionOp, dist::RepeatOp, ap::OutputOp, ap::ThenOp, ap::CheckIndexOp>(
+            [&](auto known) { write(known); });
+  }
+  waitUntil(timeline.getOps().size());
+}
+
+void EntryWriter::waitUntil(size_t time) {
+  llvm::erase_if(list.running, [&](auto running) {
+    bool isDue = timeline.getWait(running.first) <= time;
+    if (isDue)
+      addInstruction(running.first).set_wait(running.second);
+    return isDue;
+  });
+}
+
+void EntryWriter::write(dist::RepeatOp op) {
+  proto::Repeat &repeat = *addInstruction(op).mutable_repeat();
+  repeat.set_first(static_cast<int32_t>(op.getFirst()));
+  repeat.set_count(static_cast<int32_t>(op.getCount()));
+  List outer = std::exchange(list, {repeat.mutable_body()});
+  write(*op.getBody());
+  for (auto [next, total] :
+       llvm::zip_equal(op.getBody()->getTerminator()->getOperands(), op.getTotals()))
+    copy(op, memory.get(next), memory.get(total));
+  list = std::move(outer);
+}
+
 proto::Instruction &EntryWriter::addInstruction(Operation *op) {
-  proto::Instruction &instruction = *message.add_instructions();
+  proto::Instruction &instruction = *list.instructions->Add();
   instruction.set_location(describe(op->getLoc()));
   return instruction;
 }
@@ -151,18 +181,59 @@ void EntryWriter::write(ap::AttentionGradOp op) {
     *attention.mutable_bias_gradient() = getView(op.getBiasGradient());
 }
 
-void EntryWriter::write(dist::RedistributionOp op) {
-  int start = message.instructions_size();
+void EntryWriter::write(ap::TopKOp op) {
+  proto::TopK &top = *addInstruction(op).mutable_top_k();
+  top.set_rows(llvm::product_of(shapeOf(op).drop_back()));
+  top.set_length(shapeOf(op.getInput()).back());
+  top.set_k(shapeOf(op).back());
+  *top.mutable_input() = memory.get(op.getInput());
+  *top.mutable_positions() = memory.get(op);
+}
+
+void EntryWriter::start(dist::RedistributionOp op, StringRef sourceLayout, StringRef targetLayout,
+                        const proto::Buffer &source, const proto::Buffer &target) {
+  list.running.emplace_back(op, list.instructions->size());
   proto::Collective &collective = *addInstruction(op).mutable_start();
   proto::Collective::Kind kind = proto::Collective::KIND_UNSPECIFIED;
   proto::Collective::Kind_Parse(StringRef(getName(op.getStepKind())).upper(), &kind);
   collective.set_kind(kind);
   collective.set_dtype(getDType(elementOf(op->getResult(0))));
-  collective.set_source_layout(op.getSharding().getOperands().front().str());
-  collective.set_target_layout(op.getSharding().getResults().front().str());
-  *collective.mutable_source() = memory.get(op->getOperand(0));
-  *collective.mutable_target() = memory.get(op->getResult(0));
-  addInstruction(op).set_wait(start);
+  collective.set_source_layout(sourceLayout.str());
+  collective.set_target_layout(targetLayout.str());
+  *collective.mutable_source() = source;
+  *collective.mutable_target() = target;
+  collective.set_communicator(
+      static_cast<int32_t>(dist::getNumber(op, dist::communicatorName).value_or(0)));
+}
+
+void EntryWriter::write(dist::RedistributionOp op) {
+  if (!isPacked(op))
+    return start(op, op.getSharding().getOperands().front(), op.getSharding().getResults().front(),
+                 memory.get(op->getOperand(0)), memory.get(op->getResult(0)));
+  if (op->getNextNode() && isPacked(op->getNextNode()) &&
+      dist::getNumber(op->getNextNode(), dist::bucketName) == dist::getNumber(op, dist::bucketName))
+    return;
+
+  // The members of a group hold equal tiles, so the bucket is one vector to them.
+  SmallVector<Operation *> bucket = getBucket(op);
+  proto::Buffer all = memory.get(bucket.front()->getResult(0));
+  all.set_bytes(0);
+  for (Operation *member : bucket) {
+    copy(member, memory.get(member->getOperand(0)), memory.get(member->getResult(0)));
+    all.set_bytes(all.bytes() + bytesOf(member->getResult(0)));
+  }
+  dist::Layouts layouts(op);
+  Layout flat = Layout::whole({{all.bytes() / getByteWidth(elementOf(op->getResult(0)))}});
+  Layout terms = flat;
+  terms.partial = normalize(layouts.getAxes(op));
+  terms.reduction = layouts.getStep(op).source.reduction;
+  start(op, layouts.print(terms), layouts.print(flat), all, all);
+}
+
+void EntryWriter::write(ap::ThenOp op) {
+  proto::Follower &follower = *message.add_followers();
+  follower.set_entry(op.getLabel().str());
+  *follower.mutable_condition() = memory.get(op.getCondition());
 }
 
 void EntryWriter::write(ap::OutputOp op) {
@@ -182,10 +253,9 @@ void EntryWriter::write(ap::CheckIndexOp op) {
   check.set_location(describe(op.getLoc()));
 }
 
-void EntryWriter::write(ap::WriteOp op) {
-  proto::Buffer source = memory.get(op.getValue());
-  const proto::Buffer &target = program.getGlobal(op.getGlobal());
-  if (source.space() == target.space() && source.offset() == target.offset())
+void EntryWriter::copy(Operation *op, const proto::Buffer &source, const proto::Buffer &target) {
+  if (target.bytes() == 0 ||
+      (source.space() == target.space() && source.offset() == target.offset()))
     return;
   proto::Copy &copy = *addInstruction(op).mutable_copy();
   *copy.mutable_source() = source;

@@ -22,6 +22,17 @@ private:
   /// The strides of `value` as it lies in memory.
   proto::View getView(Value value) const;
 
+  /// Appends the block's instructions, and waits for all that it starts.
+  void write(Block &block);
+  /// Waits for the collectives that are due before the op at `time`.
+  void waitUntil(size_t time);
+  void copy(Operation *op, const proto::Buffer &source, const proto::Buffer &target);
+  void start(dist::RedistributionOp op, StringRef sourceLayout, StringRef targetLayout,
+             const proto::Buffer &source, const proto::Buffer &target);
+
+  void write(dist::RepeatOp op);
+  void write(ap::TopKOp op);
+  void write(ap::ThenOp op);
   void write(ap::FusionOp op);
   void write(ap::DotOp op);
   void write(ap::AttentionOp op);
@@ -29,16 +40,24 @@ private:
   void write(dist::RedistributionOp op);
   void write(ap::OutputOp op);
   void write(ap::CheckIndexOp op);
-  void write(ap::WriteOp op);
   template <typename Op>
   proto::Attention &addAttention(Op op);
 
   ap::EntryOp entry;
   ProgramMemory &program;
   KernelLibrary &library;
+  Timeline timeline;
   Kernels kernels;
   EntryMemory memory;
   proto::Entry message;
+
+  /// The list that is being written: the entry's, or a loop's.
+  struct List {
+    google::protobuf::RepeatedPtrField<proto::Instruction> *instructions;
+    /// Collectives under way, with the indices of their starts.
+    SmallVector<std::pair<Operation *, int>> running;
+  };
+  List list;
 };
 
 } // namespace autopar

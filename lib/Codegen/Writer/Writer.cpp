@@ -2,8 +2,10 @@
 
 #include "EntryWriter.h"
 #include "Report.h"
+#include "autopar/Core/Error.h"
 #include "autopar/Core/Strategy.h"
 #include "autopar/Core/Workspace.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/FormatVariadic.h"
 
 namespace autopar {
@@ -44,23 +46,40 @@ static llvm::json::Object writeProgram(dist::ProgramOp op, KernelLibrary &librar
                        activationBytes);
 }
 
-proto::Executable writeExecutable(ModuleOp module, const proto::Strategy &strategy) {
+/// The module's mesh without the time axis, which is its first.
+static Mesh getRankMesh(const Mesh &mesh) {
+  if (!mesh.findAxis(AxisRole::Time))
+    return mesh;
+  return Mesh::parse(StringRef(mesh.str()).split(',').second);
+}
+
+proto::Executable writeExecutable(ModuleOp module, const proto::Strategy &strategy,
+                                  const WriterOptions &options) {
   KernelLibrary library(*module.getContext(), strategy.cpu_features());
   proto::Executable executable;
-  Mesh mesh = dist::Layouts(module).getMesh();
+  Mesh timed = dist::Layouts(module).getMesh(), mesh = getRankMesh(timed);
+  executable.set_micro_batches(timed.getNumRanks() / mesh.getNumRanks());
   executable.set_mesh(mesh.str());
 
   auto programs = module.getOps<dist::ProgramOp>();
   for (ap::GlobalOp global : (*programs.begin()).getOps<ap::GlobalOp>())
     *(global.isState() ? executable.add_state() : executable.add_inputs()) = describeGlobal(global);
+  llvm::StringSet<> names;
+  for (const proto::Tensor &tensor : executable.state())
+    for (const std::string &name : tensor.names())
+      if (!names.insert(name).second)
+        throw Error("the name '" + name +
+                    "' is needed for the optimizer's state; rename the model's");
   llvm::json::Array reports;
   for (dist::ProgramOp program : programs)
     reports.push_back(writeProgram(program, library, *executable.add_programs()));
-  *executable.mutable_kernels() = library.compile();
+  if (options.compilesKernels)
+    *executable.mutable_kernels() = library.compile();
 
   llvm::json::Object report{
       {"world_size", mesh.getNumRanks()},
       {"strategy", llvm::cantFail(llvm::json::parse(printStrategy(strategy)))},
+      {"warnings", llvm::json::Array(options.warnings)},
       {"programs", std::move(reports)}};
   executable.set_report(llvm::formatv("{0}", llvm::json::Value(std::move(report))));
   return executable;

@@ -173,7 +173,9 @@ Tensor EmbeddingOp::decompose(Decomposer &in) {
   return rows;
 }
 
-static LogicalResult verifyNorm(Operation *op, Value input, Value weight) {
+static LogicalResult verifyNorm(Operation *op, Value input, Value weight, double eps) {
+  if (!(eps >= 0))
+    return op->emitOpError("needs an eps of at least 0");
   return verifyShape(op, "a weight", weight, shapeOf(input).take_back(rankOf(weight)));
 }
 
@@ -189,7 +191,7 @@ static Tensor normalize(const Tensor &x, const Tensor &weight, double eps) {
   return unit * weight.to(x.element()).broadcastTrailing(x.shape());
 }
 
-LogicalResult LayerNormOp::verify() { return verifyNorm(*this, getInput(), getWeight()); }
+LogicalResult LayerNormOp::verify() { return verifyNorm(*this, getInput(), getWeight(), getEps()); }
 
 Tensor LayerNormOp::decompose(Decomposer &in) {
   Tensor x = in(getInput()).widened();
@@ -198,7 +200,7 @@ Tensor LayerNormOp::decompose(Decomposer &in) {
   return (y + in(getBias()).to(x.element()).broadcastTrailing(x.shape())).to(elementOf(*this));
 }
 
-LogicalResult RmsNormOp::verify() { return verifyNorm(*this, getInput(), getWeight()); }
+LogicalResult RmsNormOp::verify() { return verifyNorm(*this, getInput(), getWeight(), getEps()); }
 
 Tensor RmsNormOp::decompose(Decomposer &in) {
   return normalize(in(getInput()).widened(), in(getWeight()), getEps()).to(elementOf(*this));

@@ -64,6 +64,16 @@ static OpFoldResult foldSplat(Attribute input, RankedTensorType type) {
   return splat && type.getNumElements() > 0 ? splat.resizeSplat(type) : nullptr;
 }
 
+// The barrier
+
+ShardingRule AfterOp::getShardingRule() { return getElementwiseRule(*this); }
+
+Tensors AfterOp::buildGradient(const Backward &at) { return {at.gradient}; }
+
+NodeId AfterOp::lower(BodyBuilder &body, const Position &at) {
+  return body.evaluate(getInput(), at);
+}
+
 // Broadcast and transpose
 
 /// Merges an op that has a dimension map with an iota, or with another such op, before it.

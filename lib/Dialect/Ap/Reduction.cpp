@@ -85,4 +85,16 @@ Store ScanOp::lowerIteration(BodyBuilder &body, const Position &iteration) {
           .offset = getOffset(at.coordinates, shapeOf(*this))};
 }
 
+// Top-k
+
+LogicalResult TopKOp::verify() {
+  ArrayRef<int64_t> rows = shapeOf(getInput()), positions = shapeOf(*this);
+  if (rows.empty() || positions.empty() || rows.drop_back() != positions.drop_back() ||
+      positions.back() > rows.back())
+    return emitOpError("needs a result like its input, with a last dimension that is no longer");
+  return success();
+}
+
+ShardingRule TopKOp::getShardingRule() { return getElementwiseRule(*this, {}, rankOf(*this) - 1); }
+
 } // namespace autopar::ap

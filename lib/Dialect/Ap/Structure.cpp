@@ -1,5 +1,6 @@
 #include "autopar/Dialect/Ops.h"
 
+#include "autopar/Core/Text.h"
 #include "llvm/ADT/StringSet.h"
 
 #define GET_OP_CLASSES
@@ -28,6 +29,10 @@ std::vector<std::string> GlobalOp::getUserNames() {
 LogicalResult GlobalOp::verify() {
   if (getNames() && getNamesAttr().empty())
     return emitOpError("needs at least one name");
+  if (llvm::is_contained(getUserNames(), ""))
+    return emitOpError("has an empty name");
+  if (getTrained() && getKind() != GlobalKind::Parameter)
+    return emitOpError("is trained, so it must be a parameter");
   if (getKind() == GlobalKind::Parameter && !getType().getElementType().isFloat())
     return emitOpError("is a parameter, so it must hold floating-point numbers; make it frozen");
   bool isArgument = getKind() == GlobalKind::Argument;
@@ -45,6 +50,13 @@ GlobalOp addGlobal(SymbolTable &symbols, Location location, GlobalKind kind, Str
   auto global = GlobalOp::create(builder, location, kind, name, type);
   symbols.insert(global, llvm::find_if(body, [](Operation &op) { return isa<EntryOp>(op); }));
   return global;
+}
+
+EntryOp addEntry(ModuleOp module, StringRef name) {
+  OpBuilder builder = OpBuilder::atBlockEnd(module.getBody());
+  auto entry = EntryOp::create(builder, module.getLoc(), name);
+  entry.getRegion().emplaceBlock();
+  return entry;
 }
 
 EntryOp findEntry(Operation *program, StringRef name) {
@@ -73,8 +85,13 @@ LogicalResult EntryOp::verifyRegions() {
 static FailureOr<GlobalOp> lookUp(Operation *op, FlatSymbolRefAttr name, Type type,
                                   SymbolTableCollection &symbols) {
   auto global = symbols.lookupNearestSymbolFrom<GlobalOp>(op, name);
-  if (!global)
-    return op->emitOpError() << "names " << name << ", which is not a global";
+  if (!global) {
+    std::vector<std::string> known;
+    for (GlobalOp other : op->getParentOp()->getBlock()->getOps<GlobalOp>())
+      known.push_back(other.getSymName().str());
+    return op->emitOpError() << "names " << name << ", which is not a global"
+                             << suggest(name.getValue(), known);
+  }
   if (global.getType() != type)
     return op->emitOpError() << "has " << type << ", but " << name << " is " << global.getType();
   return global;
@@ -112,6 +129,15 @@ ShardingRule ReadOp::getShardingRule() { return getElementwiseRule(*this); }
 ShardingRule WriteOp::getShardingRule() { return getElementwiseRule(*this); }
 ShardingRule GradientOp::getShardingRule() { return getElementwiseRule(*this); }
 ShardingRule OutputOp::getShardingRule() { return ShardingRule(*this); }
+ShardingRule ThenOp::getShardingRule() { return ShardingRule(*this); }
+
+LogicalResult ThenOp::verify() {
+  Operation *entry = (*this)->getParentOp();
+  EntryOp next = entry->getParentOp() ? findEntry(entry->getParentOp(), getLabel()) : nullptr;
+  if (!next || next == entry || !entry->isBeforeInBlock(next))
+    return emitOpError() << "names @" << getLabel() << ", which is not a later entry";
+  return success();
+}
 
 // Regions
 
@@ -130,8 +156,9 @@ LogicalResult FusionOp::verifyRegions() {
 }
 
 LogicalResult YieldOp::verify() {
-  if (!isa_and_present<FusionOp, AttentionOp, AttentionGradOp>((*this)->getParentOp()))
-    return emitOpError("must end a fusion or an attention mask");
+  Operation *parent = (*this)->getParentOp();
+  if (!parent || parent->hasTrait<OpTrait::NoTerminator>())
+    return emitOpError("must end a fusion or an attention mask or a loop");
   return success();
 }
 

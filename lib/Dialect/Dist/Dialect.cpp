@@ -2,6 +2,7 @@
 #include "autopar/Core/Shard.h"
 #include "autopar/Dialect/Dist.h"
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/IR/Verifier.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace autopar::dist {
@@ -70,13 +71,23 @@ static LogicalResult withLayouts(Operation *op, function_ref<LogicalResult(Layou
   }
 }
 
+/// The mesh positions that an op in a program runs at: its ranks, at its first micro-batch.
+static SmallVector<int64_t> getPositions(Operation *op, const Mesh &mesh) {
+  auto loop = op->getParentOfType<RepeatOp>();
+  int64_t times = getGroupSize(getTimeAxes(mesh));
+  int64_t time = loop ? std::clamp<int64_t>(loop.getFirst(), 0, times - 1) : 0;
+  return llvm::map_to_vector(op->getParentOfType<ProgramOp>().getRanks(), [&](int64_t rank) {
+    return time * (mesh.getNumRanks() / times) + rank;
+  });
+}
+
 /// Checks that `type` is the layout's global shape or, in a program, each rank's local one.
 static LogicalResult verifyLayout(Operation *op, const Layout &layout, RankedTensorType type,
                                   const Mesh &mesh) {
   auto fits = [&](const Shape &shape) { return ArrayRef(shape) == type.getShape(); };
   auto program = op->getParentOfType<ProgramOp>();
   bool isRight =
-      program ? llvm::all_of(program.getRanks(),
+      program ? llvm::all_of(getPositions(op, mesh),
                              [&](int64_t rank) {
                                return fits(getLocalShape(layout, mesh, static_cast<int>(rank)));
                              })
@@ -102,8 +113,12 @@ static LogicalResult verifyLayouts(Operation *op, ShardingAttr attribute, Layout
 static LogicalResult verifySharding(ShardableOp op, ShardingAttr attribute, Layouts &layouts) {
   // Attributes are verified before their op, whose rule presumes that it is valid.
   OperationName name = op->getName();
-  if (failed(name.verifyInvariants(op)) || failed(name.verifyRegionInvariants(op)) ||
-      failed(verifyLayouts(op, attribute, layouts)))
+  auto isValid = [](Region &region) {
+    return llvm::all_of(region.getOps(),
+                        [](Operation &inner) { return succeeded(verify(&inner)); });
+  };
+  if (failed(name.verifyInvariants(op)) || !llvm::all_of(op->getRegions(), isValid) ||
+      failed(name.verifyRegionInvariants(op)) || failed(verifyLayouts(op, attribute, layouts)))
     return failure();
   ShardingRule rule = op.getShardingRule();
   std::optional<Sharding> sharding = layouts.getSharding(op);
@@ -133,6 +148,17 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op, NamedAttribut
         return op->emitOpError("cannot be partial");
       return verifyLayout(op, layout, global.getType(), layouts.getMesh());
     }
+    if (text && global && (name == gradientLayoutName || name == updateLayoutName)) {
+      const Layout &layout = layouts.parse(text), *own = layouts.get(global);
+      if (!own || !layout.partial.empty() || layout.getShape() != own->getShape())
+        return op->emitOpError() << "needs a " << name << " with the shape of its dist.layout";
+      return success();
+    }
+    if (auto number = dyn_cast<IntegerAttr>(attribute.getValue());
+        number && number.getType().isSignlessInteger(64) && llvm::isUInt<31>(number.getInt()) &&
+        (name == loopName ||
+         (isa<RedistributionOp>(op) && (name == bucketName || name == communicatorName))))
+      return success();
     if (sharding && isa<ShardableOp>(op) && name == shardingName)
       return verifySharding(cast<ShardableOp>(op), sharding, layouts);
     return op->emitOpError() << "cannot have the attribute " << name << " = "
@@ -160,12 +186,24 @@ ShardingRule ConstrainOp::getShardingRule() {
 
 Tensors ConstrainOp::buildGradient(const Backward &at) { return {at.gradient}; }
 
+LogicalResult ReinterpretOp::verify() {
+  return withLayouts(*this, [&](Layouts &layouts) -> LogicalResult {
+    if (failed(verifyLayouts(*this, getSharding(), layouts)))
+      return failure();
+    const Mesh &mesh = layouts.getMesh();
+    for (int rank = 0; rank < mesh.getNumRanks(); ++rank)
+      if (llvm::product_of(getLocalShape(*layouts.getTaken(getInputMutable()), mesh, rank)) !=
+          llvm::product_of(getLocalShape(*layouts.getGiven(getResult()), mesh, rank)))
+        return emitOpError() << "changes the size of rank " << rank << "'s tile";
+    return success();
+  });
+}
+
 static LogicalResult verifyStep(RedistributionOp op) {
   return withLayouts(op, [&](Layouts &layouts) -> LogicalResult {
     if (failed(verifyLayouts(op, op.getSharding(), layouts)))
       return failure();
-    Step step{op.getStepKind(), *layouts.getTaken(op->getOpOperand(0)),
-              *layouts.getGiven(op->getResult(0))};
+    Step step = layouts.getStep(op);
     const Mesh &mesh = layouts.getMesh();
     if (step.source.getShape() != step.target.getShape() || !getStepAxes(step, mesh))
       return op.emitOpError() << "cannot turn " << step.source.str(mesh) << " into "
@@ -186,17 +224,37 @@ Value createStep(TensorBuilder &builder, StepKind kind, Value input, ShardingAtt
 
 LogicalResult ProgramOp::verify() {
   return withLayouts(*this, [&](Layouts &layouts) -> LogicalResult {
-    int count = layouts.getMesh().getNumRanks();
+    const Mesh &mesh = layouts.getMesh();
+    int64_t count = mesh.getNumRanks() / getGroupSize(getTimeAxes(mesh));
     if (getRanks().empty() ||
         llvm::any_of(getRanks(), [&](int64_t rank) { return rank < 0 || rank >= count; }))
       return emitOpError() << "needs one or more ranks in [0, " << count << ")";
+    if (llvm::adjacent_find(getRanks(), std::greater_equal()) != getRanks().end())
+      return emitOpError("needs its ranks in ascending order, each once");
+    return success();
+  });
+}
+
+LogicalResult RepeatOp::verifyRegions() {
+  Block *body = getBody();
+  auto yield = body->empty() ? nullptr : dyn_cast<ap::YieldOp>(body->back());
+  if (!yield || yield.getOperandTypes() != getTotals().getTypes() ||
+      body->getArgumentTypes() != getOperandTypes())
+    return emitOpError("needs a region that takes its operands and yields its totals");
+  if (!isa<ap::EntryOp>((*this)->getParentOp()) || !(*this)->getParentOfType<ProgramOp>())
+    return emitOpError("must stand in an entry of a dist.program");
+  return withLayouts(*this, [&](Layouts &layouts) -> LogicalResult {
+    int64_t times = getGroupSize(getTimeAxes(layouts.getMesh()));
+    if (getFirst() < 0 || getCount() < 1 || getCount() > times - getFirst())
+      return emitOpError() << "needs one or more of the micro-batches [0, " << times << ")";
     return success();
   });
 }
 
 LogicalResult PerRankOp::verify() {
   auto program = (*this)->getParentOfType<ProgramOp>();
-  if (!program || program.getRanks().size() != getValues().size())
+  auto loop = (*this)->getParentOfType<RepeatOp>();
+  if (!program || program.getRanks().size() * (loop ? loop.getCount() : 1) != getValues().size())
     return emitOpError("needs one value for each rank of the dist.program around it");
   return success();
 }

@@ -22,6 +22,30 @@ std::vector<Axes> parseDimAxes(StringRef text, const Mesh &mesh) {
   return dims;
 }
 
+std::optional<int64_t> getNumber(Operation *op, StringRef name) {
+  auto number = op->getAttrOfType<IntegerAttr>(name);
+  return number ? std::optional(number.getInt()) : std::nullopt;
+}
+
+void setNumber(Operation *op, StringRef name, std::optional<int64_t> number) {
+  if (number)
+    op->setAttr(name, Builder(op->getContext()).getI64IntegerAttr(*number));
+  else
+    op->removeAttr(name);
+}
+
+Axes getAxes(const Mesh &mesh, std::initializer_list<AxisRole> roles) {
+  Axes axes;
+  for (int index = 0; index < mesh.getNumAxes(); ++index)
+    if (llvm::is_contained(roles, mesh.getRole(index)) && mesh.getAxis(index).size > 1)
+      axes.push_back(mesh.getAxis(index));
+  return axes;
+}
+
+bool uses(const Layout &layout, const Axes &axes) {
+  return overlap(layout.partial, axes) || overlap(layout.getSplitAxes(), axes);
+}
+
 std::optional<int64_t> getInputDim(AxisRole role) {
   if (role == AxisRole::Data || role == AxisRole::Sharding)
     return 0;
@@ -53,13 +77,20 @@ const Layout *Layouts::get(ap::GlobalOp global) {
   return text ? &parse(text) : nullptr;
 }
 
-void Layouts::set(ap::GlobalOp global, const Layout &layout) {
-  global->setAttr(layoutName, print(layout));
+const Layout *Layouts::get(ap::GlobalOp global, StringRef name) {
+  auto text = global->getAttrOfType<StringAttr>(name);
+  return text ? &parse(text) : get(global);
+}
+
+void Layouts::set(ap::GlobalOp global, const Layout &layout, StringRef name) {
+  global->setAttr(name, print(layout));
 }
 
 static ShardingAttr getShardingAttr(Operation *op) {
   if (auto step = dyn_cast_if_present<RedistributionOp>(op))
     return step.getSharding();
+  if (auto reinterpretation = dyn_cast_if_present<ReinterpretOp>(op))
+    return reinterpretation.getSharding();
   return op ? op->getAttrOfType<ShardingAttr>(shardingName) : nullptr;
 }
 
@@ -96,6 +127,28 @@ const Layout *Layouts::getGiven(Value value) {
 const Layout *Layouts::getTaken(OpOperand &operand) {
   ShardingAttr attribute = getShardingAttr(operand.getOwner());
   return attribute ? &parse(attribute.getOperands()[operand.getOperandNumber()]) : nullptr;
+}
+
+Step Layouts::getStep(RedistributionOp op) {
+  return {op.getStepKind(), *getTaken(op->getOpOperand(0)), *getGiven(op->getResult(0))};
+}
+
+Axes Layouts::getAxes(RedistributionOp op) {
+  return getStepAxes(getStep(op), mesh).value_or(Axes());
+}
+
+bool Layouts::isAccumulation(Operation *op) {
+  return isa<AllReduceOp>(op) && overlap(getAxes(cast<RedistributionOp>(op)), getTimeAxes(mesh));
+}
+
+Tensor Layouts::constrain(const Tensor &x, const Layout &layout, bool keepsPartial) {
+  return x.make<ConstrainOp>(Value(x), print(layout),
+                             keepsPartial ? UnitAttr::get(context) : nullptr);
+}
+
+Tensor Layouts::reinterpret(const Tensor &x, const Layout &source, const Layout &target) {
+  return x.make<ReinterpretOp>(x.type().clone(target.getShape()), Value(x),
+                               getAttr(source.canonical(), target.canonical()));
 }
 
 } // namespace autopar::dist

@@ -15,12 +15,8 @@ namespace {
 
 class Completion {
 public:
-  explicit Completion(ModuleOp module) : symbols(module), layouts(module) {
-    const Mesh &mesh = layouts.getMesh();
-    for (int axis = 0; axis < mesh.getNumAxes(); ++axis)
-      if (dist::getInputDim(mesh.getRole(axis)))
-        batchAxes.push_back(mesh.getAxis(axis));
-  }
+  explicit Completion(ModuleOp module)
+      : symbols(module), layouts(module), batchAxes(dist::getBatchAxes(layouts.getMesh())) {}
 
   void complete(ap::EntryOp entry) {
     // The first round settles the globals, so that all accesses to one agree in the second.
@@ -33,7 +29,7 @@ public:
       }
     if (settled)
       plan = spread(entry);
-    delayReductions(plan);
+    delayReductions(plan, layouts.getMesh());
     for (OpPlan &op : plan.plans)
       if (isa<ShardableOp>(op.op))
         layouts.setSharding(op.op, op.sharding);

@@ -10,7 +10,7 @@ namespace autopar {
 constexpr double latencyBytes = 16384;
 
 /// Passes the partial operands that `allows` admits through the op, and returns them.
-static SmallVector<Value> passPartials(const EntryPlan &entry, OpPlan &plan,
+static SmallVector<Value> passPartials(const EntryPlan &entry, OpPlan &plan, const Axes &time,
                                        function_ref<bool(Value)> allows) {
   if (plan.rule.getLinearSets().empty())
     return {};
@@ -21,6 +21,13 @@ static SmallVector<Value> passPartials(const EntryPlan &entry, OpPlan &plan,
   Axes split;
   for (const DimLayout &index : assignment.indices)
     llvm::append_range(split, index.getAxes());
+
+  // A sum over time takes its op into the loop, where another operand may not be known yet.
+  if (!llvm::all_of(plan.op->getOperands(), [&](Value operand) {
+        const Layout *given = entry.getGiven(operand);
+        return !given || overlap(given->partial, time);
+      }))
+    llvm::append_range(split, time);
 
   SmallVector<Value> best;
   for (const ShardingRule::OperandSet &set : plan.rule.getLinearSets()) {
@@ -49,18 +56,32 @@ static SmallVector<Value> passPartials(const EntryPlan &entry, OpPlan &plan,
   return best;
 }
 
-void delayReductions(EntryPlan &entry) {
+void delayReductions(EntryPlan &entry, const Mesh &mesh) {
+  Axes time = dist::getTimeAxes(mesh), batch = dist::getBatchAxes(mesh);
   std::vector<SmallVector<Value>> passed;
   for (OpPlan &plan : entry.plans)
-    passed.push_back(passPartials(entry, plan, [](Value) { return true; }));
+    passed.push_back(passPartials(entry, plan, time, [](Value) { return true; }));
 
   DenseMap<Value, double> delayedCosts;
   auto getCost = [&](Value value) {
-    auto ranks = static_cast<double>(getGroupSize(entry.getGiven(value)->getSplitAxes()));
+    const Layout &layout = *entry.getGiven(value);
+    auto ranks = static_cast<double>(getGroupSize(layout.getSplitAxes()));
+    double cost = latencyBytes + static_cast<double>(bytesOf(value)) / ranks;
+    // A sum over samples is made in f32 if a conversion follows, although that doubles its bytes.
+    bool isCoarse = getAccumulatorType(elementOf(value)) != elementOf(value);
     return delayedCosts.lookup_or(value,
-                                  latencyBytes + static_cast<double>(bytesOf(value)) / ranks);
+                                  isCoarse && overlap(layout.partial, batch) ? 4 * cost : cost);
   };
   for (auto [plan, operands] : llvm::zip_equal(llvm::reverse(entry.plans), llvm::reverse(passed))) {
+    // An op that takes the terms themselves reduces nothing, and one that takes a shard of their
+    // sum needs only the first half of an all-reduce.
+    for (auto [operand, taken] : llvm::zip(plan.op->getOperands(), plan.sharding)) {
+      const Layout *given = entry.getGiven(operand);
+      if (isa<dist::ReinterpretOp>(plan.op) && !taken.partial.empty())
+        delayedCosts[operand] = 0;
+      else if (given && operand.hasOneUse() && overlap(given->partial, taken.getSplitAxes()))
+        delayedCosts[operand] = getCost(operand) / 2;
+    }
     if (operands.empty())
       continue;
     bool reducesToo = plan.sharding.back().partial != plan.assignment.pending;
@@ -72,7 +93,7 @@ void delayReductions(EntryPlan &entry) {
   }
 
   for (OpPlan &plan : entry.plans)
-    passPartials(entry, plan, [&](Value operand) { return delayedCosts.contains(operand); });
+    passPartials(entry, plan, time, [&](Value operand) { return delayedCosts.contains(operand); });
 }
 
 } // namespace autopar

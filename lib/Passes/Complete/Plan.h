@@ -50,7 +50,7 @@ void spreadSplits(EntryPlan &entry, function_ref<bool(Operation *)> isPinned,
                   function_ref<Axes(Operation *)> barredAxes);
 
 /// Lets partial sums pass through linear ops wherever that lessens communication.
-void delayReductions(EntryPlan &entry);
+void delayReductions(EntryPlan &entry, const Mesh &mesh);
 
 } // namespace autopar
 

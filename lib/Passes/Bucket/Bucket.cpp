@@ -1,0 +1,181 @@
+#include "Chain.h"
+#include "autopar/Passes/Passes.h"
+
+namespace autopar {
+
+#define GEN_PASS_DEF_BUCKETPASS
+#include "autopar/Passes/Passes.h.inc"
+
+namespace {
+
+using Bucket = SmallVector<const Chain *>;
+
+/// The op before which a chain must have ended: its first user, or else the end of its loop.
+Operation *getDeadline(const Chain &chain, const DenseMap<int64_t, Operation *> &afterLoops) {
+  std::optional<int64_t> loop = dist::getNumber(chain.ops.front(), dist::loopName);
+  Operation *first = loop ? afterLoops.lookup(*loop) : nullptr;
+  for (Operation *user : chain.ops.back()->getUsers())
+    if (!first || user->isBeforeInBlock(first))
+      first = user;
+  return first;
+}
+
+class Bucketing {
+public:
+  Bucketing(Block &block, dist::Layouts &layouts) : chains(findChains(block, layouts)) {
+    DenseMap<int64_t, Operation *> afterLoops;
+    for (Operation &op : block)
+      if (std::optional<int64_t> loop = dist::getNumber(&op, dist::loopName))
+        afterLoops[*loop] = op.getNextNode();
+    for (const Chain &chain : chains)
+      deadlines[&chain] = getDeadline(chain, afterLoops);
+  }
+
+  /// Fills buckets from the end: nothing hides the last one's time, so that one is small.
+  void fill(int64_t bytes, int64_t lastBytes) {
+    // For each key, the bucket that is filling and its room.
+    llvm::StringMap<std::pair<size_t, int64_t>> open;
+    for (const Chain &chain : llvm::reverse(chains)) {
+      auto [entry, isFirst] = open.try_emplace(chain.key);
+      auto &[number, room] = entry->second;
+      if (isFirst || chain.bytes > room || !isDueAfter(chain, getStart(buckets[number]))) {
+        number = buckets.size();
+        room = isFirst && chain.isGradient ? lastBytes : bytes;
+        buckets.emplace_back();
+      }
+      buckets[number].insert(buckets[number].begin(), &chain);
+      room -= chain.bytes;
+    }
+    std::ranges::reverse(buckets);
+  }
+
+  /// Starts each bucket where its last reduction stood. The ops that finish it wait for the next
+  /// bucket's start if they can, so that it travels meanwhile.
+  void arrange(int64_t communicators) {
+    SmallVector<Operation *> finishes;
+    for (auto [number, bucket] : llvm::enumerate(buckets)) {
+      Operation *finish = number + 1 < buckets.size() ? getStart(buckets[number + 1]) : nullptr;
+      for (const Chain *chain : bucket)
+        if (!finish || !isDueAfter(*chain, finish))
+          finish = deadlines[chain];
+      // A bucket ends in the loop that it starts in.
+      if (finish && dist::getNumber(finish->getPrevNode(), dist::loopName) !=
+                        dist::getNumber(getStart(bucket), dist::loopName))
+        finish = nullptr;
+      finishes.push_back(finish);
+    }
+    // Placeholders hold the places, since the ops that stand there may move.
+    auto hold = [](Operation *op, bool after) {
+      OpBuilder builder(op);
+      if (after)
+        builder.setInsertionPointAfter(op);
+      return UnrealizedConversionCastOp::create(builder, op->getLoc(), TypeRange(), ValueRange());
+    };
+    SmallVector<std::array<Operation *, 2>> places;
+    for (auto [bucket, finish] : llvm::zip_equal(buckets, finishes)) {
+      Operation *start = hold(getStart(bucket), /*after=*/true);
+      places.push_back(
+          {start, finish ? hold(finish, /*after=*/false) : hold(start, /*after=*/true)});
+    }
+
+    int64_t next = 0;
+    for (auto [number, bucket, place] : llvm::enumerate(buckets, places)) {
+      for (size_t step = 0; step < bucket.front()->ops.size(); ++step, ++next)
+        for (const Chain *chain : bucket) {
+          Operation *op = chain->ops[step];
+          op->moveBefore(place[step == 0 ? 0 : 1]);
+          auto collective = dyn_cast<dist::RedistributionOp>(op);
+          if (!collective || !dist::communicates(collective.getStepKind()))
+            continue;
+          dist::setNumber(op, dist::bucketName, next);
+          if (communicators > 1 && chain->isGradient)
+            dist::setNumber(op, dist::communicatorName,
+                            static_cast<int64_t>(number) % communicators);
+        }
+      for (Operation *placeholder : place)
+        placeholder->erase();
+    }
+  }
+
+  bool hasGradients() const { return llvm::any_of(chains, std::mem_fn(&Chain::isGradient)); }
+
+private:
+  static Operation *getStart(const Bucket &bucket) { return bucket.back()->ops.front(); }
+
+  bool isDueAfter(const Chain &chain, Operation *op) {
+    Operation *deadline = deadlines[&chain];
+    return !deadline || (op != deadline && op->isBeforeInBlock(deadline));
+  }
+
+  std::vector<Chain> chains;
+  DenseMap<const Chain *, Operation *> deadlines;
+  /// In the order of their starts.
+  std::vector<Bucket> buckets;
+};
+
+/// The 16-bit type that the model's gradients have, if any.
+Type getLowPrecision(ModuleOp module, const proto::Strategy &strategy) {
+  Builder builder(module.getContext());
+  if (strategy.has_amp())
+    return strategy.amp().dtype() == "f16" ? Type(builder.getF16Type()) : builder.getBF16Type();
+  for (ap::GlobalOp global : module.getOps<ap::GlobalOp>())
+    if (Type element = global.getType().getElementType();
+        global.getTrained() && getAccumulatorType(element) != element)
+      return element;
+  return nullptr;
+}
+
+LogicalResult formBuckets(ModuleOp module, const proto::Strategy &strategy) {
+  if (failed(requireResharded(module)))
+    return failure();
+  const proto::Communication &options = strategy.communication();
+  auto warn = [&](StringRef key, StringRef why) {
+    emitWarning(module.getLoc()) << "communication" << key << " has no effect: " << why;
+  };
+  dist::Layouts layouts(module);
+  const Mesh &mesh = layouts.getMesh();
+  int64_t ranks = mesh.getNumRanks() / getGroupSize(dist::getTimeAxes(mesh));
+  bool hasMachines = options.has_ranks_per_machine() && options.ranks_per_machine() < ranks;
+  bool wantsNarrow = options.has_fp32_allreduce() && !options.fp32_allreduce();
+  Type narrow = wantsNarrow ? getLowPrecision(module, strategy) : nullptr;
+
+  bool hasGradients = false, isHierarchical = false;
+  for (ap::EntryOp entry : module.getOps<ap::EntryOp>()) {
+    Block &block = *entry.getBody();
+    if (narrow)
+      narrowReductions(block, layouts, narrow);
+    if (hasMachines && options.hierarchical_allreduce())
+      isHierarchical |= splitByMachine(block, layouts, options.ranks_per_machine());
+    Bucketing bucketing(block, layouts);
+    bucketing.fill(options.has_bucket_bytes() ? options.bucket_bytes() : 32 << 20,
+                   options.has_last_bucket_bytes() ? options.last_bucket_bytes() : 1 << 20);
+    bucketing.arrange(hasMachines ? options.nccl_comm_num() : 1);
+    hasGradients |= bucketing.hasGradients();
+  }
+
+  StringRef oneMachine = "all ranks are on one machine; ranks_per_machine says otherwise";
+  if (strategy.has_communication() && !hasGradients && !options.has_local_sgd() &&
+      !options.has_dgc())
+    warn("", "no gradient is reduced over data-parallel ranks");
+  if (wantsNarrow && !narrow)
+    warn(".fp32_allreduce", "without amp, the gradients are not in low precision");
+  if (options.hierarchical_allreduce() && !isHierarchical)
+    warn(".hierarchical_allreduce",
+         hasMachines ? "no gradient's all-reduce runs both within and across machines"
+                     : oneMachine);
+  if (options.nccl_comm_num() > 1 && !hasMachines)
+    warn(".nccl_comm_num", oneMachine);
+  return success();
+}
+
+struct BucketPass : impl::BucketPassBase<BucketPass> {
+  void runOnOperation() override {
+    if (failed(applyStrategy(
+            getOperation(), [](auto &) { return true; },
+            [&](auto &strategy) { return formBuckets(getOperation(), strategy); })))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace autopar

@@ -1,0 +1,139 @@
+#include "Chain.h"
+
+#include "autopar/Dialect/Location.h"
+
+namespace autopar {
+
+static bool reducesOverRanks(Operation *op, dist::Layouts &layouts) {
+  return isa<dist::AllReduceOp, dist::ReduceScatterOp>(op) && !layouts.isAccumulation(op);
+}
+
+static bool reducesGradient(Operation *op, dist::Layouts &layouts) {
+  return reducesOverRanks(op, layouts) && getPhase(op->getLoc()) == Phase::Backward &&
+         overlap(layouts.getAxes(cast<dist::RedistributionOp>(op)),
+                 dist::getBatchAxes(layouts.getMesh()));
+}
+
+std::vector<Chain> findChains(Block &block, dist::Layouts &layouts) {
+  std::vector<Chain> chains;
+  DenseSet<Operation *> taken;
+  for (Operation &head : block) {
+    bool isGradient = reducesGradient(&head, layouts);
+    if (taken.contains(&head) || !(isGradient || (getPhase(head.getLoc()) == Phase::Update &&
+                                                  reducesOverRanks(&head, layouts))))
+      continue;
+    Value input = head.getOperand(0);
+    Chain &chain = chains.emplace_back();
+    chain.isGradient = isGradient;
+    chain.bytes = bytesOf(input) / getGroupSize(layouts.getGiven(input)->getSplitAxes());
+    llvm::raw_string_ostream key(chain.key);
+    std::optional<int64_t> loop = dist::getNumber(&head, dist::loopName);
+    key << loop.value_or(-1) << ' ' << elementOf(input) << ' '
+        << static_cast<int>(layouts.getGiven(input)->reduction);
+    // A whole gradient that waits to be scattered is what ZeRO saves, so few may wait.
+    if (isa<dist::ReduceScatterOp>(head))
+      key << ' ' << getBlockPath(head.getLoc());
+
+    for (Operation *op = &head;; op = *op->user_begin()) {
+      chain.ops.push_back(op);
+      taken.insert(op);
+      key << ' ' << op->getName();
+      if (auto step = dyn_cast<dist::RedistributionOp>(op))
+        for (const Axis &axis : normalize(layouts.getAxes(step)))
+          key << ' ' << layouts.getMesh().str(axis);
+      if (!op->hasOneUse() || !isa<dist::RedistributionOp, ap::ConvertOp>(*op->user_begin()) ||
+          dist::getNumber(*op->user_begin(), dist::loopName) != loop)
+        break;
+    }
+  }
+  return chains;
+}
+
+/// Rebuilds each op that `rebuild` gives a value for. The new ops join its loop.
+static bool
+rebuildGradientReductions(Block &block, dist::Layouts &layouts,
+                          function_ref<Value(dist::RedistributionOp, TensorBuilder &)> rebuild) {
+  bool changed = false;
+  for (Operation &op : llvm::make_early_inc_range(block)) {
+    if (!reducesGradient(&op, layouts))
+      continue;
+    Operation *previous = op.getPrevNode();
+    TensorBuilder builder(op.getLoc(), &op);
+    Value result = rebuild(cast<dist::RedistributionOp>(op), builder);
+    if (!result)
+      continue;
+    for (Operation *added = op.getPrevNode(); added != previous; added = added->getPrevNode())
+      dist::setNumber(added, dist::loopName, dist::getNumber(&op, dist::loopName));
+    op.getResult(0).replaceAllUsesWith(result);
+    op.erase();
+    changed = true;
+  }
+  return changed;
+}
+
+/// Unlike a model's conversion, this one rounds each term of a partial sum, so it is a
+/// reinterpretation of the rank's tile between two conversions of whole values.
+static Value convertTerms(dist::Layouts &layouts, const Tensor &x, const Layout &layout,
+                          Type element) {
+  auto withLayouts = [&](const Tensor &from, const Layout &source, const Layout &target) {
+    return source == target ? from : layouts.reinterpret(from, source, target);
+  };
+  Tensor converted = withLayouts(x, layout, layout.reduced()).to(element);
+  layouts.setSharding(Value(converted).getDefiningOp(), Sharding(2, layout.reduced()));
+  return withLayouts(converted, layout.reduced(), layout);
+}
+
+bool narrowReductions(Block &block, dist::Layouts &layouts, Type element) {
+  return rebuildGradientReductions(block, layouts, [&](auto op, TensorBuilder &builder) -> Value {
+    Step step = layouts.getStep(op);
+    Type wide = elementOf(op->getResult(0));
+    if (!wide.isF32())
+      return nullptr;
+    Value terms = convertTerms(layouts, {builder, op->getOperand(0)}, step.source, element);
+    Value sum =
+        dist::createStep(builder, step.kind, terms, op.getSharding(), op.getReason().value_or(""));
+    Value result = Tensor(builder, sum).to(wide);
+    layouts.setSharding(result.getDefiningOp(), Sharding(2, step.target));
+    return result;
+  });
+}
+
+/// The parts of `axes` along which ranks stay on one machine.
+static Axes getInnerAxes(const Axes &axes, const Mesh &mesh, int64_t ranksPerMachine) {
+  Axes inner;
+  for (Axis axis : axes) {
+    int64_t distance = axis.stride;
+    for (int minor = axis.index + 1; minor < mesh.getNumAxes(); ++minor)
+      distance *= mesh.getAxis(minor).size;
+    axis.size =
+        ranksPerMachine % distance == 0 ? std::gcd(axis.size, ranksPerMachine / distance) : 1;
+    if (axis.size > 1)
+      inner.push_back(axis);
+  }
+  return inner;
+}
+
+bool splitByMachine(Block &block, dist::Layouts &layouts, int64_t ranksPerMachine) {
+  const Mesh &mesh = layouts.getMesh();
+  return rebuildGradientReductions(block, layouts, [&](auto op, TensorBuilder &builder) -> Value {
+    Step whole = layouts.getStep(op);
+    Axes axes = layouts.getAxes(op), inner = getInnerAxes(axes, mesh, ranksPerMachine);
+    if (whole.kind != StepKind::AllReduce || inner.empty() || subtract(axes, inner).empty())
+      return nullptr;
+    Layout reduced = splitFurther(whole.target, inner), scattered = reduced;
+    scattered.partial = subtract(whole.source.partial, inner);
+    scattered.reduction = whole.source.reduction;
+    std::array<Step, 3> steps{{{StepKind::ReduceScatter, whole.source, scattered},
+                               {StepKind::AllReduce, scattered, reduced},
+                               {StepKind::AllGather, reduced, whole.target}}};
+    if (!llvm::all_of(steps, [&](const Step &step) { return getStepAxes(step, mesh).has_value(); }))
+      return nullptr;
+    Value value = op->getOperand(0);
+    for (const Step &step : steps)
+      value = dist::createStep(builder, step.kind, value, layouts.getAttr(step.source, step.target),
+                               (op.getReason().value_or("") + ", by machine").str());
+    return value;
+  });
+}
+
+} // namespace autopar

@@ -1,0 +1,101 @@
+#include "Update.h"
+#include "WeightDecay.h"
+#include "autopar/Dialect/Location.h"
+#include "autopar/Passes/Passes.h"
+
+namespace autopar {
+
+#define GEN_PASS_DEF_OPTIMIZERPASS
+#include "autopar/Passes/Passes.h.inc"
+
+namespace {
+
+LogicalResult verifyNoDecay(ModuleOp module, const proto::Optimizer &options) {
+  auto parameters = llvm::filter_to_vector(module.getOps<ap::GlobalOp>(), [](ap::GlobalOp global) {
+    return llvm::is_contained({ap::GlobalKind::Parameter, ap::GlobalKind::Frozen},
+                              global.getKind());
+  });
+  for (const std::string &pattern : options.no_decay()) {
+    if (llvm::any_of(parameters, [&](ap::GlobalOp global) { return matchesName(pattern, global); }))
+      continue;
+    std::vector<std::string> names;
+    for (ap::GlobalOp global : parameters)
+      llvm::append_range(names, global.getUserNames());
+    return emitError(module.getLoc()) << "optimizer.no_decay: " << quote(pattern)
+                                      << " matches no parameter" << suggestPattern(pattern, names);
+  }
+  if (!options.no_decay().empty() && options.weight_decay() == 0)
+    emitWarning(module.getLoc(), "optimizer.no_decay has no effect: weight_decay is 0");
+  return success();
+}
+
+/// The model must leave to the optimizer what is the optimizer's.
+LogicalResult verifyModel(ap::EntryOp train, ArrayRef<ap::EntryOp> updating,
+                          const proto::Strategy &strategy) {
+  DenseSet<StringRef> updated;
+  for (ap::EntryOp entry : updating) {
+    updated.clear();
+    for (ap::GradientOp gradient : entry.getOps<ap::GradientOp>())
+      if (!updated.insert(gradient.getGlobal()).second)
+        return gradient.emitOpError("is the parameter's second");
+  }
+  for (ap::WriteOp write : train.getOps<ap::WriteOp>())
+    if (updated.contains(write.getGlobal()))
+      return write.emitError() << "the model writes the parameter '" << write.getGlobal()
+                               << "', which the optimizer updates; make it a buffer";
+  for (ap::OutputOp output : train.getOps<ap::OutputOp>()) {
+    StringRef name = output.getLabel();
+    if (name == "grad_norm"
+            ? strategy.optimizer().has_clip_norm()
+            : (name == "loss_scale" || name == "skipped") && strategy.amp().has_init_loss_scaling())
+      return output.emitError() << "the output '" << name
+                                << "' is the optimizer's; rename the model's";
+  }
+  for (ap::GlobalOp global : train->getBlock()->getOps<ap::GlobalOp>())
+    if (!global.isState() && llvm::is_contained(global.getUserNames(), "lr"))
+      return global.emitError("the input 'lr' is the optimizer's; rename the model's");
+  return success();
+}
+
+LogicalResult optimize(ModuleOp module, ap::EntryOp train) {
+  std::optional<proto::Strategy> strategy = getStrategy(module);
+  if (!strategy)
+    return failure();
+  if (!strategy->has_optimizer())
+    return emitError(module.getLoc(), "the strategy has no optimizer");
+  auto updating = llvm::filter_to_vector(module.getOps<ap::EntryOp>(), [](ap::EntryOp entry) {
+    return !entry.getOps<ap::GradientOp>().empty();
+  });
+  if (updating.empty())
+    return train.emitOpError("has no gradients; run --ap-backward first");
+  if (failed(verifyModel(train, updating, *strategy)) ||
+      failed(verifyNoDecay(module, strategy->optimizer())))
+    return failure();
+
+  SymbolTable symbols(module);
+  OptimizerState state;
+  for (ap::EntryOp entry : updating) {
+    Update(entry, *strategy, symbols, state).run();
+    ap::eraseDeadOps(*entry.getBody());
+  }
+  // A step that does not update reports the scale too.
+  if (LossScale scale(symbols, strategy->amp()); scale.isOn() && updating.front() != train) {
+    auto builder =
+        TensorBuilder::atBlockEnd(inPhase(train.getLoc(), Phase::Update), train.getBody());
+    Tensor current = scale.read(builder);
+    ap::OutputOp::create(builder, "loss_scale", current);
+    ap::OutputOp::create(builder, "skipped", current.filled(0).to(builder.getI1Type()));
+  }
+  return success();
+}
+
+struct Optimizer : impl::OptimizerPassBase<Optimizer> {
+  void runOnOperation() override {
+    ap::EntryOp train = ap::findEntry(getOperation(), ap::trainEntry);
+    if (train && failed(optimize(getOperation(), train)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace autopar

@@ -1,0 +1,157 @@
+#include "autopar/Core/Error.h"
+#include "autopar/Core/Text.h"
+#include "autopar/Dialect/Location.h"
+#include "autopar/Passes/Passes.h"
+#include "llvm/ADT/SetVector.h"
+
+namespace autopar {
+
+#define GEN_PASS_DEF_RECOMPUTEPASS
+#include "autopar/Passes/Passes.h.inc"
+
+namespace {
+
+using Patterns = google::protobuf::RepeatedPtrField<std::string>;
+/// The segment of each forward op that is in one.
+using Segments = DenseMap<Operation *, size_t>;
+
+bool matchesModule(StringRef pattern, StringRef module) {
+  return std::ranges::equal(
+      autopar::split(pattern, '.'), autopar::split(module, '.'),
+      [](auto part, auto name) { return matchesPattern(std::string(part), std::string(name)); });
+}
+
+/// For each op, the outermost module around it that a pattern matches, or "".
+SmallVector<StringRef> findModules(ArrayRef<Operation *> forward, const Patterns &patterns,
+                                   const std::string &key) {
+  SetVector<StringRef> modules;
+  for (Operation *op : forward)
+    modules.insert_range(getEnclosingModules(op->getLoc()));
+  DenseSet<StringRef> chosen;
+  for (const std::string &pattern : patterns) {
+    auto matching = llvm::filter_to_vector(
+        modules, [&](StringRef module) { return matchesModule(pattern, module); });
+    if (matching.empty()) {
+      auto kinds = llvm::map_to_vector(modules, getModuleKind);
+      throw Error("recompute." + key + ": " + quote(pattern) +
+                  " matches no module that computes anything" + suggest(pattern, kinds));
+    }
+    chosen.insert_range(matching);
+  }
+  return llvm::map_to_vector(forward, [&](Operation *op) {
+    for (StringRef module : getEnclosingModules(op->getLoc()))
+      if (chosen.contains(module))
+        return module;
+    return StringRef();
+  });
+}
+
+Segments getSegments(ArrayRef<Operation *> forward, const proto::Recompute &options) {
+  Segments segments;
+  DenseMap<StringRef, size_t> numbers;
+  if (!options.modules().empty()) {
+    for (auto [op, module] :
+         llvm::zip_equal(forward, findModules(forward, options.modules(), "modules")))
+      if (!module.empty())
+        segments[op] = numbers.try_emplace(module, numbers.size()).first->second;
+    return segments;
+  }
+  // From the end, the last op of each checkpointed module opens a segment.
+  auto modules = findModules(forward, options.checkpoints(), "checkpoints");
+  for (auto [op, module] : llvm::zip_equal(llvm::reverse(forward), llvm::reverse(modules))) {
+    if (!module.empty())
+      numbers.try_emplace(module, 0);
+    if (!numbers.empty())
+      segments[op] = numbers.size();
+  }
+  return segments;
+}
+
+class Replay {
+public:
+  explicit Replay(Segments segments) : segments(std::move(segments)) {}
+
+  /// The segment that the value stays inside of in the forward pass. One that leaves is kept.
+  std::optional<size_t> getInterior(Value value) const {
+    auto segment = segments.find(value.getDefiningOp());
+    if (segment == segments.end() || llvm::any_of(value.getUsers(), [&](Operation *user) {
+          auto other = segments.find(user);
+          return getPhase(user->getLoc()) == Phase::Forward && user->getNumResults() > 0 &&
+                 (other == segments.end() || other->second != segment->second);
+        }))
+      return std::nullopt;
+    return segment->second;
+  }
+
+  /// The value, computed again before `user` unless that has been done.
+  Value get(Value value, size_t segment, Operation *user) {
+    SmallVector<Value> stack{value};
+    while (!stack.empty()) {
+      Value next = stack.back();
+      Operation *op = next.getDefiningOp();
+      TensorBuilder builder(inPhase(op->getLoc(), Phase::Backward), user);
+      if (!copies.contains({next, segment}) && getInterior(next) != segment)
+        copies[{next, segment}] = ap::isFree(next) ? next : ap::AfterOp::create(builder, next);
+      if (copies.contains({next, segment})) {
+        stack.pop_back();
+        continue;
+      }
+      size_t before = stack.size();
+      for (Value operand : llvm::reverse(op->getOperands()))
+        if (!copies.contains({operand, segment}))
+          stack.push_back(operand);
+      if (stack.size() > before)
+        continue;
+      Operation *copy = builder.clone(*op);
+      copy->setLoc(builder.getLoc());
+      for (OpOperand &operand : copy->getOpOperands())
+        operand.set(copies[{operand.get(), segment}]);
+      for (auto [result, again] : llvm::zip_equal(op->getResults(), copy->getResults()))
+        copies.try_emplace({result, segment}, again);
+    }
+    return copies[{value, segment}];
+  }
+
+  bool isIdle() const { return copies.empty(); }
+
+private:
+  Segments segments;
+  DenseMap<std::pair<Value, size_t>, Value> copies;
+};
+
+LogicalResult recompute(ModuleOp module, const proto::Recompute &options) {
+  if (options.auto_())
+    throw Error("recompute.auto is settled by 'autopar compile'; give this pass the modules");
+  ap::EntryOp train = ap::findEntry(module, ap::trainEntry);
+  if (!train || train.getOps<ap::GradientOp>().empty())
+    throw Error("recompute: the program has no gradients; run --ap-backward first");
+
+  SmallVector<Operation *> forward, backward;
+  for (Operation &op : *train.getBody()) {
+    if (getPhase(op.getLoc()) != Phase::Forward)
+      backward.push_back(&op);
+    else if (op.getNumOperands() > 0 && op.getNumResults() > 0)
+      forward.push_back(&op);
+  }
+  Replay replay(getSegments(forward, options));
+  for (Operation *op : backward)
+    for (OpOperand &operand : op->getOpOperands())
+      if (std::optional<size_t> segment = replay.getInterior(operand.get()))
+        operand.set(replay.get(operand.get(), *segment, op));
+  if (replay.isIdle())
+    emitWarning(module.getLoc(), "recompute has no effect: the backward pass needs nothing from "
+                                 "inside those modules");
+  return success();
+}
+
+struct Recompute : impl::RecomputePassBase<Recompute> {
+  void runOnOperation() override {
+    if (failed(applyStrategy(
+            getOperation(), std::mem_fn(&proto::Strategy::has_recompute),
+            [&](auto &strategy) { return recompute(getOperation(), strategy.recompute()); })))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace autopar

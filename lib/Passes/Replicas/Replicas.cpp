@@ -1,0 +1,26 @@
+#include "Replicas.h"
+
+namespace autopar {
+
+ap::GlobalOp addState(SymbolTable &symbols, dist::Layouts &layouts, ap::GlobalOp parameter,
+                      StringRef suffix, RankedTensorType type, const Layout *layout) {
+  ap::GlobalOp state = ap::addGlobal(symbols, parameter.getLoc(), ap::GlobalKind::Optimizer,
+                                     (parameter.getSymName() + "." + suffix).str(), type);
+  if (layout)
+    layouts.set(state, *layout);
+  return state;
+}
+
+LogicalResult requireWholeReplicas(ModuleOp module, dist::Layouts &layouts, StringRef option) {
+  if (failed(requireLayouts(module)))
+    return failure();
+  Axes replicas = dist::getReplicaAxes(layouts.getMesh());
+  for (ap::GlobalOp global : module.getOps<ap::GlobalOp>())
+    if (global.getKind() == ap::GlobalKind::Parameter && dist::uses(*layouts.get(global), replicas))
+      return emitError(module.getLoc())
+             << "communication." << option << " needs every replica to hold the whole model, but "
+             << "'layouts' splits '" << global.getSymName() << "' over a data-parallel axis";
+  return success();
+}
+
+} // namespace autopar

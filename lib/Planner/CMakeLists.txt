@@ -1,0 +1,1 @@
+autopar_compiler_part(autopar_planner)
