@@ -3,6 +3,7 @@
 
 #include "autopar/Dialect/Dist.h"
 #include "autopar/strategy.pb.h"
+#include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassManager.h"
 
 namespace autopar {
