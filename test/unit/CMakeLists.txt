@@ -13,3 +13,6 @@ endfunction()
 
 add_subdirectory(Core)
 add_subdirectory(Runtime)
+if(AUTOPAR_BUILD_COMPILER)
+  add_subdirectory(Compiler)
+endif()
