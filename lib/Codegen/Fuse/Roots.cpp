@@ -9,18 +9,21 @@ namespace {
 /// The most work, in vector instructions, that is repeated for a second user, for each copy that a
 /// broadcast makes, and in one expression at all.
 constexpr int64_t mostToRecompute = 64, mostToRepeat = 8, mostInExpression = 512;
-/// Bounds the positions at which a body evaluates its ops, and the depth of its recursion.
-constexpr int64_t mostPaths = 4096, mostOps = 256;
+/// Bounds the size of a body, and the depth of its recursion.
+constexpr int64_t mostOps = 256;
+
+/// Numbers a chain of operands that move elements; the empty one is 0. A body evaluates an op once
+/// for each route to it, so n rounds of `x + shift(x)` evaluate the first 2^n times.
+using Route = int;
 
 /// What it takes to compute a value from memory.
 struct Expression {
-  DenseSet<Operation *> ops;
+  DenseSet<std::pair<Operation *, Route>> ops;
   DenseSet<Value> leaves;
-  int64_t paths = 1;
 
   int64_t getCost() const {
     int64_t cost = 0;
-    for (Operation *op : ops)
+    for (auto [op, route] : ops)
       cost += cast<FusibleOp>(op).getCost();
     return cost;
   }
@@ -44,7 +47,7 @@ bool isRepeated(Value value) {
 
 bool isWorthStoring(Value value, const Expression &expression) {
   int64_t cost = expression.getCost();
-  if (cost > mostInExpression || expression.paths > mostPaths || expression.ops.size() > mostOps)
+  if (cost > mostInExpression || expression.ops.size() > mostOps)
     return true;
   if (cost > mostToRepeat && isRepeated(value))
     return true;
@@ -60,22 +63,28 @@ bool isWorthStoring(Value value, const Expression &expression) {
 Roots chooseRoots(Block &block, DenseSet<Value> demanded) {
   Roots roots{std::move(demanded)};
   DenseMap<Value, Expression> expressions;
+  DenseMap<std::pair<OpOperand *, Route>, Route> routes;
   for (Operation &op : block) {
     if (isa<LoopOp>(op))
       roots.all.insert(op.getResult(0));
     if (!isFusible(&op))
       continue;
     Value value = op.getResult(0);
-    Expression expression{{&op}};
-    for (Value operand : op.getOperands()) {
+    Expression expression;
+    expression.ops.insert({&op, 0});
+    for (auto [number, operand] : llvm::enumerate(op.getOperands())) {
       if (!roots.isInlined(operand)) {
         expression.leaves.insert(operand);
         continue;
       }
       const Expression &part = expressions[operand];
-      expression.ops.insert_range(part.ops);
+      for (auto [inner, route] : part.ops) {
+        if (!isa<ElementwiseOp>(op))
+          route = routes.try_emplace({&op.getOpOperand(number), route}, routes.size() + 1)
+                      .first->second;
+        expression.ops.insert({inner, route});
+      }
       expression.leaves.insert_range(part.leaves);
-      expression.paths += part.paths;
     }
     // A view adds no work of its own, and may be the one that a library was given.
     if (roots.demanded.contains(value) ||
