@@ -31,6 +31,8 @@ public:
     DialectRegistry registry;
     registerDialects(registry);
     context.appendDialectRegistry(registry);
+    // Bytecode loads no dialect for an attribute's name, and only a loaded one verifies it.
+    context.loadAllAvailableDialects();
     context.printOpOnDiagnostic(false);
     llvm::SourceMgr sources;
     sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(program.bytes, program.name),

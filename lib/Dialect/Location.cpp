@@ -1,5 +1,7 @@
 #include "autopar/Dialect/Location.h"
 
+#include "llvm/Support/JSON.h"
+
 namespace autopar {
 
 StringRef getName(Phase phase) {
@@ -34,9 +36,10 @@ std::string getSourceLine(Location location) {
 std::string describe(Location location) {
   std::string line = getSourceLine(location);
   StringRef module = getModulePath(location);
-  if (module.empty())
-    return line;
-  return (line + (line.empty() ? "'" : " in '") + module + "'").str();
+  std::string text =
+      module.empty() ? line : (line + (line.empty() ? "'" : " in '") + module + "'").str();
+  // A file's name may be any bytes, but an executable's strings must be UTF-8.
+  return llvm::json::isUTF8(text) ? text : llvm::json::fixUTF8(text);
 }
 
 } // namespace autopar

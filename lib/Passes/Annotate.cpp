@@ -3,6 +3,7 @@
 #include "autopar/Core/Text.h"
 #include "autopar/Passes/Passes.h"
 #include "llvm/ADT/StringSet.h"
+#include "llvm/Support/JSON.h"
 
 namespace autopar {
 
@@ -17,12 +18,30 @@ namespace {
 /// The axes that split each dimension.
 using DimAxes = std::vector<Axes>;
 
+/// MLIR keeps an attribute that its op does not know, so a misspelt one would be ignored.
+WalkResult verifyAttributeNames(Operation *op) {
+  for (NamedAttribute attribute : op->getDiscardableAttrs()) {
+    StringRef name = attribute.getName();
+    if (name.contains('.'))
+      continue;
+    std::vector<std::string> known;
+    for (StringAttr own : op->getName().getAttributeNames())
+      known.push_back(own.str());
+    return op->emitOpError() << "has no attribute '" << name << "'" << suggest(name, known);
+  }
+  return success();
+}
+
 LogicalResult verifySerialProgram(ModuleOp module) {
+  if (module.walk(verifyAttributeNames).wasInterrupted())
+    return failure();
   llvm::StringSet<> entries, inputs, weights;
   for (Operation &op : *module.getBody()) {
     if (auto global = dyn_cast<GlobalOp>(op)) {
       if (global.getType().getNumElements() == 0)
         return op.emitOpError("has no elements");
+      if (op.hasAttr(dist::axesName) && op.hasAttr(dist::layoutName))
+        return op.emitOpError("has both dist.axes and dist.layout; keep one");
       for (const std::string &name : global.getUserNames())
         if (!(global.isState() ? weights : inputs).insert(name).second)
           return op.emitOpError() << "has the name '" << name << "', which another global has";
@@ -39,6 +58,9 @@ LogicalResult verifySerialProgram(ModuleOp module) {
         return inner.emitOpError("gives a tensor with no elements");
       if (isa<ap::WriteOp>(inner) && name == ap::evaluateEntry)
         return inner.emitOpError("is in @evaluate, which must leave the state as it is");
+      if (auto output = dyn_cast<ap::OutputOp>(inner);
+          output && !llvm::json::isUTF8(output.getLabel()))
+        return inner.emitOpError("needs a name in UTF-8");
     }
   }
   if (entries.empty())

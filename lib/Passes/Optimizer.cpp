@@ -161,6 +161,9 @@ LogicalResult optimize(ModuleOp module, ap::EntryOp train) {
   for (ap::OutputOp output : train.getOps<ap::OutputOp>())
     if (output.getLabel() == "grad_norm" && strategy->optimizer().has_clip_norm())
       return output.emitError("the output 'grad_norm' is the optimizer's; rename the model's");
+  for (GlobalOp global : module.getOps<GlobalOp>())
+    if (!global.isState() && llvm::is_contained(global.getUserNames(), "lr"))
+      return global.emitError("the input 'lr' is the optimizer's; rename the model's");
 
   Update(module, train, strategy->optimizer()).run();
   ap::eraseDeadOps(*train.getBody());
