@@ -66,7 +66,12 @@ public:
     // Each stands where its gradient is complete, which is where its reduction can start.
     for (auto [name, gradient] : parameters) {
       builder.setInsertionPointAfterValue(gradient);
-      ap::GradientOp::create(builder, Value(gradient).getLoc(), name, gradient);
+      builder.setLoc(Value(gradient).getLoc());
+      // Its parts add up, in f32, in the parameter's layout, whatever the update's will be.
+      Tensor total = gradient.widened();
+      if (!Value(total).getDefiningOp<dist::ConstrainOp>())
+        total = constrain(total, layouts.get(symbols.lookup<ap::GlobalOp>(name)));
+      ap::GradientOp::create(builder, name, total);
     }
     ap::eraseDeadOps(body);
     return success();

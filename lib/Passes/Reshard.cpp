@@ -51,7 +51,7 @@ private:
       return known;
     // A sum that several users need is reduced once for all.
     if (!source.partial.empty() && target.partial.empty() && target != source.reduced() &&
-        !value.hasOneUse())
+        value.hasNUsesOrMore(2))
       return convert(convert(value, source.reduced(), user), target, user);
 
     if (overlap(source.partial, time) && !overlap(target.partial, time))
@@ -138,7 +138,8 @@ private:
     return version;
   }
 
-  /// A reduction is charged to the op that left the value partial, other steps to their user.
+  /// A reduction follows the op that left the value partial, and is charged to it. Other steps
+  /// belong to their user.
   Value build(const Step &step, Value input, Operation *user) {
     bool reduces = step.kind == StepKind::AllReduce || step.kind == StepKind::ReduceScatter;
     Operation *cause = reduces ? getOrigin(input) : user;
@@ -150,6 +151,8 @@ private:
       reason = (isa<dist::ConstrainOp>(cause) ? "a gradient or constraint" : name) + " needs " +
                step.source.str(mesh) + " as " + step.target.str(mesh);
     TensorBuilder builder(cause->getLoc(), user);
+    if (reduces)
+      builder.setInsertionPointAfterValue(input);
     return dist::createStep(builder, step.kind, input, layouts.getAttr(step.source, step.target),
                             reason);
   }

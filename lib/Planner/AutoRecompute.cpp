@@ -96,7 +96,12 @@ private:
     if (isNew) {
       proto::Strategy trial = with({});
       trial.mutable_recompute()->add_modules(kind);
-      Footprint footprint = measure(trial);
+      Footprint footprint = plain;
+      try {
+        footprint = measure(trial);
+      } catch (const Error &) {
+        // All the module's ops were folded away, so it saves nothing.
+      }
       auto count = static_cast<double>(kinds[kind].size());
       // Ops that the report does not count are not quite free.
       entry->second = {1 + (footprint.flops - plain.flops) / count,

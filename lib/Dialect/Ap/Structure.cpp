@@ -119,7 +119,12 @@ LogicalResult WriteOp::verifySymbolUses(SymbolTableCollection &symbols) {
 }
 
 LogicalResult GradientOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  FailureOr<GlobalOp> global = lookUp(*this, getGlobalAttr(), getValue().getType(), symbols);
+  // The gradient of an f16 or bf16 parameter may be f32.
+  RankedTensorType type = getValue().getType();
+  if (auto named = symbols.lookupNearestSymbolFrom<GlobalOp>(*this, getGlobalAttr());
+      named && getAccumulatorType(named.getType().getElementType()) == type.getElementType())
+    type = type.clone(named.getType().getElementType());
+  FailureOr<GlobalOp> global = lookUp(*this, getGlobalAttr(), type, symbols);
   if (succeeded(global) && global->getKind() != GlobalKind::Parameter)
     return emitOpError() << "names " << getGlobalAttr() << ", which is not a parameter";
   return global;

@@ -27,6 +27,7 @@ LogicalResult updateAlone(ModuleOp module, const proto::LocalSgd &options) {
   Location location = inPhase(module.getLoc(), Phase::Update);
   auto averaging =
       TensorBuilder::atBlockEnd(location, ap::addEntry(module, averageEntry).getBody());
+  SmallVector<std::pair<ap::GlobalOp, Tensor>> means;
   for (ap::GradientOp op : gradients) {
     ap::GlobalOp parameter = ap::getAccessedGlobal(symbols, op);
     Replicas replicas(layouts, *layouts.get(parameter));
@@ -35,10 +36,13 @@ LogicalResult updateAlone(ModuleOp module, const proto::LocalSgd &options) {
     op.getValueMutable().assign(replicas.takeOwnTerm(Tensor(builder, op.getValue()).widened()) *
                                 count);
 
-    Tensor own = ap::read(averaging, parameter);
-    Tensor mean = (replicas.stackCopies(own.widened()) / count).sum(0);
-    ap::WriteOp::create(averaging, op.getGlobal(), mean.to(own.element()));
+    Tensor own = ap::read(averaging, parameter).widened();
+    means.emplace_back(parameter, (replicas.stackCopies(own) / count).sum(0));
   }
+  // No mean is used before all are computed, so that they can share buckets.
+  for (auto [parameter, mean] : means)
+    ap::WriteOp::create(averaging, parameter.getSymName(),
+                        mean.to(parameter.getType().getElementType()));
 
   auto builder = TensorBuilder::atBlockEnd(location, gradients.front()->getBlock());
   Tensor since =
