@@ -1,0 +1,140 @@
+"""Small language models with random features. A model depends on its seed alone."""
+
+import random
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+# The chance of each feature.
+FEATURES = {
+    "embedding": 0.7,
+    "tied": 0.6,
+    "attention": 0.6,
+    "dropout": 0.5,
+    "shared_block": 0.2,
+    "frozen": 0.3,
+    "unused": 0.3,
+    "buffer": 0.4,
+    "regulariser": 0.4,
+    "routing": 0.3,
+    "batch_statistics": 0.1,
+}
+LOSSES = ("cross_entropy", "masked_mean", "root_of_mean", "ratio")
+STEPS = 4
+
+
+class Attention(nn.Module):
+    def __init__(self, width, heads, dropout):
+        super().__init__()
+        self.heads, self.dropout = heads, dropout
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+
+    def forward(self, x):
+        parts = (
+            p.unflatten(-1, (self.heads, -1)).transpose(1, 2) for p in self.qkv(x).chunk(3, -1)
+        )
+        rate = self.dropout if self.training else 0.0
+        mixed = F.scaled_dot_product_attention(*parts, dropout_p=rate, is_causal=True)
+        return self.out(mixed.transpose(1, 2).flatten(2))
+
+
+class Block(nn.Module):
+    def __init__(self, draw, features, width, heads):
+        super().__init__()
+        self.features = features
+        hidden, rate = draw.choice([5, 8, 13]), 0.2 if "dropout" in features else 0.0
+        self.norm = draw.choice([nn.LayerNorm, nn.RMSNorm])(width, eps=1e-5)
+        if "attention" in features:
+            self.attention = Attention(width, heads, rate)
+        self.up = nn.Linear(width, hidden)
+        self.activation = draw.choice([nn.GELU, nn.Tanh, nn.SiLU])()
+        self.down = nn.Linear(hidden, width, bias=draw.random() < 0.7)
+        self.dropout = nn.Dropout(rate)
+        if "buffer" in features:
+            self.register_buffer("average", torch.randn(hidden))
+            self.register_buffer("calls", torch.zeros((), dtype=torch.int64))
+
+    def forward(self, x):
+        if "attention" in self.features:
+            x = x + self.attention(self.norm(x))
+        hidden = self.activation(self.up(self.norm(x)))
+        if "buffer" in self.features:
+            hidden = hidden - 0.1 * self.average
+            if self.training:
+                self.average.copy_(0.7 * self.average + 0.3 * hidden.detach().mean((0, 1)))
+                self.calls += 1
+        return x + self.dropout(self.down(hidden))
+
+
+class RandomModel(nn.Module):
+    def __init__(self, seed, dtype):
+        super().__init__()
+        draw = random.Random(f"model {seed}")
+        torch.manual_seed(seed)
+        self.features = {name for name, chance in FEATURES.items() if draw.random() < chance}
+        if "embedding" not in self.features:
+            self.features.discard("tied")
+        # Rounding would flip a choice now and then, and no tolerance covers that.
+        if dtype != torch.float64:
+            self.features.discard("routing")
+        self.loss = draw.choice(LOSSES)
+        heads, words = draw.choice([1, 2, 3]), draw.choice([7, 12])
+        width = heads * draw.choice([4, 5])
+
+        self.first = (nn.Embedding if "embedding" in self.features else nn.Linear)(words, width)
+        self.blocks = nn.ModuleList(
+            Block(draw, self.features, width, heads) for _ in range(draw.randint(1, 3))
+        )
+        self.head = nn.Linear(width, words, bias=False)
+        with torch.no_grad():
+            for parameter in self.parameters():
+                parameter.mul_(0.5).add_(0.1 * torch.randn_like(parameter))
+        if "tied" in self.features:
+            self.head.weight = self.first.weight
+        if "routing" in self.features:
+            self.experts = nn.Parameter(torch.randn(3, width))
+        if "unused" in self.features:
+            self.unused = nn.Parameter(torch.randn(3, 5))
+        if "frozen" in self.features:
+            draw.choice([self.first, self.blocks[-1].up]).weight.requires_grad_(False)
+        self.to(dtype)
+
+        self.rows, length = draw.choice([2, 3, 5, 6, 8]), draw.choice([3, 4, 7])
+        self.batches = [self._draw_batch((self.rows, length), words, dtype) for _ in range(STEPS)]
+
+    def _draw_batch(self, shape, words, dtype):
+        """Rows have different numbers of labels, and some have none."""
+        lengths = torch.randint(shape[1] + 1, (shape[0], 1))
+        lengths[torch.randint(shape[0], ())] = shape[1]
+        labels = torch.randint(words, shape).masked_fill(torch.arange(shape[1]) >= lengths, -100)
+        if "embedding" in self.features:
+            return {"x": torch.randint(words, shape), "labels": labels}
+        return {"x": torch.randn(*shape, words, dtype=dtype), "labels": labels}
+
+    def extra_repr(self):
+        return f"{sorted(self.features)}, {self.loss}, {tuple(self.batches[0]['x'].shape)}"
+
+    def forward(self, x, labels):
+        x = self.first(x)
+        if "batch_statistics" in self.features:
+            x = x - 0.5 * x.mean((0, 1))
+        for block in self.blocks:
+            x = block(x)
+        if "shared_block" in self.features:
+            x = self.blocks[0](x)
+        if "routing" in self.features:
+            x = x * F.embedding(x[..., :3].argmax(-1), self.experts)
+        loss = self._loss(self.head(x), labels)
+        if "regulariser" in self.features:
+            loss = loss + 0.05 * self.blocks[0].down.weight.square().sum()
+        return loss
+
+    def _loss(self, logits, labels):
+        if self.loss == "cross_entropy":
+            return F.cross_entropy(logits.flatten(0, 1), labels.flatten())
+        errors, present = (logits.tanh().mean(-1) - 0.1 * labels.clamp(min=0)).square(), labels >= 0
+        if self.loss == "ratio":
+            return (errors * present).sum() / logits.sigmoid().sum()
+        mean = (errors * present).sum() / present.sum()
+        return mean.sqrt() if self.loss == "root_of_mean" else mean
