@@ -27,7 +27,11 @@ module {
     }
     ap.write @mean, %fused : tensor<4xf32>
     ap.gradient @w, %w : tensor<6x4xf32>
+    ap.gradient @w, %w {is_direction} : tensor<6x4xf32>
     ap.output "mean", %mean : tensor<4xf32>
+    %again = ap.after %mean : tensor<4xf32>
+    %always = ap.constant dense<true> : tensor<i1>
+    ap.then @elementwise if %always {share = 2.500000e-01 : f64}
   }
 
   ap.entry @elementwise {
@@ -94,6 +98,7 @@ module {
     %min = ap.reduce min %x dims [1] : tensor<2x4xf32> -> tensor<2xf32>
     %scan = ap.scan %x dim 1 : tensor<2x4xf32>
     %reverse = ap.scan %x dim 1 reverse : tensor<2x4xf32>
+    %top_k = ap.top_k %x : tensor<2x4xf32> -> tensor<2x3xi64>
     %dot = ap.dot "mk,nk->mn" %x, %w : (tensor<2x4xf32>, tensor<6x4xf32>) -> tensor<2x6xf32>
     %rows = ap.gather %w[%i] dims [-1, 1] : (tensor<6x4xf32>, tensor<2x4xi64>) -> tensor<2x4xf32>
     %table = ap.scatter_add %x[%i] dims [-1, 1]

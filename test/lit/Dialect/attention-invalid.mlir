@@ -177,3 +177,18 @@
   %true = ap.constant dense<true> : tensor<i1>
   ap.yield %true, %true : tensor<i1>, tensor<i1>
 }
+
+// -----
+
+// The rule that checks the layouts presumes a valid mask.
+!q = tensor<1x2x2x2xf32>
+!lse = tensor<1x2x2xf32>
+%q = ap.constant dense<0.0> : !q
+%0:2 = ap.attention %q, %q, %q mask() dims []
+    {keep_scale = 1.0, scale = 1.0, dist.sharding = #dist.sharding<
+        "[1, 2, 2, 2]", "[1, 2, 2, 2]", "[1, 2, 2, 2]" -> "[1, 2, 2, 2]", "[1, 2, 2]">}
+    : (!q, !q, !q) -> (!q, !lse) {
+  // expected-error @+1 {{'ap.not' op requires a single operand}}
+  %true = "ap.not"() : () -> tensor<i1>
+  ap.yield %true, %true : tensor<i1>, tensor<i1>
+}

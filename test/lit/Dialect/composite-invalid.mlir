@@ -164,3 +164,17 @@
 %odd = ap.constant dense<0.0> : !odd
 // expected-error @+1 {{needs a mask or bias of shape [1, 2, 2, 2]}}
 %0 = ap.sdpa %q, %q, %q bias(%odd) : (!q, !q, !q, !odd) -> !q
+
+// -----
+
+!x = tensor<4xf32>
+%x = ap.constant dense<0.0> : !x
+// expected-error @+1 {{needs an eps of at least 0}}
+%0 = ap.layer_norm %x, %x, %x {eps = -1.0} : (!x, !x, !x) -> !x
+
+// -----
+
+!x = tensor<4xf32>
+%x = ap.constant dense<0.0> : !x
+// expected-error @+1 {{needs an eps of at least 0}}
+%0 = ap.rms_norm %x, %x {eps = -1.0} : (!x, !x) -> !x

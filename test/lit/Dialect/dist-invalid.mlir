@@ -169,3 +169,108 @@ module attributes {dist.mesh = "x=2,y=2"} {
   // expected-error @+1 {{cannot turn [4:x] into [4]}}
   %0 = dist.permute %v <"[4:x]" -> "[4]"> : tensor<4xf32> -> tensor<4xf32>
 }
+
+// -----
+
+module attributes {dist.mesh = "x=2"} {
+  // expected-error @+1 {{needs its ranks in ascending order, each once}}
+  dist.program ranks [1, 1] {
+    ap.entry @train {}
+  }
+}
+
+// -----
+
+// Time is not a rank.
+module attributes {dist.mesh = "micro=2,x=2"} {
+  // expected-error @+1 {{needs one or more ranks in [0, 2)}}
+  dist.program ranks [2] {
+    ap.entry @train {}
+  }
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2"} {
+  %x = ap.constant dense<0.0> : tensor<4xf32>
+  // expected-error @+1 {{changes the size of rank 0's tile}}
+  %0 = dist.reinterpret %x <"[4]" -> "[4:x]"> : tensor<4xf32> -> tensor<4xf32>
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2"} {
+  // expected-error @+1 {{needs a dist.update_layout with the shape of its dist.layout}}
+  ap.global parameter @w : tensor<4xf32> {dist.layout = "[4]", dist.update_layout = "[6:x]"}
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2"} {
+  // expected-error @+1 {{cannot have the attribute dist.loop}}
+  %0 = ap.iota dim 0 {dist.loop = -1} : tensor<4xi64>
+}
+
+// -----
+
+module attributes {dist.mesh = "x=2"} {
+  // expected-error @+1 {{cannot have the attribute dist.bucket}}
+  %0 = ap.iota dim 0 {dist.bucket = 0} : tensor<4xi64>
+}
+
+// -----
+
+module attributes {dist.mesh = "micro=2,x=2"} {
+  dist.program ranks [0, 1] {
+    ap.entry @train {
+      %zero = ap.constant dense<0.0> : tensor<f32>
+      // expected-error @+1 {{needs one or more of the micro-batches [0, 2)}}
+      %0 = dist.repeat 2 from 1 totals(%zero : tensor<f32>) {
+      ^bb0(%total: tensor<f32>):
+        ap.yield %total : tensor<f32>
+      }
+    }
+  }
+}
+
+// -----
+
+module attributes {dist.mesh = "micro=2,x=2"} {
+  dist.program ranks [0, 1] {
+    ap.entry @train {
+      %zero = ap.constant dense<0.0> : tensor<f32>
+      // expected-error @+1 {{needs a region that takes its operands and yields its totals}}
+      %0 = dist.repeat 2 from 0 totals(%zero : tensor<f32>) {
+      ^bb0(%total: tensor<f32>):
+        ap.yield
+      }
+    }
+  }
+}
+
+// -----
+
+module attributes {dist.mesh = "micro=2,x=2"} {
+  dist.program ranks [0, 1] {
+    ap.entry @train {
+      %zero = ap.constant dense<0.0> : tensor<f32>
+      %0 = dist.repeat 2 from 0 totals(%zero : tensor<f32>) {
+      ^bb0(%total: tensor<f32>):
+        // expected-error @+1 {{needs one value for each rank}}
+        %offset = dist.per_rank [0, 4] : tensor<i64>
+        ap.yield %total : tensor<f32>
+      }
+    }
+  }
+}
+
+// -----
+
+ap.entry @train {
+  %zero = ap.constant dense<0.0> : tensor<f32>
+  // expected-error @+1 {{must stand in an entry of a dist.program}}
+  %0 = dist.repeat 1 from 0 totals(%zero : tensor<f32>) {
+  ^bb0(%total: tensor<f32>):
+    ap.yield %total : tensor<f32>
+  }
+}

@@ -7,9 +7,11 @@
 // RUN: autopar-opt %s --mlir-print-op-generic | autopar-opt | diff %t.printed -
 // RUN: autopar-opt %s --emit-bytecode | autopar-opt | diff %t.printed -
 
-module attributes {dist.mesh = "x=2,y=2", dist.strategy = "seed: 1"} {
+module attributes {dist.mesh = "micro=2,x=2,y=2", dist.strategy = "seed: 1"} {
   ap.global input @a : tensor<8x4xf32> {dist.axes = "x+y,_"}
   ap.global buffer @b : tensor<8x4xf32> {dist.layout = "[8, 4]"}
+  ap.global parameter @w : tensor<8xf32>
+      {dist.gradient_layout = "[8]", dist.layout = "[8]", dist.update_layout = "[8:x]"}
 
   ap.entry @train {
     %b = ap.read @b {dist.sharding = #dist.sharding<-> "[8, 4]">} : tensor<8x4xf32>
@@ -22,13 +24,16 @@ module attributes {dist.mesh = "x=2,y=2", dist.strategy = "seed: 1"} {
     %rows = dist.slice %b <"[8, 4]" -> "[8:x, 4]"> : tensor<8x4xf32> -> tensor<8x4xf32>
     %partial = dist.unreduce %b <"[8, 4]" -> "[8, 4] partial(x)">
         : tensor<8x4xf32> -> tensor<8x4xf32>
-    %reduced = dist.all_reduce %partial <"[8, 4] partial(x)" -> "[8, 4]"> {reason = "why"}
+    %reduced = dist.all_reduce %partial <"[8, 4] partial(x)" -> "[8, 4]">
+        {dist.bucket = 1 : i64, dist.communicator = 0 : i64, dist.loop = 0 : i64, reason = "why"}
         : tensor<8x4xf32> -> tensor<8x4xf32>
     %scattered = dist.reduce_scatter %partial <"[8, 4] partial(x)" -> "[8:x, 4]">
         : tensor<8x4xf32> -> tensor<8x4xf32>
     %whole = dist.all_gather %rows <"[8:x, 4]" -> "[8, 4]"> : tensor<8x4xf32> -> tensor<8x4xf32>
     %columns = dist.all_to_all %rows <"[8:x, 4]" -> "[8, 4:x]"> : tensor<8x4xf32> -> tensor<8x4xf32>
     %moved = dist.permute %rows <"[8:x, 4]" -> "[8:y, 4]"> : tensor<8x4xf32> -> tensor<8x4xf32>
+    %terms = dist.reinterpret %partial <"[8, 4] partial(x)" -> "[2:x, 8, 4]">
+        : tensor<8x4xf32> -> tensor<2x8x4xf32>
     %boxes = dist.exchange %rows <"[8:x, 4]" -> "[2 x 4:x, 4]"> : tensor<8x4xf32> -> tensor<8x4xf32>
   }
 
@@ -38,6 +43,12 @@ module attributes {dist.mesh = "x=2,y=2", dist.strategy = "seed: 1"} {
       %offset = dist.per_rank [0, 4] : tensor<i64>
       %rows = ap.read @a : tensor<4x4xf32>
       %whole = dist.all_gather %rows <"[8:x, 4]" -> "[8, 4]"> : tensor<4x4xf32> -> tensor<8x4xf32>
+      %sum = dist.repeat 2 from 0 inputs(%rows : tensor<4x4xf32>) totals(%rows : tensor<4x4xf32>) {
+      ^bb0(%term: tensor<4x4xf32>, %total: tensor<4x4xf32>):
+        %start = dist.per_rank [0, 4, 2, 6] : tensor<i64>
+        %next = ap.add %total, %term : tensor<4x4xf32>
+        ap.yield %next : tensor<4x4xf32>
+      }
     }
   }
 }

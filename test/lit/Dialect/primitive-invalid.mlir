@@ -175,3 +175,21 @@
 %i = ap.constant dense<0> : tensor<2xi64>
 // expected-error @+1 {{needs indices of shape [2, 4], but has 'tensor<2xi64>'}}
 %0 = ap.scatter_add %x[%i] dims [-1, 1] : (tensor<2x4xf32>, tensor<2xi64>) -> tensor<6x4xf32>
+
+// -----
+
+%x = ap.constant dense<0.0> : tensor<2x4xf32>
+// expected-error @+1 {{needs a result like its input, with a last dimension that is no longer}}
+%0 = ap.top_k %x : tensor<2x4xf32> -> tensor<2x5xi64>
+
+// -----
+
+%x = ap.constant dense<0.0> : tensor<2x4xf32>
+// expected-error @+1 {{needs a result like its input, with a last dimension that is no longer}}
+%0 = ap.top_k %x : tensor<2x4xf32> -> tensor<3x1xi64>
+
+// -----
+
+%x = ap.constant dense<0.0> : tensor<f32>
+// expected-error @+1 {{needs a result like its input, with a last dimension that is no longer}}
+%0 = ap.top_k %x : tensor<f32> -> tensor<i64>

@@ -18,6 +18,10 @@ ap.entry @structure {
   %fixed = dist.constrain %w "[6, 4]" : tensor<6x4xf32>
   // CHECK: rule (a, b) -> (a, b) linear(0)
   %pending = dist.constrain %w "[6, 4]" keep_partial : tensor<6x4xf32>
+  // CHECK: rule -> ()
+  %always = ap.constant dense<true> : tensor<i1>
+  // CHECK: rule () ->
+  ap.then @elementwise if %always {share = 1.0}
 }
 
 ap.entry @elementwise {
@@ -94,6 +98,10 @@ ap.entry @elementwise {
   %select = ap.select %less, %x, %x : tensor<4xf32>
   // CHECK: rule (a) -> (a)
   %convert = ap.convert %x : tensor<4xf32> -> tensor<4xbf16>
+  // CHECK: rule (a) -> (a) linear(0)
+  %widen = ap.convert %x : tensor<4xf32> -> tensor<4xf64>
+  // CHECK: rule (a) -> (a)
+  %after = ap.after %x : tensor<4xf32>
   // CHECK: rule (a), (a) -> (a)
   %philox = ap.philox %i, %i {id = 0, seed = 0} : tensor<4xi64> -> tensor<4xf32>
 }
@@ -132,6 +140,8 @@ ap.entry @loops {
   %min = ap.reduce min %w dims [1] : tensor<6x4xf32> -> tensor<6xf32>
   // CHECK: rule (a, _) -> (a, _) linear(0)
   %scan = ap.scan %w dim 1 : tensor<6x4xf32>
+  // CHECK: rule (a, _) -> (a, _)
+  %top_k = ap.top_k %w : tensor<6x4xf32> -> tensor<6x2xi64>
   // CHECK: rule (a, b), (c, b) -> (a, c) linear(0) linear(1)
   %dot = ap.dot "mk,nk->mn" %w, %w : (tensor<6x4xf32>, tensor<6x4xf32>) -> tensor<6x6xf32>
   // CHECK: rule (c, b), (a, b) -> (a, b) linear(0)

@@ -139,3 +139,46 @@ ap.entry @train {
   // expected-error @+1 {{must end a fusion or an attention mask}}
   ap.yield %0 : tensor<f32>
 }
+
+// -----
+
+// expected-error @+1 {{has an empty name}}
+ap.global input @x : tensor<4xf32> {names = ["x", ""]}
+
+// -----
+
+// expected-error @+1 {{is trained, so it must be a parameter}}
+ap.global input @x : tensor<4xf32> {trained}
+
+// -----
+
+ap.global parameter @weight : tensor<f32>
+ap.entry @train {
+  // expected-error @+1 {{which is not a global; did you mean 'weight'?}}
+  %0 = ap.read @wieght : tensor<f32>
+}
+
+// -----
+
+ap.entry @train {
+  %always = ap.constant dense<true> : tensor<i1>
+  // expected-error @+1 {{names @update, which is not a later entry}}
+  ap.then @update if %always {share = 1.0}
+}
+
+// -----
+
+ap.entry @train {
+  %always = ap.constant dense<true> : tensor<i1>
+  // expected-error @+1 {{names @train, which is not a later entry}}
+  ap.then @train if %always {share = 1.0}
+}
+
+// -----
+
+ap.entry @update {}
+ap.entry @train {
+  %always = ap.constant dense<true> : tensor<i1>
+  // expected-error @+1 {{names @update, which is not a later entry}}
+  ap.then @update if %always {share = 1.0}
+}

@@ -117,3 +117,46 @@ module attributes {dist.strategy = "mesh: 'tp=2'"} {
 module attributes {dist.strategy = "optimizer {type: 'sgd'}"} {
   ap.entry @evaluate {}
 }
+
+// -----
+
+ap.entry @train {
+  %noise = ap.uniform {id = 1} : tensor<4xf32>
+  // expected-error @+1 {{has the id of an earlier random op}}
+  %y = ap.dropout %noise {id = 1, rate = 0.5} : tensor<4xf32>
+}
+
+// -----
+
+ap.global parameter @w : tensor<f32>
+ap.entry @train {
+  %w = ap.read @w : tensor<f32>
+  // expected-error @+1 {{is made by a pass, and cannot be part of a serial program}}
+  ap.gradient @w, %w : tensor<f32>
+}
+
+// -----
+
+ap.entry @train {
+  %always = ap.constant dense<true> : tensor<i1>
+  // expected-error @+1 {{is made by a pass}}
+  ap.then @evaluate if %always {share = 1.0}
+}
+ap.entry @evaluate {}
+
+// -----
+
+ap.entry @train {
+  %x = ap.iota dim 0 : tensor<4xi64>
+  // expected-error @+1 {{is made by a pass}}
+  %y = dist.reinterpret %x <"[4]" -> "[2, 2]"> : tensor<4xi64> -> tensor<2x2xi64>
+}
+
+// -----
+
+// expected-error @+1 {{matches no parameter or input; did you mean '*.c_fc.weight'?}}
+module attributes {dist.strategy = "mesh: 'tp=2' layouts {key: '*.c_fcc.weight' value: 'tp'}"} {
+  ap.global parameter @transformer.h.0.mlp.c_fc.weight : tensor<4xf32>
+  ap.entry @train {
+  }
+}

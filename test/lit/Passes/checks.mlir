@@ -23,8 +23,13 @@ ap.entry @evaluate {
 
 // A check that reads state stays, and gates every write, also one that stood before it.
 // CHECK: %[[NEW:.*]] = ap.neg
-// CHECK: %[[VALID:.*]] = ap.reduce min
-// CHECK: ap.check_index {{.*}} {subject = "the model"}
+// CHECK: %[[HIGHEST:.*]] = ap.reduce max
+// CHECK: %[[HIGH_VALID:.*]] = ap.and
+// CHECK: ap.check_index %[[HIGHEST]] below 9 {subject = "the model"}
+// CHECK: %[[LOWEST:.*]] = ap.reduce min
+// CHECK: %[[LOW_VALID:.*]] = ap.and
+// CHECK: %[[VALID:.*]] = ap.and %[[HIGH_VALID]], %[[LOW_VALID]]
+// CHECK: ap.check_index %[[LOWEST]] below 9 {subject = "the model"}
 // CHECK-DAG: %[[OLD:.*]] = ap.read @mean
 // CHECK-DAG: %[[ALL:.*]] = ap.broadcast %[[VALID]]
 // CHECK: %[[KEPT:.*]] = ap.select %[[ALL]], %[[NEW]], %[[OLD]]

@@ -47,3 +47,37 @@ module attributes {dist.strategy = "optimizer {type: 'sgd' clip_norm: 1}"} {
     ap.output "grad_norm", %w : tensor<f32>
   }
 }
+
+// -----
+
+// expected-error @+1 {{no_decay: '*.bais' matches no parameter; did you mean '*.bias'?}}
+module attributes {dist.strategy = "optimizer {type: 'adamw' no_decay: '*.bais'}"} {
+  ap.global parameter @h.0.norm.bias : tensor<f32>
+  ap.entry @train {
+    %w = ap.read @h.0.norm.bias : tensor<f32>
+    ap.gradient @h.0.norm.bias, %w : tensor<f32>
+  }
+}
+
+// -----
+
+// expected-warning @+1 {{optimizer.no_decay has no effect: weight_decay is 0}}
+module attributes {dist.strategy = "optimizer {type: 'sgd' no_decay: 'w'}"} {
+  ap.global parameter @w : tensor<f32>
+  ap.entry @train {
+    %w = ap.read @w : tensor<f32>
+    ap.gradient @w, %w : tensor<f32>
+  }
+}
+
+// -----
+
+module attributes {dist.strategy = "optimizer {type: 'sgd'} amp {dtype: 'f16'}"} {
+  ap.global parameter @w : tensor<f32>
+  ap.entry @train {
+    %w = ap.read @w : tensor<f32>
+    ap.gradient @w, %w : tensor<f32>
+    // expected-error @+1 {{the output 'skipped' is the optimizer's}}
+    ap.output "skipped", %w : tensor<f32>
+  }
+}

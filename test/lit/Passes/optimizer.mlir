@@ -2,6 +2,7 @@
 // RUN:   --implicit-check-not=ap.gradient
 
 // Plain SGD has no state. The learning rate is an argument that defaults to the strategy's.
+// CHECK-LABEL: module attributes
 // CHECK: ap.global parameter @w : tensor<4xf32> {trained}
 // CHECK-NEXT: ap.global parameter @unused : tensor<4xf32>{{$}}
 // CHECK-NEXT: ap.global argument @ap.lr {{.*}}default_value = 5.000000e-01 : f64, names = ["lr"]
@@ -24,6 +25,7 @@ module attributes {dist.strategy = "optimizer {type: 'sgd' lr: 0.5}"} {
 // -----
 
 // State has its parameter's layout, and the gradient is reduced to that layout before the update.
+// CHECK-LABEL: module attributes
 // CHECK: ap.global optimizer @w.momentum : tensor<4xf32> {dist.layout = "[4:tp]"}
 // CHECK: dist.constrain %{{.*}} "[4:tp]" :
 // CHECK: ap.write @w.momentum,
@@ -39,6 +41,7 @@ module attributes {dist.mesh = "tp=2", dist.strategy = "optimizer {type: 'sgd' m
 // -----
 
 // Adam counts its updates, and keeps the moments of a bf16 parameter in f32.
+// CHECK-LABEL: module attributes
 // CHECK-DAG: ap.global counter @ap.updates : tensor<i64>
 // CHECK-DAG: ap.global optimizer @w.exp_avg : tensor<4xf32>
 // CHECK-DAG: ap.global optimizer @w.exp_avg_sq : tensor<4xf32>
@@ -58,6 +61,7 @@ module attributes {dist.strategy = "optimizer {type: 'adamw'}"} {
 // -----
 
 // Clipping returns the norm from before it scales.
+// CHECK-LABEL: module attributes
 // CHECK: %[[G:.*]] = ap.read @g
 // CHECK: ap.mul %[[G]], %[[G]]
 // CHECK: %[[NORM:.*]] = ap.sqrt
@@ -67,6 +71,118 @@ module attributes {dist.strategy = "optimizer {type: 'adamw'}"} {
 module attributes {dist.strategy = "optimizer {type: 'sgd' clip_norm: 1}"} {
   ap.global input @g : tensor<4xf32>
   ap.global parameter @w : tensor<4xf32>
+  ap.entry @train {
+    %g = ap.read @g : tensor<4xf32>
+    ap.gradient @w, %g : tensor<4xf32>
+  }
+}
+
+// -----
+
+// LAMB scales the rate by the norm of the weight over that of Adam's direction.
+// CHECK-LABEL: module attributes
+// CHECK: ap.write @w.exp_avg_sq
+// CHECK: %[[WEIGHT2:.*]] = ap.reduce sum
+// CHECK: %[[STEP2:.*]] = ap.reduce sum
+// CHECK: %[[WEIGHT:.*]] = ap.sqrt %[[WEIGHT2]]
+// CHECK: %[[STEP:.*]] = ap.sqrt %[[STEP2]]
+// CHECK: ap.div %[[WEIGHT]], %[[STEP]]
+// CHECK: ap.select
+// CHECK: ap.write @w,
+module attributes {dist.strategy = "optimizer {type: 'lamb'}"} {
+  ap.global input @g : tensor<4xf32>
+  ap.global parameter @w : tensor<4xf32>
+  ap.entry @train {
+    %g = ap.read @g : tensor<4xf32>
+    ap.gradient @w, %g : tensor<4xf32>
+  }
+}
+
+// -----
+
+// `no_decay` spares the parameters that it names.
+// CHECK-LABEL: module attributes
+// CHECK: ap.constant dense<2.500000e-01> : tensor<4xf32>
+// CHECK: ap.write @w,
+// CHECK-NOT: dense<2.500000e-01>
+// CHECK: ap.write @norm.bias,
+module attributes {
+    dist.strategy = "optimizer {type: 'sgd' weight_decay: 0.25 no_decay: '*.bias'}"} {
+  ap.global input @g : tensor<4xf32>
+  ap.global parameter @w : tensor<4xf32>
+  ap.global parameter @norm.bias : tensor<4xf32>
+  ap.entry @train {
+    %g = ap.read @g : tensor<4xf32>
+    ap.gradient @w, %g : tensor<4xf32>
+    ap.gradient @norm.bias, %g : tensor<4xf32>
+  }
+}
+
+// -----
+
+// A direction already has its momentum.
+// CHECK-LABEL: module attributes
+// CHECK-NOT: @w.momentum
+// CHECK: ap.write @w,
+module attributes {dist.strategy = "optimizer {type: 'sgd' momentum: 0.9}"} {
+  ap.global input @g : tensor<4xf32>
+  ap.global parameter @w : tensor<4xf32>
+  ap.entry @train {
+    %g = ap.read @g : tensor<4xf32>
+    ap.gradient @w, %g {is_direction} : tensor<4xf32>
+  }
+}
+
+// -----
+
+// With a static loss scale, the weight keeps its value unless all gradients are finite.
+// CHECK-LABEL: module attributes
+// CHECK-NOT: ap.global counter
+// CHECK: %[[FINITE:.*]] = ap.compare eq
+// CHECK: ap.output "loss_scale"
+// CHECK: %[[SKIPPED:.*]] = ap.not %[[FINITE]]
+// CHECK: ap.output "skipped", %[[SKIPPED]]
+// CHECK: %[[OLD:.*]] = ap.read @w
+// CHECK: %[[ALL:.*]] = ap.broadcast %[[FINITE]]
+// CHECK: %[[KEPT:.*]] = ap.select %[[ALL]], %{{.*}}, %[[OLD]]
+// CHECK: ap.write @w, %[[KEPT]]
+module attributes {
+    dist.strategy = "optimizer {type: 'sgd'} amp {use_dynamic_loss_scaling: false}"} {
+  ap.global input @g : tensor<4xf32>
+  ap.global parameter @w : tensor<4xf32>
+  ap.entry @train {
+    %g = ap.read @g : tensor<4xf32>
+    ap.gradient @w, %g : tensor<4xf32>
+  }
+}
+
+// -----
+
+// A dynamic scale is state, with the two streaks that move it.
+// CHECK-LABEL: module attributes
+// CHECK: ap.write @ap.clean_updates
+// CHECK: ap.write @ap.overflows
+// CHECK: ap.write @ap.loss_scale, %[[SCALE:.*]] :
+// CHECK: ap.output "loss_scale", %[[SCALE]]
+module attributes {dist.strategy = "optimizer {type: 'sgd'} amp {dtype: 'f16'}"} {
+  ap.global input @g : tensor<4xf32>
+  ap.global parameter @w : tensor<4xf32>
+  ap.entry @train {
+    %g = ap.read @g : tensor<4xf32>
+    ap.gradient @w, %g : tensor<4xf32>
+  }
+}
+
+// -----
+
+// Under ZeRO the state has the update's layout.
+// CHECK-LABEL: module attributes
+// CHECK: @w.momentum : tensor<4xf32> {dist.layout = "[4:dp]"}
+// CHECK: %[[W:.*]] = ap.read @w 
+// CHECK-NEXT: dist.constrain %[[W]] "[4:dp]"
+module attributes {dist.mesh = "dp=2", dist.strategy = "optimizer {type: 'sgd' momentum: 0.9}"} {
+  ap.global input @g : tensor<4xf32>
+  ap.global parameter @w : tensor<4xf32> {dist.layout = "[4]", dist.update_layout = "[4:dp]"}
   ap.entry @train {
     %g = ap.read @g : tensor<4xf32>
     ap.gradient @w, %g : tensor<4xf32>

@@ -52,3 +52,27 @@ module attributes {dist.mesh = "pp=2"} {
   // expected-error @+1 {{has pipeline stages, which this version does not support}}
   ap.global input @x : tensor<4xf32> {dist.layout = "[4] stages(0)"}
 }
+
+// -----
+
+module attributes {dist.mesh = "micro=2"} {
+  ap.global input @x : tensor<8xf32> {dist.layout = "[8]"}
+  ap.entry @train {
+    %x = ap.read @x {dist.sharding = #dist.sharding<-> "[8]">} : tensor<8xf32>
+    // expected-error @+1 {{is not in the right loop over micro-batches; run --ap-outline first}}
+    %rows = dist.slice %x <"[8]" -> "[8:micro]"> : tensor<8xf32> -> tensor<8xf32>
+  }
+}
+
+// -----
+
+// Only a total may leave a loop.
+module attributes {dist.mesh = "micro=2"} {
+  ap.global input @x : tensor<8xf32> {dist.layout = "[8]"}
+  ap.entry @train {
+    %x = ap.read @x {dist.sharding = #dist.sharding<-> "[8]">} : tensor<8xf32>
+    %y = ap.neg %x {dist.loop = 0, dist.sharding = #dist.sharding<"[8]" -> "[8]">} : tensor<8xf32>
+    // expected-error @+1 {{is not in the right loop over micro-batches}}
+    ap.output "y", %y {dist.sharding = #dist.sharding<"[8]">} : tensor<8xf32>
+  }
+}

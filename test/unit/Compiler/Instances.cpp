@@ -36,6 +36,7 @@ void addElementwise(Instances &all) {
                          {"ap.select %a, %b, %c : $b", {booleans("4x5"), matrix, matrix}},
                          {"ap.convert %a : $a -> tensor<4xf32>", {x}},
                          {"ap.convert %a : $a -> tensor<4xi64>", {x}},
+                         {"ap.convert %a : $a -> tensor<4xf64>", {{"4xf32", -1, 1}}},
                          {"ap.philox %a, %b {id = 3, seed = 7} : $a -> tensor<4xf32>",
                           {indices("4", 99), indices("4", 9)}}});
 }
@@ -46,6 +47,7 @@ void addMovement(Instances &all) {
              {{"ap.constant dense<0.5> : tensor<4x5xf64>", {}},
               {"ap.constant dense<[1.0, 2.0, 3.0]> : tensor<3xf64>", {}},
               {"ap.iota dim 1 : tensor<5x12xi64>", {}},
+              {"ap.after %a : $a", {x}},
               {"ap.broadcast %a dims [2, 1, 0] : $a -> tensor<5x3x4x2xf64>", {{"4x1x5xf64"}}},
               {"ap.broadcast %a dims [] : $a -> tensor<4xf64>", {{"f64"}}},
               {"ap.transpose %a dims [2, 0, 1] : $a -> tensor<3x4x5xf64>", {{"4x5x3xf64"}}},
@@ -70,6 +72,7 @@ void addReductions(Instances &all) {
               {"ap.reduce min %a dims [1] : $a -> tensor<9xi1>", {booleans("9x2")}},
               {"ap.scan %a dim 1 : $a", {x}},
               {"ap.scan %a dim 0 reverse : $a", {x}},
+              {"ap.top_k %a : $a -> tensor<4x5x3xi64>", {{"4x5x7xf32"}}},
               {R"(ap.dot "bmk,kbn->nbm" %a, %b : ($a, $b) -> tensor<2x3x5xf64>)",
                {{"3x5x4xf64"}, {"4x3x2xf64"}}},
               {R"(ap.dot "jk,kj->" %a, %b : ($a, $b) -> tensor<f64>)", {x, {"5x4xf64"}}},

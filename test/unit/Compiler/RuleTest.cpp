@@ -209,9 +209,9 @@ TEST(Rules, FindABadIndexInEveryShard) {
 
 TEST(Rules, AllHaveAnInstance) {
   // Every copy above starts with reads and ends with outputs. The optimizer consumes gradients, so
-  // none is ever partitioned.
+  // none is ever partitioned. The condition of an ap.then is a scalar, which has one layout.
   EXPECT_THAT(getOpsWithoutInstance(hasRule),
-              testing::UnorderedElementsAre("ap.read", "ap.output", "ap.gradient"));
+              testing::UnorderedElementsAre("ap.read", "ap.output", "ap.gradient", "ap.then"));
 }
 
 } // namespace

@@ -1,0 +1,63 @@
+// One model under several strategies. Its three gradients have 64 bytes each.
+// DEFINE: %{keys} =
+// DEFINE: %{bucket} = echo "optimizer {type: 'sgd'} %{keys}" > %t && \
+// DEFINE:   autopar-opt %s --ap-annotate=strategy=%t --ap-amp --ap-decompose --ap-factorize \
+// DEFINE:     --ap-complete --ap-backward --ap-optimizer --ap-complete --ap-reshard --ap-bucket \
+// DEFINE:     | FileCheck %s --check-prefix
+
+// Small gradients share a bucket, which starts when the last is ready.
+// REDEFINE: %{keys} = mesh: 'dp=2'
+// RUN: %{bucket}=ONE
+// ONE: dist.all_reduce {{.*}}dist.bucket = 0
+// ONE-NEXT: dist.all_reduce {{.*}}dist.bucket = 0
+// ONE-NEXT: dist.all_reduce {{.*}}dist.bucket = 0
+
+// The last bucket has a size of its own. The one before starts while the backward pass still runs.
+// REDEFINE: %{keys} = mesh: 'dp=2' communication {bucket_bytes: 128 last_bucket_bytes: 64}
+// RUN: %{bucket}=TWO
+// TWO: dist.all_reduce {{.*}}dist.bucket = 0
+// TWO-NEXT: dist.all_reduce {{.*}}dist.bucket = 0
+// TWO: ap.dot
+// TWO: dist.all_reduce {{.*}}dist.bucket = 1
+
+// Gradients travel as f32 unless the strategy says otherwise.
+// REDEFINE: %{keys} = mesh: 'dp=2' amp {}
+// RUN: %{bucket}=WIDE
+// WIDE-COUNT-3: dist.all_reduce {{.*}}dist.bucket{{.*}} -> tensor<4x4xf32>
+// REDEFINE: %{keys} = mesh: 'dp=2' amp {} communication {fp32_allreduce: false}
+// RUN: %{bucket}=NARROW
+// NARROW-COUNT-3: dist.all_reduce {{.*}}dist.bucket{{.*}} -> tensor<4x4xbf16>
+
+// A hierarchical all-reduce has three steps, each a bucket.
+// REDEFINE: %{keys} = mesh: 'dp=4' \
+// REDEFINE:   communication {hierarchical_allreduce: true ranks_per_machine: 2}
+// RUN: %{bucket}=MACHINES
+// MACHINES-COUNT-3: dist.reduce_scatter {{.*}}dist.bucket = 0
+// MACHINES-COUNT-3: dist.all_reduce {{.*}}dist.bucket = 1
+// MACHINES-COUNT-3: dist.all_gather {{.*}}dist.bucket = 2
+
+// Buckets rotate over the communicators.
+// REDEFINE: %{keys} = mesh: 'dp=2' \
+// REDEFINE:   communication {bucket_bytes: 1 last_bucket_bytes: 1 \
+// REDEFINE:   nccl_comm_num: 2 ranks_per_machine: 1}
+// RUN: %{bucket}=ROTATE
+// ROTATE: dist.bucket = 0 : i64, dist.communicator = 0
+// ROTATE: dist.bucket = 1 : i64, dist.communicator = 1
+// ROTATE: dist.bucket = 2 : i64, dist.communicator = 0
+
+!t = tensor<4x4xf32>
+ap.global input @x : !t
+ap.global parameter @u : !t
+ap.global parameter @v : !t
+ap.global parameter @w : !t
+ap.entry @train {
+  %x = ap.read @x : !t
+  %u = ap.read @u : !t
+  %v = ap.read @v : !t
+  %w = ap.read @w : !t
+  %a = ap.dot "mk,kn->mn" %x, %u : (!t, !t) -> !t
+  %b = ap.dot "mk,kn->mn" %a, %v : (!t, !t) -> !t
+  %c = ap.dot "mk,kn->mn" %b, %w : (!t, !t) -> !t
+  %loss = ap.reduce sum %c dims [0, 1] : !t -> tensor<f32>
+  ap.output "loss", %loss : tensor<f32>
+}
