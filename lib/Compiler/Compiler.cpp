@@ -53,6 +53,7 @@ public:
   proto::Executable lower(ModuleOp serial, const proto::Strategy &strategy, bool compilesKernels) {
     serial->setAttr(dist::strategyName, StringAttr::get(&context, printStrategy(strategy)));
     warnings.clear();
+    messages.clear();
     PassManager passes(&context);
     passes.enableVerifier(false);
     buildParallelPipeline(passes);

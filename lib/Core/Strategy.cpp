@@ -81,7 +81,12 @@ proto::Strategy parseStrategy(std::string_view text, std::string_view origin) {
     text.remove_prefix(mark.size());
   try {
     bool isJson = trim(text).starts_with('{') || trim(text).starts_with('[');
-    proto::Strategy strategy = isJson ? parseJsonStrategy(text) : parseTextStrategy(text);
+    // A comment ends only at a line feed, so a lone carriage return would hide all that follows.
+    std::string lines(text);
+    for (size_t i = 0; i < lines.size(); ++i)
+      if (lines[i] == '\r' && lines[i + 1] != '\n')
+        lines[i] = '\n';
+    proto::Strategy strategy = isJson ? parseJsonStrategy(lines) : parseTextStrategy(lines);
     complete(strategy);
     return strategy;
   } catch (const Error &error) {
@@ -90,7 +95,10 @@ proto::Strategy parseStrategy(std::string_view text, std::string_view origin) {
 }
 
 proto::Strategy readStrategy(const std::string &path) {
-  return parseStrategy(readFile(path), path);
+  std::string text = readFile(path);
+  if (trim(text).empty())
+    throw Error(path + ": the strategy's file is empty; write {} for the defaults");
+  return parseStrategy(text, path);
 }
 
 } // namespace autopar

@@ -122,10 +122,16 @@ private:
   /// Whether the serial program has the value in f32.
   bool wasFull(Value value) const { return elementOf(value) == full || lowered.contains(value); }
 
-  /// Whether the value takes its user's precision: a constant that fits, or at O2 a parameter.
+  /// Whether the value takes its user's precision: a constant that neither overflows nor
+  /// underflows in it, or at O2 a parameter.
   bool adapts(Value value) const {
-    if (std::optional<double> number = getSplat(value))
-      return std::isinf(*number) || std::abs(*number) <= (low.isF16() ? 65504 : 3.38e38);
+    if (std::optional<double> number = getSplat(value)) {
+      APFloat rounded(*number);
+      bool losesInfo = false;
+      rounded.convert(cast<FloatType>(low).getFloatSemantics(), APFloat::rmNearestTiesToEven,
+                      &losesInfo);
+      return !losesInfo || rounded.isNormal();
+    }
     Operation *op = value.getDefiningOp();
     if (op->hasTrait<View>())
       return elementOf(value) == full && adapts(op->getOperand(0));

@@ -22,7 +22,11 @@ using DimAxes = std::vector<Axes>;
 WalkResult verifyAttributeNames(Operation *op) {
   for (NamedAttribute attribute : op->getDiscardableAttrs()) {
     StringRef name = attribute.getName();
-    if (name.contains('.'))
+    if (llvm::is_contained({dist::gradientLayoutName, dist::updateLayoutName, dist::loopName,
+                            dist::bucketName, dist::communicatorName},
+                           name))
+      return op->emitOpError() << "has '" << name << "', which a pass sets, in a serial program";
+    if (name.contains('.') && !name.starts_with("ap."))
       continue;
     std::vector<std::string> known;
     for (StringAttr own : op->getName().getAttributeNames())
@@ -122,7 +126,9 @@ void applyPatterns(ModuleOp module, const proto::Strategy &strategy, const Mesh 
       if (std::ssize(dims) != global.getType().getRank())
         throw Error(place + "'" + entry + "', but it needs one entry for each of its " +
                     std::to_string(global.getType().getRank()) + " dimensions");
-      if (global->hasAttr(dist::layoutName))
+      auto own = global->getAttrOfType<StringAttr>(dist::axesName);
+      if (global->hasAttr(dist::layoutName) ||
+          (own && !claims.contains(global) && dist::parseDimAxes(own, mesh) != dims))
         throw Error(place + "a layout, but the program already gives it one");
       const auto &[other, claimed] = claims.try_emplace(global, pattern, dims).first->second;
       if (claimed != dims)

@@ -16,10 +16,11 @@ Operation *getOrigin(Value value) {
 
 class Resharding {
 public:
-  /// With `scattersEarly`, a gradient is reduce-scattered in every micro-batch.
-  Resharding(dist::Layouts &layouts, bool scattersEarly)
-      : layouts(layouts), time(dist::getTimeAxes(layouts.getMesh())), scattersEarly(scattersEarly) {
-  }
+  Resharding(dist::Layouts &layouts, const proto::Strategy &strategy)
+      : layouts(layouts), time(dist::getTimeAxes(layouts.getMesh())),
+        scattersEarly(strategy.sharding().stage() >= 2),
+        keepsTermsApart(strategy.communication().has_local_sgd() ||
+                        strategy.communication().has_dgc()) {}
 
   LogicalResult run(ap::EntryOp entry) {
     for (Operation &op : llvm::make_early_inc_range(*entry.getBody())) {
@@ -70,8 +71,23 @@ private:
   Value apply(const Step &step, Value value, Value current, Operation *user) {
     Value &version = versions[{value, layouts.print(step.target)}];
     if (!version)
-      version = build(step, current, user);
+      version = keepsTermsApart && step.kind == StepKind::Unreduce &&
+                        step.target.reduction == Reduction::Sum && elementOf(value).isFloat()
+                    ? shareEvenly(step, current, user)
+                    : build(step, current, user);
     return version;
+  }
+
+  /// Makes a value partial by giving every rank the same share of it.
+  Value shareEvenly(const Step &step, Value value, Operation *user) {
+    TensorBuilder builder(user->getLoc(), user);
+    Tensor x(builder, value);
+    auto ranks =
+        static_cast<double>(getGroupSize(subtract(step.target.partial, step.source.partial)));
+    Tensor share = x / Tensor(builder, remake(x.filled(ranks), step.source.reduced(), user));
+    layouts.setSharding(Value(share).getDefiningOp(),
+                        {step.source, step.source.reduced(), step.source});
+    return layouts.reinterpret(share, step.source, step.target);
   }
 
   /// Sums a value over the micro-batches, which is the one way for data to travel in time.
@@ -159,7 +175,10 @@ private:
 
   dist::Layouts &layouts;
   Axes time;
+  /// Whether a gradient is reduce-scattered in every micro-batch.
   bool scattersEarly;
+  /// Whether it matters which replica holds which part of a sum.
+  bool keepsTermsApart;
   DenseMap<std::pair<Value, StringAttr>, Value> versions;
 };
 
@@ -171,7 +190,7 @@ struct Reshard : impl::ReshardPassBase<Reshard> {
       return signalPassFailure();
     dist::Layouts layouts(module);
     for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
-      if (failed(Resharding(layouts, strategy->sharding().stage() >= 2).run(entry)))
+      if (failed(Resharding(layouts, *strategy).run(entry)))
         return signalPassFailure();
   }
 };

@@ -52,6 +52,8 @@ def compile(
         text, origin = files.read(strategy), str(strategy)
         if b"\0" in text:
             raise Error(f"{origin}: a strategy is JSON or text format, but this file is binary")
+        if not text.strip():
+            raise Error(f"{origin}: the strategy's file is empty; write {{}} for the defaults")
     elif strategy is None or isinstance(strategy, Mapping):
         text, origin = json.dumps(_as_json(strategy or {}, "strategy")).encode(), "strategy"
     else:

@@ -139,8 +139,31 @@ private:
   DenseSet<Value> replaced;
 };
 
+/// The values in scratch memory, but for copies of parameters: converted or gathered ones.
+DenseSet<Value> findActivations(ap::EntryOp entry, const Timeline &timeline,
+                                const Placement &placement) {
+  SymbolTable symbols(entry->getParentOp());
+  DenseSet<Value> weights, activations;
+  for (Operation *op : timeline.getOps()) {
+    ap::GlobalOp global = ap::getAccessedGlobal(symbols, op);
+    bool isWeight = global
+                        ? global.getKind() == ap::GlobalKind::Parameter ||
+                              global.getKind() == ap::GlobalKind::Frozen
+                        : op->getNumOperands() > 0 && llvm::all_of(op->getOperands(), [&](Value x) {
+                            return weights.contains(getStorage(x));
+                          });
+    for (Value result : op->getResults()) {
+      if (isWeight)
+        weights.insert(result);
+      else if (placement.places.contains(result))
+        activations.insert(result);
+    }
+  }
+  return activations;
+}
+
 /// Loops run one after another, so only the one that holds most counts.
-int64_t countActivations(Block &block, const DenseMap<Value, Placement::Place> &scratch) {
+int64_t countActivations(Block &block, const DenseSet<Value> &scratch) {
   SetVector<Value> saved;
   int64_t bytes = 0;
   for (Operation &op : block) {
@@ -176,7 +199,7 @@ EntryMemory::EntryMemory(ap::EntryOp entry, const Timeline &timeline, const Kern
     buffers[value] =
         makeBuffer(proto::Buffer::SCRATCH,
                    placement.lifetimes[place.lifetime].offset + place.offset, bytesOf(value));
-  activationBytes = countActivations(*entry.getBody(), placement.places);
+  activationBytes = countActivations(*entry.getBody(), findActivations(entry, timeline, placement));
 }
 
 } // namespace autopar

@@ -115,6 +115,8 @@ LogicalResult WriteOp::verifySymbolUses(SymbolTableCollection &symbols) {
   FailureOr<GlobalOp> global = lookUp(*this, getGlobalAttr(), getValue().getType(), symbols);
   if (succeeded(global) && !global->isState())
     return emitOpError() << "writes " << getGlobalAttr() << ", which the caller owns";
+  if (succeeded(global) && global->getKind() == GlobalKind::Constant)
+    return emitOpError() << "writes the constant " << getGlobalAttr() << "; make it a buffer";
   return global;
 }
 

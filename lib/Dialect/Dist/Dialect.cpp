@@ -133,8 +133,11 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op, NamedAttribut
   auto global = dyn_cast<ap::GlobalOp>(op);
   auto sharding = dyn_cast<ShardingAttr>(attribute.getValue());
   return withLayouts(op, [&](Layouts &layouts) -> LogicalResult {
-    if (text && isa<ModuleOp>(op) && (name == meshName || name == strategyName))
+    if (text && isa<ModuleOp>(op) && (name == meshName || name == strategyName)) {
+      if (auto time = layouts.getMesh().findAxis(AxisRole::Time); time && time->index != 0)
+        return op->emitOpError("needs the axis 'micro' to be the first of its mesh");
       return success();
+    }
     if (global && failed(op->getName().verifyInvariants(op)))
       return failure();
     if (text && global && name == axesName) {
@@ -241,6 +244,8 @@ LogicalResult RepeatOp::verifyRegions() {
   if (!yield || yield.getOperandTypes() != getTotals().getTypes() ||
       body->getArgumentTypes() != getOperandTypes())
     return emitOpError("needs a region that takes its operands and yields its totals");
+  if (getTotals().empty())
+    return emitOpError("needs a total");
   if (!isa<ap::EntryOp>((*this)->getParentOp()) || !(*this)->getParentOfType<ProgramOp>())
     return emitOpError("must stand in an entry of a dist.program");
   return withLayouts(*this, [&](Layouts &layouts) -> LogicalResult {

@@ -142,8 +142,7 @@ LogicalResult formBuckets(ModuleOp module, const proto::Strategy &strategy) {
   bool hasGradients = false, isHierarchical = false;
   for (ap::EntryOp entry : module.getOps<ap::EntryOp>()) {
     Block &block = *entry.getBody();
-    if (narrow)
-      narrowReductions(block, layouts, narrow);
+    convertReductions(block, layouts, narrow ? narrow : Float32Type::get(module.getContext()));
     if (hasMachines && options.hierarchical_allreduce())
       isHierarchical |= splitByMachine(block, layouts, options.ranks_per_machine());
     Bucketing bucketing(block, layouts);

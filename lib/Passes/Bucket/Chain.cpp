@@ -30,9 +30,6 @@ std::vector<Chain> findChains(Block &block, dist::Layouts &layouts) {
     std::optional<int64_t> loop = dist::getNumber(&head, dist::loopName);
     key << loop.value_or(-1) << ' ' << elementOf(input) << ' '
         << static_cast<int>(layouts.getGiven(input)->reduction);
-    // A whole gradient that waits to be scattered is what ZeRO saves, so few may wait.
-    if (isa<dist::ReduceScatterOp>(head))
-      key << ' ' << getBlockPath(head.getLoc());
 
     for (Operation *op = &head;; op = *op->user_begin()) {
       chain.ops.push_back(op);
@@ -41,10 +38,14 @@ std::vector<Chain> findChains(Block &block, dist::Layouts &layouts) {
       if (auto step = dyn_cast<dist::RedistributionOp>(op))
         for (const Axis &axis : normalize(layouts.getAxes(step)))
           key << ' ' << layouts.getMesh().str(axis);
-      if (!op->hasOneUse() || !isa<dist::RedistributionOp, ap::ConvertOp>(*op->user_begin()) ||
+      if (!op->hasOneUse() ||
+          !isa<dist::RedistributionOp, dist::ReinterpretOp, ap::ConvertOp>(*op->user_begin()) ||
           dist::getNumber(*op->user_begin(), dist::loopName) != loop)
         break;
     }
+    // A whole gradient that waits to be sharded is what ZeRO saves, so few may wait.
+    if (layouts.getGiven(chain.ops.back()->getResult(0))->dims != layouts.getGiven(input)->dims)
+      key << ' ' << getBlockPath(head.getLoc());
   }
   return chains;
 }
@@ -71,9 +72,8 @@ rebuildGradientReductions(Block &block, dist::Layouts &layouts,
   return changed;
 }
 
-/// Unlike a model's conversion, this one rounds each term of a partial sum, so it is a
-/// reinterpretation of the rank's tile between two conversions of whole values.
-static Value convertTerms(dist::Layouts &layouts, const Tensor &x, const Layout &layout,
+/// Converts each rank's tile. Unlike a model's conversion, it may round the terms of a partial sum.
+static Value convertTiles(dist::Layouts &layouts, const Tensor &x, const Layout &layout,
                           Type element) {
   auto withLayouts = [&](const Tensor &from, const Layout &source, const Layout &target) {
     return source == target ? from : layouts.reinterpret(from, source, target);
@@ -83,18 +83,34 @@ static Value convertTerms(dist::Layouts &layouts, const Tensor &x, const Layout 
   return withLayouts(converted, layout.reduced(), layout);
 }
 
-bool narrowReductions(Block &block, dist::Layouts &layouts, Type element) {
-  return rebuildGradientReductions(block, layouts, [&](auto op, TensorBuilder &builder) -> Value {
+/// The ops whose results the backward pass goes on to use on samples, such as recomputed batch
+/// statistics. A later sum over samples depends on them, and on a parameter's gradient none does.
+static DenseSet<Operation *> findIntermediates(Block &block, dist::Layouts &layouts) {
+  Axes batch = dist::getBatchAxes(layouts.getMesh());
+  auto isPartial = [&](Value value) { return overlap(layouts.getGiven(value)->partial, batch); };
+  DenseSet<Operation *> intermediates;
+  for (Operation &op : llvm::reverse(block)) {
+    bool sumsSamples = getPhase(op.getLoc()) == Phase::Backward && isa<ShardableOp>(op) &&
+                       llvm::any_of(op.getResults(), isPartial) &&
+                       llvm::none_of(op.getOperands(), isPartial);
+    if (sumsSamples || intermediates.contains(&op))
+      for (Value operand : op.getOperands())
+        intermediates.insert(operand.getDefiningOp());
+  }
+  return intermediates;
+}
+
+void convertReductions(Block &block, dist::Layouts &layouts, Type element) {
+  DenseSet<Operation *> intermediates = findIntermediates(block, layouts);
+  rebuildGradientReductions(block, layouts, [&](auto op, TensorBuilder &builder) -> Value {
     Step step = layouts.getStep(op);
-    Type wide = elementOf(op->getResult(0));
-    if (!wide.isF32())
+    Type own = elementOf(op->getResult(0));
+    if (own == element || !getAccumulatorType(own).isF32() || intermediates.contains(op))
       return nullptr;
-    Value terms = convertTerms(layouts, {builder, op->getOperand(0)}, step.source, element);
+    Value terms = convertTiles(layouts, {builder, op->getOperand(0)}, step.source, element);
     Value sum =
         dist::createStep(builder, step.kind, terms, op.getSharding(), op.getReason().value_or(""));
-    Value result = Tensor(builder, sum).to(wide);
-    layouts.setSharding(result.getDefiningOp(), Sharding(2, step.target));
-    return result;
+    return convertTiles(layouts, {builder, sum}, step.target, own);
   });
 }
 

@@ -21,8 +21,8 @@ struct Chain {
 /// In the order of their reductions.
 std::vector<Chain> findChains(Block &block, dist::Layouts &layouts);
 
-/// Sends the operands of the gradients' reductions as `element`. Returns whether there were any.
-bool narrowReductions(Block &block, dist::Layouts &layouts, Type element);
+/// Makes the parameters' gradients travel as `element`, unless they are f64.
+void convertReductions(Block &block, dist::Layouts &layouts, Type element);
 
 /// Turns each gradient's all-reduce that spans machines into a reduce-scatter within each, an
 /// all-reduce across them and an all-gather. Returns whether there were any.

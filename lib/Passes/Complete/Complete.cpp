@@ -74,7 +74,8 @@ private:
       return global && global.isState();
     };
     spreadSplits(
-        plan, [&](Operation *op) { return isState(op) && layouts.get(getGlobal(op)); },
+        plan, layouts.getMesh(),
+        [&](Operation *op) { return isState(op) && layouts.get(getGlobal(op)); },
         [&](Operation *op) { return isState(op) ? batchAxes : Axes(); });
     return plan;
   }

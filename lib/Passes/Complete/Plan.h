@@ -46,7 +46,7 @@ private:
 
 /// Spreads splits through the ops that are not fixed. `isPinned` tells the reads whose layout wins
 /// a conflict, and `barredAxes` what an op may not adopt.
-void spreadSplits(EntryPlan &entry, function_ref<bool(Operation *)> isPinned,
+void spreadSplits(EntryPlan &entry, const Mesh &mesh, function_ref<bool(Operation *)> isPinned,
                   function_ref<Axes(Operation *)> barredAxes);
 
 /// Lets partial sums pass through linear ops wherever that lessens communication.

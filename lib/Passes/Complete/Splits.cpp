@@ -2,6 +2,8 @@
 
 #include "Plan.h"
 
+#include "autopar/Dialect/Location.h"
+
 #include <set>
 
 namespace autopar {
@@ -81,7 +83,7 @@ static std::optional<Layout> getCommonDemand(const EntryPlan &entry, Value value
   return common;
 }
 
-void spreadSplits(EntryPlan &entry, function_ref<bool(Operation *)> isPinned,
+void spreadSplits(EntryPlan &entry, const Mesh &mesh, function_ref<bool(Operation *)> isPinned,
                   function_ref<Axes(Operation *)> barredAxes) {
   // A view or a conversion of a parameter speaks for it.
   DenseSet<Operation *> pinned;
@@ -97,17 +99,27 @@ void spreadSplits(EntryPlan &entry, function_ref<bool(Operation *)> isPinned,
     backward.insert(position);
   }
 
+  // Rows cannot move between micro-batches. So a split over time wins over all others, and then the
+  // model does not compute in a parameter's split over the batch's axes.
+  Axes time = dist::getTimeAxes(mesh), batch = dist::getBatchAxes(mesh);
+  auto getBarredFrom = [&](Operation *op, Value operand) {
+    bool yields = !time.empty() && pinned.contains(operand.getDefiningOp()) &&
+                  getPhase(op->getLoc()) == Phase::Forward && !isa<ap::ConvertOp, ap::AfterOp>(op);
+    return yields ? batch : barredAxes(op);
+  };
   auto fromOperands = [&](OpPlan &plan) {
     auto order = llvm::to_vector(llvm::seq(plan.op->getNumOperands()));
     auto weight = [&](unsigned number) {
       Value operand = plan.op->getOperand(number);
-      return std::pair(pinned.contains(operand.getDefiningOp()), bytesOf(operand));
+      const Layout *given = entry.getGiven(operand);
+      return std::tuple(given && dist::uses(*given, time), pinned.contains(operand.getDefiningOp()),
+                        bytesOf(operand));
     };
     llvm::stable_sort(order, [&](unsigned a, unsigned b) { return weight(a) > weight(b); });
     bool changed = false;
     for (unsigned number : order)
       if (const Layout *given = entry.getGiven(plan.op->getOperand(number)))
-        changed |= adopt(plan, number, *given, barredAxes(plan.op));
+        changed |= adopt(plan, number, *given, getBarredFrom(plan.op, plan.op->getOperand(number)));
     return changed;
   };
   auto fromUsers = [&](OpPlan &plan) {

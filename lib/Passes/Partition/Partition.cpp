@@ -171,6 +171,10 @@ private:
 /// What uses time must be in a loop, and only a loop's accumulations may leave it.
 LogicalResult verifyOutlined(ModuleOp module, dist::Layouts &layouts) {
   Axes time = dist::getTimeAxes(layouts.getMesh());
+  auto crossesTime = [&](Operation &op) {
+    auto step = dyn_cast<dist::RedistributionOp>(op);
+    return step && dist::communicates(step.getStepKind()) && overlap(layouts.getAxes(step), time);
+  };
   for (ap::EntryOp entry : module.getOps<ap::EntryOp>()) {
     // The first op of each op's stretch of one loop.
     DenseMap<Operation *, Operation *> starts;
@@ -186,7 +190,10 @@ LogicalResult verifyOutlined(ModuleOp module, dist::Layouts &layouts) {
         return start && (start == starts.lookup(&op)) == layouts.isAccumulation(producer);
       });
       if (loop)
-        isMisplaced |= time.empty() || op.getNumResults() == 0 || isa<ap::ReadOp>(op);
+        isMisplaced |= time.empty() || op.getNumResults() == 0 || isa<ap::ReadOp>(op) ||
+                       (!layouts.isAccumulation(&op) && (op.use_empty() || crossesTime(op)));
+      else if (crossesTime(op))
+        isMisplaced = true;
       else
         isMisplaced |= !time.empty() && llvm::any_of(op.getResults(), [&](Value result) {
           return dist::uses(*layouts.getGiven(result), time);

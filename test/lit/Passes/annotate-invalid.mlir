@@ -160,3 +160,25 @@ module attributes {dist.strategy = "mesh: 'tp=2' layouts {key: '*.c_fcc.weight' 
   ap.entry @train {
   }
 }
+
+// -----
+
+// expected-error @+1 {{has 'dist.update_layout', which a pass sets, in a serial program}}
+ap.global parameter @w : tensor<4xf32> {dist.layout = "[4]", dist.update_layout = "[4]"}
+ap.entry @evaluate {
+  %w = ap.read @w : tensor<4xf32>
+}
+
+// -----
+
+// expected-error @+1 {{has no attribute 'ap.mesh'}}
+module attributes {ap.mesh = "dp=2"} {}
+
+// -----
+
+ap.global constant @table : tensor<4xf32>
+ap.entry @train {
+  %table = ap.read @table : tensor<4xf32>
+  // expected-error @+1 {{writes the constant @table; make it a buffer}}
+  ap.write @table, %table : tensor<4xf32>
+}

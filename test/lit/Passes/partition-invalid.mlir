@@ -76,3 +76,22 @@ module attributes {dist.mesh = "micro=2"} {
     ap.output "y", %y {dist.sharding = #dist.sharding<"[8]">} : tensor<8xf32>
   }
 }
+
+// -----
+
+// Only an accumulation may run over time.
+module attributes {dist.mesh = "micro=2"} {
+  ap.global input @x : tensor<8xf32> {dist.layout = "[8]"}
+  ap.entry @train {
+    %x = ap.read @x {dist.sharding = #dist.sharding<-> "[8]">} : tensor<8xf32>
+    %part = dist.slice %x <"[8]" -> "[8:micro]"> {dist.loop = 0} : tensor<8xf32> -> tensor<8xf32>
+    // expected-error @+1 {{is not in the right loop over micro-batches}}
+    %all = dist.all_gather %part <"[8:micro]" -> "[8]"> {dist.loop = 0}
+        : tensor<8xf32> -> tensor<8xf32>
+  }
+}
+
+// -----
+
+// expected-error @+1 {{needs the axis 'micro' to be the first of its mesh}}
+module attributes {dist.mesh = "dp=2,micro=2"} {}

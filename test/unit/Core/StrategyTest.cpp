@@ -34,6 +34,7 @@ TEST(Strategy, JsonAndTextAgreeAndReadBack) {
                   R"("optimizer":{"clip_norm":0.1,"lr":1.0,"momentum":0.0,"type":"sgd",)"
                   R"("weight_decay":0.0},"seed":18446744073709551615,"target":"cpu"})");
   EXPECT_EQ(reprint(json), json);
+  EXPECT_EQ(reprint("# a comment\rmesh: 'dp=2'\r"), reprint("mesh: 'dp=2'"));
   EXPECT_EQ(reprint("\xEF\xBB\xBF# a comment\r\nmesh: 'dp=2,tp=2'\r\n"
                     "layouts { key: 'a' value: 'dp+tp' } layouts { key: 'b' value: '_,mp' }\r\n"
                     "seed: 18446744073709551615 optimizer { type: 'sgd' lr: 1 clip_norm: 0.1 }"),
