@@ -69,8 +69,10 @@ def draw_mesh(draw, model, strategy):
     sizes = {"dp": [1, 2, 2, 3, 4, 6], "sharding": [0, 0, 0, 2, 3], "tp": [0, 0, 2, 2, 3]}
     while True:
         axes = [(name, size) for name in sizes if (size := draw.choice(sizes[name]))]
-        if math.prod(size for _, size in axes) <= MOST_RANKS:
+        if (ranks := math.prod(size for _, size in axes)) <= MOST_RANKS:
             draw.shuffle(axes)
+            if 2 * ranks <= MOST_RANKS and draw.random() < 0.25:
+                axes.insert(draw.randint(0, len(axes)), ("sep", 2))
             return ",".join(f"{name}={size}" for name, size in axes)
 
 
@@ -149,7 +151,11 @@ def extend(strategy, options, model, seed):
 
 
 def predict_refusal(model, strategy):
-    if "batch_statistics" in model.features and "micro_batches" in strategy:
+    # A block's second call reads the batch's mean from the buffer that its first call wrote.
+    feeds_back = (
+        "batch_statistics" in model.features or {"buffer", "shared_block"} <= model.features
+    )
+    if feeds_back and "micro_batches" in strategy:
         return "combines the whole batch"
     return None
 
