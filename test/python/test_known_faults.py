@@ -131,6 +131,19 @@ def test_a_parameter_without_a_gradient_does_not_decay():
     assert {name for name, tensor in state.items() if (tensor != 1).any()} == {"used"}
 
 
+@pytest.mark.parametrize(
+    "strategy",
+    [{"mesh": "tp=2", "layouts": {"w": "tp"}}]
+    + [{"mesh": "dp=2", "sharding": {"stage": stage}} for stage in (1, 2, 3)],
+)
+def test_lamb_takes_the_norm_of_a_whole_tensor(strategy):
+    """Adam's first step is [1, 0], so w moves by lr times its norm."""
+    model = Expression(lambda w, x: (w * x).sum(), w=torch.tensor([3.0, 4.0]))
+    batch = {"x": torch.tensor([[1.0, 0.0], [1.0, 0.0]])}
+    state = train(model, [batch], optimizer={"type": "lamb", "lr": 0.1}, **strategy).state
+    assert state["w"].tolist() == pytest.approx([3 - 0.1 * 5, 4])
+
+
 def test_compiling_twice_gives_the_same_bytes():
     strategy = {"mesh": "dp=2,tp=2", "layouts": models.MEGATRON["gpt2"]}
     model, batch = models.gpt2(dropout=0.1, layers=1), models.token_batches()[0]

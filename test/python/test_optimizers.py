@@ -1,5 +1,6 @@
-"""Each optimizer against torch.optim, in f64."""
+"""Each optimizer against torch.optim or its formula, in f64."""
 
+import copy
 import functools
 
 import pytest
@@ -7,7 +8,7 @@ import torch
 
 import autopar
 from models import Expression, Regression, regression_batches
-from training import assert_trains_like_pytorch
+from training import History, assert_same_training, assert_trains_like_pytorch, train
 
 OPTIMIZERS = {
     "sgd": {"type": "sgd", "lr": 0.1},
@@ -56,3 +57,54 @@ def test_a_zero_gradient_still_decays_its_weight():
     model = Expression(lambda w, x: (w * 0 + x).sum(), w=torch.ones(3, dtype=torch.float64))
     batches = [{"x": torch.ones(3, dtype=torch.float64)}] * 2
     assert_trains_like_pytorch(model, batches, optimizer=OPTIMIZERS["adamw"])
+
+
+SHARDED = {"mesh": "dp=3", "sharding": {"stage": 2}}
+
+
+def train_with(model, step):
+    """`step(count)` updates the model from its gradients."""
+    outputs = []
+    for count, batch in enumerate(regression_batches(), 1):
+        model.zero_grad()
+        loss = model(**batch)
+        loss.backward()
+        outputs.append({"loss": loss.item()})
+        with torch.no_grad():
+            step(count)
+    return History(outputs, model.state_dict())
+
+
+@pytest.mark.parametrize("strategy", [{}, SPLIT, SHARDED], ids=["serial", "split", "sharded"])
+def test_lamb_matches_its_formula(strategy):
+    start = Regression()
+    start.layers[0].bias.data.zero_()
+    model = copy.deepcopy(start)
+    moments = dict.fromkeys(model.state_dict(), (0, 0))
+
+    def step(count):
+        for name, w in model.named_parameters():
+            m, v = moments[name]
+            m, v = moments[name] = 0.9 * m + 0.1 * w.grad, 0.999 * v + 0.001 * w.grad**2
+            u = m / (1 - 0.9**count) / ((v / (1 - 0.999**count)).sqrt() + 1e-8)
+            u += 0 if name.endswith("bias") else 0.3 * w
+            w -= 0.02 * (w.norm() / u.norm() if w.any() and u.any() else 1) * u
+
+    lamb = {"type": "lamb", "lr": 0.02, "weight_decay": 0.3, "no_decay": ["*.bias"]}
+    actual = train(start, regression_batches(), program=program(), optimizer=lamb, **strategy)
+    assert_same_training(start, actual, train_with(model, step))
+
+
+@pytest.mark.parametrize("strategy", [{}, SHARDED], ids=["serial", "sharded"])
+@pytest.mark.parametrize("kind", ["SGD", "Adam", "AdamW"])
+def test_no_decay_is_a_parameter_group_without_decay(kind, strategy):
+    model = Regression()
+    decayed, *spared = model.parameters()
+    groups = [{"params": [decayed]}, {"params": spared, "weight_decay": 0}]
+    stepper = getattr(torch.optim, kind)(groups, lr=0.02, weight_decay=0.3)
+    expected = train_with(model, lambda count: stepper.step())
+
+    optimizer = {"type": kind, "lr": 0.02, "weight_decay": 0.3, "no_decay": ["*.bias", "*.2.*"]}
+    batches = regression_batches()
+    actual = train(Regression(), batches, program=program(), optimizer=optimizer, **strategy)
+    assert_same_training(Regression(), actual, expected)

@@ -1,0 +1,74 @@
+"""A stack of equal blocks, imported once per size, and sums over a report."""
+
+import functools
+
+import torch
+from torch import nn
+
+import autopar
+from training import SGD, History
+
+
+class Block(nn.Module):
+    def __init__(self, width, dropout):
+        super().__init__()
+        self.up, self.down = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x):
+        return x + self.down(self.dropout(self.up(x).tanh()))
+
+
+class Stack(nn.Module):
+    """Its loss is a mean over rows. Tests share instances, so they must not change one."""
+
+    def __init__(self, layers, width, rows, dropout, dtype):
+        super().__init__()
+        torch.manual_seed(0)
+        self.blocks = nn.Sequential(*(Block(width, dropout) for _ in range(layers))).to(dtype)
+        self.batches = [
+            {name: torch.randn(rows, width, dtype=dtype) for name in "xy"} for _ in range(7)
+        ]
+        self.elements = sum(parameter.numel() for parameter in self.parameters())
+
+    def forward(self, x, y):
+        return (self.blocks(x) - y).square().mean()
+
+
+class Imported:
+    """A model with its program."""
+
+    def __init__(self, model, batches):
+        self.model, self.batches = model, batches
+        self.program = autopar.from_torch(model, batches[0])
+
+    def compile(self, **strategy):
+        return autopar.compile(self.program, {"optimizer": SGD, **strategy})
+
+    def report(self, **strategy):
+        return self.compile(**strategy).report()
+
+    def train(self, batches=None, **strategy):
+        with autopar.Trainer(self.compile(**strategy), self.model.state_dict()) as trainer:
+            outputs = [trainer.step(batch) for batch in batches or self.batches]
+            return History(outputs, trainer.state_dict())
+
+
+@functools.cache
+def stack(layers=2, width=6, rows=7, dropout=0.0, dtype=torch.float64):
+    model = Stack(layers, width, rows, dropout, dtype)
+    return Imported(model, model.batches)
+
+
+def most(report, field):
+    return max(program[field] for program in report["programs"])
+
+
+def collectives(report, **wanted):
+    """Those of the first rank that have the `wanted` fields."""
+    return [c for c in report["programs"][0]["collectives"] if wanted.items() <= c.items()]
+
+
+def traffic(report, **wanted):
+    """Bytes per step."""
+    return sum(c["bytes"] * c["count"] for c in collectives(report, **wanted))

@@ -1,0 +1,211 @@
+"""How replicas combine their gradients. Local SGD and DGC are stated in PyTorch."""
+
+import copy
+import functools
+
+import pytest
+import torch
+
+from models import Expression
+from stack import Imported, collectives, stack, traffic
+from training import SGD, History, assert_same_training, train_in_pytorch
+
+ONE_BY_ONE = {"bucket_bytes": 1, "last_bucket_bytes": 1}
+SPLIT = {"*.up.weight": "tp,_", "*.down.weight": "_,tp"}
+
+
+def get_buckets(model, **communication):
+    return collectives(model.report(mesh="dp=2", communication=communication), phase="backward")
+
+
+def test_buckets_hold_every_gradient_once_and_the_last_is_small():
+    total = 8 * stack().model.elements
+    assert [bucket["bytes"] for bucket in get_buckets(stack())] == [total]
+    assert len(get_buckets(stack(), **ONE_BY_ONE)) == len(list(stack().model.parameters()))
+    sizes = [b["bytes"] for b in get_buckets(stack(), bucket_bytes=1400, last_bucket_bytes=700)]
+    assert (len(sizes), sum(sizes)) == (3, total)
+    assert max(sizes) <= 1400
+    assert sizes[-1] <= 700
+
+
+def test_a_bucket_has_one_type_and_no_idle_parameter():
+    model = Expression(
+        lambda x, a, b, c, frozen: (x * a * frozen * c).sum() + (x.double() * b).sum(),
+        b=torch.ones(5, dtype=torch.float64),
+        **{name: torch.ones(5) for name in ("a", "c", "frozen", "unused")},
+    )
+    model.frozen.requires_grad_(False)
+    buckets = get_buckets(Imported(model, [{"x": torch.ones(4, 5)}]))
+    assert [bucket["bytes"] for bucket in buckets] == [2 * 5 * 4, 5 * 8]
+
+
+@pytest.mark.parametrize("extra", [{}, {"sharding": {"stage": 2}}, {"micro_batches": 2}])
+@pytest.mark.parametrize(("keys", "width"), [({}, 4), ({"fp32_allreduce": False}, 2)])
+def test_gradients_travel_in_f32_unless_told_otherwise(keys, width, extra):
+    single = stack(width=16, dtype=torch.float32)
+    report = single.report(mesh="dp=2", amp={}, communication=keys, **extra)
+    assert traffic(report, phase="backward") == width * single.model.elements
+
+
+@pytest.mark.parametrize(("in_f32", "total"), [(True, 257), (False, 256)])
+def test_the_precision_of_a_reduction(in_f32, total):
+    model = Expression(lambda x, w: (x @ w).sum(), w=torch.zeros(1, 1))
+    history = Imported(model, [{"x": torch.tensor([[256.0], [1.0]])}]).train(
+        mesh="dp=2",
+        amp={},
+        communication={"fp32_allreduce": in_f32},
+        optimizer={"type": "sgd", "lr": 1.0},
+    )
+    assert history.state["w"].item() == -total
+
+
+def test_a_hierarchy_sends_one_share_across_machines():
+    keys = {"hierarchical_allreduce": True, "ranks_per_machine": 3}
+    report, total = stack().report(mesh="dp=6", communication=keys), 8 * stack().model.elements
+    kinds = ("reduce_scatter", "all_reduce", "all_gather")
+    assert [traffic(report, kind=k, phase="backward") for k in kinds] == [total, total / 3, total]
+    history = stack().train(mesh="dp=6", communication=keys)
+    assert_same_training(stack().model, history, train_in_pytorch(stack().model, stack().batches))
+
+
+def test_buckets_rotate_over_the_communicators():
+    buckets = get_buckets(stack(), nccl_comm_num=3, ranks_per_machine=1, **ONE_BY_ONE)
+    used = [bucket["communicator"] for bucket in buckets]
+    assert sorted(used[:3]) == [0, 1, 2]
+    assert used[3:] == used[:-3]
+
+
+def get_shares(models, batch):
+    """Each replica's share of a loss that is a mean over rows."""
+    parts = zip(*(batch[name].tensor_split(len(models)) for name in "xy"), strict=True)
+    return [m(x, y) * len(x) / len(batch["x"]) for m, (x, y) in zip(models, parts, strict=True)]
+
+
+def train_with_local_sgd(case, replicas, make_optimizer, k_steps=1, begin_step=1, merge=1):
+    models = [copy.deepcopy(case.model) for _ in range(replicas)]
+    optimizers, outputs = [make_optimizer(model.parameters()) for model in models], []
+    for call, batch in enumerate(case.batches, 1):
+        loss = sum(get_shares(models, batch))
+        outputs.append({"loss": loss.item()})
+        (loss * replicas / merge).backward()
+        if call % merge:
+            continue
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+        since = call // merge - begin_step
+        if since <= 0 or since % k_steps == 0:
+            for copies in zip(*(model.parameters() for model in models), strict=True):
+                mean = torch.stack(copies).mean(0).detach()
+                for parameter in copies:
+                    parameter.data.copy_(mean)
+    return History(outputs, models[0].state_dict())
+
+
+@pytest.mark.parametrize(
+    ("keys", "replicas", "strategy"),
+    [
+        ({}, 2, {"mesh": "dp=2"}),
+        ({"k_steps": 3, "begin_step": 0}, 3, {"mesh": "dp=3"}),
+        ({"k_steps": 2, "begin_step": 3}, 2, {"mesh": "dp=2", "micro_batches": 3}),
+        ({"k_steps": 4}, 2, {"mesh": "dp=2,tp=2", "layouts": SPLIT}),
+        ({"k_steps": 2, "begin_step": 0}, 2, {"mesh": "dp=2", "gradient_merge": {"k_steps": 2}}),
+    ],
+)
+@pytest.mark.parametrize(
+    ("kind", "make", "settings"),
+    [("sgd", torch.optim.SGD, {"momentum": 0.8}), ("adamw", torch.optim.AdamW, {})],
+    ids=["sgd", "adamw"],
+)
+def test_local_sgd(kind, make, settings, keys, replicas, strategy):
+    settings = {"lr": 0.05, **settings}
+    history = stack().train(
+        optimizer={"type": kind, **settings}, communication={"local_sgd": keys}, **strategy
+    )
+    merge = strategy.get("gradient_merge", {}).get("k_steps", 1)
+    make = functools.partial(make, **settings)
+    expected = train_with_local_sgd(stack(), replicas, make, merge=merge, **keys)
+    assert_same_training(stack().model, history, expected)
+
+
+def test_under_local_sgd_every_replica_has_the_regulariser():
+    model = Expression(lambda x, w: (x * w).mean() + w.square(), w=torch.tensor(1.0))
+    history = Imported(model, [{"x": torch.tensor([3.0, 5.0])}]).train(
+        mesh="dp=2", communication={"local_sgd": {"k_steps": 2, "begin_step": 0}}
+    )
+    assert history.state["w"].item() == pytest.approx(1 - SGD["lr"] * (3 + 2))
+
+
+def test_local_sgd_sends_the_weights_once_in_k_steps():
+    report = stack().report(mesh="dp=2", communication={"local_sgd": {"k_steps": 4}})
+    assert traffic(report) == 8 + 8 * stack().model.elements / 4
+
+
+MOMENTUM = {**SGD, "momentum": 0.5}
+FEWEST_ELEMENTS = 16384
+
+
+@pytest.fixture(scope="module")
+def large():
+    """`w` is just large enough to be compressed, and `v` just too small."""
+    torch.manual_seed(0)
+    model = Expression(
+        lambda x, y, w, v: ((x @ w).tanh() @ v - y).square().mean(),
+        w=torch.randn(128, 128) / 12,
+        v=torch.randn(128, 127) / 12,
+    )
+    return Imported(model, [{"x": torch.randn(5, 128), "y": torch.randn(5, 127)} for _ in range(6)])
+
+
+def train_with_dgc(case, replicas, sparsities, decay):
+    """`sparsities` has an entry for each step, None where the step is dense."""
+    model, outputs = copy.deepcopy(case.model), []
+    parameters = list(model.parameters())
+    velocities, held = ([torch.zeros(replicas, p.numel()) for p in parameters] for _ in range(2))
+    for batch, sparsity in zip(case.batches, sparsities, strict=True):
+        shares = get_shares([lambda x, y: model(x=x, y=y)] * replicas, batch)
+        outputs.append({"loss": sum(shares).item()})
+        terms = zip(*(torch.autograd.grad(share, parameters) for share in shares), strict=True)
+        for parameter, term, velocity, rest in zip(
+            parameters, terms, velocities, held, strict=True
+        ):
+            weight = parameter.data.view(-1)
+            velocity *= MOMENTUM["momentum"]
+            velocity += torch.stack(term).flatten(1) + decay * weight / replicas
+            sent = velocity
+            if sparsity is not None and len(weight) >= FEWEST_ELEMENTS:
+                rest += velocity
+                top = rest.abs().topk(round(len(weight) * (1 - sparsity))).indices
+                sent = torch.zeros_like(rest).scatter(1, top, rest.gather(1, top))
+                rest.scatter_(1, top, 0)
+                velocity.scatter_(1, top, 0)
+            weight -= MOMENTUM["lr"] * sent.sum(0)
+    return History(outputs, model.state_dict())
+
+
+RAMP = {"sparsity": [0.9, 0.99], "rampup_begin_step": 1, "rampup_step": 4}
+
+
+@pytest.mark.parametrize(
+    ("keys", "sparsities", "decay", "replicas", "strategy"),
+    [
+        ({}, [0.999] * 6, 0, 2, {"mesh": "dp=2"}),
+        ({}, [0.999] * 6, 0, 1, {"mesh": "dp=1"}),
+        ({"sparsity": [0]}, [0] * 6, 0, 2, {"mesh": "dp=2"}),
+        (RAMP, [None, 0.9, 0.9, 0.99, 0.99, 0.99], 0.01, 3, {"mesh": "dp=3"}),
+        ({"rampup_begin_step": 3}, [None] * 3 + [0.999] * 3, 0, 2, {"mesh": "dp=2"}),
+        ({}, [0.999] * 6, 0.01, 2, {"mesh": "dp=2", "micro_batches": 2}),
+        ({}, [0.999] * 6, 0.01, 2, {"mesh": "dp=2,tp=2", "layouts": {"w": "_,tp"}}),
+    ],
+)
+def test_dgc(large, keys, sparsities, decay, replicas, strategy):
+    optimizer = {**MOMENTUM, "weight_decay": decay}
+    history = large.train(optimizer=optimizer, communication={"dgc": keys}, **strategy)
+    assert_same_training(large.model, history, train_with_dgc(large, replicas, sparsities, decay))
+
+
+def test_dgc_reports_the_traffic_after_its_ramp(large):
+    report = large.report(mesh="dp=2", optimizer=MOMENTUM, communication={"dgc": RAMP})
+    # Each of two replicas sends a value and a position for 1% of `w`.
+    assert traffic(report, kind="all_gather") == 2 * (4 + 4) * round(FEWEST_ELEMENTS / 100)
+    assert traffic(report, kind="all_reduce") == 4 + 4 * large.model.v.numel()

@@ -1,0 +1,109 @@
+"""Recomputation changes memory and FLOPs, and nothing else."""
+
+import re
+
+import pytest
+import torch
+
+import autopar
+from stack import Imported, most, stack
+from training import assert_same_training
+
+LAYERS, WIDTH, ROWS = 6, 8, 512
+# Of the first product of a block. The second's result is the block's, which is never needed again.
+UP_FLOPS = 2 * ROWS * WIDTH * 2 * WIDTH
+
+
+@pytest.fixture(scope="module")
+def deep():
+    return stack(layers=LAYERS, width=WIDTH, rows=ROWS)
+
+
+@pytest.fixture(scope="module")
+def plain(deep):
+    return deep.report()
+
+
+@pytest.mark.parametrize(
+    "strategy",
+    [
+        {"recompute": {"modules": ["blocks.*"]}},
+        {"recompute": {"modules": ["blocks.*.dropout"]}, "mesh": "dp=3"},
+        {"recompute": {"checkpoints": ["blocks.*.up"]}, "mesh": "dp=2", "micro_batches": 3},
+    ],
+)
+def test_dropout_draws_the_same_mask_again(strategy):
+    noisy = stack(dropout=0.5)
+    assert_same_training(noisy.model, noisy.train(**strategy), noisy.train())
+
+
+def test_state_is_updated_once():
+    class Normed(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.block = torch.nn.Sequential(torch.nn.BatchNorm1d(1, momentum=0.1), torch.nn.Tanh())
+
+        def forward(self, x):
+            return self.block(x).sum()
+
+    normed = Imported(Normed(), [{"x": torch.tensor([[0.0], [0.0], [2.0], [2.0]])}])
+    state = normed.train(mesh="dp=2", recompute={"modules": ["block"]}).state
+    assert state["block.0.running_mean"].item() == pytest.approx(0.1)
+    assert state["block.0.num_batches_tracked"].item() == 1
+
+
+@pytest.mark.parametrize(
+    ("recompute", "products"),
+    [
+        ({"modules": ["blocks.*"]}, LAYERS),
+        ({"modules": ["blocks.[02]", "blocks.2.up"]}, 2),
+        ({"checkpoints": ["blocks.*"]}, LAYERS),
+        # Three first products, and the two second ones between them.
+        ({"checkpoints": ["blocks.2"]}, 5),
+    ],
+)
+def test_only_the_products_that_the_gradients_need_run_again(deep, plain, recompute, products):
+    report = deep.report(recompute=recompute)
+    assert most(report, "flops") - most(plain, "flops") == products * UP_FLOPS
+    assert most(report, "activation_bytes") < most(plain, "activation_bytes")
+
+
+def test_blocks_keep_only_their_inputs(deep, plain):
+    report = deep.report(recompute={"modules": ["blocks.*"]})
+    assert most(report, "activation_bytes") <= (LAYERS + 2) * ROWS * WIDTH * 8
+    assert most(report, "peak_bytes") < 0.75 * most(plain, "peak_bytes")
+
+
+def test_a_module_with_nothing_inside_warns(deep):
+    with pytest.warns(autopar.StrategyWarning, match="recompute has no effect"):
+        deep.compile(recompute={"modules": ["blocks.*.down"]})
+
+
+def test_auto_meets_each_limit_and_pays_less_for_a_larger_one(deep, plain):
+    by_hand = deep.report(recompute={"modules": ["blocks.*"]})
+    low, high = most(by_hand, "peak_bytes"), most(plain, "peak_bytes")
+    flops = []
+    for limit in (low, (low + high) // 2, high - 1, high):
+        compiled = deep.compile(recompute={"auto": True, "memory_limit": limit})
+        report = compiled.report()
+        assert most(report, "peak_bytes") <= limit
+        assert bytes(autopar.compile(deep.program, report["strategy"])) == bytes(compiled)
+        flops.append(most(report, "flops"))
+    assert flops == sorted(flops, reverse=True)
+    assert most(by_hand, "flops") >= flops[0] > flops[2]
+    assert flops[-1] == most(plain, "flops")
+
+
+def test_auto_names_the_least_limit_that_it_can_meet(deep):
+    with pytest.raises(autopar.Error, match="1000 bytes is too little memory") as caught:
+        deep.compile(recompute={"auto": True, "memory_limit": 1000})
+    least = int(re.search(r"a rank needs (\d+)", str(caught.value))[1])
+    assert most(deep.report(recompute={"auto": True, "memory_limit": least}), "peak_bytes") <= least
+
+
+def test_auto_composes_with_sharding_and_micro_batches(deep):
+    strategy = {"mesh": "dp=2", "sharding": {"stage": 3}, "micro_batches": 2}
+    limit = int(0.9 * most(deep.report(**strategy), "peak_bytes"))
+    strategy["recompute"] = {"auto": True, "memory_limit": limit}
+    assert most(deep.report(**strategy), "peak_bytes") <= limit
+    assert_same_training(deep.model, deep.train(**strategy), deep.train())
