@@ -6,8 +6,9 @@ import pytest
 import torch
 
 import autopar
+from models import gpt2
 from stack import Imported, most, stack
-from training import assert_same_training
+from training import SGD, assert_same_training
 
 LAYERS, WIDTH, ROWS = 6, 8, 512
 # Of the first product of a block. The second's result is the block's, which is never needed again.
@@ -107,3 +108,16 @@ def test_auto_composes_with_sharding_and_micro_batches(deep):
     strategy["recompute"] = {"auto": True, "memory_limit": limit}
     assert most(deep.report(**strategy), "peak_bytes") <= limit
     assert_same_training(deep.model, deep.train(**strategy), deep.train())
+
+
+def test_auto_takes_the_parts_of_a_block_where_they_cost_less():
+    ids = torch.ones(32, 9, dtype=torch.long)
+    program = autopar.from_torch(gpt2(), {"input_ids": ids, "labels": ids.clone()})
+
+    def report(**recompute):
+        return autopar.compile(program, {"optimizer": SGD, "recompute": recompute}).report()
+
+    whole, parts = report(modules=["transformer.h.0"]), report(modules=["transformer.h.0.*"])
+    assert most(parts, "flops") < most(whole, "flops")
+    chosen = report(auto=True, memory_limit=most(parts, "peak_bytes"))
+    assert most(chosen, "flops") <= most(parts, "flops")
