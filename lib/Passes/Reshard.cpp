@@ -69,12 +69,13 @@ private:
 
   /// The version of `value` that a step makes of another of its versions.
   Value apply(const Step &step, Value value, Value current, Operation *user) {
-    Value &version = versions[{value, layouts.print(step.target)}];
-    if (!version)
-      version = keepsTermsApart && step.kind == StepKind::Unreduce &&
-                        step.target.reduction == Reduction::Sum && elementOf(value).isFloat()
-                    ? shareEvenly(step, current, user)
-                    : build(step, current, user);
+    std::pair key{value, layouts.print(step.target)};
+    if (Value known = versions.lookup(key))
+      return known;
+    bool isShared = keepsTermsApart && step.kind == StepKind::Unreduce &&
+                    step.target.reduction == Reduction::Sum && elementOf(value).isFloat();
+    Value version = isShared ? shareEvenly(step, current, user) : build(step, current, user);
+    versions[key] = version;
     return version;
   }
 
