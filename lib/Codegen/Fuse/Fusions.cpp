@@ -11,6 +11,8 @@ namespace autopar {
 namespace {
 
 constexpr size_t recentGroups = 8, mostRoots = 24;
+/// LLVM's time grows faster than a kernel's size. In vector instructions.
+constexpr int64_t mostCost = 1024;
 /// Shorter rows leave too little for the vector lanes.
 constexpr int64_t shortestRow = 8;
 
@@ -29,6 +31,7 @@ struct Root {
   SmallVector<int64_t> sequentialDims;
   llvm::MapVector<Value, Access> leaves;
   int64_t stage = 0;
+  int64_t cost = 0;
 
   bool isMap() const { return !value.getDefiningOp<LoopOp>(); }
   /// Scans and scatters have kernels of their own.
@@ -84,6 +87,8 @@ Root describeRoot(Value value, const Roots &roots) {
         work.push_back(*entry);
     }
   }
+  for (Value part : inlined.keys())
+    root.cost += part.getDefiningOp<FusibleOp>().getCost();
   return root;
 }
 
@@ -141,8 +146,11 @@ struct Group {
   }
 
   bool tryAdd(Root &root) {
-    if (roots.size() >= mostRoots || !root.isSociable() || !roots.front().isSociable() ||
-        !sharesData(root))
+    int64_t cost = root.cost;
+    for (const Root &other : roots)
+      cost += other.cost;
+    if (roots.size() >= mostRoots || cost > mostCost || !root.isSociable() ||
+        !roots.front().isSociable() || !sharesData(root))
       return false;
     root.stage = roots.back().stage;
     if (!fitsLastStage(root)) {
