@@ -57,9 +57,9 @@ public:
 };
 
 /// One rank's connection to the others, used by one thread at a time. Its semantics are NCCL's:
-/// there are no tags, so ranks that share collectives start them in the same order; a rank's
-/// collectives complete in the order in which it started them; and a send may not complete before
-/// it is received.
+/// there are no tags, so ranks that share collectives start them in the same order; a wait may
+/// block until the collectives that the rank started earlier are complete, but only their own waits
+/// free their buffers; and a send may not complete before it is received.
 class Transport {
 public:
   virtual ~Transport() = default;

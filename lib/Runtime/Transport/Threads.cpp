@@ -3,9 +3,15 @@
 // moves once, as soon as its sender has started, and only ranks that share data wait for each
 // other.
 //
-// Ranks may wait for a collective at different places, because a wait first finishes all older
-// requests. Take the earliest collective that any rank is blocked in: each of its peers is blocked
-// in it too, has finished it, or will run on until one of these holds, so all its offers come.
+// Channels have no tags, so a wait first serves all older requests: it takes, reads and releases
+// their peers' offers. It does not wait until their own offers are released, or a pipeline's sender
+// would stall behind a receiver that is still computing. A served request is thus not complete:
+// peers may yet read its source, and write the target of an all-reduce. Its own wait covers that.
+//
+// Ranks may wait for a collective at different places. Take the earliest collective that any rank
+// is blocked in, for an offer or for a release. A peer that is blocked in a later one has started
+// and served it, a peer that runs will reach a wait that does so, and a peer that is blocked in the
+// same one has started it. So all its offers come, and then all its releases.
 
 #include "autopar/Runtime/Transport.h"
 
@@ -25,7 +31,7 @@ static constexpr int64_t claimSize = 1 << 16;
 namespace {
 class ThreadRequest;
 
-/// A rank's started and unfinished requests, oldest first.
+/// A rank's started and unserved requests, oldest first.
 struct Backlog {
   ThreadRequest *oldest = nullptr;
   ThreadRequest *newest = nullptr;
@@ -48,10 +54,10 @@ private:
     Channel *channel;
     Posting posting;
   };
-  enum class Phase : uint8_t { Idle, Started, Finished };
+  enum class Phase : uint8_t { Idle, Started, Served };
 
   void addPeers(const ResolvedCollective &collective);
-  void finish();
+  void serve();
   void takeOffer(Supplier &supplier);
   void copy();
   void reduce();
@@ -151,19 +157,19 @@ void ThreadRequest::wait() {
   if (phase == Phase::Idle)
     throw Error(offer.description + " was awaited without a start");
   while (phase == Phase::Started) {
-    backlog.oldest->finish();
+    backlog.oldest->serve();
     backlog.oldest = backlog.oldest->next;
   }
+  hub.awaitRelease(offer);
   phase = Phase::Idle;
 }
 
-void ThreadRequest::finish() {
+void ThreadRequest::serve() {
   if (kind == StepKind::AllReduce || kind == StepKind::ReduceScatter)
     reduce();
   else
     copy();
-  hub.awaitRelease(offer);
-  phase = Phase::Finished;
+  phase = Phase::Served;
 }
 
 void ThreadRequest::takeOffer(Supplier &supplier) {

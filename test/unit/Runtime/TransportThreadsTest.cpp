@@ -2,6 +2,7 @@
 #include "autopar/Runtime/Half.h"
 
 #include <cmath>
+#include <future>
 #include <random>
 
 namespace autopar {
@@ -159,6 +160,56 @@ TEST(TransportThreads, AReceiveNeedsOnlyTheSendersStart) {
   receiver.wait();
   EXPECT_THAT(received, ElementsAre(7));
   sender.wait();
+}
+
+TEST(TransportThreads, AWaitDoesNotNeedOlderSendsToBeReceived) {
+  ThreadRanks ranks(Mesh::parse("pp=3"));
+  Collective out = makeCollective(Collective::EXCHANGE, proto::I32, "[] stages(1)", "[] stages(2)");
+  Collective in = makeCollective(Collective::EXCHANGE, proto::I32, "[] stages(0)", "[] stages(1)");
+  std::vector<std::vector<int32_t>> sent = {{5}, {7}}, received = {{0}, {0}};
+  std::promise<void> middleHasInput;
+  auto errors = ranks.run([&](int rank) {
+    if (rank == 1) {
+      Request &send = ranks.prepare(rank, out), &receive = ranks.prepare(rank, in);
+      send.start(getBytes(sent[1]), nullptr);
+      receive.start(nullptr, getBytes(received[0]));
+      receive.wait();
+      middleHasInput.set_value();
+      send.wait();
+      sent[1][0] = -1;
+      return;
+    }
+    if (rank == 2 &&
+        middleHasInput.get_future().wait_for(std::chrono::minutes(1)) != std::future_status::ready)
+      throw Error("rank 1 is stalled behind its send");
+    Request &request = ranks.prepare(rank, rank == 0 ? in : out);
+    request.start(getBytes(sent[0]), getBytes(received[1]));
+    request.wait();
+  });
+  EXPECT_THAT(errors, Each(""));
+  EXPECT_THAT(received, ElementsAre(ElementsAre(5), ElementsAre(7)));
+}
+
+TEST(TransportThreads, AServedAllReduceKeepsItsBuffersUntilItsOwnWait) {
+  ThreadRanks ranks(Mesh::parse("x=3,y=2"));
+  constexpr int size = 400'000;
+  std::string whole = "[" + std::to_string(size) + "]";
+  Collective large =
+      makeCollective(Collective::ALL_REDUCE, proto::I32, whole + " partial(x)", whole);
+  auto errors = ranks.run([&](int rank) {
+    Request &older = ranks.prepare(rank, large), &newer = ranks.prepare(rank, sumOver("y"));
+    std::vector<int32_t> values, one;
+    for (int step = 1; step <= 20; ++step) {
+      values.assign(size, step);
+      one = {1};
+      older.start(getBytes(values), getBytes(values));
+      newer.start(getBytes(one), getBytes(one));
+      newer.wait();
+      older.wait();
+      EXPECT_EQ(std::ranges::count(values, 3 * step), size);
+    }
+  });
+  EXPECT_THAT(errors, Each(""));
 }
 
 TEST(TransportThreads, AFailingRankWakesTheOthers) {
