@@ -54,14 +54,25 @@ AttentionBlocking::AttentionBlocking(const proto::Attention &attention) {
   }
 }
 
+static int64_t getLargest(const google::protobuf::RepeatedPtrField<proto::Instruction> &list) {
+  int64_t bytes = 0;
+  for (const proto::Instruction &instruction : list)
+    bytes = std::max(bytes, workspaceBytes(instruction));
+  return bytes;
+}
+
 int64_t workspaceBytes(const proto::Instruction &instruction) {
   if (instruction.has_product())
     return ProductBlocking(instruction.product()).bytes;
   if (instruction.has_attention())
     return AttentionBlocking(instruction.attention()).bytes;
-  int64_t bytes = 0;
-  for (const proto::Instruction &inner : instruction.repeat().body())
-    bytes = std::max(bytes, workspaceBytes(inner));
+  return getLargest(instruction.repeat().body());
+}
+
+int64_t workspaceBytes(const proto::Entry &entry) {
+  int64_t bytes = getLargest(entry.instructions());
+  for (const proto::Repeat &task : entry.tasks())
+    bytes = std::max(bytes, getLargest(task.body()));
   return bytes;
 }
 

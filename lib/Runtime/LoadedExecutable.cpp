@@ -103,7 +103,7 @@ LoadedExecutable::LoadedExecutable(proto::Executable executable, std::string_vie
     inputs = readTensors(message.inputs(), mesh, /*isInput=*/true);
     for (int i = 0; i < message.programs_size(); ++i)
       withContext("program " + std::to_string(i), [&] {
-        unrollRepeats(*message.mutable_programs(i), getNumMicroBatches());
+        unroll(*message.mutable_programs(i), getNumMicroBatches());
         validateProgram(message.programs(i), message.kernels().symbols_size());
       });
     for (int rank = 0; rank < mesh.getNumRanks(); ++rank)

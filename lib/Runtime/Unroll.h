@@ -5,13 +5,14 @@
 
 namespace autopar {
 
-/// The memory that the instructions of all Repeats would take once unrolled. It is a float because
-/// the executable may be malformed, and the product then of any size.
+/// The memory that the instructions of all Repeats and Calls would take once unrolled. It is a
+/// float because the executable may be malformed, and the product then of any size.
 double getUnrolledBytes(const proto::Executable &executable);
 
-/// Replaces each Repeat by a copy of its body for each iteration, with the buffers' steps applied,
-/// the waits renumbered and the collectives' micro-batch set. Throws Error.
-void unrollRepeats(proto::Program &program, int numMicroBatches);
+/// Replaces each Repeat by a copy of its body for each iteration, and each Call by one iteration of
+/// its task, with the buffers' steps and frames applied, the waits renumbered and the collectives'
+/// micro-batch set. No task is left. Throws Error.
+void unroll(proto::Program &program, int numMicroBatches);
 
 } // namespace autopar
 

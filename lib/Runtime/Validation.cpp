@@ -91,7 +91,8 @@ private:
 
   void checkBuffer(const proto::Buffer &buffer, Access access, std::string_view name) const {
     int64_t size = getMemorySize(buffer.space());
-    require(buffer.step() == 0, name, "has a step outside a Repeat");
+    require(buffer.step() == 0, name, "has a step outside a Repeat or task");
+    require(buffer.frame() == 0, name, "has a frame outside a task");
     require(buffer.offset() >= 0 && buffer.bytes() >= 0 && buffer.bytes() <= size - buffer.offset(),
             name, "lies outside its memory");
     require(access == Access::Read || buffer.bytes() == 0 ||
@@ -232,7 +233,8 @@ private:
       checkTopK(instruction.top_k());
       break;
     case proto::Instruction::kRepeat:
-      throw Error("it is a Repeat that was not unrolled");
+    case proto::Instruction::kCall:
+      throw Error("it is a Repeat or Call that was not unrolled");
     case proto::Instruction::OPERATION_NOT_SET:
       throw Error("its operation is missing or unknown");
     }

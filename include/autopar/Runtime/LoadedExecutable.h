@@ -29,7 +29,7 @@ struct TensorSpec {
 
 /// An executable that is safe to run, as far as that does not depend on its native code: every
 /// buffer and view lies inside its memory, every index is in range, and ranks that share
-/// collectives start them in one order. Its Repeats are unrolled.
+/// collectives start them in one order. Its Repeats and Calls are unrolled.
 class LoadedExecutable {
 public:
   /// Throws Error, naming `origin` and the faulty part.

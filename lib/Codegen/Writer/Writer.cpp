@@ -38,8 +38,7 @@ static llvm::json::Object writeProgram(dist::ProgramOp op, KernelLibrary &librar
     program.set_scratch_bytes(
         std::max(program.scratch_bytes(), writer.getMemory().getScratchEnd()));
     activationBytes = std::max(activationBytes, writer.getMemory().getActivationBytes());
-    for (const proto::Instruction &instruction : written.instructions())
-      program.set_workspace_bytes(std::max(program.workspace_bytes(), workspaceBytes(instruction)));
+    program.set_workspace_bytes(std::max(program.workspace_bytes(), workspaceBytes(written)));
   }
   ap::EntryOp step = ap::findEntry(op, ap::trainEntry);
   return reportProgram(op, step ? step : ap::findEntry(op, ap::evaluateEntry), program,
