@@ -22,6 +22,10 @@ static void checkLayout(std::string_view entries, const Mesh &mesh) {
       continue;
     for (std::string_view name : split(entry, '+')) {
       Axis axis = mesh.parseAxis(name);
+      if (mesh.getRole(axis.index) == AxisRole::Pipeline && mesh.getAxis(axis.index).size > 1)
+        throw Error(
+            quote(entries) + " uses axis " + quote(name) +
+            ", which is for stages; place modules with 'pipeline.cuts', or rename the axis");
       for (const Axis &other : used)
         if (other == axis || other.overlaps(axis))
           throw Error(quote(entries) + " uses axis " + quote(name) + " twice");
@@ -73,6 +77,11 @@ static void complete(proto::Strategy &strategy) {
   if (strategy.has_sharding())
     completeSharding(strategy, mesh);
   completeMicroBatches(strategy, mesh);
+  if (std::optional<Axis> stages = mesh.findAxis(AxisRole::Pipeline);
+      strategy.has_pipeline() || (stages && stages->size > 1))
+    completePipeline(strategy, mesh);
+  if (strategy.sequence_parallel())
+    checkSequenceParallel(mesh);
   completeTarget(strategy);
 }
 

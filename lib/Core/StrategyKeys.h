@@ -33,6 +33,9 @@ void completeRecompute(proto::Strategy &strategy);
 void completeGradientMerge(proto::Strategy &strategy);
 void completeCommunication(proto::Strategy &strategy, const Mesh &mesh);
 void completeSharding(proto::Strategy &strategy, const Mesh &mesh);
+/// Adds the message if it is absent, and relies on `micro_batches`.
+void completePipeline(proto::Strategy &strategy, const Mesh &mesh);
+void checkSequenceParallel(const Mesh &mesh);
 
 } // namespace autopar
 

@@ -34,6 +34,7 @@ enum class ScheduleKind : uint8_t { GPipe, OneForwardOneBackward, Interleaved, Z
 
 /// Reads "gpipe", "1f1b", "interleaved", "zb-h1" or "zb-v". Throws Error.
 ScheduleKind parseScheduleKind(std::string_view name);
+std::string_view getName(ScheduleKind kind);
 
 /// What a schedule is made for.
 struct PipelineShape {
@@ -50,7 +51,8 @@ struct PipelineShape {
 /// For each stage, its tasks in the order in which it runs them.
 using Schedule = std::vector<std::vector<Task>>;
 
-/// `costs` has one entry for each chunk; a schedule may use them to place its tasks.
+/// `costs` has one entry for each chunk; a schedule may use them to place its tasks. Each chunk
+/// takes the micro-batches in ascending order. Throws Error if the shape does not suit its kind.
 Schedule makeSchedule(const PipelineShape &shape, int microBatches,
                       std::span<const ChunkCost> costs);
 /// For a program without a backward pass: Forward tasks only.

@@ -10,6 +10,8 @@ namespace autopar {
 struct Simulation {
   struct Span {
     double begin = 0, end = 0;
+    /// Differs for all tasks, and is larger than that of any task that this one waits for.
+    int sequence = 0;
   };
   /// One for each task of the schedule.
   std::vector<std::vector<Span>> spans;

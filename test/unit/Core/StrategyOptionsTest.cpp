@@ -32,7 +32,8 @@ TEST(StrategyOptions, ReadsListsBooleansAndIntegersFromJson) {
             R"("cpu_features":"","gradient_merge":{"avg":false,"k_steps":1},"layouts":{},)"
             R"("mesh":"dp=2","micro_batches":4,"optimizer":{"lr":0.001,"momentum":0.5,)"
             R"("no_decay":["*.bias"],"type":"sgd","weight_decay":0.0},)"
-            R"("recompute":{"auto":true,"memory_limit":10000000000},"seed":0,"target":"cpu"})");
+            R"("recompute":{"auto":true,"memory_limit":10000000000},"seed":0,)"
+            R"("sequence_parallel":false,"target":"cpu"})");
 }
 
 TEST(StrategyOptions, RefusesJsonOfTheWrongType) {
@@ -163,6 +164,44 @@ TEST(StrategyOptions, RefusesValuesOutOfRange) {
            {"communication { dgc { rampup_step: 0 } }", "dgc.rampup_step'"},
        })
     expectRefusal(training + text, key);
+}
+
+TEST(StrategyOptions, CompletesThePipeline) {
+  auto complete = [](const std::string &text) { return parse(text).pipeline().ShortDebugString(); };
+  EXPECT_EQ(complete("mesh: 'pipe=2'"), R"(schedule: "1f1b" chunks: 1)");
+  EXPECT_EQ(complete("mesh: 'pp=2' pipeline { schedule: 'ZB-V' }"),
+            R"(schedule: "zb-v" chunks: 2)");
+  EXPECT_EQ(complete("mesh: 'pp=2' pipeline { schedule: 'interleaved' cuts: [' a', 'b', 'c'] }"),
+            R"(schedule: "interleaved" chunks: 2 cuts: "a" cuts: "b" cuts: "c")");
+  EXPECT_EQ(complete("mesh: 'pp=1' micro_batches: 8192 pipeline { cuts: 'a' }"),
+            R"(schedule: "1f1b" chunks: 1 cuts: "a")");
+  EXPECT_FALSE(parse("mesh: 'pp=1' layouts { key: 'w' value: 'pp' }").has_pipeline());
+}
+
+TEST(StrategyOptions, RefusesAPipelineThatDoesNotFit) {
+  auto with = [](const std::string &keys) { return "mesh: 'pp=4' pipeline { " + keys + " } "; };
+  expectRefusal("pipeline {}", "'pipeline' needs a 'pp' axis, but the strategy has no 'mesh'");
+  expectRefusal(training + "pipeline {}", "mesh 'dp=4,tp=2' has none");
+  expectRefusal(with("schedule: 'zbv'"), "unknown pipeline schedule 'zbv'; did you mean 'zb-v'?");
+  expectRefusal(with("chunks: 0"), "'pipeline.chunks' must be a whole number");
+  expectRefusal(with("chunks: 2"), "'1f1b' needs 'pipeline.chunks' of 1, not 2", "'interleaved'");
+  expectRefusal(with("schedule: 'zb-v' chunks: 1"), "of 2, not 1", "'zb-h1'");
+  expectRefusal(with("schedule: 'interleaved' chunks: 1"), "2 or more", "'1f1b'");
+  expectRefusal(with("cuts: ['a', 'b']"), "'pipeline.cuts' needs 3 names, not 2");
+  expectRefusal(with("cuts: ['a', 'b', 'a']"), "names 'a' twice");
+  expectRefusal(with("cuts: ['a', 'b', ' ']"), "'pipeline.cuts' has an empty entry");
+  expectRefusal(with("schedule: 'interleaved' chunks: 257"), "at most 1024, not 4 x 257");
+  expectRefusal(with("schedule: 'zb-v'") + "micro_batches: 2049", "at most 4096, not 2049 x 2");
+  EXPECT_EQ(
+      parse(with("schedule: 'interleaved' chunks: 256") + "micro_batches: 16").micro_batches(), 16);
+  for (std::string entries : {"pp,_", "_,pipe%2"})
+    expectRefusal(with("") + "layouts { key: 'w' value: '" + entries + "' }", "layout of 'w'",
+                  "which is for stages");
+}
+
+TEST(StrategyOptions, SplitsTheSequenceOnlyOverATensorAxis) {
+  EXPECT_TRUE(parse("mesh: 'model=2' sequence_parallel: true").sequence_parallel());
+  expectRefusal("mesh: 'dp=2' sequence_parallel: true", "'sequence_parallel' needs a 'tp' axis");
 }
 
 } // namespace

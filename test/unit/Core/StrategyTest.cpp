@@ -18,7 +18,7 @@ void expectRefusals(std::initializer_list<std::pair<std::string, std::string>> c
 
 TEST(Strategy, DefaultsToOneRankOnTheCpu) {
   const char *complete = R"({"cpu_features":"","layouts":{},"mesh":"","micro_batches":1,)"
-                         R"("seed":0,"target":"cpu"})";
+                         R"("seed":0,"sequence_parallel":false,"target":"cpu"})";
   EXPECT_EQ(reprint("{}"), complete);
   EXPECT_EQ(reprint(""), complete);
   EXPECT_EQ(reprint(R"({"optimizer": null})"), complete);
@@ -32,7 +32,8 @@ TEST(Strategy, JsonAndTextAgreeAndReadBack) {
   EXPECT_EQ(json, R"({"cpu_features":"","layouts":{"a":"dp+tp","b":"_,mp"},"mesh":"dp=2,tp=2",)"
                   R"("micro_batches":1,)"
                   R"("optimizer":{"clip_norm":0.1,"lr":1.0,"momentum":0.0,"type":"sgd",)"
-                  R"("weight_decay":0.0},"seed":18446744073709551615,"target":"cpu"})");
+                  R"("weight_decay":0.0},"seed":18446744073709551615,"sequence_parallel":false,)"
+                  R"("target":"cpu"})");
   EXPECT_EQ(reprint(json), json);
   EXPECT_EQ(reprint("# a comment\rmesh: 'dp=2'\r"), reprint("mesh: 'dp=2'"));
   EXPECT_EQ(reprint("\xEF\xBB\xBF# a comment\r\nmesh: 'dp=2,tp=2'\r\n"
@@ -65,8 +66,8 @@ TEST(Strategy, SuggestsForUnknownKeysAndWords) {
 
 TEST(Strategy, TellsMissingFeaturesFromTypos) {
   expectRefusals({
-      {R"({"pipeline": {"chunks": 2}})", "'pipeline' is not supported by this version"},
-      {"sequence_parallel: true", "'sequence_parallel' is not supported"},
+      {R"({"cluster": {"machines": 2}})", "'cluster' is not supported by this version"},
+      {"cuda_arch: 'sm_90'", "'cuda_arch' is not supported"},
       {"target: 'cuda'", "'cuda' is not supported"},
   });
 }
