@@ -3,9 +3,8 @@
 #include "Unroll.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
-#include "autopar/Runtime/Transport.h"
+#include "autopar/Core/Shard.h"
 
-#include <map>
 #include <set>
 
 namespace autopar {
@@ -158,31 +157,6 @@ void LoadedExecutable::checkEntries(int rank) const {
                               &proto::Follower::entry))
         throw Error("entry '" + entry.name() + "': " + ranks + " disagree about its followers");
     }
-  }
-}
-
-void LoadedExecutable::checkCollectives(const std::string &entryName) const {
-  // For a rank and a peer, a hash of the collectives that the rank expects to share with the peer.
-  std::map<std::pair<int, int>, size_t> histories;
-  for (int rank = 0; rank < mesh.getNumRanks(); ++rank) {
-    const proto::Entry *entry = findEntry(getProgram(rank), entryName);
-    for (const proto::Instruction &instruction : entry->instructions()) {
-      if (!instruction.has_start())
-        continue;
-      ResolvedCollective collective =
-          resolveCollective(instruction.start(), mesh, rank, getNumMicroBatches());
-      size_t hash = std::hash<std::string>()(collective.description);
-      for (int peer : collective.group) {
-        size_t &history = histories[{rank, peer}];
-        history = history * 1000003 + hash;
-      }
-    }
-  }
-  for (const auto &[pair, history] : histories) {
-    auto mirror = histories.find({pair.second, pair.first});
-    if (mirror == histories.end() || mirror->second != history)
-      throw Error("ranks " + std::to_string(pair.first) + " and " + std::to_string(pair.second) +
-                  " disagree about the collectives that they share");
   }
 }
 

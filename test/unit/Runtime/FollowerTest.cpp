@@ -117,7 +117,7 @@ TEST_F(FollowerTest, RefusesMalformedFollowers) {
   *getEntry(1).add_followers() = getEntry(train).followers(0);
   expectRefusal("ranks 0 and 1 disagree about its followers");
   getEntry(again).mutable_instructions()->DeleteSubrange(2, 2);
-  expectRefusal("entry 'again': ranks 0 and 1 disagree about the collectives");
+  expectRefusal("entry 'again': the ranks disagree about the collectives");
 }
 
 } // namespace

@@ -116,7 +116,7 @@ TEST_F(ValidationTest, ChecksLibraryOperations) {
 
 TEST_F(ValidationTest, RefusesRanksThatWouldWaitForever) {
   getTrain().mutable_instructions()->DeleteSubrange(2, 2);
-  expectRefusal("ranks 0 and 1 disagree about the collectives");
+  expectRefusal("the ranks disagree about the collectives");
   getInstruction(2).mutable_start()->set_dtype(proto::I32);
   expectRefusal("disagree");
   getProgram().mutable_entries()->RemoveLast();
