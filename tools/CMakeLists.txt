@@ -1,4 +1,5 @@
 add_subdirectory(autopar-run)
+add_subdirectory(autopar-schedule)
 if(AUTOPAR_BUILD_COMPILER)
   add_subdirectory(autopar)
   add_subdirectory(autopar-opt)
