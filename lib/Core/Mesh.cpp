@@ -1,5 +1,6 @@
 #include "autopar/Core/Mesh.h"
 
+#include "Roles.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Text.h"
 
@@ -9,7 +10,7 @@
 
 namespace autopar {
 
-static AxisRole findRole(std::string_view name) {
+AxisRole findRole(std::string_view name) {
   static constexpr std::pair<std::string_view, AxisRole> spellings[] = {
       {"dp", AxisRole::Data},       {"data", AxisRole::Data},    {"sharding", AxisRole::Sharding},
       {"fsdp", AxisRole::Sharding}, {"pp", AxisRole::Pipeline},  {"pipe", AxisRole::Pipeline},

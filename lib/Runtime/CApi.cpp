@@ -1,10 +1,10 @@
-#include "autopar-c/Runtime.h"
-#include "autopar/Core/Error.h"
+#include "CApiSupport.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Core/File.h"
 #include "autopar/Runtime/Trainer.h"
 
 using namespace autopar;
+using namespace autopar::capi;
 
 static_assert(AUTOPAR_ROLE_BATCH == int{proto::Tensor::BATCH} &&
               AUTOPAR_ROLE_ARGUMENT == int{proto::Tensor::ARGUMENT} &&
@@ -44,7 +44,19 @@ AutoparStatus report(AutoparStatus status, const char *message) noexcept {
   return status;
 }
 
-AutoparStatus guard(FunctionRef<void()> body) noexcept {
+std::span<const NamedTensor> getTensors(const NamedTensor *tensors, size_t count) {
+  std::span<const NamedTensor> list(count == 0 ? tensors : require(tensors, "the list of tensors"),
+                                    count);
+  for (const NamedTensor &tensor : list)
+    require(tensor.name, "a tensor's name");
+  return list;
+}
+
+const char *getTransport(const char *name) { return name != nullptr ? name : "threads"; }
+
+} // namespace
+
+AutoparStatus capi::guard(FunctionRef<void()> body) noexcept {
   try {
     body();
     return AUTOPAR_OK;
@@ -58,38 +70,6 @@ AutoparStatus guard(FunctionRef<void()> body) noexcept {
     return report(AUTOPAR_INTERNAL_ERROR, "unknown exception");
   }
 }
-
-template <typename T>
-T *require(T *pointer, const char *name) {
-  if (pointer == nullptr)
-    throw Error(std::string(name) + " is NULL");
-  return pointer;
-}
-
-/// Clears a result first, so that a failed call leaves NULL.
-template <typename T>
-T *&prepareResult(T **result, const char *name) {
-  return *require(result, name) = nullptr;
-}
-
-std::span<const NamedTensor> getTensors(const NamedTensor *tensors, size_t count) {
-  std::span<const NamedTensor> list(count == 0 ? tensors : require(tensors, "the list of tensors"),
-                                    count);
-  for (const NamedTensor &tensor : list)
-    require(tensor.name, "a tensor's name");
-  return list;
-}
-
-const char *getTransport(const char *name) { return name != nullptr ? name : "threads"; }
-
-template <typename T>
-const T *expose(std::span<const T> list, size_t *count) {
-  if (count != nullptr)
-    *count = list.size();
-  return list.data();
-}
-
-} // namespace
 
 struct AutoparExecutable {
   AutoparExecutable(std::string_view bytes, std::string_view origin)

@@ -3,13 +3,16 @@
 from .compiler import Compiled, compile, load_executable
 from .errors import Error, StrategyWarning
 from .program import Program, from_torch, load_program
+from .topology import Stage, Topology
 from .trainer import Trainer
 
 __all__ = [
     "Compiled",
     "Error",
     "Program",
+    "Stage",
     "StrategyWarning",
+    "Topology",
     "Trainer",
     "compile",
     "from_torch",

@@ -1,3 +1,4 @@
-add_executable(autopar Main.cpp)
+autopar_sources(sources)
+add_executable(autopar ${sources})
 target_link_libraries(autopar PRIVATE autopar_compiler)
 target_compile_definitions(autopar PRIVATE AUTOPAR_VERSION="${PROJECT_VERSION}")

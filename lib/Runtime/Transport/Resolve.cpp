@@ -2,6 +2,7 @@
 
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
+#include "autopar/Core/Topology.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -142,7 +143,7 @@ static void addPeers(ResolvedCollective &resolved, const Step &step, Axes axes, 
 
   if (!resolved.source.present && !resolved.target.present)
     return;
-  for (int member : mesh.getGroup(resolved.rank, axes))
+  for (int member : Topology(mesh).getGroup(resolved.rank, axes))
     if (int stage = mesh.getStage(member);
         step.source.isOnStage(stage) || step.target.isOnStage(stage))
       resolved.group.push_back(member);

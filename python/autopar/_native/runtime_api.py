@@ -50,17 +50,17 @@ def _library() -> ctypes.CDLL:
     return load("autopar_runtime", _SIGNATURES)
 
 
-def _check(status: int) -> None:
+def check(status: int) -> None:
     if status != 0:
         raise Error(decode(_library().autoparLastError()))
 
 
-class _Handle:
+class Handle:
     """Owns a native object, which is destroyed by `close` or with this one."""
 
     def __init__(self, create: Any, destroy: Any, *arguments: object) -> None:
         self.pointer = c_void_p()
-        _check(create(*arguments, byref(self.pointer)))
+        check(create(*arguments, byref(self.pointer)))
         self.close = weakref.finalize(self, destroy, self.pointer)
         # At exit a daemon thread may still be inside a call.
         self.close.atexit = False
@@ -77,7 +77,7 @@ class Executable:
 
     def __init__(self, contents: bytes, origin: str) -> None:
         api = _library()
-        self.handle = _Handle(
+        self.handle = Handle(
             api.autoparExecutableParse,
             api.autoparExecutableDestroy,
             contents,
@@ -111,8 +111,8 @@ class Session:
             create, source = api.autoparTrainerCreateFromFile, (bytes(weights),)
         else:
             create, source = api.autoparTrainerCreate, (weights.array, weights.count)
-        self._outputs = _Handle(api.autoparOutputsCreate, api.autoparOutputsDestroy)
-        self._trainer = _Handle(
+        self._outputs = Handle(api.autoparOutputsCreate, api.autoparOutputsDestroy)
+        self._trainer = Handle(
             create, api.autoparTrainerDestroy, executable.handle.pointer, encode(transport), *source
         )
 
@@ -125,7 +125,7 @@ class Session:
 
     def copy_state(self, name: str, target: object) -> None:
         borrowed = dlpack.Borrowed(target, f"the copy of '{name}'")
-        _check(
+        check(
             _library().autoparTrainerCopyState(
                 self._trainer.pointer, encode(name), byref(borrowed.tensor)
             )
@@ -136,7 +136,7 @@ class Session:
         self._outputs.close()
 
     def _run(self, entry: Any, *arguments: object) -> dict[str, Any]:
-        _check(entry(self._trainer.pointer, *arguments, self._outputs.pointer))
+        check(entry(self._trainer.pointer, *arguments, self._outputs.pointer))
         count = c_size_t()
         outputs = _library().autoparOutputsTensors(self._outputs.pointer, byref(count))
         return {decode(item.name): dlpack.copy_out(item.tensor) for item in outputs[: count.value]}

@@ -1,0 +1,33 @@
+#ifndef AUTOPAR_TOOLS_AUTOPAR_COMMAND_H
+#define AUTOPAR_TOOLS_AUTOPAR_COMMAND_H
+
+#include "llvm/Support/CommandLine.h"
+
+#include <memory>
+
+namespace autopar {
+
+namespace cl = llvm::cl;
+
+/// A word after `autopar`. Its options are members, which register themselves when it is made.
+class Command {
+public:
+  Command(llvm::StringRef name, llvm::StringRef description, cl::OptionCategory &category)
+      : command(name, description), category(category) {}
+  virtual ~Command() = default;
+
+  bool isChosen() const { return static_cast<bool>(command); }
+  /// Throws Error.
+  virtual void run() = 0;
+
+protected:
+  cl::SubCommand command;
+  cl::OptionCategory &category;
+};
+
+std::unique_ptr<Command> createCompileCommand(cl::OptionCategory &category);
+std::unique_ptr<Command> createTopologyCommand(cl::OptionCategory &category);
+
+} // namespace autopar
+
+#endif // AUTOPAR_TOOLS_AUTOPAR_COMMAND_H

@@ -1,0 +1,140 @@
+#include "autopar/Core/Topology.h"
+
+#include "Command.h"
+#include "llvm/Support/JSON.h"
+#include "llvm/Support/raw_ostream.h"
+
+namespace autopar {
+namespace {
+
+namespace json = llvm::json;
+using Names = std::vector<std::string>;
+
+constexpr const char *checkAxes[] = {"dp", "sharding"};
+
+struct Link {
+  const char *key, *label;
+  std::array<int, 2> Topology::Stage::*ranks;
+};
+constexpr Link links[] = {
+    {"send_next", "send to next", &Topology::Stage::sendNext},
+    {"receive_next", "receive from next", &Topology::Stage::receiveNext},
+    {"send_previous", "send to previous", &Topology::Stage::sendPrevious},
+    {"receive_previous", "receive from previous", &Topology::Stage::receivePrevious}};
+
+std::string str(std::span<const int> ranks) {
+  std::string text;
+  for (int rank : ranks)
+    text += (text.empty() ? "" : ",") + std::to_string(rank);
+  return "[" + text + "]";
+}
+
+void printRank(llvm::raw_ostream &out, const Topology &topology, int rank, const Names &fusions) {
+  Topology::Stage stage = topology.getStage(rank);
+  out << "rank: " << rank << '\n';
+  for (const std::string &axes : fusions)
+    out << "along " << axes << ": index " << topology.getIndex(rank, axes) << ", group "
+        << str(topology.getGroup(rank, axes)) << ", first rank "
+        << topology.getFirstRank(rank, axes) << '\n';
+  out << "stage: " << stage.index << (stage.isFirst ? ", first" : "")
+      << (stage.isLast ? ", last" : "") << "\nprevious stage: rank " << stage.previousRank
+      << "\nnext stage: rank " << stage.nextRank << '\n';
+  for (const Link &link : links)
+    out << link.label << ": " << str(stage.*link.ranks) << '\n';
+  for (const char *axis : checkAxes)
+    out << "check group of " << axis << ": " << str(topology.getCheckGroup(rank, axis)) << '\n';
+}
+
+void printText(llvm::raw_ostream &out, const Topology &topology, std::optional<int> rank,
+               const Names &fusions) {
+  out << "mesh: " << topology.getMesh().str() << "\nworld size: " << topology.getNumRanks()
+      << "\nparallel mode: " << topology.getParallelMode() << '\n';
+  if (rank)
+    return printRank(out, topology, *rank, fusions);
+  for (const std::string &axes : fusions) {
+    out << "groups along " << axes << ':';
+    for (const std::vector<int> &group : topology.getGroups(axes))
+      out << ' ' << str(group);
+    out << '\n';
+  }
+}
+
+json::Object describeRank(const Topology &topology, int rank, const Names &fusions) {
+  Topology::Stage stage = topology.getStage(rank);
+  json::Object along, checkGroups;
+  for (const std::string &axes : fusions)
+    along[axes] = json::Object{{"index", topology.getIndex(rank, axes)},
+                               {"group", topology.getGroup(rank, axes)},
+                               {"first_rank", topology.getFirstRank(rank, axes)}};
+  for (const char *axis : checkAxes)
+    checkGroups[axis] = topology.getCheckGroup(rank, axis);
+  json::Object place{{"index", stage.index},
+                     {"is_first", stage.isFirst},
+                     {"is_last", stage.isLast},
+                     {"previous_rank", stage.previousRank},
+                     {"next_rank", stage.nextRank}};
+  for (const Link &link : links)
+    place[link.key] = json::Array(stage.*link.ranks);
+  return json::Object{{"rank", rank},
+                      {"along", std::move(along)},
+                      {"stage", std::move(place)},
+                      {"check_groups", std::move(checkGroups)}};
+}
+
+json::Object describeGroups(const Topology &topology, const Names &fusions) {
+  json::Object groups;
+  for (const std::string &axes : fusions)
+    groups[axes] = topology.getGroups(axes);
+  return json::Object{{"groups", std::move(groups)}};
+}
+
+json::Value describe(const Topology &topology, std::optional<int> rank, const Names &fusions) {
+  json::Object result =
+      rank ? describeRank(topology, *rank, fusions) : describeGroups(topology, fusions);
+  json::Array axes;
+  for (const std::string &name : topology.getNames())
+    axes.push_back(json::Object{{"name", name}, {"size", topology.getSize(name)}});
+  result["mesh"] = topology.getMesh().str();
+  result["world_size"] = topology.getNumRanks();
+  result["parallel_mode"] = topology.getParallelMode();
+  result["axes"] = std::move(axes);
+  return result;
+}
+
+class TopologyCommand final : public Command {
+public:
+  explicit TopologyCommand(cl::OptionCategory &category)
+      : Command("topology", "Show the ranks and groups of a mesh", category) {}
+
+  void run() override {
+    Topology topology(Mesh::parse(mesh));
+    Names fusions = groups.empty() ? topology.getNames() : Names(groups.begin(), groups.end());
+    auto chosen = rank.getNumOccurrences() ? std::optional(rank.getValue()) : std::nullopt;
+    // Collected first, so that a refusal prints nothing but its message.
+    std::string text;
+    llvm::raw_string_ostream out(text);
+    if (asJson)
+      out << describe(topology, chosen, fusions) << '\n';
+    else
+      printText(out, topology, chosen, fusions);
+    llvm::outs() << text;
+  }
+
+private:
+  cl::opt<std::string> mesh{cl::Positional, cl::Required, cl::desc("MESH"), cl::sub(command),
+                            cl::cat(category)};
+  cl::opt<int> rank{"rank", cl::value_desc("R"), cl::sub(command),
+                    cl::desc("Show one rank's place instead of all groups"), cl::cat(category)};
+  cl::list<std::string> groups{"groups", cl::value_desc("A+B"), cl::sub(command),
+                               cl::desc("Show these axes, fused, instead of each; may be repeated"),
+                               cl::cat(category)};
+  cl::opt<bool> asJson{"json", cl::sub(command), cl::desc("Print JSON"), cl::cat(category)};
+};
+
+} // namespace
+
+std::unique_ptr<Command> createTopologyCommand(cl::OptionCategory &category) {
+  return std::make_unique<TopologyCommand>(category);
+}
+
+} // namespace autopar
