@@ -67,6 +67,7 @@ AutoparStatus autoparExecutableRead(const char *path, AutoparExecutable **execut
 /* Trainers made from the executable stay valid. Like every Destroy function, it accepts NULL. */
 void autoparExecutableDestroy(AutoparExecutable *executable);
 
+int autoparExecutableNumRanks(const AutoparExecutable *executable);
 /* What these three return lives as long as the executable. The report is JSON. */
 const char *autoparExecutableReport(const AutoparExecutable *executable);
 const AutoparTensorInfo *autoparExecutableState(const AutoparExecutable *executable, size_t *count);
@@ -107,6 +108,18 @@ AutoparStatus autoparTrainerEvaluate(AutoparTrainer *trainer, const AutoparNamed
 /* Copies a whole state tensor into `target`, which is dense and has its dtype and global shape. */
 AutoparStatus autoparTrainerCopyState(AutoparTrainer *trainer, const char *name,
                                       const DLTensor *target);
+
+typedef struct AutoparRankTiming {
+  /* Copying its inputs and running its instructions. */
+  double seconds;
+  /* The part of that in which it waited for other ranks with nothing to do. */
+  double blockedSeconds;
+} AutoparRankTiming;
+
+/* Where the time of the last successful step went; an error if there is none. `ranks` has
+ * `capacity` elements, which must be at least the executable's number of ranks. */
+AutoparStatus autoparTrainerTimings(AutoparTrainer *trainer, double *wallSeconds,
+                                    AutoparRankTiming *ranks, size_t capacity);
 
 #ifdef __cplusplus
 }

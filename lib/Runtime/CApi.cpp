@@ -109,6 +109,10 @@ AutoparStatus autoparExecutableRead(const char *path, AutoparExecutable **execut
 
 void autoparExecutableDestroy(AutoparExecutable *executable) { delete executable; }
 
+int autoparExecutableNumRanks(const AutoparExecutable *executable) {
+  return executable != nullptr ? executable->loaded->getMesh().getNumRanks() : 0;
+}
+
 const char *autoparExecutableReport(const AutoparExecutable *executable) {
   return executable != nullptr ? executable->loaded->getMessage().report().c_str() : "";
 }
@@ -187,5 +191,16 @@ AutoparStatus autoparTrainerCopyState(AutoparTrainer *trainer, const char *name,
   return guard([&] {
     Trainer &self = *require(trainer, "the trainer")->trainer;
     self.copyState(require(name, "the name"), *require(target, "the target"));
+  });
+}
+
+AutoparStatus autoparTrainerTimings(AutoparTrainer *trainer, double *wallSeconds,
+                                    AutoparRankTiming *ranks, size_t capacity) {
+  return guard([&] {
+    Timings timings = require(trainer, "the trainer")->trainer->getTimings();
+    AutoparRankTiming *next = requireRoom(ranks, capacity, timings.ranks.size());
+    *require(wallSeconds, "the wall time") = timings.wallSeconds;
+    for (const Timings::Rank &rank : timings.ranks)
+      *next++ = {rank.seconds, rank.blockedSeconds};
   });
 }

@@ -13,6 +13,10 @@
 
 namespace autopar {
 
+using Clock = std::chrono::steady_clock;
+
+static double toSeconds(std::chrono::duration<double> time) { return time.count(); }
+
 /// The index of the tensor with this name, among those that `isEligible` accepts. Throws Error.
 static int findTensor(std::span<const TensorSpec> specs, std::string_view name,
                       std::string_view kind, FunctionRef<bool(const TensorSpec &)> isEligible) {
@@ -63,6 +67,8 @@ Trainer::Trainer(std::shared_ptr<const LoadedExecutable> loaded, std::string_vie
     executors.push_back(std::make_unique<Executor>(*executable, device, *transports[rank],
                                                    std::move(memory), kernels, switches));
   }
+  timings.ranks.resize(numRanks);
+  stepTimings = timings;
   // Polling would take a core from the ranks, or from the caller between steps.
   rankThreads = std::make_unique<Workers>(numRanks, std::chrono::microseconds(0));
   runOnRanks([&](Executor &executor) {
@@ -87,7 +93,11 @@ void Trainer::runOnRanks(FunctionRef<void(Executor &)> job) {
   std::atomic_flag hasFailed;
   rankThreads->runOnEach([&](int rank) {
     try {
+      Clock::time_point begin = Clock::now();
+      std::chrono::nanoseconds blocked = transports[rank]->getBlockedTime();
       job(*executors[rank]);
+      timings.ranks[rank].seconds += toSeconds(Clock::now() - begin);
+      timings.ranks[rank].blockedSeconds += toSeconds(transports[rank]->getBlockedTime() - blocked);
     } catch (const std::exception &error) {
       // Later errors only echo the abort.
       if (!hasFailed.test_and_set()) {
@@ -186,8 +196,21 @@ void Trainer::step(std::span<const NamedTensor> batch, std::optional<double> lea
   if (entry == nullptr)
     throw Error("the program is compiled for inference only; to train it, set an optimizer in "
                 "the strategy");
+  Clock::time_point begin = Clock::now();
+  std::ranges::fill(timings.ranks, Timings::Rank());
   bindInputs(batch, learningRate);
   run(*entry, outputs);
+  timings.wallSeconds = toSeconds(Clock::now() - begin);
+  std::swap(timings, stepTimings);
+  hasStepped = true;
+}
+
+Timings Trainer::getTimings() {
+  std::scoped_lock lock(mutex);
+  requireHealthy();
+  if (!hasStepped)
+    throw Error("there are no timings yet; run a step first");
+  return stepTimings;
 }
 
 void Trainer::evaluate(std::span<const NamedTensor> batch, Outputs &outputs) {

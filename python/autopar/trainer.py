@@ -7,7 +7,7 @@ import math
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from . import files
 from ._native import dlpack, runtime_api
@@ -16,6 +16,16 @@ from .errors import Error, describe_type
 
 if TYPE_CHECKING:
     import torch
+
+
+class RankTiming(TypedDict):
+    seconds: float
+    blocked_seconds: float
+
+
+class Timings(TypedDict):
+    wall_seconds: float
+    ranks: list[RankTiming]
 
 
 class Trainer:
@@ -75,6 +85,19 @@ class Trainer:
                 session.copy_state(info.names[0], tensor)
                 state.update(dict.fromkeys(info.names, tensor))
         return state
+
+    def timings(self) -> Timings:
+        """Where the time of the last successful `step` went.
+
+        A rank ran for `seconds`, of which it waited for others for `blocked_seconds`. It was idle
+        for the rest of `wall_seconds` too.
+        """
+        with self._open() as session:
+            wall, ranks = session.timings()
+        return Timings(
+            wall_seconds=wall,
+            ranks=[RankTiming(seconds=r.seconds, blocked_seconds=r.blocked_seconds) for r in ranks],
+        )
 
     def close(self) -> None:
         """Stops the ranks and frees their memory. Closing again does nothing."""

@@ -105,10 +105,25 @@ def test_calls_from_several_threads_take_turns(compiled):
     assert sorted(losses) == sorted(in_order)
 
 
+def test_timings_describe_each_rank_in_the_last_step(compiled):
+    with autopar.Trainer(compiled, MODEL.state_dict()) as trainer:
+        with pytest.raises(autopar.Error, match="run a step first"):
+            trainer.timings()
+        trainer.step(BATCH)
+        timings = trainer.timings()
+        trainer.evaluate(BATCH)
+        assert trainer.timings() == timings
+    assert set(timings) == {"wall_seconds", "ranks"}
+    assert [set(rank) for rank in timings["ranks"]] == [{"seconds", "blocked_seconds"}] * 2
+    for rank in timings["ranks"]:
+        assert 0 <= rank["blocked_seconds"] <= rank["seconds"] <= timings["wall_seconds"]
+
+
 def test_a_closed_trainer_refuses_every_call(compiled):
     with autopar.Trainer(compiled, MODEL.state_dict()) as trainer:
         pass
     trainer.close()
-    for call in (lambda: trainer.step(BATCH), lambda: trainer.evaluate(BATCH), trainer.state_dict):
+    runs = (lambda: trainer.step(BATCH), lambda: trainer.evaluate(BATCH))
+    for call in (*runs, trainer.state_dict, trainer.timings):
         with pytest.raises(autopar.Error, match="closed"):
             call()

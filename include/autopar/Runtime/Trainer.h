@@ -28,6 +28,19 @@ private:
   std::vector<NamedTensor> tensors;
 };
 
+/// Where the time of one step went. A rank was idle for `wallSeconds - seconds + blockedSeconds`.
+struct Timings {
+  struct Rank {
+    /// Copying its inputs and running its entries.
+    double seconds = 0;
+    /// The part of that in which a wait had nothing to do.
+    double blockedSeconds = 0;
+  };
+
+  double wallSeconds = 0;
+  std::vector<Rank> ranks;
+};
+
 /// The state of all ranks, and a thread for each. Calls from several threads take turns. Every
 /// refusal is an Error that leaves the state as it was.
 class Trainer {
@@ -41,6 +54,8 @@ public:
   void step(std::span<const NamedTensor> batch, std::optional<double> learningRate,
             Outputs &outputs);
   void evaluate(std::span<const NamedTensor> batch, Outputs &outputs);
+  /// Of the last `step` that succeeded. Throws Error if there is none.
+  Timings getTimings();
 
   /// Copies a whole state tensor into a dense one of its dtype and shape.
   void copyState(std::string_view name, const DLTensor &target);
@@ -68,6 +83,9 @@ private:
   // By input: the present call's whole tensors, and the scalars that arguments point to.
   std::vector<std::optional<DLTensor>> inputs;
   std::vector<double> arguments;
+  /// Of the present call and of the last step. Both are sized once, so a step does not allocate.
+  Timings timings, stepTimings;
+  bool hasStepped = false;
   /// Why a rank stopped in the middle of a call, after which the state cannot be trusted.
   std::string failure;
 };

@@ -5,6 +5,7 @@
 #include "autopar/Core/Shard.h"
 #include "autopar/executable.pb.h"
 
+#include <chrono>
 #include <memory>
 
 namespace autopar {
@@ -66,6 +67,8 @@ public:
 
   virtual int getRank() const = 0;
   virtual int getNumRanks() const = 0;
+  /// How long this rank's waits have had nothing to do so far. Moving data does not count.
+  virtual std::chrono::nanoseconds getBlockedTime() const = 0;
   /// Sets up whatever the collective needs. The request must not outlive the transport.
   virtual std::unique_ptr<Request> prepare(ResolvedCollective collective) = 0;
   /// Makes every present and future `start` and `wait` of every rank throw an Error with the first

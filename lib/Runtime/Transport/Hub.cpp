@@ -23,15 +23,16 @@ Hub::Hub(int numRanks) : mailboxes(numRanks), spins(numRanks <= countCores()) {}
 template <typename Condition>
 void Hub::await(int rank, Condition isMet) {
   auto isOver = [&] { return isMet() || aborted; };
-  if (spins) {
-    // Yielding keeps the spin harmless when other programs take some of the cores.
-    auto deadline = std::chrono::steady_clock::now() + spinTime;
-    while (!isOver() && std::chrono::steady_clock::now() < deadline)
-      std::this_thread::yield();
-  }
   if (!isOver()) {
-    std::unique_lock lock(mailboxes[rank].mutex);
-    mailboxes[rank].changed.wait(lock, isOver);
+    auto begin = std::chrono::steady_clock::now();
+    // Yielding keeps the spin harmless when other programs take some of the cores.
+    while (spins && !isOver() && std::chrono::steady_clock::now() < begin + spinTime)
+      std::this_thread::yield();
+    if (!isOver()) {
+      std::unique_lock lock(mailboxes[rank].mutex);
+      mailboxes[rank].changed.wait(lock, isOver);
+    }
+    mailboxes[rank].blocked += std::chrono::steady_clock::now() - begin;
   }
   throwIfAborted();
 }

@@ -2,6 +2,7 @@
 #define AUTOPAR_LIB_RUNTIME_TRANSPORT_HUB_H
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <map>
 #include <mutex>
@@ -50,6 +51,8 @@ public:
   void release(Offer &offer);
   /// Blocks until the offer has no users. Throws Error after an abort.
   void awaitRelease(const Offer &offer);
+  /// The time that the rank has spent blocked in those two.
+  std::chrono::nanoseconds getBlockedTime(int rank) const { return mailboxes[rank].blocked; }
 
   void abort(const std::string &why);
   void throwIfAborted() const;
@@ -59,6 +62,8 @@ private:
     std::mutex mutex;
     std::condition_variable changed;
     std::map<int, Channel> channels;
+    /// Only the rank itself touches it, so it needs no lock.
+    std::chrono::nanoseconds blocked{0};
   };
 
   template <typename Condition>

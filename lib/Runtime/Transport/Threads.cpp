@@ -86,6 +86,7 @@ public:
 
   int getRank() const override { return rank; }
   int getNumRanks() const override { return hub->getNumRanks(); }
+  std::chrono::nanoseconds getBlockedTime() const override { return hub->getBlockedTime(rank); }
   void abort(const std::string &reason) override { hub->abort(reason); }
 
   std::unique_ptr<Request> prepare(ResolvedCollective collective) override {

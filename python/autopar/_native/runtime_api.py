@@ -25,12 +25,17 @@ class _TensorInfo(ctypes.Structure):
     )
 
 
+class RankTiming(ctypes.Structure):
+    _fields_ = (("seconds", c_double), ("blocked_seconds", c_double))
+
+
 _NEW = POINTER(c_void_p)
 _TENSORS = POINTER(dlpack.NamedTensor)
 _SIGNATURES: dict[str, Signature] = {
     "autoparLastError": (c_char_p, []),
     "autoparExecutableParse": (c_int, [c_char_p, c_size_t, c_char_p, _NEW]),
     "autoparExecutableDestroy": (None, [c_void_p]),
+    "autoparExecutableNumRanks": (c_int, [c_void_p]),
     "autoparExecutableReport": (c_char_p, [c_void_p]),
     "autoparExecutableState": (POINTER(_TensorInfo), [c_void_p, POINTER(c_size_t)]),
     "autoparOutputsCreate": (c_int, [_NEW]),
@@ -42,6 +47,7 @@ _SIGNATURES: dict[str, Signature] = {
     "autoparTrainerStep": (c_int, [c_void_p, _TENSORS, c_size_t, POINTER(c_double), c_void_p]),
     "autoparTrainerEvaluate": (c_int, [c_void_p, _TENSORS, c_size_t, c_void_p]),
     "autoparTrainerCopyState": (c_int, [c_void_p, c_char_p, POINTER(dlpack.Tensor)]),
+    "autoparTrainerTimings": (c_int, [c_void_p, POINTER(c_double), POINTER(RankTiming), c_size_t]),
 }
 
 
@@ -111,6 +117,7 @@ class Session:
             create, source = api.autoparTrainerCreateFromFile, (bytes(weights),)
         else:
             create, source = api.autoparTrainerCreate, (weights.array, weights.count)
+        self._num_ranks = api.autoparExecutableNumRanks(executable.handle.pointer)
         self._outputs = Handle(api.autoparOutputsCreate, api.autoparOutputsDestroy)
         self._trainer = Handle(
             create, api.autoparTrainerDestroy, executable.handle.pointer, encode(transport), *source
@@ -130,6 +137,14 @@ class Session:
                 self._trainer.pointer, encode(name), byref(borrowed.tensor)
             )
         )
+
+    def timings(self) -> tuple[float, list[RankTiming]]:
+        """The last step's wall time, and each rank's times."""
+        wall, ranks = c_double(), (RankTiming * self._num_ranks)()
+        check(
+            _library().autoparTrainerTimings(self._trainer.pointer, byref(wall), ranks, len(ranks))
+        )
+        return wall.value, list(ranks)
 
     def close(self) -> None:
         self._trainer.close()

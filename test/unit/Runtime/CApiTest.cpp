@@ -69,6 +69,37 @@ TEST_F(CApiTest, TrainsAfterTheExecutableIsDestroyed) {
   EXPECT_THAT(weights.embed.values, testing::ElementsAre(0, 2, 3, 8, 14));
 }
 
+TEST_F(CApiTest, TimesTheLastStep) {
+  ASSERT_EQ(autoparTrainerCreate(executable, nullptr, weights.list.data(), 3, &trainer),
+            AUTOPAR_OK);
+  ASSERT_EQ(autoparExecutableNumRanks(executable), 2);
+  double wall = -1;
+  AutoparRankTiming ranks[2] = {{-1, -1}, {-1, -1}};
+  ASSERT_EQ(autoparTrainerEvaluate(trainer, &batch, 1, outputs), AUTOPAR_OK);
+  expectError(autoparTrainerTimings(trainer, &wall, ranks, 2), "run a step first");
+
+  // A rank's time lies within the step's, which a sum over several steps would not.
+  for (int step = 0; step < 200; ++step)
+    ASSERT_EQ(autoparTrainerStep(trainer, &batch, 1, nullptr, outputs), AUTOPAR_OK);
+  ASSERT_EQ(autoparTrainerTimings(trainer, &wall, ranks, 2), AUTOPAR_OK);
+  for (const AutoparRankTiming &rank : ranks) {
+    EXPECT_GE(rank.blockedSeconds, 0);
+    EXPECT_LE(rank.blockedSeconds, rank.seconds);
+    EXPECT_LE(rank.seconds, wall);
+  }
+
+  ASSERT_EQ(autoparTrainerEvaluate(trainer, &batch, 1, outputs), AUTOPAR_OK);
+  ids.values[0] = 5;
+  expectError(autoparTrainerStep(trainer, &batch, 1, nullptr, outputs), "index 5");
+  double wallLater = -1;
+  AutoparRankTiming later[2];
+  ASSERT_EQ(autoparTrainerTimings(trainer, &wallLater, later, 2), AUTOPAR_OK);
+  EXPECT_EQ(wallLater, wall);
+  EXPECT_EQ(later[1].seconds, ranks[1].seconds);
+  expectError(autoparTrainerTimings(trainer, &wall, ranks, 1), "2 elements");
+  expectError(autoparTrainerTimings(trainer, nullptr, ranks, 2), "NULL");
+}
+
 TEST_F(CApiTest, ReadsFiles) {
   TemporaryFolder folder;
   writeFile(folder / "model", bytes);

@@ -212,6 +212,22 @@ TEST(TransportThreads, AServedAllReduceKeepsItsBuffersUntilItsOwnWait) {
   EXPECT_THAT(errors, Each(""));
 }
 
+TEST(TransportThreads, AWaitThatFindsItsPeerReadyIsNotBlocked) {
+  Mesh mesh = Mesh::parse("pp=2");
+  Collective send =
+      makeCollective(Collective::EXCHANGE, proto::I32, "[9] stages(0)", "[9] stages(1)");
+  auto transports = createThreadTransports(2);
+  std::vector<int32_t> sent(9), received(9);
+  auto sender = transports[0]->prepare(resolveCollective(send, mesh, 0));
+  auto receiver = transports[1]->prepare(resolveCollective(send, mesh, 1));
+  sender->start(getBytes(sent), nullptr);
+  receiver->start(nullptr, getBytes(received));
+  receiver->wait();
+  sender->wait();
+  for (const auto &transport : transports)
+    EXPECT_EQ(transport->getBlockedTime().count(), 0);
+}
+
 TEST(TransportThreads, AFailingRankWakesTheOthers) {
   ThreadRanks ranks(Mesh::parse("x=4"));
   std::vector<std::vector<int32_t>> values(4, {1});
