@@ -10,8 +10,8 @@ const Layout &Localizer::getResultLayout(unsigned number) const {
 }
 
 RankedTensorType Localizer::getResultType(unsigned number) const {
-  Shape shape = getLocalShape(getResultLayout(number), mesh, static_cast<int>(ranks.front()));
-  return getTensorType(op->getResult(number)).clone(shape);
+  return dist::getLocalType(elementOf(op->getResult(number)), getResultLayout(number), mesh,
+                            static_cast<int>(ranks.front()));
 }
 
 Tensors Localizer::clone() const {

@@ -23,6 +23,20 @@ Phase getPhase(Location location) {
   return Phase::Forward;
 }
 
+Location inChunk(Location location, int chunk) {
+  MLIRContext *context = location.getContext();
+  return FusedLoc::get(context, ArrayRef(location),
+                       IntegerAttr::get(IntegerType::get(context, 64), chunk));
+}
+
+std::optional<int> getChunk(Location location) {
+  for (auto fused = dyn_cast<FusedLoc>(location); fused && fused.getLocations().size() == 1;
+       fused = dyn_cast<FusedLoc>(fused.getLocations().front()))
+    if (auto number = dyn_cast_if_present<IntegerAttr>(fused.getMetadata()))
+      return static_cast<int>(number.getValue().getLimitedValue(INT_MAX));
+  return std::nullopt;
+}
+
 StringRef getModulePath(Location location) {
   auto name = location->findInstanceOf<NameLoc>();
   return name ? name.getName().getValue() : "";
@@ -41,9 +55,11 @@ SmallVector<StringRef> getEnclosingModules(Location location) {
   return modules;
 }
 
+bool isNumbered(StringRef module) { return isNumber(module.substr(module.rfind('.') + 1)); }
+
 StringRef getBlockPath(Location location) {
   for (StringRef module : getEnclosingModules(location))
-    if (isNumber(module.substr(module.rfind('.') + 1)))
+    if (isNumbered(module))
       return module;
   return getModulePath(location);
 }

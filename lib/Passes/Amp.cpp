@@ -136,9 +136,7 @@ private:
     if (op->hasTrait<View>())
       return elementOf(value) == full && adapts(op->getOperand(0));
     ap::GlobalOp global = ap::getAccessedGlobal(symbols, op);
-    return isPure && global &&
-           llvm::is_contained({ap::GlobalKind::Parameter, ap::GlobalKind::Frozen},
-                              global.getKind());
+    return isPure && global && global.isWeight();
   }
 
   /// Converts before any views, so that a parameter has one copy and a broadcast stays small.

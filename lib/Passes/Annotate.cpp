@@ -23,7 +23,8 @@ WalkResult verifyAttributeNames(Operation *op) {
   for (NamedAttribute attribute : op->getDiscardableAttrs()) {
     StringRef name = attribute.getName();
     if (llvm::is_contained({dist::gradientLayoutName, dist::updateLayoutName, dist::loopName,
-                            dist::bucketName, dist::communicatorName},
+                            dist::bucketName, dist::communicatorName, dist::scheduleName,
+                            dist::bubbleName},
                            name))
       return op->emitOpError() << "has '" << name << "', which a pass sets, in a serial program";
     if (name.contains('.') && !name.starts_with("ap."))
@@ -169,9 +170,6 @@ void applyRoles(ModuleOp module, const Mesh &mesh) {
 
 /// An axis whose role would come to nothing is refused rather than ignored.
 void verifyRoles(ModuleOp module, const Mesh &mesh) {
-  if (auto axis = mesh.findAxis(AxisRole::Pipeline); axis && axis->size > 1)
-    throw Error("mesh: the pipeline axis '" + mesh.str(*axis) +
-                "' is not supported by this version");
   auto axis = mesh.findAxis(AxisRole::Tensor);
   if (!axis || axis->size == 1)
     return;
@@ -201,6 +199,8 @@ void annotate(ModuleOp module, proto::Strategy strategy) {
     strategy.set_mesh(own);
   }
   Mesh mesh = Mesh::parse(strategy.mesh());
+  // The program's own mesh may call for keys that the strategy lacks.
+  strategy = parseStrategy(printStrategy(strategy), dist::strategyName);
   module->setAttr(dist::strategyName, builder.getStringAttr(printStrategy(strategy)));
   module->setAttr(dist::meshName, builder.getStringAttr(mesh.str()));
   applyPatterns(module, strategy, mesh);
@@ -228,6 +228,8 @@ struct Annotate : impl::AnnotatePassBase<Annotate> {
       if (!strategy)
         return signalPassFailure();
       annotate(module, *strategy);
+      if (failed(requireNoStages(module)))
+        signalPassFailure();
     } catch (const Error &error) {
       emitError(module.getLoc(), error.what());
       signalPassFailure();

@@ -25,8 +25,7 @@ public:
         return llvm::any_of(op->getOperands(), [&](Value x) { return values.contains(x); });
       };
       for (Value result : op->getResults()) {
-        if (global ? global.isState() && global.getKind() != ap::GlobalKind::Counter
-                   : dependsOn(weighted))
+        if (global ? global.isModelState() : dependsOn(weighted))
           weighted.insert(result);
         if (dependsOn(late) || (weighted.contains(result) && isSumOverTime(result)))
           late.insert(result);

@@ -1,4 +1,3 @@
-#include "autopar/Dialect/Location.h"
 #include "autopar/Passes/Passes.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/IRMapping.h"

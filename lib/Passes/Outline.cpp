@@ -67,7 +67,7 @@ private:
     ap::GlobalOp global = ap::getAccessedGlobal(symbols, op);
     bool isTimed = usesTime(op);
     Facts own{layouts.isAccumulation(op), isTimed || isa<ap::AfterOp>(op),
-              global && global.isState() && global.getKind() != ap::GlobalKind::Counter};
+              global && global.isModelState()};
     for (Value operand : op->getOperands()) {
       Operation *producer = operand.getDefiningOp();
       const Facts &before = facts[producer];

@@ -12,8 +12,11 @@ void buildParallelPipeline(OpPassManager &passes, const std::string &strategyFil
   passes.addPass(createFactorizePass());
   passes.addPass(createMicroBatchPass());
   passes.addPass(createCompletePass());
+  passes.addPass(createSequencePass());
+  passes.addPass(createStagesPass());
   passes.addPass(createBackwardPass());
   passes.addPass(createRecomputePass());
+  passes.addPass(createRegatherPass());
   passes.addPass(createShardingPass());
   passes.addPass(createGradientMergePass());
   passes.addPass(createDgcPass());
@@ -25,7 +28,9 @@ void buildParallelPipeline(OpPassManager &passes, const std::string &strategyFil
   // Who says what to whom, and when.
   passes.addPass(createReshardPass());
   passes.addPass(createOutlinePass());
+  passes.addPass(createPlacePass());
   passes.addPass(createBucketPass());
+  passes.addPass(createSchedulePass());
   // Each rank's program.
   passes.addPass(createPartitionPass());
 }

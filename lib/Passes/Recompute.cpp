@@ -67,6 +67,18 @@ Segments getSegments(ArrayRef<Operation *> forward, const proto::Recompute &opti
   return segments;
 }
 
+/// A stage recomputes only its own chunk's part of a segment.
+Segments divideAtCuts(Segments segments, ArrayRef<Operation *> forward) {
+  DenseMap<std::pair<size_t, int>, size_t> numbers;
+  int chunk = 0;
+  for (Operation *op : forward) {
+    chunk = getChunk(op->getLoc()).value_or(chunk);
+    if (auto segment = segments.find(op); segment != segments.end())
+      segment->second = numbers.try_emplace({segment->second, chunk}, numbers.size()).first->second;
+  }
+  return segments;
+}
+
 class Replay {
 public:
   explicit Replay(Segments segments) : segments(std::move(segments)) {}
@@ -133,7 +145,7 @@ LogicalResult recompute(ModuleOp module, const proto::Recompute &options) {
     else if (op.getNumOperands() > 0 && op.getNumResults() > 0)
       forward.push_back(&op);
   }
-  Replay replay(getSegments(forward, options));
+  Replay replay(divideAtCuts(getSegments(forward, options), forward));
   for (Operation *op : backward)
     for (OpOperand &operand : op->getOpOperands())
       if (std::optional<size_t> segment = replay.getInterior(operand.get()))

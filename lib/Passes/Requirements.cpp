@@ -26,10 +26,33 @@ LogicalResult requireLayouts(ModuleOp module) {
   return success();
 }
 
-static LogicalResult requireOneStage(Operation *op, ArrayRef<Layout> layouts) {
-  if (llvm::any_of(layouts, [](const Layout &layout) { return !layout.stages.empty(); }))
-    return op->emitOpError("has pipeline stages, which this version does not support");
-  return success();
+LogicalResult requireNoStages(ModuleOp module) {
+  dist::Layouts layouts(module);
+  Axes pipeline = dist::getPipelineAxes(layouts.getMesh());
+  auto namesStages = [&](const Layout &layout) {
+    return !layout.stages.empty() || dist::uses(layout, pipeline);
+  };
+  WalkResult result = module.walk([&](Operation *op) -> WalkResult {
+    Sharding all = layouts.getSharding(op).value_or(Sharding());
+    if (auto constraint = dyn_cast<dist::ConstrainOp>(op))
+      all.push_back(layouts.parse(constraint.getLayoutAttr()));
+    if (auto global = dyn_cast<ap::GlobalOp>(op); global && layouts.get(global))
+      all.push_back(*layouts.get(global));
+    if (llvm::none_of(all, namesStages) && !dist::getTask(op))
+      return success();
+    return op->emitOpError("has a layout on the pipeline axis, which only --ap-place may give; "
+                           "'pipeline.cuts' says where the stages start");
+  });
+  return failure(result.wasInterrupted());
+}
+
+/// Whether a value can be taken as it is given: alike, on some of the stages that hold it.
+static bool provides(const Layout &given, const Layout &taken, const Mesh &mesh) {
+  if (given.stages == taken.stages || overlap(given.partial, dist::getPipelineAxes(mesh)))
+    return given == taken;
+  return !taken.stages.empty() &&
+         llvm::all_of(taken.stages, [&](int stage) { return given.isOnStage(stage); }) &&
+         given == Layout{taken.dims, taken.partial, taken.reduction, given.stages};
 }
 
 LogicalResult requireResharded(ModuleOp module) {
@@ -37,12 +60,9 @@ LogicalResult requireResharded(ModuleOp module) {
     return failure();
   dist::Layouts layouts(module);
   const Mesh &mesh = layouts.getMesh();
-  for (ap::GlobalOp global : module.getOps<ap::GlobalOp>()) {
+  for (ap::GlobalOp global : module.getOps<ap::GlobalOp>())
     if (!layouts.get(global))
       return global.emitOpError("has no layout; run --ap-complete first");
-    if (failed(requireOneStage(global, *layouts.get(global))))
-      return failure();
-  }
 
   SymbolTable symbols(module);
   for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
@@ -51,16 +71,56 @@ LogicalResult requireResharded(ModuleOp module) {
       if (!sharding || isa<dist::ConstrainOp>(op))
         return op.emitOpError("is not resharded; run --ap-complete and --ap-reshard first");
       for (auto [operand, taken] : llvm::zip(op.getOperands(), *sharding))
-        if (const Layout &given = *layouts.getGiven(operand); given != taken)
+        if (const Layout &given = *layouts.getGiven(operand); !provides(given, taken, mesh))
           return op.emitOpError() << "takes " << taken.str(mesh) << ", but is given "
                                   << given.str(mesh) << "; run --ap-reshard first";
       if (ap::GlobalOp global = ap::getAccessedGlobal(symbols, &op);
-          global && *layouts.get(global) != sharding->front())
+          global && (isa<ap::ReadOp>(op) ? !provides(*layouts.get(global), sharding->front(), mesh)
+                                         : *layouts.get(global) != sharding->front()))
         return op.emitOpError() << "has the layout " << sharding->front().str(mesh)
                                 << ", but its global has " << layouts.get(global)->str(mesh);
-      if (failed(requireOneStage(&op, *sharding)))
-        return failure();
     }
+  return success();
+}
+
+/// Equal for the ops of one loop. A pipeline's tasks are one loop.
+static std::optional<int64_t> getWholeLoop(Operation *op) {
+  return dist::getTask(op) ? -1 : dist::getNumber(op, dist::loopName);
+}
+
+LogicalResult requireOutlined(ModuleOp module) {
+  dist::Layouts layouts(module);
+  Axes time = dist::getTimeAxes(layouts.getMesh());
+  auto crossesTime = [&](Operation &op) {
+    auto step = dyn_cast<dist::RedistributionOp>(op);
+    return step && dist::communicates(step.getStepKind()) && overlap(layouts.getAxes(step), time);
+  };
+  for (ap::EntryOp entry : module.getOps<ap::EntryOp>()) {
+    // The first op of each op's stretch of one loop.
+    DenseMap<Operation *, Operation *> starts;
+    for (Operation &op : *entry.getBody()) {
+      std::optional<int64_t> loop = getWholeLoop(&op);
+      Operation *previous = op.getPrevNode();
+      if (loop)
+        starts[&op] = previous && getWholeLoop(previous) == loop ? starts.lookup(previous) : &op;
+      bool isMisplaced = llvm::any_of(op.getOperands(), [&](Value operand) {
+        Operation *producer = operand.getDefiningOp(), *start = starts.lookup(producer);
+        return start && (start == starts.lookup(&op)) == layouts.isAccumulation(producer);
+      });
+      if (loop)
+        isMisplaced |= time.empty() || op.getNumResults() == 0 || isa<ap::ReadOp>(op) ||
+                       (!layouts.isAccumulation(&op) && (op.use_empty() || crossesTime(op)));
+      else if (crossesTime(op))
+        isMisplaced = true;
+      else
+        isMisplaced |= !time.empty() && llvm::any_of(op.getResults(), [&](Value result) {
+          return dist::uses(*layouts.getGiven(result), time);
+        });
+      if (isMisplaced)
+        return op.emitOpError(
+            "is not in the right loop over micro-batches; run --ap-outline first");
+    }
+  }
   return success();
 }
 

@@ -121,9 +121,7 @@ LogicalResult shard(ModuleOp module, const proto::Strategy &strategy) {
   ComputeLayouts compute;
   for (ap::GlobalOp global : module.getOps<ap::GlobalOp>()) {
     bool isTrained = trained.contains(global.getSymName());
-    bool isWeight =
-        llvm::is_contained({ap::GlobalKind::Parameter, ap::GlobalKind::Frozen}, global.getKind());
-    if (!isWeight)
+    if (!global.isWeight())
       continue;
     Layout whole = *layouts.get(global), part = splitFurther(whole, {*axis});
     if (isTrained) {

@@ -43,6 +43,23 @@ Tensor isMultiple(const Tensor &x, int64_t divisor) {
   return x.make<ap::RemOp>(Value(x), y).is(Predicate::Eq, 0);
 }
 
+DenseSet<Operation *> findActivationOps(ap::EntryOp entry, const SymbolTable &symbols) {
+  constexpr unsigned weight = 1, input = 2;
+  DenseMap<Operation *, unsigned> sources;
+  DenseSet<Operation *> ops;
+  for (Operation &op : *entry.getBody()) {
+    unsigned own = 0;
+    if (ap::GlobalOp global = ap::getAccessedGlobal(symbols, &op))
+      own = global.isWeight() ? weight : global.getKind() == ap::GlobalKind::Input ? input : 0;
+    for (Value operand : op.getOperands())
+      own |= sources.lookup(operand.getDefiningOp());
+    sources[&op] = own;
+    if (own == (weight | input) && op.getNumResults() > 0)
+      ops.insert(&op);
+  }
+  return ops;
+}
+
 void simplify(Operation *root) {
   MLIRContext *context = root->getContext();
   RewritePatternSet patterns(context);

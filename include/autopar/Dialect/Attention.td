@@ -5,7 +5,7 @@ include "autopar/Dialect/Interfaces.td"
 
 class Ap_AttentionBase<string mnemonic, dag leading, list<Trait> traits = []>
     : Ap_Op<mnemonic, traits # [Pure, IsolatedFromAbove, SingleBlock, AttrSizedOperandSegments,
-                                Ap_Shardable]> {
+                                Ap_Heavy]> {
   let arguments = !con((ins Ap_Floats:$query, Ap_Floats:$key, Ap_Floats:$value), leading,
       (ins Optional<Ap_Floats>:$bias, Variadic<Ap_Tensor>:$mask_inputs,
            TypedArrayAttrBase<DenseI64ArrayAttr, "lists of dimensions">:$mask_dims,
@@ -47,6 +47,10 @@ def Ap_AttentionOp : Ap_AttentionBase<"attention", (ins), [Ap_Differentiable]> {
   let results = (outs Ap_Floats:$output, Ap_Floats:$log_sum_exp);
   let assemblyFormat = "$query `,` $key `,` $value" # tail;
   let hasCanonicalizeMethod = 1;
+  let extraClassDeclaration = [{
+    /// Whether queries differ in the keys that they attend to, as under a causal mask.
+    bool masksByQuery();
+  }];
 }
 
 def Ap_AttentionGradOp : Ap_AttentionBase<"attention_grad",

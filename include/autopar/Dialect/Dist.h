@@ -2,6 +2,7 @@
 #define AUTOPAR_DIALECT_DIST_H
 
 #include "autopar/Core/Redistribution.h"
+#include "autopar/Core/Schedule.h"
 #include "autopar/Dialect/Ops.h"
 
 #include "autopar/Dialect/DistDialect.h.inc"
@@ -26,10 +27,20 @@ constexpr llvm::StringLiteral updateLayoutName = "dist.update_layout";
 constexpr llvm::StringLiteral loopName = "dist.loop";
 constexpr llvm::StringLiteral bucketName = "dist.bucket";
 constexpr llvm::StringLiteral communicatorName = "dist.communicator";
+constexpr llvm::StringLiteral scheduleName = "dist.schedule";
+constexpr llvm::StringLiteral bubbleName = "dist.bubble";
 
-/// The value of a `dist.loop`, `dist.bucket` or `dist.communicator`.
+/// The value of a numbered `dist.loop`, `dist.bucket` or `dist.communicator`.
 std::optional<int64_t> getNumber(Operation *op, StringRef name);
 void setNumber(Operation *op, StringRef name, std::optional<int64_t> number);
+
+/// Equal for the ops of one loop over micro-batches, or of one task of a pipeline. Null outside.
+inline Attribute getLoop(Operation *op) { return op->getAttr(loopName); }
+/// The task that an op of a pipeline belongs to, in every micro-batch.
+std::optional<Task> getTask(Operation *op);
+void setTask(Operation *op, const Task &task);
+/// The exchanges between the chunks of an entry's pipeline. A link's number is its place here.
+SmallVector<ExchangeOp> getLinks(ap::EntryOp entry);
 
 /// The mesh's axes that have one of the roles and more than one position, in order.
 Axes getAxes(const Mesh &mesh, std::initializer_list<AxisRole> roles);
@@ -42,6 +53,9 @@ inline Axes getBatchAxes(const Mesh &mesh) {
   return getAxes(mesh, {AxisRole::Data, AxisRole::Sharding, AxisRole::Context, AxisRole::Time});
 }
 inline Axes getTimeAxes(const Mesh &mesh) { return getAxes(mesh, {AxisRole::Time}); }
+inline Axes getPipelineAxes(const Mesh &mesh) { return getAxes(mesh, {AxisRole::Pipeline}); }
+/// The type of a rank's shard, which has no elements on a stage that does not hold the tensor.
+RankedTensorType getLocalType(Type element, const Layout &layout, const Mesh &mesh, int rank);
 /// Whether the layout is split or partial over any of the axes.
 bool uses(const Layout &layout, const Axes &axes);
 
@@ -82,6 +96,7 @@ public:
   /// Nothing if the op has none yet.
   std::optional<Sharding> getSharding(Operation *op);
   ShardingAttr getAttr(ArrayRef<Layout> operands, ArrayRef<Layout> results);
+  /// Also of a step or a reinterpretation.
   void setSharding(Operation *op, const Sharding &sharding);
 
   /// The layout in which a value is given, or taken; null if its op has no sharding yet.

@@ -105,6 +105,9 @@ def Dist_RepeatOp : Dist_Op<"repeat", [IsolatedFromAbove, SingleBlock, AttrSized
     Runs its region for the micro-batches [first, first + count). The region takes the inputs and
     then the running totals, and yields the next totals, which are kept in place.
 
+    The loops of an entry that have a `chunk` are its pipeline. They run together, task by task, in
+    the order of the entry's `dist.schedule`.
+
     ```mlir
     %sum = dist.repeat 3 from 0 inputs(%x : tensor<4xf32>) totals(%zero : tensor<4xf32>) {
     ^bb0(%a: tensor<4xf32>, %total: tensor<4xf32>):
@@ -114,14 +117,57 @@ def Dist_RepeatOp : Dist_Op<"repeat", [IsolatedFromAbove, SingleBlock, AttrSized
     ```
   }];
   let arguments = (ins Ap_IntAttr:$count, Ap_IntAttr:$first, Variadic<Ap_Tensor>:$inputs,
-                       Variadic<Ap_Tensor>:$totals);
+                       Variadic<Ap_Tensor>:$totals, OptionalAttr<Ap_IntAttr>:$chunk);
   let results = (outs Variadic<Ap_Tensor>:$results);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
     $count `from` $first (`inputs` `(` $inputs^ `:` type($inputs) `)`)?
-    `totals` `(` $totals `:` type($totals) `)` attr-dict-with-keyword $region
+    (`totals` `(` $totals^ `:` type($totals) `)`)? attr-dict-with-keyword $region
   }];
   let hasRegionVerifier = 1;
+}
+
+def Dist_SuspendOp : Dist_Op<"suspend", [HasParent<"RepeatOp">]> {
+  let summary = "Ends a task of a pipeline's chunk";
+  let description = [{
+    The ops before the first are the forward task, those after it the backward task, and those after
+    a second the task of the weights' gradients. Other micro-batches run in between.
+
+    ```mlir
+    dist.suspend
+    ```
+  }];
+  let assemblyFormat = "attr-dict";
+}
+
+class Dist_LinkOp<string mnemonic> : Dist_Op<mnemonic, [HasParent<"RepeatOp">]> {
+  dag common = (ins Ap_IntAttr:$link, Dist_ShardingAttr:$sharding);
+  let hasVerifier = 1;
+}
+
+def Dist_SendOp : Dist_LinkOp<"send"> {
+  let summary = "Hands a value to another chunk of the pipeline";
+  let description = [{
+    The schedule says when it travels, to the `dist.receive` with the same `link`.
+
+    ```mlir
+    dist.send 0, %x <"[8:micro] stages(0)" -> "[8:micro] stages(1)"> : tensor<2xf32>
+    ```
+  }];
+  let arguments = !con((ins Ap_Tensor:$input), common);
+  let assemblyFormat = "$link `,` $input $sharding attr-dict `:` type($input)";
+}
+
+def Dist_ReceiveOp : Dist_LinkOp<"receive"> {
+  let summary = "The value of a `dist.send`";
+  let description = [{
+    ```mlir
+    %x = dist.receive 0 <"[8:micro] stages(0)" -> "[8:micro] stages(1)"> : tensor<2xf32>
+    ```
+  }];
+  let arguments = common;
+  let results = (outs Ap_Tensor:$result);
+  let assemblyFormat = "$link $sharding attr-dict `:` type($result)";
 }
 
 def Dist_PerRankOp : Dist_Op<"per_rank", [Pure]> {

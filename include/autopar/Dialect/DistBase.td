@@ -18,13 +18,16 @@ def Dist_Dialect : Dialect {
     | `dist.axes` | a global | the axes that the strategy gives each dimension: `"_,tp"` |
     | `dist.layout` | a global | its layout: `"[768, 3 x 768:tp]"` |
     | `dist.gradient_layout`, `dist.update_layout` | a parameter | under ZeRO, the layouts in which its gradient is kept and it is updated |
-    | `dist.loop` | an op | the loop over micro-batches that it belongs to |
+    | `dist.loop` | an op | the loop over micro-batches that it belongs to: a number, or in a pipeline its task and chunk, as in `"F0"`, `"B0"` and `"W0"` |
+    | `dist.schedule`, `dist.bubble` | an entry | each stage's tasks and transfers in order, and the simulated idle share |
     | `dist.bucket`, `dist.communicator` | a collective | the collectives that it starts with, and their communicator |
     | `dist.sharding` | an op | the layouts in which it takes its operands and gives its results |
 
     A layout lists each dimension as factors, major to minor, with the axes that split them, and
     then the axes over which the value is an unreduced `partial` sum, `partial_max` or
-    `partial_min`. `tp/2` and `tp%2` are the major and minor parts of an axis.
+    `partial_min`. `tp/2` and `tp%2` are the major and minor parts of an axis. `stages(0, 3)`
+    names the pipeline stages that hold the value, if not all do. In the program of another stage
+    such a tensor has the shape `0`.
   }];
   let useDefaultAttributePrinterParser = 1;
   let hasOperationAttrVerify = 1;

@@ -12,7 +12,9 @@ def ShardableOp : Ap_Interface<"ShardableOp"> {
       "::autopar::ShardingRule", "getShardingRule">,
     InterfaceMethod<"Builds the op on a rank's shards and returns its local results.",
       "::autopar::Tensors", "localize", (ins "::autopar::Localizer &":$local), [{}],
-      [{ return local.clone(); }]>];
+      [{ return local.clone(); }]>,
+    InterfaceMethod<"The multiplications and additions of its products, as if nothing were masked.",
+      "double", "getFlops", (ins), [{}], [{ return 0; }]>];
 }
 
 def DifferentiableOp : Ap_Interface<"DifferentiableOp"> {
@@ -63,6 +65,8 @@ def View : NativeOpTrait<"View"> { let cppNamespace = "::autopar"; }
 defvar Ap_Shardable = DeclareOpInterfaceMethods<ShardableOp>;
 // For an op that depends on the global position of its shard.
 defvar Ap_Localized = DeclareOpInterfaceMethods<ShardableOp, ["localize"]>;
+// For an op that multiplies matrices.
+defvar Ap_Heavy = DeclareOpInterfaceMethods<ShardableOp, ["getFlops"]>;
 defvar Ap_Differentiable = DeclareOpInterfaceMethods<DifferentiableOp>;
 defvar Ap_Fusible = DeclareOpInterfaceMethods<FusibleOp>;
 defvar Ap_Loop = DeclareOpInterfaceMethods<LoopOp>;

@@ -13,10 +13,17 @@ Location inPhase(Location location, Phase phase);
 Phase getPhase(Location location);
 StringRef getName(Phase phase);
 
+/// The pipeline chunk that a forward op was cut into is kept there too, so that its gradient ops,
+/// copies and collectives inherit it.
+Location inChunk(Location location, int chunk);
+std::optional<int> getChunk(Location location);
+
 /// "transformer.h.0.attn", or "" if the location names no module.
 StringRef getModulePath(Location location);
 /// "transformer", "transformer.h", "transformer.h.0" and "transformer.h.0.attn".
 SmallVector<StringRef> getEnclosingModules(Location location);
+/// Whether the module is one of a list, as "transformer.h.0" is.
+bool isNumbered(StringRef module);
 /// The repeated block, "transformer.h.0": the outermost numbered module, else the innermost one.
 StringRef getBlockPath(Location location);
 /// The pattern for a module and its likes in the other blocks: "transformer.h.*.attn".

@@ -52,6 +52,12 @@ Tensor read(TensorBuilder &builder, GlobalOp global);
 /// An iota or a constant with equal elements: it can be made anew, at no cost, in any layout.
 bool isFree(Value value);
 
+/// 0 for an op that multiplies no matrices.
+inline double getFlops(Operation *op) {
+  auto shardable = dyn_cast<ShardableOp>(op);
+  return shardable ? shardable.getFlops() : 0;
+}
+
 /// If the op only repeats or reorders whole dimensions, the result's dimension for each of the
 /// operand's, with -1 for one of size 1 that is dropped or repeated.
 std::optional<SmallVector<int64_t>> getDimMap(Operation *op);

@@ -3,8 +3,7 @@
 
 include "autopar/Dialect/Interfaces.td"
 
-def Ap_DotOp : Ap_Op<"dot", [Pure, SameOperandsAndResultElementType, Ap_Shardable,
-                             Ap_Differentiable]> {
+def Ap_DotOp : Ap_Op<"dot", [Pure, SameOperandsAndResultElementType, Ap_Heavy, Ap_Differentiable]> {
   let summary = "A general product, written as an einsum";
   let description = [{
     Each letter names a dimension of two or all three tensors, and stands at most once in each.

@@ -39,6 +39,9 @@ def Ap_GlobalOp : Ap_Op<"global", [Symbol]> {
     ::std::vector<::std::string> getUserNames();
     /// Whether it stays resident between steps.
     bool isState() { return getKind() != GlobalKind::Input && getKind() != GlobalKind::Argument; }
+    /// State that the model, rather than the passes' counting, depends on.
+    bool isModelState() { return isState() && getKind() != GlobalKind::Counter; }
+    bool isWeight() { return getKind() == GlobalKind::Parameter || getKind() == GlobalKind::Frozen; }
   }];
 }
 

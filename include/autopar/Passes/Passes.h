@@ -25,6 +25,13 @@ LogicalResult requireLayouts(ModuleOp module);
 /// Fails unless, too, every value is taken in the layout that it is given in.
 LogicalResult requireResharded(ModuleOp module);
 
+/// Of a resharded module. Fails unless what uses time is in a loop, and only a loop's accumulations
+/// leave it.
+LogicalResult requireOutlined(ModuleOp module);
+
+/// Fails if a layout names stages or uses the pipeline axis.
+LogicalResult requireNoStages(ModuleOp module);
+
 /// Like suggest, for a pattern that matches none of the names.
 std::string suggestPattern(StringRef pattern, ArrayRef<std::string> names);
 
@@ -37,6 +44,10 @@ LogicalResult applyStrategy(ModuleOp module, function_ref<bool(const proto::Stra
 Tensor countRuns(TensorBuilder &builder, SymbolTable &symbols, StringRef name);
 /// `x` % `divisor` == 0.
 Tensor isMultiple(const Tensor &x, int64_t divisor);
+
+/// The ops of an entry that depend on both a weight and an input. All others are cheap to repeat
+/// or belong to no sample.
+DenseSet<Operation *> findActivationOps(ap::EntryOp entry, const SymbolTable &symbols);
 
 /// Canonicalises `root` and merges its common subexpressions.
 void simplify(Operation *root);

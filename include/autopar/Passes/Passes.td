@@ -49,7 +49,9 @@ def FactorizePass : Ap_Pass<"factorize"> {
     The axes go to the major-most factor that no op needs whole: the heads, not the 3 of a fused
     Q, K and V. If the ranks are a multiple of that factor's size, it takes only the axes' major
     part, and the next such factor takes the rest. If there is no next one the tensor is replicated
-    over the rest, as key-value heads must be when there are fewer of them than ranks.
+    over the rest, as key-value heads must be when there are fewer of them than ranks. If an
+    attention's mask differs between queries, `sep` deals the inputs' positions out in turn, so
+    that every rank has early and late ones.
     Examples: `test/lit/Passes/factorize.mlir`.
   }];
 }
@@ -76,6 +78,25 @@ def CompletePass : Ap_Pass<"complete"> {
   }];
 }
 
+def SequencePass : Ap_Pass<"sequence"> {
+  let summary = "Splits activations along the sequence";
+  let description = [{
+    With `sequence_parallel`, follows dimension 1 of the inputs through the rules, and splits it
+    over `tp` in every op on activations that does not use that axis yet. Then, also under context
+    parallelism, gives the ops that need the whole sequence one `dist.constrain` to share, so that
+    their gradients add up before one reduce-scatter. Examples: `test/lit/Passes/sequence.mlir`.
+  }];
+}
+
+def StagesPass : Ap_Pass<"stages"> {
+  let summary = "Cuts the model into a pipeline's chunks";
+  let description = [{
+    Cuts at the strategy's `pipeline.cuts`, or else where the costliest chunk costs least, and
+    stores those cuts in the strategy. Each op on activations gets its chunk's number in its
+    location. Examples: `test/lit/Passes/stages.mlir`.
+  }];
+}
+
 def BackwardPass : Ap_Pass<"backward"> {
   let summary = "Adds the gradients of the loss to `@train`";
   let description = [{
@@ -94,6 +115,14 @@ def RecomputePass : Ap_Pass<"recompute"> {
     names, it gets a copy of the ops that computed it, which read the segment's inputs through
     `ap.after`. Writes are not copied, and random ops draw the same numbers again.
     Examples: `test/lit/Passes/recompute.mlir`.
+  }];
+}
+
+def RegatherPass : Ap_Pass<"regather"> {
+  let summary = "Keeps only a rank's part of the sequence for the backward pass";
+  let description = [{
+    Where the backward pass needs an activation that the forward pass gathered along the sequence,
+    it gathers it again, through `ap.after`. Examples: `test/lit/Passes/regather.mlir`.
   }];
 }
 
@@ -173,6 +202,29 @@ def OutlinePass : Ap_Pass<"outline"> {
     value that depends on the inputs alone, such as the count of labels, gets a loop of its own
     first. One that depends on the weights and feeds back into per-sample work is refused.
     Examples: `test/lit/Passes/outline.mlir`.
+  }];
+}
+
+def PlacePass : Ap_Pass<"place"> {
+  let summary = "Gives every op and global its pipeline stages";
+  let description = [{
+    An op on activations runs on its chunk's stage. What depends on the inputs alone or on the
+    weights alone is computed wherever it is needed, and a weight lives wherever it is read. The
+    update follows its operands. A sum whose terms lie on several stages, such as a tied weight's
+    gradient or the gradients' norm, is partial over them until one all-reduce. Any other value
+    that a stage lacks arrives by `dist.exchange`.
+
+    The last loop over micro-batches is divided into each chunk's tasks.
+    Examples: `test/lit/Passes/place.mlir`.
+  }];
+}
+
+def SchedulePass : Ap_Pass<"schedule"> {
+  let summary = "Orders a pipeline's tasks and transfers";
+  let description = [{
+    Makes the table of the strategy's `pipeline.schedule` for the tasks' FLOPs, simulates it, and
+    starts all transfers in the order in which the simulation produces their values. Sets the
+    entry's `dist.schedule` and `dist.bubble`. Examples: `test/lit/Passes/schedule.mlir`.
   }];
 }
 

@@ -23,7 +23,7 @@ public:
 private:
   MLIRContext &context;
   CpuTarget target;
-  std::vector<std::pair<Kernel, Schedule>> kernels;
+  std::vector<std::pair<Kernel, KernelSchedule>> kernels;
   llvm::StringMap<int> numbers;
 };
 

@@ -177,7 +177,8 @@ private:
 
 } // namespace
 
-void emitKernel(ModuleOp module, StringRef symbol, const Kernel &kernel, const Schedule &schedule) {
+void emitKernel(ModuleOp module, StringRef symbol, const Kernel &kernel,
+                const KernelSchedule &schedule) {
   auto builder = ImplicitLocOpBuilder::atBlockEnd(module.getLoc(), module.getBody());
   Arithmetic index(builder, builder.getI64Type(), 1);
   Type pointer = LLVM::LLVMPointerType::get(builder.getContext());

@@ -65,8 +65,8 @@ static StageSchedule scheduleStage(const Kernel &kernel, const Stage &stage, int
   return schedule;
 }
 
-Schedule scheduleKernel(const Kernel &kernel, int64_t vectorBytes) {
-  Schedule schedule;
+KernelSchedule scheduleKernel(const Kernel &kernel, int64_t vectorBytes) {
+  KernelSchedule schedule;
   for (const Stage &stage : kernel.stages)
     schedule.stages.push_back(scheduleStage(kernel, stage, vectorBytes));
 

@@ -18,7 +18,7 @@ struct StageSchedule {
 
 /// How a CPU runs a kernel. A task is one iteration of `taskLoops` and, if `chunk` is not 0, that
 /// many iterations of the only stage's vector loop.
-struct Schedule {
+struct KernelSchedule {
   std::vector<int> taskLoops;
   int64_t chunk = 0;
   int64_t chunks = 1;
@@ -26,11 +26,12 @@ struct Schedule {
   std::vector<StageSchedule> stages;
 };
 
-Schedule scheduleKernel(const Kernel &kernel, int64_t vectorBytes);
+KernelSchedule scheduleKernel(const Kernel &kernel, int64_t vectorBytes);
 
 /// Adds the kernel to `module` as a function with the executable's kernel signature. If it has
 /// parameters, they are its first argument.
-void emitKernel(ModuleOp module, StringRef symbol, const Kernel &kernel, const Schedule &schedule);
+void emitKernel(ModuleOp module, StringRef symbol, const Kernel &kernel,
+                const KernelSchedule &schedule);
 
 } // namespace autopar
 

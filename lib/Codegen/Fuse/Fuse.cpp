@@ -15,7 +15,7 @@ LogicalResult verifyLocal(Block &block) {
             op) ||
         op.hasAttr(dist::shardingName) || (step && !dist::communicates(step.getStepKind())))
       return op.emitOpError("cannot be fused; --ap-fuse takes what --ap-partition gives");
-    if (!step && !isa<dist::RepeatOp, ap::YieldOp>(op) &&
+    if (!step && !isa<dist::RepeatOp, dist::SendOp, ap::YieldOp>(op) &&
         llvm::any_of(op.getOperands(), [](Value x) { return sizeOf(x) == 0; }))
       return op.emitOpError("computes on a tensor with no elements");
   }
@@ -26,7 +26,8 @@ LogicalResult verifyLocal(Block &block) {
 void hoistSources(Block &block) {
   Operation *first = &block.front();
   for (Operation &op : llvm::make_early_inc_range(llvm::drop_begin(block)))
-    if (op.getNumOperands() == 0 && op.getNumResults() > 0 && !isFusible(&op))
+    if (op.getNumOperands() == 0 && op.getNumResults() > 0 && !isFusible(&op) &&
+        !isa<dist::ReceiveOp, dist::RepeatOp>(op))
       op.moveBefore(first);
 }
 
@@ -39,6 +40,15 @@ void closeBuckets(Block &block) {
         op.moveBefore(later);
 }
 
+/// What a pipeline's later chunks start from is ready before the first, since they run together.
+void closePipeline(Block &block) {
+  auto chunks = llvm::filter_to_vector(block.getOps<dist::RepeatOp>(),
+                                       [](dist::RepeatOp loop) { return loop.getChunk(); });
+  for (dist::RepeatOp loop : chunks)
+    if (loop != chunks.back())
+      loop->moveBefore(chunks.back());
+}
+
 LogicalResult fuse(Block &block) {
   if (failed(verifyLocal(block)))
     return failure();
@@ -49,6 +59,7 @@ LogicalResult fuse(Block &block) {
     hoistSources(block);
     formFusions(block, chooseRoots(block, demandOperands(block)));
     closeBuckets(block);
+    closePipeline(block);
   }
   return success();
 }

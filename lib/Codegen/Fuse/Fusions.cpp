@@ -171,7 +171,8 @@ std::vector<Group> formGroups(Block &block, const Roots &roots) {
   // Groups before a product or a collective are closed: joining one would lengthen lifetimes.
   size_t firstOpen = 0;
   for (Operation &op : block) {
-    if (!isa<FusibleOp, LoopOp>(op) && op.getNumOperands() > 0 && op.getNumResults() > 0)
+    if (isa<dist::RepeatOp, dist::SuspendOp, dist::ReceiveOp>(op) ||
+        (!isa<FusibleOp, LoopOp>(op) && op.getNumOperands() > 0 && op.getNumResults() > 0))
       firstOpen = groups.size();
     if (op.getNumResults() != 1 || !roots.all.contains(op.getResult(0)))
       continue;

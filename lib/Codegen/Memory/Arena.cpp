@@ -3,8 +3,8 @@
 namespace autopar {
 
 /// Largest first, each into the lowest gap among those placed that it meets in time.
-int64_t packArena(MutableArrayRef<Lifetime> lifetimes, int64_t start) {
-  auto order = llvm::to_vector(llvm::make_pointer_range(lifetimes));
+int64_t packArena(ArrayRef<Lifetime *> lifetimes, int64_t start) {
+  auto order = llvm::to_vector(lifetimes);
   llvm::stable_sort(order,
                     [](const Lifetime *a, const Lifetime *b) { return a->bytes > b->bytes; });
 

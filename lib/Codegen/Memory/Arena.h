@@ -17,7 +17,7 @@ struct Lifetime {
 
 /// Gives each lifetime an offset from `start` on, such that two that overlap in time do not in
 /// space, and returns the end of the arena.
-int64_t packArena(MutableArrayRef<Lifetime> lifetimes, int64_t start);
+int64_t packArena(ArrayRef<Lifetime *> lifetimes, int64_t start);
 
 } // namespace autopar
 

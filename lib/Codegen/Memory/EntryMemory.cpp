@@ -46,6 +46,10 @@ public:
     for (Operation *op : timeline.getOps())
       if (isa<dist::AllReduceOp>(op) && !places.contains(op->getResult(0)) && isPacked(op))
         reserveBucket(getBucket(op));
+    // A value that is sent may travel long after its task, so nothing takes its memory over.
+    for (Operation *op : timeline.getOps())
+      if (isa<dist::SendOp>(op))
+        replaced.insert(getViewBase(op->getOperand(0)));
 
     for (Operation *op : timeline.getOps()) {
       if (!isComputed(op))
@@ -147,8 +151,7 @@ DenseSet<Value> findActivations(ap::EntryOp entry, const Timeline &timeline,
   for (Operation *op : timeline.getOps()) {
     ap::GlobalOp global = ap::getAccessedGlobal(symbols, op);
     bool isWeight = global
-                        ? global.getKind() == ap::GlobalKind::Parameter ||
-                              global.getKind() == ap::GlobalKind::Frozen
+                        ? global.isWeight()
                         : op->getNumOperands() > 0 && llvm::all_of(op->getOperands(), [&](Value x) {
                             return weights.contains(getStorage(x));
                           });
@@ -162,26 +165,32 @@ DenseSet<Value> findActivations(ap::EntryOp entry, const Timeline &timeline,
   return activations;
 }
 
+/// What the block's forward ops leave for its backward ops.
+SmallVector<Value> findSaved(Block &block, const DenseSet<Value> &scratch) {
+  SetVector<Value> used;
+  for (Operation &op : block)
+    if (!isa<dist::RepeatOp>(op) && !op.hasTrait<View>() &&
+        getPhase(op.getLoc()) == Phase::Backward)
+      used.insert_range(llvm::map_range(op.getOperands(), getViewBase));
+  return llvm::filter_to_vector(used, [&](Value value) {
+    return scratch.contains(value) && getPhase(value.getLoc()) == Phase::Forward;
+  });
+}
+
 /// Loops run one after another, so only the one that holds most counts.
-int64_t countActivations(Block &block, const DenseSet<Value> &scratch) {
-  SetVector<Value> saved;
-  int64_t bytes = 0;
-  for (Operation &op : block) {
-    if (auto loop = dyn_cast<dist::RepeatOp>(op))
-      bytes = std::max(bytes, countActivations(*loop.getBody(), scratch));
-    else if (!op.hasTrait<View>() && getPhase(op.getLoc()) == Phase::Backward)
-      saved.insert_range(llvm::map_range(op.getOperands(), getViewBase));
-  }
-  for (Value value : saved)
-    if (scratch.contains(value) && getPhase(value.getLoc()) == Phase::Forward)
-      bytes += bytesOf(value);
-  return bytes;
+int64_t countActivations(Block &block, const DenseSet<Value> &scratch, const Pipeline &pipeline) {
+  int64_t inLoops = pipeline.getMostHeld([&](Block &body) { return findSaved(body, scratch); });
+  for (dist::RepeatOp loop : block.getOps<dist::RepeatOp>())
+    inLoops = std::max(
+        inLoops,
+        llvm::sum_of(llvm::map_range(findSaved(*loop.getBody(), scratch), bytesOf), int64_t{0}));
+  return llvm::sum_of(llvm::map_range(findSaved(block, scratch), bytesOf), inLoops);
 }
 
 } // namespace
 
 EntryMemory::EntryMemory(ap::EntryOp entry, const Timeline &timeline, const Kernels &kernels,
-                         ProgramMemory &program) {
+                         const Pipeline &pipeline, ProgramMemory &program) {
   for (Operation *op : timeline.getOps()) {
     if (auto read = dyn_cast<ap::ReadOp>(op))
       buffers[read] = program.getGlobal(read.getGlobal());
@@ -192,14 +201,29 @@ EntryMemory::EntryMemory(ap::EntryOp entry, const Timeline &timeline, const Kern
   }
 
   Placement placement(entry, timeline, kernels);
-  scratchEnd = packArena(placement.lifetimes, program.getScratchStart());
+  std::vector<int> frameOf = frames.plan(pipeline, timeline, placement.lifetimes, [&](Value value) {
+    auto place = placement.places.find(getStorage(value));
+    return place == placement.places.end() ? std::nullopt : std::optional(place->second.lifetime);
+  });
+  // All frames together are one lifetime among those outside the pipeline.
+  Lifetime whole = frames.getWhole();
+  SmallVector<Lifetime *> outside{&whole};
+  for (auto [lifetime, frame] : llvm::zip_equal(placement.lifetimes, frameOf))
+    if (frame == 0)
+      outside.push_back(&lifetime);
+  scratchEnd = packArena(outside, program.getScratchStart());
+  pipelineStart = whole.offset;
+
   for (auto [value, global] : placement.inState)
     buffers[value] = program.getGlobal(global);
-  for (auto [value, place] : placement.places)
-    buffers[value] =
+  for (auto [value, place] : placement.places) {
+    proto::Buffer &buffer = buffers[value] =
         makeBuffer(proto::Buffer::SCRATCH,
                    placement.lifetimes[place.lifetime].offset + place.offset, bytesOf(value));
-  activationBytes = countActivations(*entry.getBody(), findActivations(entry, timeline, placement));
+    buffer.set_frame(frameOf[place.lifetime]);
+  }
+  activationBytes =
+      countActivations(*entry.getBody(), findActivations(entry, timeline, placement), pipeline);
 }
 
 } // namespace autopar

@@ -1,6 +1,7 @@
 #ifndef AUTOPAR_LIB_CODEGEN_MEMORY_ENTRYMEMORY_H
 #define AUTOPAR_LIB_CODEGEN_MEMORY_ENTRYMEMORY_H
 
+#include "Frames.h"
 #include "ProgramMemory.h"
 #include "Timeline.h"
 #include "autopar/Codegen/Kernel.h"
@@ -15,17 +16,22 @@ using Kernels = DenseMap<Operation *, Kernel>;
 class EntryMemory {
 public:
   EntryMemory(ap::EntryOp entry, const Timeline &timeline, const Kernels &kernels,
-              ProgramMemory &program);
+              const Pipeline &pipeline, ProgramMemory &program);
 
   /// The memory of a tensor, or of the base of a view.
   proto::Buffer get(Value value) const { return buffers.at(getStorage(value)); }
+  /// Where the frames of a chunk's loop lie in one micro-batch.
+  SmallVector<int64_t> getFrames(dist::RepeatOp loop, int microBatch) const {
+    return frames.getOffsets(loop, microBatch, pipelineStart);
+  }
   int64_t getScratchEnd() const { return scratchEnd; }
   /// The most that the forward pass holds for the backward pass at one time.
   int64_t getActivationBytes() const { return activationBytes; }
 
 private:
   DenseMap<Value, proto::Buffer> buffers;
-  int64_t scratchEnd = 0, activationBytes = 0;
+  Frames frames;
+  int64_t pipelineStart = 0, scratchEnd = 0, activationBytes = 0;
 };
 
 } // namespace autopar

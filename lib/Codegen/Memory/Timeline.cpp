@@ -43,9 +43,17 @@ void Timeline::number(Block &block) {
   for (Operation &op : block) {
     times[&op] = ops.size();
     ops.push_back(&op);
-    if (auto loop = dyn_cast<dist::RepeatOp>(op))
+    if (auto loop = dyn_cast<dist::RepeatOp>(op)) {
       number(*loop.getBody());
+      if (loop.getChunk())
+        chunks.push_back(loop);
+    }
   }
+}
+
+size_t Timeline::getEnd(dist::RepeatOp loop) const {
+  dist::RepeatOp last = loop.getChunk() ? chunks.back() : loop;
+  return getTime(last.getBody()->getTerminator());
 }
 
 Timeline::Timeline(Block &block) {
@@ -58,9 +66,9 @@ Timeline::Timeline(Block &block) {
       lastUses[argument] = time;
     if (op->hasTrait<View>())
       continue;
-    bool isAtEnd = op->getNumResults() == 0 && op->getBlock() == &block;
+    bool isAtEnd = !loop && op->getNumResults() == 0 && op->getBlock() == &block;
     size_t first = isAtEnd ? ops.size() : time;
-    size_t last = loop ? getTime(loop.getBody()->getTerminator()) : first;
+    size_t last = loop ? getEnd(loop) : first;
     for (Value operand : op->getOperands()) {
       Value base = getViewBase(operand);
       firstUses[base] = std::min(firstUses.lookup_or(base, first), first);
@@ -78,6 +86,8 @@ void Timeline::findWaits(Block &block, size_t end) {
   for (Operation &op : llvm::reverse(block)) {
     if (auto loop = dyn_cast<dist::RepeatOp>(op))
       findWaits(*loop.getBody(), getTime(loop.getBody()->getTerminator()));
+    if (isa<dist::SuspendOp>(op))
+      end = getTime(&op);
     if (!isa<dist::RedistributionOp>(op) || waits.contains(&op))
       continue;
     SmallVector<Operation *> bucket = getBucket(&op);

@@ -34,21 +34,21 @@ static Kernels buildKernels(const Timeline &timeline) {
 
 EntryWriter::EntryWriter(ap::EntryOp entry, ProgramMemory &program, KernelLibrary &library)
     : entry(entry), program(program), library(library), timeline(*entry.getBody()),
-      kernels(buildKernels(timeline)), memory(entry, timeline, kernels, program),
-      list{message.mutable_instructions()} {}
+      pipeline(entry, timeline), kernels(buildKernels(timeline)),
+      memory(entry, timeline, kernels, pipeline, program), list{message.mutable_instructions()} {}
 
 proto::Entry EntryWriter::write() {
   message.set_name(entry.getLabel().str());
-  write(*entry.getBody());
+  write(llvm::to_vector(llvm::make_pointer_range(*entry.getBody())));
   for (ap::WriteOp op : entry.getOps<ap::WriteOp>())
     copy(op, memory.get(op.getValue()), program.getGlobal(op.getGlobal()));
   return std::move(message);
 }
 
-void EntryWriter::write(Block &block) {
-  for (Operation &op : block) {
-    waitUntil(timeline.getTime(&op));
-    TypeSwitch<Operation *>(&op)
+void EntryWriter::write(ArrayRef<Operation *> ops) {
+  for (Operation *op : ops) {
+    waitUntil(timeline.getTime(op));
+    TypeSwitch<Operation *>(op)
         .Case<ap::FusionOp, ap::DotOp, ap::AttentionOp, ap::AttentionGradOp, ap::TopKOp,
               dist::RedistributionOp, dist::RepeatOp, ap::OutputOp, ap::ThenOp, ap::CheckIndexOp>(
             [&](auto known) { write(known); });
@@ -63,18 +63,6 @@ void EntryWriter::waitUntil(size_t time) {
       addInstruction(running.first).set_wait(running.second);
     return isDue;
   });
-}
-
-void EntryWriter::write(dist::RepeatOp op) {
-  proto::Repeat &repeat = *addInstruction(op).mutable_repeat();
-  repeat.set_first(static_cast<int32_t>(op.getFirst()));
-  repeat.set_count(static_cast<int32_t>(op.getCount()));
-  List outer = std::exchange(list, {repeat.mutable_body()});
-  write(*op.getBody());
-  for (auto [next, total] :
-       llvm::zip_equal(op.getBody()->getTerminator()->getOperands(), op.getTotals()))
-    copy(op, memory.get(next), memory.get(total));
-  list = std::move(outer);
 }
 
 proto::Instruction &EntryWriter::addInstruction(Operation *op) {
@@ -97,10 +85,10 @@ proto::Launch EntryWriter::getLaunch(Operation *op, ValueRange tensors) {
 proto::View EntryWriter::getView(Value value) const {
   StridedView strided = getStridedView(value).value_or(StridedView());
   proto::View view;
-  proto::Buffer base = memory.get(value);
+  proto::Buffer &buffer = *view.mutable_buffer() = memory.get(value);
   int64_t skipped = strided.offset * getByteWidth(elementOf(value));
-  *view.mutable_buffer() =
-      makeBuffer(base.space(), base.offset() + skipped, base.bytes() - skipped);
+  buffer.set_offset(buffer.offset() + skipped);
+  buffer.set_bytes(buffer.bytes() - skipped);
   view.mutable_strides()->Assign(strided.strides.begin(), strided.strides.end());
   return view;
 }
@@ -190,26 +178,31 @@ void EntryWriter::write(ap::TopKOp op) {
   *top.mutable_positions() = memory.get(op);
 }
 
-void EntryWriter::start(dist::RedistributionOp op, StringRef sourceLayout, StringRef targetLayout,
-                        const proto::Buffer &source, const proto::Buffer &target) {
-  list.running.emplace_back(op, list.instructions->size());
+proto::Collective &EntryWriter::addStart(Operation *op, StepKind kind, Type element,
+                                         dist::ShardingAttr layouts, const proto::Buffer &source,
+                                         const proto::Buffer &target) {
   proto::Collective &collective = *addInstruction(op).mutable_start();
-  proto::Collective::Kind kind = proto::Collective::KIND_UNSPECIFIED;
-  proto::Collective::Kind_Parse(StringRef(getName(op.getStepKind())).upper(), &kind);
-  collective.set_kind(kind);
-  collective.set_dtype(getDType(elementOf(op->getResult(0))));
-  collective.set_source_layout(sourceLayout.str());
-  collective.set_target_layout(targetLayout.str());
+  proto::Collective::Kind named = proto::Collective::KIND_UNSPECIFIED;
+  proto::Collective::Kind_Parse(StringRef(getName(kind)).upper(), &named);
+  collective.set_kind(named);
+  collective.set_dtype(getDType(element));
+  collective.set_source_layout(layouts.getOperands().front().str());
+  collective.set_target_layout(layouts.getResults().front().str());
   *collective.mutable_source() = source;
   *collective.mutable_target() = target;
   collective.set_communicator(
       static_cast<int32_t>(dist::getNumber(op, dist::communicatorName).value_or(0)));
+  return collective;
 }
 
 void EntryWriter::write(dist::RedistributionOp op) {
+  auto start = [&](dist::ShardingAttr layouts, const proto::Buffer &source,
+                   const proto::Buffer &target) {
+    list.running.emplace_back(op, list.instructions->size());
+    addStart(op, op.getStepKind(), elementOf(op->getResult(0)), layouts, source, target);
+  };
   if (!isPacked(op))
-    return start(op, op.getSharding().getOperands().front(), op.getSharding().getResults().front(),
-                 memory.get(op->getOperand(0)), memory.get(op->getResult(0)));
+    return start(op.getSharding(), memory.get(op->getOperand(0)), memory.get(op->getResult(0)));
   if (op->getNextNode() && isPacked(op->getNextNode()) &&
       dist::getNumber(op->getNextNode(), dist::bucketName) == dist::getNumber(op, dist::bucketName))
     return;
@@ -224,10 +217,11 @@ void EntryWriter::write(dist::RedistributionOp op) {
   }
   dist::Layouts layouts(op);
   Layout flat = Layout::whole({{all.bytes() / getByteWidth(elementOf(op->getResult(0)))}});
+  flat.stages = layouts.getStep(op).source.stages;
   Layout terms = flat;
   terms.partial = normalize(layouts.getAxes(op));
   terms.reduction = layouts.getStep(op).source.reduction;
-  start(op, layouts.print(terms), layouts.print(flat), all, all);
+  start(layouts.getAttr(terms, flat), all, all);
 }
 
 void EntryWriter::write(ap::ThenOp op) {
@@ -255,7 +249,8 @@ void EntryWriter::write(ap::CheckIndexOp op) {
 
 void EntryWriter::copy(Operation *op, const proto::Buffer &source, const proto::Buffer &target) {
   if (target.bytes() == 0 ||
-      (source.space() == target.space() && source.offset() == target.offset()))
+      (source.space() == target.space() && source.offset() == target.offset() &&
+       source.frame() == target.frame()))
     return;
   proto::Copy &copy = *addInstruction(op).mutable_copy();
   *copy.mutable_source() = source;

@@ -22,13 +22,20 @@ private:
   /// The strides of `value` as it lies in memory.
   proto::View getView(Value value) const;
 
-  /// Appends the block's instructions, and waits for all that it starts.
-  void write(Block &block);
+  /// Appends the ops' instructions, and waits for all that they start.
+  void write(ArrayRef<Operation *> ops);
   /// Waits for the collectives that are due before the op at `time`.
   void waitUntil(size_t time);
   void copy(Operation *op, const proto::Buffer &source, const proto::Buffer &target);
-  void start(dist::RedistributionOp op, StringRef sourceLayout, StringRef targetLayout,
-             const proto::Buffer &source, const proto::Buffer &target);
+  proto::Collective &addStart(Operation *op, StepKind kind, Type element,
+                              dist::ShardingAttr layouts, const proto::Buffer &source,
+                              const proto::Buffer &target);
+
+  /// The instructions of some ops of a loop's body, and of the totals that they finish.
+  proto::Repeat writeBody(dist::RepeatOp op, ArrayRef<Operation *> ops);
+  void writePipeline();
+  /// The buffer of a send or receive in one micro-batch.
+  proto::Buffer getEnd(Operation *transfer, Value value, int microBatch) const;
 
   void write(dist::RepeatOp op);
   void write(ap::TopKOp op);
@@ -47,6 +54,7 @@ private:
   ProgramMemory &program;
   KernelLibrary &library;
   Timeline timeline;
+  Pipeline pipeline;
   Kernels kernels;
   EntryMemory memory;
   proto::Entry message;

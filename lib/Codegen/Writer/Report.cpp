@@ -9,57 +9,61 @@ namespace autopar {
 using llvm::json::Array;
 using llvm::json::Object;
 
-/// Products and attention, the latter counted as if nothing were masked.
-static double
-countFlops(const google::protobuf::RepeatedPtrField<proto::Instruction> &instructions) {
+static double countFlops(Block &block) {
   double flops = 0;
-  auto multiply = [](const auto &sizes) {
-    return std::accumulate(sizes.begin(), sizes.end(), 2.0, [](double total, int64_t size) {
-      return total * static_cast<double>(size);
-    });
-  };
-  for (const proto::Instruction &instruction : instructions) {
-    if (instruction.has_repeat()) {
-      flops += instruction.repeat().count() * countFlops(instruction.repeat().body());
-    } else if (instruction.has_product()) {
-      const proto::Product &p = instruction.product();
-      flops += multiply(std::array{p.m(), p.n(), p.k(), llvm::product_of(p.batch())});
-    } else if (instruction.has_attention()) {
-      const proto::Attention &a = instruction.attention();
-      int64_t widths = a.has_output_gradient() ? 3 * a.key_width() + 2 * a.value_width()
-                                               : a.key_width() + a.value_width();
-      flops += multiply(std::array{a.batch(), a.heads(), a.queries(), a.keys(), widths});
-    }
+  for (Operation &op : block) {
+    auto loop = dyn_cast<dist::RepeatOp>(op);
+    flops += loop ? static_cast<double>(loop.getCount()) * countFlops(*loop.getBody())
+                  : ap::getFlops(&op);
   }
   return flops;
+}
+
+static Object describe(Operation *op, StringRef kind, const Axes &along, int64_t bytes,
+                       StringRef reason, const Mesh &mesh, double count) {
+  Array axes;
+  for (const Axis &axis : along)
+    if (llvm::json::Value name = mesh.getName(axis.index); !llvm::is_contained(axes, name))
+      axes.push_back(name);
+  auto text = [](StringRef value) { return llvm::json::fixUTF8(value); };
+  return Object{{"kind", kind.str()},
+                {"axes", std::move(axes)},
+                {"bytes", bytes},
+                {"count", count},
+                {"communicator", dist::getNumber(op, dist::communicatorName).value_or(0)},
+                {"phase", getName(getPhase(op->getLoc()))},
+                {"module", text(getModulePath(op->getLoc()))},
+                {"source", text(getSourceLine(op->getLoc()))},
+                {"reason", text(reason)}};
 }
 
 /// A packed bucket is one collective, described by its last member.
 static Object describeCollective(dist::RedistributionOp op, ArrayRef<Operation *> members,
                                  dist::Layouts &layouts, double count) {
-  Array axes;
-  for (const Axis &axis : layouts.getAxes(op))
-    if (llvm::json::Value name = layouts.getMesh().getName(axis.index);
-        !llvm::is_contained(axes, name))
-      axes.push_back(name);
   int64_t bytes = 0;
   for (Operation *member : members)
     bytes += std::max(bytesOf(member->getOperand(0)), bytesOf(member->getResult(0)));
   std::string reason = op.getReason().value_or("").str();
   if (members.size() > 1)
     reason = "a bucket of " + std::to_string(members.size()) + ", the last because " + reason;
-  // An exchange is an all-to-all whose pieces differ in size.
-  StepKind kind = op.getStepKind() == StepKind::Exchange ? StepKind::AllToAll : op.getStepKind();
-  auto text = [](StringRef value) { return llvm::json::fixUTF8(value); };
-  return Object{{"kind", std::string(getName(kind))},
-                {"axes", std::move(axes)},
-                {"bytes", bytes},
-                {"count", count},
-                {"communicator", dist::getNumber(op, dist::communicatorName).value_or(0)},
-                {"phase", getName(getPhase(op.getLoc()))},
-                {"module", text(getModulePath(op.getLoc()))},
-                {"source", text(getSourceLine(op.getLoc()))},
-                {"reason", text(reason)}};
+
+  // Within a stage, an exchange is an all-to-all whose pieces differ in size.
+  const Mesh &mesh = layouts.getMesh();
+  Step step = layouts.getStep(op);
+  StringRef kind = getName(step.kind == StepKind::Exchange ? StepKind::AllToAll : step.kind);
+  auto rank = static_cast<int>(op->getParentOfType<dist::ProgramOp>().getRanks().front());
+  if (step.source.stages != step.target.stages)
+    kind = step.source.isOnStage(mesh.getStage(rank)) ? "send" : "recv";
+  return describe(op, kind, layouts.getAxes(op), bytes, reason, mesh, count);
+}
+
+/// A link between two chunks of one stage is a copy, and is left out.
+static void listLink(Operation *op, dist::ShardingAttr ends, StringRef kind, Value value,
+                     double count, const Mesh &mesh, Array &list) {
+  if (ends.getOperands() != ends.getResults())
+    list.push_back(describe(op, kind, dist::getPipelineAxes(mesh), bytesOf(value),
+                            "a chunk on another stage needs " + ends.getResults().front().str(),
+                            mesh, count));
 }
 
 /// Those of a block that runs `count` times a step, and of the entries that follow it.
@@ -67,6 +71,10 @@ static void listCollectives(Block &block, double count, dist::Layouts &layouts, 
   for (Operation &op : block) {
     if (auto loop = dyn_cast<dist::RepeatOp>(op))
       listCollectives(*loop.getBody(), count * static_cast<double>(loop.getCount()), layouts, list);
+    if (auto send = dyn_cast<dist::SendOp>(op))
+      listLink(send, send.getSharding(), "send", send.getInput(), count, layouts.getMesh(), list);
+    if (auto receive = dyn_cast<dist::ReceiveOp>(op))
+      listLink(receive, receive.getSharding(), "recv", receive, count, layouts.getMesh(), list);
     if (auto step = dyn_cast<dist::RedistributionOp>(op)) {
       SmallVector<Operation *> members =
           isPacked(&op) ? getBucket(&op) : SmallVector<Operation *>{&op};
@@ -88,22 +96,20 @@ Object reportProgram(dist::ProgramOp program, ap::EntryOp step, const proto::Pro
   auto states = llvm::make_filter_range(program.getOps<ap::GlobalOp>(),
                                         [](ap::GlobalOp global) { return global.isState(); });
   for (auto [global, buffer] : llvm::zip_equal(states, message.state())) {
-    ap::GlobalKind kind = global.getKind();
-    if (kind == ap::GlobalKind::Parameter || kind == ap::GlobalKind::Frozen)
+    if (global.isWeight())
       parameters += buffer.bytes();
     if (global.getTrained())
-      gradients += llvm::product_of(getLocalShape(*layouts.get(global, dist::gradientLayoutName),
-                                                  layouts.getMesh(), message.ranks(0))) *
+      gradients += getShard(*layouts.get(global, dist::gradientLayoutName), layouts.getMesh(),
+                            message.ranks(0))
+                       .getNumElements() *
                    getByteWidth(getAccumulatorType(global.getType().getElementType()));
-    optimizer += kind == ap::GlobalKind::Optimizer ? buffer.bytes() : 0;
+    optimizer += global.getKind() == ap::GlobalKind::Optimizer ? buffer.bytes() : 0;
   }
-  auto entry = llvm::find_if(message.entries(), [&](const proto::Entry &candidate) {
-    return candidate.name() == step.getLabel();
-  });
   Array collectives;
   listCollectives(*step.getBody(), 1, layouts, collectives);
   return Object{{"ranks", Array(program.getRanks())},
-                {"flops", countFlops(entry->instructions())},
+                {"stage", layouts.getMesh().getStage(message.ranks(0))},
+                {"flops", countFlops(*step.getBody())},
                 {"peak_bytes", message.state_bytes() + message.scratch_bytes() +
                                    message.workspace_bytes() + std::ssize(message.constants())},
                 {"parameter_bytes", parameters},

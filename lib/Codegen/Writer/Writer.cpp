@@ -2,6 +2,7 @@
 
 #include "EntryWriter.h"
 #include "Report.h"
+#include "autopar/Core/Deadlock.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Strategy.h"
 #include "autopar/Core/Workspace.h"
@@ -27,6 +28,12 @@ static proto::Tensor describeGlobal(ap::GlobalOp global) {
   return tensor;
 }
 
+/// The entry that the report is about.
+static ap::EntryOp getStep(dist::ProgramOp op) {
+  ap::EntryOp train = ap::findEntry(op, ap::trainEntry);
+  return train ? train : ap::findEntry(op, ap::evaluateEntry);
+}
+
 /// Returns the program's report.
 static llvm::json::Object writeProgram(dist::ProgramOp op, KernelLibrary &library,
                                        proto::Program &program) {
@@ -40,9 +47,14 @@ static llvm::json::Object writeProgram(dist::ProgramOp op, KernelLibrary &librar
     activationBytes = std::max(activationBytes, writer.getMemory().getActivationBytes());
     program.set_workspace_bytes(std::max(program.workspace_bytes(), workspaceBytes(written)));
   }
-  ap::EntryOp step = ap::findEntry(op, ap::trainEntry);
-  return reportProgram(op, step ? step : ap::findEntry(op, ap::evaluateEntry), program,
-                       activationBytes);
+  return reportProgram(op, getStep(op), program, activationBytes);
+}
+
+/// Stages that have no schedule take turns.
+static double getBubbleFraction(ap::EntryOp step, const Mesh &mesh) {
+  if (auto simulated = step->getAttrOfType<FloatAttr>(dist::bubbleName))
+    return simulated.getValueAsDouble();
+  return 1 - 1 / static_cast<double>(getGroupSize(dist::getPipelineAxes(mesh)));
 }
 
 /// The module's mesh without the time axis, which is its first.
@@ -72,12 +84,14 @@ proto::Executable writeExecutable(ModuleOp module, const proto::Strategy &strate
   llvm::json::Array reports;
   for (dist::ProgramOp program : programs)
     reports.push_back(writeProgram(program, library, *executable.add_programs()));
+  proveNoDeadlock(executable);
   if (options.compilesKernels)
     *executable.mutable_kernels() = library.compile();
 
   llvm::json::Object report{
       {"world_size", mesh.getNumRanks()},
       {"strategy", llvm::cantFail(llvm::json::parse(printStrategy(strategy)))},
+      {"bubble_fraction", getBubbleFraction(getStep(*programs.begin()), mesh)},
       {"warnings", llvm::json::Array(options.warnings)},
       {"programs", std::move(reports)}};
   executable.set_report(llvm::formatv("{0}", llvm::json::Value(std::move(report))));

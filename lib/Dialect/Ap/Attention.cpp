@@ -1,6 +1,7 @@
 #include "autopar/Dialect/Ops.h"
 
 #include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/SetVector.h"
 
 #include <map>
 
@@ -66,6 +67,16 @@ ShardingRule getAttentionRule(Op op) {
     rule.addIndex(std::move(index));
   }
   return rule;
+}
+
+/// Of so many products that each pair every score with the width of a key, or of a value.
+template <typename Op>
+double getAttentionFlops(Op op, int64_t keyProducts, int64_t valueProducts) {
+  auto flops = 2 * static_cast<double>(keyProducts * shapeOf(op.getKey())[3] +
+                                       valueProducts * shapeOf(op.getValue())[3]);
+  for (int64_t size : getScoreShape(op))
+    flops *= static_cast<double>(size);
+  return flops;
 }
 
 template <typename Op>
@@ -202,6 +213,22 @@ LogicalResult AttentionOp::verifyRegions() { return verifyAttention(*this); }
 
 ShardingRule AttentionOp::getShardingRule() { return getAttentionRule(*this); }
 
+double AttentionOp::getFlops() { return getAttentionFlops(*this, 1, 1); }
+
+bool AttentionOp::masksByQuery() {
+  Value attended = getMask().front().getTerminator()->getOperand(0);
+  SetVector<Value> sources;
+  sources.insert(attended);
+  for (size_t next = 0; next < sources.size(); ++next) {
+    if (Operation *op = sources[next].getDefiningOp())
+      sources.insert_range(op->getOperands());
+    else if (Attribute dims = getMaskDims()[cast<BlockArgument>(sources[next]).getArgNumber()];
+             llvm::is_contained(cast<DenseI64ArrayAttr>(dims).asArrayRef(), queryDim))
+      return true;
+  }
+  return false;
+}
+
 Tensors AttentionOp::buildGradient(const Backward &at) {
   TensorBuilder &builder = at.gradient.getBuilder();
   bool hasBias = static_cast<bool>(getBias());
@@ -255,5 +282,7 @@ LogicalResult AttentionGradOp::verifyRegions() {
 }
 
 ShardingRule AttentionGradOp::getShardingRule() { return getAttentionRule(*this); }
+
+double AttentionGradOp::getFlops() { return getAttentionFlops(*this, 3, 2); }
 
 } // namespace autopar::ap

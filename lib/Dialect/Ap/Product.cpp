@@ -71,6 +71,13 @@ ShardingRule DotOp::getShardingRule() {
   return rule;
 }
 
+double DotOp::getFlops() {
+  double flops = 2;
+  for (char letter : getAlphabet(getLetters()))
+    flops *= static_cast<double>(getSize(letter));
+  return flops;
+}
+
 Tensors DotOp::buildGradient(const Backward &at) {
   auto [lhs, rhs, result] = getLetters();
   return {dot(at.gradient, result, at.operands[1], rhs, lhs),

@@ -84,14 +84,11 @@ static SmallVector<int64_t> getPositions(Operation *op, const Mesh &mesh) {
 /// Checks that `type` is the layout's global shape or, in a program, each rank's local one.
 static LogicalResult verifyLayout(Operation *op, const Layout &layout, RankedTensorType type,
                                   const Mesh &mesh) {
-  auto fits = [&](const Shape &shape) { return ArrayRef(shape) == type.getShape(); };
-  auto program = op->getParentOfType<ProgramOp>();
-  bool isRight =
-      program ? llvm::all_of(getPositions(op, mesh),
-                             [&](int64_t rank) {
-                               return fits(getLocalShape(layout, mesh, static_cast<int>(rank)));
-                             })
-              : fits(layout.getShape());
+  auto fits = [&](int64_t rank) {
+    return type == getLocalType(type.getElementType(), layout, mesh, static_cast<int>(rank));
+  };
+  bool isRight = op->getParentOfType<ProgramOp>() ? llvm::all_of(getPositions(op, mesh), fits)
+                                                  : ArrayRef(layout.getShape()) == type.getShape();
   if (!isRight)
     return op->emitOpError() << "has the layout " << layout.str(mesh) << " for " << type;
   return success();
@@ -121,8 +118,12 @@ static LogicalResult verifySharding(ShardableOp op, ShardingAttr attribute, Layo
       failed(name.verifyRegionInvariants(op)) || failed(verifyLayouts(op, attribute, layouts)))
     return failure();
   ShardingRule rule = op.getShardingRule();
-  std::optional<Sharding> sharding = layouts.getSharding(op);
-  if (!sharding || rule.apply(rule.infer(*sharding)) != sharding)
+  // An op runs on the stages that hold all its tensors, and alike on each.
+  Sharding sharding = layouts.getSharding(op).value_or(Sharding());
+  bool hasOnePlace = llvm::all_equal(llvm::map_range(sharding, std::mem_fn(&Layout::stages)));
+  for (Layout &layout : sharding)
+    layout.stages.clear();
+  if (!hasOnePlace || rule.apply(rule.infer(sharding)) != sharding)
     return op.emitOpError() << "has layouts that break its rule " << rule.str();
   return success();
 }
@@ -161,6 +162,13 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op, NamedAttribut
         number && number.getType().isSignlessInteger(64) && llvm::isUInt<31>(number.getInt()) &&
         (name == loopName ||
          (isa<RedistributionOp>(op) && (name == bucketName || name == communicatorName))))
+      return success();
+    if (name == loopName && getTask(op))
+      return success();
+    auto list = dyn_cast<ArrayAttr>(attribute.getValue());
+    if (isa<ap::EntryOp>(op) &&
+        (name == scheduleName ? list && llvm::all_of(list, llvm::IsaPred<StringAttr>)
+                              : name == bubbleName && isa<FloatAttr>(attribute.getValue())))
       return success();
     if (sharding && isa<ShardableOp>(op) && name == shardingName)
       return verifySharding(cast<ShardableOp>(op), sharding, layouts);
@@ -244,8 +252,10 @@ LogicalResult RepeatOp::verifyRegions() {
   if (!yield || yield.getOperandTypes() != getTotals().getTypes() ||
       body->getArgumentTypes() != getOperandTypes())
     return emitOpError("needs a region that takes its operands and yields its totals");
-  if (getTotals().empty())
+  if (getTotals().empty() && !getChunk())
     return emitOpError("needs a total");
+  if (llvm::range_size(body->getOps<SuspendOp>()) > (getChunk() ? 2 : 0))
+    return emitOpError("may suspend at most twice, and only if it has a chunk");
   if (!isa<ap::EntryOp>((*this)->getParentOp()) || !(*this)->getParentOfType<ProgramOp>())
     return emitOpError("must stand in an entry of a dist.program");
   return withLayouts(*this, [&](Layouts &layouts) -> LogicalResult {
@@ -255,6 +265,23 @@ LogicalResult RepeatOp::verifyRegions() {
     return success();
   });
 }
+
+/// `side` is 0 for the source and 1 for the target.
+static LogicalResult verifyLink(Operation *op, ShardingAttr sharding, int side, Value value) {
+  if (!cast<RepeatOp>(op->getParentOp()).getChunk())
+    return op->emitOpError("must stand in a chunk of a pipeline");
+  if (sharding.getOperands().size() != 1 || sharding.getResults().size() != 1)
+    return op->emitOpError("needs a source and a target layout");
+  return withLayouts(op, [&](Layouts &layouts) {
+    std::array ends{&layouts.parse(sharding.getOperands().front()),
+                    &layouts.parse(sharding.getResults().front())};
+    return verifyLayout(op, *ends[side], getTensorType(value), layouts.getMesh());
+  });
+}
+
+LogicalResult SendOp::verify() { return verifyLink(*this, getSharding(), 0, getInput()); }
+
+LogicalResult ReceiveOp::verify() { return verifyLink(*this, getSharding(), 1, getResult()); }
 
 LogicalResult PerRankOp::verify() {
   auto program = (*this)->getParentOfType<ProgramOp>();

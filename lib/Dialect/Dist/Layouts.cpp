@@ -1,4 +1,5 @@
 #include "autopar/Core/Error.h"
+#include "autopar/Core/Shard.h"
 #include "autopar/Core/Text.h"
 #include "autopar/Dialect/Dist.h"
 
@@ -32,6 +33,36 @@ void setNumber(Operation *op, StringRef name, std::optional<int64_t> number) {
     op->setAttr(name, Builder(op->getContext()).getI64IntegerAttr(*number));
   else
     op->removeAttr(name);
+}
+
+/// In the order of TaskKind.
+constexpr StringLiteral taskLetters = "FBW";
+
+std::optional<Task> getTask(Operation *op) {
+  auto text = op->getAttrOfType<StringAttr>(loopName);
+  size_t kind = text && !text.empty() ? taskLetters.find(text.getValue().front()) : StringRef::npos;
+  uint16_t chunk = 0;
+  if (kind == StringRef::npos || text.getValue().drop_front().getAsInteger(10, chunk))
+    return std::nullopt;
+  return Task{static_cast<TaskKind>(kind), chunk};
+}
+
+void setTask(Operation *op, const Task &task) {
+  char letter = taskLetters[static_cast<size_t>(task.kind)];
+  op->setAttr(loopName, StringAttr::get(op->getContext(), Twine(letter) + Twine(task.chunk)));
+}
+
+SmallVector<ExchangeOp> getLinks(ap::EntryOp entry) {
+  return llvm::filter_to_vector(entry.getOps<ExchangeOp>(), [](ExchangeOp op) {
+    std::optional<Task> to = getTask(op), from = getTask(op.getInput().getDefiningOp());
+    return to && from && to->chunk != from->chunk;
+  });
+}
+
+RankedTensorType getLocalType(Type element, const Layout &layout, const Mesh &mesh, int rank) {
+  return RankedTensorType::get(
+      layout.isOnStage(mesh.getStage(rank)) ? getLocalShape(layout, mesh, rank) : Shape{0},
+      element);
 }
 
 Axes getAxes(const Mesh &mesh, std::initializer_list<AxisRole> roles) {
@@ -114,7 +145,7 @@ ShardingAttr Layouts::getAttr(ArrayRef<Layout> operands, ArrayRef<Layout> result
 
 void Layouts::setSharding(Operation *op, const Sharding &sharding) {
   ArrayRef<Layout> all(sharding);
-  op->setAttr(shardingName,
+  op->setAttr(isa<RedistributionOp, ReinterpretOp>(op) ? "sharding" : shardingName,
               getAttr(all.take_front(op->getNumOperands()), all.drop_front(op->getNumOperands())));
 }
 

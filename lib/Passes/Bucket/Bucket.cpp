@@ -12,9 +12,8 @@ namespace {
 using Bucket = SmallVector<const Chain *>;
 
 /// The op before which a chain must have ended: its first user, or else the end of its loop.
-Operation *getDeadline(const Chain &chain, const DenseMap<int64_t, Operation *> &afterLoops) {
-  std::optional<int64_t> loop = dist::getNumber(chain.ops.front(), dist::loopName);
-  Operation *first = loop ? afterLoops.lookup(*loop) : nullptr;
+Operation *getDeadline(const Chain &chain, const DenseMap<Attribute, Operation *> &afterLoops) {
+  Operation *first = afterLoops.lookup(dist::getLoop(chain.ops.front()));
   for (Operation *user : chain.ops.back()->getUsers())
     if (!first || user->isBeforeInBlock(first))
       first = user;
@@ -24,10 +23,10 @@ Operation *getDeadline(const Chain &chain, const DenseMap<int64_t, Operation *> 
 class Bucketing {
 public:
   Bucketing(Block &block, dist::Layouts &layouts) : chains(findChains(block, layouts)) {
-    DenseMap<int64_t, Operation *> afterLoops;
+    DenseMap<Attribute, Operation *> afterLoops;
     for (Operation &op : block)
-      if (std::optional<int64_t> loop = dist::getNumber(&op, dist::loopName))
-        afterLoops[*loop] = op.getNextNode();
+      if (Attribute loop = dist::getLoop(&op))
+        afterLoops[loop] = op.getNextNode();
     for (const Chain &chain : chains)
       deadlines[&chain] = getDeadline(chain, afterLoops);
   }
@@ -60,8 +59,7 @@ public:
         if (!finish || !isDueAfter(*chain, finish))
           finish = deadlines[chain];
       // A bucket ends in the loop that it starts in.
-      if (finish && dist::getNumber(finish->getPrevNode(), dist::loopName) !=
-                        dist::getNumber(getStart(bucket), dist::loopName))
+      if (finish && dist::getLoop(finish->getPrevNode()) != dist::getLoop(getStart(bucket)))
         finish = nullptr;
       finishes.push_back(finish);
     }

@@ -14,22 +14,32 @@ static bool reducesGradient(Operation *op, dist::Layouts &layouts) {
                  dist::getBatchAxes(layouts.getMesh()));
 }
 
+/// In the update, or just before it, as a norm's gradient is under sequence parallelism.
+static bool reducesForUpdate(Operation *op, dist::Layouts &layouts) {
+  auto updates = [](Operation *other) { return getPhase(other->getLoc()) == Phase::Update; };
+  return reducesOverRanks(op, layouts) &&
+         (updates(op) ||
+          (getPhase(op->getLoc()) == Phase::Backward && llvm::all_of(op->getUsers(), updates)));
+}
+
 std::vector<Chain> findChains(Block &block, dist::Layouts &layouts) {
   std::vector<Chain> chains;
   DenseSet<Operation *> taken;
   for (Operation &head : block) {
     bool isGradient = reducesGradient(&head, layouts);
-    if (taken.contains(&head) || !(isGradient || (getPhase(head.getLoc()) == Phase::Update &&
-                                                  reducesOverRanks(&head, layouts))))
+    if (taken.contains(&head) || !(isGradient || reducesForUpdate(&head, layouts)))
       continue;
     Value input = head.getOperand(0);
     Chain &chain = chains.emplace_back();
     chain.isGradient = isGradient;
     chain.bytes = bytesOf(input) / getGroupSize(layouts.getGiven(input)->getSplitAxes());
     llvm::raw_string_ostream key(chain.key);
-    std::optional<int64_t> loop = dist::getNumber(&head, dist::loopName);
-    key << loop.value_or(-1) << ' ' << elementOf(input) << ' '
+    Attribute loop = dist::getLoop(&head);
+    key << loop << ' ' << elementOf(input) << ' '
         << static_cast<int>(layouts.getGiven(input)->reduction);
+    const std::vector<int> &stages = layouts.getGiven(head.getResult(0))->stages;
+    for (int stage : stages)
+      key << ' ' << stage;
 
     for (Operation *op = &head;; op = *op->user_begin()) {
       chain.ops.push_back(op);
@@ -40,7 +50,8 @@ std::vector<Chain> findChains(Block &block, dist::Layouts &layouts) {
           key << ' ' << layouts.getMesh().str(axis);
       if (!op->hasOneUse() ||
           !isa<dist::RedistributionOp, dist::ReinterpretOp, ap::ConvertOp>(*op->user_begin()) ||
-          dist::getNumber(*op->user_begin(), dist::loopName) != loop)
+          layouts.getGiven(op->user_begin()->getResult(0))->stages != stages ||
+          dist::getLoop(*op->user_begin()) != loop)
         break;
     }
     // A whole gradient that waits to be sharded is what ZeRO saves, so few may wait.
@@ -63,8 +74,9 @@ rebuildGradientReductions(Block &block, dist::Layouts &layouts,
     Value result = rebuild(cast<dist::RedistributionOp>(op), builder);
     if (!result)
       continue;
-    for (Operation *added = op.getPrevNode(); added != previous; added = added->getPrevNode())
-      dist::setNumber(added, dist::loopName, dist::getNumber(&op, dist::loopName));
+    if (Attribute loop = dist::getLoop(&op))
+      for (Operation *added = op.getPrevNode(); added != previous; added = added->getPrevNode())
+        added->setAttr(dist::loopName, loop);
     op.getResult(0).replaceAllUsesWith(result);
     op.erase();
     changed = true;

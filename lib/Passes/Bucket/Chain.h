@@ -15,7 +15,6 @@ struct Chain {
   std::string key;
   /// Whether it reduces a gradient over ranks that split the batch.
   bool isGradient = false;
-  size_t bucket = 0;
 };
 
 /// In the order of their reductions.

@@ -11,6 +11,27 @@ void OpPlan::update() {
     sharding = std::move(*applied);
 }
 
+EntryPlan makePlan(ap::EntryOp entry, function_ref<std::optional<Sharding>(Operation *)> getStart,
+                   bool fixes) {
+  EntryPlan plan;
+  for (Operation &op : *entry.getBody()) {
+    if (op.getNumResults() == 1 && ap::isFree(op.getResult(0)))
+      continue;
+    auto shardable = dyn_cast<ShardableOp>(op);
+    OpPlan &added = plan.add({&op, shardable ? shardable.getShardingRule() : ShardingRule(&op)});
+    std::optional<Sharding> start = getStart(&op);
+    added.isFixed = (fixes && start) || added.rule.getIndices().empty();
+    added.assignment = added.rule.getWhole();
+    if (start) {
+      added.assignment.indices = added.rule.infer(*start).indices;
+      added.sharding = *start;
+    }
+    if (shardable)
+      added.update();
+  }
+  return plan;
+}
+
 namespace {
 
 class Completion {
@@ -53,22 +74,7 @@ private:
   }
 
   EntryPlan spread(ap::EntryOp entry) {
-    EntryPlan plan;
-    for (Operation &op : *entry.getBody()) {
-      if (op.getNumResults() == 1 && ap::isFree(op.getResult(0)))
-        continue;
-      auto shardable = dyn_cast<ShardableOp>(op);
-      OpPlan &added = plan.add({&op, shardable ? shardable.getShardingRule() : ShardingRule(&op)});
-      std::optional<Sharding> fixed = getFixed(&op);
-      added.isFixed = fixed || added.rule.getIndices().empty();
-      added.assignment = added.rule.getWhole();
-      if (fixed) {
-        added.assignment.indices = added.rule.infer(*fixed).indices;
-        added.sharding = *fixed;
-      }
-      if (shardable)
-        added.update();
-    }
+    EntryPlan plan = makePlan(entry, [&](Operation *op) { return getFixed(op); }, /*fixes=*/true);
     auto isState = [&](Operation *op) {
       ap::GlobalOp global = getGlobal(op);
       return global && global.isState();

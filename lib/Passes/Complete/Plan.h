@@ -44,6 +44,11 @@ private:
   DenseMap<Operation *, OpPlan *> byOp;
 };
 
+/// The plan in which each op starts from the splits that `getStart` gives it, if any. With `fixes`
+/// it keeps them.
+EntryPlan makePlan(ap::EntryOp entry, function_ref<std::optional<Sharding>(Operation *)> getStart,
+                   bool fixes);
+
 /// Spreads splits through the ops that are not fixed. `isPinned` tells the reads whose layout wins
 /// a conflict, and `barredAxes` what an op may not adopt.
 void spreadSplits(EntryPlan &entry, const Mesh &mesh, function_ref<bool(Operation *)> isPinned,

@@ -11,10 +11,8 @@ namespace autopar {
 namespace {
 
 LogicalResult verifyNoDecay(ModuleOp module, const proto::Optimizer &options) {
-  auto parameters = llvm::filter_to_vector(module.getOps<ap::GlobalOp>(), [](ap::GlobalOp global) {
-    return llvm::is_contained({ap::GlobalKind::Parameter, ap::GlobalKind::Frozen},
-                              global.getKind());
-  });
+  auto parameters = llvm::filter_to_vector(module.getOps<ap::GlobalOp>(),
+                                           [](ap::GlobalOp global) { return global.isWeight(); });
   for (const std::string &pattern : options.no_decay()) {
     if (llvm::any_of(parameters, [&](ap::GlobalOp global) { return matchesName(pattern, global); }))
       continue;

@@ -41,6 +41,7 @@ Classes::Classes(ModuleOp module, dist::Layouts &layouts) {
   std::map<Shape, size_t> numbers;
   for (int64_t rank = 0; rank < numRanks; ++rank) {
     Shape signature = getSizes(factors[0], rank), previous;
+    signature.push_back(mesh.getStage(static_cast<int>(rank)));
     SmallVector<Run> runs;
     for (int64_t microBatch = 0; microBatch < times; ++microBatch) {
       Shape sizes = getSizes(factors[1], microBatch * numRanks + rank);

@@ -99,9 +99,10 @@ module attributes {dist.mesh = "dp=2", dist.strategy = "mesh: 'dp=4'"} {
 
 // -----
 
-// expected-error @+1 {{the pipeline axis 'pp' is not supported}}
-module attributes {dist.strategy = "mesh: 'pp=2'"} {
-  ap.entry @train {}
+module attributes {dist.mesh = "pp=2"} {
+  // expected-error @+1 {{has a layout on the pipeline axis, which only --ap-place may give}}
+  ap.global input @x : tensor<4xf32> {dist.layout = "[4] stages(0)"}
+  ap.entry @evaluate {}
 }
 
 // -----

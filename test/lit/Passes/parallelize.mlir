@@ -5,7 +5,7 @@
 // way.
 // CHECK: ap.entry @train
 // CHECK: dist.all_reduce {{.*}}<"[2, 4] partial(tp)" -> "[2, 4]"> {reason = "ap.dot leaves
-// CHECK: dist.all_reduce {{.*}}<"[2, 4] partial(tp)" -> "[2, 4]"> {reason = "ap.add leaves
+// CHECK: dist.all_reduce {{.*}}<"[2, 4] partial(tp)" -> "[2, 4]"> {dist.bucket = 0 : i64, reason = "ap.add leaves
 // CHECK: ap.entry @evaluate
 // CHECK: dist.all_reduce
 !x = tensor<2x4xf32>

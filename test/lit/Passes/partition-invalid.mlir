@@ -49,8 +49,11 @@ module attributes {dist.mesh = "a=2"} {
 // -----
 
 module attributes {dist.mesh = "pp=2"} {
-  // expected-error @+1 {{has pipeline stages, which this version does not support}}
-  ap.global input @x : tensor<4xf32> {dist.layout = "[4] stages(0)"}
+  ap.global parameter @w : tensor<4xf32> {dist.layout = "[4] stages(0)"}
+  ap.entry @evaluate {
+    // expected-error @+1 {{has the layout [4] stages(1), but its global has [4] stages(0)}}
+    %w = ap.read @w {dist.sharding = #dist.sharding<-> "[4] stages(1)">} : tensor<4xf32>
+  }
 }
 
 // -----

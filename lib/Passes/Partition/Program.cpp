@@ -1,0 +1,245 @@
+#include "Program.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/SetVector.h"
+
+namespace autopar {
+namespace {
+
+Combiner getCombiner(const Layout &layout) {
+  if (layout.reduction == Reduction::Sum)
+    return Combiner::Sum;
+  return layout.reduction == Reduction::Max ? Combiner::Max : Combiner::Min;
+}
+
+/// An op on an empty shard computes nothing: its results are empty, or reductions of nothing.
+std::optional<Tensors> localizeEmpty(const Localizer &local) {
+  auto results = llvm::seq(local.op->getNumResults());
+  bool hasNoWork =
+      llvm::any_of(local.operands, [](Value operand) { return sizeOf(operand) == 0; }) ||
+      llvm::any_of(results,
+                   [&](unsigned n) { return local.getResultType(n).getNumElements() == 0; });
+  if (!hasNoWork)
+    return std::nullopt;
+  Tensors constants;
+  for (unsigned number : results)
+    constants.push_back(Tensor::splat(local.builder, local.getResultType(number),
+                                      getIdentity(getCombiner(local.getResultLayout(number)))));
+  return constants;
+}
+
+Tensors localize(Localizer &local) {
+  auto step = dyn_cast<dist::RedistributionOp>(local.op);
+  if (step && dist::communicates(step.getStepKind()))
+    return local.clone();
+  if (std::optional<Tensors> constants = localizeEmpty(local))
+    return *constants;
+  if (step)
+    return {dist::localizeStep(step.getStepKind(), local)};
+  if (isa<dist::ReinterpretOp>(local.op))
+    return {local.operands[0].reshape(local.getResultType(0).getShape())};
+  return cast<ShardableOp>(local.op).localize(local);
+}
+
+Tensor accumulate(Combiner combiner, const Tensor &total, const Tensor &term) {
+  if (sizeOf(total) == 0)
+    return total;
+  if (combiner == Combiner::Sum)
+    return total + term;
+  if (total.element().isInteger(1))
+    return combiner == Combiner::Max ? total | term : total & term;
+  return combiner == Combiner::Max ? total.make<ap::MaxOp>(Value(total), Value(term))
+                                   : total.make<ap::MinOp>(Value(total), Value(term));
+}
+
+class ProgramBuilder {
+public:
+  ProgramBuilder(ModuleOp module, dist::Layouts &layouts, const Classes &classes,
+                 const Classes::Class &own)
+      : layouts(layouts), mesh(layouts.getMesh()), classes(classes), own(own),
+        stage(mesh.getStage(static_cast<int>(own.ranks.front()))),
+        builder(TensorBuilder::atBlockEnd(module.getLoc(), module.getBody())),
+        program(dist::ProgramOp::create(builder, own.ranks)) {
+    program.getRegion().emplaceBlock();
+  }
+
+  void add(Operation *member) {
+    builder.setInsertionPointToEnd(program.getBody());
+    Operation *copy = builder.cloneWithoutRegions(*member);
+    if (auto global = dyn_cast<ap::GlobalOp>(copy))
+      return global.setType(getLocalType(global.getType().getElementType(), *layouts.get(global)));
+    if (auto lists = copy->getAttrOfType<ArrayAttr>(dist::scheduleName))
+      copy->setAttr(dist::scheduleName, builder.getArrayAttr(lists[stage]));
+
+    auto entry = cast<ap::EntryOp>(member);
+    links.clear();
+    for (dist::ExchangeOp link : dist::getLinks(entry))
+      links.try_emplace(link, links.size());
+    builder.createBlock(&copy->getRegion(0));
+    IRMapping values;
+    auto all = llvm::filter_to_vector(llvm::make_pointer_range(*entry.getBody()),
+                                      [&](Operation *op) { return runsHere(op); });
+    for (ArrayRef<Operation *> ops = all; !ops.empty();) {
+      bool isPipeline = dist::getTask(ops.front()).has_value();
+      Attribute loop = dist::getLoop(ops.front());
+      ArrayRef<Operation *> stretch = ops.take_while([&](Operation *op) {
+        return isPipeline ? dist::getTask(op).has_value() : dist::getLoop(op) == loop;
+      });
+      ops = ops.drop_front(stretch.size());
+      if (isPipeline)
+        addPipeline(stretch, values);
+      else if (loop)
+        addLoops({{std::nullopt, llvm::to_vector(stretch)}}, values);
+      else
+        for (Operation *op : stretch)
+          addOp(op, own.ranks, values);
+    }
+  }
+
+private:
+  /// What runs for one micro-batch.
+  struct Body {
+    std::optional<int> chunk;
+    SmallVector<Operation *> ops;
+  };
+
+  RankedTensorType getLocalType(Type element, const Layout &layout) const {
+    return dist::getLocalType(element, layout, mesh, static_cast<int>(own.ranks.front()));
+  }
+
+  /// A link counts where it is received.
+  bool runsHere(Operation *op) const {
+    if (op->getNumResults() > 0 && layouts.getGiven(op->getResult(0))->isOnStage(stage))
+      return true;
+    return !links.contains(op) && op->getNumOperands() > 0 &&
+           layouts.getTaken(op->getOpOperand(0))->isOnStage(stage);
+  }
+
+  void addOp(Operation *op, ArrayRef<int64_t> positions, IRMapping &values) {
+    builder.setLoc(op->getLoc());
+    Sharding sharding = layouts.getSharding(op).value_or(Sharding());
+    Localizer local{builder, mesh, positions, op, sharding};
+    if (auto link = links.find(op); link != links.end())
+      return values.map(op->getResult(0),
+                        dist::ReceiveOp::create(builder, local.getResultType(0), link->second,
+                                                cast<dist::ExchangeOp>(op).getSharding()));
+    for (auto [operand, taken] : llvm::zip(op->getOperands(), sharding))
+      local.operands.push_back(
+          taken.isOnStage(stage)
+              ? Tensor(builder, values.lookup(operand))
+              : Tensor::splat(builder, getLocalType(elementOf(operand), taken), 0));
+    for (auto [result, shard] : llvm::zip_equal(op->getResults(), localize(local)))
+      values.map(result, Value(shard));
+  }
+
+  void addPipeline(ArrayRef<Operation *> ops, IRMapping &outside) {
+    std::map<int, Body> chunks;
+    for (Operation *op : ops) {
+      int chunk = dist::getTask(op).value_or(Task()).chunk;
+      chunks[chunk].chunk = chunk;
+      chunks[chunk].ops.push_back(op);
+    }
+    addLoops(llvm::to_vector(llvm::make_second_range(chunks)), outside);
+  }
+
+  /// One repeat for each body and run of micro-batches. The totals pass from one run to the next.
+  void addLoops(ArrayRef<Body> bodies, IRMapping &outside) {
+    SmallVector<std::pair<Operation *, Value>> results;
+    for (const Body &body : bodies) {
+      auto sums = llvm::filter_to_vector(body.ops,
+                                         [&](Operation *op) { return layouts.isAccumulation(op); });
+      SmallVector<Value> totals;
+      for (Operation *sum : sums) {
+        const Layout &layout = *layouts.getTaken(sum->getOpOperand(0));
+        builder.setLoc(sum->getLoc());
+        totals.push_back(Tensor::splat(
+            builder, getLocalType(getAccumulatorType(elementOf(sum->getResult(0))), layout),
+            getIdentity(getCombiner(layout))));
+      }
+      for (const Classes::Run &run : own.runs)
+        totals = addRepeat(body, run, totals, outside).getResults();
+      for (auto [sum, total] : llvm::zip_equal(sums, totals))
+        results.emplace_back(sum, total);
+    }
+    for (auto [sum, total] : results) {
+      builder.setLoc(sum->getLoc());
+      Type element = elementOf(sum->getResult(0));
+      outside.map(sum->getResult(0),
+                  Value(sizeOf(total) == 0
+                            ? Tensor::splat(builder, getTensorType(total).clone(element), 0)
+                            : Tensor(builder, total).to(element)));
+    }
+  }
+
+  dist::RepeatOp addRepeat(const Body &body, const Classes::Run &run, ValueRange totals,
+                           const IRMapping &outside) {
+    SetVector<Value> inputs;
+    for (Operation *op : body.ops)
+      for (Value operand : op->getOperands())
+        if (outside.contains(operand))
+          inputs.insert(operand);
+    auto repeat = dist::RepeatOp::create(
+        builder, body.ops.front()->getLoc(), totals.getTypes(), run.count, run.first,
+        llvm::map_to_vector(inputs, [&](Value x) { return outside.lookup(x); }), totals,
+        body.chunk ? builder.getI64IntegerAttr(*body.chunk) : nullptr);
+    Block *block = builder.createBlock(&repeat.getRegion());
+    for (Value operand : repeat.getOperands())
+      block->addArgument(operand.getType(), operand.getLoc());
+
+    IRMapping values;
+    values.map(inputs, block->getArguments());
+    SmallVector<int64_t> positions = classes.getPositions(own, run);
+    SmallVector<Value> next;
+    int task = 0;
+    SmallVector<dist::ExchangeOp> sends;
+    for (Operation *op : body.ops) {
+      for (; task < static_cast<int>(dist::getTask(op).value_or(Task()).kind); ++task) {
+        addSends(std::exchange(sends, {}), values);
+        dist::SuspendOp::create(builder);
+      }
+      for (Operation *user : op->getUsers())
+        if (links.contains(user))
+          sends.push_back(cast<dist::ExchangeOp>(user));
+      if (!layouts.isAccumulation(op)) {
+        addOp(op, positions, values);
+        continue;
+      }
+      builder.setLoc(op->getLoc());
+      Tensor total(builder, block->getArgument(inputs.size() + next.size()));
+      Tensor term(builder, values.lookup(op->getOperand(0)));
+      next.push_back(accumulate(getCombiner(*layouts.getTaken(op->getOpOperand(0))), total,
+                                sizeOf(term) == 0 ? total : term.widened()));
+    }
+    addSends(sends, values);
+    ap::YieldOp::create(builder, next);
+    builder.setInsertionPointAfter(repeat);
+    return repeat;
+  }
+
+  void addSends(ArrayRef<dist::ExchangeOp> sends, const IRMapping &values) {
+    for (dist::ExchangeOp link : sends)
+      dist::SendOp::create(builder, link.getLoc(), values.lookup(link.getInput()), links.at(link),
+                           link.getSharding());
+  }
+
+  dist::Layouts &layouts;
+  const Mesh &mesh;
+  const Classes &classes;
+  const Classes::Class &own;
+  int stage;
+  TensorBuilder builder;
+  dist::ProgramOp program;
+  /// Those of the entry that is being built, with their numbers.
+  DenseMap<Operation *, int64_t> links;
+};
+
+} // namespace
+
+void buildProgram(ModuleOp module, ArrayRef<Operation *> members, dist::Layouts &layouts,
+                  const Classes &classes, const Classes::Class &own) {
+  ProgramBuilder builder(module, layouts, classes, own);
+  for (Operation *member : members)
+    builder.add(member);
+}
+
+} // namespace autopar

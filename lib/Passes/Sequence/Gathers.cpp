@@ -1,0 +1,128 @@
+#include "Gathers.h"
+
+#include "autopar/Dialect/Location.h"
+#include "llvm/ADT/MapVector.h"
+
+namespace autopar {
+
+#define GEN_PASS_DEF_REGATHERPASS
+#include "autopar/Passes/Passes.h.inc"
+
+Axes getSequenceAxes(const Mesh &mesh, const proto::Strategy &strategy) {
+  return strategy.sequence_parallel() ? dist::getAxes(mesh, {AxisRole::Context, AxisRole::Tensor})
+                                      : dist::getAxes(mesh, {AxisRole::Context});
+}
+
+/// Those of `axes` that split `given` but not `taken`.
+static Axes getGathered(const Layout &given, const Layout &taken, const Axes &axes) {
+  Axes lost = subtract(given.getSplitAxes(), taken.getSplitAxes());
+  return subtract(lost, subtract(lost, axes));
+}
+
+static Layout withoutAxes(Layout layout, const Axes &axes) {
+  for (DimLayout &dim : layout.dims)
+    for (Factor &factor : dim.factors)
+      llvm::erase_if(factor.axes, [&](const Axis &axis) { return overlap({{axis}}, axes); });
+  return layout.canonical();
+}
+
+/// If views repeat a value on its way to `use`, as they do grouped keys, lets them take it
+/// gathered. Returns the use that then needs the gather.
+static OpOperand &gatherBeforeViews(OpOperand &use, const Axes &axes, dist::Layouts &layouts) {
+  SmallVector<std::pair<Operation *, Sharding>> views;
+  size_t worthwhile = 0;
+  for (Value value = use.get(); value.hasOneUse() && value.getDefiningOp()->hasTrait<View>();) {
+    auto view = value.getDefiningOp<ShardableOp>();
+    Sharding sharding = layouts.getSharding(view).value_or(Sharding());
+    for (Layout &layout : sharding)
+      layout = withoutAxes(layout, axes);
+    if (ShardingRule rule = view.getShardingRule();
+        sharding.empty() || rule.apply(rule.infer(sharding)) != sharding)
+      break;
+    views.emplace_back(view, sharding);
+    if (sizeOf(view->getOperand(0)) < sizeOf(value))
+      worthwhile = views.size();
+    value = view->getOperand(0);
+  }
+  for (auto &[view, sharding] : ArrayRef(views).take_front(worthwhile))
+    layouts.setSharding(view, sharding);
+  return worthwhile == 0 ? use : views[worthwhile - 1].first->getOpOperand(0);
+}
+
+void shareGathers(ap::EntryOp entry, const DenseSet<Operation *> &activations, const Axes &axes,
+                  dist::Layouts &layouts) {
+  auto getNeed = [&](OpOperand &use) {
+    const Layout *given = layouts.getGiven(use.get()), *taken = layouts.getTaken(use);
+    return given && taken && activations.contains(use.get().getDefiningOp())
+               ? getGathered(*given, *taken, axes)
+               : Axes();
+  };
+  DenseMap<std::pair<Value, StringAttr>, Value> shared;
+  for (Operation &op : *entry.getBody()) {
+    if (op.getNumResults() == 0 || isa<dist::ConstrainOp>(op))
+      continue;
+    for (OpOperand &operand : op.getOpOperands()) {
+      OpOperand &use = getNeed(operand).empty()
+                           ? operand
+                           : gatherBeforeViews(operand, getNeed(operand), layouts);
+      if (getNeed(use).empty())
+        continue;
+      Layout whole = layouts.getTaken(use)->reduced();
+      Value &gathered = shared[{use.get(), layouts.print(whole)}];
+      if (!gathered || !gathered.getDefiningOp()->isBeforeInBlock(use.getOwner())) {
+        TensorBuilder builder(op.getLoc(), use.getOwner());
+        gathered = layouts.constrain({builder, use.get()}, whole);
+        layouts.setSharding(gathered.getDefiningOp(), {whole, whole});
+      }
+      use.set(gathered);
+    }
+  }
+}
+
+namespace {
+
+void regather(ap::EntryOp train, const Axes &axes, dist::Layouts &layouts) {
+  // The forward pass's gathered values and their views, each with its copy once there is one.
+  DenseMap<Value, Value> copies;
+  auto getCopy = [&](auto &self, Value value, Operation *user) -> Value {
+    if (Value known = copies.at(value))
+      return known;
+    Operation *op = value.getDefiningOp();
+    TensorBuilder builder(inPhase(op->getLoc(), Phase::Backward), user);
+    Value input = op->getOperand(0);
+    input = copies.contains(input) ? self(self, input, user) : ap::AfterOp::create(builder, input);
+    Operation *copy = builder.clone(*op);
+    copy->setLoc(builder.getLoc());
+    copy->setOperand(0, input);
+    return copies[value] = copy->getResult(0);
+  };
+  for (Operation &op : *train.getBody()) {
+    if (getPhase(op.getLoc()) != Phase::Forward) {
+      for (OpOperand &operand : op.getOpOperands())
+        if (copies.contains(operand.get()))
+          operand.set(getCopy(getCopy, operand.get(), &op));
+    } else if (auto constraint = dyn_cast<dist::ConstrainOp>(op)) {
+      const Layout *given = layouts.getGiven(constraint.getInput());
+      if (given && !getGathered(*given, layouts.parse(constraint.getLayoutAttr()), axes).empty())
+        copies[constraint] = nullptr;
+    } else if (op.hasTrait<View>() && copies.contains(op.getOperand(0))) {
+      copies[op.getResult(0)] = nullptr;
+    }
+  }
+}
+
+struct Regather : impl::RegatherPassBase<Regather> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    std::optional<proto::Strategy> strategy = getStrategy(module);
+    if (!strategy || failed(requirePrimitives(module)))
+      return signalPassFailure();
+    dist::Layouts layouts(module);
+    Axes axes = getSequenceAxes(layouts.getMesh(), *strategy);
+    if (ap::EntryOp train = ap::findEntry(module, ap::trainEntry); train && !axes.empty())
+      regather(train, axes, layouts);
+  }
+};
+
+} // namespace
+} // namespace autopar

@@ -1,0 +1,17 @@
+#ifndef AUTOPAR_LIB_PASSES_SEQUENCE_GATHERS_H
+#define AUTOPAR_LIB_PASSES_SEQUENCE_GATHERS_H
+
+#include "autopar/Passes/Passes.h"
+
+namespace autopar {
+
+/// The axes that split the sequence: `sep`, and under sequence parallelism `tp`.
+Axes getSequenceAxes(const Mesh &mesh, const proto::Strategy &strategy);
+
+/// Gives the ops that take an activation gathered over any of `axes` one constraint to share.
+void shareGathers(ap::EntryOp entry, const DenseSet<Operation *> &activations, const Axes &axes,
+                  dist::Layouts &layouts);
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_PASSES_SEQUENCE_GATHERS_H

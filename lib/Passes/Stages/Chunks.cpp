@@ -1,0 +1,249 @@
+// A micro-batch passes 2n *turns*: forward through the n chunks, then backward through them. An op
+// on activations takes its own chunk's turn, or its latest operand's if that is later, so values
+// only ever travel to later turns.
+
+#include "Placement.h"
+#include "autopar/Dialect/Location.h"
+
+namespace autopar {
+namespace {
+
+class Chunks {
+public:
+  Chunks(ap::EntryOp entry, const PipelineShape &shape, dist::Layouts &layouts)
+      : body(*entry.getBody()), shape(shape), count(shape.getNumChunks()), layouts(layouts) {
+    for (Operation &op : body)
+      if (dist::getLoop(&op))
+        loop = dist::getLoop(&op);
+  }
+
+  void run(const DenseSet<Operation *> &activations) {
+    SmallVector<Operation *> ops = getOps();
+    findTails(ops);
+    for (Operation *op : ops)
+      if (isSpread(op))
+        spread(op);
+      else if (activations.contains(op))
+        turns[op] = findTurn(op);
+      else if (layouts.isAccumulation(op))
+        turns[op] = count - 1; // A count of labels or the like, which the loss will want.
+    if (loop)
+      return formTasks();
+    for (auto [op, turn] : turns)
+      setStages(op, getStages(op), layouts);
+  }
+
+private:
+  using Terms = SmallVector<Value, 2>;
+
+  /// The model's work: the last loop, or without one all but the update.
+  bool isInModel(Operation *op) const {
+    return loop ? dist::getLoop(op) == loop
+                : op->getNumResults() > 0 && getPhase(op->getLoc()) != Phase::Update;
+  }
+  SmallVector<Operation *> getOps() const {
+    return llvm::filter_to_vector(llvm::make_pointer_range(body),
+                                  [&](Operation *op) { return isInModel(op); });
+  }
+  int getChunkAt(int turn) const { return turn < count ? turn : 2 * count - 1 - turn; }
+  int getChunkOf(Operation *op) const { return getChunkAt(turns.at(op)); }
+  std::vector<int> getStages(Operation *op) const { return {shape.getStage(getChunkOf(op))}; }
+
+  int getLatestTurn(Operation *op) const {
+    int turn = 0;
+    for (Value operand : op->getOperands())
+      turn = std::max(turn, turns.lookup(operand.getDefiningOp()));
+    return turn;
+  }
+
+  int findTurn(Operation *op) const {
+    bool isForward = getPhase(op->getLoc()) == Phase::Forward;
+    int turn = isForward ? 0 : count;
+    if (std::optional<int> chunk = getChunk(op->getLoc()); chunk && *chunk < count)
+      turn = isForward ? *chunk : 2 * count - 1 - *chunk;
+    return std::max(turn, getLatestTurn(op));
+  }
+
+  /// A *tail* leads out of the model through nothing but ops that pass terms.
+  void findTails(ArrayRef<Operation *> ops) {
+    for (Operation *op : llvm::reverse(ops))
+      if (passesTerms(op, layouts) && llvm::all_of(op->getUsers(), [&](Operation *user) {
+            return !isInModel(user) || tails.contains(user);
+          }))
+        tails.insert(op);
+  }
+
+  /// Whether the op is a tail whose terms come from several chunks, as a tied weight's gradient
+  /// does. Those stay apart, and meet once per step instead of once per micro-batch.
+  bool isSpread(Operation *op) const {
+    if (!tails.contains(op))
+      return false;
+    SmallVector<int> chunks;
+    for (Value operand : op->getOperands()) {
+      if (terms.contains(operand))
+        return true;
+      if (turns.contains(operand.getDefiningOp()))
+        chunks.push_back(getChunkOf(operand.getDefiningOp()));
+    }
+    return !llvm::all_equal(chunks);
+  }
+
+  Value cloneOn(Operation *op, ValueRange operands) {
+    Operation *copy = OpBuilder(op).clone(*op);
+    copy->setOperands(operands);
+    int turn = getLatestTurn(copy);
+    turns[copy] = turn;
+    return copy->getResult(0);
+  }
+
+  /// In a loop, runs the op in each term's chunk. Outside, placeRest makes it partial over stages.
+  void spread(Operation *op) {
+    Terms all, results;
+    if (loop)
+      for (Value operand : op->getOperands())
+        llvm::append_range(all, terms.lookup_or(operand, Terms{operand}));
+    llvm::stable_sort(all, [&](Value a, Value b) {
+      return turns.contains(a.getDefiningOp()) > turns.contains(b.getDefiningOp());
+    });
+    for (Value term : all) {
+      Operation *producer = term.getDefiningOp();
+      auto *partner = llvm::find_if(results, [&](Value other) {
+        return !turns.contains(producer) ||
+               getChunkOf(producer) == getChunkOf(other.getDefiningOp());
+      });
+      if (op->getNumOperands() == 1)
+        results.push_back(cloneOn(op, term));
+      else if (partner == results.end())
+        results.push_back(term);
+      else
+        *partner = cloneOn(op, {*partner, term});
+    }
+    terms[op->getResult(0)] = std::move(results);
+  }
+
+  /// Adds the spread totals up after the loop, and erases the ops that their copies replace.
+  void joinTerms() {
+    SmallVector<Operation *> ops = getOps();
+    Operation *end = ops.back()->getNextNode();
+    for (Operation *op : llvm::reverse(ops)) {
+      auto parts = op->getNumResults() == 1 ? terms.find(op->getResult(0)) : terms.end();
+      if (parts == terms.end())
+        continue;
+      if (layouts.isAccumulation(op)) {
+        Value sum = parts->second.front();
+        for (Value term : llvm::drop_begin(parts->second)) {
+          TensorBuilder builder(op->getLoc(), end);
+          sum = ap::AddOp::create(builder, sum, term);
+          layouts.setSharding(sum.getDefiningOp(), Sharding(3, *layouts.getGiven(term)));
+        }
+        op->getResult(0).replaceAllUsesWith(sum);
+      }
+      op->erase();
+    }
+  }
+
+  /// Gives each chunk that uses an op without a turn a copy of its own.
+  void copyToChunks(Operation *op) {
+    std::map<int, Operation *> copies;
+    for (OpOperand &use : llvm::make_early_inc_range(op->getUses())) {
+      Operation *&copy = copies[getChunkOf(use.getOwner())];
+      if (!copy)
+        copy = OpBuilder(op).clone(*op);
+      use.set(copy->getResult(cast<OpResult>(use.get()).getResultNumber()));
+      takeTurnOf(use.getOwner(), copy);
+    }
+    op->erase();
+  }
+
+  void formTasks() {
+    joinTerms();
+    SmallVector<Operation *> ops = getOps();
+    for (Operation *op : llvm::reverse(ops))
+      if (!turns.contains(op))
+        copyToChunks(op);
+    for (Operation *op : getOps())
+      setStages(op, getStages(op), layouts);
+    for (Operation *op : getOps())
+      for (Value result : op->getResults())
+        link(result);
+
+    ops = getOps();
+    Operation *end = ops.back()->getNextNode();
+    DenseSet<Operation *> late = shape.hasWeightsTasks() ? findWeightsWork(ops) : decltype(late)();
+    llvm::stable_sort(ops, [&](Operation *a, Operation *b) {
+      return std::pair(turns.at(a), late.contains(a)) < std::pair(turns.at(b), late.contains(b));
+    });
+    for (Operation *op : ops) {
+      op->moveBefore(end);
+      TaskKind kind = turns.at(op) < count ? TaskKind::Forward : TaskKind::Backward;
+      dist::setTask(op, {late.contains(op) ? TaskKind::Weights : kind, getChunkOf(op)});
+    }
+  }
+
+  void link(Value value) {
+    Operation *producer = value.getDefiningOp();
+    TensorBuilder builder(producer->getLoc(), producer->getContext());
+    builder.setInsertionPointAfter(producer);
+    std::vector<int> from = getStages(producer);
+    std::map<int, Operation *> transfers;
+    SmallVector<OpOperand *> uses = llvm::to_vector(llvm::make_pointer_range(value.getUses()));
+    for (OpOperand *use : uses) {
+      Operation *user = use->getOwner();
+      if (!turns.contains(user) || getChunkOf(user) == getChunkOf(producer))
+        continue;
+      Operation *&transfer = transfers[getChunkOf(user)];
+      if (!transfer) {
+        transfer = createTransfer(builder, value, from, getStages(user), layouts).getDefiningOp();
+        transfer->setAttr(dist::loopName, loop);
+        links.insert(transfer);
+      }
+      use->set(transfer->getResult(0));
+      takeTurnOf(user, transfer);
+    }
+  }
+
+  void takeTurnOf(Operation *user, Operation *op) {
+    int turn = std::min(turns.at(user), turns.lookup_or(op, INT_MAX));
+    turns[op] = turn;
+  }
+
+  /// The backward products that no other product or chunk waits for, and what follows them. Views
+  /// and gathers that only they need go with them, so that the smaller value is the one kept.
+  DenseSet<Operation *> findWeightsWork(ArrayRef<Operation *> ops) const {
+    DenseSet<Operation *> awaited, late;
+    for (Operation *op : llvm::reverse(ops))
+      if (links.contains(op) || awaited.contains(op) || ap::getFlops(op) > 0)
+        for (Value operand : op->getOperands())
+          awaited.insert(operand.getDefiningOp());
+    auto isLate = [&](Operation *op) { return late.contains(op); };
+    for (Operation *op : ops)
+      if (turns.at(op) >= count &&
+          ((ap::getFlops(op) > 0 && !awaited.contains(op)) ||
+           llvm::any_of(op->getOperands(), [&](Value x) { return isLate(x.getDefiningOp()); })))
+        late.insert(op);
+    for (Operation *op : llvm::reverse(ops))
+      if (turns.at(op) >= count && (op->hasTrait<View>() || isa<dist::AllGatherOp>(op)) &&
+          llvm::all_of(op->getUsers(), isLate))
+        late.insert(op);
+    return late;
+  }
+
+  Block &body;
+  const PipelineShape &shape;
+  int count;
+  dist::Layouts &layouts;
+  Attribute loop;
+  DenseMap<Operation *, int> turns;
+  DenseSet<Operation *> tails, links;
+  /// Of the values that are spread.
+  DenseMap<Value, Terms> terms;
+};
+
+} // namespace
+
+void placeChunks(ap::EntryOp entry, const PipelineShape &shape, const SymbolTable &symbols,
+                 dist::Layouts &layouts) {
+  Chunks(entry, shape, layouts).run(findActivationOps(entry, symbols));
+}
+
+} // namespace autopar

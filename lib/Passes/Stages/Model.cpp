@@ -1,0 +1,138 @@
+#include "Model.h"
+
+#include "autopar/Dialect/Location.h"
+
+namespace autopar {
+
+Model::Model(ap::EntryOp entry, const SymbolTable &symbols) {
+  DenseSet<Operation *> activations = findActivationOps(entry, symbols);
+  // The weights behind each value that is no activation, and the values that get a gradient.
+  DenseMap<Operation *, SmallVector<ap::GlobalOp, 1>> weights;
+  DenseSet<Operation *> trained;
+  for (Operation &op : *entry.getBody()) {
+    SmallVector<ap::GlobalOp, 1> own;
+    if (ap::GlobalOp global = ap::getAccessedGlobal(symbols, &op); global && global.isWeight()) {
+      own.push_back(global);
+      if (global.getKind() == ap::GlobalKind::Parameter && entry.getLabel() == ap::trainEntry)
+        trained.insert(&op);
+    }
+    int gradients = 0;
+    for (Value operand : op.getOperands()) {
+      gradients += trained.contains(operand.getDefiningOp());
+      for (ap::GlobalOp weight : weights.lookup(operand.getDefiningOp()))
+        if (!llvm::is_contained(own, weight))
+          own.push_back(weight);
+    }
+    if (gradients > 0)
+      trained.insert(&op);
+    if (!activations.contains(&op)) {
+      weights[&op] = std::move(own);
+      continue;
+    }
+
+    // An element that is written counts as one operation, so that an embedding is not free.
+    double cost = (ap::getFlops(&op) + static_cast<double>(sizeOf(op.getResult(0)))) *
+                  (1 + std::min(gradients, 2));
+    for (StringRef module : getEnclosingModules(op.getLoc())) {
+      starts.try_emplace(module, ops.size());
+      moduleCosts[module] += cost;
+    }
+    for (ap::GlobalOp weight : own)
+      for (const std::string &name : weight.getUserNames())
+        starts.try_emplace(name, ops.size());
+    if (!own.empty())
+      usedWeights[&op] = own.front().getUserNames().front();
+    ops.push_back(&op);
+    costs.push_back(costs.back() + cost);
+  }
+}
+
+std::optional<size_t> Model::find(StringRef name) const {
+  auto start = starts.find(name);
+  return start == starts.end() ? std::nullopt : std::optional(start->second);
+}
+
+bool Model::hasProducts(size_t begin, size_t end) const {
+  return llvm::any_of(getOps().slice(begin, end - begin),
+                      [](Operation *op) { return ap::getFlops(op) > 0; });
+}
+
+/// The start of each module that uses weights. A module that is no repeated block may also be cut
+/// before each of its own products.
+std::vector<Model::Cut> Model::getWeightedStarts(int chunks) const {
+  std::vector<Cut> cuts;
+  auto add = [&](StringRef name) {
+    std::optional<size_t> position = find(name);
+    if (!position || (!cuts.empty() && *position <= cuts.back().position))
+      return false;
+    cuts.push_back({name.str(), *position});
+    return true;
+  };
+  for (Operation *op : ops) {
+    auto weight = usedWeights.find(op);
+    if (weight == usedWeights.end())
+      continue;
+    bool isInBlock = false;
+    for (StringRef module :
+         llvm::make_filter_range(getEnclosingModules(op->getLoc()), isNumbered)) {
+      add(module);
+      isInBlock = true;
+      if (moduleCosts.lookup(module) <= costs.back() / chunks)
+        break;
+    }
+    if (!isInBlock && !add(getModulePath(op->getLoc())) && ap::getFlops(op) > 0)
+      add(weight->second);
+  }
+  return cuts;
+}
+
+std::vector<Model::Cut> Model::getNaturalCuts(int chunks) const {
+  std::vector<Cut> all = getWeightedStarts(chunks), cuts;
+  for (auto [number, cut] : llvm::enumerate(all)) {
+    size_t begin = cuts.empty() ? 0 : cuts.back().position;
+    size_t next = number + 1 < all.size() ? all[number + 1].position : ops.size();
+    bool endsEmbeddings = cuts.empty() && cut.position > 0 && hasProducts(cut.position, next);
+    if (endsEmbeddings ||
+        (hasProducts(begin, cut.position) && hasProducts(cut.position, ops.size())))
+      cuts.push_back(cut);
+  }
+  return cuts;
+}
+
+std::vector<Model::Cut> balance(const Model &model, ArrayRef<Model::Cut> cuts, int chunks) {
+  std::vector<size_t> bounds{0};
+  for (const Model::Cut &cut : cuts)
+    bounds.push_back(cut.position);
+  bounds.push_back(model.getOps().size());
+
+  // best[c][end] is the least total of c chunks that end at bounds[end], none above `limit`.
+  struct Choice {
+    double total = INFINITY;
+    size_t begin = 0;
+  };
+  std::vector<std::vector<Choice>> best;
+  auto solve = [&](double limit, function_ref<double(double, double)> addChunk) {
+    best.assign(chunks + 1, std::vector<Choice>(bounds.size()));
+    best[0][0].total = 0;
+    for (int count = 1; count <= chunks; ++count)
+      for (size_t end = 1; end < bounds.size(); ++end)
+        for (size_t begin = 0; begin < end; ++begin)
+          if (double cost = model.getCost(bounds[begin], bounds[end]); cost <= limit)
+            if (double total = addChunk(best[count - 1][begin].total, cost);
+                total < best[count][end].total)
+              best[count][end] = {total, begin};
+    return best.back().back().total;
+  };
+  double largest = solve(INFINITY, [](double total, double cost) { return std::max(total, cost); });
+  solve(largest, [](double total, double cost) { return total + cost * cost; });
+
+  std::vector<Model::Cut> chosen(chunks - 1);
+  size_t end = bounds.size() - 1;
+  for (int count = chunks; count > 1; --count) {
+    end = best[count][end].begin;
+    chosen[count - 2] = cuts[end - 1];
+  }
+  return chosen;
+}
+
+} // namespace autopar
