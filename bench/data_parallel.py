@@ -6,25 +6,16 @@ The two take turns step by step, because a shared machine's speed drifts by more
 import argparse
 import math
 import os
-import statistics
 import sys
-import time
 
 import torch
 
 import autopar
 import ddp
+from timing import LOSS_TOLERANCE, WARM_UP_STEPS, summary, timed
 from workloads import ADAMW, WORKLOADS
 
 RANKS = 2
-WARM_UP_STEPS = 2
-LOSS_TOLERANCE = 1e-4
-
-
-def timed(function, *arguments):
-    start = time.perf_counter()
-    result = function(*arguments)
-    return result, time.perf_counter() - start
 
 
 def alternate(sides, steps):
@@ -40,11 +31,6 @@ def alternate(sides, steps):
             sys.exit(f"the losses of step {number + 1} differ: {losses}")
     print(f"losses    agree to {LOSS_TOLERANCE:g} at every step; the last is {losses['DDP']:.4f}")
     return {name: times[WARM_UP_STEPS:] for name, times in seconds.items()}
-
-
-def summary(values, form):
-    low, middle, high = statistics.quantiles(values, n=4, method="inclusive")
-    return f"median {middle:{form}}, quartiles {low:{form}} to {high:{form}}"
 
 
 def main():

@@ -140,6 +140,10 @@ private:
     if (!differentiable)
       return op->emitOpError("has no gradient");
 
+    // The parts of a gathered value's gradient add up before they are scattered, once for all.
+    if (isa<dist::ConstrainOp>(op) && Value(gradient).getDefiningOp<ap::AddOp>())
+      gradient = constrain(gradient, layouts.getGiven(op->getResult(0)));
+
     // The gradient ops see every tensor as the forward op did, and so run the same way.
     Backward at{.gradient = gradient};
     for (OpOperand &operand : op->getOpOperands()) {

@@ -4,6 +4,8 @@
 
 #include "Plan.h"
 
+#include "autopar/Dialect/Location.h"
+
 namespace autopar {
 
 /// What one collective costs beyond its bytes.
@@ -56,6 +58,20 @@ static SmallVector<Value> passPartials(const EntryPlan &entry, OpPlan &plan, con
   return best;
 }
 
+/// Whether the value is a parameter's gradient, but for views, conversions and additions.
+static bool leadsToUpdate(Value value) {
+  while (value.hasOneUse() && getPhase(value.getLoc()) == Phase::Backward) {
+    Operation *user = *value.user_begin();
+    if (!user->hasTrait<View>() &&
+        !isa<ap::ConvertOp, ap::AddOp, dist::ConstrainOp, dist::ReinterpretOp>(user))
+      break;
+    value = user->getResult(0);
+  }
+  return llvm::all_of(value.getUsers(), [](Operation *user) {
+    return isa<ap::WriteOp>(user) || getPhase(user->getLoc()) == Phase::Update;
+  });
+}
+
 void delayReductions(EntryPlan &entry, const Mesh &mesh) {
   Axes time = dist::getTimeAxes(mesh), batch = dist::getBatchAxes(mesh);
   std::vector<SmallVector<Value>> passed;
@@ -67,10 +83,12 @@ void delayReductions(EntryPlan &entry, const Mesh &mesh) {
     const Layout &layout = *entry.getGiven(value);
     auto ranks = static_cast<double>(getGroupSize(layout.getSplitAxes()));
     double cost = latencyBytes + static_cast<double>(bytesOf(value)) / ranks;
-    // A sum over samples is made in f32 if a conversion follows, although that doubles its bytes.
+    // A sum over samples or tokens is made in f32 if a conversion follows, although that doubles
+    // its bytes.
     bool isCoarse = getAccumulatorType(elementOf(value)) != elementOf(value);
-    return delayedCosts.lookup_or(value,
-                                  isCoarse && overlap(layout.partial, batch) ? 4 * cost : cost);
+    return delayedCosts.lookup_or(
+        value,
+        isCoarse && (overlap(layout.partial, batch) || leadsToUpdate(value)) ? 4 * cost : cost);
   };
   for (auto [plan, operands] : llvm::zip_equal(llvm::reverse(entry.plans), llvm::reverse(passed))) {
     // An op that takes the terms themselves reduces nothing, and one that takes a shard of their

@@ -42,6 +42,9 @@ public:
     for (ap::EntryOp entry : module.getOps<ap::EntryOp>()) {
       if (entry.getLabel() == ap::checkEntry)
         continue;
+      // Outputs go to every stage, and would hold up the collectives of one that finishes early.
+      for (ap::OutputOp output : llvm::to_vector(entry.getOps<ap::OutputOp>()))
+        output->moveBefore(entry.getBody(), entry.getBody()->end());
       auto ops = llvm::to_vector(llvm::make_pointer_range(*entry.getBody()));
       for (Operation *op : ops)
         findHome(op);
