@@ -130,7 +130,16 @@ private:
       return success();
     if (llvm::any_of(op->getResults().drop_front(), hasGradient))
       return op->emitOpError("has a gradient for its first result only, but the loss uses another");
-    builder.setLoc(inPhase(op->getLoc(), Phase::Backward));
+    // An op on weights alone has no chunk, and its gradient belongs to that of its user. A
+    // scalar, such as a penalty, may sum up the weights of every chunk.
+    Location location = op->getLoc();
+    if (auto chunk = chunks.find(op); chunk != chunks.end() && !getChunk(location))
+      location = inChunk(location, chunk->second);
+    if (std::optional<int> chunk = getChunk(location))
+      for (Value operand : op->getOperands())
+        if (rankOf(operand) > 0)
+          chunks[operand.getDefiningOp()] = *chunk;
+    builder.setLoc(inPhase(location, Phase::Backward));
     Tensor gradient = gradients[op->getResult(0)];
     if (auto read = dyn_cast<ap::ReadOp>(op)) {
       accumulate(parameters[read.getGlobal()], gradient);
@@ -169,6 +178,8 @@ private:
   /// The values that are known only after the model has run on every micro-batch.
   DenseSet<Value> late;
   DenseMap<Value, Tensor> gradients;
+  /// The earliest chunk of a pipeline that passes a gradient to each op.
+  DenseMap<Operation *, int> chunks;
   Parameters parameters;
   /// Scalar sums over time, with their late gradients.
   SmallVector<std::pair<Value, Tensor>> deferred;

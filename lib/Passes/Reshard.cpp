@@ -50,9 +50,12 @@ private:
       return value;
     if (Value known = versions.lookup({value, layouts.print(target)}))
       return known;
-    // A sum that several users need is reduced once for all.
+    // A sum that users need in several layouts is reduced once for all.
     if (!source.partial.empty() && target.partial.empty() && target != source.reduced() &&
-        value.hasNUsesOrMore(2))
+        value.hasNUsesOrMore(2) && llvm::any_of(value.getUses(), [&](OpOperand &use) {
+          const Layout *taken = layouts.getTaken(use);
+          return !taken || *taken != target;
+        }))
       return convert(convert(value, source.reduced(), user), target, user);
 
     if (overlap(source.partial, time) && !overlap(target.partial, time))

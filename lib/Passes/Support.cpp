@@ -1,6 +1,7 @@
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Strategy.h"
 #include "autopar/Core/Text.h"
+#include "autopar/Dialect/Location.h"
 #include "autopar/Passes/Passes.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
@@ -53,6 +54,10 @@ DenseSet<Operation *> findActivationOps(ap::EntryOp entry, const SymbolTable &sy
       own = global.isWeight() ? weight : global.getKind() == ap::GlobalKind::Input ? input : 0;
     for (Value operand : op.getOperands())
       own |= sources.lookup(operand.getDefiningOp());
+    // Under a linear loss an activation's gradient depends on no input, but is a chunk's work.
+    if (op.getNumOperands() > 1 && getPhase(op.getLoc()) == Phase::Backward &&
+        getChunk(op.getLoc()))
+      own |= input;
     sources[&op] = own;
     if (own == (weight | input) && op.getNumResults() > 0)
       ops.insert(&op);

@@ -43,13 +43,16 @@ public:
            llvm::zip_equal(loop.getBody()->getTerminator()->getOperands(),
                            loop.getBody()->getArguments().drop_front(loop.getInputs().size())))
         yieldedTo.try_emplace(getViewBase(next), total);
+    for (Operation *op : timeline.getOps()) {
+      if (isa<dist::RedistributionOp, dist::SendOp>(op))
+        ++transfers[getStorage(op->getOperand(0))];
+      // A value that is sent may travel long after its task, so nothing takes its memory over.
+      if (isa<dist::SendOp>(op))
+        replaced.insert(getViewBase(op->getOperand(0)));
+    }
     for (Operation *op : timeline.getOps())
       if (isa<dist::AllReduceOp>(op) && !places.contains(op->getResult(0)) && isPacked(op))
         reserveBucket(getBucket(op));
-    // A value that is sent may travel long after its task, so nothing takes its memory over.
-    for (Operation *op : timeline.getOps())
-      if (isa<dist::SendOp>(op))
-        replaced.insert(getViewBase(op->getOperand(0)));
 
     for (Operation *op : timeline.getOps()) {
       if (!isComputed(op))
@@ -77,7 +80,8 @@ private:
     Place slot{lifetimes.size()};
     for (Operation *op : bucket) {
       Value source = getStorage(op->getOperand(0));
-      if (isComputed(source.getDefiningOp()) && timeline.getLastUse(source) == timeline.getTime(op))
+      if (isComputed(source.getDefiningOp()) && transfers[source] == 1 &&
+          timeline.getLastUse(source) == timeline.getTime(op))
         places.try_emplace(source, slot);
       places[op->getResult(0)] = slot;
       slot.offset += bytesOf(op->getResult(0));
@@ -141,6 +145,8 @@ private:
   DenseMap<Value, Value> yieldedTo;
   DenseMap<Value, size_t> busyUntil;
   DenseSet<Value> replaced;
+  /// How many collectives and sends read each value, which they may do until their waits.
+  DenseMap<Value, int> transfers;
 };
 
 /// The values in scratch memory, but for copies of parameters: converted or gathered ones.

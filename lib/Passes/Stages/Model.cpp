@@ -9,6 +9,8 @@ Model::Model(ap::EntryOp entry, const SymbolTable &symbols) {
   // The weights behind each value that is no activation, and the values that get a gradient.
   DenseMap<Operation *, SmallVector<ap::GlobalOp, 1>> weights;
   DenseSet<Operation *> trained;
+  // Each name of a tied weight means the use in its own module, if there is one.
+  llvm::StringMap<size_t> otherUses;
   for (Operation &op : *entry.getBody()) {
     SmallVector<ap::GlobalOp, 1> own;
     if (ap::GlobalOp global = ap::getAccessedGlobal(symbols, &op); global && global.isWeight()) {
@@ -39,12 +41,15 @@ Model::Model(ap::EntryOp entry, const SymbolTable &symbols) {
     }
     for (ap::GlobalOp weight : own)
       for (const std::string &name : weight.getUserNames())
-        starts.try_emplace(name, ops.size());
+        (StringRef(name).rsplit('.').first == getModulePath(op.getLoc()) ? starts : otherUses)
+            .try_emplace(name, ops.size());
     if (!own.empty())
       usedWeights[&op] = own.front().getUserNames().front();
     ops.push_back(&op);
     costs.push_back(costs.back() + cost);
   }
+  for (const auto &[name, position] : otherUses)
+    starts.try_emplace(name, position);
 }
 
 std::optional<size_t> Model::find(StringRef name) const {
