@@ -6,6 +6,7 @@ To run some of the tests, or other binaries, name the folders yourself:
 """
 
 import os
+import sys
 from pathlib import Path
 
 import lit.formats
@@ -30,3 +31,4 @@ config.environment["PATH"] = os.pathsep.join(
     [folder("tools"), folder("llvm_tools"), config.environment["PATH"]]
 )
 config.substitutions.append(("%examples", str(source.parents[1] / "examples")))
+config.substitutions.append(("%random-data", f'"{sys.executable}" "{source / "random_data.py"}"'))

@@ -105,3 +105,59 @@ module attributes {dist.mesh = "dp=2"} {
     }
   }
 }
+
+// -----
+
+// Each task of a chunk has its own kernel, although both read the same input.
+// CHECK: ap.fusion
+// CHECK: ap.add
+// CHECK: dist.suspend
+// CHECK-NEXT: ap.fusion
+// CHECK: ap.mul
+!t = tensor<4xf32>
+module attributes {dist.mesh = "micro=2,pp=2"} {
+  dist.program ranks [1] {
+    ap.global input @x : !t {dist.layout = "[4]"}
+    ap.entry @train {
+      %x = ap.read @x : !t
+      %sums:2 = dist.repeat 2 from 0 inputs(%x : !t) totals(%x, %x : !t, !t)
+          attributes {chunk = 1} {
+      ^bb0(%a: !t, %first: !t, %second: !t):
+        %sum = ap.add %first, %a : !t
+        dist.suspend
+        %product = ap.mul %second, %a : !t
+        ap.yield %sum, %product : !t, !t
+      }
+      ap.output "first", %sums#0 : !t
+      ap.output "second", %sums#1 : !t
+    }
+  }
+}
+
+// -----
+
+// A receive stays in its place, and its user does not join a kernel before it.
+// CHECK: ap.fusion
+// CHECK: ap.add
+// CHECK: %[[RECEIVED:.*]] = dist.receive
+// CHECK-NEXT: ap.fusion({{.*}}%[[RECEIVED]]
+// CHECK: ap.mul
+!t = tensor<4xf32>
+module attributes {dist.mesh = "micro=2,pp=2"} {
+  dist.program ranks [1] {
+    ap.global input @x : !t {dist.layout = "[4]"}
+    ap.entry @train {
+      %x = ap.read @x : !t
+      %sums:2 = dist.repeat 2 from 0 inputs(%x : !t) totals(%x, %x : !t, !t)
+          attributes {chunk = 1} {
+      ^bb0(%a: !t, %first: !t, %second: !t):
+        %sum = ap.add %first, %a : !t
+        %b = dist.receive 0 <"[4] stages(0)" -> "[4] stages(1)"> : !t
+        %product = ap.mul %a, %b : !t
+        ap.yield %sum, %product : !t, !t
+      }
+      ap.output "first", %sums#0 : !t
+      ap.output "second", %sums#1 : !t
+    }
+  }
+}

@@ -274,3 +274,126 @@ ap.entry @train {
     ap.yield %total : tensor<f32>
   }
 }
+
+// -----
+
+module attributes {dist.mesh = "micro=2,pp=2"} {
+  dist.program ranks [1] {
+    ap.entry @train {
+      // expected-error @+1 {{may suspend at most twice, and only if it has a chunk}}
+      dist.repeat 2 from 0 attributes {chunk = 1} {
+        dist.suspend
+        dist.suspend
+        dist.suspend
+        ap.yield
+      }
+    }
+  }
+}
+
+// -----
+
+!t = tensor<4xf32>
+module attributes {dist.mesh = "micro=2,pp=2"} {
+  dist.program ranks [1] {
+    ap.entry @train {
+      %zero = ap.constant dense<0.0> : !t
+      // expected-error @+1 {{may suspend at most twice, and only if it has a chunk}}
+      %0 = dist.repeat 2 from 0 totals(%zero : !t) {
+      ^bb0(%total: !t):
+        dist.suspend
+        ap.yield %total : !t
+      }
+    }
+  }
+}
+
+// -----
+
+ap.entry @train {
+  // expected-error @+1 {{expects parent op 'dist.repeat'}}
+  dist.suspend
+}
+
+// -----
+
+!t = tensor<4xf32>
+module attributes {dist.mesh = "micro=2,pp=2"} {
+  dist.program ranks [0] {
+    ap.entry @train {
+      %zero = ap.constant dense<0.0> : !t
+      %0 = dist.repeat 2 from 0 totals(%zero : !t) {
+      ^bb0(%total: !t):
+        // expected-error @+1 {{must stand in a chunk of a pipeline}}
+        dist.send 0, %total <"[4] stages(0)" -> "[4] stages(1)"> : !t
+        ap.yield %total : !t
+      }
+    }
+  }
+}
+
+// -----
+
+!t = tensor<4xf32>
+module attributes {dist.mesh = "micro=2,pp=2"} {
+  dist.program ranks [1] {
+    ap.entry @train {
+      dist.repeat 2 from 0 attributes {chunk = 1} {
+        // expected-error @+1 {{needs a source and a target layout}}
+        %0 = dist.receive 0 <-> "[4] stages(1)"> : !t
+        ap.yield
+      }
+    }
+  }
+}
+
+// -----
+
+// The first stage does not hold the target.
+!t = tensor<4xf32>
+module attributes {dist.mesh = "micro=2,pp=2"} {
+  dist.program ranks [0] {
+    ap.entry @train {
+      dist.repeat 2 from 0 attributes {chunk = 1} {
+        // expected-error @+1 {{has the layout [4] stages(1) for}}
+        %0 = dist.receive 0 <"[4] stages(0)" -> "[4] stages(1)"> : !t
+        ap.yield
+      }
+    }
+  }
+}
+
+// -----
+
+// An op has all its tensors on the same stages.
+module attributes {dist.mesh = "pp=2"} {
+  ap.entry @train {
+    %0 = ap.iota dim 0 : tensor<4xi64>
+    // expected-error @+1 {{has layouts that break its rule}}
+    %1 = ap.not %0 {dist.sharding = #dist.sharding<"[4] stages(0)" -> "[4] stages(1)">}
+        : tensor<4xi64>
+  }
+}
+
+// -----
+
+module attributes {dist.mesh = "pp=2"} {
+  ap.entry @train {
+    // expected-error @+1 {{cannot have the attribute dist.loop = "X0"}}
+    %0 = ap.iota dim 0 {dist.loop = "X0"} : tensor<4xi64>
+  }
+}
+
+// -----
+
+module attributes {dist.mesh = "pp=2"} {
+  // expected-error @+1 {{cannot have the attribute dist.schedule}}
+  ap.entry @train attributes {dist.schedule = "F0.0"} {}
+}
+
+// -----
+
+module attributes {dist.mesh = "pp=2"} {
+  // expected-error @+1 {{cannot have the attribute dist.bubble}}
+  ap.entry @train attributes {dist.bubble = "none"} {}
+}

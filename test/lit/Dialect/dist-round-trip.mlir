@@ -7,7 +7,7 @@
 // RUN: autopar-opt %s --mlir-print-op-generic | autopar-opt | diff %t.printed -
 // RUN: autopar-opt %s --emit-bytecode | autopar-opt | diff %t.printed -
 
-module attributes {dist.mesh = "micro=2,x=2,y=2", dist.strategy = "seed: 1"} {
+module attributes {dist.mesh = "micro=2,pp=2,x=2,y=2", dist.strategy = "seed: 1"} {
   ap.global input @a : tensor<8x4xf32> {dist.axes = "x+y,_"}
   ap.global buffer @b : tensor<8x4xf32> {dist.layout = "[8, 4]"}
   ap.global parameter @w : tensor<8xf32>
@@ -37,6 +37,12 @@ module attributes {dist.mesh = "micro=2,x=2,y=2", dist.strategy = "seed: 1"} {
     %boxes = dist.exchange %rows <"[8:x, 4]" -> "[2 x 4:x, 4]"> : tensor<8x4xf32> -> tensor<8x4xf32>
   }
 
+  ap.entry @evaluate
+      attributes {dist.bubble = 2.500000e-01 : f64, dist.schedule = ["F0.0", "F1.0"]} {
+    %first = ap.iota dim 0 {dist.loop = "F0", dist.sharding = #dist.sharding<-> "[8] stages(0)">}
+        : tensor<8xi64>
+  }
+
   dist.program ranks [0, 2] {
     ap.global input @a : tensor<4x4xf32> {dist.layout = "[8:x, 4]"}
     ap.entry @train {
@@ -48,6 +54,16 @@ module attributes {dist.mesh = "micro=2,x=2,y=2", dist.strategy = "seed: 1"} {
         %start = dist.per_rank [0, 4, 2, 6] : tensor<i64>
         %next = ap.add %total, %term : tensor<4x4xf32>
         ap.yield %next : tensor<4x4xf32>
+      }
+    }
+    ap.entry @evaluate {
+      dist.repeat 2 from 0 attributes {chunk = 0 : i64} {
+        %ones = ap.constant dense<1.000000e+00> : tensor<4xf32>
+        dist.send 0, %ones <"[4] stages(0)" -> "[4] stages(1)"> : tensor<4xf32>
+        dist.suspend
+        %back = dist.receive 1 <"[4] stages(1)" -> "[4] stages(0)"> : tensor<4xf32>
+        dist.suspend
+        ap.yield
       }
     }
   }

@@ -2,8 +2,8 @@
 // DEFINE: %{keys} =
 // DEFINE: %{bucket} = echo "optimizer {type: 'sgd'} %{keys}" > %t && \
 // DEFINE:   autopar-opt %s --ap-annotate=strategy=%t --ap-amp --ap-decompose --ap-factorize \
-// DEFINE:     --ap-complete --ap-backward --ap-optimizer --ap-complete --ap-reshard --ap-bucket \
-// DEFINE:     | FileCheck %s --check-prefix
+// DEFINE:     --ap-complete --ap-stages --ap-backward --ap-optimizer --ap-complete --ap-reshard \
+// DEFINE:     --ap-place --ap-bucket | FileCheck %s --check-prefix
 
 // Small gradients share a bucket, which starts when the last is ready.
 // REDEFINE: %{keys} = mesh: 'dp=2'
@@ -44,6 +44,13 @@
 // ROTATE: dist.bucket = 0 : i64, dist.communicator = 0
 // ROTATE: dist.bucket = 1 : i64, dist.communicator = 1
 // ROTATE: dist.bucket = 2 : i64, dist.communicator = 0
+
+// Only gradients of one stage share a bucket.
+// REDEFINE: %{keys} = mesh: 'dp=2,pp=2' pipeline {cuts: 'v'}
+// RUN: %{bucket}=STAGES
+// STAGES: dist.all_reduce {{.*}} stages(1)"> {dist.bucket = 0
+// STAGES-NEXT: dist.all_reduce {{.*}} stages(1)"> {dist.bucket = 0
+// STAGES: dist.all_reduce {{.*}} stages(0)"> {dist.bucket = 1
 
 !t = tensor<4x4xf32>
 ap.global input @x : !t

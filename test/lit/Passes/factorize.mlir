@@ -102,3 +102,63 @@ module attributes {dist.mesh = "tp=2"} {
     ap.output "y", %y : tensor<4xf32>
   }
 }
+
+// -----
+
+// If the mask differs between queries, sep deals the positions out in turn.
+// CHECK: @x : {{.*}} {dist.layout = "[1, 4 x 2:sep, 2, 4]"}
+!q = tensor<1x8x2x4xf32>
+module attributes {dist.mesh = "sep=2"} {
+  ap.global input @x : !q {dist.axes = "_,sep,_,_"}
+  ap.global input @flags : tensor<8xi1>
+  ap.entry @train {
+    %x = ap.read @x : !q
+    %flags = ap.read @flags : tensor<8xi1>
+    %y, %lse = ap.attention %x, %x, %x mask(%flags) dims [array<i64: 2>]
+        {keep_scale = 1.0, scale = 0.5} : (!q, !q, !q, tensor<8xi1>) -> (!q, tensor<1x2x8xf32>) {
+    ^bb0(%flag: tensor<i1>):
+      ap.yield %flag, %flag : tensor<i1>, tensor<i1>
+    }
+    ap.output "y", %y : !q
+  }
+}
+
+// -----
+
+// A mask on the keys alone costs every query the same, so the shards stay contiguous.
+// CHECK: @x : {{.*}} {dist.layout = "[1, 8:sep, 2, 4]"}
+!q = tensor<1x8x2x4xf32>
+module attributes {dist.mesh = "sep=2"} {
+  ap.global input @x : !q {dist.axes = "_,sep,_,_"}
+  ap.global input @flags : tensor<8xi1>
+  ap.entry @train {
+    %x = ap.read @x : !q
+    %flags = ap.read @flags : tensor<8xi1>
+    %y, %lse = ap.attention %x, %x, %x mask(%flags) dims [array<i64: 3>]
+        {keep_scale = 1.0, scale = 0.5} : (!q, !q, !q, tensor<8xi1>) -> (!q, tensor<1x2x8xf32>) {
+    ^bb0(%flag: tensor<i1>):
+      ap.yield %flag, %flag : tensor<i1>, tensor<i1>
+    }
+    ap.output "y", %y : !q
+  }
+}
+
+// -----
+
+// Rounds of 3 would give one rank 6 of 9 positions, so these stay contiguous too.
+// CHECK: @x : {{.*}} {dist.layout = "[1, 9:sep, 2, 4]"}
+!q = tensor<1x9x2x4xf32>
+module attributes {dist.mesh = "sep=2"} {
+  ap.global input @x : !q {dist.axes = "_,sep,_,_"}
+  ap.global input @flags : tensor<9xi1>
+  ap.entry @train {
+    %x = ap.read @x : !q
+    %flags = ap.read @flags : tensor<9xi1>
+    %y, %lse = ap.attention %x, %x, %x mask(%flags) dims [array<i64: 2>]
+        {keep_scale = 1.0, scale = 0.5} : (!q, !q, !q, tensor<9xi1>) -> (!q, tensor<1x2x9xf32>) {
+    ^bb0(%flag: tensor<i1>):
+      ap.yield %flag, %flag : tensor<i1>, tensor<i1>
+    }
+    ap.output "y", %y : !q
+  }
+}

@@ -98,3 +98,30 @@ module attributes {dist.mesh = "micro=2"} {
 
 // expected-error @+1 {{needs the axis 'micro' to be the first of its mesh}}
 module attributes {dist.mesh = "dp=2,micro=2"} {}
+
+// -----
+
+!t = tensor<4xf32>
+module attributes {dist.mesh = "micro=2,pp=2"} {
+  ap.global input @x : !t {dist.layout = "[4]"}
+  // expected-error @+1 {{needs a schedule for each stage; run --ap-schedule first}}
+  ap.entry @train {
+    %x = ap.read @x {dist.sharding = #dist.sharding<-> "[4]">} : !t
+    %term = dist.unreduce %x <"[4]" -> "[4] partial(micro)"> {dist.loop = "F0"} : !t -> !t
+    %sum = dist.all_reduce %term <"[4] partial(micro)" -> "[4]"> {dist.loop = "F0"} : !t -> !t
+  }
+}
+
+// -----
+
+// A value reaches another chunk only by an exchange.
+!t = tensor<4xf32>
+module attributes {dist.mesh = "micro=2,pp=2"} {
+  ap.global input @x : !t {dist.layout = "[4]"}
+  ap.entry @train attributes {dist.schedule = ["", ""]} {
+    %x = ap.read @x {dist.sharding = #dist.sharding<-> "[4]">} : !t
+    %term = dist.unreduce %x <"[4]" -> "[4] partial(micro)"> {dist.loop = "F0"} : !t -> !t
+    // expected-error @+1 {{takes a value that its task cannot have}}
+    %sum = dist.all_reduce %term <"[4] partial(micro)" -> "[4]"> {dist.loop = "F1"} : !t -> !t
+  }
+}

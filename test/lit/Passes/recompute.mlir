@@ -92,3 +92,28 @@ module attributes {dist.strategy = "optimizer {type: 'sgd'} recompute {modules: 
     ap.output "loss", %loss : tensor<f32>
   }
 }
+
+// -----
+
+// A segment that spans a pipeline's cut is divided there: the later chunk starts from the value
+// that it received, and does not repeat the earlier one's work.
+// CHECK-LABEL: module attributes
+// CHECK: %[[W:.*]] = ap.read @w
+// CHECK-NEXT: ap.sin
+// CHECK-NEXT: %[[CROSSING:.*]] = ap.sin
+// CHECK: %[[RECEIVED:.*]] = ap.after %[[CROSSING]]
+// CHECK-NEXT: ap.sin %[[RECEIVED]]
+// CHECK: ap.after %[[W]]
+!t = tensor<4x4xf32>
+module attributes {dist.strategy = "optimizer {type: 'sgd'} recompute {modules: 'block'}"} {
+  ap.global parameter @w : !t
+  ap.entry @train {
+    %w = ap.read @w : !t
+    %a0 = ap.sin %w : !t loc(fused<0>["block"])
+    %a = ap.sin %a0 : !t loc(fused<0>["block"])
+    %b0 = ap.sin %a : !t loc(fused<1>["block"])
+    %b = ap.sin %b0 : !t loc(fused<1>["block"])
+    %loss = ap.reduce sum %b dims [0, 1] : !t -> tensor<f32>
+    ap.output "loss", %loss : tensor<f32>
+  }
+}
