@@ -74,6 +74,18 @@ const AutoparTensorInfo *autoparExecutableState(const AutoparExecutable *executa
 const AutoparTensorInfo *autoparExecutableInputs(const AutoparExecutable *executable,
                                                  size_t *count);
 
+/* The indices [begin, end). */
+typedef struct AutoparInterval {
+  int64_t begin, end;
+} AutoparInterval;
+
+/* The indices along one dimension of an input that a rank needs, as ascending intervals. Its shard
+ * is the dense array of the elements that all dimensions' intervals select. Sets `count` to their
+ * number; with a NULL `intervals`, does only that. */
+AutoparStatus autoparExecutableInputShard(const AutoparExecutable *executable, size_t input,
+                                          int rank, size_t dimension, AutoparInterval *intervals,
+                                          size_t capacity, size_t *count);
+
 /* Receives the named outputs of a step. Using one again for the next step saves allocations. */
 typedef struct AutoparOutputs AutoparOutputs;
 
@@ -82,18 +94,35 @@ void autoparOutputsDestroy(AutoparOutputs *outputs);
 /* Dense tensors (their strides are NULL) that live until `outputs` is next used or destroyed. */
 const AutoparNamedTensor *autoparOutputsTensors(const AutoparOutputs *outputs, size_t *count);
 
-/* The state and the threads of all ranks. Calls from several threads take turns. */
+/* How to make a trainer. A trainer keeps a copy of them. NULL means the defaults. */
+typedef struct AutoparOptions AutoparOptions;
+
+AutoparStatus autoparOptionsCreate(AutoparOptions **options);
+void autoparOptionsDestroy(AutoparOptions *options);
+/* "threads", the default. */
+AutoparStatus autoparOptionsSetTransport(AutoparOptions *options, const char *name);
+/* The ranks' arenas come from `allocate`, which returns memory that starts at a multiple of 64, or
+ * NULL. It is called only while a trainer is made, and `release` when that fails or it is
+ * destroyed. */
+AutoparStatus autoparOptionsSetAllocator(AutoparOptions *options,
+                                         void *(*allocate)(void *context, size_t bytes),
+                                         void (*release)(void *context, void *memory),
+                                         void *context);
+
+/* The state and the threads of this process's ranks. Calls from several threads take turns. All
+ * processes of a job make the same calls, and a refusal in one is a refusal in all. */
 typedef struct AutoparTrainer AutoparTrainer;
 
-/* `transport` is "threads", which NULL also means. Every parameter, buffer and constant must be
- * among the weights under one of its names. */
-AutoparStatus autoparTrainerCreate(const AutoparExecutable *executable, const char *transport,
-                                   const AutoparNamedTensor *weights, size_t numWeights,
-                                   AutoparTrainer **trainer);
+/* Every parameter, buffer and constant must be among the weights under one of its names. */
+AutoparStatus autoparTrainerCreate(const AutoparExecutable *executable,
+                                   const AutoparOptions *options, const AutoparNamedTensor *weights,
+                                   size_t numWeights, AutoparTrainer **trainer);
 /* The same, with the weights in a safetensors file. */
 AutoparStatus autoparTrainerCreateFromFile(const AutoparExecutable *executable,
-                                           const char *transport, const char *weightsPath,
+                                           const AutoparOptions *options, const char *weightsPath,
                                            AutoparTrainer **trainer);
+/* The ranks that run in this process, ascending. They live as long as the trainer. */
+const int *autoparTrainerRanks(const AutoparTrainer *trainer, size_t *count);
 /* No other call on the trainer may be running. */
 void autoparTrainerDestroy(AutoparTrainer *trainer);
 
@@ -105,6 +134,14 @@ AutoparStatus autoparTrainerStep(AutoparTrainer *trainer, const AutoparNamedTens
 /* Runs forward only, and leaves the state as it is. */
 AutoparStatus autoparTrainerEvaluate(AutoparTrainer *trainer, const AutoparNamedTensor *batch,
                                      size_t numInputs, AutoparOutputs *outputs);
+/* The same two, without the global batch: `shards` holds, for each of this process's ranks in turn,
+ * its shard of every input. */
+AutoparStatus autoparTrainerStepOnShards(AutoparTrainer *trainer, const AutoparNamedTensor *shards,
+                                         size_t numShards, const double *learningRate,
+                                         AutoparOutputs *outputs);
+AutoparStatus autoparTrainerEvaluateOnShards(AutoparTrainer *trainer,
+                                             const AutoparNamedTensor *shards, size_t numShards,
+                                             AutoparOutputs *outputs);
 /* Copies a whole state tensor into `target`, which is dense and has its dtype and global shape. */
 AutoparStatus autoparTrainerCopyState(AutoparTrainer *trainer, const char *name,
                                       const DLTensor *target);
@@ -117,7 +154,7 @@ typedef struct AutoparRankTiming {
 } AutoparRankTiming;
 
 /* Where the time of the last successful step went; an error if there is none. `ranks` has
- * `capacity` elements, which must be at least the executable's number of ranks. */
+ * `capacity` elements, which must be at least the number of this process's ranks. */
 AutoparStatus autoparTrainerTimings(AutoparTrainer *trainer, double *wallSeconds,
                                     AutoparRankTiming *ranks, size_t capacity);
 

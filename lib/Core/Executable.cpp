@@ -12,8 +12,7 @@ static constexpr uint32_t formatVersion = 1;
 /// Protocol Buffers stop at 2 GiB, and the file's other fields need a little of that.
 static constexpr size_t maxPayloadBytes = INT_MAX - 64;
 
-/// 64-bit FNV-1a.
-static uint64_t getChecksum(std::string_view bytes) {
+uint64_t getChecksum(std::string_view bytes) {
   uint64_t hash = 0xcbf29ce484222325;
   for (unsigned char byte : bytes)
     hash = (hash ^ byte) * 0x100000001b3;

@@ -52,7 +52,13 @@ std::span<const NamedTensor> getTensors(const NamedTensor *tensors, size_t count
   return list;
 }
 
-const char *getTransport(const char *name) { return name != nullptr ? name : "threads"; }
+TrainerOptions getOptions(const AutoparOptions *options) {
+  return options != nullptr ? options->options : TrainerOptions();
+}
+
+std::optional<double> getRate(const double *rate) {
+  return rate != nullptr ? std::optional(*rate) : std::nullopt;
+}
 
 } // namespace
 
@@ -82,10 +88,6 @@ struct AutoparExecutable {
 
 struct AutoparOutputs {
   Outputs outputs;
-};
-
-struct AutoparTrainer {
-  std::unique_ptr<Trainer> trainer;
 };
 
 const char *autoparLastError() { return lastError.c_str(); }
@@ -129,6 +131,28 @@ const AutoparTensorInfo *autoparExecutableInputs(const AutoparExecutable *execut
   return expose(executable != nullptr ? List(executable->inputs.infos) : List(), count);
 }
 
+AutoparStatus autoparExecutableInputShard(const AutoparExecutable *executable, size_t input,
+                                          int rank, size_t dimension, AutoparInterval *intervals,
+                                          size_t capacity, size_t *count) {
+  return guard([&] {
+    const LoadedExecutable &loaded = *require(executable, "the executable")->loaded;
+    if (input >= loaded.getInputs().size())
+      throw Error("the executable has no input " + std::to_string(input));
+    const TensorSpec &spec = loaded.getInputs()[input];
+    if (rank < 0 || rank >= loaded.getMesh().getNumRanks())
+      throw Error("the executable has no rank " + std::to_string(rank));
+    if (dimension >= spec.shape.size())
+      throw Error("input '" + spec.getName() + "' has no dimension " + std::to_string(dimension));
+    std::vector<Interval> found = getShard(spec.layout, loaded.getMesh(), rank).dims[dimension];
+    *require(count, "the count") = found.size();
+    if (intervals == nullptr)
+      return;
+    AutoparInterval *next = requireRoom(intervals, capacity, found.size());
+    for (const Interval &interval : found)
+      *next++ = {interval.begin, interval.end};
+  });
+}
+
 AutoparStatus autoparOutputsCreate(AutoparOutputs **outputs) {
   return guard([&] {
     AutoparOutputs *&result = prepareResult(outputs, "the outputs");
@@ -143,26 +167,31 @@ const AutoparNamedTensor *autoparOutputsTensors(const AutoparOutputs *outputs, s
                 count);
 }
 
-AutoparStatus autoparTrainerCreate(const AutoparExecutable *executable, const char *transport,
-                                   const AutoparNamedTensor *weights, size_t numWeights,
-                                   AutoparTrainer **trainer) {
+AutoparStatus autoparTrainerCreate(const AutoparExecutable *executable,
+                                   const AutoparOptions *options, const AutoparNamedTensor *weights,
+                                   size_t numWeights, AutoparTrainer **trainer) {
   return guard([&] {
     AutoparTrainer *&result = prepareResult(trainer, "the trainer");
-    result = new AutoparTrainer{std::make_unique<Trainer>(
-        require(executable, "the executable")->loaded, getTransport(transport),
-        getTensors(weights, numWeights), UnknownWeights::Refuse)};
+    result = new AutoparTrainer(std::make_unique<Trainer>(
+        require(executable, "the executable")->loaded, getOptions(options),
+        getTensors(weights, numWeights), UnknownWeights::Refuse));
   });
 }
 
 AutoparStatus autoparTrainerCreateFromFile(const AutoparExecutable *executable,
-                                           const char *transport, const char *weightsPath,
+                                           const AutoparOptions *options, const char *weightsPath,
                                            AutoparTrainer **trainer) {
   return guard([&] {
     AutoparTrainer *&result = prepareResult(trainer, "the trainer");
-    result = new AutoparTrainer{Trainer::fromFile(require(executable, "the executable")->loaded,
-                                                  getTransport(transport),
-                                                  require(weightsPath, "the path"))};
+    result = new AutoparTrainer(Trainer::fromFile(require(executable, "the executable")->loaded,
+                                                  getOptions(options),
+                                                  require(weightsPath, "the path")));
   });
+}
+
+const int *autoparTrainerRanks(const AutoparTrainer *trainer, size_t *count) {
+  return expose(trainer != nullptr ? std::span<const int>(trainer->ranks) : std::span<const int>(),
+                count);
 }
 
 void autoparTrainerDestroy(AutoparTrainer *trainer) { delete trainer; }
@@ -172,8 +201,7 @@ AutoparStatus autoparTrainerStep(AutoparTrainer *trainer, const AutoparNamedTens
                                  AutoparOutputs *outputs) {
   return guard([&] {
     Trainer &self = *require(trainer, "the trainer")->trainer;
-    self.step(getTensors(batch, numInputs),
-              learningRate != nullptr ? std::optional(*learningRate) : std::nullopt,
+    self.step(getTensors(batch, numInputs), getRate(learningRate),
               require(outputs, "the outputs")->outputs);
   });
 }
@@ -183,6 +211,26 @@ AutoparStatus autoparTrainerEvaluate(AutoparTrainer *trainer, const AutoparNamed
   return guard([&] {
     Trainer &self = *require(trainer, "the trainer")->trainer;
     self.evaluate(getTensors(batch, numInputs), require(outputs, "the outputs")->outputs);
+  });
+}
+
+AutoparStatus autoparTrainerStepOnShards(AutoparTrainer *trainer, const AutoparNamedTensor *shards,
+                                         size_t numShards, const double *learningRate,
+                                         AutoparOutputs *outputs) {
+  return guard([&] {
+    Trainer &self = *require(trainer, "the trainer")->trainer;
+    self.step(Batch::ofShards(getTensors(shards, numShards)), getRate(learningRate),
+              require(outputs, "the outputs")->outputs);
+  });
+}
+
+AutoparStatus autoparTrainerEvaluateOnShards(AutoparTrainer *trainer,
+                                             const AutoparNamedTensor *shards, size_t numShards,
+                                             AutoparOutputs *outputs) {
+  return guard([&] {
+    Trainer &self = *require(trainer, "the trainer")->trainer;
+    self.evaluate(Batch::ofShards(getTensors(shards, numShards)),
+                  require(outputs, "the outputs")->outputs);
   });
 }
 

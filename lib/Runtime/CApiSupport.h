@@ -3,10 +3,22 @@
 
 #include "autopar-c/Runtime.h"
 #include "autopar/Core/Error.h"
-#include "autopar/Runtime/FunctionRef.h"
+#include "autopar/Runtime/Trainer.h"
 
 #include <span>
 #include <string>
+
+struct AutoparOptions {
+  autopar::TrainerOptions options;
+};
+
+struct AutoparTrainer {
+  explicit AutoparTrainer(std::unique_ptr<autopar::Trainer> made)
+      : trainer(std::move(made)), ranks(trainer->getRanks()) {}
+
+  std::unique_ptr<autopar::Trainer> trainer;
+  std::vector<int> ranks;
+};
 
 namespace autopar::capi {
 

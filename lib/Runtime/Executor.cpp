@@ -53,8 +53,11 @@ Executor::Executor(const LoadedExecutable &executable, Device &device, Transport
 
   for (const TensorSpec &spec : executable.getState())
     stateShards.push_back(getShard(spec.layout, executable.getMesh(), rank));
-  for (const TensorSpec &spec : executable.getInputs())
+  for (const TensorSpec &spec : executable.getInputs()) {
     inputShards.push_back(getShard(spec.layout, executable.getMesh(), rank));
+    inputShapes.push_back(inputShards.back().getShape());
+    denseInputs.push_back(Shard::whole(inputShapes.back()));
+  }
   for (const proto::Entry &entry : program.entries())
     entries.push_back(resolve(entry));
 }
@@ -103,9 +106,9 @@ void Executor::setState(int index, const DLTensor &tensor) {
   uploadShard(tensor, stateShards[index], executable.getState()[index].dtype, program.state(index));
 }
 
-void Executor::setInput(int index, const DLTensor &tensor) {
-  uploadShard(tensor, inputShards[index], executable.getInputs()[index].dtype,
-              program.inputs(index));
+void Executor::setInput(int index, const DLTensor &tensor, bool isShard) {
+  uploadShard(tensor, (isShard ? denseInputs : inputShards)[index],
+              executable.getInputs()[index].dtype, program.inputs(index));
 }
 
 const std::byte *Executor::read(const proto::Buffer &buffer) const {

@@ -3,19 +3,13 @@
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Core/Text.h"
-#include "autopar/Runtime/Cpu/Machine.h"
 #include "autopar/Runtime/Safetensors.h"
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 #include <sstream>
 
 namespace autopar {
-
-using Clock = std::chrono::steady_clock;
-
-static double toSeconds(std::chrono::duration<double> time) { return time.count(); }
 
 /// The index of the tensor with this name, among those that `isEligible` accepts. Throws Error.
 static int findTensor(std::span<const TensorSpec> specs, std::string_view name,
@@ -43,225 +37,227 @@ void Outputs::merge(const proto::Entry &entry, const Executor &executor) {
   }
 }
 
-Trainer::Trainer(std::shared_ptr<const LoadedExecutable> loaded, std::string_view transport,
+Trainer::Trainer(std::shared_ptr<const LoadedExecutable> executable, const TrainerOptions &options)
+    : ranks(std::move(executable), options), arguments(ranks.getExecutable().getInputs().size()) {
+  inputs.assign(ranks.getExecutors().size(),
+                std::vector<std::optional<DLTensor>>(arguments.size()));
+  stepTimings.ranks.resize(inputs.size());
+}
+
+Trainer::Trainer(std::shared_ptr<const LoadedExecutable> executable, const TrainerOptions &options,
                  std::span<const NamedTensor> weights, UnknownWeights unknown)
-    : executable(std::move(loaded)), inputs(executable->getInputs().size()),
-      arguments(inputs.size()) {
-  if (transport != "threads")
-    throw Error("there is no transport '" + std::string(transport) + "'; use 'threads'");
-  DebugSwitches switches = DebugSwitches::fromEnvironment();
-  std::vector<const DLTensor *> state = matchWeights(executable->getState(), weights, unknown);
+    : Trainer(std::move(executable), options) {
+  ranks.getWorld().together("loading the weights", [&] { setWeights(weights, unknown); });
+}
 
-  int numRanks = executable->getMesh().getNumRanks();
-  devices = createCpuDevices(numRanks);
-  int64_t bytes = 0;
-  for (int rank = 0; rank < numRanks && bytes < int64_t{1} << 60; ++rank)
-    bytes += Executor::getRequiredBytes(executable->getProgram(rank), *devices[rank]);
-  requireHostMemory(bytes);
+std::unique_ptr<Trainer> Trainer::fromFile(std::shared_ptr<const LoadedExecutable> executable,
+                                           const TrainerOptions &options, const std::string &path) {
+  std::unique_ptr<Trainer> trainer(new Trainer(std::move(executable), options));
+  trainer->ranks.getWorld().together("loading the weights", [&] {
+    SafetensorsFile file(path);
+    withContext(path, [&] { trainer->setWeights(file.getTensors(), UnknownWeights::Ignore); });
+  });
+  return trainer;
+}
 
-  Kernels kernels = devices.front()->load(executable->getMessage().kernels());
-  transports = createThreadTransports(numRanks);
-  for (int rank = 0; rank < numRanks; ++rank) {
-    Device &device = *devices[rank];
-    Memory memory = device.allocate(executable->getProgram(rank).state_bytes(), "the state");
-    executors.push_back(std::make_unique<Executor>(*executable, device, *transports[rank],
-                                                   std::move(memory), kernels, switches));
-  }
-  timings.ranks.resize(numRanks);
-  stepTimings = timings;
-  // Polling would take a core from the ranks, or from the caller between steps.
-  rankThreads = std::make_unique<Workers>(numRanks, std::chrono::microseconds(0));
-  runOnRanks([&](Executor &executor) {
+void Trainer::setWeights(std::span<const NamedTensor> weights, UnknownWeights unknown) {
+  std::vector<const DLTensor *> state =
+      matchWeights(ranks.getExecutable().getState(), weights, unknown);
+  ranks.run([&](int, Executor &executor) {
     for (int i = 0; i < std::ssize(state); ++i)
       if (state[i] != nullptr)
         executor.setState(i, *state[i]);
   });
 }
 
-std::unique_ptr<Trainer> Trainer::fromFile(std::shared_ptr<const LoadedExecutable> executable,
-                                           std::string_view transport, const std::string &path) {
-  SafetensorsFile file(path);
-  // Matched here too, so that only errors about the weights name the file.
-  withContext(path, [&] {
-    matchWeights(executable->getState(), file.getTensors(), UnknownWeights::Ignore);
-  });
-  return std::make_unique<Trainer>(std::move(executable), transport, file.getTensors(),
-                                   UnknownWeights::Ignore);
+std::vector<int> Trainer::getRanks() const {
+  std::vector<int> numbers;
+  for (const std::unique_ptr<Executor> &executor : ranks.getExecutors())
+    numbers.push_back(executor->getRank());
+  return numbers;
 }
 
-void Trainer::runOnRanks(FunctionRef<void(Executor &)> job) {
-  std::atomic_flag hasFailed;
-  rankThreads->runOnEach([&](int rank) {
-    try {
-      Clock::time_point begin = Clock::now();
-      std::chrono::nanoseconds blocked = transports[rank]->getBlockedTime();
-      job(*executors[rank]);
-      timings.ranks[rank].seconds += toSeconds(Clock::now() - begin);
-      timings.ranks[rank].blockedSeconds += toSeconds(transports[rank]->getBlockedTime() - blocked);
-    } catch (const std::exception &error) {
-      // Later errors only echo the abort.
-      if (!hasFailed.test_and_set()) {
-        transports[rank]->abort(error.what());
-        failure = error.what();
-      }
-    }
-  });
-  if (hasFailed.test())
-    throw Error(failure);
+const proto::Program &Trainer::getFirstProgram() const {
+  return ranks.getExecutable().getProgram(ranks.getExecutors().front()->getRank());
 }
 
-void Trainer::requireHealthy() const {
-  if (!failure.empty())
-    throw Error("the trainer is unusable after an earlier error: " + failure);
+void Trainer::withRanks(FunctionRef<void(LocalRanks &)> access) {
+  std::scoped_lock lock(mutex);
+  ranks.requireHealthy();
+  access(ranks);
 }
 
-void Trainer::bindInputs(std::span<const NamedTensor> batch, std::optional<double> learningRate) {
+void Trainer::bindRank(int index, std::span<const NamedTensor> tensors, bool isSharded) {
+  std::span<const TensorSpec> specs = ranks.getExecutable().getInputs();
+  const Executor &executor = *ranks.getExecutors()[index];
+  std::vector<std::optional<DLTensor>> &own = inputs[index];
+  std::ranges::fill(own, std::nullopt);
+  for (const auto &[name, tensor] : tensors) {
+    int input = findTensor(specs, name, "input", [](const TensorSpec &spec) {
+      return spec.role == proto::Tensor::BATCH;
+    });
+    if (own[input])
+      throw Error(std::string("input '") + name + "' is given twice");
+    checkTensor(tensor, specs[input].dtype,
+                isSharded ? executor.getInputShape(input) : specs[input].shape,
+                Conversion::Integers, isSharded ? "the shard of input" : "input", name);
+    own[input] = tensor;
+  }
+  for (size_t i = 0; i < specs.size(); ++i) {
+    if (specs[i].role == proto::Tensor::ARGUMENT)
+      own[i] = makeTensor(&arguments[i], getHostType(proto::F64), {});
+    else if (!own[i])
+      throw Error("the batch lacks input '" + specs[i].getName() + "'");
+  }
+}
+
+void Trainer::bindInputs(const Batch &batch, std::optional<double> learningRate) {
   if (learningRate && !(std::isfinite(*learningRate) && *learningRate >= 0)) {
     std::ostringstream message;
     message << "the learning rate 'lr' is " << *learningRate
             << "; it must be finite and not negative";
     throw Error(message.str());
   }
-  std::span<const TensorSpec> specs = executable->getInputs();
-  std::ranges::fill(inputs, std::nullopt);
-  for (const auto &[name, tensor] : batch) {
-    int index = findTensor(specs, name, "input", [](const TensorSpec &spec) {
-      return spec.role == proto::Tensor::BATCH;
+  std::span<const TensorSpec> specs = ranks.getExecutable().getInputs();
+  for (size_t i = 0; i < specs.size(); ++i)
+    arguments[i] =
+        learningRate && specs[i].getName() == "lr" ? *learningRate : specs[i].defaultValue;
+  if (!batch.isSharded)
+    return bindRank(0, batch.tensors, /*isSharded=*/false);
+
+  size_t each = batch.tensors.size() / inputs.size();
+  if (batch.tensors.size() % inputs.size() != 0)
+    throw Error("the batch has " + std::to_string(batch.tensors.size()) +
+                " shards, but needs as many for each of this process's " +
+                std::to_string(inputs.size()) + " ranks");
+  for (size_t index = 0; index < inputs.size(); ++index)
+    withContext("rank " + std::to_string(ranks.getExecutors()[index]->getRank()), [&] {
+      bindRank(static_cast<int>(index), batch.tensors.subspan(index * each, each),
+               /*isSharded=*/true);
     });
-    if (inputs[index])
-      throw Error(std::string("input '") + name + "' is given twice");
-    checkTensor(tensor, specs[index].dtype, specs[index].shape, Conversion::Integers, "input",
-                name);
-    inputs[index] = tensor;
-  }
-  for (size_t i = 0; i < specs.size(); ++i) {
-    if (specs[i].role == proto::Tensor::ARGUMENT) {
-      bool isGiven = learningRate && specs[i].getName() == "lr";
-      arguments[i] = isGiven ? *learningRate : specs[i].defaultValue;
-      inputs[i] = makeTensor(&arguments[i], getHostType(proto::F64), {});
-    } else if (!inputs[i]) {
-      throw Error("the batch lacks input '" + specs[i].getName() + "'");
-    }
-  }
 }
 
 void Trainer::examineChecks(std::string_view entryName) const {
-  for (const std::unique_ptr<Executor> &executor : executors)
+  for (const std::unique_ptr<Executor> &executor : ranks.getExecutors())
     executor->examineChecks(entryName);
-}
-
-void Trainer::runEntry(const proto::Entry &entry) {
-  runOnRanks([&](Executor &executor) { executor.run(entry.name()); });
-  examineChecks(entry.name());
 }
 
 const proto::Entry *Trainer::findFollower(const proto::Entry &entry) {
   const proto::Entry *chosen = nullptr;
   for (const proto::Follower &follower : entry.followers()) {
-    if (*executors.front()->read(follower.condition()) == std::byte{0})
+    if (*ranks.getExecutors().front()->read(follower.condition()) == std::byte{0})
       continue;
-    if (chosen != nullptr) {
-      failure = "malformed executable: both '" + chosen->name() + "' and '" + follower.entry() +
-                "' are to follow entry '" + entry.name() + "'";
-      throw Error(failure);
-    }
-    chosen = findEntry(executable->getProgram(0), follower.entry());
+    if (chosen != nullptr)
+      ranks.fail("malformed executable: both '" + chosen->name() + "' and '" + follower.entry() +
+                 "' are to follow entry '" + entry.name() + "'");
+    chosen = findEntry(getFirstProgram(), follower.entry());
   }
   return chosen;
 }
 
-void Trainer::run(const proto::Entry &entry, Outputs &outputs) {
-  runOnRanks([&](Executor &executor) {
-    for (int i = 0; i < std::ssize(inputs); ++i)
-      if (const std::optional<DLTensor> &input = inputs[i])
-        executor.setInput(i, *input);
-    executor.run("check");
+void Trainer::run(std::string_view entryName, const Batch &batch,
+                  std::optional<double> learningRate, Outputs &outputs) {
+  // Only here can the processes' verdicts differ: later checks and conditions are alike on all.
+  ranks.getWorld().together("checking the batch", [&] {
+    bindInputs(batch, learningRate);
+    ranks.run([&](int index, Executor &executor) {
+      const std::vector<std::optional<DLTensor>> &own = inputs[batch.isSharded ? index : 0];
+      for (int i = 0; i < std::ssize(own); ++i)
+        if (const std::optional<DLTensor> &input = own[i])
+          executor.setInput(i, *input, batch.isSharded);
+      executor.run("check");
+    });
+    examineChecks("check");
   });
-  examineChecks("check");
-  runEntry(entry);
-  outputs.clear();
-  outputs.merge(entry, *executors.front());
-  for (const proto::Entry *next = findFollower(entry); next != nullptr;
-       next = findFollower(*next)) {
-    runEntry(*next);
-    outputs.merge(*next, *executors.front());
+  for (const proto::Entry *entry = findEntry(getFirstProgram(), entryName); entry != nullptr;
+       entry = findFollower(*entry)) {
+    ranks.run([&](int, Executor &executor) { executor.run(entry->name()); });
+    examineChecks(entry->name());
+    if (entry->name() == entryName)
+      outputs.clear();
+    outputs.merge(*entry, *ranks.getExecutors().front());
   }
 }
 
-void Trainer::step(std::span<const NamedTensor> batch, std::optional<double> learningRate,
-                   Outputs &outputs) {
-  std::scoped_lock lock(mutex);
-  requireHealthy();
-  const proto::Entry *entry = findEntry(executable->getProgram(0), "train");
-  if (entry == nullptr)
-    throw Error("the program is compiled for inference only; to train it, set an optimizer in "
-                "the strategy");
-  Clock::time_point begin = Clock::now();
-  std::ranges::fill(timings.ranks, Timings::Rank());
-  bindInputs(batch, learningRate);
-  run(*entry, outputs);
-  timings.wallSeconds = toSeconds(Clock::now() - begin);
-  std::swap(timings, stepTimings);
-  hasStepped = true;
+void Trainer::step(const Batch &batch, std::optional<double> learningRate, Outputs &outputs) {
+  withRanks([&](LocalRanks &) {
+    if (findEntry(getFirstProgram(), "train") == nullptr)
+      throw Error("the program is compiled for inference only; to train it, set an optimizer in "
+                  "the strategy");
+    auto begin = std::chrono::steady_clock::now();
+    ranks.resetTimings();
+    run("train", batch, learningRate, outputs);
+    stepTimings.wallSeconds =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count();
+    std::ranges::copy(ranks.getTimings(), stepTimings.ranks.begin());
+    hasStepped = true;
+  });
 }
 
 Timings Trainer::getTimings() {
   std::scoped_lock lock(mutex);
-  requireHealthy();
+  ranks.requireHealthy();
   if (!hasStepped)
     throw Error("there are no timings yet; run a step first");
   return stepTimings;
 }
 
-void Trainer::evaluate(std::span<const NamedTensor> batch, Outputs &outputs) {
-  std::scoped_lock lock(mutex);
-  requireHealthy();
-  const proto::Entry *entry = findEntry(executable->getProgram(0), "evaluate");
-  if (entry == nullptr)
-    throw Error("the executable has no entry 'evaluate'");
-  bindInputs(batch, std::nullopt);
-  run(*entry, outputs);
-}
-
-void Trainer::gatherState(int index, std::byte *target) const {
-  const TensorSpec &spec = executable->getState()[index];
-  Shard whole = Shard::whole(spec.shape);
-  std::set<Shard> copied;
-  for (int rank = 0; rank < std::ssize(executors); ++rank) {
-    const Shard &shard = executors[rank]->getStateShard(index);
-    if (shard.getNumElements() > 0 && copied.insert(shard).second)
-      copyShard(shard, shard, executors[rank]->read(executable->getProgram(rank).state(index)),
-                whole, target, getByteWidth(spec.dtype));
-  }
+void Trainer::evaluate(const Batch &batch, Outputs &outputs) {
+  withRanks([&](LocalRanks &) {
+    if (findEntry(getFirstProgram(), "evaluate") == nullptr)
+      throw Error("the executable has no entry 'evaluate'");
+    run("evaluate", batch, std::nullopt, outputs);
+  });
 }
 
 void Trainer::copyState(std::string_view name, const DLTensor &target) {
-  std::scoped_lock lock(mutex);
-  requireHealthy();
-  int index = findTensor(executable->getState(), name, "state tensor",
-                         [](const TensorSpec &) { return true; });
-  const TensorSpec &spec = executable->getState()[index];
-  checkTensor(target, spec.dtype, spec.shape, Conversion::None, "the target for", name);
-  if (!isDense(target))
-    throw Error("the target for '" + std::string(name) + "' is not dense");
-  gatherState(index, getData(target));
+  withRanks([&](LocalRanks &) {
+    std::span<const TensorSpec> state = ranks.getExecutable().getState();
+    int index = 0;
+    ranks.getWorld().together("copying the state", [&] {
+      index = findTensor(state, name, "state tensor", [](const TensorSpec &) { return true; });
+      checkTensor(target, state[index].dtype, state[index].shape, Conversion::None,
+                  "the target for", name);
+      if (!isDense(target))
+        throw Error("the target for '" + std::string(name) + "' is not dense");
+    });
+    ranks.gatherState(index, getData(target));
+  });
 }
 
 void Trainer::saveWeights(const std::string &path) {
-  std::scoped_lock lock(mutex);
-  requireHealthy();
-  std::vector<int> indices;
-  std::vector<NamedTensor> tensors;
-  for (int i = 0; i < std::ssize(executable->getState()); ++i) {
-    const TensorSpec &spec = executable->getState()[i];
-    if (spec.role != proto::Tensor::PARAMETER && spec.role != proto::Tensor::BUFFER)
-      continue;
-    indices.push_back(i);
-    tensors.push_back(
-        {spec.getName().c_str(), makeTensor(nullptr, getHostType(spec.dtype), spec.shape)});
-  }
-  writeSafetensors(path, tensors,
-                   [&](size_t index, std::byte *target) { gatherState(indices[index], target); });
+  withRanks([&](LocalRanks &) {
+    std::span<const TensorSpec> state = ranks.getExecutable().getState();
+    std::vector<int> indices;
+    for (int i = 0; i < std::ssize(state); ++i)
+      if (state[i].role == proto::Tensor::PARAMETER || state[i].role == proto::Tensor::BUFFER)
+        indices.push_back(i);
+    // The order in which the file wants them.
+    std::ranges::stable_sort(indices, std::greater(),
+                             [&](int i) { return getByteWidth(state[i].dtype); });
+    std::vector<NamedTensor> tensors;
+    tensors.reserve(indices.size());
+    for (int i : indices)
+      tensors.push_back({state[i].getName().c_str(),
+                         makeTensor(nullptr, getHostType(state[i].dtype), state[i].shape)});
+    // One process writes. All take part in every gather, whatever becomes of the file.
+    size_t next = 0;
+    std::exception_ptr failure;
+    try {
+      if (ranks.getWorld().getProcess() == 0)
+        writeSafetensors(path, tensors, [&](size_t, std::byte *target) {
+          ranks.gatherState(indices[next++], target);
+        });
+    } catch (const Error &) {
+      failure = std::current_exception();
+    }
+    while (next < indices.size())
+      ranks.gatherState(indices[next++], nullptr);
+    ranks.getWorld().together("saving the weights", [&] {
+      if (failure)
+        std::rethrow_exception(failure);
+    });
+  });
 }
 
 } // namespace autopar

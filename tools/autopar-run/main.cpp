@@ -138,7 +138,7 @@ void run(const Arguments &arguments) {
 
   auto executable = std::make_shared<LoadedExecutable>(parseExecutable(readFile(path), path), path);
   BatchFile batches(batchesPath, executable->getInputs());
-  std::unique_ptr<Trainer> trainer = Trainer::fromFile(executable, "threads", weightsPath);
+  std::unique_ptr<Trainer> trainer = Trainer::fromFile(executable, TrainerOptions(), weightsPath);
   Outputs outputs;
   for (int64_t step = 0; step < steps.value_or(batches.getNumBatches()); ++step) {
     std::span<const NamedTensor> batch = batches.getBatch(step % batches.getNumBatches());

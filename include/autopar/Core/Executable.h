@@ -14,6 +14,9 @@ std::string serializeExecutable(const proto::Executable &executable);
 /// newer format.
 proto::Executable parseExecutable(std::string_view bytes, std::string_view origin);
 
+/// 64-bit FNV-1a.
+uint64_t getChecksum(std::string_view bytes);
+
 int64_t getByteWidth(proto::DType dtype);
 /// "f32", "i64", "bool", ...
 std::string_view getName(proto::DType dtype);

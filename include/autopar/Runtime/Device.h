@@ -16,6 +16,9 @@ using Memory = std::shared_ptr<std::byte>;
 /// The device's handles of a library's kernels, in the order of its symbols. Keeps it loaded.
 using Kernels = std::shared_ptr<const std::vector<void *>>;
 
+/// Gives `bytes` of memory that start at a multiple of 64, or null. It need not be zeroed.
+using Allocator = std::function<Memory(int64_t bytes)>;
+
 /// What a program's buffers and kernel indices mean on one rank.
 struct Bindings {
   std::array<Memory, proto::Buffer::Space_ARRAYSIZE> spaces;
@@ -51,8 +54,10 @@ public:
                                         const Bindings &bindings) = 0;
 };
 
-/// The devices of ranks that divide this process's cores, or AUTOPAR_THREADS, among them.
-std::vector<std::unique_ptr<Device>> createCpuDevices(int numRanks);
+/// The devices of `count` ranks. This process's cores, or AUTOPAR_THREADS, are divided among
+/// `sharers` ranks, by default these.
+std::vector<std::unique_ptr<Device>> createCpuDevices(int count, int sharers = 0,
+                                                      const Allocator &allocator = nullptr);
 
 } // namespace autopar
 

@@ -24,7 +24,10 @@ public:
 
   /// Copy this rank's shard from a whole tensor that checkTensor accepts.
   void setState(int index, const DLTensor &tensor);
-  void setInput(int index, const DLTensor &tensor);
+  /// With `isShard`, the tensor is only the rank's shard.
+  void setInput(int index, const DLTensor &tensor, bool isShard = false);
+  int getRank() const { return transport.getRank(); }
+  const Shape &getInputShape(int index) const { return inputShapes[index]; }
   const Shard &getStateShard(int index) const { return stateShards[index]; }
   /// A buffer's bytes in host memory, valid until the executor's next use.
   const std::byte *read(const proto::Buffer &buffer) const;
@@ -57,6 +60,9 @@ private:
   /// The ranges of the scratch memory that hold no input.
   std::vector<Interval> workingRanges;
   std::vector<Shard> stateShards, inputShards;
+  /// Of the inputs' shards, and each as the whole of a tensor of that shape.
+  std::vector<Shape> inputShapes;
+  std::vector<Shard> denseInputs;
   std::vector<std::unique_ptr<Request>> requests;
   std::vector<ResolvedEntry> entries;
 };

@@ -28,7 +28,8 @@ private:
 };
 
 /// Replaces the file at once. Takes names, dtypes and shapes from `tensors`, and has
-/// `produce(index, target)` write each one's elements. Throws Error.
+/// `produce(index, target)` write each one's elements, the widest types first and otherwise in
+/// order. Throws Error.
 void writeSafetensors(const std::string &path, std::span<const NamedTensor> tensors,
                       FunctionRef<void(size_t, std::byte *)> produce);
 

@@ -1,9 +1,8 @@
 #ifndef AUTOPAR_RUNTIME_TRAINER_H
 #define AUTOPAR_RUNTIME_TRAINER_H
 
-#include "autopar/Runtime/Executor.h"
+#include "autopar/Runtime/LocalRanks.h"
 #include "autopar/Runtime/Weights.h"
-#include "autopar/Runtime/Workers.h"
 
 #include <map>
 
@@ -28,32 +27,38 @@ private:
   std::vector<NamedTensor> tensors;
 };
 
-/// Where the time of one step went. A rank was idle for `wallSeconds - seconds + blockedSeconds`.
-struct Timings {
-  struct Rank {
-    /// Copying its inputs and running its entries.
-    double seconds = 0;
-    /// The part of that in which a wait had nothing to do.
-    double blockedSeconds = 0;
-  };
+/// The inputs of one call.
+struct Batch {
+  /// The whole tensors, from which each rank takes its shards.
+  Batch(std::span<const NamedTensor> tensors = {}) : tensors(tensors) {}
+  Batch(const std::vector<NamedTensor> &tensors) : tensors(tensors) {}
+  /// For each rank of this process in turn, its shard of every input.
+  static Batch ofShards(std::span<const NamedTensor> tensors) {
+    Batch batch(tensors);
+    batch.isSharded = true;
+    return batch;
+  }
 
-  double wallSeconds = 0;
-  std::vector<Rank> ranks;
+  std::span<const NamedTensor> tensors;
+  bool isSharded = false;
 };
 
-/// The state of all ranks, and a thread for each. Calls from several threads take turns. Every
-/// refusal is an Error that leaves the state as it was.
+/// The state of this process's ranks. Calls from several threads take turns, and all processes of a
+/// job make the same calls. Every refusal is an Error, in all of them, that leaves the state as it
+/// was.
 class Trainer {
 public:
-  Trainer(std::shared_ptr<const LoadedExecutable> executable, std::string_view transport,
+  Trainer(std::shared_ptr<const LoadedExecutable> executable, const TrainerOptions &options,
           std::span<const NamedTensor> weights, UnknownWeights unknown);
   /// Reads the weights from a safetensors file.
   static std::unique_ptr<Trainer> fromFile(std::shared_ptr<const LoadedExecutable> executable,
-                                           std::string_view transport, const std::string &path);
+                                           const TrainerOptions &options, const std::string &path);
 
-  void step(std::span<const NamedTensor> batch, std::optional<double> learningRate,
-            Outputs &outputs);
-  void evaluate(std::span<const NamedTensor> batch, Outputs &outputs);
+  /// The ranks that run in this process, ascending.
+  std::vector<int> getRanks() const;
+
+  void step(const Batch &batch, std::optional<double> learningRate, Outputs &outputs);
+  void evaluate(const Batch &batch, Outputs &outputs);
   /// Of the last `step` that succeeded. Throws Error if there is none.
   Timings getTimings();
 
@@ -62,32 +67,31 @@ public:
   /// Writes the parameters and buffers as safetensors, a tied one under its first name.
   void saveWeights(const std::string &path);
 
+  /// Runs `access` between two steps.
+  void withRanks(FunctionRef<void(LocalRanks &)> access);
+
 private:
-  void bindInputs(std::span<const NamedTensor> batch, std::optional<double> learningRate);
-  void run(const proto::Entry &entry, Outputs &outputs);
-  void runEntry(const proto::Entry &entry);
+  Trainer(std::shared_ptr<const LoadedExecutable> executable, const TrainerOptions &options);
+
+  void setWeights(std::span<const NamedTensor> weights, UnknownWeights unknown);
+  void bindInputs(const Batch &batch, std::optional<double> learningRate);
+  void bindRank(int index, std::span<const NamedTensor> tensors, bool isSharded);
+  void run(std::string_view entryName, const Batch &batch, std::optional<double> learningRate,
+           Outputs &outputs);
   void examineChecks(std::string_view entryName) const;
   /// The follower whose condition holds after `entry` ran, or null.
   const proto::Entry *findFollower(const proto::Entry &entry);
-  void runOnRanks(FunctionRef<void(Executor &)> job);
-  void gatherState(int index, std::byte *target) const;
-  void requireHealthy() const;
+  const proto::Program &getFirstProgram() const;
 
-  std::shared_ptr<const LoadedExecutable> executable;
   std::mutex mutex;
-  // By rank.
-  std::vector<std::unique_ptr<Device>> devices;
-  std::vector<std::unique_ptr<Transport>> transports;
-  std::vector<std::unique_ptr<Executor>> executors;
-  std::unique_ptr<Workers> rankThreads;
-  // By input: the present call's whole tensors, and the scalars that arguments point to.
-  std::vector<std::optional<DLTensor>> inputs;
+  LocalRanks ranks;
+  /// For each rank, or for all at once, the present call's tensor for each input.
+  std::vector<std::vector<std::optional<DLTensor>>> inputs;
+  /// By input: the scalars that arguments point to.
   std::vector<double> arguments;
-  /// Of the present call and of the last step. Both are sized once, so a step does not allocate.
-  Timings timings, stepTimings;
+  /// Sized once, so that a step does not allocate.
+  Timings stepTimings;
   bool hasStepped = false;
-  /// Why a rank stopped in the middle of a call, after which the state cannot be trusted.
-  std::string failure;
 };
 
 } // namespace autopar

@@ -20,12 +20,15 @@ constexpr std::chrono::microseconds workerSpin{200};
 
 class CpuDevice final : public Device {
 public:
-  explicit CpuDevice(int numThreads) : workers(numThreads - 1, workerSpin) {}
+  CpuDevice(int numThreads, Allocator allocator)
+      : workers(numThreads - 1, workerSpin), allocator(std::move(allocator)) {}
 
   int getNumThreads() const override { return workers.getNumSharers(); }
 
   Memory allocate(int64_t bytes, std::string_view purpose) override {
     size_t size = std::max<size_t>(bytes, 1);
+    if (allocator)
+      return borrow(static_cast<int64_t>(size), purpose);
     bool isHuge = size >= hugePageBytes;
     size_t mapped = size + (isHuge ? hugePageBytes : 0);
     void *base = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -96,6 +99,17 @@ public:
   }
 
 private:
+  Memory borrow(int64_t bytes, std::string_view purpose) const {
+    Memory memory = allocator(bytes);
+    std::string wanted = std::to_string(bytes) + " bytes for " + std::string(purpose);
+    if (memory == nullptr)
+      throw Error("not enough memory: the allocator refuses " + wanted);
+    if (reinterpret_cast<uintptr_t>(memory.get()) % 64 != 0)
+      throw Error("the allocator's " + wanted + " do not start at a multiple of 64");
+    std::memset(memory.get(), 0, bytes);
+    return memory;
+  }
+
   /// Runs `body(begin, end)` over [0, count) in at most `worthwhile` pieces. Two pieces a thread
   /// let one make up for another that is late.
   template <typename Body>
@@ -114,15 +128,17 @@ private:
   }
 
   Workers workers;
+  Allocator allocator;
 };
 
 } // namespace
 
-std::vector<std::unique_ptr<Device>> createCpuDevices(int numRanks) {
-  int numThreads = std::max(1, getNumHostThreads() / numRanks);
-  std::vector<std::unique_ptr<Device>> devices(numRanks);
+std::vector<std::unique_ptr<Device>> createCpuDevices(int count, int sharers,
+                                                      const Allocator &allocator) {
+  int numThreads = std::max(1, getNumHostThreads() / std::max(count, sharers));
+  std::vector<std::unique_ptr<Device>> devices(count);
   for (std::unique_ptr<Device> &device : devices)
-    device = std::make_unique<CpuDevice>(numThreads);
+    device = std::make_unique<CpuDevice>(numThreads, allocator);
   return devices;
 }
 

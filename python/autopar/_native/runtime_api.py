@@ -35,14 +35,17 @@ _SIGNATURES: dict[str, Signature] = {
     "autoparLastError": (c_char_p, []),
     "autoparExecutableParse": (c_int, [c_char_p, c_size_t, c_char_p, _NEW]),
     "autoparExecutableDestroy": (None, [c_void_p]),
-    "autoparExecutableNumRanks": (c_int, [c_void_p]),
     "autoparExecutableReport": (c_char_p, [c_void_p]),
     "autoparExecutableState": (POINTER(_TensorInfo), [c_void_p, POINTER(c_size_t)]),
     "autoparOutputsCreate": (c_int, [_NEW]),
     "autoparOutputsDestroy": (None, [c_void_p]),
     "autoparOutputsTensors": (_TENSORS, [c_void_p, POINTER(c_size_t)]),
-    "autoparTrainerCreate": (c_int, [c_void_p, c_char_p, _TENSORS, c_size_t, _NEW]),
-    "autoparTrainerCreateFromFile": (c_int, [c_void_p, c_char_p, c_char_p, _NEW]),
+    "autoparOptionsCreate": (c_int, [_NEW]),
+    "autoparOptionsDestroy": (None, [c_void_p]),
+    "autoparOptionsSetTransport": (c_int, [c_void_p, c_char_p]),
+    "autoparTrainerCreate": (c_int, [c_void_p, c_void_p, _TENSORS, c_size_t, _NEW]),
+    "autoparTrainerCreateFromFile": (c_int, [c_void_p, c_void_p, c_char_p, _NEW]),
+    "autoparTrainerRanks": (POINTER(c_int), [c_void_p, POINTER(c_size_t)]),
     "autoparTrainerDestroy": (None, [c_void_p]),
     "autoparTrainerStep": (c_int, [c_void_p, _TENSORS, c_size_t, POINTER(c_double), c_void_p]),
     "autoparTrainerEvaluate": (c_int, [c_void_p, _TENSORS, c_size_t, c_void_p]),
@@ -117,11 +120,15 @@ class Session:
             create, source = api.autoparTrainerCreateFromFile, (bytes(weights),)
         else:
             create, source = api.autoparTrainerCreate, (weights.array, weights.count)
-        self._num_ranks = api.autoparExecutableNumRanks(executable.handle.pointer)
+        options = Handle(api.autoparOptionsCreate, api.autoparOptionsDestroy)
+        check(api.autoparOptionsSetTransport(options.pointer, encode(transport)))
         self._outputs = Handle(api.autoparOutputsCreate, api.autoparOutputsDestroy)
         self._trainer = Handle(
-            create, api.autoparTrainerDestroy, executable.handle.pointer, encode(transport), *source
+            create, api.autoparTrainerDestroy, executable.handle.pointer, options.pointer, *source
         )
+        count = c_size_t()
+        ranks = api.autoparTrainerRanks(self._trainer.pointer, byref(count))
+        self.ranks: list[int] = ranks[: count.value]
 
     def step(self, batch: dlpack.NamedTensors, lr: float | None) -> dict[str, Any]:
         rate = None if lr is None else byref(c_double(lr))
@@ -140,7 +147,7 @@ class Session:
 
     def timings(self) -> tuple[float, list[RankTiming]]:
         """The last step's wall time, and each rank's times."""
-        wall, ranks = c_double(), (RankTiming * self._num_ranks)()
+        wall, ranks = c_double(), (RankTiming * len(self.ranks))()
         check(
             _library().autoparTrainerTimings(self._trainer.pointer, byref(wall), ranks, len(ranks))
         )

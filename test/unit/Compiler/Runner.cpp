@@ -83,8 +83,8 @@ Runner::Runner(proto::Executable message)
   for (const TensorSpec &spec : executable->getState())
     if (spec.isWeight())
       weights.add(spec);
-  trainer =
-      std::make_unique<Trainer>(executable, "threads", weights.tensors, UnknownWeights::Refuse);
+  trainer = std::make_unique<Trainer>(executable, TrainerOptions(), weights.tensors,
+                                      UnknownWeights::Refuse);
 }
 
 NamedNumbers Runner::step(const NamedNumbers &batch) {

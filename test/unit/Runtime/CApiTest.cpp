@@ -100,6 +100,67 @@ TEST_F(CApiTest, TimesTheLastStep) {
   expectError(autoparTrainerTimings(trainer, nullptr, ranks, 2), "NULL");
 }
 
+TEST_F(CApiTest, TakesEachRanksOwnShard) {
+  ASSERT_EQ(autoparTrainerCreate(executable, nullptr, weights.list.data(), 3, &trainer),
+            AUTOPAR_OK);
+  size_t count = 0;
+  const int *ranks = autoparTrainerRanks(trainer, &count);
+  ASSERT_EQ(std::vector(ranks, ranks + count), (std::vector{0, 1}));
+  AutoparInterval rows{};
+  ASSERT_EQ(autoparExecutableInputShard(executable, 0, 1, 0, &rows, 1, &count), AUTOPAR_OK);
+  EXPECT_EQ(std::tuple(count, rows.begin, rows.end), std::tuple(1U, 2, 4));
+  expectError(autoparExecutableInputShard(executable, 0, 2, 0, nullptr, 0, &count), "no rank 2");
+  expectError(autoparExecutableInputShard(executable, 0, 0, 1, nullptr, 0, &count), "dimension 1");
+
+  ASSERT_EQ(autoparTrainerEvaluate(trainer, &batch, 1, outputs), AUTOPAR_OK);
+  float whole = getLoss();
+  Array<int64_t> first = makeIntegers({2}, {0, 4}), second = makeIntegers({2}, {4, 2});
+  AutoparNamedTensor shards[] = {{"ids", first.getTensor()}, {"ids", second.getTensor()}};
+  ASSERT_EQ(autoparTrainerStepOnShards(trainer, shards, 2, nullptr, outputs), AUTOPAR_OK);
+  EXPECT_EQ(getLoss(), whole);
+
+  expectError(autoparTrainerEvaluateOnShards(trainer, shards, 1, outputs),
+              "each of this process's 2");
+  shards[1] = batch;
+  expectError(autoparTrainerEvaluateOnShards(trainer, shards, 2, outputs),
+              "rank 1: the shard of input 'ids'");
+}
+
+TEST_F(CApiTest, UsesTheEmbeddersAllocator) {
+  struct Pool {
+    int live = 0, left = 1000;
+  } pool;
+  auto allocate = [](void *context, size_t size) -> void * {
+    Pool &own = *static_cast<Pool *>(context);
+    if (own.left-- == 0)
+      return nullptr;
+    ++own.live;
+    return std::memset(::operator new(size, std::align_val_t{64}), 0xff, size);
+  };
+  auto release = [](void *context, void *memory) {
+    --static_cast<Pool *>(context)->live;
+    ::operator delete(memory, std::align_val_t{64});
+  };
+  AutoparOptions *options = nullptr;
+  ASSERT_EQ(autoparOptionsCreate(&options), AUTOPAR_OK);
+  ASSERT_EQ(autoparOptionsSetAllocator(options, allocate, release, &pool), AUTOPAR_OK);
+  ASSERT_EQ(autoparTrainerCreate(executable, options, weights.list.data(), 3, &trainer),
+            AUTOPAR_OK);
+  EXPECT_GT(pool.live, 0);
+  int32_t steps = -1;
+  DLTensor counter = makeTensor(&steps, getHostType(proto::I32), {});
+  ASSERT_EQ(autoparTrainerCopyState(trainer, "steps", &counter), AUTOPAR_OK);
+  EXPECT_EQ(steps, 0);
+  autoparTrainerDestroy(trainer);
+  EXPECT_EQ(pool.live, 0);
+
+  pool.left = 3;
+  expectError(autoparTrainerCreate(executable, options, weights.list.data(), 3, &trainer),
+              "the allocator refuses");
+  EXPECT_EQ(pool.live, 0);
+  autoparOptionsDestroy(options);
+}
+
 TEST_F(CApiTest, ReadsFiles) {
   TemporaryFolder folder;
   writeFile(folder / "model", bytes);
@@ -107,7 +168,7 @@ TEST_F(CApiTest, ReadsFiles) {
   autoparExecutableDestroy(executable);
   ASSERT_EQ(autoparExecutableRead((folder / "model").c_str(), &executable), AUTOPAR_OK);
   ASSERT_EQ(
-      autoparTrainerCreateFromFile(executable, "threads", (folder / "weights").c_str(), &trainer),
+      autoparTrainerCreateFromFile(executable, nullptr, (folder / "weights").c_str(), &trainer),
       AUTOPAR_OK);
   ASSERT_EQ(autoparTrainerStep(trainer, &batch, 1, nullptr, outputs), AUTOPAR_OK);
   EXPECT_EQ(getLoss(), 37);
@@ -118,7 +179,12 @@ TEST_F(CApiTest, ReportsRefusals) {
   expectError(autoparExecutableParse(bytes.data(), bytes.size() / 2, "half", &damaged), "half");
   EXPECT_EQ(damaged, nullptr);
   expectError(autoparExecutableRead("/absent/model", &damaged), "/absent/model");
-  expectError(autoparTrainerCreate(executable, "mpi", weights.list.data(), 3, &trainer), "'mpi'");
+  AutoparOptions *options = nullptr;
+  ASSERT_EQ(autoparOptionsCreate(&options), AUTOPAR_OK);
+  ASSERT_EQ(autoparOptionsSetTransport(options, "pigeon"), AUTOPAR_OK);
+  expectError(autoparTrainerCreate(executable, options, weights.list.data(), 3, &trainer),
+              "'pigeon'");
+  autoparOptionsDestroy(options);
   expectError(autoparTrainerCreate(executable, nullptr, nullptr, 0, &trainer), "lack 'embed'");
 }
 

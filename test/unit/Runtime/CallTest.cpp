@@ -116,7 +116,7 @@ struct Relay {
     Bytes initial(getBytes(), 1), x(getBytes()), y(getBytes());
     for (size_t i = 0; i < x.size(); ++i)
       x[i] = dtype == proto::BOOL ? i % 3 % 2 : i + 2;
-    Trainer trainer(std::make_shared<LoadedExecutable>(build(), "model"), "threads",
+    Trainer trainer(std::make_shared<LoadedExecutable>(build(), "model"), TrainerOptions(),
                     {{{"y", view(initial)}}}, UnknownWeights::Refuse);
     trainer.copyState("y", view(y));
     EXPECT_EQ(y, initial);

@@ -25,8 +25,9 @@ using testing::Pair;
 class FollowerTest : public testing::Test {
 protected:
   void start() {
-    trainer = std::make_unique<Trainer>(std::make_shared<LoadedExecutable>(model, "model"),
-                                        "threads", PickWeights().list, UnknownWeights::Refuse);
+    trainer =
+        std::make_unique<Trainer>(std::make_shared<LoadedExecutable>(model, "model"),
+                                  TrainerOptions(), PickWeights().list, UnknownWeights::Refuse);
   }
 
   std::vector<std::pair<std::string, float>> step(const Array<int64_t> &ids) {
@@ -91,7 +92,7 @@ TEST_F(FollowerTest, AllocatesNothingOnceEachKindOfStepHasRun) {
   int64_t before = allocations;
   ASSERT_GT(before, 0);
   for (int i = 0; i < 4; ++i)
-    trainer->step({&batches[i % 2], 1}, {}, outputs);
+    trainer->step(std::span<const NamedTensor>(&batches[i % 2], 1), {}, outputs);
   EXPECT_EQ(allocations, before);
 }
 

@@ -78,7 +78,7 @@ protected:
 TEST_F(RepeatTest, RunsEachMicroBatchWithAndWithoutTheDebugSwitches) {
   for (const char *value : {"0", "1"}) {
     Setting poison("AUTOPAR_POISON", value), eager("AUTOPAR_EAGER_WAIT", value);
-    Trainer trainer(std::make_shared<LoadedExecutable>(model, "model"), "threads",
+    Trainer trainer(std::make_shared<LoadedExecutable>(model, "model"), TrainerOptions(),
                     PickWeights().list, UnknownWeights::Refuse);
     Outputs outputs;
     trainer.evaluate({{{"ids", makeIntegers({4}, {0, 4, 3, 2}).getTensor()}}}, outputs);

@@ -17,7 +17,8 @@ protected:
   }
 
   void start() {
-    trainer = std::make_unique<Trainer>(load(), "threads", weights.list, UnknownWeights::Refuse);
+    trainer =
+        std::make_unique<Trainer>(load(), TrainerOptions(), weights.list, UnknownWeights::Refuse);
   }
 
   float step(const DLTensor &tensor, std::optional<double> learningRate = std::nullopt) {
@@ -156,11 +157,11 @@ TEST_F(TrainerTest, IgnoresAFilesExtraTensorsOnlyIfNoneIsMissing) {
   TemporaryFolder folder;
   weights.list.push_back({"extra", weights.table.getTensor()});
   saveTensors(folder / "weights", weights.list);
-  trainer = Trainer::fromFile(load(), "threads", folder / "weights");
+  trainer = Trainer::fromFile(load(), TrainerOptions(), folder / "weights");
   EXPECT_EQ(getState(), weights.embed.values);
   weights.list.erase(weights.list.begin());
   saveTensors(folder / "weights", weights.list);
-  EXPECT_REFUSAL(Trainer::fromFile(load(), "threads", folder / "weights"),
+  EXPECT_REFUSAL(Trainer::fromFile(load(), TrainerOptions(), folder / "weights"),
                  folder / "weights: the weights lack 'embed'; the program does not know 'extra'");
 }
 

@@ -1,0 +1,71 @@
+#ifndef AUTOPAR_RUNTIME_LOCALRANKS_H
+#define AUTOPAR_RUNTIME_LOCALRANKS_H
+
+#include "autopar/Runtime/Executor.h"
+#include "autopar/Runtime/Workers.h"
+#include "autopar/Runtime/World.h"
+
+namespace autopar {
+
+struct TrainerOptions {
+  WorldOptions world;
+  /// Supplies every rank's arenas. Default: the system.
+  Allocator allocator;
+};
+
+/// Where the time of one step went. A rank was idle for `wallSeconds - seconds + blockedSeconds`.
+struct Timings {
+  struct Rank {
+    /// Copying its inputs and running its entries.
+    double seconds = 0;
+    /// The part of that in which a wait had nothing to do.
+    double blockedSeconds = 0;
+  };
+  double wallSeconds = 0;
+  /// Those of this process.
+  std::vector<Rank> ranks;
+};
+
+/// The ranks of a job that run in this process, each with its memory and a thread.
+class LocalRanks {
+public:
+  /// The state starts as zero. Throws Error, in all processes, unless they hold the same executable
+  /// and each has the memory for it.
+  LocalRanks(std::shared_ptr<const LoadedExecutable> executable, const TrainerOptions &options);
+
+  const LoadedExecutable &getExecutable() const { return *executable; }
+  World &getWorld() const { return *world; }
+  /// By ascending rank.
+  std::span<const std::unique_ptr<Executor>> getExecutors() const { return executors; }
+
+  /// Runs `job(index, executor)` on the thread of each rank. If one throws, all ranks of the job
+  /// stop, and this object is no longer healthy.
+  void run(FunctionRef<void(int, Executor &)> job);
+  /// What `run` has taken since `resetTimings`.
+  std::span<const Timings::Rank> getTimings() const { return timings; }
+  void resetTimings();
+
+  /// Writes a whole state tensor densely to `target`, in every process whose target is not null.
+  void gatherState(int index, std::byte *target) const;
+
+  /// Throws Error with `reason`, and so does every later `requireHealthy`.
+  [[noreturn]] void fail(const std::string &reason);
+  void requireHealthy() const;
+
+private:
+  void requireSameExecutable() const;
+  void allocate(const Allocator &allocator);
+
+  std::shared_ptr<const LoadedExecutable> executable;
+  std::vector<std::unique_ptr<Device>> devices;
+  std::unique_ptr<World> world;
+  std::vector<std::unique_ptr<Executor>> executors;
+  std::unique_ptr<Workers> threads;
+  std::vector<Timings::Rank> timings;
+  /// Why a rank stopped in the middle of a call, after which the state cannot be trusted.
+  std::string failure;
+};
+
+} // namespace autopar
+
+#endif // AUTOPAR_RUNTIME_LOCALRANKS_H
