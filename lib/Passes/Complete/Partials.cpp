@@ -24,15 +24,7 @@ static SmallVector<Value> passPartials(const EntryPlan &entry, OpPlan &plan, con
   for (const DimLayout &index : assignment.indices)
     llvm::append_range(split, index.getAxes());
 
-  // A sum over time takes its op into the loop, where another operand may not be known yet.
-  if (!llvm::all_of(plan.op->getOperands(), [&](Value operand) {
-        const Layout *given = entry.getGiven(operand);
-        return !given || overlap(given->partial, time);
-      }))
-    llvm::append_range(split, time);
-
-  SmallVector<Value> best;
-  for (const ShardingRule::OperandSet &set : plan.rule.getLinearSets()) {
+  auto getPassed = [&](const ShardingRule::OperandSet &set, const Axes &barred) {
     SmallVector<Value> passed;
     Axes pending;
     for (unsigned number : set) {
@@ -40,13 +32,25 @@ static SmallVector<Value> passPartials(const EntryPlan &entry, OpPlan &plan, con
       const Layout *given = entry.getGiven(operand);
       if (!given || given->partial.empty() || given->reduction != Reduction::Sum ||
           !operand.hasOneUse() || given->dims != plan.sharding[number].dims ||
-          overlap(split, given->partial) || !allows(operand))
+          overlap(split, given->partial) || overlap(barred, given->partial) || !allows(operand))
         continue;
       if (std::optional<Axes> both = unite(pending, given->partial)) {
         pending = *both;
         passed.push_back(operand);
       }
     }
+    return std::pair(passed, pending);
+  };
+
+  SmallVector<Value> best;
+  for (const ShardingRule::OperandSet &set : plan.rule.getLinearSets()) {
+    auto [passed, pending] = getPassed(set, {});
+    // A sum over time takes its op into the loop, where no other operand may be known yet.
+    if (overlap(pending, time) && !llvm::all_of(plan.op->getOperands(), [&](Value operand) {
+          const Layout *given = entry.getGiven(operand);
+          return !given || (overlap(given->partial, time) && llvm::is_contained(passed, operand));
+        }))
+      std::tie(passed, pending) = getPassed(set, time);
     if (passed.size() > best.size()) {
       best = passed;
       assignment.pending = pending;

@@ -124,7 +124,7 @@ private:
   /// Adds the spread totals up after the loop, and erases the ops that their copies replace.
   void joinTerms() {
     SmallVector<Operation *> ops = getOps();
-    Operation *end = ops.back()->getNextNode();
+    Block::iterator end = std::next(ops.back()->getIterator());
     for (Operation *op : llvm::reverse(ops)) {
       auto parts = op->getNumResults() == 1 ? terms.find(op->getResult(0)) : terms.end();
       if (parts == terms.end())
@@ -132,7 +132,7 @@ private:
       if (layouts.isAccumulation(op)) {
         Value sum = parts->second.front();
         for (Value term : llvm::drop_begin(parts->second)) {
-          TensorBuilder builder(op->getLoc(), end);
+          TensorBuilder builder(op->getLoc(), &body, end);
           sum = ap::AddOp::create(builder, sum, term);
           layouts.setSharding(sum.getDefiningOp(), Sharding(3, *layouts.getGiven(term)));
         }
@@ -168,13 +168,13 @@ private:
         link(result);
 
     ops = getOps();
-    Operation *end = ops.back()->getNextNode();
+    Block::iterator end = std::next(ops.back()->getIterator());
     DenseSet<Operation *> late = shape.hasWeightsTasks() ? findWeightsWork(ops) : decltype(late)();
     llvm::stable_sort(ops, [&](Operation *a, Operation *b) {
       return std::pair(turns.at(a), late.contains(a)) < std::pair(turns.at(b), late.contains(b));
     });
     for (Operation *op : ops) {
-      op->moveBefore(end);
+      op->moveBefore(&body, end);
       TaskKind kind = turns.at(op) < count ? TaskKind::Forward : TaskKind::Backward;
       dist::setTask(op, {late.contains(op) ? TaskKind::Weights : kind, getChunkOf(op)});
     }
