@@ -19,6 +19,16 @@ FEATURES = {
     "regulariser": 0.4,
     "routing": 0.3,
     "batch_statistics": 0.1,
+    "deep": 0.25,
+    "skip": 0.4,
+    "choices": 0.5,
+    "frozen_prefix": 0.2,
+    "auxiliary_loss": 0.3,
+    "penalty_on_all": 0.2,
+    "positions": 0.4,
+    "padding_mask": 0.3,
+    "window": 0.3,
+    "shifted": 0.3,
 }
 LOSSES = ("cross_entropy", "masked_mean", "root_of_mean", "ratio")
 STEPS = 4
@@ -30,12 +40,12 @@ class Attention(nn.Module):
         self.heads, self.dropout = heads, dropout
         self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
 
-    def forward(self, x):
+    def forward(self, x, mask):
         parts = (
             p.unflatten(-1, (self.heads, -1)).transpose(1, 2) for p in self.qkv(x).chunk(3, -1)
         )
         rate = self.dropout if self.training else 0.0
-        mixed = F.scaled_dot_product_attention(*parts, dropout_p=rate, is_causal=True)
+        mixed = F.scaled_dot_product_attention(*parts, mask, rate, is_causal=mask is None)
         return self.out(mixed.transpose(1, 2).flatten(2))
 
 
@@ -55,9 +65,9 @@ class Block(nn.Module):
             self.register_buffer("average", torch.randn(hidden))
             self.register_buffer("calls", torch.zeros((), dtype=torch.int64))
 
-    def forward(self, x):
+    def forward(self, x, mask):
         if "attention" in self.features:
-            x = x + self.attention(self.norm(x))
+            x = x + self.attention(self.norm(x), mask)
         hidden = self.activation(self.up(self.norm(x)))
         if "buffer" in self.features:
             hidden = hidden - 0.1 * self.average
@@ -77,15 +87,17 @@ class RandomModel(nn.Module):
             self.features.discard("tied")
         # Rounding would flip a choice now and then, and no tolerance covers that.
         if dtype != torch.float64:
-            self.features.discard("routing")
+            self.features -= {"routing", "choices"}
         self.loss = draw.choice(LOSSES)
         heads, words = draw.choice([1, 2, 3]), draw.choice([7, 12])
         width = heads * draw.choice([4, 5])
+        self.rows, length = draw.choice([2, 3, 5, 6, 8]), draw.choice([3, 4, 6, 7])
+        depth = draw.randint(1, 3) + 2 * ("deep" in self.features)
 
         self.first = (nn.Embedding if "embedding" in self.features else nn.Linear)(words, width)
-        self.blocks = nn.ModuleList(
-            Block(draw, self.features, width, heads) for _ in range(draw.randint(1, 3))
-        )
+        if "positions" in self.features:
+            self.positions = nn.Embedding(length + 1, width)
+        self.blocks = nn.ModuleList(Block(draw, self.features, width, heads) for _ in range(depth))
         self.head = nn.Linear(width, words, bias=False)
         with torch.no_grad():
             for parameter in self.parameters():
@@ -98,9 +110,11 @@ class RandomModel(nn.Module):
             self.unused = nn.Parameter(torch.randn(3, 5))
         if "frozen" in self.features:
             draw.choice([self.first, self.blocks[-1].up]).weight.requires_grad_(False)
+        if "frozen_prefix" in self.features:
+            for module in (self.first, *self.blocks[: depth // 2]):
+                module.requires_grad_(False)
         self.to(dtype)
 
-        self.rows, length = draw.choice([2, 3, 5, 6, 8]), draw.choice([3, 4, 7])
         self.batches = [self._draw_batch((self.rows, length), words, dtype) for _ in range(STEPS)]
 
     def _draw_batch(self, shape, words, dtype):
@@ -116,19 +130,49 @@ class RandomModel(nn.Module):
         return f"{sorted(self.features)}, {self.loss}, {tuple(self.batches[0]['x'].shape)}"
 
     def forward(self, x, labels):
-        x = self.first(x)
+        x, places = self.first(x), torch.arange(labels.shape[1])
+        if "positions" in self.features:
+            x = x + self.positions(places)
         if "batch_statistics" in self.features:
             x = x - 0.5 * x.mean((0, 1))
+        mask, states = self._mask(places, labels), [x]
         for block in self.blocks:
-            x = block(x)
+            states.append(block(states[-1], mask))
+            if len(states) == 2:
+                early_sign, early_best = states[1] > 0, states[1].argmax(-1, keepdim=True)
+                early_loss = states[1].square().mean()
+        x = states[-1]
         if "shared_block" in self.features:
-            x = self.blocks[0](x)
+            x = self.blocks[0](x, mask)
+        if "skip" in self.features:
+            x = x + 0.3 * states[0] - 0.2 * states[len(states) // 2]
+        if "choices" in self.features:
+            x = torch.where(early_sign, x, 0.5 * x) + 0.1 * x.gather(-1, early_best)
         if "routing" in self.features:
             x = x * F.embedding(x[..., :3].argmax(-1), self.experts)
-        loss = self._loss(self.head(x), labels)
+        logits = self.head(x)
+        if "shifted" in self.features:
+            logits, labels = logits[:, :-1], labels[:, 1:]
+        loss = self._loss(logits, labels)
+        if "auxiliary_loss" in self.features:
+            loss = loss + 0.1 * early_loss
+        if "penalty_on_all" in self.features:
+            loss = loss + 0.01 * sum(p.square().sum() for p in self.blocks.parameters())
         if "regulariser" in self.features:
             loss = loss + 0.05 * self.blocks[0].down.weight.square().sum()
         return loss
+
+    def _mask(self, places, labels):
+        """None is the plain causal mask. A query always sees itself."""
+        if not self.features & {"window", "padding_mask"}:
+            return None
+        distance = places[:, None] - places
+        mask = distance >= 0
+        if "window" in self.features:
+            mask = mask & (distance < 3)
+        if "padding_mask" in self.features:
+            mask = mask & ((labels >= 0)[:, None, None, :] | (distance == 0))
+        return mask
 
     def _loss(self, logits, labels):
         if self.loss == "cross_entropy":

@@ -20,9 +20,10 @@ from training import History, assert_equal_states, assert_same_training
 
 pytestmark = pytest.mark.filterwarnings("ignore::autopar.StrategyWarning")
 
-CASES = int(os.environ.get("AUTOPAR_TEST_CASES", "24"))
+CASES = int(os.environ.get("AUTOPAR_TEST_CASES", "36"))
 CASES_PER_MODEL, CASES_PER_SERIAL_RUN = 6, 3
-MOST_RANKS = 8
+MOST_RANKS = 12
+CHUNKS = {"gpipe": [1], "1f1b": [1], "interleaved": [2, 2, 3], "zb-h1": [1], "zb-v": [2]}
 # Each run rounds its own partial sums, so they differ by some units of the format's precision.
 AMP_TOLERANCES = {"bf16": 16 * 2.0**-8, "f16": 16 * 2.0**-11}
 
@@ -66,18 +67,51 @@ def draw_gradient_merge(draw, model, strategy):
 
 
 def draw_mesh(draw, model, strategy):
-    sizes = {"dp": [1, 2, 2, 3, 4, 6], "sharding": [0, 0, 0, 2, 3], "tp": [0, 0, 2, 2, 3]}
+    """The stages are drawn once, or the limit on ranks would make them rare."""
+    sizes = {
+        "dp": [1, 2, 2, 3, 4, 6],
+        "sharding": [0, 0, 0, 2, 3],
+        "tp": [0, 0, 2, 2, 3],
+        "sep": [0, 0, 2, 2, 3],
+        "pp": [draw.choice([0, 0, 0, 2, 2, 2, 3, 4])],
+    }
     while True:
         axes = [(name, size) for name in sizes if (size := draw.choice(sizes[name]))]
-        if (ranks := math.prod(size for _, size in axes)) <= MOST_RANKS:
+        if math.prod(size for _, size in axes) <= MOST_RANKS:
             draw.shuffle(axes)
-            if 2 * ranks <= MOST_RANKS and draw.random() < 0.25:
-                axes.insert(draw.randint(0, len(axes)), ("sep", 2))
             return ",".join(f"{name}={size}" for name, size in axes)
 
 
+def draw_cuts(draw, model, count):
+    """Of names that all start at different places. None if there are too few."""
+    inner = ["up", "activation", draw.choice(["down", "down.weight"])]
+    if "attention" in model.features:
+        inner += ["attention", "attention.out"]
+    blocks = [f"blocks.{number}" for number in range(len(model.blocks))]
+    names = [*blocks, *(f"{block}.{name}" for block in blocks for name in inner), "head"]
+    return draw.sample(names, count) if count <= len(names) else None
+
+
+def draw_pipeline(draw, model, strategy):
+    if "pp" not in (axes := get_axes(strategy)):
+        return None
+    while True:
+        schedule = draw.choice(list(CHUNKS))
+        pipeline = {"schedule": schedule, "chunks": draw.choice(CHUNKS[schedule])}
+        pieces = axes["pp"] * pipeline["chunks"]
+        # The compiler can always cut before each block and before the head.
+        if pieces <= len(model.blocks) + 2 and draw.random() < 0.7:
+            return pipeline
+        if cuts := draw_cuts(draw, model, pieces - 1):
+            return pipeline | {"cuts": cuts}
+
+
+def draw_sequence_parallel(draw, model, strategy):
+    return True if "tp" in get_axes(strategy) else None
+
+
 def draw_layouts(draw, model, strategy):
-    axes = list(get_axes(strategy))
+    axes = [name for name in get_axes(strategy) if name != "pp"]
     if "tp" in axes and draw.random() < 0.6:
         layouts = {"*.up.weight": "tp,_", "*.down.weight": "_,tp"}
         if "attention" in model.features:
@@ -103,7 +137,8 @@ def draw_sharding(draw, model, strategy):
 
 
 def draw_micro_batches(draw, model, strategy):
-    return draw.choice([2, 2, 3, 4, model.rows, model.rows + 1])
+    count = draw.choice([2, 2, 3, 4, model.rows, model.rows + 1])
+    return count if draw.random() < (0.8 if "pipeline" in strategy else 0.6) else None
 
 
 def draw_recompute(draw, model, strategy):
@@ -133,8 +168,10 @@ MATHEMATICS = {
 EXECUTION = {
     "mesh": (1.0, draw_mesh),
     "layouts": (1.0, draw_layouts),
+    "pipeline": (1.0, draw_pipeline),
+    "sequence_parallel": (0.5, draw_sequence_parallel),
     "sharding": (0.6, draw_sharding),
-    "micro_batches": (0.6, draw_micro_batches),
+    "micro_batches": (1.0, draw_micro_batches),
     "recompute": (0.5, draw_recompute),
     "communication": (0.6, draw_communication),
 }
@@ -206,7 +243,7 @@ def test_a_random_strategy_matches_the_serial_run(seed, monkeypatch):
     if refusal := predict_refusal(model, strategy):
         with pytest.raises(autopar.Error, match=refusal):
             autopar.compile(program, strategy)
-        return
+        del strategy["micro_batches"]
 
     expected = run_serially(seed // CASES_PER_SERIAL_RUN)
     compiled = autopar.compile(program, strategy)
