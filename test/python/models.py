@@ -53,9 +53,9 @@ def gpt2(dropout=0.0, attention="sdpa", layers=2):
     return _randomized(transformers.GPT2LMHeadModel(config))
 
 
-def llama(attention="sdpa", layers=2):
+def llama(attention="sdpa", layers=2, family=transformers.LlamaForCausalLM, **settings):
     torch.manual_seed(0)
-    config = transformers.LlamaConfig(
+    config = family.config_class(
         vocab_size=VOCABULARY,
         hidden_size=24,
         intermediate_size=35,
@@ -65,17 +65,22 @@ def llama(attention="sdpa", layers=2):
         initializer_range=0.15,
         pad_token_id=0,
         attn_implementation=attention,
+        **settings,
     )
-    return _randomized(transformers.LlamaForCausalLM(config))
+    return _randomized(family(config))
 
 
-def token_batches(masked=False, steps=3):
+def mistral(layers=2):
+    return llama(layers=layers, family=transformers.MistralForCausalLM, sliding_window=3)
+
+
+def token_batches(masked=False, steps=3, length=9):
     """Rows have different numbers of labels, and one has none."""
     generator = torch.Generator().manual_seed(2)
-    lengths = torch.tensor([9, 2, 7, 1, 9])
+    lengths = torch.tensor([length, 2, length - 2, 1, length])
     batches = []
     for _ in range(steps):
-        present = torch.arange(9) < lengths[:, None]
+        present = torch.arange(length) < lengths[:, None]
         ids = torch.randint(VOCABULARY, present.shape, generator=generator)
         batches.append({"input_ids": ids, "labels": ids.masked_fill(~present, -100)})
         if masked:

@@ -8,6 +8,9 @@ from torch import nn
 import autopar
 from training import SGD, History
 
+# Each with its default number of chunks per stage.
+SCHEDULES = {"gpipe": 1, "1f1b": 1, "interleaved": 2, "zb-h1": 1, "zb-v": 2}
+
 
 class Block(nn.Module):
     def __init__(self, width, dropout):
@@ -49,7 +52,10 @@ class Imported:
         return self.compile(**strategy).report()
 
     def train(self, batches=None, **strategy):
-        with autopar.Trainer(self.compile(**strategy), self.model.state_dict()) as trainer:
+        return self.run(self.compile(**strategy), batches)
+
+    def run(self, compiled, batches=None):
+        with autopar.Trainer(compiled, self.model.state_dict()) as trainer:
             outputs = [trainer.step(batch) for batch in batches or self.batches]
             return History(outputs, trainer.state_dict())
 
@@ -64,9 +70,20 @@ def most(report, field):
     return max(program[field] for program in report["programs"])
 
 
-def collectives(report, **wanted):
-    """Those of the first rank that have the `wanted` fields."""
-    return [c for c in report["programs"][0]["collectives"] if wanted.items() <= c.items()]
+def per_stage(report, field):
+    stages = sorted({program["stage"] for program in report["programs"]})
+    return [max(p[field] for p in report["programs"] if p["stage"] == stage) for stage in stages]
+
+
+def collectives(report, stage=0, **wanted):
+    """Those of the stage's first rank that have the `wanted` fields."""
+    program = next(program for program in report["programs"] if program["stage"] == stage)
+    return [c for c in program["collectives"] if wanted.items() <= c.items()]
+
+
+def calls(report, **wanted):
+    """Per step."""
+    return sum(c["count"] for c in collectives(report, **wanted))
 
 
 def traffic(report, **wanted):

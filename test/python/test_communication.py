@@ -136,6 +136,25 @@ def test_under_local_sgd_every_replica_has_the_regulariser():
     assert history.state["w"].item() == pytest.approx(1 - SGD["lr"] * (3 + 2))
 
 
+def test_a_gradient_may_feed_two_reductions(monkeypatch):
+    """The clip norm needs its sum over all ranks, and the update its sum over `sep` alone."""
+    torch.manual_seed(0)
+    model = Expression(
+        lambda x, u, v: ((x @ u).tanh() @ v).square().mean(),
+        u=torch.randn(4, 4),
+        v=torch.randn(4, 4),
+    ).double()
+    case = Imported(model, [{"x": torch.randn(5, 3, 4, dtype=torch.float64)} for _ in range(20)])
+    strategy = {
+        "optimizer": {**SGD, "clip_norm": 1.0},
+        "micro_batches": 2,
+        "communication": {"local_sgd": {"k_steps": 2}},
+    }
+    monkeypatch.setenv("AUTOPAR_POISON", "1")
+    history = case.train(mesh="sep=2,dp=2", **strategy)
+    assert_same_training(model, history, case.train(mesh="dp=2", **strategy))
+
+
 def test_local_sgd_sends_the_weights_once_in_k_steps():
     report = stack().report(mesh="dp=2", communication={"local_sgd": {"k_steps": 4}})
     assert traffic(report) == 8 + 8 * stack().model.elements / 4

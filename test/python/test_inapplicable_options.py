@@ -49,6 +49,9 @@ ERRORS = [
     ({"mesh": "dp=2", "sharding": {}, "optimizer": None}, ["'sharding' stage 1", "'optimizer'"]),
     ({"micro_batches": 0}, ["micro_batches", "0"]),
     ({"mesh": "micro=2"}, ["'micro' is reserved", "micro_batches"]),
+    ({"pipeline": {}}, ["'pipeline'", "'pp' axis"]),
+    ({"mesh": "pp=2", "layouts": {"*.up.weight": "pp,_"}}, ["'pp'", "'pipeline.cuts'"]),
+    ({"mesh": "dp=2", "sequence_parallel": True}, ["'sequence_parallel'", "'tp' axis"]),
     ({"gradient_merge": {"k_steps": 0}}, ["gradient_merge.k_steps", "0"]),
     ({"gradient_merge": {}, "optimizer": None}, ["'gradient_merge'", "'optimizer'"]),
     ({"communication": {}, "optimizer": None}, ["'communication'", "'optimizer'"]),
@@ -84,6 +87,8 @@ WARNINGS = [
     ),
     (LOCAL | {"mesh": "dp=1"}, ["local_sgd", "one replica"]),
     (DGC, ["dgc", "16384"]),
+    ({"mesh": "pp=1", "pipeline": {}}, ["pipeline", "one stage"]),
+    ({"mesh": "tp=1", "sequence_parallel": True}, ["sequence_parallel", "one rank"]),
 ]
 
 

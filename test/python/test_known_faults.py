@@ -9,7 +9,14 @@ import torch.nn.functional as F
 import autopar
 import models
 from models import Expression
-from training import assert_trains_like_pytorch, compile_model, train
+from stack import SCHEDULES, Imported, calls, per_stage
+from training import (
+    assert_same_training,
+    assert_trains_like_pytorch,
+    compile_model,
+    train,
+    train_in_pytorch,
+)
 
 UNIT_STEP = {"type": "sgd", "lr": 1.0}
 
@@ -20,20 +27,25 @@ def evaluate(model, batch, **strategy):
         return trainer.evaluate(batch)
 
 
-@pytest.mark.parametrize("mesh", ["dp=2", "dp=3"])
-def test_the_loss_is_not_a_mean_of_means(mesh):
+@pytest.mark.parametrize(
+    "strategy",
+    [{"mesh": mesh} for mesh in ("dp=2", "dp=3", "sep=2")]
+    + [{"micro_batches": count} for count in (2, 3, 4)],
+    ids=str,
+)
+def test_the_loss_is_not_a_mean_of_means(strategy):
     """The rows' token losses are [4], [0, 0, 0] and none at all."""
     logits = torch.tensor([[0.0, math.log(math.expm1(4))], [0.0, -100.0], [0.0, 0.0]])
     batch = {
-        "logits": logits[:, :, None].repeat(1, 1, 3),
+        "logits": logits[:, None].repeat(1, 3, 1),
         "labels": torch.tensor([[0, -100, -100], [0, 0, 0], [-100, -100, -100]]),
     }
     model = Expression(
-        lambda logits, labels, w: F.cross_entropy(logits * w, labels), w=torch.ones(())
+        lambda logits, labels, w: F.cross_entropy(logits.mT * w, labels), w=torch.ones(())
     )
-    history = train(model, [batch], mesh=mesh)
+    history = train(model, [batch], **strategy)
     assert history.outputs[0]["loss"] == pytest.approx(1)
-    assert history.state["w"].isfinite()
+    assert_same_training(model, history, train_in_pytorch(model, [batch]))
 
 
 def test_the_clip_norm_counts_a_replicated_gradient_once():
@@ -46,6 +58,47 @@ def test_the_clip_norm_counts_a_replicated_gradient_once():
     history = train(model, [{}], mesh="dp=2,tp=2", layouts={"split": "tp"}, optimizer=optimizer)
     assert history.outputs[0]["grad_norm"] == pytest.approx(13)
     assert history.state["whole"].item() == pytest.approx(-1.2)
+
+
+def test_the_clip_norm_counts_each_stage_once():
+    model = Expression(
+        lambda x, split, whole: (((x @ split)[:, None] + 6) @ whole).sum(),
+        split=torch.zeros(2),
+        whole=torch.ones(1),
+    )
+    case = Imported(model, [{"x": torch.tensor([[1.5, 2.0]] * 2)}])
+    strategy = {
+        "mesh": "pp=2,tp=2",
+        "layouts": {"split": "tp"},
+        "pipeline": {"cuts": ["whole"]},
+        "micro_batches": 2,
+        "optimizer": {**UNIT_STEP, "clip_norm": 1.3},
+    }
+    assert per_stage(case.report(**strategy), "parameter_bytes") == [4, 4]
+    history = case.train(**strategy)
+    assert history.outputs[0]["grad_norm"] == pytest.approx(13)
+    assert history.state["split"].tolist() == pytest.approx([-0.3, -0.4])
+    assert history.state["whole"].item() == pytest.approx(1 - 1.2)
+
+
+@pytest.mark.parametrize("stage", [1, 2, 3])
+def test_an_embedding_reused_as_the_head_stays_tied_across_stages(stage):
+    """The weight's gradient is 2 as the embedding and 2 as the head."""
+    model = Expression(lambda ids, embedding, head: head(embedding(ids)).sum() / 2)
+    model.embedding, model.head = torch.nn.Embedding(2, 2), torch.nn.Linear(2, 2, bias=False)
+    model.head.weight = model.embedding.weight = torch.nn.Parameter(torch.ones(2, 2))
+    history = train(
+        model,
+        [{"ids": torch.tensor([0, 1, 0, 1])}],
+        mesh="pp=2,dp=2",
+        pipeline={"cuts": ["head"]},
+        micro_batches=2,
+        sharding={"stage": stage},
+        optimizer={**UNIT_STEP, "clip_norm": 100.0},
+    )
+    assert history.outputs[0]["grad_norm"] == pytest.approx(8)
+    for name in ("embedding.weight", "head.weight"):
+        assert history.state[name].tolist() == [[1 - 4] * 2] * 2
 
 
 def test_tied_weights_add_their_gradients_and_count_once():
@@ -62,6 +115,20 @@ def test_a_norm_over_a_split_sequence_reduces_its_gradients():
     batch = {"x": torch.arange(32.0).reshape(1, 4, 8)}
     history = train(model, [batch], mesh="s=2", layouts={"x": "_,s,_"}, optimizer=UNIT_STEP)
     assert history.state["bias"].tolist() == [-4] * 8
+
+
+def test_sequence_parallelism_reduces_the_gradients_of_a_norm():
+    model = Expression(
+        lambda x, up, down, bias: F.layer_norm(x @ up @ down, [8], None, bias).sum(),
+        up=torch.eye(8),
+        down=torch.eye(8),
+        bias=torch.zeros(8),
+    )
+    case = Imported(model, [{"x": torch.arange(32.0).reshape(1, 4, 8)}])
+    layouts = {"up": "_,tp", "down": "tp,_"}
+    strategy = {"mesh": "tp=2", "layouts": layouts, "sequence_parallel": True}
+    assert calls(case.report(**strategy), kind="reduce_scatter", phase="forward") == 1
+    assert case.train(optimizer=UNIT_STEP, **strategy).state["bias"].tolist() == [-4] * 8
 
 
 def test_a_constant_is_added_to_a_partial_sum_once():
@@ -142,6 +209,29 @@ def test_lamb_takes_the_norm_of_a_whole_tensor(strategy):
     batch = {"x": torch.tensor([[1.0, 0.0], [1.0, 0.0]])}
     state = train(model, [batch], optimizer={"type": "lamb", "lr": 0.1}, **strategy).state
     assert state["w"].tolist() == pytest.approx([3 - 0.1 * 5, 4])
+
+
+@pytest.fixture(scope="module")
+def chain():
+    """As little work as makes eight chunks, with rows for nine micro-batches."""
+    torch.manual_seed(0)
+    model = Expression(lambda x, layers: layers(x).square().mean())
+    model.layers = torch.nn.Sequential(*(torch.nn.Linear(2, 2, bias=False) for _ in range(8)))
+    for layer in model.layers:
+        torch.nn.init.orthogonal_(layer.weight)
+    return Imported(model.double(), [{"x": torch.randn(9, 2, dtype=torch.float64)}] * 2)
+
+
+@pytest.mark.filterwarnings("ignore:with one micro-batch")
+@pytest.mark.parametrize("stages", [2, 3, 4])
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_every_schedule_finishes_when_sends_block(chain, schedule, stages, monkeypatch):
+    monkeypatch.setenv("AUTOPAR_EAGER_WAIT", "1")
+    expected = train_in_pytorch(chain.model, chain.batches)
+    for count in range(1, 10):
+        pipeline = {"schedule": schedule}
+        history = chain.train(mesh=f"pp={stages}", pipeline=pipeline, micro_batches=count)
+        assert_same_training(chain.model, history, expected)
 
 
 def test_compiling_twice_gives_the_same_bytes():

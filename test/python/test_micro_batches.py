@@ -1,10 +1,7 @@
 """Splitting one batch over time, and merging the gradients of several."""
 
-import math
-
 import pytest
 import torch
-import torch.nn.functional as F
 
 import autopar
 from models import Expression
@@ -24,22 +21,6 @@ def imported(function):
     torch.manual_seed(0)
     model = Expression(function, w=torch.randn(3, 3)).double()
     return Imported(model, [{"x": torch.randn(5, 3, dtype=torch.float64)} for _ in range(2)])
-
-
-@pytest.mark.parametrize("count", [2, 3, 4])
-def test_the_loss_is_not_a_mean_of_means(count):
-    """The rows' token losses are [4], [0, 0, 0] and none at all."""
-    logits = torch.tensor([[0.0, math.log(math.expm1(4))], [0.0, -100.0], [0.0, 0.0]])
-    batch = {
-        "logits": logits[:, :, None].repeat(1, 1, 3),
-        "labels": torch.tensor([[0, -100, -100], [0, 0, 0], [-100, -100, -100]]),
-    }
-    model = Expression(
-        lambda logits, labels, w: F.cross_entropy(logits * w, labels), w=torch.ones(())
-    )
-    history = Imported(model, [batch]).train(micro_batches=count)
-    assert history.outputs[0]["loss"] == pytest.approx(1)
-    assert_same_training(model, history, train_in_pytorch(model, [batch]))
 
 
 LOSSES = {
