@@ -26,6 +26,7 @@ def imported(function):
 LOSSES = {
     "root_of_a_mean": lambda x, w: (x @ w).square().mean().sqrt(),
     "ratio_of_sums": lambda x, w: (x @ w).sum() / (x @ w).exp().sum(),
+    "ratio_and_mean": lambda x, w: (x @ w).sum() / (x @ w).exp().sum() + (x @ w).square().mean(),
     "two_roots": lambda x, w: (x @ w).square().mean().sqrt() + (x @ w).exp().sum().log(),
     "regulariser": lambda x, w: (x @ w).square().mean().sqrt() + w.square().sum(),
     "learned_scale": lambda x, w: (x @ w).square().mean() * w.exp().sum(),

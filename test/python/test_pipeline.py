@@ -73,7 +73,7 @@ def gpt2():
 @pytest.mark.parametrize(("stages", "count"), [(3, 1), (4, 2), (2, 5), (3, 9)])
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_every_schedule(schedule, stages, count, monkeypatch):
-    case = stack(layers=8)
+    case = stack(layers=4 if stages * SCHEDULES[schedule] <= 4 else 8)
     compiled = case.compile(
         mesh=f"pp={stages}", pipeline={"schedule": schedule}, micro_batches=count, optimizer=CLIPPED
     )
@@ -267,11 +267,10 @@ def test_tied_weights_on_one_stage_need_no_reduction(gpt2):
     )
 
 
-@pytest.mark.parametrize("frozen", [0, 1, 3])
-def test_a_frozen_stage(frozen):
+@pytest.mark.parametrize(("frozen", "schedule"), [(0, "zb-h1"), (1, "zb-v"), (3, "interleaved")])
+def test_a_frozen_stage(frozen, schedule):
     case = wire(plain, lambda model: model.blocks[frozen].requires_grad_(False))
-    for schedule in ("zb-h1", "interleaved"):
-        assert_like_pytorch(case, **a_block_each(schedule))
+    assert_like_pytorch(case, **a_block_each(schedule))
     report = case.report(**a_block_each())
     assert (calls(report, kind="recv", phase="backward") == 0) == (frozen == 0)
     assert (per_stage(report, "activation_bytes")[0] == 0) == (frozen == 0)

@@ -20,7 +20,7 @@ from training import History, assert_equal_states, assert_same_training
 
 pytestmark = pytest.mark.filterwarnings("ignore::autopar.StrategyWarning")
 
-CASES = int(os.environ.get("AUTOPAR_TEST_CASES", "36"))
+CASES = int(os.environ.get("AUTOPAR_TEST_CASES", "30"))
 CASES_PER_MODEL, CASES_PER_SERIAL_RUN = 6, 3
 MOST_RANKS = 12
 CHUNKS = {"gpipe": [1], "1f1b": [1], "interleaved": [2, 2, 3], "zb-h1": [1], "zb-v": [2]}

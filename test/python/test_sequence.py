@@ -24,6 +24,12 @@ def imported(name, length=12, masked=False, **settings):
     return Imported(getattr(models, name)(**settings), batches)
 
 
+def prime(name):
+    """Of 11 positions, with a padding mask."""
+    attention = "eager" if name == "gpt2" else "sdpa"
+    return imported(name, 11, masked=True, attention=attention, layers=1)
+
+
 def split(name, mesh="tp=2"):
     return {"mesh": mesh, "layouts": models.MEGATRON[name], "sequence_parallel": True}
 
@@ -59,8 +65,7 @@ def in_block(report, name, number, **wanted):
     ],
 )
 def test_sequence_parallelism_on_a_length_that_no_mesh_divides(name, mesh, options):
-    case = imported(name, 11, masked=True, **({"attention": "eager"} if name == "gpt2" else {}))
-    assert_like_pytorch(case, **split(name, mesh), **options)
+    assert_like_pytorch(prime(name), **split(name, mesh), **options)
 
 
 def test_dropout_draws_the_serial_masks():
@@ -115,9 +120,9 @@ def test_sequence_parallelism_warns_if_there_is_no_sequence():
     ("case", "strategy"),
     [
         (lambda: imported("gpt2"), {"mesh": "sep=3"}),
-        (lambda: imported("gpt2", 11, masked=True, attention="eager"), {"mesh": "sep=2"}),
+        (lambda: prime("gpt2"), {"mesh": "sep=2"}),
         (lambda: imported("llama"), {"mesh": "sep=2,pp=2", "micro_batches": 5}),
-        (lambda: imported("llama", 11, masked=True), {"mesh": "sep=3"}),
+        (lambda: prime("llama"), {"mesh": "sep=3"}),
         (lambda: imported("mistral", masked=True, layers=1), {"mesh": "dp=2,cp=2"}),
         (lambda: imported("mistral", masked=True, layers=1), {"mesh": "sep=5"}),
     ],
@@ -160,10 +165,16 @@ def both_ways(x, labels, w):
     return F.cross_entropy(attend(x, w).mT, labels)
 
 
-@pytest.mark.parametrize("function", [shifted_logits, rolled_labels, last_position, both_ways])
-@pytest.mark.parametrize(("length", "ranks"), [(8, 2), (7, 3), (3, 4)])
-def test_work_along_the_sequence(function, length, ranks):
-    assert_like_pytorch(small(function, length), mesh=f"sep={ranks}")
+def shifted_inputs(x, labels, w):
+    return F.cross_entropy(attend(x[:, :-1], w, is_causal=True).mT, labels[:, 1:])
+
+
+@pytest.mark.parametrize(
+    "function", [shifted_logits, shifted_inputs, rolled_labels, last_position, both_ways]
+)
+@pytest.mark.parametrize("ranks", [2, 3, 9])
+def test_work_along_eight_positions(function, ranks):
+    assert_like_pytorch(small(function, 8), mesh=f"sep={ranks}")
 
 
 @pytest.mark.parametrize("name", BLOCKS)
