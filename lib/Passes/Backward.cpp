@@ -53,7 +53,8 @@ public:
       ratio = ratio / seed.to(ratio.element());
       for (auto [name, gradient] : std::exchange(parameters, {})) {
         Tensor whole =
-            layouts.constrain(gradient.widened(), *layouts.get(symbols.lookup<ap::GlobalOp>(name)));
+            layouts.constrain(gradient.widened(), *layouts.get(symbols.lookup<ap::GlobalOp>(name)),
+                              /*keepsPartial=*/true);
         whole = whole * ratio.to(whole.element()).broadcast(whole.shape(), {});
         accumulate(totals[name], whole.to(gradient.element()));
       }
@@ -149,7 +150,7 @@ private:
     if (!differentiable)
       return op->emitOpError("has no gradient");
 
-    // The parts of a gathered value's gradient add up before they are scattered, once for all.
+    // The parts of a constrained value's gradient add up in its layout, and travel back as one.
     if (isa<dist::ConstrainOp>(op) && Value(gradient).getDefiningOp<ap::AddOp>())
       gradient = constrain(gradient, layouts.getGiven(op->getResult(0)));
 

@@ -1,4 +1,5 @@
 #include "Chain.h"
+#include "Reductions.h"
 #include "autopar/Dialect/Location.h"
 #include "autopar/Passes/Passes.h"
 

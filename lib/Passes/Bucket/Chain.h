@@ -20,12 +20,8 @@ struct Chain {
 /// In the order of their reductions.
 std::vector<Chain> findChains(Block &block, dist::Layouts &layouts);
 
-/// Makes the parameters' gradients travel as `element`, unless they are f64.
-void convertReductions(Block &block, dist::Layouts &layouts, Type element);
-
-/// Turns each gradient's all-reduce that spans machines into a reduce-scatter within each, an
-/// all-reduce across them and an all-gather. Returns whether there were any.
-bool splitByMachine(Block &block, dist::Layouts &layouts, int64_t ranksPerMachine);
+/// Whether the op reduces a gradient over ranks that split the batch.
+bool reducesGradient(Operation *op, dist::Layouts &layouts);
 
 } // namespace autopar
 

@@ -30,11 +30,11 @@ static SmallVector<Value> passPartials(const EntryPlan &entry, OpPlan &plan, con
     for (unsigned number : set) {
       Value operand = plan.op->getOperand(number);
       const Layout *given = entry.getGiven(operand);
-      if (!given || given->partial.empty() || given->reduction != Reduction::Sum ||
-          !operand.hasOneUse() || given->dims != plan.sharding[number].dims ||
-          overlap(split, given->partial) || overlap(barred, given->partial) || !allows(operand))
+      Axes partial = given ? subtract(given->partial, barred) : Axes();
+      if (partial.empty() || given->reduction != Reduction::Sum || !operand.hasOneUse() ||
+          given->dims != plan.sharding[number].dims || overlap(split, partial) || !allows(operand))
         continue;
-      if (std::optional<Axes> both = unite(pending, given->partial)) {
+      if (std::optional<Axes> both = unite(pending, partial)) {
         pending = *both;
         passed.push_back(operand);
       }
@@ -45,7 +45,8 @@ static SmallVector<Value> passPartials(const EntryPlan &entry, OpPlan &plan, con
   SmallVector<Value> best;
   for (const ShardingRule::OperandSet &set : plan.rule.getLinearSets()) {
     auto [passed, pending] = getPassed(set, {});
-    // A sum over time takes its op into the loop, where no other operand may be known yet.
+    // A sum over time takes its op into the loop, where no other operand may be known yet. The sum
+    // over ranks can still wait.
     if (overlap(pending, time) && !llvm::all_of(plan.op->getOperands(), [&](Value operand) {
           const Layout *given = entry.getGiven(operand);
           return !given || (overlap(given->partial, time) && llvm::is_contained(passed, operand));

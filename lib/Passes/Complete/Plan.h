@@ -54,6 +54,9 @@ EntryPlan makePlan(ap::EntryOp entry, function_ref<std::optional<Sharding>(Opera
 void spreadSplits(EntryPlan &entry, const Mesh &mesh, function_ref<bool(Operation *)> isPinned,
                   function_ref<Axes(Operation *)> barredAxes);
 
+/// Lets an op take over what it can of these splits for one operand. Returns whether it did.
+bool offerSplits(OpPlan &plan, unsigned operand, const Layout &offer);
+
 /// Lets partial sums pass through linear ops wherever that lessens communication.
 void delayReductions(EntryPlan &entry, const Mesh &mesh);
 

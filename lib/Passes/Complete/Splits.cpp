@@ -66,6 +66,13 @@ static bool adopt(OpPlan &plan, unsigned tensor, const Layout &offer, const Axes
   return changed;
 }
 
+bool offerSplits(OpPlan &plan, unsigned operand, const Layout &offer) {
+  if (plan.isFixed || !adopt(plan, operand, offer, {}))
+    return false;
+  plan.update();
+  return true;
+}
+
 /// The splits on which all users of a value agree. A user without results takes what it gets.
 static std::optional<Layout> getCommonDemand(const EntryPlan &entry, Value value) {
   std::optional<Layout> common;

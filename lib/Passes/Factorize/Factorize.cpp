@@ -1,3 +1,4 @@
+#include "../Sequence/ContextSplit.h"
 #include "EqualSplits.h"
 #include "FactorClasses.h"
 #include "autopar/Core/Error.h"
@@ -102,17 +103,6 @@ DimLayout place(ArrayRef<FactorClasses::Leaf> leaves, int64_t size, const Axes &
   return layout;
 }
 
-/// Deals a sequence's positions out in turn, in the shortest rounds that leave the shards about as
-/// even as they were. Under a causal mask, every rank then has early queries and late ones.
-DimLayout interleave(const Factor &sequence) {
-  int64_t size = sequence.size, ranks = getGroupSize(sequence.axes);
-  for (int64_t round = ranks; round < size; ++round)
-    if (size % round == 0 && 16 * (size / round) * llvm::divideCeilSigned(round, ranks) <=
-                                 17 * llvm::divideCeilSigned(size, ranks))
-      return {{{size / round, {}}, {round, sequence.axes}}};
-  return {{sequence}};
-}
-
 struct Factorize : impl::FactorizePassBase<Factorize> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
@@ -124,9 +114,7 @@ struct Factorize : impl::FactorizePassBase<Factorize> {
 
     Factors factors(module);
     dist::Layouts layouts(module);
-    Axes context = dist::getAxes(layouts.getMesh(), {AxisRole::Context});
-    bool isUneven = false;
-    module.walk([&](ap::AttentionOp op) { isUneven |= !context.empty() && op.masksByQuery(); });
+    ContextSplit context(module, layouts.getMesh());
     for (ap::GlobalOp global : module.getOps<ap::GlobalOp>()) {
       auto text = cast_if_present<StringAttr>(global->removeAttr(dist::axesName));
       if (!text)
@@ -137,8 +125,8 @@ struct Factorize : impl::FactorizePassBase<Factorize> {
                                     global.getType().getDimSize(dim), axes));
       layout = layout.canonical();
       for (DimLayout &dim : layout.dims)
-        if (isUneven && !global.isState() && dim.factors.size() == 1 && dim.getAxes() == context)
-          dim = interleave(dim.factors.front());
+        if (!global.isState() && dim.factors.size() == 1 && dim.getAxes() == context.getAxes())
+          dim = context.get(dim.getSize());
       layouts.set(global, layout.canonical());
     }
   }

@@ -45,7 +45,7 @@ private:
   Axes axes;
 };
 
-/// Adds optimizer state named after a parameter.
+/// Adds optimizer state named after a parameter, which is how `--ap-place` finds its owner.
 ap::GlobalOp addState(SymbolTable &symbols, dist::Layouts &layouts, ap::GlobalOp parameter,
                       StringRef suffix, RankedTensorType type, const Layout *layout);
 

@@ -57,6 +57,11 @@ void shareGathers(ap::EntryOp entry, const DenseSet<Operation *> &activations, c
                ? getGathered(*given, *taken, axes)
                : Axes();
   };
+  auto isScatteredTwice = [&](OpOperand &use) {
+    const Layout *given = layouts.getGiven(use.get()), *taken = layouts.getTaken(use);
+    return given && taken && !use.get().hasOneUse() && overlap(given->partial, axes) &&
+           overlap(given->partial, taken->getSplitAxes());
+  };
   DenseMap<std::pair<Value, StringAttr>, Value> shared;
   for (Operation &op : *entry.getBody()) {
     if (op.getNumResults() == 0 || isa<dist::ConstrainOp>(op))
@@ -65,16 +70,16 @@ void shareGathers(ap::EntryOp entry, const DenseSet<Operation *> &activations, c
       OpOperand &use = getNeed(operand).empty()
                            ? operand
                            : gatherBeforeViews(operand, getNeed(operand), layouts);
-      if (getNeed(use).empty())
+      if (getNeed(use).empty() && !isScatteredTwice(use))
         continue;
-      Layout whole = layouts.getTaken(use)->reduced();
-      Value &gathered = shared[{use.get(), layouts.print(whole)}];
-      if (!gathered || !gathered.getDefiningOp()->isBeforeInBlock(use.getOwner())) {
+      Layout wanted = layouts.getTaken(use)->reduced();
+      Value &constrained = shared[{use.get(), layouts.print(wanted)}];
+      if (!constrained || !constrained.getDefiningOp()->isBeforeInBlock(use.getOwner())) {
         TensorBuilder builder(op.getLoc(), use.getOwner());
-        gathered = layouts.constrain({builder, use.get()}, whole);
-        layouts.setSharding(gathered.getDefiningOp(), {whole, whole});
+        constrained = layouts.constrain({builder, use.get()}, wanted);
+        layouts.setSharding(constrained.getDefiningOp(), {wanted, wanted});
       }
-      use.set(gathered);
+      use.set(constrained);
     }
   }
 }

@@ -8,7 +8,8 @@ namespace autopar {
 /// The axes that split the sequence: `sep`, and under sequence parallelism `tp`.
 Axes getSequenceAxes(const Mesh &mesh, const proto::Strategy &strategy);
 
-/// Gives the ops that take an activation gathered over any of `axes` one constraint to share.
+/// Gives the ops that take an activation gathered or scattered over any of `axes` one constraint to
+/// share, so that their gradients add up before they travel back.
 void shareGathers(ap::EntryOp entry, const DenseSet<Operation *> &activations, const Axes &axes,
                   dist::Layouts &layouts);
 

@@ -3,6 +3,7 @@
 // through the tensor-parallel regions, which tp itself could not. Outside them it then becomes tp.
 
 #include "../Complete/Plan.h"
+#include "ContextSplit.h"
 #include "Gathers.h"
 
 namespace autopar {
@@ -12,6 +13,69 @@ namespace autopar {
 
 namespace {
 
+/// Starts from the ops' present layouts. Globals and constraints keep theirs.
+EntryPlan reopen(ap::EntryOp entry, dist::Layouts &layouts, bool keepsConstraints = true) {
+  EntryPlan plan =
+      makePlan(entry, [&](Operation *op) { return layouts.getSharding(op); }, /*fixes=*/false);
+  for (OpPlan &own : plan.plans)
+    own.isFixed |= isa<ap::ReadOp, ap::WriteOp>(own.op) ||
+                   (keepsConstraints && isa<dist::ConstrainOp>(own.op));
+  return plan;
+}
+
+void spread(EntryPlan &plan, const Mesh &mesh, const Axes &barred) {
+  spreadSplits(plan, mesh, [](Operation *) { return false; }, [&](Operation *) { return barred; });
+}
+
+void settle(EntryPlan &plan, dist::Layouts &layouts) {
+  delayReductions(plan, layouts.getMesh());
+  for (OpPlan &own : plan.plans)
+    if (isa<ShardableOp>(own.op))
+      layouts.setSharding(own.op, own.sharding);
+}
+
+bool staysWhole(const ShardingRule &rule, const ShardingRule::Dims &dim) {
+  return llvm::none_of(rule.getIndices(), [&](const ShardingRule::Index &index) {
+    return llvm::any_of(index, [&](const ShardingRule::Dims &dims) {
+      return dims.tensor == dim.tensor && dims.first <= dim.first &&
+             dim.first < dims.first + dims.count;
+    });
+  });
+}
+
+/// A slice, a shift or a scan needs the sequence whole, which would end its split over `axes`. This
+/// offers the ops behind one what `split` makes of their layout's dimension. Returns whether any
+/// took it.
+bool resume(EntryPlan &plan, const Axes &axes, function_ref<DimLayout(const DimLayout &)> split) {
+  DenseMap<Value, size_t> sequences;
+  bool isTaken = false;
+  for (OpPlan &own : plan.plans) {
+    for (OpOperand &operand : own.op->getOpOperands()) {
+      const Layout *given = plan.getGiven(operand.get());
+      if (!given || own.op->getNumResults() != 1)
+        continue;
+      unsigned number = operand.getOperandNumber();
+      size_t dim = sequences.lookup_or(operand.get(), llvm::find_if(given->dims, [&](auto &d) {
+                                                        return overlap(d.getAxes(), axes);
+                                                      }) - given->dims.begin());
+      if (dim == given->dims.size())
+        continue;
+      if (sequences.contains(operand.get()) && shapeOf(operand.get())[dim] > 1) {
+        Layout offer = own.sharding[number];
+        offer.dims[dim] = split(offer.dims[dim]);
+        isTaken |= offerSplits(own, number, offer);
+      }
+      auto position = static_cast<int64_t>(dim);
+      Value result = own.op->getResult(0);
+      if (rankOf(result) == rankOf(operand.get()) &&
+          staysWhole(own.rule, ShardingRule::operand(number, position)) &&
+          staysWhole(own.rule, own.rule.result(0, position)))
+        sequences[result] = dim;
+    }
+  }
+  return isTaken;
+}
+
 class SequenceSplit {
 public:
   SequenceSplit(ap::EntryOp entry, const SymbolTable &symbols, dist::Layouts &layouts, Axis tensor)
@@ -20,33 +84,25 @@ public:
 
   /// Returns whether any op was split.
   bool run(const DenseSet<Operation *> &activations) {
-    EntryPlan traced = getPlan(), plan = getPlan();
+    EntryPlan traced = reopen(entry, layouts, /*keepsConstraints=*/false),
+              plan = reopen(entry, layouts);
     trace(traced);
     bool isSplit = false;
     for (auto [own, found] : llvm::zip_equal(plan.plans, traced.plans)) {
-      own.isFixed |= isa<ap::ReadOp, ap::WriteOp, dist::ConstrainOp>(own.op) || usesTensorAxis(own);
+      own.isFixed |= usesTensorAxis(own);
       // An op with one number per token follows its neighbours. Around a split vocabulary,
       // splitting it would only turn each all-reduce into two collectives.
       if (!own.isFixed && activations.contains(own.op) && isWide(own.op))
         isSplit |= own.isFixed = adopt(own, found.assignment.indices);
     }
-    spread(plan);
-    delayReductions(plan, layouts.getMesh());
-    for (OpPlan &op : plan.plans)
-      if (isa<ShardableOp>(op.op))
-        layouts.setSharding(op.op, op.sharding);
+    spread(plan, layouts.getMesh(), dist::getBatchAxes(layouts.getMesh()));
+    settle(plan, layouts);
     return isSplit;
   }
 
 private:
-  EntryPlan getPlan() {
-    return makePlan(entry, [&](Operation *op) { return layouts.getSharding(op); }, /*fixes=*/false);
-  }
-
-  void spread(EntryPlan &plan) const {
-    spreadSplits(
-        plan, layouts.getMesh(), [](Operation *) { return false; },
-        [&](Operation *) { return dist::getBatchAxes(layouts.getMesh()); });
+  DimLayout addTracer(const DimLayout &dim) const {
+    return splitFurther({{dim}}, {tracer}).dims.front();
   }
 
   void trace(EntryPlan &plan) {
@@ -54,16 +110,16 @@ private:
       ap::GlobalOp global = ap::getAccessedGlobal(symbols, op.op);
       if (!global)
         continue;
-      op.isFixed = true;
       ArrayRef<int64_t> shape = global.getType().getShape();
       if (global.getKind() != ap::GlobalKind::Input || shape.size() < 2 || shape[1] == 1)
         continue;
-      DimLayout &sequence = op.assignment.indices[1];
-      sequence = splitFurther({{sequence}}, {tracer}).dims.front();
+      op.assignment.indices[1] = addTracer(op.assignment.indices[1]);
       op.update();
       tokens = std::max(tokens, shape[0] * shape[1]);
     }
-    spread(plan);
+    do
+      spread(plan, layouts.getMesh(), dist::getBatchAxes(layouts.getMesh()));
+    while (resume(plan, {tracer}, [&](const DimLayout &dim) { return addTracer(dim); }));
   }
 
   bool usesTensorAxis(const OpPlan &plan) const {
@@ -103,14 +159,29 @@ private:
   int64_t tokens = 0;
 };
 
+void resumeContext(ap::EntryOp entry, const ContextSplit &context, dist::Layouts &layouts) {
+  EntryPlan plan = reopen(entry, layouts);
+  auto split = [&](const DimLayout &dim) {
+    return dim.isSplit() ? dim : context.get(dim.getSize());
+  };
+  bool isChanged = false;
+  for (; resume(plan, context.getAxes(), split); isChanged = true)
+    spread(plan, layouts.getMesh(), {});
+  if (isChanged)
+    settle(plan, layouts);
+}
+
 LogicalResult splitSequence(ModuleOp module, const proto::Strategy &strategy) {
   if (failed(requireLayouts(module)))
     return failure();
   SymbolTable symbols(module);
   dist::Layouts layouts(module);
   Axes tensor = dist::getAxes(layouts.getMesh(), {AxisRole::Tensor});
+  ContextSplit context(module, layouts.getMesh());
   bool isSplit = false;
   for (ap::EntryOp entry : module.getOps<ap::EntryOp>()) {
+    if (!context.getAxes().empty())
+      resumeContext(entry, context, layouts);
     DenseSet<Operation *> activations = findActivationOps(entry, symbols);
     if (strategy.sequence_parallel() && !tensor.empty())
       isSplit |= SequenceSplit(entry, symbols, layouts, tensor.front()).run(activations);

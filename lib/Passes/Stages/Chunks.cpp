@@ -18,6 +18,14 @@ public:
   }
 
   void run(const DenseSet<Operation *> &activations) {
+    // Layers that work on a sum over the batch lie outside the loop. The rest of their gradients
+    // follows their products.
+    for (Operation &op : body)
+      if (std::optional<int> chunk = getChunk(op.getLoc());
+          chunk && *chunk < count && loop && !dist::getLoop(&op) && activations.contains(&op) &&
+          (getPhase(op.getLoc()) == Phase::Forward || ap::getFlops(&op) > 0))
+        setStages(&op, {shape.getStage(*chunk)}, layouts);
+
     SmallVector<Operation *> ops = getOps();
     findTails(ops);
     for (Operation *op : ops)

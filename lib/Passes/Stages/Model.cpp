@@ -104,40 +104,4 @@ std::vector<Model::Cut> Model::getNaturalCuts(int chunks) const {
   return cuts;
 }
 
-std::vector<Model::Cut> balance(const Model &model, ArrayRef<Model::Cut> cuts, int chunks) {
-  std::vector<size_t> bounds{0};
-  for (const Model::Cut &cut : cuts)
-    bounds.push_back(cut.position);
-  bounds.push_back(model.getOps().size());
-
-  // best[c][end] is the least total of c chunks that end at bounds[end], none above `limit`.
-  struct Choice {
-    double total = INFINITY;
-    size_t begin = 0;
-  };
-  std::vector<std::vector<Choice>> best;
-  auto solve = [&](double limit, function_ref<double(double, double)> addChunk) {
-    best.assign(chunks + 1, std::vector<Choice>(bounds.size()));
-    best[0][0].total = 0;
-    for (int count = 1; count <= chunks; ++count)
-      for (size_t end = 1; end < bounds.size(); ++end)
-        for (size_t begin = 0; begin < end; ++begin)
-          if (double cost = model.getCost(bounds[begin], bounds[end]); cost <= limit)
-            if (double total = addChunk(best[count - 1][begin].total, cost);
-                total < best[count][end].total)
-              best[count][end] = {total, begin};
-    return best.back().back().total;
-  };
-  double largest = solve(INFINITY, [](double total, double cost) { return std::max(total, cost); });
-  solve(largest, [](double total, double cost) { return total + cost * cost; });
-
-  std::vector<Model::Cut> chosen(chunks - 1);
-  size_t end = bounds.size() - 1;
-  for (int count = chunks; count > 1; --count) {
-    end = best[count][end].begin;
-    chosen[count - 2] = cuts[end - 1];
-  }
-  return chosen;
-}
-
 } // namespace autopar

@@ -37,9 +37,6 @@ private:
   llvm::StringMap<double> moduleCosts;
 };
 
-/// The `chunks` - 1 of the cuts that make the costliest chunk cheapest, and the others most even.
-std::vector<Model::Cut> balance(const Model &model, ArrayRef<Model::Cut> cuts, int chunks);
-
 } // namespace autopar
 
 #endif // AUTOPAR_LIB_PASSES_STAGES_MODEL_H

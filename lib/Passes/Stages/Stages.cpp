@@ -1,4 +1,4 @@
-#include "Model.h"
+#include "Balance.h"
 #include "Shape.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Strategy.h"
@@ -31,7 +31,7 @@ Cuts chooseCuts(const Model &model, const PipelineShape &shape) {
   int chunks = shape.getNumChunks();
   Cuts natural = model.getNaturalCuts(chunks);
   if (std::ssize(natural) + 1 >= chunks)
-    return balance(model, natural, chunks);
+    return balance(model, natural, shape);
   std::string wanted = std::to_string(shape.stages) + " stages";
   if (shape.chunksPerStage > 1)
     wanted += " of " + std::to_string(shape.chunksPerStage) + " chunks each";

@@ -1,14 +1,19 @@
 // RUN: autopar-opt %s --ap-parallelize | FileCheck %s --implicit-check-not=dist.all_reduce \
-// RUN:   --implicit-check-not=dist.reduce_scatter
+// RUN:   --implicit-check-not=dist.reduce_scatter --implicit-check-not=dist.all_gather
 
 // Under sequence parallelism a split embedding is reduce-scattered, although several ops use it.
-// The gradients of a gathered value add up before one reduce-scatter. Only the loss is all-reduced.
+// The gradients of a gathered or scattered value add up before they travel. Only the loss is
+// all-reduced.
 // CHECK-LABEL: ap.entry @train
 // CHECK: dist.reduce_scatter {{.*}}ap.gather leaves
+// CHECK: dist.all_gather
 // CHECK: dist.all_reduce %{{.*}} <"[] partial(tp)" -> "[]">
+// CHECK: dist.all_gather
 // CHECK: dist.reduce_scatter {{.*}}ap.add leaves
+// CHECK: dist.all_gather
 // CHECK-LABEL: ap.entry @evaluate
 // CHECK: dist.reduce_scatter {{.*}}ap.gather leaves
+// CHECK: dist.all_gather
 // CHECK: dist.all_reduce %{{.*}} <"[] partial(tp)" -> "[]">
 !ids = tensor<2x8xi64>
 !x = tensor<2x8x4xf32>

@@ -1,0 +1,111 @@
+#include "Reductions.h"
+
+#include "Chain.h"
+#include "autopar/Dialect/Location.h"
+
+namespace autopar {
+
+/// Rebuilds each op that `rebuild` gives a value for. The new ops join its loop.
+static bool
+rebuildGradientReductions(Block &block, dist::Layouts &layouts,
+                          function_ref<Value(dist::RedistributionOp, TensorBuilder &)> rebuild) {
+  bool changed = false;
+  for (Operation &op : llvm::make_early_inc_range(block)) {
+    if (!reducesGradient(&op, layouts))
+      continue;
+    Operation *previous = op.getPrevNode();
+    TensorBuilder builder(op.getLoc(), &op);
+    Value result = rebuild(cast<dist::RedistributionOp>(op), builder);
+    if (!result)
+      continue;
+    if (Attribute loop = dist::getLoop(&op))
+      for (Operation *added = op.getPrevNode(); added != previous; added = added->getPrevNode())
+        added->setAttr(dist::loopName, loop);
+    op.getResult(0).replaceAllUsesWith(result);
+    op.erase();
+    changed = true;
+  }
+  return changed;
+}
+
+/// Converts each rank's tile. Unlike a model's conversion, it may round the terms of a partial sum.
+static Value convertTiles(dist::Layouts &layouts, const Tensor &x, const Layout &layout,
+                          Type element) {
+  auto withLayouts = [&](const Tensor &from, const Layout &source, const Layout &target) {
+    return source == target ? from : layouts.reinterpret(from, source, target);
+  };
+  Tensor converted = withLayouts(x, layout, layout.reduced()).to(element);
+  layouts.setSharding(Value(converted).getDefiningOp(), Sharding(2, layout.reduced()));
+  return withLayouts(converted, layout.reduced(), layout);
+}
+
+/// The ops whose results the backward pass goes on to use on samples, such as recomputed batch
+/// statistics. A later sum over samples depends on them, and on a parameter's gradient none does.
+static DenseSet<Operation *> findIntermediates(Block &block, dist::Layouts &layouts) {
+  Axes batch = dist::getBatchAxes(layouts.getMesh());
+  auto isPartial = [&](Value value) { return overlap(layouts.getGiven(value)->partial, batch); };
+  DenseSet<Operation *> intermediates;
+  for (Operation &op : llvm::reverse(block)) {
+    bool sumsSamples = getPhase(op.getLoc()) == Phase::Backward && isa<ShardableOp>(op) &&
+                       llvm::any_of(op.getResults(), isPartial) &&
+                       llvm::none_of(op.getOperands(), isPartial);
+    if (sumsSamples || intermediates.contains(&op))
+      for (Value operand : op.getOperands())
+        intermediates.insert(operand.getDefiningOp());
+  }
+  return intermediates;
+}
+
+void convertReductions(Block &block, dist::Layouts &layouts, Type element) {
+  DenseSet<Operation *> intermediates = findIntermediates(block, layouts);
+  rebuildGradientReductions(block, layouts, [&](auto op, TensorBuilder &builder) -> Value {
+    Step step = layouts.getStep(op);
+    Type own = elementOf(op->getResult(0));
+    if (own == element || !getAccumulatorType(own).isF32() || intermediates.contains(op))
+      return nullptr;
+    Value terms = convertTiles(layouts, {builder, op->getOperand(0)}, step.source, element);
+    Value sum =
+        dist::createStep(builder, step.kind, terms, op.getSharding(), op.getReason().value_or(""));
+    return convertTiles(layouts, {builder, sum}, step.target, own);
+  });
+}
+
+/// The parts of `axes` along which ranks stay on one machine.
+static Axes getInnerAxes(const Axes &axes, const Mesh &mesh, int64_t ranksPerMachine) {
+  Axes inner;
+  for (Axis axis : axes) {
+    int64_t distance = axis.stride;
+    for (int minor = axis.index + 1; minor < mesh.getNumAxes(); ++minor)
+      distance *= mesh.getAxis(minor).size;
+    axis.size =
+        ranksPerMachine % distance == 0 ? std::gcd(axis.size, ranksPerMachine / distance) : 1;
+    if (axis.size > 1)
+      inner.push_back(axis);
+  }
+  return inner;
+}
+
+bool splitByMachine(Block &block, dist::Layouts &layouts, int64_t ranksPerMachine) {
+  const Mesh &mesh = layouts.getMesh();
+  return rebuildGradientReductions(block, layouts, [&](auto op, TensorBuilder &builder) -> Value {
+    Step whole = layouts.getStep(op);
+    Axes axes = layouts.getAxes(op), inner = getInnerAxes(axes, mesh, ranksPerMachine);
+    if (whole.kind != StepKind::AllReduce || inner.empty() || subtract(axes, inner).empty())
+      return nullptr;
+    Layout reduced = splitFurther(whole.target, inner), scattered = reduced;
+    scattered.partial = subtract(whole.source.partial, inner);
+    scattered.reduction = whole.source.reduction;
+    std::array<Step, 3> steps{{{StepKind::ReduceScatter, whole.source, scattered},
+                               {StepKind::AllReduce, scattered, reduced},
+                               {StepKind::AllGather, reduced, whole.target}}};
+    if (!llvm::all_of(steps, [&](const Step &step) { return getStepAxes(step, mesh).has_value(); }))
+      return nullptr;
+    Value value = op->getOperand(0);
+    for (const Step &step : steps)
+      value = dist::createStep(builder, step.kind, value, layouts.getAttr(step.source, step.target),
+                               (op.getReason().value_or("") + ", by machine").str());
+    return value;
+  });
+}
+
+} // namespace autopar
