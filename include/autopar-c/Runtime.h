@@ -117,7 +117,7 @@ typedef struct AutoparTrainer AutoparTrainer;
 AutoparStatus autoparTrainerCreate(const AutoparExecutable *executable,
                                    const AutoparOptions *options, const AutoparNamedTensor *weights,
                                    size_t numWeights, AutoparTrainer **trainer);
-/* The same, with the weights in a safetensors file. */
+/* The same, with the weights in a safetensors file or a Hugging Face folder. */
 AutoparStatus autoparTrainerCreateFromFile(const AutoparExecutable *executable,
                                            const AutoparOptions *options, const char *weightsPath,
                                            AutoparTrainer **trainer);

@@ -38,18 +38,28 @@ std::string readFile(const std::string &path) {
   return bytes;
 }
 
-static bool writeAll(FILE *file, std::string_view bytes) {
-  return (bytes.empty() || std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size()) &&
-         std::fflush(file) == 0;
+static void writeAll(FILE *file, const std::string &path,
+                     const std::function<void(const Append &)> &produce) {
+  produce([&](std::string_view bytes) {
+    if (!bytes.empty() && std::fwrite(bytes.data(), 1, bytes.size(), file) != bytes.size())
+      fail("write", path, errno);
+  });
+  if (std::fflush(file) != 0)
+    fail("write", path, errno);
 }
 
 void writeFile(const std::string &path, std::string_view bytes) {
+  streamFile(path, [&](const Append &append) { append(bytes); });
+}
+
+void streamFile(const std::string &path, const std::function<void(const Append &)> &produce) {
   // Renaming onto a device or a pipe would replace it.
   struct stat status = {};
   if (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
     Stream file = openStream(path, "wbe");
-    if (!file || !writeAll(file.get(), bytes))
+    if (!file)
       fail("write", path, errno);
+    writeAll(file.get(), path, produce);
     return;
   }
 
@@ -62,11 +72,13 @@ void writeFile(const std::string &path, std::string_view bytes) {
   Stream file = openStream(temporary, "wbe");
   if (!file)
     fail("write", path, errno);
-  if (!writeAll(file.get(), bytes) || fsync(fileno(file.get())) != 0 ||
-      std::rename(temporary.c_str(), target.c_str()) != 0) {
-    int code = errno;
+  try {
+    writeAll(file.get(), path, produce);
+    if (fsync(fileno(file.get())) != 0 || std::rename(temporary.c_str(), target.c_str()) != 0)
+      fail("write", path, errno);
+  } catch (...) {
     unlink(temporary.c_str());
-    fail("write", path, code);
+    throw;
   }
 }
 

@@ -1,6 +1,8 @@
 find_package(Threads REQUIRED)
 find_package(dlpack REQUIRED)
 find_package(nlohmann_json REQUIRED)
+# Used as a header only.
+find_path(AUTOPAR_XXHASH_INCLUDE xxhash.h REQUIRED)
 
 # oneDNN is loaded when first used, not linked: see Cpu/Matrix.cpp.
 find_path(AUTOPAR_DNNL_INCLUDE oneapi/dnnl/dnnl.h REQUIRED)
@@ -10,7 +12,8 @@ cmake_path(GET AUTOPAR_DNNL_LIBRARY PARENT_PATH dnnl_folder)
 autopar_sources(sources)
 add_library(autopar_runtime SHARED ${sources})
 set_target_properties(autopar_runtime PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
-target_include_directories(autopar_runtime SYSTEM PRIVATE ${AUTOPAR_DNNL_INCLUDE})
+target_include_directories(autopar_runtime SYSTEM PRIVATE
+  ${AUTOPAR_DNNL_INCLUDE} ${AUTOPAR_XXHASH_INCLUDE})
 target_compile_definitions(autopar_runtime PRIVATE AUTOPAR_DNNL_FOLDER="${dnnl_folder}")
 # `omp simd` lets a loop's sums be reordered. It needs no OpenMP library. The loops stay scalar
 # where they call the f64 exponential, which is no cause for a warning.

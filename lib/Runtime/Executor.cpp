@@ -106,6 +106,11 @@ void Executor::setState(int index, const DLTensor &tensor) {
   uploadShard(tensor, stateShards[index], executable.getState()[index].dtype, program.state(index));
 }
 
+void Executor::fillState(int index, FunctionRef<void(std::byte *)> produce) {
+  const proto::Buffer &buffer = program.state(index);
+  device.upload({bindings.getAddress(buffer), static_cast<size_t>(buffer.bytes())}, produce);
+}
+
 void Executor::setInput(int index, const DLTensor &tensor, bool isShard) {
   uploadShard(tensor, (isShard ? denseInputs : inputShards)[index],
               executable.getInputs()[index].dtype, program.inputs(index));

@@ -2,17 +2,12 @@
 
 #include "autopar/Core/Error.h"
 #include "autopar/Core/File.h"
-#include "autopar/Runtime/Descriptor.h"
 
 #include <algorithm>
 #include <bit>
-#include <cerrno>
 #include <cstring>
-#include <fcntl.h>
 #include <nlohmann/json.hpp>
 #include <numeric>
-#include <sys/mman.h>
-#include <sys/stat.h>
 
 // The format: a header's size as 8 bytes, the header in JSON, and the data. All is little-endian.
 static_assert(std::endian::native == std::endian::little);
@@ -88,30 +83,21 @@ int64_t countBytes(DLDataType type, std::span<const int64_t> shape, const std::s
 
 } // namespace
 
-SafetensorsFile::SafetensorsFile(const std::string &path) {
-  auto failWithErrno = [&] {
-    std::string reason = std::generic_category().message(errno);
-    throw Error("cannot read '" + path + "': " + reason);
-  };
-  // Opening a pipe would otherwise wait for a writer.
-  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status{};
-  if (file.get() < 0 || fstat(file.get(), &status) != 0)
-    failWithErrno();
-  if (!S_ISREG(status.st_mode))
-    throw Error("cannot read '" + path + "': it is not a regular file");
-  auto size = static_cast<size_t>(status.st_size);
-  if (size > 0) {
-    void *base = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
-    if (base == MAP_FAILED)
-      failWithErrno();
-    mapping.reset(static_cast<char *>(base), [size](char *start) { munmap(start, size); });
-  }
+SafetensorsFile::SafetensorsFile(const std::string &path, Links links) : file(path, links) {
   try {
-    parse({mapping.get(), size});
+    parse(file.getBytes());
   } catch (const Error &error) {
     throw Error(path + ": not a valid safetensors file: " + error.what());
   }
+}
+
+const NamedTensor *SafetensorsFile::find(std::string_view name) const {
+  auto found = std::ranges::lower_bound(descriptions, name, {}, [](const auto &description) {
+    return std::string_view(description.first);
+  });
+  return found != descriptions.end() && found->first == name
+             ? &tensors[found - descriptions.begin()]
+             : nullptr;
 }
 
 void SafetensorsFile::parse(std::string_view bytes) {
@@ -157,8 +143,8 @@ void SafetensorsFile::parse(std::string_view bytes) {
     throw Error("it has bytes after its last tensor");
 }
 
-void writeSafetensors(const std::string &path, std::span<const NamedTensor> tensors,
-                      FunctionRef<void(size_t, std::byte *)> produce) {
+int64_t streamSafetensors(const std::string &path, std::span<const NamedTensor> tensors,
+                          FunctionRef<const std::byte *(size_t, int64_t)> lend) {
   // Widest first, so that every tensor is aligned without gaps.
   std::vector<size_t> order(tensors.size());
   std::iota(order.begin(), order.end(), 0);
@@ -168,7 +154,7 @@ void writeSafetensors(const std::string &path, std::span<const NamedTensor> tens
   Json header;
   // `transformers` refuses a file without this.
   header[metadataKey]["format"] = "pt";
-  std::vector<int64_t> offsets(tensors.size());
+  std::vector<int64_t> sizes(tensors.size());
   int64_t end = 0;
   for (size_t index : order) {
     const DLTensor &tensor = tensors[index].tensor;
@@ -178,23 +164,38 @@ void writeSafetensors(const std::string &path, std::span<const NamedTensor> tens
     if (typeName == typeNames.end() || header.contains(name))
       throw Error("cannot write '" + path + "': tensor '" + name +
                   "' has an unsupported dtype or a name that is taken");
-    offsets[index] = end;
-    end += countBytes(tensor.dtype, getShape(tensor), name);
+    sizes[index] = countBytes(tensor.dtype, getShape(tensor), name);
     header[name] = {{"dtype", typeName->name},
                     {"shape", Shape(tensor.shape, tensor.shape + tensor.ndim)},
-                    {"data_offsets", {offsets[index], end}}};
+                    {"data_offsets", {end, end + sizes[index]}}};
+    end += sizes[index];
   }
 
   std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
   text.resize((text.size() + 7) / 8 * 8, ' ');
   uint64_t headerSize = text.size();
-  std::string bytes(sizeof(headerSize) + headerSize + end, '\0');
-  std::memcpy(bytes.data(), &headerSize, sizeof(headerSize));
-  auto *data =
-      reinterpret_cast<std::byte *>(std::ranges::copy(text, bytes.data() + sizeof(headerSize)).out);
-  for (size_t index : order)
-    produce(index, data + offsets[index]);
-  writeFile(path, bytes);
+  streamFile(path, [&](const Append &append) {
+    append({reinterpret_cast<const char *>(&headerSize), sizeof(headerSize)});
+    append(text);
+    for (size_t index : order)
+      append({reinterpret_cast<const char *>(lend(index, sizes[index])),
+              static_cast<size_t>(sizes[index])});
+  });
+  return static_cast<int64_t>(sizeof(headerSize) + headerSize) + end;
+}
+
+void writeSafetensors(const std::string &path, std::span<const NamedTensor> tensors,
+                      FunctionRef<void(size_t, std::byte *)> produce) {
+  std::vector<std::byte> buffer;
+  streamSafetensors(path, tensors, [&](size_t index, int64_t bytes) {
+    // Emptied first, so that growing neither copies nor holds two tensors.
+    if (std::ssize(buffer) < bytes) {
+      buffer = std::vector<std::byte>();
+      buffer.resize(bytes);
+    }
+    produce(index, buffer.data());
+    return buffer.data();
+  });
 }
 
 } // namespace autopar

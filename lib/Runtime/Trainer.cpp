@@ -3,10 +3,11 @@
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Core/Text.h"
-#include "autopar/Runtime/Safetensors.h"
+#include "autopar/Runtime/WeightFiles.h"
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <sstream>
 
 namespace autopar {
@@ -54,8 +55,8 @@ std::unique_ptr<Trainer> Trainer::fromFile(std::shared_ptr<const LoadedExecutabl
                                            const TrainerOptions &options, const std::string &path) {
   std::unique_ptr<Trainer> trainer(new Trainer(std::move(executable), options));
   trainer->ranks.getWorld().together("loading the weights", [&] {
-    SafetensorsFile file(path);
-    withContext(path, [&] { trainer->setWeights(file.getTensors(), UnknownWeights::Ignore); });
+    WeightFiles files(path, trainer->ranks.getExecutable().getState());
+    withContext(path, [&] { trainer->setWeights(files.getTensors(), UnknownWeights::Ignore); });
   });
   return trainer;
 }
@@ -240,12 +241,15 @@ void Trainer::saveWeights(const std::string &path) {
     for (int i : indices)
       tensors.push_back({state[i].getName().c_str(),
                          makeTensor(nullptr, getHostType(state[i].dtype), state[i].shape)});
+    std::error_code ignored;
+    std::string file =
+        std::filesystem::is_directory(path, ignored) ? path + "/" + modelFileName : path;
     // One process writes. All take part in every gather, whatever becomes of the file.
     size_t next = 0;
     std::exception_ptr failure;
     try {
       if (ranks.getWorld().getProcess() == 0)
-        writeSafetensors(path, tensors, [&](size_t, std::byte *target) {
+        writeSafetensors(file, tensors, [&](size_t, std::byte *target) {
           ranks.gatherState(indices[next++], target);
         });
     } catch (const Error &) {

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self, TypedDict
 
-from . import files
-from ._native import dlpack, runtime_api
+from . import checkpoints, files
+from ._native import checkpoint_api, dlpack, runtime_api
 from .compiler import Compiled
 from .errors import Error, describe_type
 
@@ -37,7 +37,8 @@ class Trainer:
         weights: Mapping[str, Any] | files.StrPath,
         transport: str = "threads",
     ) -> None:
-        """`weights` maps names to DLPack tensors, or is a safetensors file's path. It is copied."""
+        """`weights` maps names to DLPack tensors, or is the path of a safetensors file or of a
+        Hugging Face folder. It is copied."""
         compiled = _only_executable(compiled)
         if not isinstance(transport, str):
             raise Error(
@@ -85,6 +86,36 @@ class Trainer:
                 session.copy_state(info.names[0], tensor)
                 state.update(dict.fromkeys(info.names, tensor))
         return state
+
+    def save(self, dir: files.StrPath, status: Any = None, keep_last: int | None = None) -> int:
+        """Writes all state as the next checkpoint in a folder or fsspec URL; returns its number.
+
+        `status` is anything that JSON can hold, such as the position in the data. With
+        `keep_last`, older checkpoints are removed once this one is durable.
+        """
+        with self._open() as session:
+            return checkpoints.save(session, dir, status, keep_last)
+
+    def load(
+        self,
+        dir: files.StrPath,
+        number: int | None = None,
+        ignore_empty: bool = False,
+        *,
+        partial: bool = False,
+    ) -> checkpoints.Checkpoint | None:
+        """Resumes from a checkpoint of any strategy, by default the newest.
+
+        With `ignore_empty`, finding none gives None. With `partial`, state that only the
+        checkpoint or only the program has is no error.
+        """
+        with self._open() as session:
+            return checkpoints.load(session, dir, number, ignore_empty, partial)
+
+    def save_weights(self, path: files.StrPath) -> None:
+        """Writes the whole weights as a safetensors file, or as a folder's model.safetensors."""
+        with self._open() as session:
+            checkpoint_api.save_weights(session, files.as_path(path))
 
     def timings(self) -> Timings:
         """Where the time of the last successful `step` went.

@@ -1,6 +1,7 @@
 #ifndef AUTOPAR_CORE_FILE_H
 #define AUTOPAR_CORE_FILE_H
 
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -10,6 +11,10 @@ namespace autopar {
 std::string readFile(const std::string &path);
 /// Replaces the file at once, so that a failure leaves the old one whole. Throws Error.
 void writeFile(const std::string &path, std::string_view bytes);
+
+using Append = std::function<void(std::string_view)>;
+/// Like writeFile, with the bytes that `produce` appends.
+void streamFile(const std::string &path, const std::function<void(const Append &)> &produce);
 
 } // namespace autopar
 

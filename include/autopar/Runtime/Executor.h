@@ -24,6 +24,8 @@ public:
 
   /// Copy this rank's shard from a whole tensor that checkTensor accepts.
   void setState(int index, const DLTensor &tensor);
+  /// Has `produce` write this rank's shard, densely, to the host memory that it is given.
+  void fillState(int index, FunctionRef<void(std::byte *)> produce);
   /// With `isShard`, the tensor is only the rank's shard.
   void setInput(int index, const DLTensor &tensor, bool isShard = false);
   int getRank() const { return transport.getRank(); }

@@ -3,8 +3,7 @@
 
 #include "autopar/Runtime/FunctionRef.h"
 #include "autopar/Runtime/HostTensor.h"
-
-#include <memory>
+#include "autopar/Runtime/MappedFile.h"
 
 namespace autopar {
 
@@ -12,24 +11,30 @@ namespace autopar {
 class SafetensorsFile {
 public:
   /// Throws Error, naming the file, unless its tensors tile its data exactly.
-  explicit SafetensorsFile(const std::string &path);
+  explicit SafetensorsFile(const std::string &path, Links links = Links::Follow);
   SafetensorsFile(const SafetensorsFile &) = delete;
   SafetensorsFile &operator=(const SafetensorsFile &) = delete;
 
   /// Dense, read only, in the order of their names, and alive as long as this object.
   std::span<const NamedTensor> getTensors() const { return tensors; }
+  /// Null if there is none.
+  const NamedTensor *find(std::string_view name) const;
+  int64_t getSize() const { return std::ssize(file.getBytes()); }
 
 private:
   void parse(std::string_view bytes);
 
-  std::shared_ptr<char> mapping;
+  MappedFile file;
   std::vector<std::pair<std::string, Shape>> descriptions;
   std::vector<NamedTensor> tensors;
 };
 
-/// Replaces the file at once. Takes names, dtypes and shapes from `tensors`, and has
-/// `produce(index, target)` write each one's elements, the widest types first and otherwise in
-/// order. Throws Error.
+/// Replaces the file at once, and returns its size. Takes names, dtypes and shapes from `tensors`.
+/// `lend(index, bytes)` gives each one's elements, which need to last only until its next call: the
+/// widest types first, and otherwise in order. Throws Error.
+int64_t streamSafetensors(const std::string &path, std::span<const NamedTensor> tensors,
+                          FunctionRef<const std::byte *(size_t, int64_t)> lend);
+/// The same, where `produce(index, target)` writes the elements. Holds one tensor at a time.
 void writeSafetensors(const std::string &path, std::span<const NamedTensor> tensors,
                       FunctionRef<void(size_t, std::byte *)> produce);
 

@@ -50,7 +50,7 @@ class Trainer {
 public:
   Trainer(std::shared_ptr<const LoadedExecutable> executable, const TrainerOptions &options,
           std::span<const NamedTensor> weights, UnknownWeights unknown);
-  /// Reads the weights from a safetensors file.
+  /// Reads the weights from a safetensors file or a Hugging Face folder.
   static std::unique_ptr<Trainer> fromFile(std::shared_ptr<const LoadedExecutable> executable,
                                            const TrainerOptions &options, const std::string &path);
 
@@ -64,7 +64,8 @@ public:
 
   /// Copies a whole state tensor into a dense one of its dtype and shape.
   void copyState(std::string_view name, const DLTensor &target);
-  /// Writes the parameters and buffers as safetensors, a tied one under its first name.
+  /// Writes the parameters and buffers as safetensors, a tied one under its first name. If `path`
+  /// is a folder, the file is its model.safetensors.
   void saveWeights(const std::string &path);
 
   /// Runs `access` between two steps.

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import json
 import weakref
 from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
@@ -129,6 +130,11 @@ class Session:
         count = c_size_t()
         ranks = api.autoparTrainerRanks(self._trainer.pointer, byref(count))
         self.ranks: list[int] = ranks[: count.value]
+        self.world_size: int = json.loads(executable.report)["world_size"]
+
+    @property
+    def pointer(self) -> c_void_p:
+        return self._trainer.pointer
 
     def step(self, batch: dlpack.NamedTensors, lr: float | None) -> dict[str, Any]:
         rate = None if lr is None else byref(c_double(lr))

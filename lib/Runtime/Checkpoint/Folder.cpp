@@ -1,0 +1,154 @@
+#include "Folder.h"
+
+#include "Manifest.h"
+#include "autopar/Core/Error.h"
+#include "autopar/Core/Text.h"
+
+#include <algorithm>
+#include <charconv>
+#include <fcntl.h>
+#include <filesystem>
+#include <random>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+namespace autopar::checkpoint {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Starts the name of a checkpoint that is not yet, or no longer, whole.
+constexpr const char *hiddenPrefix = ".autopar-partial-";
+/// Numbers have at most 18 digits.
+constexpr int64_t numberLimit = 1'000'000'000'000'000'000;
+
+[[noreturn]] void fail(const char *verb, const std::string &path, int code) {
+  throw Error(std::string("cannot ") + verb + " " + quote(path) + ": " +
+              std::generic_category().message(code));
+}
+
+std::vector<std::string> listNames(const std::string &folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error))
+    names.push_back(entry->path().filename());
+  if (error && error != std::errc::no_such_file_or_directory)
+    fail("list", folder, error.value());
+  return names;
+}
+
+Descriptor openFolder(const std::string &path) {
+  Descriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (folder.get() < 0)
+    fail("open the folder", path, errno);
+  return folder;
+}
+
+void syncFolder(const std::string &path) {
+  Descriptor folder = openFolder(path);
+  // Some file systems have no way to sync a folder.
+  if (fsync(folder.get()) != 0 && errno != EINVAL)
+    fail("sync", path, errno);
+}
+
+/// A new folder is durable only once its parent is synced.
+void makeFolders(const fs::path &path) {
+  std::error_code error;
+  if (fs::exists(path, error))
+    return;
+  fs::path parent = path.has_parent_path() ? path.parent_path() : ".";
+  if (parent != path)
+    makeFolders(parent);
+  if (mkdir(path.c_str(), 0777) != 0 && errno != EEXIST)
+    fail("make the folder", path, errno);
+  syncFolder(parent);
+}
+
+void renameFolder(const std::string &from, const std::string &to) {
+  if (std::rename(from.c_str(), to.c_str()) != 0)
+    fail("rename", from, errno);
+}
+
+/// What cannot be removed now is hidden, and the next save tries again.
+void discard(const std::string &path) {
+  std::error_code ignored;
+  fs::remove_all(path, ignored);
+}
+
+} // namespace
+
+std::vector<int64_t> listCheckpoints(const std::string &folder) {
+  if (folder.empty())
+    throw Error("the checkpoint folder's path is empty");
+  std::vector<int64_t> numbers;
+  for (const std::string &name : listNames(folder)) {
+    int64_t number = -1;
+    std::from_chars(name.data(), name.data() + name.size(), number);
+    if (number >= 0 && number < numberLimit && std::to_string(number) == name)
+      numbers.push_back(number);
+  }
+  std::ranges::sort(numbers);
+  return numbers;
+}
+
+std::string getPath(const std::string &folder, int64_t number) {
+  return fs::path(folder) / std::to_string(number);
+}
+
+Draft::Draft(std::string path) : folder(std::move(path)) {
+  makeFolders(folder);
+  lock = openFolder(folder);
+  // A file system that has no locks gives another error, and the save goes on without one.
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    throw Error("another save into " + quote(folder) +
+                " is under way; give each job its own folder");
+  for (const std::string &leftover : listNames(folder))
+    if (leftover.starts_with(hiddenPrefix))
+      discard(folder + "/" + leftover);
+  if (std::vector<int64_t> numbers = listCheckpoints(folder); !numbers.empty())
+    number = numbers.back() + 1;
+  if (number == numberLimit)
+    throw Error(quote(folder) + " holds the highest number that a checkpoint can have");
+  // The random part keeps the surviving ranks of a killed job from writing into this draft.
+  name = hiddenPrefix + std::to_string(number) + "-" + std::to_string(std::random_device()());
+  if (std::string draft = folder + "/" + name; mkdir(draft.c_str(), 0777) != 0)
+    fail("make the folder", draft, errno);
+}
+
+Draft::~Draft() {
+  discard(folder + "/" + name);
+  // A child that was forked meanwhile shares the lock, so closing alone would not release it.
+  flock(lock.get(), LOCK_UN);
+}
+
+void Draft::publish(int keepLast) {
+  syncFolder(folder + "/" + name);
+  renameFolder(folder + "/" + name, getPath(folder, number));
+  syncFolder(folder);
+  try {
+    if (keepLast > 0)
+      prune(keepLast);
+  } catch (const Error &error) {
+    throw Error("checkpoint " + std::to_string(number) +
+                " is saved, but older ones remain: " + error.what());
+  }
+}
+
+void Draft::prune(int keepLast) const {
+  std::vector<int64_t> numbers = listCheckpoints(folder);
+  // A numbered folder without a manifest may be something else of the user's.
+  std::erase_if(numbers, [&](int64_t old) {
+    std::error_code ignored;
+    return !fs::exists(getPath(folder, old) + "/" + manifestName, ignored);
+  });
+  for (int64_t i = 0; i < std::ssize(numbers) - keepLast; ++i) {
+    // Hidden first, so that no half-removed checkpoint is ever visible.
+    std::string hidden = folder + "/" + name + "-old-" + std::to_string(numbers[i]);
+    renameFolder(getPath(folder, numbers[i]), hidden);
+    syncFolder(folder);
+    discard(hidden);
+  }
+}
+
+} // namespace autopar::checkpoint

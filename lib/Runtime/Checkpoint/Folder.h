@@ -1,0 +1,44 @@
+#ifndef AUTOPAR_LIB_RUNTIME_CHECKPOINT_FOLDER_H
+#define AUTOPAR_LIB_RUNTIME_CHECKPOINT_FOLDER_H
+
+#include "autopar/Runtime/Descriptor.h"
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+// The folder that holds a job's checkpoints. Everything here throws Error.
+
+namespace autopar::checkpoint {
+
+/// Ascending; none if the folder is absent.
+std::vector<int64_t> listCheckpoints(const std::string &folder);
+std::string getPath(const std::string &folder, int64_t number);
+
+/// The next checkpoint, under a hidden name. It is removed unless it is published.
+class Draft {
+public:
+  /// Makes the folder if need be, locks it against other saves, and removes what killed ones left.
+  explicit Draft(std::string folder);
+  Draft(const Draft &) = delete;
+  Draft &operator=(const Draft &) = delete;
+  ~Draft();
+
+  int64_t getNumber() const { return number; }
+  const std::string &getName() const { return name; }
+
+  /// Gives the draft its number, durably. Its files must be synced. Then removes all but the newest
+  /// `keepLast` checkpoints, unless that is 0.
+  void publish(int keepLast);
+
+private:
+  void prune(int keepLast) const;
+
+  std::string folder, name;
+  Descriptor lock;
+  int64_t number = 0;
+};
+
+} // namespace autopar::checkpoint
+
+#endif // AUTOPAR_LIB_RUNTIME_CHECKPOINT_FOLDER_H

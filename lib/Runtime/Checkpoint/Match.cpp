@@ -1,0 +1,154 @@
+#include "Match.h"
+
+#include "autopar/Core/Executable.h"
+#include "autopar/Core/Text.h"
+
+#include <set>
+
+namespace autopar::checkpoint {
+namespace {
+
+bool isGradientSum(proto::Tensor::Role role, const std::string &name) {
+  return role == proto::Tensor::OPTIMIZER && name.ends_with(gradientSumSuffix);
+}
+
+bool fits(const StoredTensor &tensor, const TensorSpec &spec) {
+  std::span<const int64_t> stored = tensor.shape, wanted = spec.shape;
+  return tensor.dtype == spec.dtype && (tensor.rows == Rows::Terms) == hasTerms(spec) &&
+         std::ranges::equal(stored.subspan(tensor.rows == Rows::None ? 0 : 1),
+                            wanted.subspan(hasTerms(spec) ? 1 : 0));
+}
+
+std::string listNames(std::span<const std::string> names) {
+  return quote(names.front()) +
+         (names.size() > 1 ? " and " + std::to_string(names.size() - 1) + " more" : "");
+}
+
+class Matcher {
+public:
+  Matcher(const LoadedExecutable &executable, const Training &training, Reader &reader,
+          bool isPartial)
+      : state(executable.getState()), saved(reader.getManifest().merge), wanted(training.merge),
+        reader(reader), isPartial(isPartial),
+        trains(findEntry(executable.getProgram(0), "train") != nullptr) {
+    for (const StoredTensor &tensor : reader.getManifest().tensors)
+      for (const std::string &name : tensor.names)
+        stored[name] = &tensor;
+  }
+
+  std::vector<Source> run() {
+    examineMerge();
+    std::vector<Source> sources;
+    sources.reserve(state.size());
+    for (const TensorSpec &spec : state)
+      sources.push_back(match(spec));
+    if (!isPartial)
+      requireComplete();
+    return sources;
+  }
+
+private:
+  /// 0 if the checkpoint has no such counter.
+  template <typename Value>
+  Value readCounter(std::string_view name, proto::DType dtype) {
+    Value value = 0;
+    auto found = stored.find(name);
+    if (found == stored.end())
+      return value;
+    if (found->second->dtype != dtype || !found->second->shape.empty())
+      throw Error(quote(name) + " is not a scalar of type " + std::string(getName(dtype)));
+    reader.verify(*found->second, Shard());
+    reader.read(*found->second, Shard(), reinterpret_cast<std::byte *>(&value));
+    return value;
+  }
+
+  /// Half-merged gradients go on only in a merge of the same length, at the same loss scale.
+  void examineMerge() {
+    int64_t merged = readCounter<int64_t>(callsName, proto::I64) % saved.steps;
+    if (merged == 0 || !trains) {
+      keepsCalls = saved.steps == wanted.steps;
+      return;
+    }
+    auto scale = readCounter<double>(lossScaleName, proto::F64);
+    bool holdsScale = std::ranges::count(state, lossScaleName, &TensorSpec::getName) > 0;
+    bool isSameScale = (scale != 0 ? scale : saved.initialLossScale) ==
+                       (scale != 0 && holdsScale ? scale : wanted.initialLossScale);
+    keepsCalls = keepsSums = saved.steps == wanted.steps && isSameScale;
+    if (!keepsSums && !isPartial)
+      throw Error("it holds the merged gradients of " + std::to_string(merged) + " of " +
+                  std::to_string(saved.steps) + " steps, which this strategy's " +
+                  (isSameScale ? "gradient_merge.k_steps" : "loss scale") +
+                  " cannot continue; finish the merge under the strategy in its manifest and save "
+                  "again, or ask for a partial load, which drops them");
+  }
+
+  Source match(const TensorSpec &spec) {
+    const std::string &name = spec.getName();
+    if (!keepsSums && isGradientSum(spec.role, name))
+      return {Source::Zero};
+    if (!keepsCalls && spec.role == proto::Tensor::COUNTER && name == callsName)
+      return {Source::Zero};
+    if (!keepsCalls && name == dgcCallsName && spec.dtype == proto::I64 && spec.shape.empty()) {
+      // The ramp goes on at the same update.
+      uint64_t updates = readCounter<int64_t>(name, proto::I64) / saved.steps;
+      return {Source::Count, nullptr, static_cast<int64_t>(updates * wanted.steps)};
+    }
+
+    auto alias = std::ranges::find_if(
+        spec.names, [&](const std::string &other) { return stored.contains(other); });
+    if (alias == spec.names.end()) {
+      if (spec.role != proto::Tensor::COUNTER && spec.role != proto::Tensor::CONSTANT)
+        missing.push_back(name);
+      return {spec.isWeight() ? Source::Keep : Source::Zero};
+    }
+    const StoredTensor &tensor = *stored.at(*alias);
+    used.insert(&tensor);
+    if (fits(tensor, spec))
+      return {Source::Stored, &tensor};
+    // A constant may follow the batch's shape, and the trainer has its own.
+    if (spec.role == proto::Tensor::CONSTANT)
+      return {Source::Keep};
+    throw Error(quote(*alias) + " is " + std::string(getName(tensor.dtype)) + " " +
+                printShape(tensor.shape) + " there, but " + std::string(getName(spec.dtype)) + " " +
+                printShape(spec.shape) + " in the program");
+  }
+
+  bool matters(const StoredTensor &tensor) const {
+    if (tensor.role == proto::Tensor::OPTIMIZER)
+      return trains && (keepsSums || !isGradientSum(tensor.role, tensor.names.front()));
+    return tensor.role == proto::Tensor::PARAMETER || tensor.role == proto::Tensor::BUFFER;
+  }
+
+  void requireComplete() const {
+    std::vector<std::string> lost;
+    for (const StoredTensor &tensor : reader.getManifest().tensors)
+      if (!used.contains(&tensor) && matters(tensor))
+        lost.push_back(tensor.names.front());
+    std::string faults;
+    if (!missing.empty())
+      faults += "it lacks " + listNames(missing) + "; ";
+    if (!lost.empty())
+      faults += "it holds " + listNames(lost) + ", for which the program has no place; ";
+    if (!faults.empty())
+      throw Error(faults + "use the model and optimizer that saved it, or ask for a partial load, "
+                           "which takes only the state that both have");
+  }
+
+  std::span<const TensorSpec> state;
+  MergeSettings saved, wanted;
+  Reader &reader;
+  bool isPartial, trains;
+  bool keepsCalls = false, keepsSums = false;
+  std::map<std::string_view, const StoredTensor *> stored;
+  std::set<const StoredTensor *> used;
+  std::vector<std::string> missing;
+};
+
+} // namespace
+
+std::vector<Source> matchState(const LoadedExecutable &executable, const Training &training,
+                               Reader &reader, bool isPartial) {
+  return Matcher(executable, training, reader, isPartial).run();
+}
+
+} // namespace autopar::checkpoint

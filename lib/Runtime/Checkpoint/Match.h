@@ -1,0 +1,25 @@
+#ifndef AUTOPAR_LIB_RUNTIME_CHECKPOINT_MATCH_H
+#define AUTOPAR_LIB_RUNTIME_CHECKPOINT_MATCH_H
+
+#include "Reader.h"
+#include "Training.h"
+
+namespace autopar::checkpoint {
+
+/// What one of the program's state tensors becomes.
+struct Source {
+  enum Kind : uint8_t { Keep, Zero, Stored, Count };
+  Kind kind = Keep;
+  const StoredTensor *tensor = nullptr;
+  /// The value of an i64 counter.
+  int64_t count = 0;
+};
+
+/// One source for each state tensor. Throws Error if a tensor does not fit or, unless `isPartial`,
+/// if weights, optimizer state or half-merged gradients would be lost or missing.
+std::vector<Source> matchState(const LoadedExecutable &executable, const Training &training,
+                               Reader &reader, bool isPartial);
+
+} // namespace autopar::checkpoint
+
+#endif // AUTOPAR_LIB_RUNTIME_CHECKPOINT_MATCH_H

@@ -1,0 +1,35 @@
+#ifndef AUTOPAR_LIB_RUNTIME_CHECKPOINT_TRAINING_H
+#define AUTOPAR_LIB_RUNTIME_CHECKPOINT_TRAINING_H
+
+#include "Manifest.h"
+#include "autopar/Runtime/LoadedExecutable.h"
+
+// What the state that the compiler adds means. Its names are part of the checkpoint format.
+
+namespace autopar::checkpoint {
+
+constexpr std::string_view callsName = "ap.calls";
+constexpr std::string_view dgcCallsName = "ap.dgc_calls";
+constexpr std::string_view lossScaleName = "ap.loss_scale";
+constexpr std::string_view gradientSumSuffix = ".gradient_sum";
+
+/// What checkpoints need to know of an executable's strategy.
+struct Training {
+  explicit Training(const LoadedExecutable &executable);
+
+  int64_t getReplica(int rank) const;
+
+  const Mesh &mesh;
+  /// JSON text.
+  std::string strategy = "{}";
+  MergeSettings merge;
+  /// Under local SGD, the axes along which state may differ although its layout says otherwise.
+  Axes localAxes;
+};
+
+/// Whether the tensor's first dimension gives each replica one row, and the rows add up.
+bool hasTerms(const TensorSpec &spec);
+
+} // namespace autopar::checkpoint
+
+#endif // AUTOPAR_LIB_RUNTIME_CHECKPOINT_TRAINING_H

@@ -1,0 +1,110 @@
+#include "autopar/Runtime/WeightFiles.h"
+
+#include "autopar/Core/Error.h"
+#include "autopar/Core/Text.h"
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <set>
+
+namespace autopar {
+namespace {
+
+constexpr const char *indexName = "model.safetensors.index.json";
+
+/// Replaces the start of a file's names.
+struct Renaming {
+  std::string from, to;
+
+  /// Empty if the name has another start.
+  std::string apply(std::string name) const {
+    for (auto [old, present] :
+         {std::pair<std::string_view, const char *>{".gamma", ".weight"}, {".beta", ".bias"}})
+      if (name.ends_with("LayerNorm" + std::string(old)))
+        name.replace(name.size() - old.size(), old.size(), present);
+    return name.starts_with(from) ? to + name.substr(from.size()) : "";
+  }
+  auto operator<=>(const Renaming &) const = default;
+};
+
+/// Up to and including the first dot, or empty.
+std::string getPrefix(std::string_view name) {
+  return std::string(name.substr(0, name.find('.') + 1));
+}
+
+} // namespace
+
+WeightFiles::WeightFiles(const std::string &path, std::span<const TensorSpec> state) {
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(path, ignored)) {
+    addFile(path);
+    return;
+  }
+  if (std::filesystem::exists(path + "/" + modelFileName, ignored))
+    addFile(path + "/" + modelFileName);
+  else if (std::filesystem::exists(path + "/" + indexName, ignored))
+    addIndexed(path, path + "/" + indexName);
+  else
+    throw Error("the folder " + quote(path) + " holds neither " + modelFileName + " nor " +
+                indexName);
+  adoptNames(state);
+}
+
+void WeightFiles::addFile(const std::string &path) {
+  std::span<const NamedTensor> all = files.try_emplace(path, path).first->second.getTensors();
+  tensors.assign(all.begin(), all.end());
+}
+
+void WeightFiles::addIndexed(const std::string &folder, const std::string &indexPath) {
+  using Json = nlohmann::json;
+  Json index = Json::parse(MappedFile(indexPath).getBytes(), nullptr, /*allow_exceptions=*/false);
+  auto places = index.find("weight_map");
+  if (places == index.end() || !places->is_object())
+    throw Error(indexPath + ": it is not a JSON object with a weight_map");
+  for (const auto &[name, place] : places->get_ref<const Json::object_t &>()) {
+    const auto *fileName = place.get_ptr<const std::string *>();
+    // Links are followed, since the Hugging Face cache consists of them.
+    if (fileName == nullptr || fileName->find_first_of("/\0", 0, 2) != std::string::npos)
+      throw Error(indexPath + ": the place of " + quote(name) + " is not a file in its folder");
+    std::string path = folder + "/" + *fileName;
+    const NamedTensor *tensor = files.try_emplace(path, path).first->second.find(name);
+    if (tensor == nullptr)
+      throw Error(path + ": it lacks " + quote(name) + ", which the index places there");
+    tensors.push_back(*tensor);
+  }
+}
+
+void WeightFiles::adoptNames(std::span<const TensorSpec> state) {
+  std::map<std::string_view, const char *> unclaimed;
+  for (const TensorSpec &spec : state)
+    if (spec.isWeight())
+      for (const std::string &name : spec.names)
+        unclaimed[name] = name.c_str();
+  std::vector<NamedTensor *> strangers;
+  for (NamedTensor &tensor : tensors)
+    if (unclaimed.erase(tensor.name) == 0)
+      strangers.push_back(&tensor);
+
+  std::set<Renaming> candidates = {{}};
+  for (const auto &entry : unclaimed)
+    candidates.insert({"", getPrefix(entry.first)});
+  for (const NamedTensor *tensor : strangers)
+    candidates.insert({getPrefix(tensor->name), ""});
+  // One renaming serves the whole folder. If two serve equally well, either would be a guess.
+  const Renaming *best = nullptr;
+  int64_t most = 0;
+  for (const Renaming &candidate : candidates) {
+    int64_t count = std::ranges::count_if(strangers, [&](const NamedTensor *tensor) {
+      return unclaimed.contains(candidate.apply(tensor->name));
+    });
+    if (count >= most)
+      best = count > std::exchange(most, count) ? &candidate : nullptr;
+  }
+  if (best == nullptr)
+    return;
+  for (NamedTensor *tensor : strangers)
+    if (auto found = unclaimed.find(best->apply(tensor->name)); found != unclaimed.end())
+      tensor->name = found->second;
+}
+
+} // namespace autopar

@@ -1,0 +1,58 @@
+"""autopar-c/Checkpoint.h."""
+
+import ctypes
+import functools
+from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_void_p
+from pathlib import Path
+
+from .library import Signature, decode, encode, load
+from .runtime_api import Handle, Session, check
+
+_IGNORE_EMPTY, _PARTIAL = 1, 2
+
+_SIGNATURES: dict[str, Signature] = {
+    "autoparTrainerSave": (c_int, [c_void_p, c_char_p, c_char_p, c_int, POINTER(c_int64)]),
+    "autoparTrainerLoad": (c_int, [c_void_p, c_char_p, POINTER(c_int64), c_int, POINTER(c_void_p)]),
+    "autoparCheckpointNumber": (c_int64, [c_void_p]),
+    "autoparCheckpointStatus": (c_char_p, [c_void_p]),
+    "autoparCheckpointDestroy": (None, [c_void_p]),
+    "autoparTrainerSaveWeights": (c_int, [c_void_p, c_char_p]),
+}
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    return load("autopar_runtime", _SIGNATURES)
+
+
+def save_checkpoint(session: Session, folder: Path, status: str, keep_last: int) -> int:
+    number = c_int64()
+    check(
+        _library().autoparTrainerSave(
+            session.pointer, bytes(folder), encode(status), keep_last, byref(number)
+        )
+    )
+    return number.value
+
+
+def load_checkpoint(
+    session: Session, folder: Path, number: int | None, ignore_empty: bool, partial: bool
+) -> tuple[int, str] | None:
+    """The number and the status, if there was a checkpoint."""
+    api = _library()
+    loaded = Handle(
+        api.autoparTrainerLoad,
+        api.autoparCheckpointDestroy,
+        session.pointer,
+        bytes(folder),
+        None if number is None else byref(c_int64(number)),
+        (_IGNORE_EMPTY if ignore_empty else 0) | (_PARTIAL if partial else 0),
+    )
+    if not loaded.pointer:
+        return None
+    status = decode(api.autoparCheckpointStatus(loaded.pointer))
+    return api.autoparCheckpointNumber(loaded.pointer), status
+
+
+def save_weights(session: Session, path: Path) -> None:
+    check(_library().autoparTrainerSaveWeights(session.pointer, bytes(path)))
