@@ -136,6 +136,22 @@ def test_under_local_sgd_every_replica_has_the_regulariser():
     assert history.state["w"].item() == pytest.approx(1 - SGD["lr"] * (3 + 2))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: (x @ w).square().mean() + w.square().sum(),
+        lambda x, w: (x @ w).square().mean().sqrt(),
+    ],
+    ids=["penalty", "late_factor"],
+)
+def test_micro_batches_do_not_change_local_sgd(function):
+    torch.manual_seed(0)
+    model = Expression(function, w=torch.randn(3, 3)).double()
+    case = Imported(model, [{"x": torch.randn(6, 3, dtype=torch.float64)} for _ in range(3)])
+    strategy = {"mesh": "dp=2", "communication": {"local_sgd": {"k_steps": 2, "begin_step": 0}}}
+    assert_same_training(model, case.train(micro_batches=3, **strategy), case.train(**strategy))
+
+
 def test_a_gradient_may_feed_two_reductions(monkeypatch):
     """The clip norm needs its sum over all ranks, and the update its sum over `sep` alone."""
     torch.manual_seed(0)

@@ -169,6 +169,17 @@ def test_the_balance_counts_the_head(blocks, cut):
     assert get_cuts(case, mesh="pp=2") == [cut]
 
 
+def test_the_balance_evens_out_the_stages_of_several_chunks():
+    """Twelve blocks and a head that costs four: no stage needs more than six."""
+    model = models.Expression(lambda x, blocks, head: head(blocks(x)).square().mean())
+    model.blocks = nn.Sequential(*(Block(8, 0.0) for _ in range(12)))
+    model.head = nn.Linear(8, 4 * 32)
+    case = Imported(model, [{"x": torch.ones(16, 8)}])
+    report = case.report(mesh="pp=3", micro_batches=8, pipeline={"schedule": "zb-v"})
+    block = 3 * 2 * 16 * (2 * 8 * 16)
+    assert max(per_stage(report, "flops")) <= 6 * block
+
+
 def masks_and_indices(model, x, y):
     first = model.run(x, 0, 1)
     is_positive, best = first > 0, first.argmax(1, keepdim=True)

@@ -177,6 +177,11 @@ def test_work_along_eight_positions(function, ranks):
     assert_like_pytorch(small(function, 8), mesh=f"sep={ranks}")
 
 
+def test_a_sequence_is_split_again_after_a_slice_of_the_inputs():
+    case = small(shifted_inputs, 9)
+    assert most(case.report(mesh="sep=4"), "flops") == most(case.report(), "flops") / 4
+
+
 @pytest.mark.parametrize("name", BLOCKS)
 def test_gathered_keys_and_values_are_not_kept(name):
     serial, report = report_context(name, 1), report_context(name, 4)
