@@ -21,6 +21,7 @@ if(AUTOPAR_BUILD_COMPILER)
   add_subdirectory(lib/Compiler)
 endif()
 add_subdirectory(tools)
+include(cmake/Install.cmake)
 
 if(AUTOPAR_BUILD_TESTS)
   enable_testing()

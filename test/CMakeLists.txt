@@ -3,6 +3,11 @@ if(AUTOPAR_BUILD_COMPILER)
   add_subdirectory(lit)
 endif()
 
+# The lit suite builds these against an installed package. Here they get warnings and lint.
+add_library(autopar::c ALIAS autopar_runtime)
+add_library(autopar::runtime ALIAS autopar_runtime)
+add_subdirectory(${PROJECT_SOURCE_DIR}/examples/embed embed)
+
 add_test(NAME pictures
   COMMAND ${CMAKE_COMMAND} -DTOOL=$<TARGET_FILE:autopar-schedule> -DCHECK=ON
           -P ${PROJECT_SOURCE_DIR}/tools/autopar-schedule/Pictures.cmake)

@@ -32,3 +32,7 @@ config.environment["PATH"] = os.pathsep.join(
 )
 config.substitutions.append(("%examples", str(source.parents[1] / "examples")))
 config.substitutions.append(("%random-data", f'"{sys.executable}" "{source / "random_data.py"}"'))
+if hasattr(config, "build"):
+    config.available_features.add("build-folder")
+    for name in ("build", "cmake", "compilers"):
+        config.substitutions.append((f"%{name}", getattr(config, name)))

@@ -1,0 +1,43 @@
+# What `cmake --install` and CPack give. The components are `runtime`, which is all that a worker
+# needs; `development`, for programs that embed it; and `compiler`.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+# Installed files find each other wherever the prefix moves, and LLVM where it was.
+function(autopar_install component)
+  file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  foreach(target ${ARGN})
+    if(TARGET ${target})
+      set_target_properties(${target} PROPERTIES
+        INSTALL_RPATH "$ORIGIN;$ORIGIN/${libraries}" INSTALL_RPATH_USE_LINK_PATH ON)
+      install(TARGETS ${target} COMPONENT ${component})
+    endif()
+  endforeach()
+endfunction()
+
+autopar_install(runtime autopar_core autopar_runtime autopar_mpi autopar-run)
+install(FILES LICENSE TYPE DOC COMPONENT runtime)
+
+install(DIRECTORY include/autopar-c TYPE INCLUDE COMPONENT development)
+install(DIRECTORY include/autopar/Core include/autopar/Runtime
+        DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/autopar COMPONENT development)
+install(FILES ${PROJECT_BINARY_DIR}/include/autopar/executable.pb.h
+              ${PROJECT_BINARY_DIR}/include/autopar/strategy.pb.h
+        DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/autopar COMPONENT development)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/autopar)
+configure_package_config_file(cmake/autoparConfig.cmake.in autoparConfig.cmake
+  INSTALL_DESTINATION ${package_folder} PATH_VARS CMAKE_INSTALL_INCLUDEDIR CMAKE_INSTALL_LIBDIR)
+write_basic_package_version_file(autoparConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/autoparConfig.cmake
+              ${PROJECT_BINARY_DIR}/autoparConfigVersion.cmake
+        DESTINATION ${package_folder} COMPONENT development)
+
+if(AUTOPAR_BUILD_COMPILER)
+  autopar_install(compiler autopar_compiler autopar autopar-opt autopar-schedule)
+endif()
+
+set(CPACK_GENERATOR TGZ)
+set(CPACK_ARCHIVE_COMPONENT_INSTALL ON)
+set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR}/packages)
+include(CPack)
