@@ -12,6 +12,7 @@ endif()
 
 add_subdirectory(lib/Core)
 add_subdirectory(lib/Runtime)
+add_subdirectory(lib/Mpi)
 if(AUTOPAR_BUILD_COMPILER)
   add_subdirectory(include/autopar)
   add_subdirectory(lib/Dialect)

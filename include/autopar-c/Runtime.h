@@ -99,8 +99,42 @@ typedef struct AutoparOptions AutoparOptions;
 
 AutoparStatus autoparOptionsCreate(AutoparOptions **options);
 void autoparOptionsDestroy(AutoparOptions *options);
-/* "threads", the default. */
+/* "threads", the default, or "mpi". */
 AutoparStatus autoparOptionsSetTransport(AutoparOptions *options, const char *name);
+/* How long a rank waits for a peer before it stops the job: positive, and possibly infinite.
+ * Default: AUTOPAR_TIMEOUT, or else 30 minutes. */
+AutoparStatus autoparOptionsSetTimeout(AutoparOptions *options, double seconds);
+/* Chooses "mpi" on a duplicate of the communicator for which MPI_Comm_c2f gives `handle`. */
+AutoparStatus autoparOptionsSetMpiCommunicator(AutoparOptions *options, int64_t handle);
+
+enum { AUTOPAR_WIRE_LANES = 3 };
+
+/* Carries bytes between ranks that each have a process. The messages from one rank to another in
+ * one lane match the receives in order, and have exactly their size. One lane must not hold up
+ * another. A send may stay incomplete until it is received.
+ *
+ * No function may block. They are called from several threads, one at a time. The first three
+ * return NULL, or a message that stops the job. */
+typedef struct AutoparWire {
+  void *context;
+  int rank, numRanks;
+  /* These two set `ticket` to any number that names the operation until `test` finds it done. */
+  const char *(*send)(void *context, int peer, int lane, const void *bytes, size_t size,
+                      uint64_t *ticket);
+  const char *(*receive)(void *context, int peer, int lane, void *bytes, size_t size,
+                         uint64_t *ticket);
+  /* Sets `isDone` to 0 or 1. It is called often enough to drive the wire's progress. */
+  const char *(*test)(void *context, uint64_t ticket, int *isDone);
+  /* Says that the job has failed, so that nothing may wait for a peer from now on. May be NULL. */
+  void (*abort)(void *context);
+  /* The last call. Gives up the incomplete operations, which exist even after a job that went well.
+   * Returns 0 if their buffers may still be touched, and these are then never freed. */
+  int (*close)(void *context);
+} AutoparWire;
+
+/* Chooses a transport of the caller's own, in the place of the named one. `wire` is copied, and
+ * serves one trainer. */
+AutoparStatus autoparOptionsSetWire(AutoparOptions *options, const AutoparWire *wire);
 /* The ranks' arenas come from `allocate`, which returns memory that starts at a multiple of 64, or
  * NULL. It is called only while a trainer is made, and `release` when that fails or it is
  * destroyed. */
@@ -142,6 +176,9 @@ AutoparStatus autoparTrainerStepOnShards(AutoparTrainer *trainer, const AutoparN
 AutoparStatus autoparTrainerEvaluateOnShards(AutoparTrainer *trainer,
                                              const AutoparNamedTensor *shards, size_t numShards,
                                              AutoparOutputs *outputs);
+/* Stands in for any of those four in a process that has no batch. It fails with `reason`, and so
+ * does that call in the other processes. */
+AutoparStatus autoparTrainerRefuseBatch(AutoparTrainer *trainer, const char *reason);
 /* Copies a whole state tensor into `target`, which is dense and has its dtype and global shape. */
 AutoparStatus autoparTrainerCopyState(AutoparTrainer *trainer, const char *name,
                                       const DLTensor *target);

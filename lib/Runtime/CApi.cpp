@@ -234,6 +234,12 @@ AutoparStatus autoparTrainerEvaluateOnShards(AutoparTrainer *trainer,
   });
 }
 
+AutoparStatus autoparTrainerRefuseBatch(AutoparTrainer *trainer, const char *reason) {
+  return guard([&] {
+    require(trainer, "the trainer")->trainer->refuseBatch(require(reason, "the reason"));
+  });
+}
+
 AutoparStatus autoparTrainerCopyState(AutoparTrainer *trainer, const char *name,
                                       const DLTensor *target) {
   return guard([&] {

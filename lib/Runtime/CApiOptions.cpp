@@ -1,5 +1,7 @@
 #include "CApiSupport.h"
 
+#include <cmath>
+
 using namespace autopar;
 using namespace autopar::capi;
 
@@ -15,6 +17,22 @@ void autoparOptionsDestroy(AutoparOptions *options) { delete options; }
 AutoparStatus autoparOptionsSetTransport(AutoparOptions *options, const char *name) {
   return guard([&] {
     require(options, "the options")->options.world.transport = require(name, "the transport");
+  });
+}
+
+AutoparStatus autoparOptionsSetTimeout(AutoparOptions *options, double seconds) {
+  return guard([&] {
+    if (std::isnan(seconds) || seconds <= 0)
+      throw Error("the time-out must be a positive number of seconds");
+    require(options, "the options")->options.world.timeoutSeconds = seconds;
+  });
+}
+
+AutoparStatus autoparOptionsSetMpiCommunicator(AutoparOptions *options, int64_t handle) {
+  return guard([&] {
+    WorldOptions &world = require(options, "the options")->options.world;
+    world.transport = "mpi";
+    world.mpiCommunicator = handle;
   });
 }
 

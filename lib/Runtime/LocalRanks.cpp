@@ -121,6 +121,7 @@ void LocalRanks::gatherState(int index, std::byte *target) const {
 
 void LocalRanks::fail(const std::string &reason) {
   failure = reason;
+  world->getTransports().front()->abort(reason);
   throw Error(failure);
 }
 

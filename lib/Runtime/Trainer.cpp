@@ -12,6 +12,8 @@
 
 namespace autopar {
 
+static constexpr std::string_view checkingTheBatch = "checking the batch";
+
 /// The index of the tensor with this name, among those that `isEligible` accepts. Throws Error.
 static int findTensor(std::span<const TensorSpec> specs, std::string_view name,
                       std::string_view kind, FunctionRef<bool(const TensorSpec &)> isEligible) {
@@ -143,6 +145,14 @@ void Trainer::examineChecks(std::string_view entryName) const {
     executor->examineChecks(entryName);
 }
 
+bool Trainer::hasChecks(std::string_view entryName) const {
+  return std::ranges::any_of(ranks.getExecutable().getMessage().programs(),
+                             [&](const proto::Program &program) {
+                               const proto::Entry *entry = findEntry(program, entryName);
+                               return entry != nullptr && entry->checks_size() > 0;
+                             });
+}
+
 const proto::Entry *Trainer::findFollower(const proto::Entry &entry) {
   const proto::Entry *chosen = nullptr;
   for (const proto::Follower &follower : entry.followers()) {
@@ -158,8 +168,7 @@ const proto::Entry *Trainer::findFollower(const proto::Entry &entry) {
 
 void Trainer::run(std::string_view entryName, const Batch &batch,
                   std::optional<double> learningRate, Outputs &outputs) {
-  // Only here can the processes' verdicts differ: later checks and conditions are alike on all.
-  ranks.getWorld().together("checking the batch", [&] {
+  ranks.getWorld().together(checkingTheBatch, [&] {
     bindInputs(batch, learningRate);
     ranks.run([&](int index, Executor &executor) {
       const std::vector<std::optional<DLTensor>> &own = inputs[batch.isSharded ? index : 0];
@@ -173,7 +182,9 @@ void Trainer::run(std::string_view entryName, const Batch &batch,
   for (const proto::Entry *entry = findEntry(getFirstProgram(), entryName); entry != nullptr;
        entry = findFollower(*entry)) {
     ranks.run([&](int, Executor &executor) { executor.run(entry->name()); });
-    examineChecks(entry->name());
+    // A check may belong to one stage alone, whereas conditions are alike on all ranks.
+    if (hasChecks(entry->name()))
+      ranks.getWorld().together("checking indices", [&] { examineChecks(entry->name()); });
     if (entry->name() == entryName)
       outputs.clear();
     outputs.merge(*entry, *ranks.getExecutors().front());
@@ -192,6 +203,12 @@ void Trainer::step(const Batch &batch, std::optional<double> learningRate, Outpu
         std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count();
     std::ranges::copy(ranks.getTimings(), stepTimings.ranks.begin());
     hasStepped = true;
+  });
+}
+
+void Trainer::refuseBatch(const std::string &reason) {
+  withRanks([&](LocalRanks &) {
+    ranks.getWorld().together(checkingTheBatch, [&] { throw Error(reason); });
   });
 }
 

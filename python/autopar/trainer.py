@@ -36,14 +36,22 @@ class Trainer:
         compiled: Compiled | Sequence[Compiled],
         weights: Mapping[str, Any] | files.StrPath,
         transport: str = "threads",
+        timeout: float | None = None,
     ) -> None:
         """`weights` maps names to DLPack tensors, or is the path of a safetensors file or of a
-        Hugging Face folder. It is copied."""
+        Hugging Face folder. It is copied.
+
+        With the transport "mpi" this process is one rank, and all processes make the same calls.
+        A rank that waits for a peer for `timeout` seconds stops the job; the default is
+        AUTOPAR_TIMEOUT, or else 30 minutes.
+        """
         compiled = _only_executable(compiled)
         if not isinstance(transport, str):
             raise Error(
                 f"the transport is a name such as 'threads', not {describe_type(transport)}"
             )
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise Error(f"timeout must be a positive number of seconds, not {timeout!r}")
         executable = runtime_api.Executable(bytes(compiled), compiled.origin)
         source = (
             files.as_path(weights)
@@ -52,9 +60,15 @@ class Trainer:
         )
         self._state = executable.saved_state
         self._session: runtime_api.Session | None = runtime_api.Session(
-            executable, transport, source
+            executable, transport, timeout, source
         )
+        self._ranks = tuple(self._session.ranks)
         self._lock = threading.Lock()
+
+    @property
+    def ranks(self) -> list[int]:
+        """The ranks that run in this process: all of them on threads, and one under MPI."""
+        return list(self._ranks)
 
     def __enter__(self) -> Self:
         return self
@@ -68,14 +82,18 @@ class Trainer:
         Returns `loss` and, on the steps where they apply, `grad_norm`, `loss_scale` and `skipped`.
         Scalars are Python numbers.
         """
-        rate = None if lr is None else _learning_rate(lr)
         with self._open() as session:
-            return session.step(dlpack.NamedTensors(batch, "the batch"), rate)
+            with session.preparing_batch():
+                rate = None if lr is None else _learning_rate(lr)
+                tensors = dlpack.NamedTensors(batch, "the batch")
+            return session.step(tensors, rate)
 
     def evaluate(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """Runs forward only, with dropout off, and leaves the state as it is."""
         with self._open() as session:
-            return session.evaluate(dlpack.NamedTensors(batch, "the batch"))
+            with session.preparing_batch():
+                tensors = dlpack.NamedTensors(batch, "the batch")
+            return session.evaluate(tensors)
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """A copy of the whole parameters and buffers. The names of a tied one share a tensor."""

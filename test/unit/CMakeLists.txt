@@ -13,6 +13,7 @@ endfunction()
 
 add_subdirectory(Core)
 add_subdirectory(Runtime)
+add_subdirectory(Transport)
 if(AUTOPAR_BUILD_COMPILER)
   add_subdirectory(Compiler)
 endif()

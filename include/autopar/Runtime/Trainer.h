@@ -59,6 +59,9 @@ public:
 
   void step(const Batch &batch, std::optional<double> learningRate, Outputs &outputs);
   void evaluate(const Batch &batch, Outputs &outputs);
+  /// Stands in for `step` or `evaluate` in a process that has no batch. Throws Error with `reason`,
+  /// here and from that call in the other processes.
+  void refuseBatch(const std::string &reason);
   /// Of the last `step` that succeeded. Throws Error if there is none.
   Timings getTimings();
 
@@ -80,6 +83,7 @@ private:
   void run(std::string_view entryName, const Batch &batch, std::optional<double> learningRate,
            Outputs &outputs);
   void examineChecks(std::string_view entryName) const;
+  bool hasChecks(std::string_view entryName) const;
   /// The follower whose condition holds after `entry` ran, or null.
   const proto::Entry *findFollower(const proto::Entry &entry);
   const proto::Program &getFirstProgram() const;

@@ -10,6 +10,8 @@
 
 namespace autopar {
 
+inline constexpr double defaultTimeoutSeconds = 30 * 60;
+
 /// The elements that go to one peer or come from it. Never empty.
 struct Transfer {
   int peer = 0;
@@ -53,7 +55,8 @@ public:
 
   /// Does not block. The transport owns both buffers until `wait` returns.
   virtual void start(const std::byte *source, std::byte *target) = 0;
-  /// Blocks until the target is written and the source is free. Throws Error if a peer failed.
+  /// Blocks until the target is written and the source is free. Throws Error if a peer failed, or
+  /// did not come within the time-out. The caller then aborts the transport, saying where it was.
   virtual void wait() = 0;
 };
 
@@ -79,7 +82,8 @@ public:
 /// The transports of ranks that are threads of this process, in rank order. Ranks read each other's
 /// memory, so after an abort all buffers and requests must live until every rank has stopped.
 /// Two ranks have one channel each way, whatever a collective's communicator.
-std::vector<std::unique_ptr<Transport>> createThreadTransports(int numRanks);
+std::vector<std::unique_ptr<Transport>>
+createThreadTransports(int numRanks, double timeoutSeconds = defaultTimeoutSeconds);
 
 } // namespace autopar
 

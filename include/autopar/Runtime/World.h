@@ -3,6 +3,9 @@
 
 #include "autopar/Runtime/FunctionRef.h"
 #include "autopar/Runtime/Transport.h"
+#include "autopar/Runtime/Wire.h"
+
+#include <optional>
 
 namespace autopar {
 
@@ -27,11 +30,25 @@ public:
   /// Runs `attempt`. If it throws in any process, throws the first one's message in all, so that
   /// they go on alike.
   void together(std::string_view purpose, FunctionRef<void()> attempt);
+
+protected:
+  /// The first complaint of any process that is not empty, or "". Every step asks for it.
+  virtual std::string findComplaint(std::string_view own, std::string_view purpose);
 };
 
 struct WorldOptions {
-  /// "threads".
+  /// "threads" or "mpi".
   std::string transport = "threads";
+  /// How long a rank waits for a peer before it stops the job; it may be infinite. 0 means
+  /// AUTOPAR_TIMEOUT, or else `defaultTimeoutSeconds`.
+  double timeoutSeconds = 0;
+  /// For "mpi": what MPI_Comm_c2f gives for the job's communicator. Default: MPI_COMM_WORLD.
+  std::optional<int64_t> mpiCommunicator;
+  /// A transport of the embedder's own, in the place of the named one. It serves one trainer.
+  std::shared_ptr<Wire> wire;
+  /// The longest message on a wire: a multiple of 8 up to 2^30, the same on all ranks. 0 chooses it
+  /// by the number of ranks.
+  int64_t pieceBytes = 0;
 };
 
 /// Throws Error if the transport is unknown, or does not have `numRanks`.

@@ -1,5 +1,6 @@
 #include "Hub.h"
 
+#include "Timeout.h"
 #include "autopar/Core/Error.h"
 
 #include <chrono>
@@ -18,10 +19,11 @@ static int countCores() {
   return static_cast<int>(std::thread::hardware_concurrency());
 }
 
-Hub::Hub(int numRanks) : mailboxes(numRanks), spins(numRanks <= countCores()) {}
+Hub::Hub(int numRanks, double timeoutSeconds)
+    : mailboxes(numRanks), spins(numRanks <= countCores()), timeoutSeconds(timeoutSeconds) {}
 
 template <typename Condition>
-void Hub::await(int rank, Condition isMet) {
+bool Hub::await(int rank, Condition isMet) {
   auto isOver = [&] { return isMet() || aborted; };
   if (!isOver()) {
     auto begin = std::chrono::steady_clock::now();
@@ -30,16 +32,20 @@ void Hub::await(int rank, Condition isMet) {
       std::this_thread::yield();
     if (!isOver()) {
       std::unique_lock lock(mailboxes[rank].mutex);
-      mailboxes[rank].changed.wait(lock, isOver);
+      Patience patience(timeoutSeconds);
+      while (!mailboxes[rank].changed.wait_for(lock, Patience::longestSleep, isOver))
+        if (patience.isSpent())
+          return false;
     }
     mailboxes[rank].blocked += std::chrono::steady_clock::now() - begin;
   }
   throwIfAborted();
+  return true;
 }
 
 Channel &Hub::getChannel(int sender, int receiver) {
   std::scoped_lock lock(mailboxes[receiver].mutex);
-  return mailboxes[receiver].channels.try_emplace(sender, receiver).first->second;
+  return mailboxes[receiver].channels.try_emplace(sender, sender, receiver).first->second;
 }
 
 void Hub::post(Channel &channel, Posting &posting) {
@@ -47,6 +53,7 @@ void Hub::post(Channel &channel, Posting &posting) {
   {
     std::scoped_lock lock(mailbox.mutex);
     posting.next = nullptr;
+    posting.isTaken = false;
     if (channel.head)
       channel.tail->next = &posting;
     else
@@ -56,12 +63,14 @@ void Hub::post(Channel &channel, Posting &posting) {
   mailbox.changed.notify_one();
 }
 
-Offer &Hub::take(Channel &channel) {
-  await(channel.receiver, [&] { return channel.head != nullptr; });
+Offer *Hub::take(Channel &channel) {
+  if (!await(channel.receiver, [&] { return channel.head != nullptr; }))
+    return nullptr;
   std::scoped_lock lock(mailboxes[channel.receiver].mutex);
   Posting *posting = channel.head;
   channel.head = posting->next;
-  return *posting->offer;
+  posting->isTaken = true;
+  return posting->offer;
 }
 
 void Hub::release(Offer &offer) {
@@ -73,8 +82,8 @@ void Hub::release(Offer &offer) {
   mailbox.changed.notify_one();
 }
 
-void Hub::awaitRelease(const Offer &offer) {
-  await(offer.rank, [&] { return offer.users == 0; });
+bool Hub::awaitRelease(const Offer &offer) {
+  return await(offer.rank, [&] { return offer.users == 0; });
 }
 
 void Hub::abort(const std::string &why) {

@@ -27,11 +27,12 @@ struct Offer {
 struct Posting {
   Offer *offer = nullptr;
   Posting *next = nullptr;
+  std::atomic<bool> isTaken = false;
 };
 
 /// The offers of one rank to another, oldest first.
 struct Channel {
-  int receiver = 0;
+  int sender = 0, receiver = 0;
   std::atomic<Posting *> head = nullptr;
   Posting *tail = nullptr;
 };
@@ -40,17 +41,18 @@ struct Channel {
 /// everything that it may wait for changes under that mailbox's lock.
 class Hub {
 public:
-  explicit Hub(int numRanks);
+  Hub(int numRanks, double timeoutSeconds);
 
   int getNumRanks() const { return static_cast<int>(mailboxes.size()); }
+  double getTimeoutSeconds() const { return timeoutSeconds; }
   Channel &getChannel(int sender, int receiver);
 
   void post(Channel &channel, Posting &posting);
-  /// Blocks until the channel has an offer. Throws Error after an abort.
-  Offer &take(Channel &channel);
+  /// Blocks until the channel has an offer; null after the time-out. Throws Error after an abort.
+  Offer *take(Channel &channel);
   void release(Offer &offer);
-  /// Blocks until the offer has no users. Throws Error after an abort.
-  void awaitRelease(const Offer &offer);
+  /// Blocks until the offer has no users; false after the time-out. Throws Error after an abort.
+  bool awaitRelease(const Offer &offer);
   /// The time that the rank has spent blocked in those two.
   std::chrono::nanoseconds getBlockedTime(int rank) const { return mailboxes[rank].blocked; }
 
@@ -67,11 +69,12 @@ private:
   };
 
   template <typename Condition>
-  void await(int rank, Condition isMet);
+  bool await(int rank, Condition isMet);
 
   std::vector<Mailbox> mailboxes;
   /// False where a spinning rank would take the core from the one that it waits for.
   bool spins;
+  double timeoutSeconds;
   std::once_flag firstAbort;
   std::string reason;
   std::atomic<bool> aborted = false;

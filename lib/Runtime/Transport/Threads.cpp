@@ -17,11 +17,13 @@
 
 #include "Hub.h"
 #include "Reduce.h"
+#include "Timeout.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
 
 #include <algorithm>
 #include <cstring>
+#include <list>
 
 namespace autopar {
 
@@ -51,6 +53,8 @@ private:
     Offer *offer = nullptr;
   };
   struct Reader {
+    Reader(Channel &channel, Offer &offer) : channel(&channel), posting{&offer} {}
+
     Channel *channel;
     Posting posting;
   };
@@ -59,6 +63,8 @@ private:
   void addPeers(const ResolvedCollective &collective);
   void serve();
   void takeOffer(Supplier &supplier);
+  std::vector<int> findLateReaders() const;
+  [[noreturn]] void timeOut(std::vector<int> missing) const;
   void copy();
   void reduce();
 
@@ -72,7 +78,7 @@ private:
   int64_t elements;
   Reducer reducer;
   Offer offer;
-  std::vector<Reader> readers;
+  std::list<Reader> readers;
   std::vector<Supplier> suppliers;
   /// What to read from each supplier. Those of a reduce-scatter share one.
   std::vector<RunList> runs;
@@ -118,7 +124,7 @@ ThreadRequest::ThreadRequest(Hub &hub, Backlog &backlog, const ResolvedCollectiv
 void ThreadRequest::addPeers(const ResolvedCollective &collective) {
   auto addReader = [&](int peer) {
     if (peer != offer.rank)
-      readers.push_back({&hub.getChannel(offer.rank, peer), {&offer}});
+      readers.emplace_back(hub.getChannel(offer.rank, peer), offer);
   };
   auto addSupplier = [&](int peer) {
     suppliers.push_back({peer == offer.rank ? nullptr : &hub.getChannel(peer, offer.rank)});
@@ -161,7 +167,8 @@ void ThreadRequest::wait() {
     backlog.oldest->serve();
     backlog.oldest = backlog.oldest->next;
   }
-  hub.awaitRelease(offer);
+  if (!hub.awaitRelease(offer))
+    timeOut(findLateReaders());
   phase = Phase::Idle;
 }
 
@@ -174,12 +181,35 @@ void ThreadRequest::serve() {
 }
 
 void ThreadRequest::takeOffer(Supplier &supplier) {
-  supplier.offer = supplier.channel ? &hub.take(*supplier.channel) : &offer;
+  supplier.offer = supplier.channel ? hub.take(*supplier.channel) : &offer;
+  if (supplier.offer == nullptr) {
+    std::vector<int> missing = {supplier.channel->sender};
+    for (const Supplier &later : suppliers)
+      if (&later > &supplier && later.channel && later.channel->head == nullptr)
+        missing.push_back(later.channel->sender);
+    timeOut(std::move(missing));
+  }
   if (supplier.offer->description == offer.description)
     return;
   hub.abort("rank " + std::to_string(offer.rank) + " runs " + offer.description + " where rank " +
             std::to_string(supplier.offer->rank) + " runs " + supplier.offer->description);
   hub.throwIfAborted();
+}
+
+/// Those that have not come, or else all, since one of them is stuck while it reads.
+std::vector<int> ThreadRequest::findLateReaders() const {
+  std::vector<int> all, absent;
+  for (const Reader &reader : readers) {
+    all.push_back(reader.channel->receiver);
+    if (!reader.posting.isTaken)
+      absent.push_back(reader.channel->receiver);
+  }
+  return absent.empty() ? all : absent;
+}
+
+void ThreadRequest::timeOut(std::vector<int> missing) const {
+  throw Error(describeTimeout(offer.rank, hub.getTimeoutSeconds(),
+                              describeWait(std::move(missing), offer.description)));
 }
 
 void ThreadRequest::copy() {
@@ -218,10 +248,11 @@ void ThreadRequest::reduce() {
       hub.release(*supplier.offer);
 }
 
-std::vector<std::unique_ptr<Transport>> createThreadTransports(int numRanks) {
+std::vector<std::unique_ptr<Transport>> createThreadTransports(int numRanks,
+                                                               double timeoutSeconds) {
   if (numRanks < 1)
     throw Error("a transport needs at least one rank, not " + std::to_string(numRanks));
-  auto hub = std::make_shared<Hub>(numRanks);
+  auto hub = std::make_shared<Hub>(numRanks, timeoutSeconds);
   std::vector<std::unique_ptr<Transport>> transports;
   transports.reserve(numRanks);
   for (int rank = 0; rank < numRanks; ++rank)

@@ -1,5 +1,8 @@
 #include "autopar/Runtime/World.h"
 
+#include "MpiPlugin.h"
+#include "Timeout.h"
+#include "WireWorld.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Text.h"
 
@@ -16,16 +19,23 @@ void World::together(std::string_view purpose, FunctionRef<void()> attempt) {
   } catch (const std::exception &error) {
     complaint = "rank " + std::to_string(getTransports().front()->getRank()) + ": " + error.what();
   }
-  for (const std::string &message : gather(complaint, purpose))
-    if (!message.empty())
-      throw Error(message);
+  if (std::string first = findComplaint(complaint, purpose); !first.empty())
+    throw Error(first);
+}
+
+std::string World::findComplaint(std::string_view own, std::string_view purpose) {
+  for (const std::string &complaint : gather(own, purpose))
+    if (!complaint.empty())
+      return complaint;
+  return "";
 }
 
 namespace {
 
 class ThreadWorld final : public World {
 public:
-  explicit ThreadWorld(int numRanks) : transports(createThreadTransports(numRanks)) {}
+  ThreadWorld(int numRanks, double timeoutSeconds)
+      : transports(createThreadTransports(numRanks, timeoutSeconds)) {}
 
   int getProcess() const override { return 0; }
   int getNumProcesses() const override { return 1; }
@@ -49,9 +59,15 @@ private:
 } // namespace
 
 std::unique_ptr<World> createWorld(const WorldOptions &options, int numRanks) {
+  double timeout = chooseTimeout(options.timeoutSeconds);
+  if (options.wire)
+    return createWireWorld(options.wire, "the wire", numRanks, options.pieceBytes, timeout);
+  if (options.transport == "mpi")
+    return createWireWorld(createMpiWire(options.mpiCommunicator, timeout), "the MPI job", numRanks,
+                           options.pieceBytes, timeout);
   if (options.transport != "threads")
-    throw Error("there is no transport " + quote(options.transport) + "; use 'threads'");
-  return std::make_unique<ThreadWorld>(numRanks);
+    throw Error("there is no transport " + quote(options.transport) + "; use 'threads' or 'mpi'");
+  return std::make_unique<ThreadWorld>(numRanks, timeout);
 }
 
 } // namespace autopar

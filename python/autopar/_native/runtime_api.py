@@ -1,9 +1,11 @@
 """autopar-c/Runtime.h."""
 
+import contextlib
 import ctypes
 import functools
 import json
 import weakref
+from collections.abc import Iterator
 from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,12 +46,14 @@ _SIGNATURES: dict[str, Signature] = {
     "autoparOptionsCreate": (c_int, [_NEW]),
     "autoparOptionsDestroy": (None, [c_void_p]),
     "autoparOptionsSetTransport": (c_int, [c_void_p, c_char_p]),
+    "autoparOptionsSetTimeout": (c_int, [c_void_p, c_double]),
     "autoparTrainerCreate": (c_int, [c_void_p, c_void_p, _TENSORS, c_size_t, _NEW]),
     "autoparTrainerCreateFromFile": (c_int, [c_void_p, c_void_p, c_char_p, _NEW]),
     "autoparTrainerRanks": (POINTER(c_int), [c_void_p, POINTER(c_size_t)]),
     "autoparTrainerDestroy": (None, [c_void_p]),
     "autoparTrainerStep": (c_int, [c_void_p, _TENSORS, c_size_t, POINTER(c_double), c_void_p]),
     "autoparTrainerEvaluate": (c_int, [c_void_p, _TENSORS, c_size_t, c_void_p]),
+    "autoparTrainerRefuseBatch": (c_int, [c_void_p, c_char_p]),
     "autoparTrainerCopyState": (c_int, [c_void_p, c_char_p, POINTER(dlpack.Tensor)]),
     "autoparTrainerTimings": (c_int, [c_void_p, POINTER(c_double), POINTER(RankTiming), c_size_t]),
 }
@@ -113,7 +117,11 @@ class Session:
     """An `AutoparTrainer` and the buffer of its outputs. Calls must take turns."""
 
     def __init__(
-        self, executable: Executable, transport: str, weights: dlpack.NamedTensors | Path
+        self,
+        executable: Executable,
+        transport: str,
+        timeout: float | None,
+        weights: dlpack.NamedTensors | Path,
     ) -> None:
         api = _library()
         source: tuple[object, ...]
@@ -123,6 +131,8 @@ class Session:
             create, source = api.autoparTrainerCreate, (weights.array, weights.count)
         options = Handle(api.autoparOptionsCreate, api.autoparOptionsDestroy)
         check(api.autoparOptionsSetTransport(options.pointer, encode(transport)))
+        if timeout is not None:
+            check(api.autoparOptionsSetTimeout(options.pointer, timeout))
         self._outputs = Handle(api.autoparOutputsCreate, api.autoparOutputsDestroy)
         self._trainer = Handle(
             create, api.autoparTrainerDestroy, executable.handle.pointer, options.pointer, *source
@@ -142,6 +152,16 @@ class Session:
 
     def evaluate(self, batch: dlpack.NamedTensors) -> dict[str, Any]:
         return self._run(_library().autoparTrainerEvaluate, batch.array, batch.count)
+
+    @contextlib.contextmanager
+    def preparing_batch(self) -> Iterator[None]:
+        """Shares a refusal with the other processes, which would pair their call with the next."""
+        try:
+            yield
+        except Error as error:
+            reason = str(error).encode(errors="replace")
+            _library().autoparTrainerRefuseBatch(self._trainer.pointer, reason)
+            raise
 
     def copy_state(self, name: str, target: object) -> None:
         borrowed = dlpack.Borrowed(target, f"the copy of '{name}'")

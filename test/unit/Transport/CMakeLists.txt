@@ -1,0 +1,23 @@
+autopar_unit_test(transport-tests autopar_runtime)
+target_sources(transport-tests PRIVATE ../Runtime/TestSupport.cpp)
+foreach(variant 1 2)
+  add_dependencies(transport-tests runtime-test-kernels-${variant})
+  target_compile_definitions(transport-tests
+    PRIVATE KERNELS_${variant}="$<TARGET_FILE:runtime-test-kernels-${variant}>")
+endforeach()
+
+# The same suite again, with its ranks as MPI processes that use shared memory and loopback only.
+find_package(MPI COMPONENTS C QUIET)
+if(MPI_C_FOUND)
+  target_compile_definitions(transport-tests PRIVATE WITH_MPI OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_link_libraries(transport-tests PRIVATE MPI::MPI_C)
+  add_test(NAME mpi-tests
+    COMMAND ${MPIEXEC_EXECUTABLE} --oversubscribe --bind-to none -n 4 $<TARGET_FILE:transport-tests>
+            --gtest_brief=1 --gtest_filter=Transports/*)
+  set(environment
+    OMPI_MCA_btl=self,vader OMPI_MCA_pml=ob1 OMPI_MCA_oob_tcp_if_include=lo
+    OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    # Open MPI does not free all its memory.
+    ASAN_OPTIONS=detect_leaks=0)
+  set_tests_properties(mpi-tests PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 300)
+endif()
