@@ -2,6 +2,9 @@
 
 import functools
 import json
+import re
+import resource
+from pathlib import Path
 
 import pytest
 import torch
@@ -194,3 +197,20 @@ def test_large_tensors_are_cut_and_spread_over_their_holders(tmp_path):
     assert sum(sizes) == pytest.approx(4 * 2100**2, abs=1000)
     second = {"mesh": "tp=3", "layouts": {"w": "_,_,tp"}, "optimizer": SGD}
     assert_equal_states(job.resume(second, tmp_path, 1).state, saved.state)
+
+
+def test_saving_and_loading_need_no_second_copy_of_the_state(tmp_path):
+    model = models.Expression(lambda w, x: (w * x).sum(), w=torch.randn(6000, 4000))
+    job = Job(model, [{"x": torch.ones(())}])
+    with job.start({"optimizer": SGD}) as trainer:
+        # This limit counts all writable private memory, and no mapped file.
+        used = int(re.search(r"VmData:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) << 10
+        usual = resource.getrlimit(resource.RLIMIT_DATA)
+        resource.setrlimit(resource.RLIMIT_DATA, (used + (8 << 20), usual[1]))
+        try:
+            trainer.save(tmp_path)
+            trainer.step(job.batches[0])
+            trainer.load(tmp_path)
+        finally:
+            resource.setrlimit(resource.RLIMIT_DATA, usual)
+        assert torch.equal(trainer.state_dict()["w"], model.w)
