@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace autopar {
 
@@ -136,14 +137,26 @@ void Executor::run(std::string_view entryName) {
       poisonScratch();
     int index = 0;
     try {
-      for (; index < std::ssize(entry.calls); ++index)
+      if (!trace) {
+        for (; index < std::ssize(entry.calls); ++index)
+          entry.calls[index]();
+        continue;
+      }
+      for (; index < std::ssize(entry.calls); ++index) {
+        auto begin = std::chrono::steady_clock::now();
         entry.calls[index]();
+        trace->push_back({entry.message, index, begin, std::chrono::steady_clock::now()});
+      }
     } catch (const std::exception &error) {
       const std::string &location = entry.message->instructions(index).location();
       throw Error("rank " + std::to_string(transport.getRank()) + " failed" +
                   (location.empty() ? "" : " at " + location) + ": " + error.what());
     }
   }
+}
+
+std::vector<TimedInstruction> Executor::stopTrace() {
+  return std::exchange(trace, std::nullopt).value_or(std::vector<TimedInstruction>());
 }
 
 void Executor::examineChecks(std::string_view entryName) const {

@@ -1,3 +1,3 @@
 add_executable(autopar-run main.cpp)
 target_compile_definitions(autopar-run PRIVATE AUTOPAR_RUN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(autopar-run PRIVATE autopar_runtime)
+target_link_libraries(autopar-run PRIVATE autopar_run)

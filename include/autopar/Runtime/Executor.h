@@ -9,6 +9,13 @@
 
 namespace autopar {
 
+/// One run of one instruction.
+struct TimedInstruction {
+  const proto::Entry *entry;
+  int index;
+  std::chrono::steady_clock::time_point begin, end;
+};
+
 /// One rank's program, resolved once. It borrows the state's memory, so that the executors of
 /// several batch shapes can share it.
 class Executor {
@@ -41,6 +48,11 @@ public:
   /// Throws Error if an index was out of range when the entry last ran.
   void examineChecks(std::string_view entryName) const;
 
+  /// From now on `run` notes when each instruction ran, which allocates.
+  void startTrace() { trace.emplace(); }
+  /// What has run since `startTrace`, in order.
+  std::vector<TimedInstruction> stopTrace();
+
 private:
   struct ResolvedEntry {
     const proto::Entry *message;
@@ -67,6 +79,7 @@ private:
   std::vector<Shard> denseInputs;
   std::vector<std::unique_ptr<Request>> requests;
   std::vector<ResolvedEntry> entries;
+  std::optional<std::vector<TimedInstruction>> trace;
 };
 
 } // namespace autopar

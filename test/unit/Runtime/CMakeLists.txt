@@ -1,6 +1,4 @@
 autopar_unit_test(runtime-tests autopar_runtime)
-add_dependencies(runtime-tests autopar-run)
-target_compile_definitions(runtime-tests PRIVATE AUTOPAR_RUN="$<TARGET_FILE:autopar-run>")
 
 # Two kernel libraries with the same symbols, which name no other library, like the compiler's.
 foreach(variant 1 2)

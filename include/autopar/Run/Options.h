@@ -1,0 +1,67 @@
+#ifndef AUTOPAR_RUN_OPTIONS_H
+#define AUTOPAR_RUN_OPTIONS_H
+
+#include "autopar/Run/Arguments.h"
+#include "autopar/Run/LearningRate.h"
+#include "autopar/Run/Reporter.h"
+
+#include <dlpack/dlpack.h>
+
+namespace autopar::run {
+
+/// What an input gets for each window of a token file.
+enum class Feed : uint8_t { Ids, Next, Positions, Ones, Zeros };
+
+/// At most one of the three kinds of files is given.
+struct DataOptions {
+  std::string batches;
+  /// Each a safetensors file, "NAME=FILE.npy" or "NAME.npy".
+  std::vector<std::string> samples;
+  std::string tokens;
+  std::optional<DLDataType> tokenType;
+  /// By input.
+  std::map<std::string, Feed> feeds;
+
+  bool isGiven() const { return !batches.empty() || !samples.empty() || !tokens.empty(); }
+};
+
+/// The command line, as docs/autopar-run.md describes it. An absent path is empty.
+struct Options {
+  std::string executable, weights, output;
+  bool onlyEvaluates = false;
+  std::optional<int64_t> steps;
+
+  DataOptions data, heldOut;
+  std::optional<uint64_t> shuffleSeed;
+  std::optional<int64_t> evaluateEvery, evaluationSteps;
+
+  std::optional<double> peakRate;
+  double floorRate = 0;
+  Decay decay = Decay::Constant;
+  int64_t warmupSteps = 0;
+
+  std::string checkpoints;
+  std::optional<int64_t> checkpointEvery, resumeFrom;
+  int keepLast = 0;
+  bool allowsNewData = false;
+
+  Format format = Format::Auto;
+  std::string log;
+  int64_t logEvery = 1;
+
+  std::string trace;
+  int64_t traceSkip = 0, traceSteps = 3;
+
+  std::string transport = "threads";
+  std::optional<double> timeoutSeconds;
+};
+
+std::span<const Flag> getFlags();
+std::string getUsage();
+
+/// Throws Error, naming a flag that is missing, has a bad value or cannot apply.
+Options readOptions(const Arguments &arguments);
+
+} // namespace autopar::run
+
+#endif // AUTOPAR_RUN_OPTIONS_H
