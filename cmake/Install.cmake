@@ -11,7 +11,8 @@ function(autopar_install component)
     if(TARGET ${target})
       set_target_properties(${target} PROPERTIES
         INSTALL_RPATH "$ORIGIN;$ORIGIN/${libraries}" INSTALL_RPATH_USE_LINK_PATH ON)
-      install(TARGETS ${target} COMPONENT ${component})
+      install(TARGETS ${target} COMPONENT ${component}
+              LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT ${component})
     endif()
   endforeach()
 endfunction()
