@@ -4,33 +4,16 @@ The two take turns step by step, because a shared machine's speed drifts by more
 """
 
 import argparse
-import math
 import os
-import sys
 
 import torch
 
 import autopar
 import ddp
-from timing import LOSS_TOLERANCE, WARM_UP_STEPS, summary, timed
+from timing import alternate, summary, timed
 from workloads import ADAMW, WORKLOADS
 
 RANKS = 2
-
-
-def alternate(sides, steps):
-    """Returns each side's seconds for each step, having checked that their losses agree."""
-    seconds = {name: [] for name in sides}
-    for number in range(WARM_UP_STEPS + steps):
-        losses = {}
-        # Going second may be a help or a handicap, so the order changes.
-        for name in sorted(sides, reverse=number % 2 == 1):
-            losses[name], elapsed = timed(sides[name], number)
-            seconds[name].append(elapsed)
-        if not math.isclose(*losses.values(), rel_tol=LOSS_TOLERANCE):
-            sys.exit(f"the losses of step {number + 1} differ: {losses}")
-    print(f"losses    agree to {LOSS_TOLERANCE:g} at every step; the last is {losses['DDP']:.4f}")
-    return {name: times[WARM_UP_STEPS:] for name, times in seconds.items()}
 
 
 def main():
@@ -55,7 +38,10 @@ def main():
         autopar.Trainer(compiled, model.state_dict()) as trainer,
         ddp.start(workload, RANKS) as peer,
     ):
-        sides = {"autopar": lambda step: trainer.step(workload.batch(step))["loss"], "DDP": peer}
+        sides = {
+            "autopar": lambda step: timed(lambda: trainer.step(workload.batch(step))["loss"]),
+            "DDP": lambda step: timed(peer, step),
+        }
         seconds = alternate(sides, options.steps)
     for name, times in seconds.items():
         print(f"{name:10}{summary([1000 * elapsed for elapsed in times], ',.1f')} ms a step")

@@ -5,15 +5,14 @@ The schedules take turns step by step, because a shared machine's speed drifts.
 
 import argparse
 import contextlib
-import math
+import functools
 import os
 import statistics
-import sys
 
 import torch
 
 import autopar
-from timing import LOSS_TOLERANCE, WARM_UP_STEPS, summary, timed
+from timing import alternate, summary, timed
 from workloads import ADAMW, WORKLOADS
 
 SCHEDULES = ["gpipe", "1f1b", "interleaved", "zb-h1", "zb-v"]
@@ -43,20 +42,16 @@ def compare_schedules(workload, options):
         name: autopar.compile(program, get_strategy(options.stages, name, options.micro_batches))
         for name in SCHEDULES
     }
-    timings = {name: [] for name in SCHEDULES}
+
+    def run_step(trainer, number):
+        return trainer.step(workload.batch(number))["loss"], trainer.timings()
+
     with contextlib.ExitStack() as stack:
-        trainers = {
-            name: stack.enter_context(autopar.Trainer(compiled[name], model.state_dict()))
-            for name in SCHEDULES
-        }
-        for step in range(WARM_UP_STEPS + options.steps):
-            losses = {}
-            for name in sorted(SCHEDULES, reverse=step % 2 == 1):
-                losses[name] = trainers[name].step(workload.batch(step))["loss"]
-                if step >= WARM_UP_STEPS:
-                    timings[name].append(trainers[name].timings())
-            if not math.isclose(min(losses.values()), max(losses.values()), rel_tol=LOSS_TOLERANCE):
-                sys.exit(f"the losses of step {step + 1} differ: {losses}")
+        sides = {}
+        for name in SCHEDULES:
+            trainer = stack.enter_context(autopar.Trainer(compiled[name], model.state_dict()))
+            sides[name] = functools.partial(run_step, trainer)
+        timings = alternate(sides, options.steps)
 
     for name in SCHEDULES:
         report = compiled[name].report()

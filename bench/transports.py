@@ -16,7 +16,7 @@ import safetensors.torch
 import torch
 
 import autopar
-from timing import WARM_UP_STEPS, summary, timed
+from timing import alternate, summary, timed
 from workloads import ADAMW, WORKLOADS
 
 RANKS = 2
@@ -78,21 +78,6 @@ def start_mpi(name, folder):
         yield step
 
 
-def alternate(sides, steps):
-    """Returns each side's seconds for each step, having checked that their losses are equal."""
-    seconds = {name: [] for name in sides}
-    for number in range(WARM_UP_STEPS + steps):
-        losses = {}
-        # Going second may be a help or a handicap, so the order changes.
-        for name in sorted(sides, reverse=number % 2 == 1):
-            losses[name], elapsed = sides[name](number)
-            seconds[name].append(elapsed)
-        if len(set(losses.values())) > 1:
-            sys.exit(f"the losses of step {number + 1} differ: {losses}")
-    print(f"losses    are equal at every step; the last is {losses['MPI']:.4f}")
-    return {name: times[WARM_UP_STEPS:] for name, times in seconds.items()}
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", nargs="?", choices=WORKLOADS, default="gpt-mini")
@@ -121,7 +106,7 @@ def main():
             start_mpi(options.workload, folder) as mpi,
         ):
             sides = {"threads": lambda number: time_step(trainer, workload, number), "MPI": mpi}
-            seconds = alternate(sides, options.steps)
+            seconds = alternate(sides, options.steps, tolerance=0)
     for name, times in seconds.items():
         print(f"{name:10}{summary([1000 * elapsed for elapsed in times], ',.1f')} ms a step")
     ratios = [mpi / own for mpi, own in zip(seconds["MPI"], seconds["threads"], strict=True)]
