@@ -32,6 +32,13 @@ EntryPlan makePlan(ap::EntryOp entry, function_ref<std::optional<Sharding>(Opera
   return plan;
 }
 
+void applyPlan(EntryPlan &plan, dist::Layouts &layouts) {
+  delayReductions(plan, layouts.getMesh());
+  for (OpPlan &op : plan.plans)
+    if (isa<ShardableOp>(op.op))
+      layouts.setSharding(op.op, op.sharding);
+}
+
 namespace {
 
 class Completion {
@@ -50,10 +57,7 @@ public:
       }
     if (settled)
       plan = spread(entry);
-    delayReductions(plan, layouts.getMesh());
-    for (OpPlan &op : plan.plans)
-      if (isa<ShardableOp>(op.op))
-        layouts.setSharding(op.op, op.sharding);
+    applyPlan(plan, layouts);
   }
 
   void completeUnused(ap::GlobalOp global) {

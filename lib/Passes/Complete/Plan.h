@@ -60,6 +60,9 @@ bool offerSplits(OpPlan &plan, unsigned operand, const Layout &offer);
 /// Lets partial sums pass through linear ops wherever that lessens communication.
 void delayReductions(EntryPlan &entry, const Mesh &mesh);
 
+/// Delays the reductions of a plan whose splits are final, and gives the ops their layouts.
+void applyPlan(EntryPlan &plan, dist::Layouts &layouts);
+
 } // namespace autopar
 
 #endif // AUTOPAR_LIB_PASSES_COMPLETE_PLAN_H

@@ -1,7 +1,6 @@
 #include "Gathers.h"
 
 #include "autopar/Dialect/Location.h"
-#include "llvm/ADT/MapVector.h"
 
 namespace autopar {
 

@@ -27,13 +27,6 @@ void spread(EntryPlan &plan, const Mesh &mesh, const Axes &barred) {
   spreadSplits(plan, mesh, [](Operation *) { return false; }, [&](Operation *) { return barred; });
 }
 
-void settle(EntryPlan &plan, dist::Layouts &layouts) {
-  delayReductions(plan, layouts.getMesh());
-  for (OpPlan &own : plan.plans)
-    if (isa<ShardableOp>(own.op))
-      layouts.setSharding(own.op, own.sharding);
-}
-
 bool staysWhole(const ShardingRule &rule, const ShardingRule::Dims &dim) {
   return llvm::none_of(rule.getIndices(), [&](const ShardingRule::Index &index) {
     return llvm::any_of(index, [&](const ShardingRule::Dims &dims) {
@@ -96,7 +89,7 @@ public:
         isSplit |= own.isFixed = adopt(own, found.assignment.indices);
     }
     spread(plan, layouts.getMesh(), dist::getBatchAxes(layouts.getMesh()));
-    settle(plan, layouts);
+    applyPlan(plan, layouts);
     return isSplit;
   }
 
@@ -168,7 +161,7 @@ void resumeContext(ap::EntryOp entry, const ContextSplit &context, dist::Layouts
   for (; resume(plan, context.getAxes(), split); isChanged = true)
     spread(plan, layouts.getMesh(), {});
   if (isChanged)
-    settle(plan, layouts);
+    applyPlan(plan, layouts);
 }
 
 LogicalResult splitSequence(ModuleOp module, const proto::Strategy &strategy) {
