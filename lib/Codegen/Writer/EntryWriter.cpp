@@ -102,8 +102,12 @@ void EntryWriter::write(ap::FusionOp op) {
     if (kernels.at(op).accumulatesInto(static_cast<int>(argument)))
       *addInstruction(op).mutable_zero() = memory.get(tensor);
   for (proto::Launch &launch :
-       backend.launch(kernels.at(op), getArguments(op, tensors), getWorkspaceStart()))
+       backend.launch(kernels.at(op), getArguments(op, tensors), getWorkspaceStart())) {
+    if (!backend.isGpu())
+      launch.set_read_only_arguments(launch.arguments_size() -
+                                     static_cast<int>(op.getOutputs().size()));
     *addInstruction(op).mutable_launch() = std::move(launch);
+  }
 }
 
 void EntryWriter::write(ap::DotOp op) {
