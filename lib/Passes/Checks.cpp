@@ -89,7 +89,8 @@ private:
     TensorBuilder builder(check.getLoc(), check);
     auto checkOne = [&](Combiner extreme) {
       return ap::CheckIndexOp::create(builder, Tensor(builder, check.getInput()).reduceAll(extreme),
-                                      check.getLimitAttr(), check.getSubjectAttr());
+                                      check.getLimitAttr(), check.getSubjectAttr(),
+                                      check.getMessageAttr());
     };
     std::array checks{checkOne(Combiner::Max), checkOne(Combiner::Min)};
     check.erase();

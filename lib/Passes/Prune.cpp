@@ -59,16 +59,33 @@ void chooseOutputs(ap::EntryOp entry, ArrayRef<std::string> outputs) {
     ap::OutputOp::create(builder, value.getLoc(), label, value);
 }
 
-/// An index check is no reason to keep what it examines.
+/// A check is no reason to keep an input or a weight. An index check stays with its index, and an
+/// assertion stays if the outputs need all the globals that it depends on.
 void keepWhatOutputsNeed(ap::EntryOp entry) {
   DenseSet<Value> needed;
   auto isNeeded = [&](Value value) { return needed.contains(value); };
   for (Operation &op : llvm::reverse(*entry.getBody()))
     if (isa<ap::OutputOp>(op) || llvm::any_of(op.getResults(), isNeeded))
       needed.insert_range(op.getOperands());
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*entry.getBody())))
-    if (op.getNumResults() == 0 ? !llvm::all_of(op.getOperands(), isNeeded) : op.use_empty())
+
+  llvm::StringSet<> globals;
+  for (ap::ReadOp read : entry.getOps<ap::ReadOp>())
+    if (isNeeded(read))
+      globals.insert(read.getGlobal());
+  DenseSet<Value> available;
+  auto isAvailable = [&](Value value) { return available.contains(value); };
+  for (Operation &op : *entry.getBody())
+    if (auto read = dyn_cast<ap::ReadOp>(op);
+        read ? globals.contains(read.getGlobal()) : llvm::all_of(op.getOperands(), isAvailable))
+      available.insert_range(op.getResults());
+
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*entry.getBody()))) {
+    auto isAllowed = [&](Value value) {
+      return isa<ap::AssertOp>(op) ? isAvailable(value) : isNeeded(value);
+    };
+    if (op.getNumResults() == 0 ? !llvm::all_of(op.getOperands(), isAllowed) : op.use_empty())
       op.erase();
+  }
 }
 
 void requireInputs(ModuleOp module, ArrayRef<std::string> inputs,

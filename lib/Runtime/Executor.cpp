@@ -195,10 +195,13 @@ void Executor::examineChecks(std::string_view entryName) const {
   for (const proto::IndexCheck &check : entry->checks()) {
     int64_t worst = 0;
     std::memcpy(&worst, readResult(check.worst()), sizeof(worst));
-    if (worst < 0 || worst >= check.limit())
-      throw Error((check.location().empty() ? "" : check.location() + ": ") + check.subject() +
-                  " gives the index " + std::to_string(worst) + ", which is outside [0, " +
-                  std::to_string(check.limit()) + ")");
+    if (worst >= 0 && worst < check.limit())
+      continue;
+    std::string place = check.location().empty() ? "" : check.location() + ": ";
+    if (!check.message().empty())
+      throw Error(place + check.message());
+    throw Error(place + check.subject() + " gives the index " + std::to_string(worst) +
+                ", which is outside [0, " + std::to_string(check.limit()) + ")");
   }
 }
 

@@ -74,7 +74,7 @@ struct Store {
     Reduce,
     /// Assigns the running sum over the sequential loops.
     Scan,
-    /// Adds to memory that was zeroed before the launch.
+    /// Combines with memory that was zeroed before the launch.
     Accumulate,
   };
   Kind kind = Kind::Assign;

@@ -155,4 +155,19 @@ def Ap_SdpaOp : Ap_CompositeOp<"sdpa", [Pure, AttrSizedOperandSegments]> {
   }];
 }
 
+def Ap_AssertOp : Ap_CompositeOp<"assert", []> {
+  let summary = "Fails the call unless every element is true";
+  let description = [{
+    The error holds the message, and the op's source line and module. A failed call changes no
+    state, on any mesh.
+
+    ```mlir
+    ap.assert %positive, "a count is zero" : tensor<8xi1>
+    ```
+  }];
+  let arguments = (ins Ap_Booleans:$condition, StrAttr:$message);
+  let results = (outs);
+  let assemblyFormat = "$condition `,` $message attr-dict `:` type($condition)";
+}
+
 #endif // AUTOPAR_DIALECT_COMPOSITE_TD

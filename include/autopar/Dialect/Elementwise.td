@@ -80,6 +80,22 @@ def Ap_PowOp : Ap_BinaryOp<"pow", "x to the power of y", Ap_Floats, 200> {
   let hasCanonicalizeMethod = 1;
 }
 
+def Ap_StraightThroughOp : Ap_ElementwiseOp<"straight_through",
+    "The first operand, whose gradient goes to the second", 0, "", [SameOperandsAndResultType],
+    Ap_Localized> {
+  let description = [{
+    It gives a formula a gradient that is not its derivative. Unlike
+    `value + (surrogate - stop_gradient(surrogate))`, it is `value` even if `surrogate` is infinite.
+
+    ```mlir
+    %y = ap.straight_through %rounded, %x : tensor<8xf32>
+    ```
+  }];
+  let arguments = (ins Ap_Floats:$value, Ap_Floats:$surrogate);
+  let results = (outs Ap_Floats:$result);
+  let assemblyFormat = "$value `,` $surrogate attr-dict `:` type($result)";
+}
+
 class Ap_BooleansLike<string from, string to> : TypesMatchWith<
     to # " has the shape of " # from, from, to, "::autopar::getBooleansLike($_self)">;
 

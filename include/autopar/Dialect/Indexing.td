@@ -50,17 +50,38 @@ def Ap_ScatterAddOp : Ap_Op<"scatter_add", [Pure, AllElementTypesMatch<["input",
   let hasCanonicalizeMethod = 1;
 }
 
+def Ap_ScatterMaxOp : Ap_Op<"scatter_max", [Pure, Ap_Localized, Ap_Loop]> {
+  let summary = "The greatest of 0 and the integers that indices send to each position";
+  let description = [{
+    `dims` and `indices` are as in `ap.scatter_add`. Given the writes' own numbers, it tells which
+    of several writes to one element is the last.
+
+    ```mlir
+    // last[ids[i]] = max(last[ids[i]], turns[i])
+    %last = ap.scatter_max %turns[%ids] dims [-1]
+        : (tensor<8xi64>, tensor<8xi64>) -> tensor<97xi64>
+    ```
+  }];
+  let arguments = (ins Ap_Indices:$input, Variadic<Ap_Indices>:$indices, DenseI64ArrayAttr:$dims);
+  let results = (outs Ap_Indices:$result);
+  let assemblyFormat =
+      "$input `` `[` $indices `]` `dims` $dims attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
 def Ap_CheckIndexOp : Ap_Op<"check_index", [Ap_Localized]> {
   let summary = "Fails the call unless every index is in [0, limit)";
   let description = [{
     `--ap-checks` fills in `subject`, which tells the user where the index came from, and sees to
-    it that a failed call changes no state.
+    it that a failed call changes no state. An `ap.assert` becomes a check of its failures below 1,
+    whose `message` stands in the error in place of the index.
 
     ```mlir
     ap.check_index %ids below 97 : tensor<8xi64>
     ```
   }];
-  let arguments = (ins Ap_Indices:$input, Ap_IntAttr:$limit, OptionalAttr<StrAttr>:$subject);
+  let arguments = (ins Ap_Indices:$input, Ap_IntAttr:$limit, OptionalAttr<StrAttr>:$subject,
+                       OptionalAttr<StrAttr>:$message);
   let assemblyFormat = "$input `below` $limit attr-dict `:` type($input)";
   let hasCanonicalizeMethod = 1;
 }

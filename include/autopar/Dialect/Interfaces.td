@@ -27,7 +27,7 @@ def DifferentiableOp : Ap_Interface<"DifferentiableOp"> {
 def CompositeOp : Ap_Interface<"CompositeOp"> {
   let description = "Shorthand for primitive ops.";
   let methods = [
-    InterfaceMethod<"Builds the result from primitives.",
+    InterfaceMethod<"Builds the result, if the op has one, from primitives.",
       "::autopar::Tensor", "decompose", (ins "::autopar::Decomposer &":$in)>];
 }
 

@@ -54,7 +54,7 @@ Values Totals::emitBody(const Iteration &at, Values totals) const {
       at.store(element, store, value);
     } else if (store.kind == Store::Kind::Accumulate) {
       Value before = at.load(element, store.argument, store.offset, store.guard, at.getLanes());
-      at.store(element, store, b.combine(Combiner::Sum, before, value));
+      at.store(element, store, b.combine(store.combiner, before, value));
     } else {
       total = wide.combine(store.combiner, total,
                            element.isInteger(1) ? value : b.convert(value, wide.getElement()));

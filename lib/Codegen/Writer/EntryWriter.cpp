@@ -242,6 +242,7 @@ void EntryWriter::write(ap::CheckIndexOp op) {
   check.set_limit(op.getLimit());
   check.set_subject(op.getSubject().value_or("the model").str());
   check.set_location(describe(op.getLoc()));
+  check.set_message(op.getMessage().value_or("").str());
 }
 
 void EntryWriter::copy(Operation *op, const proto::Buffer &source, const proto::Buffer &target) {

@@ -224,6 +224,10 @@ Verdict verify(const Source &program, const std::optional<proto::Strategy> &stra
   Session session(program);
   proto::Strategy asked = session.settle(strategy).outcome.strategy, parallel = makeExact(asked);
   widenFloats(*session.module);
+  // Random numbers need not be what the model asserts, such as probabilities or divisors.
+  if ((!options.batch && options.batchPath.empty()) ||
+      (!options.weights && options.weightsPath.empty()))
+    session.module->walk([](ap::AssertOp op) { op.erase(); });
   Expressions expressions;
   auto compile = [&](const proto::Strategy &own, Taps &taps) {
     auto mark = [&](ModuleOp module) { taps.mark(module, expressions); };

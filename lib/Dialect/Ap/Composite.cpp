@@ -1,4 +1,5 @@
 #include "autopar/Dialect/Ops.h"
+#include "llvm/Support/JSON.h"
 
 #include <numbers>
 
@@ -83,7 +84,7 @@ Tensor CrossEntropyOp::decompose(Decomposer &in) {
   int64_t dim = rankOf(getLabels()), classes = shapeOf(getLogits()).back();
   Tensor labels = in(getLabels());
   Tensor counts = labels.is(Predicate::Ne, static_cast<double>(getIgnoreIndex()));
-  CheckIndexOp::create(in.builder, where(counts, labels), classes, nullptr);
+  CheckIndexOp::create(in.builder, where(counts, labels), classes, nullptr, nullptr);
 
   Softmax parts(in(getLogits()), dim);
   Tensor isLabel = Tensor::iota(in.builder, parts.x.shape(), dim);
@@ -265,6 +266,22 @@ Tensor SdpaOp::decompose(Decomposer &in) {
     YieldOp::create(builder, mask->getArguments());
   }
   return in(attention.getOutput()).transpose({0, 2, 1, 3});
+}
+
+// Assertions
+
+LogicalResult AssertOp::verify() {
+  if (getMessage().empty() || !llvm::json::isUTF8(getMessage()))
+    return emitOpError("needs a message in UTF-8");
+  return success();
+}
+
+Tensor AssertOp::decompose(Decomposer &in) {
+  Tensor zero =
+      Tensor::splat(in.builder, getCondition().getType().clone(in.builder.getI64Type()), 0);
+  Tensor failures = select(in(getCondition()), zero, zero.filled(1));
+  CheckIndexOp::create(in.builder, failures, 1, nullptr, getMessageAttr());
+  return {};
 }
 
 } // namespace autopar::ap

@@ -73,34 +73,6 @@ Tensors ErfOp::buildGradient(const Backward &at) {
   return {at.gradient * (-(x * x)).map<ExpOp>() * (2 * std::numbers::inv_sqrtpi)};
 }
 
-/// The f32 polynomials lose a digit for every digit of the angle, so whole turns go first, in f64.
-static Value reduceAngle(Arithmetic &b, Value angle) {
-  Arithmetic wide = b.of(b.getBuilder().getF64Type());
-  if (b.getElement() == wide.getElement())
-    return angle;
-  Value exact = b.convert(angle, wide.getElement());
-  Value turns = b.make<math::RoundEvenOp>(
-      b.make<arith::MulFOp>(exact, wide.constant(std::numbers::inv_pi / 2)));
-  Value rest = b.make<math::FmaOp>(turns, wide.constant(-2 * std::numbers::pi), exact);
-  return wide.convert(rest, b.getElement());
-}
-
-Value SinOp::emit(Arithmetic &b, ValueRange x) {
-  Value sine = b.make<math::SinOp>(reduceAngle(b, x[0]));
-  // The polynomial is accurate in absolute terms only; for a small negative angle it is not.
-  Value isSmall = b.compare(Predicate::Lt, b.make<math::AbsFOp>(x[0]), b.constant(1));
-  Value small = b.make<math::CopySignOp>(b.make<math::SinOp>(b.make<math::AbsFOp>(x[0])), x[0]);
-  return b.select(isSmall, small, sine);
-}
-Tensors SinOp::buildGradient(const Backward &at) {
-  return {at.gradient * at.operands[0].map<CosOp>()};
-}
-
-Value CosOp::emit(Arithmetic &b, ValueRange x) { return b.make<math::CosOp>(reduceAngle(b, x[0])); }
-Tensors CosOp::buildGradient(const Backward &at) {
-  return {-(at.gradient * at.operands[0].map<SinOp>())};
-}
-
 Value FloorOp::emit(Arithmetic &b, ValueRange x) { return b.make<math::FloorOp>(x[0]); }
 Value CeilOp::emit(Arithmetic &b, ValueRange x) { return b.make<math::CeilOp>(x[0]); }
 Value RoundOp::emit(Arithmetic &b, ValueRange x) { return b.make<math::RoundEvenOp>(x[0]); }
@@ -114,6 +86,10 @@ Tensors RoundOp::buildGradient(const Backward &at) { return {at.gradient.filled(
 Value StopGradientOp::emit(Arithmetic &, ValueRange x) { return x[0]; }
 Tensors StopGradientOp::buildGradient(const Backward &) { return {}; }
 Tensors StopGradientOp::localize(Localizer &local) { return local.operands; }
+
+Value StraightThroughOp::emit(Arithmetic &, ValueRange x) { return x[0]; }
+Tensors StraightThroughOp::buildGradient(const Backward &at) { return {{}, at.gradient}; }
+Tensors StraightThroughOp::localize(Localizer &local) { return {local.operands[0]}; }
 
 Value ConvertOp::emit(Arithmetic &b, ValueRange x) {
   return b.convert(x[0], getType().getElementType());

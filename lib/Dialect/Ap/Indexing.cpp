@@ -64,8 +64,9 @@ static ShardingRule getLookupRule(Op op, bool tableIsOperand) {
   }
   for (int64_t dim : getIndexedDims(dims))
     rule.addIndex({{table, dim}});
-  rule.addLinear({0});
-  if (elementOf(op).isInteger(1))
+  if (!isa<ScatterMaxOp>(*op))
+    rule.addLinear({0});
+  if (isa<ScatterMaxOp>(*op) || elementOf(op).isInteger(1))
     rule.setReduction(Reduction::Max);
   return rule;
 }
@@ -91,6 +92,16 @@ static Position getTablePosition(Op op, Value table, BodyBuilder &body, const Po
     position.coordinates.push_back(std::move(coordinate));
   }
   return position;
+}
+
+template <typename Op>
+static Store lowerScatter(Op op, Combiner combiner, BodyBuilder &body, const Position &at) {
+  Position target = getTablePosition(op, op, body, at);
+  return {.kind = Store::Kind::Accumulate,
+          .value = body.evaluate(op.getInput(), at),
+          .offset = getOffset(target.coordinates, shapeOf(op)),
+          .guard = target.guard,
+          .combiner = combiner};
 }
 
 template <typename Transpose, typename Op>
@@ -165,11 +176,7 @@ SmallVector<int64_t> ScatterAddOp::getSequentialDims() {
 }
 
 Store ScatterAddOp::lowerIteration(BodyBuilder &body, const Position &at) {
-  Position target = getTablePosition(*this, *this, body, at);
-  return {.kind = Store::Kind::Accumulate,
-          .value = body.evaluate(getInput(), at),
-          .offset = getOffset(target.coordinates, shapeOf(*this)),
-          .guard = target.guard};
+  return lowerScatter(*this, Combiner::Sum, body, at);
 }
 
 /// The sums build up in the result, so for f16 and bf16 that is an f32 one.
@@ -186,6 +193,26 @@ LogicalResult ScatterAddOp::canonicalize(ScatterAddOp op, PatternRewriter &rewri
   });
 }
 
+// Scatter-max
+
+LogicalResult ScatterMaxOp::verify() { return verifyLookup(*this, *this, getInput()); }
+
+ShardingRule ScatterMaxOp::getShardingRule() {
+  return getLookupRule(*this, /*tableIsOperand=*/false);
+}
+
+Tensors ScatterMaxOp::localize(Localizer &local) {
+  return localizeLookup(local, getDims(), local.getResultLayout(0));
+}
+
+SmallVector<int64_t> ScatterMaxOp::getSequentialDims() {
+  return otherDims(rankOf(getInput()), getDims());
+}
+
+Store ScatterMaxOp::lowerIteration(BodyBuilder &body, const Position &at) {
+  return lowerScatter(*this, Combiner::Max, body, at);
+}
+
 // Checks
 
 ShardingRule CheckIndexOp::getShardingRule() { return getElementwiseRule(*this); }
@@ -195,7 +222,7 @@ Tensors CheckIndexOp::localize(Localizer &local) {
   if (sizeOf(local.operands[0]) > 0)
     for (Combiner extreme : {Combiner::Max, Combiner::Min})
       CheckIndexOp::create(local.builder, local.operands[0].reduceAll(extreme), getLimitAttr(),
-                           getSubjectAttr());
+                           getSubjectAttr(), getMessageAttr());
   return {};
 }
 
@@ -211,7 +238,7 @@ LogicalResult CheckIndexOp::canonicalize(CheckIndexOp op, PatternRewriter &rewri
   if (!isa_and_present<BroadcastOp, ReshapeOp, TransposeOp>(producer))
     return failure();
   rewriter.replaceOpWithNewOp<CheckIndexOp>(op, producer->getOperand(0), op.getLimitAttr(),
-                                            op.getSubjectAttr());
+                                            op.getSubjectAttr(), op.getMessageAttr());
   return success();
 }
 

@@ -51,8 +51,25 @@ static Tensor lowerPow(Node &node) {
   return base.make<ap::PowOp>(Value(base), Value(exponent)).to(element);
 }
 
-static Tensor lowerMod(Node &node) {
+/// The dividend and the divisor. An integer divisor of 0 fails the call.
+static Tensors getDivision(Node &node) {
   Tensors x = unify({node.any(0), node.any(1)});
+  if (x[1].element().isFloat())
+    return x;
+  const Array *known = node.entry.folder.find(node.any(1));
+  if (!known || llvm::is_contained(known->values, 0))
+    ap::AssertOp::create(node.builder, node.any(1).is(Predicate::Ne, 0),
+                         "integer division by zero");
+  return x;
+}
+
+static Tensor lowerDiv(Node &node) {
+  Tensors x = getDivision(node);
+  return x[0] / x[1];
+}
+
+static Tensor lowerMod(Node &node) {
+  Tensors x = getDivision(node);
   Tensor rest = x[0].make<ap::RemOp>(Value(x[0]), Value(x[1]));
   if (node.getFlag("fmod"))
     return rest;
@@ -115,7 +132,7 @@ void addArithmetic(Lowerings &table) {
   table["Add"] = lowerBinary<ap::AddOp>;
   table["Sub"] = lowerBinary<ap::SubOp>;
   table["Mul"] = lowerBinary<ap::MulOp>;
-  table["Div"] = lowerBinary<ap::DivOp>;
+  table["Div"] = lowerDiv;
   table["And"] = lowerBinary<ap::AndOp>;
   table["BitwiseAnd"] = lowerBinary<ap::AndOp>;
   table["Or"] = lowerBinary<ap::OrOp>;

@@ -47,8 +47,9 @@ struct Lookup {
   Tensor gather(const Tensor &table) const {
     return table.make<ap::GatherOp>(table.type().clone(rowShape), Value(table), indices, dims);
   }
+  template <typename Op = ap::ScatterAddOp>
   Tensor scatter(const Tensor &rows, ArrayRef<int64_t> shape) const {
-    return rows.make<ap::ScatterAddOp>(rows.type().clone(shape), Value(rows), indices, dims);
+    return rows.make<Op>(rows.type().clone(shape), Value(rows), indices, dims);
   }
 };
 } // namespace
@@ -91,19 +92,37 @@ static Lookup lookUpSlices(Node &node, int64_t batchDims) {
   return lookup;
 }
 
-/// Without a reduction, ONNX forbids naming an element twice. Here it gets the updates' mean, which
-/// is right where they agree.
+/// Numbers, from 1 and in row-major order, the rows' elements that may name the same position.
+static Tensor numberWrites(Node &node, const Lookup &lookup) {
+  Tensor turn = Tensor::splat(node.builder,
+                              RankedTensorType::get(lookup.rowShape, node.builder.getI64Type()), 0);
+  for (int64_t dim : otherDims(std::ssize(lookup.rowShape), lookup.dims)) {
+    turn = turn * static_cast<double>(lookup.rowShape[dim]);
+    turn = turn + Tensor::iota(node.builder, lookup.rowShape, dim);
+  }
+  return turn + 1;
+}
+
+/// Without a reduction, ONNX forbids naming an element twice, but PyTorch exports writes that do.
+/// As in PyTorch, the last wins, and each gets the element's gradient.
 static Tensor scatterInto(Node &node, const Lookup &lookup) {
   Tensor table = node.input(0), updates = node.input(2);
   requireShape(updates, lookup.rowShape, "the tensor of updates");
   requireElement(updates, table.element());
   Type wide = table.element().isFloat() ? table.widened().element() : node.builder.getI64Type();
-  Tensor sums = lookup.scatter(updates.to(wide), table.shape());
-  if (node.getWord("reduction", {"none", "add"}) == "add")
+  updates = updates.to(wide);
+  if (node.getWord("reduction", {"none", "add"}) == "add") {
+    Tensor sums = lookup.scatter(updates, table.shape());
     return (table.to(wide) + sums).to(table.element());
-  Tensor counts = lookup.scatter(updates.to(wide).filled(1), table.shape());
-  Tensor means = sums / atLeast(counts, counts.filled(1));
-  return select(counts.is(Predicate::Gt, 0), means.to(table.element()), table);
+  }
+  Tensor turn = numberWrites(node, lookup);
+  Tensor last = lookup.scatter<ap::ScatterMaxOp>(turn, table.shape());
+  Tensor lost = updates.filled(0);
+  if (wide.isFloat())
+    lost = lost.make<ap::StraightThroughOp>(Value(lost), Value(updates));
+  Tensor isLast = lookup.gather(last).is(Predicate::Eq, turn);
+  Tensor written = lookup.scatter(select(isLast, updates, lost), table.shape()).to(table.element());
+  return select(last.is(Predicate::Gt, 0), written, table);
 }
 
 void addIndexing(Lowerings &table) {

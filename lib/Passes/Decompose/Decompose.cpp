@@ -50,7 +50,7 @@ void checkIndices(Op op, Value table) {
   auto index = op.getIndices().begin();
   for (auto [dim, size] : llvm::zip_equal(op.getDims(), shapeOf(table)))
     if (dim < 0)
-      ap::CheckIndexOp::create(builder, *index++, size, nullptr);
+      ap::CheckIndexOp::create(builder, *index++, size, nullptr, nullptr);
 }
 
 struct Decompose : impl::DecomposePassBase<Decompose> {
@@ -75,7 +75,8 @@ struct Decompose : impl::DecomposePassBase<Decompose> {
       Value result = op.decompose(decomposer);
       if (isa<ap::ConvOp, ap::PoolOp>(*op) && result.getDefiningOp<ap::TransposeOp>())
         channelsFirst.insert(result);
-      op->getResult(0).replaceAllUsesWith(result);
+      if (result)
+        op->getResult(0).replaceAllUsesWith(result);
       op.erase();
     });
     for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
@@ -84,6 +85,7 @@ struct Decompose : impl::DecomposePassBase<Decompose> {
 
     module.walk([](ap::GatherOp op) { checkIndices(op, op.getInput()); });
     module.walk([](ap::ScatterAddOp op) { checkIndices(op, op.getResult()); });
+    module.walk([](ap::ScatterMaxOp op) { checkIndices(op, op.getResult()); });
     simplify(module);
   }
 };

@@ -55,6 +55,7 @@ module {
     %ceil = ap.ceil %x : tensor<2x4xf32>
     %round = ap.round %x : tensor<2x4xf32>
     %stop_gradient = ap.stop_gradient %x : tensor<2x4xf32>
+    %straight_through = ap.straight_through %x, %x : tensor<2x4xf32>
     %add = ap.add %x, %x : tensor<2x4xf32>
     %sub = ap.sub %x, %x : tensor<2x4xf32>
     %mul = ap.mul %x, %x : tensor<2x4xf32>
@@ -103,7 +104,11 @@ module {
     %rows = ap.gather %w[%i] dims [-1, 1] : (tensor<6x4xf32>, tensor<2x4xi64>) -> tensor<2x4xf32>
     %table = ap.scatter_add %x[%i] dims [-1, 1]
         : (tensor<2x4xf32>, tensor<2x4xi64>) -> tensor<6x4xf32>
+    %last = ap.scatter_max %i[%i] dims [-1, 1]
+        : (tensor<2x4xi64>, tensor<2x4xi64>) -> tensor<6x4xi64>
     ap.check_index %i below 6 {subject = "the model"} : tensor<2x4xi64>
+    %equal = ap.compare eq %x, %x : tensor<2x4xf32>
+    ap.assert %equal, "x is NaN" : tensor<2x4xi1>
   }
 
   ap.entry @attention {

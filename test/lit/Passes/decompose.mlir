@@ -106,3 +106,18 @@ ap.entry @train {
   %y = ap.sdpa %q, %q, %q {causal} : (!q, !q, !q) -> !q
   ap.output "y", %y : !q
 }
+
+// -----
+
+// An assertion becomes a check that none of its elements fails, unless that is known.
+// CHECK: %[[OK:.*]] = ap.read @ok
+// CHECK: %[[FAILURES:.*]] = ap.select %[[OK]]
+// CHECK-NEXT: ap.check_index %[[FAILURES]] below 1 {message = "not ok"}
+// CHECK-NOT: ap.check_index
+ap.global input @ok : tensor<4xi1>
+ap.entry @evaluate {
+  %ok = ap.read @ok : tensor<4xi1>
+  ap.assert %ok, "not ok" : tensor<4xi1>
+  %true = ap.constant dense<true> : tensor<4xi1>
+  ap.assert %true, "never" : tensor<4xi1>
+}

@@ -17,6 +17,8 @@
 // CHECK: ap.global parameter @body.weight
 // CHECK: ap.entry @evaluate
 // CHECK: %[[LAST:.*]] = ap.dropout
+// CHECK-NEXT: ap.compare
+// CHECK-NEXT: ap.assert %{{.*}}, "x is NaN"
 // CHECK-NEXT: ap.output "features", %[[LAST]]
 
 // UNKNOWN: 'bodi' is neither an output nor a module whose result the program uses; did you mean 'body'?
@@ -38,6 +40,10 @@ ap.entry @train {
   %1 = ap.dropout %0 {id = 0, rate = 0.5} : tensor<4xf32> loc("body.drop"("model.py":2:0))
   %2 = ap.mul %1, %head : tensor<4xf32> loc("head"("model.py":3:0))
   %3 = ap.sub %2, %y : tensor<4xf32>
+  %x_ok = ap.compare eq %x, %x : tensor<4xf32>
+  ap.assert %x_ok, "x is NaN" : tensor<4xi1>
+  %y_ok = ap.compare ge %y, %x : tensor<4xf32>
+  ap.assert %y_ok, "y is below x" : tensor<4xi1>
   %loss = ap.reduce sum %3 dims [0] : tensor<4xf32> -> tensor<f32>
   ap.write @seen, %x : tensor<4xf32>
   ap.output "loss", %loss : tensor<f32>

@@ -45,7 +45,8 @@ std::map<std::string, std::string> addLoss(ModuleOp module, Operation *op) {
 }
 
 bool hasGradient(OperationName name) {
-  return name.hasInterface<DifferentiableOp>() || name.hasInterface<CompositeOp>();
+  return name.hasInterface<DifferentiableOp>() ||
+         (name.hasInterface<CompositeOp>() && !name.hasTrait<OpTrait::ZeroResults>());
 }
 
 class Gradient : public testing::TestWithParam<Instance> {};
@@ -74,6 +75,8 @@ TEST_P(Gradient, AgreesWithFiniteDifferences) {
       double slope = (getLossAt(stepSize) - getLossAt(-stepSize)) / (2 * stepSize);
       expected[parameter].push_back(isa<ap::StopGradientOp>(parsed.op) ? 0 : -slope);
     }
+  if (isa<ap::StraightThroughOp>(parsed.op))
+    std::swap(expected.at(parameters.at("a")), expected.at(parameters.at("b")));
 
   runner.step(batch);
   NamedNumbers actual = runner.getState();

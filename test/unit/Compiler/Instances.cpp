@@ -23,7 +23,7 @@ void addElementwise(Instances &all) {
     all.push_back({"ap." + name + " %a : $a", {x}});
   for (std::string name : {"log", "log1p", "sqrt", "rsqrt"})
     all.push_back({"ap." + name + " %a : $a", {positive(x.type)}});
-  for (std::string name : {"add", "sub", "mul", "max", "min"})
+  for (std::string name : {"add", "sub", "mul", "max", "min", "straight_through"})
     all.push_back({"ap." + name + " %a, %b : $a", {matrix, matrix}});
   for (std::string name : {"and", "or", "xor"})
     all.push_back({"ap." + name + " %a, %b : $a", {integers, integers}});
@@ -93,6 +93,8 @@ void addIndexing(Instances &all) {
                {{"9x4xf64"}, indices("9x4", 12)}},
               {"ap.scatter_add %a[%b, %c] dims [-1, -1] : ($a, $b, $c) -> tensor<4x5xf64>",
                {{"19xf64"}, indices("19", 4), indices("19", 5)}},
+              {"ap.scatter_max %a[%b] dims [1, -1] : ($a, $b) -> tensor<4x12xi64>",
+               {{"9x4xi64", -9, 9}, indices("9x4", 12)}},
               {"ap.check_index %a below 7 : $a", {indices("4x5", 7)}}});
 }
 
