@@ -1,9 +1,11 @@
-"""Decompositions of the Core ATen ops that compute a gradient, for models that call them.
+"""Decompositions of the ATen ops that compute a gradient, where PyTorch has none.
 
-Training never needs these: the compiler differentiates the forward ops itself.
+The compiler differentiates forward ops itself. These arise where a model calls them, as its own
+backward passes do.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -56,12 +58,23 @@ def _convolution(
     return tuple(result if want else None for result, want in zip(results, wanted, strict=True))
 
 
-def _identities(x: torch.Tensor) -> list[torch.Tensor]:
-    """An average treats each direction alone, so pooling these gives its two matrices."""
-    return [torch.eye(size, dtype=x.dtype, device=x.device)[None] for size in x.shape[-2:]]
+def _transposed(
+    gradient: torch.Tensor,
+    sizes: Sizes,
+    along: Callable[[torch.Tensor, int], torch.Tensor],
+) -> torch.Tensor:
+    """The gradient of a linear op that treats each of the last dimensions alone, which have `sizes`
+    in its input. `along(rows, number)` applies it to the columns of an image, as it is applied to
+    dimension `number` of those. Of the identity, that makes the dimension's matrix."""
+    for number, size in enumerate(sizes):
+        identity = torch.eye(size, dtype=gradient.dtype, device=gradient.device)
+        matrix, dim = along(identity[None, None], number)[0, 0], number - len(sizes)
+        gradient = (gradient.movedim(dim, -1) @ matrix.T).movedim(-1, dim)
+    return gradient
 
 
 def _average_pool(
+    rank: int,
     gradient: torch.Tensor,
     x: torch.Tensor,
     window: Sizes,
@@ -71,33 +84,94 @@ def _average_pool(
     counts_padding: bool,
     divisor: int | None,
 ) -> torch.Tensor:
-    grid = (each_of(values, 2) for values in (window, strides or window, padding))
-    rows, columns = (
-        aten.avg_pool2d(
-            identity, [size, 1], [stride, 1], [pad, 0], ceil_mode, counts_padding, divisor and 1
-        )[0]
-        for identity, size, stride, pad in zip(_identities(x), *grid, strict=True)
-    )
-    result: torch.Tensor = rows.T @ gradient @ columns
-    return result / (divisor or 1)
+    def along(rows: torch.Tensor, number: int) -> Any:
+        size, stride, pad = (each_of(v, rank)[number] for v in (window, strides or window, padding))
+        grid = [1, size], [1, stride], [0, pad]
+        return aten.avg_pool2d(rows, *grid, ceil_mode, counts_padding, divisor and 1)
+
+    return _transposed(gradient, x.shape[-rank:], along) / (divisor or 1)
 
 
-def _adaptive_average_pool(gradient: torch.Tensor, x: torch.Tensor) -> Any:
-    rows, columns = (
-        aten._adaptive_avg_pool2d(identity, [count, identity.shape[-1]])[0]
-        for identity, count in zip(_identities(x), gradient.shape[-2:], strict=True)
-    )
-    return rows.T @ gradient @ columns
+def _adaptive_average_pool(rank: int, gradient: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    def along(rows: torch.Tensor, number: int) -> Any:
+        return aten._adaptive_avg_pool2d(rows, [rows.shape[2], gradient.shape[number - rank]])
+
+    return _transposed(gradient, x.shape[-rank:], along)
 
 
-def _max_pool(gradient: torch.Tensor, x: torch.Tensor, *settings: Any) -> torch.Tensor:
-    planes, positions = torch.zeros_like(x).flatten(-2), settings[-1].flatten(-2)
-    return planes.scatter_add(-1, positions, gradient.flatten(-2)).reshape(x.shape)
+def _replication_pad(gradient: torch.Tensor, x: torch.Tensor, widths: Sizes) -> torch.Tensor:
+    rank = len(widths) // 2
+
+    def along(rows: torch.Tensor, number: int) -> Any:
+        at = 2 * (rank - 1 - number)
+        return aten.replication_pad2d(rows, [*widths[at : at + 2], 0, 0])
+
+    return _transposed(gradient, x.shape[-rank:], along)
 
 
+def _resize(
+    forward: Any, gradient: torch.Tensor, counts: Sizes, shape: Sizes, *settings: Any
+) -> torch.Tensor:
+    """`forward` resizes images. `settings` are align_corners, if it has that, and the scales."""
+    # Tracing does not decompose a nearest resize that another decomposition calls.
+    forward = torch._decomp.decomposition_table.get(forward, forward)
+    flags = [setting for setting in settings if isinstance(setting, bool)]
+    scales = [*settings[len(flags) :], *[None] * len(counts)]
+
+    def along(rows: torch.Tensor, number: int) -> Any:
+        return forward(rows, [rows.shape[2], counts[number]], *flags, None, scales[number])
+
+    return _transposed(gradient, shape[2:], along)
+
+
+def _max_pool(rank: int, gradient: torch.Tensor, x: torch.Tensor, *settings: Any) -> torch.Tensor:
+    planes, positions = torch.zeros_like(x).flatten(-rank), settings[-1].flatten(-rank)
+    return planes.scatter_add(-1, positions, gradient.flatten(-rank)).reshape(x.shape)
+
+
+def _shrink(gradient: torch.Tensor, x: torch.Tensor, bound: float) -> torch.Tensor:
+    return torch.where(x.abs() <= bound, 0, gradient)
+
+
+def _masked_scatter(gradient: torch.Tensor, mask: torch.Tensor, shape: Sizes) -> torch.Tensor:
+    mask, zeros = mask.expand_as(gradient).flatten(), gradient.new_zeros(shape).flatten()
+    positions = torch.where(mask, mask.cumsum(0) - 1, 0)
+    return zeros.scatter_add(0, positions, torch.where(mask, gradient.flatten(), 0)).view(shape)
+
+
+_RESIZES = {
+    aten.upsample_nearest2d: "upsample_nearest1d upsample_nearest2d upsample_nearest3d",
+    aten._upsample_nearest_exact2d: "_upsample_nearest_exact1d _upsample_nearest_exact2d "
+    "_upsample_nearest_exact3d",
+    aten.upsample_bilinear2d: "upsample_linear1d upsample_bilinear2d upsample_trilinear3d",
+    aten.upsample_bicubic2d: "upsample_bicubic2d",
+    aten._upsample_bilinear2d_aa: "_upsample_bilinear2d_aa",
+    aten._upsample_bicubic2d_aa: "_upsample_bicubic2d_aa",
+}
+_BY_RANK: dict[str, Callable[..., torch.Tensor]] = {
+    "avg_pool{}d": _average_pool,
+    "_adaptive_avg_pool{}d": _adaptive_average_pool,
+    "max_pool{}d_with_indices": _max_pool,
+    "adaptive_max_pool{}d": _max_pool,
+}
+_BY_FORWARD_NAME: dict[str, Any] = {
+    "convolution": _convolution,
+    "hardshrink": _shrink,
+    "softshrink": _shrink,
+    "masked_scatter": _masked_scatter,
+    **{f"replication_pad{rank}d": _replication_pad for rank in (1, 2, 3)},
+    **{
+        name.format(rank): functools.partial(function, rank)
+        for name, function in _BY_RANK.items()
+        for rank in (2, 3)
+    },
+    **{
+        name: functools.partial(_resize, forward.default)
+        for forward, names in _RESIZES.items()
+        for name in names.split()
+    },
+}
 BACKWARD_OPS: dict[Any, Any] = {
-    aten.convolution_backward.default: _convolution,
-    aten.avg_pool2d_backward.default: _average_pool,
-    aten._adaptive_avg_pool2d_backward.default: _adaptive_average_pool,
-    aten.max_pool2d_with_indices_backward.default: _max_pool,
+    getattr(aten, f"{name}_backward").default: function
+    for name, function in _BY_FORWARD_NAME.items()
 }

@@ -13,12 +13,11 @@ aten = torch.ops.aten
 
 # Export keeps these whole by default, but PyTorch can decompose them.
 _ALSO_DECOMPOSED = """
-    affine_grid_generator col2im grid_sampler_2d im2col native_group_norm native_layer_norm
-    max_unpool2d max_unpool3d reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d
+    affine_grid_generator batch_norm_backward col2im grid_sampler_2d im2col native_group_norm
+    native_layer_norm reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d
     replication_pad2d replication_pad3d tril_indices triu_indices upsample_bicubic2d
-    upsample_bilinear2d upsample_linear1d upsample_trilinear3d upsample_nearest1d
-    upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d
-    _upsample_nearest_exact3d
+    upsample_bilinear2d upsample_linear1d upsample_trilinear3d upsample_nearest1d upsample_nearest2d
+    upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
 """
 
 

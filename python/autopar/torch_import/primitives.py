@@ -113,14 +113,38 @@ def scatter_add(
     return functional(_indexed("scatter_add", indices, dims), [x, *indices], shape)
 
 
+def scatter_max(
+    x: Value, indices: Sequence[Value], dims: Sequence[int], shape: Sequence[int]
+) -> Value:
+    """The greatest of 0 and the integers that go to each position."""
+    return functional(_indexed("scatter_max", indices, dims), [x, *indices], shape)
+
+
 def _indexed(name: str, indices: Sequence[Value], dims: Sequence[int]) -> str:
     return f"{name} %_[{', '.join(['%_'] * len(indices))}] dims {syntax.integers(dims)}"
 
 
-def checked(result: Value, index: Value, limit: int, subject: str | None = None) -> Value:
+def checked(result: Value, index: Value, limit: int) -> Value:
     """`result`, in a call that fails unless every element of `index` is in [0, limit)."""
     index = index.to(torch.int64)
-    named = f" {{subject = {syntax.string(subject)}}}" if subject else ""
-    text = f"ap.check_index %_ below {limit}{named} : {index.type}"
-    check = Value(index.type, text, [index], has_result=False)
-    return replace(result, checks=[*result.checks, check], location=None)
+    text = f"ap.check_index %_ below {limit} : {index.type}"
+    return _guarded(result, Value(index.type, text, [index], has_result=False))
+
+
+def assertion(condition: Value, message: str) -> Value:
+    """An op without a result, which fails the call unless every element of `condition` is true."""
+    condition = condition.to(torch.bool)
+    printable = message.encode(errors="backslashreplace").decode() or "an assertion failed"
+    text = f"ap.assert %_, {syntax.string(printable)} : {condition.type}"
+    return Value(condition.type, text, [condition], has_result=False)
+
+
+def required(result: Value, condition: Value, message: str) -> Value:
+    """`result`, in a call that fails with `message` unless every element of `condition` is true."""
+    return _guarded(result, assertion(condition, message))
+
+
+def _guarded(result: Value, check: Value) -> Value:
+    """An identity carries the check, since `result` may have other users or be a random draw."""
+    same = derived("reshape %_", result, result.shape)
+    return replace(same, checks=[check], never_negative=result.never_negative)

@@ -1,9 +1,10 @@
 """Activation functions. A branch that is not taken gets a harmless operand, because a gradient of
 0 times an infinite slope would be NaN."""
 
+import math
 from typing import Any
 
-from ..primitives import reshape
+from ..primitives import reduce, reshape, unreduce
 from ..syntax import TensorType
 from ..value import Value, binary, plain, select, unary
 from .registry import axis, elementwise, lowers
@@ -33,6 +34,15 @@ def along(name: str, x: Value, dim: int) -> Value:
 @lowers("_softmax")
 def softmax(out: TensorType, x: Value, dim: int, *_: Any) -> Value:
     return along("softmax", x.to(out.dtype), dim)
+
+
+@lowers("_safe_softmax")
+def safe_softmax(out: TensorType, x: Value, dim: int, *_: Any) -> Value:
+    """A row in which all is masked gives zeros."""
+    x = reshape(x.to(out.dtype), x.shape or [1])
+    dims = [axis(dim, x.rank)]
+    is_open = unreduce(reduce("max", x.ne(-math.inf), dims), x.shape, dims)
+    return reshape(select(is_open, along("softmax", select(is_open, x, 0), dim), 0), out.shape)
 
 
 @lowers("_log_softmax")
@@ -81,3 +91,18 @@ def softplus(x: Value, beta: float = 1, threshold: float = 20) -> Value:
 @elementwise("mish")
 def mish(x: Value) -> Value:
     return x * unary("tanh", softplus(x))
+
+
+# Tracing keeps these two whole, whatever decomposition it is given.
+
+
+@elementwise("silu_backward", operands=2)
+def silu_backward(gradient: Value, x: Value) -> Value:
+    gate = unary("logistic", x)
+    return gradient * gate * (1 + x * (1 - gate))
+
+
+@elementwise("mish_backward", operands=2)
+def mish_backward(gradient: Value, x: Value) -> Value:
+    gate = unary("tanh", softplus(x))
+    return gradient * (gate + x * unary("logistic", x) * (1 - gate * gate))

@@ -5,9 +5,9 @@ import math
 
 import torch
 
-from ..primitives import checked
 from ..syntax import Number, TensorType
 from ..value import Value, binary, compare, select, splat, unary
+from .gradients import with_slopes
 from .registry import Unsupported, elementwise, lowers
 
 _ROUNDINGS = ("floor", "ceil", "round")
@@ -45,25 +45,6 @@ def mul(x: Value, y: Value) -> Value:
     return x * y
 
 
-@elementwise("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", operands=2)
-def div(x: Value, y: Value, rounding: str | None = None) -> Value:
-    if rounding == "floor":
-        quotient = (x - remainder(x, y)) / y
-        return unary("round", quotient) if x.dtype.is_floating_point else quotient
-    return trunc(x / y) if rounding == "trunc" else x / y
-
-
-@elementwise("fmod.Tensor fmod.Scalar", operands=2)
-def fmod(x: Value, y: Value) -> Value:
-    return binary("rem", x, y)
-
-
-@elementwise("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", operands=2)
-def remainder(x: Value, y: Value) -> Value:
-    rest = fmod(x, y)
-    return select(rest.ne(0) & (rest < 0).ne(y < 0), rest + y, rest)
-
-
 @elementwise("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", operands=2)
 def power(base: Value, exponent: Value) -> Value:
     if base.dtype.is_floating_point:
@@ -75,9 +56,10 @@ def power(base: Value, exponent: Value) -> Value:
         for bit in f"{int(exponent.splat):b}":
             result = result * result * (base if bit == "1" else 1)
         return result
-    for bit_value in (32, 16, 8, 4, 2, 1):
-        result = result * result * select((exponent & bit_value).ne(0), base, 1)
-    return checked(result, exponent, 64, "an integer exponent")
+    for bit in reversed(range(torch.iinfo(exponent.dtype).max.bit_length())):
+        result = result * result * select((exponent & (1 << bit)).ne(0), base, 1)
+    # Only 1 and -1 have an integer as their reciprocal.
+    return select((exponent < 0) & abs(base).ne(1), 0, result)
 
 
 @elementwise("maximum", operands=2)
@@ -197,6 +179,14 @@ def atanh(x: Value) -> Value:
     return (unary("log1p", x) - unary("log1p", -x)) * 0.5
 
 
+@elementwise("sinc")
+def sinc(x: Value) -> Value:
+    angle = x * math.pi
+    sine, divisor = unary("sin", angle), x * x * math.pi
+    slope = select(divisor.eq(0), 0, (angle * unary("cos", angle) - sine) / divisor)
+    return with_slopes(select(x.eq(0), 1, sine / angle), (x, slope))
+
+
 @elementwise("logaddexp", operands=2)
 def logaddexp(x: Value, y: Value) -> Value:
     # Equal operands may both be infinite.
@@ -204,6 +194,18 @@ def logaddexp(x: Value, y: Value) -> Value:
     return maximum(x, y) + unary("log1p", unary("exp", -gap))
 
 
-@elementwise("xlogy.Tensor", operands=2)
+def _times_logarithm(x: Value, y: Value, logarithm: Value, argument: Value) -> Value:
+    """`x` times the `logarithm` of `argument`, which moves with `y`. A factor of 0 gives 0."""
+    product = select(x.eq(0) & y.eq(y), 0, x * logarithm)
+    slope = select(x.eq(0) & (argument <= 0), 0, logarithm)
+    return with_slopes(product, (x, slope), (y, select(x.eq(0), 0, x / argument)))
+
+
+@elementwise("xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other", operands=2)
 def xlogy(x: Value, y: Value) -> Value:
-    return x * unary("log", select(x.eq(0) & ((y <= 0) | y.eq(math.inf)), 1, y))
+    return _times_logarithm(x, y, unary("log", y), y)
+
+
+@elementwise("special_xlog1py special_xlog1py.self_scalar special_xlog1py.other_scalar", operands=2)
+def xlog1py(x: Value, y: Value) -> Value:
+    return _times_logarithm(x, y, unary("log1p", y), y + 1)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..primitives import checked, positions_equal
+from ..primitives import checked, positions_equal, required
 from ..syntax import Number, TensorType
 from ..value import Operand, Value, compute_type, filled, iota, plain, unary
 from .registry import Unsupported, lowers
@@ -104,7 +104,15 @@ def exponential(out: TensorType, like: Value, rate: float, generator: Any) -> Va
 @lowers("bernoulli.p bernoulli.Tensor")
 def bernoulli(out: TensorType, like: Value, chance: Operand, generator: Any) -> Value:
     _refuse_generator(generator)
-    return (_uniform(out) < filled(chance, out.shape, torch.float32)).to(out.dtype)
+    drawn = (_uniform(out) < filled(chance, out.shape, torch.float32)).to(out.dtype)
+    if not isinstance(chance, Value):
+        return drawn
+    return required(drawn, (chance >= 0) & (chance <= 1), "a probability is outside [0, 1]")
+
+
+@lowers("bernoulli")
+def bernoulli_of(out: TensorType, chance: Value, generator: Any) -> Value:
+    return bernoulli(out, chance, chance, generator)
 
 
 @lowers("randint.low")

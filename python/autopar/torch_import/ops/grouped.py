@@ -5,7 +5,6 @@ from typing import Any
 import torch
 
 from ..primitives import (
-    checked,
     concat,
     gather,
     greatest,
@@ -15,6 +14,7 @@ from ..primitives import (
     pad,
     pick,
     reduce,
+    required,
     reshape,
     resized,
     scan,
@@ -74,9 +74,26 @@ def _group_of(ends: Value, count: int) -> Value:
     return searchsorted(positions.type, ends, positions, False, True)
 
 
+def _lengths(ends: Value) -> Value:
+    """The distance of each of `ends` from the one before it, and of the first from 0."""
+    count = ends.shape[0]
+    return ends - pad(narrow(ends, 0, 0, count - 1), 0, 1, 0) if count > 1 else ends
+
+
+def _ascending(ends: Value, limit: int, name: str) -> Value:
+    """`ends`, in a call that fails unless they divide `limit` elements into runs."""
+    ends = ends.to(torch.int64)
+    is_valid = (_lengths(ends) >= 0) & (ends <= limit)
+    return required(ends, is_valid, f"the offsets of {name} must ascend within [0, {limit}]")
+
+
 @lowers("repeat_interleave.Tensor")
 def repeated_positions(out: TensorType, counts: Value, *_: Any) -> Value:
-    return _group_of(scan(counts.to(torch.int64), 0), out.shape[0]).to(out.dtype)
+    counts, (size,) = counts.to(torch.int64), out.shape
+    counts = required(counts, counts >= 0, "a count of repeat_interleave is negative")
+    message = f"the counts of repeat_interleave do not add up to its output_size, {size}"
+    ends = required(scan(counts, 0), reduce("sum", counts, [0]).eq(size), message)
+    return binary("min", _group_of(ends, size), counts.shape[0] - 1).to(out.dtype)
 
 
 @lowers("_embedding_bag _embedding_bag_forward_only")
@@ -95,7 +112,10 @@ def embedding_bag(
     """`mode` is sum, mean or max. An empty bag gives 0."""
     bags, shape = out.shape[0], (*indices.shape, out.shape[1])
     rows = widened(embedding(out._replace(shape=shape), table, indices, -1, by_frequency, sparse))
-    bag = _group_of(offsets, indices.shape[0]) - 1
+    offsets = _ascending(offsets, shape[0], "embedding_bag")
+    starts_at_0 = narrow(offsets, 0, 0, 1).eq(0)
+    offsets = required(offsets, starts_at_0, "the first offset of embedding_bag is not 0")
+    bag = binary("max", _group_of(offsets, indices.shape[0]) - 1, 0)
     counts = indices.to(torch.int64).ne(padding) & (bag < bags)
     bag = binary("min", bag, bags - 1)
     sizes = unreduce(scatter_add(counts.to(torch.int64), [bag], [-1], [bags]), out.shape, [1])
@@ -111,7 +131,7 @@ def embedding_bag(
         rows = select(unreduce(counts, shape, [1]), rows, 0)
         result = scatter_add(rows, [unreduce(bag, shape, [1])], [-1, 1], out.shape)
         result = result / (binary("max", sizes, 1).to(rows.dtype) if mode == 1 else 1)
-    result = checked(result.to(out.dtype), offsets, shape[0] + 1, "an offset of a bag")
+    result = result.to(out.dtype)
     return [result, *[refused(out, "only the first result of embedding_bag is supported")] * 3]
 
 
@@ -129,8 +149,8 @@ def grouped_product(
     (rows, inner), (groups, _inner, columns) = x.shape, weights.shape
     height = -(-rows // groups)
     blocks = (rows + groups * (height - 1)) // height
-    ends = ends.to(torch.int64)
-    lengths = ends - pad(narrow(ends, 0, 0, groups - 1), 0, 1, 0) if groups > 1 else ends
+    ends = _ascending(ends, rows, "grouped_mm")
+    lengths = _lengths(ends)
     taken = (lengths + (height - 1)) / height
     gaps = taken * height - lengths
     group = _group_of(ends, rows)

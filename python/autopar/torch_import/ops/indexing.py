@@ -6,9 +6,20 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..primitives import checked, gather, narrow, pad, reshape, resized, scan, scatter_add
+from ..primitives import (
+    gather,
+    narrow,
+    pad,
+    required,
+    reshape,
+    resized,
+    scan,
+    scatter_add,
+    scatter_max,
+)
 from ..syntax import Number, TensorType
 from ..value import Operand, Value, broadcast, common_shape, filled, iota, select, splat, widened
+from .gradients import straight_through
 from .registry import Unsupported, axes, axis, lowers
 
 
@@ -53,16 +64,23 @@ def _advanced(x: Value, indices: Sequence[Value | None], *, wrap: bool = True) -
     )
 
 
-def _scattered(source: Value, selection: Selection, shape: Sequence[int]) -> Value:
-    """Zeros of `shape`, with `source` added. Its other dimensions may be shorter than those."""
-    reached = [
-        size if place < 0 else source.shape[place]
+def _reached(selection: Selection, shape: Sequence[int]) -> list[int]:
+    """The part of `shape` that a selection can name. Dimensions without an index may be shorter."""
+    return [
+        size if place < 0 else selection.shape[place]
         for size, place in zip(shape, selection.dims, strict=True)
     ]
-    result = scatter_add(source, *selection, reached)
+
+
+def _padded(x: Value, shape: Sequence[int]) -> Value:
     for dim, size in enumerate(shape):
-        result = pad(result, dim, 0, size - reached[dim])
-    return result
+        x = pad(x, dim, 0, size - x.shape[dim])
+    return x
+
+
+def _scattered(source: Value, selection: Selection, shape: Sequence[int]) -> Value:
+    """Zeros of `shape`, with `source` added."""
+    return _padded(scatter_add(source, *selection, _reached(selection, shape)), shape)
 
 
 def _added(x: Value, selection: Selection, source: Operand) -> Value:
@@ -70,16 +88,34 @@ def _added(x: Value, selection: Selection, source: Operand) -> Value:
     return (widened(x) + _scattered(source, selection, x.shape)).to(x.dtype)
 
 
-def _assigned(x: Value, selection: Selection, source: Operand) -> Value:
+def _filled_in(x: Value, selection: Selection, fill: Operand) -> Value:
     writes = _scattered(splat(1, selection.shape, torch.int64), selection, x.shape)
+    return select(writes > 0, filled(fill, x.shape, x.dtype), x)
+
+
+def _turns(selection: Selection) -> Value:
+    """Numbers, from 1 and in row-major order, the elements that may name the same position."""
+    turn = splat(0, selection.shape, torch.int64)
+    for dim, size in enumerate(selection.shape):
+        if dim not in selection.dims:
+            turn = turn * size + iota(selection.shape, dim)
+    return turn + 1
+
+
+def _assigned(x: Value, selection: Selection, source: Operand) -> Value:
+    """Of several writes to one element the last wins, as in PyTorch on one thread. As there, each
+    of them gets the element's gradient."""
     if isinstance(source, Value) and source.splat is not None:
-        source = splat(source.splat, (), source.dtype)
-    if not isinstance(source, Value) or source.rank == 0:
-        return select(writes > 0, filled(source, x.shape, x.dtype), x)
-    written = _scattered(widened(filled(source, selection.shape, x.dtype)), selection, x.shape)
-    # PyTorch leaves open which of several writes to one element wins.
-    subject = "the number of indexed writes to one element"
-    return checked(select(writes > 0, written.to(x.dtype), x), writes, 2, subject)
+        return _filled_in(x, selection, splat(source.splat, (), source.dtype))
+    if not isinstance(source, Value):
+        return _filled_in(x, selection, source)
+    turn = _turns(selection)
+    last = scatter_max(turn, *selection, _reached(selection, x.shape))
+    source = widened(filled(source, selection.shape, x.dtype))
+    lost = straight_through(0, source) if source.dtype.is_floating_point else 0
+    source = select(gather(last, *selection).eq(turn), source, lost)
+    written = _scattered(source, selection, x.shape).to(x.dtype)
+    return select(_padded(last, x.shape) > 0, written, x)
 
 
 def cropped(x: Value, shape: Sequence[int], spared: int | None = None) -> Value:
@@ -92,6 +128,11 @@ def at_least_1d(x: Value) -> Value:
     return reshape(x, x.shape or [1])
 
 
+def _slices(x: Value, dim: int, index: Value) -> Selection:
+    """The selection of `torch.index_select`, in which no index counts from the end."""
+    return _advanced(x, [*[None] * axis(dim, x.rank), at_least_1d(index)], wrap=False)
+
+
 @lowers("index.Tensor _unsafe_index.Tensor")
 def index(out: TensorType, x: Value, indices: Sequence[Value | None]) -> Value:
     return gather(x, *_advanced(x, indices))
@@ -100,8 +141,7 @@ def index(out: TensorType, x: Value, indices: Sequence[Value | None]) -> Value:
 @lowers("index_select")
 def index_select(out: TensorType, x: Value, dim: int, index: Value) -> Value:
     x = at_least_1d(x)
-    selection = _advanced(x, [*[None] * axis(dim, x.rank), at_least_1d(index)], wrap=False)
-    return reshape(gather(x, *selection), out.shape)
+    return reshape(gather(x, *_slices(x, dim, index)), out.shape)
 
 
 @lowers("gather")
@@ -125,6 +165,35 @@ def index_put(
     return (_added if accumulate else _assigned)(x, selection, source)
 
 
+@lowers("index_add")
+def index_add(
+    out: TensorType, x: Value, dim: int, index: Value, source: Value, alpha: Number
+) -> Value:
+    x = at_least_1d(x)
+    return reshape(_added(x, _slices(x, dim, index), widened(source) * alpha), out.shape)
+
+
+@lowers("index_copy")
+def index_copy(out: TensorType, x: Value, dim: int, index: Value, source: Value) -> Value:
+    x = at_least_1d(x)
+    return reshape(_assigned(x, _slices(x, dim, index), source), out.shape)
+
+
+@lowers("index_fill.int_Scalar index_fill.int_Tensor")
+def index_fill(out: TensorType, x: Value, dim: int, index: Value, fill: Operand) -> Value:
+    x = at_least_1d(x)
+    selection = _advanced(x, [*[None] * axis(dim, x.rank), at_least_1d(index)])
+    return reshape(_filled_in(x, selection, fill), out.shape)
+
+
+@lowers("max_unpool2d max_unpool3d")
+def max_unpool(out: TensorType, x: Value, index: Value, size: Sequence[int], *_: Any) -> Value:
+    planes = x.shape[: -len(size)]
+    x, index = (reshape(v, (*planes, math.prod(x.shape[len(planes) :]))) for v in (x, index))
+    zeros = splat(0, (*planes, math.prod(size)), x.dtype)
+    return reshape(_assigned(zeros, _along(len(planes), index), x), out.shape)
+
+
 @lowers("scatter_add")
 def scatter_add_along(out: TensorType, x: Value, dim: int, index: Value, source: Value) -> Value:
     x, index = at_least_1d(x), at_least_1d(index)
@@ -144,7 +213,10 @@ def scatter(out: TensorType, x: Value, dim: int, index: Value, source: Value | N
 def masked_scatter(out: TensorType, x: Value, mask: Value, source: Value) -> Value:
     mask = reshape(broadcast(mask, out.shape), [math.prod(out.shape)])
     position = select(mask, scan(mask.to(torch.int64), 0) - 1, 0)
-    taken = gather(reshape(source, [math.prod(source.shape)]), [position], [-1])
+    size = math.prod(source.shape)
+    message = f"the mask of masked_scatter selects more than the source's {size} elements"
+    position = required(select(position < size, position, 0), position < size, message)
+    taken = gather(reshape(source, [size]), [position], [-1])
     return select(reshape(mask, out.shape), reshape(taken, out.shape), x)
 
 

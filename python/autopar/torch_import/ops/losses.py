@@ -5,10 +5,11 @@ import math
 import torch
 
 from .. import syntax
-from ..primitives import checked, move_last, pick, reduce
+from ..primitives import checked, move_last, pick, reduce, required
 from ..syntax import TensorType
 from ..value import Value, binary, broadcast, functional, select, splat, unary, widened
 from .activations import along
+from .gradients import with_slopes
 from .registry import lowers
 
 # By the numbers that ATen gives them.
@@ -100,11 +101,14 @@ def binary_cross_entropy(
 ) -> Value:
     """PyTorch bounds the logarithms at -100 and, separately, the slope's divisor."""
     chance, target = widened(chance), widened(target)
-    fixed = unary("stop_gradient", chance)
-    hit, miss = (binary("max", log, -100) for log in (unary("log", fixed), unary("log1p", -fixed)))
-    divisor = binary("max", (1 - fixed) * fixed, _LEAST_DIVISOR)
-    slope = unary("stop_gradient", (fixed - target) / divisor)
-    losses = (target - 1) * miss - target * hit + slope * (chance - fixed)
+    hit, miss = (
+        binary("max", log, -100) for log in (unary("log", chance), unary("log1p", -chance))
+    )
+    slope = (chance - target) / binary("max", (1 - chance) * chance, _LEAST_DIVISOR)
+    losses = with_slopes((target - 1) * miss - target * hit, (chance, slope), (target, miss - hit))
+    for name, x in (("a probability", chance), ("a target", target)):
+        message = f"{name} in binary cross entropy is outside [0, 1]"
+        losses = required(losses, (x >= 0) & (x <= 1), message)
     return _combined(losses if weight is None else losses * widened(weight), reduction).to(
         out.dtype
     )

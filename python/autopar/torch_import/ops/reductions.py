@@ -85,7 +85,9 @@ def _variance(x: Value, dims: Dims, correction: Number | None) -> tuple[Value, V
 def _power(x: Value, exponent: float) -> Value:
     """A power of a value that is never negative, with the gradient 0 at 0."""
     if exponent < 0:
-        return binary("pow", x, exponent)
+        is_extreme = x.eq(0) | x.eq(math.inf)
+        raised = binary("pow", select(is_extreme, 1, x), exponent)
+        return select(is_extreme, unary("stop_gradient", 1 / x), raised)
     base = select(x.eq(0), 1, x)
     raised = unary("sqrt", base) if exponent == 0.5 else binary("pow", base, exponent)
     return select(x.eq(0), 0, raised)
