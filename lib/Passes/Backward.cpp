@@ -60,6 +60,11 @@ public:
       }
     }
     parameters = std::move(totals);
+    for (ap::GlobalOp global : body.getParentOp()->getBlock()->getOps<ap::GlobalOp>())
+      if (global.getHasGradient() && !parameters.contains(global.getSymName())) {
+        builder.setLoc(inPhase(global.getLoc(), Phase::Backward));
+        parameters[global.getSymName()] = Tensor::splat(builder, global.getType(), 0);
+      }
     if (parameters.empty())
       return loss.emitError("the loss depends on no trainable parameter");
 

@@ -153,9 +153,9 @@ def Ap_ConvertOp : Ap_ElementwiseOp<"convert", "Changes the element type", 1,
 def Ap_PhiloxOp : Ap_ElementwiseOp<"philox", "Random bits, as a uniform f32 in [0, 1)", 120, "",
                                    [SameTypeOperands, SameOperandsAndResultShape]> {
   let description = [{
-    The top 24 bits of word `index % 4` of Philox-4x32-10. The key is `seed`. The counter is
-    `index / 4` in two words, the low word of `step`, and `id`. It depends on nothing else, so
-    every mesh draws the same numbers.
+    The top 24 bits of word `index % 4` of Philox-4x32-10. The counter is `index / 4` in two words,
+    and the low words of `step` and `id`. The key is `seed`, with its high word XORed with that of
+    `id`. It depends on nothing else, so every mesh draws the same numbers.
 
     ```mlir
     %u = ap.philox %index, %step {id = 3, seed = 0} : tensor<8xi64> -> tensor<8xf32>

@@ -20,6 +20,9 @@ def Ap_GlobalOp : Ap_Op<"global", [Symbol]> {
     Users know it by its symbol, or by `names` if present: a tied parameter has several.
     `--ap-optimizer` marks the parameters that it updates as `trained`.
 
+    A parameter with `has_gradient` gets a gradient of zeros if no path leads from it to the loss,
+    so weight decay and momentum still apply to it. Without the mark, it is then left as it is.
+
     ```mlir
     ap.global input @x : tensor<8x4xf32>
     ap.global parameter @embed.weight : tensor<97x4xf32> {names = ["embed.weight", "head.weight"]}
@@ -27,10 +30,11 @@ def Ap_GlobalOp : Ap_Op<"global", [Symbol]> {
   }];
   let arguments = (ins Ap_GlobalKind:$kind, SymbolNameAttr:$sym_name, TypeAttrOf<Ap_Tensor>:$type,
                        OptionalAttr<StrArrayAttr>:$names,
-                       OptionalAttr<Ap_DoubleAttr>:$default_value, UnitAttr:$trained);
+                       OptionalAttr<Ap_DoubleAttr>:$default_value, UnitAttr:$trained,
+                       UnitAttr:$has_gradient);
   let builders = [OpBuilder<(ins "GlobalKind":$kind, "::llvm::StringRef":$name,
                                  "::mlir::RankedTensorType":$type), [{
-    build($_builder, $_state, kind, name, type, nullptr, nullptr, false);
+    build($_builder, $_state, kind, name, type, nullptr, nullptr, false, false);
   }]>];
   let assemblyFormat = "$kind $sym_name `:` $type attr-dict";
   let hasVerifier = 1;

@@ -28,7 +28,8 @@ def AnnotatePass : Ap_Pass<"annotate"> {
     `layouts` names, and to the other inputs as the roles of the mesh's axes say.
 
     Derives `@evaluate` from `@train` if it is missing, and drops `@train` if the strategy has no
-    optimizer. Examples: `test/lit/Passes/annotate.mlir`.
+    optimizer. Marks the parameters that the loss reaches as `has_gradient`, since later folding may
+    remove a path whose gradient is zero. Examples: `test/lit/Passes/annotate.mlir`.
   }];
   let options = [Option<"strategyFile", "strategy", "std::string", "", "The strategy's file">];
 }
@@ -90,7 +91,9 @@ def CompletePass : Ap_Pass<"complete"> {
     only if every user wants it, and the axes that split the batch never spread to state.
 
     A partial sum then passes through linear ops as far as that merges it with another or shrinks
-    it, and is reduced before it fans out. Examples: `test/lit/Passes/complete.mlir`.
+    it, and is reduced before it fans out. It passes a multiplication only if the other factor cannot
+    be infinite, and a division only if the divisor cannot be zero.
+    Examples: `test/lit/Passes/complete.mlir`.
   }];
 }
 
@@ -116,7 +119,8 @@ def StagesPass : Ap_Pass<"stages"> {
 def BackwardPass : Ap_Pass<"backward"> {
   let summary = "Adds the gradients of the loss to `@train`";
   let description = [{
-    Ends with an `ap.gradient` for each parameter that the output `"loss"` depends on. Where ops
+    Ends with an `ap.gradient` for each parameter that the output `"loss"` depends on, and one of
+    zeros for any other that is marked `has_gradient`. Where ops
     have layouts, `dist.constrain` ops make each gradient inherit its forward op's.
     The gradients are those of the loss times the loss scale, if the strategy has one. A factor
     that is known only after the last micro-batch, as in the root of a mean, is applied to the
@@ -157,7 +161,8 @@ def GradientMergePass : Ap_Pass<"gradient-merge"> {
   let description = [{
     Makes `@train` add its gradients to f32 state, and moves the `ap.gradient`s to a new entry
     `@update` that follows every `k_steps`-th call. Each replica keeps its own sums, so they are
-    reduced once per update. Also runs for DGC, which works on those sums.
+    reduced once per update. With loss scaling, the first call of a merge also copies the state that
+    the model writes, for a skipped update to restore. Also runs for DGC, which works on the sums.
     Examples: `test/lit/Passes/gradient-merge.mlir`.
   }];
 }
@@ -175,7 +180,8 @@ def LocalSgdPass : Ap_Pass<"local-sgd"> {
   let summary = "Lets replicas update alone, and averages them now and then";
   let description = [{
     Gives each replica its own term of the gradients, times the number of replicas, and adds the
-    entry `@average`. Examples: `test/lit/Passes/local-sgd.mlir`.
+    entry `@average`. `@evaluate` reads the mean of the replicas' weights.
+    Examples: `test/lit/Passes/local-sgd.mlir`.
   }];
 }
 
@@ -184,9 +190,10 @@ def OptimizerPass : Ap_Pass<"optimizer"> {
   let description = [{
     Replaces each `ap.gradient` by the strategy's optimizer, written in ordinary ops. Adds the
     optimizer's state in the parameter's layout, the argument `lr` and, with `clip_norm`, the output
-    `"grad_norm"`. The state of an f16 or bf16 parameter is f32. With loss scaling, every write
-    keeps its old value if any gradient is not finite, and the outputs `"loss_scale"` and
-    `"skipped"` say so.
+    `"grad_norm"`. The state of an f16 or bf16 parameter is f32, and includes its master unless
+    `master_weights` is false. The update of a parameter that the model writes starts from the
+    written value. With loss scaling, the weights, buffers and optimizer state keep their old values
+    if any gradient is not finite, and the outputs `"loss_scale"` and `"skipped"` say so.
     Examples: `test/lit/Passes/optimizer.mlir`.
   }];
 }
@@ -206,7 +213,8 @@ def ReshardPass : Ap_Pass<"reshard"> {
     Wherever an op takes a value in another layout than it is given in, inserts the cheapest
     redistribution, once per value and layout. Makes iotas and uniform constants anew in each
     layout, and removes `dist.constrain`. A sum over micro-batches comes before the reduction over
-    ranks, or under ZeRO 2 and 3 after the reduce-scatter.
+    ranks, or under ZeRO 2 and 3 after the reduce-scatter. Under local SGD and DGC, a gradient on its
+    way to a parameter is never reduced over the replicas: each goes on with its own term.
     Examples: `test/lit/Passes/reshard.mlir`.
   }];
 }

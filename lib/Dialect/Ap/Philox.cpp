@@ -16,7 +16,7 @@ Value PhiloxOp::emit(Arithmetic &b, ValueRange x) {
 
   // Only the low half of each word matters, so it is masked where it is used.
   std::array<Value, 4> words{shift(x[0], 2), shift(x[0], 34), x[1], x[3]};
-  std::array<Value, 2> key{x[2], shift(x[2], 32)};
+  std::array<Value, 2> key{x[2], shift(b.make<arith::XOrIOp>(x[2], x[3]), 32)};
   for (int round = 0; round < 10; ++round) {
     Value first = b.make<arith::MulIOp>(low(words[0]), b.integer(0xd2511f53));
     Value second = b.make<arith::MulIOp>(low(words[2]), b.integer(0xcd9e8d57));

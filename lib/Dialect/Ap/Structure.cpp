@@ -33,6 +33,8 @@ LogicalResult GlobalOp::verify() {
     return emitOpError("has an empty name");
   if (getTrained() && getKind() != GlobalKind::Parameter)
     return emitOpError("is trained, so it must be a parameter");
+  if (getHasGradient() && getKind() != GlobalKind::Parameter)
+    return emitOpError("has a gradient, so it must be a parameter");
   if (getKind() == GlobalKind::Parameter && !getType().getElementType().isFloat())
     return emitOpError("is a parameter, so it must hold floating-point numbers; make it frozen");
   bool isArgument = getKind() == GlobalKind::Argument;

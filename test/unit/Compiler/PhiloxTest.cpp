@@ -22,13 +22,13 @@ Words philox(Words counter, std::array<uint32_t, 2> key) {
 
 double toUniform(uint32_t word) { return (word >> 8) * 0x1p-24; }
 
-double getUniform(uint64_t index, uint64_t step, uint64_t seed, uint32_t id) {
-  Words counter{llvm::Lo_32(index / 4), llvm::Hi_32(index / 4), llvm::Lo_32(step), id};
-  return toUniform(philox(counter, {llvm::Lo_32(seed), llvm::Hi_32(seed)})[index % 4]);
+double getUniform(uint64_t index, uint64_t step, uint64_t seed, uint64_t id) {
+  Words counter{llvm::Lo_32(index / 4), llvm::Hi_32(index / 4), llvm::Lo_32(step), llvm::Lo_32(id)};
+  return toUniform(philox(counter, {llvm::Lo_32(seed), llvm::Hi_32(seed ^ id)})[index % 4]);
 }
 
 Numbers runOp(const std::vector<int64_t> &indices, const std::vector<int64_t> &steps, int64_t seed,
-              uint32_t id) {
+              uint64_t id) {
   std::string program =
       llvm::formatv(R"(
     ap.entry @evaluate {{
@@ -66,7 +66,7 @@ TEST(Philox, TheOpAgreesWithTheScalarStatement) {
   std::mt19937_64 random(1);
   for (int count : {1, 7, 67}) {
     uint64_t seed = random();
-    uint32_t id = llvm::Lo_32(random());
+    uint64_t id = random() >> (count == 1 ? 32 : 1);
     std::vector<int64_t> indices, steps;
     Numbers expected;
     for (int i = 0; i < count; ++i) {
@@ -76,6 +76,10 @@ TEST(Philox, TheOpAgreesWithTheScalarStatement) {
     }
     EXPECT_EQ(runOp(indices, steps, static_cast<int64_t>(seed), id), expected);
   }
+}
+
+TEST(Philox, IdsThatDifferOnlyInTheirHighWordDrawOtherNumbers) {
+  EXPECT_NE(runOp({0, 1}, {0, 0}, 0, 3), runOp({0, 1}, {0, 0}, 0, 3 + (uint64_t{1} << 32)));
 }
 
 TEST(Philox, UniformDrawsByGlobalIndexAndCountsSteps) {
