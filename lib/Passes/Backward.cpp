@@ -55,7 +55,9 @@ public:
         Tensor whole =
             layouts.constrain(gradient.widened(), *layouts.get(symbols.lookup<ap::GlobalOp>(name)),
                               /*keepsPartial=*/true);
-        whole = whole * ratio.to(whole.element()).broadcast(whole.shape(), {});
+        // An infinite factor, as of the root of a hinge at 0, does not reach what no sample does.
+        Tensor scaled = whole * ratio.to(whole.element()).broadcast(whole.shape(), {});
+        whole = where(whole.is(Predicate::Ne, 0), scaled);
         accumulate(totals[name], whole.to(gradient.element()));
       }
     }

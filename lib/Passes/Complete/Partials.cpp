@@ -2,8 +2,8 @@
 // prices each value's reduction: here, or as a share of the one it would join. The third passes on
 // only the sums for which that share is cheaper.
 
+#include "Bounds.h"
 #include "Plan.h"
-
 #include "autopar/Dialect/Location.h"
 
 namespace autopar {
@@ -11,9 +11,20 @@ namespace autopar {
 /// What one collective costs beyond its bytes.
 constexpr double latencyBytes = 16384;
 
+/// Whether the op may work on each term of the operands in `set`. Terms of both signs, or a term of
+/// zero, would give NaN where their sum times infinity, or over zero, is infinite.
+static bool distributes(Operation *op, const ShardingRule::OperandSet &set, const Bounds &bounds) {
+  return llvm::all_of(op->getOpOperands(), [&](OpOperand &other) {
+    if (llvm::is_contained(set, other.getOperandNumber()) || !elementOf(other.get()).isFloat())
+      return true;
+    Range range = bounds.get(other.get());
+    return isa<ap::DivOp>(op) ? !range.holdsZero() : range.isFinite();
+  });
+}
+
 /// Passes the partial operands that `allows` admits through the op, and returns them.
 static SmallVector<Value> passPartials(const EntryPlan &entry, OpPlan &plan, const Axes &time,
-                                       function_ref<bool(Value)> allows) {
+                                       const Bounds &bounds, function_ref<bool(Value)> allows) {
   if (plan.rule.getLinearSets().empty())
     return {};
   ShardingRule::Assignment &assignment = plan.assignment;
@@ -44,6 +55,8 @@ static SmallVector<Value> passPartials(const EntryPlan &entry, OpPlan &plan, con
 
   SmallVector<Value> best;
   for (const ShardingRule::OperandSet &set : plan.rule.getLinearSets()) {
+    if (!distributes(plan.op, set, bounds))
+      continue;
     auto [passed, pending] = getPassed(set, {});
     // A sum over time takes its op into the loop, where no other operand may be known yet. The sum
     // over ranks can still wait.
@@ -79,9 +92,14 @@ static bool leadsToUpdate(Value value) {
 
 void delayReductions(EntryPlan &entry, const Mesh &mesh) {
   Axes time = dist::getTimeAxes(mesh), batch = dist::getBatchAxes(mesh);
+  if (entry.plans.empty())
+    return;
+  Bounds bounds;
+  for (Operation &op : *entry.plans.front().op->getBlock())
+    bounds.add(&op);
   std::vector<SmallVector<Value>> passed;
   for (OpPlan &plan : entry.plans)
-    passed.push_back(passPartials(entry, plan, time, [](Value) { return true; }));
+    passed.push_back(passPartials(entry, plan, time, bounds, [](Value) { return true; }));
 
   DenseMap<Value, double> delayedCosts;
   auto getCost = [&](Value value) {
@@ -116,7 +134,8 @@ void delayReductions(EntryPlan &entry, const Mesh &mesh) {
   }
 
   for (OpPlan &plan : entry.plans)
-    passPartials(entry, plan, time, [&](Value operand) { return delayedCosts.contains(operand); });
+    passPartials(entry, plan, time, bounds,
+                 [&](Value operand) { return delayedCosts.contains(operand); });
 }
 
 } // namespace autopar
