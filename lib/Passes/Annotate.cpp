@@ -91,6 +91,35 @@ void applyRoles(ModuleOp module, const Mesh &mesh) {
   }
 }
 
+/// The operands that the op's gradient reaches. An op that has no gradient of its own is left to
+/// the backward pass.
+SmallVector<Value> getDifferentiableOperands(Operation *op) {
+  ValueRange operands = op->getOperands();
+  if (auto attention = dyn_cast<ap::AttentionOp>(op))
+    operands = operands.drop_back(attention.getMaskInputs().size());
+  else if (isa<ap::StraightThroughOp>(op))
+    operands = operands.drop_front();
+  else if (isa<ap::StopGradientOp>(op) || !isa<DifferentiableOp, CompositeOp>(op))
+    return {};
+  return llvm::filter_to_vector(operands, [](Value x) { return elementOf(x).isFloat(); });
+}
+
+/// Folding removes paths whose gradient is zero, and the optimizer treats zero otherwise than none.
+void markGradients(ModuleOp module, ap::EntryOp train) {
+  SymbolTable symbols(module);
+  DenseSet<Value> reached;
+  for (Operation &op : llvm::reverse(*train.getBody())) {
+    if (auto output = dyn_cast<ap::OutputOp>(op); output && output.getLabel() == "loss")
+      reached.insert(output.getValue());
+    if (llvm::none_of(op.getResults(), [&](Value result) { return reached.contains(result); }))
+      continue;
+    reached.insert_range(getDifferentiableOperands(&op));
+    if (GlobalOp global = ap::getAccessedGlobal(symbols, &op);
+        global && global.getKind() == GlobalKind::Parameter)
+      global.setHasGradient(true);
+  }
+}
+
 void annotate(ModuleOp module, proto::Strategy strategy) {
   if (strategy.has_auto_())
     throw Error("auto: the passes take a finished strategy; 'autopar plan' writes one");
@@ -116,6 +145,8 @@ void annotate(ModuleOp module, proto::Strategy strategy) {
   deriveEvaluate(module);
   if (train && !strategy.has_optimizer())
     train.erase();
+  else if (train)
+    markGradients(module, train);
 }
 
 struct Annotate : impl::AnnotatePassBase<Annotate> {

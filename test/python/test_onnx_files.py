@@ -295,3 +295,15 @@ def test_the_tool_refuses_and_writes_nothing(arguments, message, tmp_path):
     assert result.returncode == 1
     assert message in result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["net.onnx"]
+
+
+def test_a_weight_behind_a_branch_that_is_never_taken_still_decays(tmp_path):
+    text = """model (float[4] x) => (float loss) {
+        chosen = Where (always, x, b)
+        loss = ReduceSum <keepdims = 0> (chosen)
+    }"""
+    program = load(parse(text, always=np.ones(4, bool), b=WEIGHTS["b"]), tmp_path)
+    compiled = autopar.compile(program, {"optimizer": {"type": "sgd", "weight_decay": 0.5}})
+    with autopar.Trainer(compiled, program.weights()) as trainer:
+        trainer.step({"x": real(4)}, lr=1)
+        assert trainer.state_dict()["b"].tolist() == (WEIGHTS["b"] / 2).tolist()

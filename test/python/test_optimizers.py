@@ -59,6 +59,42 @@ def test_a_zero_gradient_still_decays_its_weight():
     assert_trains_like_pytorch(model, batches, optimizer=OPTIMIZERS["adamw"])
 
 
+@pytest.mark.parametrize(
+    "strategy",
+    [
+        {},
+        {"mesh": "dp=2", "sharding": {"stage": 3}, "micro_batches": 2},
+        {"mesh": "dp=2", "communication": {"local_sgd": {}}},
+    ],
+    ids=str,
+)
+def test_a_gradient_that_folds_to_zero_is_not_a_missing_one(strategy, tmp_path):
+    (tmp_path / "model.mlir").write_text("""
+        !t = tensor<4xf64>
+        ap.global input @x : !t
+        ap.global parameter @folded : !t
+        ap.global parameter @marked : !t {has_gradient}
+        ap.global parameter @stopped : !t
+        ap.entry @train {
+          %x = ap.read @x : !t
+          %folded = ap.read @folded : !t
+          %stopped = ap.read @stopped : !t
+          %always = ap.constant dense<true> : tensor<4xi1>
+          %chosen = ap.select %always, %x, %folded : !t
+          %fixed = ap.stop_gradient %stopped : !t
+          %terms = ap.mul %chosen, %fixed : !t
+          %loss = ap.reduce sum %terms dims [0] : !t -> tensor<f64>
+          ap.output "loss", %loss : tensor<f64>
+        }""")
+    strategy = {"optimizer": {"type": "sgd", "lr": 1, "weight_decay": 0.25}, **strategy}
+    compiled = autopar.compile(autopar.load_program(tmp_path / "model.mlir"), strategy)
+    ones = torch.ones(4, dtype=torch.float64)
+    with autopar.Trainer(compiled, dict.fromkeys(["folded", "marked", "stopped"], ones)) as trainer:
+        trainer.step({"x": ones})
+        state = {name: set(w.tolist()) for name, w in trainer.state_dict().items()}
+    assert state == {"folded": {0.75}, "marked": {0.75}, "stopped": {1}}
+
+
 SHARDED = {"mesh": "dp=3", "sharding": {"stage": 2}}
 
 

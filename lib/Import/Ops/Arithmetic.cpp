@@ -92,8 +92,12 @@ static Tensor lowerWhere(Node &node) {
   requireElement(condition, node.builder.getI1Type());
   Tensors x = unify({node.any(1), node.any(2)});
   Dims shape = broadcastShapes(condition.shape(), x[0].shape());
-  return select(condition.broadcastTrailing(shape), x[0].broadcastTrailing(shape),
-                x[1].broadcastTrailing(shape));
+  condition = condition.broadcastTrailing(shape);
+  Tensor onTrue = x[0].broadcastTrailing(shape), onFalse = x[1].broadcastTrailing(shape);
+  if (!onTrue.element().isFloat())
+    return select(condition, onTrue, onFalse);
+  // Not folded: a weight behind the branch that is never taken still has a gradient, of zero.
+  return {node.builder, ap::SelectOp::create(node.builder, condition, onTrue, onFalse)};
 }
 
 static Tensor lowerIsInf(Node &node) {
