@@ -30,6 +30,7 @@ void completeOptimizer(proto::Optimizer &optimizer) {
     optimizer.set_weight_decay(1e-2);
   optimizer.set_weight_decay(checkAmount("weight_decay", optimizer.weight_decay()));
   checkNames("optimizer.no_decay", optimizer.no_decay());
+  optimizer.set_master_weights(!optimizer.has_master_weights() || optimizer.master_weights());
   if (optimizer.has_clip_norm())
     checkNumber("optimizer.clip_norm", optimizer.clip_norm(), optimizer.clip_norm() > 0, "above 0");
 

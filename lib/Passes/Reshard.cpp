@@ -1,3 +1,4 @@
+#include "Replicas/Replicas.h"
 #include "autopar/Passes/Passes.h"
 
 namespace autopar {
@@ -23,6 +24,8 @@ public:
                         strategy.communication().has_dgc()) {}
 
   LogicalResult run(ap::EntryOp entry) {
+    if (keepsTermsApart && entry.getLabel() == ap::trainEntry)
+      keepTermsApart(entry, layouts);
     for (Operation &op : llvm::make_early_inc_range(*entry.getBody())) {
       if (op.getNumResults() == 1 && ap::isFree(op.getResult(0)))
         continue;

@@ -104,6 +104,8 @@ double Estimator::getPeakBytes(const Load &load, const Candidate &candidate, int
   double wide = std::max(profile.weightBytes, 4.0), weights = load.trained + load.frozen;
   double bytes = weights * profile.weightBytes * sharded(given.amp().level() == "o2" ? 1 : 3) +
                  load.trained * wide * (sharded(2) + countMoments(given.optimizer()) * sharded(1));
+  if (given.optimizer().master_weights() && profile.weightBytes < wide)
+    bytes += load.trained * wide * sharded(1);
   // Gathered copies, or those in 16 bits.
   double copied = given.has_amp() ? 2 : profile.weightBytes;
   if (candidate.stage == 3)

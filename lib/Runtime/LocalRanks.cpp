@@ -1,5 +1,6 @@
 #include "autopar/Runtime/LocalRanks.h"
 
+#include "Checkpoint/Training.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
 
@@ -23,6 +24,7 @@ LocalRanks::LocalRanks(Executables loaded, const TrainerOptions &options)
   requireSameExecutables();
   world->together("start-up", [&] {
     requireSharedState(executables);
+    localAxes = checkpoint::Training(getExecutable()).localAxes;
     allocate(options);
   });
   connect();
@@ -136,6 +138,43 @@ void LocalRanks::resetTimings() { std::ranges::fill(timings, Timings::Rank()); }
 
 void LocalRanks::gatherState(int index, std::byte *target) const {
   const TensorSpec &spec = getExecutable().getState()[index];
+  DLDataType type = getHostType(spec.dtype);
+  int64_t replicas = getGroupSize(localAxes);
+  if (replicas == 1 || (type.code != kDLFloat && type.code != kDLBfloat) ||
+      overlap(spec.layout.getSplitAxes(), localAxes))
+    return gatherCopy(index, -1, target);
+
+  // One replica comes at a time, and nothing is added up while all have been equal.
+  Shape flat = {target != nullptr ? Shard::whole(spec.shape).getNumElements() : 0};
+  std::vector<std::byte> copy(flat.front() * getByteWidth(spec.dtype));
+  std::vector<double> total, term;
+  auto add = [&](const std::byte *data, int64_t times) {
+    total.resize(flat.front());
+    term.resize(flat.front());
+    extractShard(makeTensor(data, type, flat), Shard::whole(flat), proto::F64,
+                 reinterpret_cast<std::byte *>(term.data()));
+    for (size_t i = 0; i < total.size(); ++i)
+      total[i] += term[i] * static_cast<double>(times);
+  };
+  gatherCopy(index, 0, target);
+  for (int64_t replica = 1; replica < replicas; ++replica) {
+    gatherCopy(index, replica, target != nullptr ? copy.data() : nullptr);
+    if (total.empty() && std::equal(copy.begin(), copy.end(), target))
+      continue;
+    if (total.empty())
+      add(target, replica);
+    add(copy.data(), 1);
+  }
+  if (total.empty())
+    return;
+  for (double &value : total)
+    value /= static_cast<double>(replicas);
+  extractShard(makeTensor(total.data(), getHostType(proto::F64), flat), Shard::whole(flat),
+               spec.dtype, target);
+}
+
+void LocalRanks::gatherCopy(int index, int64_t replica, std::byte *target) const {
+  const TensorSpec &spec = getExecutable().getState()[index];
   const Mesh &mesh = getExecutable().getMesh();
   int64_t width = getByteWidth(spec.dtype);
   Shard whole = Shard::whole(spec.shape);
@@ -147,7 +186,9 @@ void LocalRanks::gatherState(int index, std::byte *target) const {
   // Each distinct shard comes from the first rank that holds it.
   std::map<Shard, int> holders;
   for (int rank = 0; rank < mesh.getNumRanks(); ++rank)
-    if (Shard shard = getShard(spec.layout, mesh, rank); shard.getNumElements() > 0)
+    if (Shard shard = getShard(spec.layout, mesh, rank);
+        shard.getNumElements() > 0 &&
+        (replica < 0 || checkpoint::getReplica(mesh, localAxes, rank) == replica))
       holders.try_emplace(std::move(shard), rank);
   std::string own;
   for (const std::unique_ptr<Executor> &executor : getExecutors()) {

@@ -1,5 +1,6 @@
 #include "autopar/Runtime/Weights.h"
 
+#include "WeightCopies.h"
 #include "WeightNames.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
@@ -94,6 +95,12 @@ std::vector<const DLTensor *> matchWeights(std::span<const TensorSpec> state,
   }
   if (!missing.empty())
     throw Error(describeMissing(missing, unused));
+  // A master keeps the bits that its parameter rounds away.
+  for (size_t i = 0; int original : findOriginals(state)) {
+    if (original >= 0)
+      tensors[i] = tensors[original];
+    ++i;
+  }
   return tensors;
 }
 

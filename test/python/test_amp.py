@@ -224,3 +224,41 @@ def test_an_overflow_in_one_shard_stops_every_rank_and_adams_count(linear, strat
     skipping, clean = (linear.train(spell(steps), **strategy) for steps in ("!.!.", ".."))
     assert_equal_states(skipping.state, clean.state)
     assert clean.state["w"][0].tolist() == pytest.approx([(0.999 - 0.1) * 0.999 - 0.1] * 4)
+
+
+class Normed(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.last = torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)
+        self.norm = torch.nn.BatchNorm1d(4)
+
+    def forward(self, x):
+        return self.last(self.norm(self.first(x))).square().mean()
+
+
+@pytest.fixture(scope="module")
+def normed():
+    return Imported(Normed(), [{"x": torch.randn(6, 4)} for _ in range(3)])
+
+
+@pytest.mark.filterwarnings("ignore:with one micro-batch")
+@pytest.mark.parametrize(
+    ("strategy", "steps", "kept"),
+    [
+        ({"mesh": "dp=2"}, "0!1!", "01"),
+        ({"mesh": "pp=2", "pipeline": {"cuts": ["last"]}}, "!0", "0"),
+        ({"mesh": "dp=2", "gradient_merge": {"k_steps": 2}}, "2!01!2", "01"),
+    ],
+    ids=["plain", "pipeline", "merge"],
+)
+def test_a_skipped_update_leaves_running_statistics_as_they_were(normed, strategy, steps, kept):
+    overflow = {"x": torch.full((6, 4), 1e6)}
+    amp = {"dtype": "f16", "init_loss_scaling": 8, "use_dynamic_loss_scaling": False}
+    compiled = normed.compile(amp=amp, **strategy)
+    skipping, clean = (
+        normed.run(compiled, [overflow if c == "!" else normed.batches[int(c)] for c in spelling])
+        for spelling in (steps, kept)
+    )
+    assert_equal_states(skipping.state, clean.state)
+    assert clean.state["norm.num_batches_tracked"] == len(kept)

@@ -153,7 +153,8 @@ def test_replicas_that_drifted_apart_load_elsewhere_as_their_mean(wide, tmp_path
             return trainer.state_dict()
 
     averaged, drifted = after_three_steps(2), after_three_steps(3)
-    assert not torch.allclose(averaged["first.weight"], drifted["first.weight"])
+    torch.testing.assert_close(drifted, averaged)
+    assert '"rows": "copies"' in (tmp_path / "1/manifest.json").read_text()
     with wide.start({"mesh": "dp=2"}) as trainer:
         trainer.load(tmp_path)
         torch.testing.assert_close(trainer.state_dict(), averaged)

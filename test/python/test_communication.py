@@ -5,10 +5,12 @@ import functools
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
+import autopar
 from models import Expression
 from stack import Imported, collectives, stack, traffic
-from training import SGD, History, assert_same_training, train_in_pytorch
+from training import SGD, History, assert_equal_states, assert_same_training, train_in_pytorch
 
 ONE_BY_ONE = {"bucket_bytes": 1, "last_bucket_bytes": 1}
 SPLIT = {"*.up.weight": "tp,_", "*.down.weight": "_,tp"}
@@ -99,7 +101,8 @@ def train_with_local_sgd(case, replicas, make_optimizer, k_steps=1, begin_step=1
                 mean = torch.stack(copies).mean(0).detach()
                 for parameter in copies:
                     parameter.data.copy_(mean)
-    return History(outputs, models[0].state_dict())
+    states = [model.state_dict() for model in models]
+    return History(outputs, {n: torch.stack([s[n] for s in states]).mean(0) for n in states[0]})
 
 
 @pytest.mark.parametrize(
@@ -130,10 +133,95 @@ def test_local_sgd(kind, make, settings, keys, replicas, strategy):
 
 def test_under_local_sgd_every_replica_has_the_regulariser():
     model = Expression(lambda x, w: (x * w).mean() + w.square(), w=torch.tensor(1.0))
-    history = Imported(model, [{"x": torch.tensor([3.0, 5.0])}]).train(
-        mesh="dp=2", communication={"local_sgd": {"k_steps": 2, "begin_step": 0}}
+    history = Imported(model, [{"x": torch.tensor([3.0, 5.0])}] * 2).train(
+        mesh="dp=2", communication={"local_sgd": {"k_steps": 3, "begin_step": 0}}
     )
-    assert history.state["w"].item() == pytest.approx(1 - SGD["lr"] * (3 + 2))
+    # The replicas' first gradients are 3 + 2 and 5 + 2, which take them to 0.5 and 0.3.
+    losses = [(3 * 0.5 + 5 * 0.3) / 2 + (0.5**2 + 0.3**2) / 2]
+    assert [step["loss"] for step in history.outputs] == pytest.approx([5, *losses])
+    assert history.state["w"].item() == pytest.approx(0.4 - SGD["lr"] * (4 + 2 * 0.4))
+
+
+APART = {"local_sgd": {"k_steps": 9, "begin_step": 0}}
+
+
+@pytest.mark.parametrize(
+    "strategy", [{"mesh": "dp=3"}, {"mesh": "dp=2,pp=2", "micro_batches": 2}], ids=str
+)
+def test_local_sgd_gives_out_and_evaluates_the_replicas_mean(strategy, tmp_path):
+    case = stack()
+    compiled = case.compile(communication=APART, **strategy)
+    with autopar.Trainer(compiled, case.model.state_dict()) as trainer:
+        for batch in case.batches[:-1]:
+            trainer.step(batch)
+        mean = copy.deepcopy(case.model)
+        mean.load_state_dict(trainer.state_dict())
+        loss = trainer.evaluate(case.batches[0])["loss"]
+        assert loss == pytest.approx(mean(**case.batches[0]).item(), rel=1e-12)
+        trainer.save_weights(tmp_path / "mean.safetensors")
+        assert_equal_states(load_file(tmp_path / "mean.safetensors"), mean.state_dict())
+        # None of that has brought the replicas together.
+        trainer.step(case.batches[-1])
+        undisturbed = case.run(compiled)
+        assert_equal_states(trainer.state_dict(), undisturbed.state)
+
+
+def test_under_local_sgd_grad_norm_is_the_replicas_mean():
+    model = Expression(lambda x, w: (x * w).mean(), w=torch.tensor(1.0))
+    history = Imported(model, [{"x": torch.tensor([3.0, -5.0])}]).train(
+        mesh="dp=2", communication=APART, optimizer={**SGD, "clip_norm": 1}
+    )
+    assert history.outputs[0]["grad_norm"] == pytest.approx(4)
+
+
+class Branching(torch.nn.Module):
+    """The gradients of its weights branch, and pass products, on their way from the samples."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first = torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(4, 6))
+        self.low, self.high = (torch.nn.Parameter(torch.randn(s) / 2) for s in [(6, 2), (2, 4)])
+
+    def forward(self, x, y):
+        weight = self.low @ self.high
+        return (self.first(x).tanh() @ (weight * weight.sigmoid()) - y).square().mean()
+
+
+@pytest.fixture(scope="module")
+def branching():
+    model = Branching().double()
+    return Imported(model, [{name: torch.randn(6, 4).double() for name in "xy"} for _ in range(4)])
+
+
+@pytest.mark.parametrize(
+    "strategy",
+    [
+        {},
+        {"mesh": "dp=2,tp=2", "layouts": {"low": "_,tp", "*.original1": "_,tp"}},
+        {"micro_batches": 2, "recompute": {"modules": ["first"]}},
+        {"gradient_merge": {"k_steps": 2}},
+    ],
+    ids=str,
+)
+def test_under_local_sgd_a_gradient_that_branches_stays_with_its_replica(branching, strategy):
+    compiled = branching.compile(communication=APART, **{"mesh": "dp=2", **strategy})
+    merge = strategy.get("gradient_merge", {}).get("k_steps", 1)
+    make = functools.partial(torch.optim.SGD, lr=SGD["lr"])
+    expected = train_with_local_sgd(branching, 2, make, merge=merge, **APART["local_sgd"])
+    assert_same_training(branching.model, branching.run(compiled), expected)
+    assert traffic(compiled.report(), phase="backward", axes=["dp"]) == 0
+
+
+@pytest.mark.parametrize("extra", [{}, {"recompute": {"modules": ["blocks"]}}], ids=str)
+def test_under_local_sgd_batch_statistics_stay_those_of_all_replicas(extra):
+    """With an average after every step, plain SGD is the serial one."""
+    model = copy.deepcopy(stack().model)
+    model.blocks.insert(0, torch.nn.BatchNorm1d(6).double())
+    model.blocks.insert(2, torch.nn.BatchNorm1d(6).double())
+    batches = stack().batches[:3]
+    history = Imported(model, batches).train(mesh="dp=2", communication={"local_sgd": {}}, **extra)
+    assert_same_training(model, history, train_in_pytorch(model, batches))
 
 
 @pytest.mark.parametrize(
@@ -237,6 +325,15 @@ def test_dgc(large, keys, sparsities, decay, replicas, strategy):
     optimizer = {**MOMENTUM, "weight_decay": decay}
     history = large.train(optimizer=optimizer, communication={"dgc": keys}, **strategy)
     assert_same_training(large.model, history, train_with_dgc(large, replicas, sparsities, decay))
+
+
+def test_dgc_compresses_each_replicas_term_of_a_gradient_that_branches(large):
+    def loss(x, y, w, v):
+        return ((x @ (12 * w / w.norm())).tanh() @ v - y).square().mean()
+
+    case = Imported(Expression(loss, **large.model.state_dict()), large.batches[:2])
+    history = case.train(mesh="dp=2", optimizer=MOMENTUM, communication={"dgc": {}})
+    assert_same_training(case.model, history, train_with_dgc(case, 2, [0.999] * 2, 0))
 
 
 def test_dgc_reports_the_traffic_after_its_ramp(large):

@@ -6,9 +6,8 @@ import pytest
 import torch
 
 import autopar
-from models import Expression
 from stack import stack
-from training import SGD, compile_model
+from training import SGD
 
 MOMENTUM = {**SGD, "momentum": 0.9}
 LAMB = {"type": "lamb"}
@@ -85,6 +84,7 @@ WARNINGS = [
         {"mesh": "dp=2", "communication": HIERARCHY | {"ranks_per_machine": 1}},
         ["hierarchical_allreduce", "both within and across"],
     ),
+    ({"optimizer": {"type": "sgd", "master_weights": False}}, ["master_weights", "16 bits"]),
     (LOCAL | {"mesh": "dp=1"}, ["local_sgd", "one replica"]),
     (DGC, ["dgc", "16384"]),
     ({"mesh": "pp=1", "pipeline": {}}, ["pipeline", "one stage"]),
@@ -133,9 +133,3 @@ def test_options_that_apply_give_no_warning():
             | {"ranks_per_machine": 2, "nccl_comm_num": 2, "fp32_allreduce": False},
         )
     assert [str(w.message) for w in caught if w.category is autopar.StrategyWarning] == []
-
-
-def test_local_sgd_warns_of_a_gradient_that_the_replicas_must_reduce():
-    model = Expression(lambda x, w: (x @ (w / w.norm())).square().mean(), w=torch.ones(3, 2))
-    with pytest.warns(autopar.StrategyWarning, match="local_sgd does not apply to a gradient"):
-        compile_model(model, {"x": torch.ones(4, 3)}, **LOCAL | {"mesh": "dp=2"})

@@ -55,6 +55,7 @@ public:
   void resetTimings();
 
   /// Writes a whole state tensor densely to `target`, in every process whose target is not null.
+  /// Under local SGD, floats are the mean of the replicas' values.
   void gatherState(int index, std::byte *target) const;
 
   /// Throws Error with `reason`, and so does every later `requireHealthy`.
@@ -66,6 +67,8 @@ private:
   void createDevices(const TrainerOptions &options, DebugSwitches switches);
   void allocate(const TrainerOptions &options);
   void connect();
+  /// Takes only the shards of one replica under local SGD, or with -1 those of any.
+  void gatherCopy(int index, int64_t replica, std::byte *target) const;
 
   Executables executables;
   std::vector<std::unique_ptr<Device>> devices;
@@ -76,6 +79,8 @@ private:
   std::vector<std::vector<std::unique_ptr<Executor>>> executors;
   std::unique_ptr<Workers> threads;
   std::vector<Timings::Rank> timings;
+  /// Under local SGD, the axes along which state may differ although its layout says otherwise.
+  Axes localAxes;
   /// Why a rank stopped in the middle of a call, after which the state cannot be trusted.
   std::string failure;
 };

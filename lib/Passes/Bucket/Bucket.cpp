@@ -125,20 +125,6 @@ Type getLowPrecision(ModuleOp module, const proto::Strategy &strategy) {
   return nullptr;
 }
 
-/// Local SGD and DGC take each replica's term of a gradient, but a gradient that branches on its
-/// way to a parameter is reduced at the branch.
-void warnOfSharedGradient(ap::EntryOp train, dist::Layouts &layouts, StringRef option) {
-  Axes replicas = dist::getReplicaAxes(layouts.getMesh());
-  for (dist::RedistributionOp op : train.getOps<dist::RedistributionOp>())
-    if (isa<dist::AllReduceOp, dist::ReduceScatterOp>(*op) &&
-        getPhase(op.getLoc()) == Phase::Backward && overlap(layouts.getAxes(op), replicas)) {
-      emitWarning(op.getLoc()) << "communication." << option
-                               << " does not apply to a gradient here: the replicas reduce it in "
-                                  "every step, because the backward pass needs the sum";
-      return;
-    }
-}
-
 LogicalResult formBuckets(ModuleOp module, const proto::Strategy &strategy) {
   if (failed(requireResharded(module)))
     return failure();
@@ -156,8 +142,6 @@ LogicalResult formBuckets(ModuleOp module, const proto::Strategy &strategy) {
   bool hasGradients = false, isHierarchical = false;
   for (ap::EntryOp entry : module.getOps<ap::EntryOp>()) {
     Block &block = *entry.getBody();
-    if (entry.getLabel() == ap::trainEntry && (options.has_local_sgd() || options.has_dgc()))
-      warnOfSharedGradient(entry, layouts, options.has_dgc() ? "dgc" : "local_sgd");
     convertReductions(block, layouts, narrow ? narrow : Float32Type::get(module.getContext()));
     if (hasMachines && options.hierarchical_allreduce())
       isHierarchical |= splitByMachine(block, layouts, options.ranks_per_machine());

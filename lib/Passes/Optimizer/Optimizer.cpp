@@ -1,3 +1,4 @@
+#include "State.h"
 #include "Update.h"
 #include "WeightDecay.h"
 #include "autopar/Dialect/Location.h"
@@ -30,17 +31,12 @@ LogicalResult verifyNoDecay(ModuleOp module, const proto::Optimizer &options) {
 /// The model must leave to the optimizer what is the optimizer's.
 LogicalResult verifyModel(ap::EntryOp train, ArrayRef<ap::EntryOp> updating,
                           const proto::Strategy &strategy) {
-  DenseSet<StringRef> updated;
   for (ap::EntryOp entry : updating) {
-    updated.clear();
+    DenseSet<StringRef> updated;
     for (ap::GradientOp gradient : entry.getOps<ap::GradientOp>())
       if (!updated.insert(gradient.getGlobal()).second)
         return gradient.emitOpError("is the parameter's second");
   }
-  for (ap::WriteOp write : train.getOps<ap::WriteOp>())
-    if (updated.contains(write.getGlobal()))
-      return write.emitError() << "the model writes the parameter '" << write.getGlobal()
-                               << "', which the optimizer updates; make it a buffer";
   for (ap::OutputOp output : train.getOps<ap::OutputOp>()) {
     StringRef name = output.getLabel();
     if (name == "grad_norm"
@@ -73,9 +69,15 @@ LogicalResult optimize(ModuleOp module, ap::EntryOp train) {
   SymbolTable symbols(module);
   OptimizerState state;
   for (ap::EntryOp entry : updating) {
-    Update(entry, *strategy, symbols, state).run();
+    Update(entry, *strategy, symbols, state).run(findModelWrites(train, symbols));
     ap::eraseDeadOps(*entry.getBody());
   }
+  if (!strategy->optimizer().master_weights() &&
+      llvm::none_of(module.getOps<ap::GlobalOp>(), [](ap::GlobalOp global) {
+        return global.getTrained() && global.getType().getElementTypeBitWidth() == 16;
+      }))
+    emitWarning(module.getLoc(),
+                "optimizer.master_weights has no effect: no parameter that trains has 16 bits");
   // A step that does not update reports the scale too.
   if (LossScale scale(symbols, strategy->amp()); scale.isOn() && updating.front() != train) {
     auto builder =

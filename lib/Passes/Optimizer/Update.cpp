@@ -1,6 +1,7 @@
 #include "Update.h"
 
 #include "../Replicas/Replicas.h"
+#include "State.h"
 #include "WeightDecay.h"
 #include "autopar/Dialect/Location.h"
 #include "llvm/ADT/MapVector.h"
@@ -37,16 +38,13 @@ void Update::take(ap::GradientOp op) {
   op.erase();
 }
 
-void Update::run() {
-  GlobalOp rate = getScalar("ap.lr", GlobalKind::Argument, builder.getF64Type());
-  rate.setNamesAttr(builder.getStrArrayAttr({"lr"}));
-  rate.setDefaultValueAttr(builder.getF64FloatAttr(options.lr()));
-  lr = ap::read(builder, rate);
+void Update::run(ArrayRef<ap::WriteOp> modelWrites) {
+  lr = readLearningRate();
   unscale();
   if (options.has_clip_norm())
     clip();
-  if (options.type() != "sgd")
-    prepareAdam();
+  for (ap::WriteOp op : modelWrites)
+    takeModelWrite(op);
 
   // LAMB takes all its norms first, so that their reductions can share a bucket.
   bool isLamb = options.type() == "lamb";
@@ -56,32 +54,66 @@ void Update::run() {
   for (Parameter &parameter : parameters) {
     if (!isLamb)
       advanceMoments(parameter);
-    locate(parameter);
-    Type stored = parameter.global.getType().getElementType();
-    Tensor next = getNewWeight(parameter).to(stored);
-    write(parameter.global, parameter.weight.to(stored), next);
+    writeWeight(parameter);
   }
+}
+
+/// The update of a parameter starts from what the model wrote, and a skipped one undoes all writes.
+void Update::takeModelWrite(ap::WriteOp op) {
+  GlobalOp global = ap::getAccessedGlobal(symbols, op);
+  bool isHere = op->getBlock() == builder.getBlock();
+  auto *updated = llvm::find_if(parameters, [&](const Parameter &p) { return p.global == global; });
+  if (updated == parameters.end()) {
+    if (!isFinite)
+      return;
+    builder.setLoc(inPhase(global.getLoc(), Phase::Update));
+    Tensor value = isHere ? Tensor(builder, op.getValue()) : ap::read(builder, global);
+    write(global, readFallback(global), value);
+  } else if (isHere) {
+    updated->written = {builder, op.getValue()};
+  }
+  if (isHere)
+    op.erase();
+}
+
+Tensor Update::readFallback(GlobalOp global) {
+  GlobalOp snapshot = findCopy(symbols, global, snapshotSuffix, global.getType().getElementType());
+  return ap::read(builder, snapshot ? snapshot : global);
+}
+
+Tensor Update::toUpdateLayout(const Parameter &parameter, const Tensor &x) {
+  const Layout *layout = layouts.get(parameter.global, dist::updateLayoutName);
+  bool isThere = Value(x).getDefiningOp<ap::ReadOp>() && layout == layouts.get(parameter.global);
+  return !layout || isThere ? x : layouts.constrain(x, *layout);
 }
 
 void Update::locate(const Parameter &parameter) {
   builder.setLoc(inPhase(GlobalOp(parameter.global).getLoc(), Phase::Update));
 }
 
-GlobalOp Update::getScalar(StringRef name, GlobalKind kind, Type element) {
-  GlobalOp &global = state[name];
-  if (!global)
-    global =
-        ap::addGlobal(symbols, builder.getLoc(), kind, name, RankedTensorType::get({}, element));
-  return global;
+Tensor Update::readLearningRate() {
+  GlobalOp &rate = state["ap.lr"];
+  if (!rate) {
+    rate = ap::addGlobal(symbols, builder.getLoc(), GlobalKind::Argument, "ap.lr",
+                         RankedTensorType::get({}, builder.getF64Type()));
+    rate.setNamesAttr(builder.getStrArrayAttr({"lr"}));
+    rate.setDefaultValueAttr(builder.getF64FloatAttr(options.lr()));
+  }
+  return ap::read(builder, rate);
 }
 
-GlobalOp Update::getState(const Parameter &parameter, StringRef suffix) {
+Tensor Update::advance(const Parameter &parameter, StringRef suffix,
+                       function_ref<Tensor(const Tensor &)> next) {
   GlobalOp owner = parameter.global;
   GlobalOp &global = state[(owner.getSymName() + "." + suffix).str()];
   if (!global)
-    global = addState(symbols, layouts, owner, suffix, parameter.gradient.type(),
-                      layouts.get(owner, dist::updateLayoutName));
-  return global;
+    global = suffix == stepSuffix
+                 ? addState(symbols, layouts, owner, suffix,
+                            RankedTensorType::get({}, builder.getI64Type()), nullptr)
+                 : addState(symbols, layouts, owner, suffix, parameter.gradient.type(),
+                            layouts.get(owner, dist::updateLayoutName));
+  Tensor old = ap::read(builder, global);
+  return write(global, old, next(old));
 }
 
 Tensor Update::write(GlobalOp global, const Tensor &old, const Tensor &value) {
@@ -122,53 +154,49 @@ void Update::unscale() {
 
 void Update::clip() {
   Tensor norm = sumOverGradients([](const Tensor &g) { return g * g; }).map<ap::SqrtOp>();
-  ap::OutputOp::create(builder, "grad_norm", norm);
+  ap::OutputOp::create(
+      builder, "grad_norm",
+      strategy.communication().has_local_sgd() ? Replicas(layouts, Layout()).average(norm) : norm);
   Tensor factor = options.clip_norm() / (norm + 1e-6);
   factor = factor.make<ap::MinOp>(Value(factor), Value(factor.filled(1)));
   for (Parameter &parameter : parameters)
     parameter.gradient = parameter.gradient * spread(factor, parameter.gradient);
 }
 
-void Update::prepareAdam() {
-  GlobalOp counter = getScalar("ap.updates", GlobalKind::Counter, builder.getI64Type());
-  Tensor before = ap::read(builder, counter), count = before + 1;
-  write(counter, before, count);
-  count = count.to(lr.element());
+/// Each parameter counts for itself, since one may start to train later than the others.
+void Update::countUpdate(Parameter &parameter) {
+  Tensor count =
+      advance(parameter, stepSuffix, [](const Tensor &old) { return old + 1; }).to(lr.element());
   auto getBias = [&](double beta) {
     return 1 - count.make<ap::PowOp>(Value(count.filled(beta)), Value(count));
   };
-  meanCorrection = 1 / getBias(options.beta1());
-  deviationCorrection = getBias(options.beta2()).map<ap::RsqrtOp>();
+  parameter.meanCorrection = 1 / getBias(options.beta1());
+  parameter.deviationCorrection = getBias(options.beta2()).map<ap::RsqrtOp>();
 }
 
 /// Everything up to the step itself.
 void Update::advanceMoments(Parameter &parameter) {
   locate(parameter);
   Tensor &w = parameter.weight, &g = parameter.gradient;
-  w = ap::read(builder, parameter.global);
-  if (const Layout *layout = layouts.get(parameter.global, dist::updateLayoutName);
-      layout != layouts.get(parameter.global))
-    w = layouts.constrain(w, *layout);
-  w = w.widened();
+  parameter.master = getMaster(symbols, layouts, parameter.global, options);
+  w = parameter.written ? parameter.written : ap::read(builder, parameter.global);
+  w = refine(toUpdateLayout(parameter, w), parameter.master);
   if (parameter.isDirection)
     return;
   double decay = getWeightDecay(options, parameter.global);
   if (decay != 0 && (options.type() == "sgd" || options.type() == "adam"))
     g = g + w * decay;
 
-  auto advance = [&](StringRef suffix, auto next) {
-    GlobalOp global = getState(parameter, suffix);
-    Tensor old = ap::read(builder, global);
-    return write(global, old, next(old));
-  };
   if (options.type() == "sgd") {
     if (options.momentum() != 0)
-      g = advance("momentum", [&](const Tensor &v) { return v * options.momentum() + g; });
+      g = advance(parameter, "momentum",
+                  [&](const Tensor &v) { return v * options.momentum() + g; });
     return;
   }
-  parameter.mean =
-      advance("exp_avg", [&](const Tensor &m) { return m + (g - m) * (1 - options.beta1()); });
-  parameter.square = advance("exp_avg_sq", [&](const Tensor &v) {
+  countUpdate(parameter);
+  parameter.mean = advance(parameter, "exp_avg",
+                           [&](const Tensor &m) { return m + (g - m) * (1 - options.beta1()); });
+  parameter.square = advance(parameter, "exp_avg_sq", [&](const Tensor &v) {
     Tensor kept = v * options.beta2();
     return kept + g * g * (1 - options.beta2());
   });
@@ -181,8 +209,8 @@ void Update::advanceMoments(Parameter &parameter) {
 Tensor Update::getAdamDirection(const Parameter &parameter, const Tensor &mean,
                                 const Tensor &square) const {
   Tensor deviation = square.map<ap::SqrtOp>();
-  deviation = deviation * spread(deviationCorrection, mean) + options.eps();
-  Tensor direction = mean * spread(meanCorrection, mean) / deviation;
+  deviation = deviation * spread(parameter.deviationCorrection, mean) + options.eps();
+  Tensor direction = mean * spread(parameter.meanCorrection, mean) / deviation;
   double decay = getWeightDecay(options, parameter.global);
   return decay == 0 || options.type() == "adam" ? direction : direction + parameter.weight * decay;
 }
@@ -203,6 +231,15 @@ Tensor Update::getNewWeight(Parameter &parameter) {
     direction = getAdamDirection(parameter, parameter.mean, parameter.square);
   }
   return w - direction * spread(rate, w);
+}
+
+void Update::writeWeight(Parameter &parameter) {
+  locate(parameter);
+  Tensor next = getNewWeight(parameter);
+  if (parameter.master)
+    write(parameter.master, ap::read(builder, parameter.master), next);
+  Tensor old = toUpdateLayout(parameter, readFallback(parameter.global));
+  write(parameter.global, old, next.to(old.element()));
 }
 
 } // namespace autopar

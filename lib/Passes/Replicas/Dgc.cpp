@@ -4,6 +4,7 @@
 // The largest elements of `held` are sent, and cleared there and in `velocity`. Before the ramp all
 // of the velocity is sent and none is cleared, which is momentum SGD.
 
+#include "../Optimizer/State.h"
 #include "../Optimizer/WeightDecay.h"
 #include "Replicas.h"
 #include "autopar/Dialect/Location.h"
@@ -101,6 +102,8 @@ LogicalResult compress(ModuleOp module, const proto::Strategy &strategy) {
                      "@update does not follow @train; run --ap-gradient-merge first");
   ap::ThenOp then = *train.getOps<ap::ThenOp>().begin();
   const proto::Dgc &options = strategy.communication().dgc();
+
+  pinRecomputedSums(train, layouts);
 
   // Phase -1 is dense, and phase i has the i-th sparsity.
   SymbolTable symbols(module);

@@ -1,3 +1,4 @@
+#include "../Optimizer/State.h"
 #include "Replicas.h"
 #include "autopar/Dialect/Location.h"
 
@@ -7,6 +8,21 @@ namespace autopar {
 #include "autopar/Passes/Passes.h.inc"
 
 namespace {
+
+/// An overflow discards all calls of a merge, and with them what the model wrote in any of them.
+void keepSnapshots(ap::EntryOp train, const Tensor &isFirstCall, SymbolTable &symbols,
+                   dist::Layouts &layouts) {
+  TensorBuilder &builder = isFirstCall.getBuilder();
+  for (ap::WriteOp write : findModelWrites(train, symbols)) {
+    ap::GlobalOp global = ap::getAccessedGlobal(symbols, write);
+    Tensor start = ap::read(builder, global);
+    ap::GlobalOp snapshot =
+        addCopy(symbols, layouts, global, snapshotSuffix, start.element(), layouts.get(global));
+    Tensor kept = ap::read(builder, snapshot);
+    ap::WriteOp::create(builder, snapshot.getSymName(),
+                        select(isFirstCall.broadcast(start.shape(), {}), start, kept));
+  }
+}
 
 LogicalResult merge(ModuleOp module, const proto::Strategy &strategy) {
   if (failed(requireLayouts(module)))
@@ -43,8 +59,10 @@ LogicalResult merge(ModuleOp module, const proto::Strategy &strategy) {
   }
 
   auto builder = TensorBuilder::atBlockEnd(inPhase(train.getLoc(), Phase::Update), train.getBody());
-  ap::ThenOp::create(builder, ap::updateEntry,
-                     isMultiple(countRuns(builder, symbols, "ap.calls"), steps),
+  Tensor calls = countRuns(builder, symbols, "ap.calls");
+  if (strategy.amp().has_init_loss_scaling())
+    keepSnapshots(train, isMultiple(calls - 1, steps), symbols, layouts);
+  ap::ThenOp::create(builder, ap::updateEntry, isMultiple(calls, steps),
                      1 / static_cast<double>(steps));
   return success();
 }

@@ -1,3 +1,4 @@
+#include "../Optimizer/State.h"
 #include "Replicas.h"
 #include "autopar/Dialect/Location.h"
 
@@ -10,7 +11,49 @@ namespace {
 
 constexpr llvm::StringLiteral averageEntry = "average";
 
-LogicalResult updateAlone(ModuleOp module, const proto::LocalSgd &options) {
+using Globals = DenseSet<ap::GlobalOp>;
+
+/// Evaluation is of the model that the trainer gives out: the mean of the replicas' states.
+void evaluateMean(ap::EntryOp evaluate, const Globals &drifting, const SymbolTable &symbols,
+                  dist::Layouts &layouts) {
+  for (ap::ReadOp read : llvm::to_vector(evaluate.getOps<ap::ReadOp>())) {
+    ap::GlobalOp global = ap::getAccessedGlobal(symbols, read);
+    if (!drifting.contains(global))
+      continue;
+    TensorBuilder builder(read.getLoc(), read);
+    const Layout &layout = *layouts.get(global);
+    Tensor mean = Replicas(layouts, layout).average(ap::read(builder, global));
+    read.replaceAllUsesWith(Value(layouts.constrain(mean, layout).to(elementOf(read))));
+    read.erase();
+  }
+}
+
+/// An output must be the same on all ranks. One that a replica computes from its own weights, such
+/// as a loss with a penalty, becomes the replicas' mean.
+void averageOutputs(ap::EntryOp train, const Globals &drifting, const SymbolTable &symbols,
+                    dist::Layouts &layouts) {
+  Axes replicas = dist::getReplicaAxes(layouts.getMesh());
+  DenseSet<Value> differing;
+  for (Operation &op : *train.getBody()) {
+    bool differs = drifting.contains(ap::getAccessedGlobal(symbols, &op)) ||
+                   llvm::any_of(op.getOperands(), [&](Value x) { return differing.contains(x); });
+    bool isShared =
+        llvm::any_of(layouts.getSharding(&op).value_or(Sharding()),
+                     [&](const Layout &x) { return overlap(x.getSplitAxes(), replicas); });
+    if (differs && !isShared)
+      differing.insert_range(op.getResults());
+    auto output = dyn_cast<ap::OutputOp>(op);
+    if (!output || !differs || !elementOf(output.getValue()).isFloat())
+      continue;
+    TensorBuilder builder(inPhase(op.getLoc(), Phase::Update), &op);
+    Tensor own(builder, output.getValue());
+    output.getValueMutable().assign(
+        Replicas(layouts, Layout::whole(own.shape())).average(own).to(own.element()));
+  }
+}
+
+LogicalResult updateAlone(ModuleOp module, const proto::Strategy &strategy) {
+  const proto::LocalSgd &options = strategy.communication().local_sgd();
   dist::Layouts layouts(module);
   if (failed(requireWholeReplicas(module, layouts, "local_sgd")))
     return failure();
@@ -28,6 +71,7 @@ LogicalResult updateAlone(ModuleOp module, const proto::LocalSgd &options) {
   auto averaging =
       TensorBuilder::atBlockEnd(location, ap::addEntry(module, averageEntry).getBody());
   SmallVector<std::pair<ap::GlobalOp, Tensor>> means;
+  Globals drifting;
   for (ap::GradientOp op : gradients) {
     ap::GlobalOp parameter = ap::getAccessedGlobal(symbols, op);
     Replicas replicas(layouts, *layouts.get(parameter));
@@ -36,13 +80,29 @@ LogicalResult updateAlone(ModuleOp module, const proto::LocalSgd &options) {
     op.getValueMutable().assign(replicas.takeOwnTerm(Tensor(builder, op.getValue()).widened()) *
                                 count);
 
-    Tensor own = ap::read(averaging, parameter).widened();
-    means.emplace_back(parameter, (replicas.stackCopies(own) / count).sum(0));
+    ap::GlobalOp master = getMaster(symbols, layouts, parameter, strategy.optimizer());
+    Tensor mean = replicas.average(refine(ap::read(averaging, parameter), master));
+    if (master)
+      means.emplace_back(master, mean);
+    means.emplace_back(parameter, mean);
+    drifting.insert(parameter);
   }
   // No mean is used before all are computed, so that they can share buckets.
-  for (auto [parameter, mean] : means)
-    ap::WriteOp::create(averaging, parameter.getSymName(),
-                        mean.to(parameter.getType().getElementType()));
+  for (auto [global, mean] : means)
+    ap::WriteOp::create(averaging, global.getSymName(), mean.to(global.getType().getElementType()));
+
+  if (ap::EntryOp train = ap::findEntry(module, ap::trainEntry)) {
+    // What the model writes, such as a moving average of the weights, may drift with them.
+    for (ap::WriteOp write : findModelWrites(train, symbols))
+      if (ap::GlobalOp global = ap::getAccessedGlobal(symbols, write);
+          elementOf(write.getValue()).isFloat() &&
+          !dist::uses(*layouts.get(global), dist::getReplicaAxes(layouts.getMesh())))
+        drifting.insert(global);
+    pinRecomputedSums(train, layouts);
+    averageOutputs(train, drifting, symbols, layouts);
+  }
+  if (ap::EntryOp evaluate = ap::findEntry(module, ap::evaluateEntry))
+    evaluateMean(evaluate, drifting, symbols, layouts);
 
   auto builder = TensorBuilder::atBlockEnd(location, gradients.front()->getBlock());
   Tensor since =
@@ -57,9 +117,7 @@ struct LocalSgd : impl::LocalSgdPassBase<LocalSgd> {
   void runOnOperation() override {
     if (failed(applyStrategy(
             getOperation(), [](auto &strategy) { return strategy.communication().has_local_sgd(); },
-            [&](auto &strategy) {
-              return updateAlone(getOperation(), strategy.communication().local_sgd());
-            })))
+            [&](auto &strategy) { return updateAlone(getOperation(), strategy); })))
       signalPassFailure();
   }
 };

@@ -2,15 +2,6 @@
 
 namespace autopar {
 
-ap::GlobalOp addState(SymbolTable &symbols, dist::Layouts &layouts, ap::GlobalOp parameter,
-                      StringRef suffix, RankedTensorType type, const Layout *layout) {
-  ap::GlobalOp state = ap::addGlobal(symbols, parameter.getLoc(), ap::GlobalKind::Optimizer,
-                                     (parameter.getSymName() + "." + suffix).str(), type);
-  if (layout)
-    layouts.set(state, *layout);
-  return state;
-}
-
 LogicalResult requireWholeReplicas(ModuleOp module, dist::Layouts &layouts, StringRef option) {
   if (failed(requireLayouts(module)))
     return failure();

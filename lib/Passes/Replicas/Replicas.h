@@ -28,6 +28,10 @@ public:
   Tensor stackCopies(const Tensor &x) const {
     return layouts.reinterpret(x, layout, getStackedLayout());
   }
+  /// The mean of the replicas' own values of `x`, in at least 32 bits.
+  Tensor average(const Tensor &x) const {
+    return (stackCopies(x.widened()) / static_cast<double>(getCount())).sum(0);
+  }
   /// Each replica takes its term of `sum` for the whole.
   Tensor takeOwnTerm(const Tensor &sum) const {
     return layouts.reinterpret(sum, getPartialLayout(), layout);
@@ -45,9 +49,12 @@ private:
   Axes axes;
 };
 
-/// Adds optimizer state named after a parameter, which is how `--ap-place` finds its owner.
-ap::GlobalOp addState(SymbolTable &symbols, dist::Layouts &layouts, ap::GlobalOp parameter,
-                      StringRef suffix, RankedTensorType type, const Layout *layout);
+/// Makes each gradient in a completed @train reach its parameter as the replica's own term, where
+/// it would otherwise be reduced over the replicas on the way.
+void keepTermsApart(ap::EntryOp train, dist::Layouts &layouts);
+/// Exempts the sums that `--ap-recompute` has copied from `keepTermsApart`. It runs before the
+/// gradient ops have layouts, which is how it tells the two apart.
+void pinRecomputedSums(ap::EntryOp train, dist::Layouts &layouts);
 
 /// Fails if a parameter is split over an axis of replicas, which `option` needs to hold apart.
 LogicalResult requireWholeReplicas(ModuleOp module, dist::Layouts &layouts, StringRef option);

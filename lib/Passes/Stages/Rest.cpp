@@ -3,6 +3,7 @@
 // they have. Going backward, it is given the part of its home that its users want. A user elsewhere
 // receives the result.
 
+#include "../Optimizer/State.h"
 #include "Placement.h"
 #include "llvm/ADT/SmallBitVector.h"
 
@@ -99,13 +100,10 @@ private:
   }
 
   void placeGlobal(ap::GlobalOp global) {
-    if (!global.isModelState())
+    ap::GlobalOp owner = findOwner(symbols, global);
+    if (!owner && !global.isModelState())
       return;
-    // The optimizer's state is named after its parameter.
-    ap::GlobalOp owner = global;
-    if (global.getKind() == ap::GlobalKind::Optimizer)
-      owner = symbols.lookup<ap::GlobalOp>(global.getSymName().rsplit('.').first);
-    Stages stages = readers.lookup_or(owner, getFirst(all));
+    Stages stages = readers.lookup_or(owner ? owner : global, getFirst(all));
     for (StringRef name : {dist::layoutName, dist::gradientLayoutName, dist::updateLayoutName})
       if (global->hasAttr(name)) {
         Layout layout = *layouts.get(global, name);

@@ -39,8 +39,9 @@ std::vector<Shard> getBoxes(const StoredTensor &tensor, const TensorSpec &spec, 
   return boxes;
 }
 
+/// `dtype` is at least as wide as the stored one.
 void combine(const Reader &reader, const StoredTensor &tensor, std::span<const Shard> boxes,
-             std::byte *target) {
+             proto::DType dtype, std::byte *target) {
   Shape shape = {boxes.front().getNumElements()};
   Shard whole = Shard::whole(shape);
   std::vector<double> total(shape.front()), term(shape.front());
@@ -53,8 +54,7 @@ void combine(const Reader &reader, const StoredTensor &tensor, std::span<const S
   if (tensor.rows == Rows::Copies)
     for (double &value : total)
       value /= static_cast<double>(boxes.size());
-  extractShard(makeTensor(total.data(), getHostType(proto::F64), shape), whole, tensor.dtype,
-               target);
+  extractShard(makeTensor(total.data(), getHostType(proto::F64), shape), whole, dtype, target);
 }
 
 /// One process's part in a load. Making it checks everything and changes nothing.
@@ -105,15 +105,16 @@ private:
   void fill(const Executor &executor, int index, std::byte *target) const {
     const Source &source = sources[index];
     std::vector<Shard> boxes = getOwnBoxes(executor, index);
+    proto::DType dtype = ranks.getExecutable().getState()[index].dtype;
     if (source.kind == Source::Count)
       std::memcpy(target, &source.count, sizeof(source.count));
     else if (boxes.empty())
       std::memset(target, 0,
                   ranks.getExecutable().getProgram(executor.getRank()).state(index).bytes());
-    else if (boxes.size() == 1)
+    else if (boxes.size() == 1 && source.tensor->dtype == dtype)
       reader.read(*source.tensor, boxes.front(), target);
     else
-      combine(reader, *source.tensor, boxes, target);
+      combine(reader, *source.tensor, boxes, dtype, target);
   }
 
   LocalRanks &ranks;
@@ -190,8 +191,11 @@ std::set<std::string> findFiles(const LocalRanks &ranks, const Manifest &manifes
   Training training(executable);
   std::set<std::string> files;
   // Some are read to match the rest, even if the program has no place for them.
+  bool hasOneCount =
+      std::ranges::count(executable.getState(), updatesName, &TensorSpec::getName) > 0;
   for (const StoredTensor &tensor : manifest.tensors)
-    if (tensor.role == proto::Tensor::COUNTER)
+    if (tensor.role == proto::Tensor::COUNTER &&
+        (hasOneCount || !tensor.names.front().ends_with(stepSuffix)))
       for (const Piece &piece : tensor.pieces)
         files.insert(piece.file);
   std::vector<const StoredTensor *> candidates = findCandidates(executable, manifest);

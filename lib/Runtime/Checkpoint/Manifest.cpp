@@ -164,6 +164,7 @@ bool isPlainName(std::string_view name) {
 
 Manifest readManifest(const Json &root) {
   Manifest manifest;
+  manifest.version = readSize(root.at("version"));
   manifest.status = root.at("status").get<std::string>();
   checkStatus(manifest.status);
   manifest.merge = {readSize(root.at("merge_steps")), root.at("initial_loss_scale").get<double>()};
@@ -215,9 +216,9 @@ Manifest parseManifest(std::string_view text) {
     if (root.at("format").get_ref<const std::string &>() != formatName)
       throw Error("it is not the manifest of an autopar checkpoint");
     // The version comes first, since a later one may be sealed in another way.
-    if (int64_t version = readSize(root.at("version")); version != formatVersion)
+    if (int64_t version = readSize(root.at("version")); version < 1 || version > formatVersion)
       throw Error("it has format version " + std::to_string(version) +
-                  ", but this autopar reads version " + std::to_string(formatVersion) +
+                  ", but this autopar reads versions 1 to " + std::to_string(formatVersion) +
                   (version > formatVersion ? "; upgrade autopar" : ""));
     size_t sealSize = printSeal("").size();
     if (text.size() < sealSize ||

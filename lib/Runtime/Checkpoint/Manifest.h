@@ -10,7 +10,7 @@
 
 namespace autopar::checkpoint {
 
-constexpr int formatVersion = 1;
+constexpr int formatVersion = 2;
 constexpr const char *manifestName = "manifest.json";
 
 /// A box of a tensor, which is the tensor `key` in a safetensors file.
@@ -52,6 +52,7 @@ struct Manifest {
   /// By name.
   std::map<std::string, int64_t> fileSizes;
   std::vector<StoredTensor> tensors;
+  int64_t version = formatVersion;
 };
 
 /// The 64 bits of XXH3.

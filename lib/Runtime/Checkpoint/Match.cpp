@@ -1,5 +1,6 @@
 #include "Match.h"
 
+#include "../WeightCopies.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Core/Text.h"
 
@@ -10,6 +11,16 @@ namespace {
 
 bool isGradientSum(proto::Tensor::Role role, const std::string &name) {
   return role == proto::Tensor::OPTIMIZER && name.ends_with(gradientSumSuffix);
+}
+
+bool isCount(const TensorSpec &spec) {
+  return spec.role == proto::Tensor::COUNTER && spec.dtype == proto::I64 && spec.shape.empty();
+}
+
+/// "W.exp_avg" is {"W", ".exp_avg"}.
+std::pair<std::string, std::string> splitSuffix(const std::string &name) {
+  size_t dot = std::min(name.rfind('.'), name.size());
+  return {name.substr(0, dot), name.substr(dot)};
 }
 
 bool fits(const StoredTensor &tensor, const TensorSpec &spec) {
@@ -48,14 +59,24 @@ public:
       : state(executable.getState()), saved(reader.getManifest().merge), wanted(training.merge),
         reader(reader), isPartial(isPartial),
         trains(findEntry(executable.getProgram(0), "train") != nullptr),
-        stored(indexNames(reader.getManifest())) {}
+        stored(indexNames(reader.getManifest())) {
+    for (const StoredTensor &tensor : reader.getManifest().tensors)
+      if (tensor.role == proto::Tensor::OPTIMIZER) {
+        auto [owner, suffix] = splitSuffix(tensor.names.front());
+        storedOwners.insert(owner);
+        storedSuffixes.insert(suffix);
+      }
+  }
 
   std::vector<Source> run() {
     examineMerge();
     std::vector<Source> sources;
     sources.reserve(state.size());
-    for (const TensorSpec &spec : state)
-      sources.push_back(match(spec));
+    std::vector<int> originals = findOriginals(state);
+    for (size_t i = 0; i < state.size(); ++i) {
+      bool isDerived = originals[i] >= 0 && !stored.contains(state[i].getName());
+      sources.push_back(isDerived ? copyWeight(state[originals[i]]) : match(state[i]));
+    }
     if (!isPartial)
       requireComplete();
     return sources;
@@ -96,24 +117,59 @@ private:
                   "again, or ask for a partial load, which drops them");
   }
 
+  /// A master that the checkpoint lacks follows its weight.
+  Source copyWeight(const TensorSpec &weight) const {
+    auto alias = findAlias(stored, weight);
+    if (alias == stored.end() || !fits(*alias->second, weight))
+      return {Source::Keep};
+    return {Source::Stored, alias->second};
+  }
+
+  /// For an executable that has one count for all weights.
+  int64_t readCommonCount() {
+    std::set<int64_t> counts;
+    for (const TensorSpec &spec : state)
+      if (auto [owner, suffix] = splitSuffix(spec.getName());
+          suffix == meanSuffix && stored.contains(spec.getName()))
+        counts.insert(readCounter<int64_t>(owner + std::string(stepSuffix), proto::I64));
+    if (counts.size() > 1 && !isPartial)
+      throw Error("its weights have had from " + std::to_string(*counts.begin()) + " to " +
+                  std::to_string(*counts.rbegin()) +
+                  " updates, but this executable keeps one count for all; compile it again");
+    return counts.empty() ? 0 : *counts.rbegin();
+  }
+
+  /// The source of state that the checkpoint lacks.
+  Source replace(const TensorSpec &spec) {
+    const std::string &name = spec.getName();
+    auto [owner, suffix] = splitSuffix(name);
+    if (isCount(spec) && name == updatesName)
+      return {Source::Count, nullptr, readCommonCount()};
+    if (isCount(spec) && suffix == stepSuffix && stored.contains(owner + std::string(meanSuffix)))
+      return {Source::Count, nullptr, readCounter<int64_t>(updatesName, proto::I64)};
+    // Version 1 has no state for a weight that got no gradient, where PyTorch may give it one.
+    bool wasIdle = reader.getManifest().version == 1 && spec.role == proto::Tensor::OPTIMIZER &&
+                   !storedOwners.contains(owner) && storedSuffixes.contains(suffix);
+    if (spec.role != proto::Tensor::COUNTER && spec.role != proto::Tensor::CONSTANT && !wasIdle)
+      missing.push_back(name);
+    return {spec.isWeight() ? Source::Keep : Source::Zero};
+  }
+
   Source match(const TensorSpec &spec) {
     const std::string &name = spec.getName();
     if (!keepsSums && isGradientSum(spec.role, name))
       return {Source::Zero};
     if (!keepsCalls && spec.role == proto::Tensor::COUNTER && name == callsName)
       return {Source::Zero};
-    if (!keepsCalls && name == dgcCallsName && spec.dtype == proto::I64 && spec.shape.empty()) {
+    if (!keepsCalls && name == dgcCallsName && isCount(spec)) {
       // The ramp goes on at the same update.
       uint64_t updates = readCounter<int64_t>(name, proto::I64) / saved.steps;
       return {Source::Count, nullptr, static_cast<int64_t>(updates * wanted.steps)};
     }
 
     auto alias = findAlias(stored, spec);
-    if (alias == stored.end()) {
-      if (spec.role != proto::Tensor::COUNTER && spec.role != proto::Tensor::CONSTANT)
-        missing.push_back(name);
-      return {spec.isWeight() ? Source::Keep : Source::Zero};
-    }
+    if (alias == stored.end())
+      return replace(spec);
     const StoredTensor &tensor = *alias->second;
     used.insert(&tensor);
     if (fits(tensor, spec))
@@ -128,7 +184,8 @@ private:
 
   bool matters(const StoredTensor &tensor) const {
     if (tensor.role == proto::Tensor::OPTIMIZER)
-      return trains && (keepsSums || !isGradientSum(tensor.role, tensor.names.front()));
+      return trains && !tensor.names.front().ends_with(snapshotSuffix) &&
+             (keepsSums || !isGradientSum(tensor.role, tensor.names.front()));
     return tensor.role == proto::Tensor::PARAMETER || tensor.role == proto::Tensor::BUFFER;
   }
 
@@ -153,6 +210,8 @@ private:
   bool isPartial, trains;
   bool keepsCalls = false, keepsSums = false;
   Index stored;
+  /// The two parts of the names of the stored optimizer state.
+  std::set<std::string> storedOwners, storedSuffixes;
   std::set<const StoredTensor *> used;
   std::vector<std::string> missing;
 };

@@ -10,6 +10,7 @@ namespace autopar::checkpoint {
 struct Source {
   enum Kind : uint8_t { Keep, Zero, Stored, Count };
   Kind kind = Keep;
+  /// For a master it may be the 16-bit weight.
   const StoredTensor *tensor = nullptr;
   /// The value of an i64 counter.
   int64_t count = 0;

@@ -29,9 +29,9 @@ Training::Training(const LoadedExecutable &executable) : mesh(executable.getMesh
   }
 }
 
-int64_t Training::getReplica(int rank) const {
+int64_t getReplica(const Mesh &mesh, const Axes &axes, int rank) {
   int64_t replica = 0;
-  for (const Axis &axis : localAxes)
+  for (const Axis &axis : axes)
     replica = replica * axis.size + mesh.getCoordinate(rank, axis);
   return replica;
 }

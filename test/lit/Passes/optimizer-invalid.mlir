@@ -26,18 +26,6 @@ module attributes {dist.strategy = "optimizer {type: 'sgd'}"} {
 
 // -----
 
-module attributes {dist.strategy = "optimizer {type: 'sgd'}"} {
-  ap.global parameter @w : tensor<f32>
-  ap.entry @train {
-    %w = ap.read @w : tensor<f32>
-    ap.gradient @w, %w : tensor<f32>
-    // expected-error @+1 {{the model writes the parameter 'w', which the optimizer updates}}
-    ap.write @w, %w : tensor<f32>
-  }
-}
-
-// -----
-
 module attributes {dist.strategy = "optimizer {type: 'sgd' clip_norm: 1}"} {
   ap.global parameter @w : tensor<f32>
   ap.entry @train {

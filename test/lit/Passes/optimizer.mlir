@@ -40,12 +40,14 @@ module attributes {dist.mesh = "tp=2", dist.strategy = "optimizer {type: 'sgd' m
 
 // -----
 
-// Adam counts its updates, and keeps the moments of a bf16 parameter in f32.
+// Adam counts each parameter's updates. A bf16 parameter has its moments and a master in f32.
 // CHECK-LABEL: module attributes
-// CHECK-DAG: ap.global counter @ap.updates : tensor<i64>
+// CHECK-DAG: ap.global counter @w.step : tensor<i64>
+// CHECK-DAG: ap.global optimizer @w.master : tensor<4xf32>
 // CHECK-DAG: ap.global optimizer @w.exp_avg : tensor<4xf32>
 // CHECK-DAG: ap.global optimizer @w.exp_avg_sq : tensor<4xf32>
-// CHECK-DAG: ap.write @ap.updates,
+// CHECK-DAG: ap.write @w.step,
+// CHECK-DAG: ap.write @w.master,
 // CHECK-DAG: ap.write @w.exp_avg,
 // CHECK-DAG: ap.write @w.exp_avg_sq,
 // CHECK-DAG: ap.write @w, %{{.*}} : tensor<4xbf16>
@@ -142,6 +144,7 @@ module attributes {dist.strategy = "optimizer {type: 'sgd' momentum: 0.9}"} {
 // CHECK: ap.output "loss_scale"
 // CHECK: %[[SKIPPED:.*]] = ap.not %[[FINITE]]
 // CHECK: ap.output "skipped", %[[SKIPPED]]
+// CHECK: ap.sub
 // CHECK: %[[OLD:.*]] = ap.read @w
 // CHECK: %[[ALL:.*]] = ap.broadcast %[[FINITE]]
 // CHECK: %[[KEPT:.*]] = ap.select %[[ALL]], %{{.*}}, %[[OLD]]
@@ -186,5 +189,23 @@ module attributes {dist.mesh = "dp=2", dist.strategy = "optimizer {type: 'sgd' m
   ap.entry @train {
     %g = ap.read @g : tensor<4xf32>
     ap.gradient @w, %g : tensor<4xf32>
+  }
+}
+
+// -----
+
+// The update starts from what the model has written.
+// CHECK-LABEL: module attributes
+// CHECK: %[[WRITTEN:.*]] = ap.tanh
+// CHECK-NOT: ap.write
+// CHECK: %[[NEW:.*]] = ap.sub %[[WRITTEN]],
+// CHECK-NEXT: ap.write @w, %[[NEW]]
+module attributes {dist.strategy = "optimizer {type: 'sgd'}"} {
+  ap.global parameter @w : tensor<4xf32>
+  ap.entry @train {
+    %w = ap.read @w : tensor<4xf32>
+    %written = ap.tanh %w : tensor<4xf32>
+    ap.write @w, %written : tensor<4xf32>
+    ap.gradient @w, %w : tensor<4xf32>
   }
 }

@@ -174,7 +174,7 @@ TEST_F(CheckpointTest, NoFlippedBitGetsIntoTheState) {
 
 TEST_F(CheckpointTest, RefusesForgedManifests) {
   const std::vector<std::array<std::string, 3>> forgeries = {
-      {R"("version": 1)", R"("version": 2)", "format version 2"},
+      {R"("version": 2)", R"("version": 3)", "format version 3"},
       {R"("rank-0.safetensors": )", R"("../outside": )", "not the plain name"},
       {R"("rank-0.safetensors": )", R"("/outside": )", "not the plain name"},
       {R"("rank-0.safetensors": )", R"("rank-0.safetensors": 1)", "but the manifest says"},
