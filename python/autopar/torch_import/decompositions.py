@@ -81,7 +81,8 @@ def _scatter(x: torch.Tensor, dim: int, index: torch.Tensor, source: Any, *, red
 
 def _pdist(x: torch.Tensor, order: float = 2) -> Any:
     first, second = torch.triu_indices(len(x), len(x), 1, device=x.device)
-    return torch.linalg.vector_norm(x.index_select(0, first) - x.index_select(0, second), order, 1)
+    pairs = (x.index_select(0, rows)[:, None] for rows in (first, second))
+    return aten._cdist_forward(*pairs, order, None).flatten()
 
 
 def _index_reduce(

@@ -7,6 +7,7 @@ from typing import Any
 from ..primitives import reduce, reshape, unreduce
 from ..syntax import TensorType
 from ..value import Value, binary, plain, select, unary
+from .gradients import with_slopes
 from .registry import axis, elementwise, lowers
 
 
@@ -86,6 +87,17 @@ def softplus(x: Value, beta: float = 1, threshold: float = 20) -> Value:
     scaled = x * beta
     is_linear = scaled > threshold
     return select(is_linear, x, unary("log1p", unary("exp", select(is_linear, 0, scaled))) / beta)
+
+
+@elementwise("logit")
+def logit(x: Value, eps: float | None) -> Value:
+    slope, chance = 1 / (x * (1 - x)), x
+    if eps is None or eps < 0:
+        slope = select((x < 0) | (x > 1), math.nan, slope)
+    else:
+        chance = select(x < eps, eps, select(x > 1 - eps, 1 - eps, x))
+        slope = select((x >= eps) & (x <= 1 - eps), slope, 0)
+    return with_slopes(unary("log", chance / (1 - chance)), (x, slope))
 
 
 @elementwise("mish")

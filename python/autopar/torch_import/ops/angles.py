@@ -6,6 +6,7 @@ import torch
 
 from ..syntax import TensorType
 from ..value import Value, binary, select, splat, unary
+from .gradients import straight_through, with_slopes
 from .registry import elementwise, lowers
 
 # From here on, 1 + x * x rounds to x * x in every type.
@@ -76,9 +77,9 @@ def asinh(x: Value) -> Value:
 
 @elementwise("acosh")
 def acosh(x: Value) -> Value:
-    small = select(x > _HUGE, 2, x)
-    excess = (small - 1) + unary("sqrt", small - 1) * unary("sqrt", small + 1)
-    return _log_of_twice_if_huge(x, unary("log1p", excess))
+    excess = (x - 1) + unary("sqrt", x - 1) * unary("sqrt", x + 1)
+    slope = select(abs(x) > _HUGE, 1 / abs(x), unary("rsqrt", (x - 1) * (x + 1)))
+    return with_slopes(_log_of_twice_if_huge(x, unary("log1p", excess)), (x, slope))
 
 
 @elementwise("hypot", operands=2)
@@ -86,8 +87,10 @@ def hypot(x: Value, y: Value) -> Value:
     """Divides by the longer side, so that no square overflows."""
     longer = unary("stop_gradient", binary("max", abs(x), abs(y)))
     scale = select((longer > 0) & (longer < math.inf), longer, 1)
+    is_infinite = abs(x).eq(math.inf) | abs(y).eq(math.inf)
     x, y = x / scale, y / scale
-    return unary("sqrt", x * x + y * y) * scale
+    length = unary("sqrt", x * x + y * y) * scale
+    return straight_through(select(is_infinite, math.inf, length), length)
 
 
 @elementwise("copysign.Tensor copysign.Scalar", operands=2)

@@ -7,7 +7,7 @@ import torch
 
 from ..syntax import Number, TensorType
 from ..value import Value, binary, compare, select, splat, unary
-from .gradients import with_slopes
+from .gradients import straight_through, with_slopes
 from .registry import Unsupported, elementwise, lowers
 
 _ROUNDINGS = ("floor", "ceil", "round")
@@ -56,8 +56,8 @@ def power(base: Value, exponent: Value) -> Value:
         for bit in f"{int(exponent.splat):b}":
             result = result * result * (base if bit == "1" else 1)
         return result
-    for bit in reversed(range(torch.iinfo(exponent.dtype).max.bit_length())):
-        result = result * result * select((exponent & (1 << bit)).ne(0), base, 1)
+    for place in reversed(range(torch.iinfo(exponent.dtype).max.bit_length())):
+        result = result * result * select((exponent & (1 << place)).ne(0), base, 1)
     # Only 1 and -1 have an integer as their reciprocal.
     return select((exponent < 0) & abs(base).ne(1), 0, result)
 
@@ -72,14 +72,29 @@ def minimum(x: Value, y: Value) -> Value:
     return binary("min", x, y)
 
 
+@functools.cache
+def _nan_has_slope() -> bool:
+    """Whether `fmax` gives its gradient to a NaN too, which depends on PyTorch's version."""
+    with torch.inference_mode(False), torch.enable_grad():
+        x = torch.full((), math.nan, device="cpu", requires_grad=True)
+        return bool(torch.autograd.grad(x.fmax(torch.zeros_like(x)), x)[0])
+
+
+def _ignoring_nan(extreme: str, x: Value, y: Value) -> Value:
+    result = binary(extreme, select(x.ne(x), y, x), select(y.ne(y), x, y))
+    if x.dtype.is_floating_point and _nan_has_slope():
+        return straight_through(result, binary(extreme, x, y))
+    return result
+
+
 @elementwise("fmax", operands=2)
 def fmax(x: Value, y: Value) -> Value:
-    return maximum(select(x.ne(x), y, x), select(y.ne(y), x, y))
+    return _ignoring_nan("max", x, y)
 
 
 @elementwise("fmin", operands=2)
 def fmin(x: Value, y: Value) -> Value:
-    return minimum(select(x.ne(x), y, x), select(y.ne(y), x, y))
+    return _ignoring_nan("min", x, y)
 
 
 @functools.cache
@@ -164,14 +179,29 @@ def tan(x: Value) -> Value:
     return unary("sin", x) / unary("cos", x)
 
 
+def _half_exp(x: Value) -> Value:
+    """exp(x) / 2, also where exp(x) itself overflows."""
+    root = unary("exp", x * 0.5)
+    return root * 0.5 * root
+
+
+def _sinh_and_cosh(x: Value) -> tuple[Value, Value]:
+    sine = (unary("expm1", x) - unary("expm1", -x)) * 0.5
+    cosine = (unary("exp", x) + unary("exp", -x)) * 0.5
+    is_large, large = abs(x) > 80, _half_exp(abs(x))
+    return select(is_large, large * unary("sign", x), sine), select(is_large, large, cosine)
+
+
 @elementwise("sinh")
 def sinh(x: Value) -> Value:
-    return (unary("expm1", x) - unary("expm1", -x)) * 0.5
+    sine, cosine = _sinh_and_cosh(x)
+    return with_slopes(sine, (x, cosine))
 
 
 @elementwise("cosh")
 def cosh(x: Value) -> Value:
-    return (unary("exp", x) + unary("exp", -x)) * 0.5
+    sine, cosine = _sinh_and_cosh(x)
+    return with_slopes(cosine, (x, sine))
 
 
 @elementwise("atanh")

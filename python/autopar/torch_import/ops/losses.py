@@ -112,3 +112,22 @@ def binary_cross_entropy(
     return _combined(losses if weight is None else losses * widened(weight), reduction).to(
         out.dtype
     )
+
+
+def _huber(x: Value, target: Value, bound: float) -> Value:
+    """The branch that is not taken squares 0, because an infinite gap would make its slope NaN."""
+    gap = abs(widened(x) - widened(target))
+    near = select(gap < bound, gap, 0)
+    return select(gap < bound, near * near * 0.5, (gap - bound / 2) * bound)
+
+
+@lowers("huber_loss")
+def huber_loss(out: TensorType, x: Value, target: Value, reduction: int, delta: float) -> Value:
+    return _combined(_huber(x.to(out.dtype), target.to(out.dtype), delta), reduction).to(out.dtype)
+
+
+@lowers("smooth_l1_loss")
+def smooth_l1_loss(out: TensorType, x: Value, target: Value, reduction: int, beta: float) -> Value:
+    x, target = x.to(out.dtype), target.to(out.dtype)
+    losses = _huber(x, target, beta) / beta if beta else abs(widened(x) - widened(target))
+    return _combined(losses, reduction).to(out.dtype)

@@ -9,6 +9,7 @@ import torch
 from ..primitives import concat, narrow, pick, reduce, reshape, unreduce
 from ..syntax import Number, TensorType
 from ..value import Value, binary, iota, select, unary, widened
+from .gradients import straight_through
 from .registry import axes, axis, lowers
 
 Dims = Sequence[int] | int | None
@@ -144,7 +145,14 @@ def cdist(out: TensorType, x: Value, y: Value, order: float, *_: Any) -> Value:
         reshape(x, (*x.shape[:-1], 1, x.shape[-1])),
         reshape(y, (*y.shape[:-2], 1, *y.shape[-2:])),
     )
-    return norm(out, widened(x) - widened(y), order, -1)
+    gaps = widened(x) - widened(y)
+    if order < math.inf:
+        return norm(out, gaps, order, -1)
+    # Unlike in a norm, gaps that tie do not share the gradient: each gets all of it.
+    sizes, last = abs(gaps), [gaps.rank - 1]
+    peak = reduce("max", sizes, last)
+    peaks = select(sizes.eq(unreduce(peak, sizes.shape, last)), sizes, 0)
+    return _finished(straight_through(peak, reduce("sum", peaks, last)), out)
 
 
 @lowers("prod.dim_int")
