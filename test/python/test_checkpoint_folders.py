@@ -93,20 +93,23 @@ def test_a_broken_upload_is_ignored_and_replaced(trainer, monkeypatch, uploads):
     assert list_names(f"{url}/1") == list_names(f"{url}/0")
 
 
-def test_only_the_needed_files_are_downloaded(trainer, monkeypatch):
+def test_only_the_needed_files_are_downloaded(compiled, monkeypatch):
     url, get_file, names = f"memory://{uuid.uuid4()}", MemoryFileSystem.get_file, []
 
     def get_and_note(system, source, target):
         names.append(Path(source).name)
         get_file(system, source, target)
 
-    trainer.save(url)
+    strategy = compiled.report()["strategy"] | {"gradient_merge": {"k_steps": 2}}
+    merging = autopar.compile(autopar.from_torch(MODEL, BATCHES[0]), strategy)
+    with autopar.Trainer(merging, MODEL.state_dict()) as trainer:
+        trainer.save(url)
     monkeypatch.setattr(MemoryFileSystem, "get_file", get_and_note)
     other, _ = start_fixture_job("")
     with other:
         other.load(url, partial=True)
     manifest = json.loads(fsspec.filesystem("memory").cat_file(f"{url}/0/manifest.json"))
-    [counter] = (tensor for tensor in manifest["tensors"] if tensor["role"] == "counter")
+    [counter] = (tensor for tensor in manifest["tensors"] if tensor["names"] == ["ap.calls"])
     assert len(manifest["files"]) == 2
     assert names == ["manifest.json", counter["pieces"][0]["file"]]
 

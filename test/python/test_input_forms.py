@@ -203,7 +203,9 @@ def test_weights_in_bf16_or_in_numpy(compiled):
 
 def test_a_bf16_model_takes_weights_and_inputs_in_f32():
     model, rounded = Scorer().bfloat16(), BATCH | {"scale": BATCH["scale"].bfloat16()}
-    compiled = autopar.compile(autopar.from_torch(model, rounded), STRATEGY)
+    # Masters would keep the bits that the weights lose.
+    strategy = STRATEGY | {"optimizer": STRATEGY["optimizer"] | {"master_weights": False}}
+    compiled = autopar.compile(autopar.from_torch(model, rounded), strategy)
     actual = step(compiled)
     assert_equal_states(actual, step(compiled, rounded, model.state_dict()))
     assert actual["weight"].dtype == torch.bfloat16

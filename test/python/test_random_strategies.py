@@ -263,6 +263,28 @@ def test_a_random_strategy_matches_the_serial_run(seed, monkeypatch):
     assert_equal_states(without_overlap.state, actual.state)
 
 
+@pytest.mark.parametrize("seed", range(0, CASES, 7))
+def test_local_sgd_depends_on_the_replicas_alone(seed):
+    model, program, strategy = draw_case(seed)
+    axes = get_axes(strategy)
+    replicas = [name for name in axes if name in ("dp", "sharding")]
+    strategy.pop("amp", None)
+    strategy.pop("sharding", None)
+    if predict_refusal(model, strategy):
+        del strategy["micro_batches"]
+    layouts = strategy.get("layouts", {})
+    strategy |= {
+        "optimizer": {"type": "sgd", "lr": 0.05, "momentum": 0.5},
+        "communication": {"local_sgd": {"k_steps": 99, "begin_step": 0}},
+        "layouts": {n: x for n, x in layouts.items() if set(x.split(",")).isdisjoint(replicas)},
+    }
+    print(model, strategy, sep="\n")
+    plain = {key: strategy[key] for key in (*MATHEMATICS, "communication") if key in strategy}
+    plain["mesh"] = ",".join(f"{name}={axes[name]}" for name in replicas)
+    actual, expected = (run(model, autopar.compile(program, each)) for each in (strategy, plain))
+    assert_same_training(model, actual, expected)
+
+
 @pytest.mark.parametrize("seed", range(CASES))
 def test_verify_finds_no_fault_in_a_random_strategy(seed):
     model, program, strategy = draw_case(seed)

@@ -31,8 +31,8 @@ TEST(StrategyOptions, ReadsListsBooleansAndIntegersFromJson) {
       R"("rampup_step":1,"sparsity":[0.0,0.75]},"fp32_allreduce":true,)"
       R"("hierarchical_allreduce":false,"last_bucket_bytes":1048576,"nccl_comm_num":1},)"
       R"("cpu_features":"","cuda_arch":"","gradient_merge":{"avg":false,"k_steps":1},"layouts":{},)"
-      R"("mesh":"dp=2","micro_batches":4,"optimizer":{"lr":0.001,"momentum":0.5,)"
-      R"("no_decay":["*.bias"],"type":"sgd","weight_decay":0.0},)"
+      R"("mesh":"dp=2","micro_batches":4,"optimizer":{"lr":0.001,"master_weights":true,)"
+      R"("momentum":0.5,"no_decay":["*.bias"],"type":"sgd","weight_decay":0.0},)"
       R"("recompute":{"auto":true,"memory_limit":10000000000},"seed":0,)"
       R"("sequence_parallel":false,"target":"cpu","tf32":false})");
 }

@@ -34,7 +34,7 @@ TEST(Strategy, JsonAndTextAgreeAndReadBack) {
       json,
       R"({"cpu_features":"","cuda_arch":"","layouts":{"a":"dp+tp","b":"_,mp"},"mesh":"dp=2,tp=2",)"
       R"("micro_batches":1,)"
-      R"("optimizer":{"clip_norm":0.1,"lr":1.0,"momentum":0.0,"type":"sgd",)"
+      R"("optimizer":{"clip_norm":0.1,"lr":1.0,"master_weights":true,"momentum":0.0,"type":"sgd",)"
       R"("weight_decay":0.0},"seed":18446744073709551615,"sequence_parallel":false,)"
       R"("target":"cpu","tf32":false})");
   EXPECT_EQ(reprint(json), json);
@@ -47,13 +47,16 @@ TEST(Strategy, JsonAndTextAgreeAndReadBack) {
 
 TEST(Strategy, FillsInTorchDefaults) {
   EXPECT_EQ(completeOptimizer("type: 'sgd'"),
-            R"(type: "sgd" lr: 0.001 momentum: 0 weight_decay: 0)");
+            R"(type: "sgd" lr: 0.001 momentum: 0 weight_decay: 0 master_weights: true)");
   EXPECT_EQ(completeOptimizer("type: 'adam' beta1: 0"),
-            R"(type: "adam" lr: 0.001 beta1: 0 beta2: 0.999 eps: 1e-08 weight_decay: 0)");
+            R"(type: "adam" lr: 0.001 beta1: 0 beta2: 0.999 eps: 1e-08 weight_decay: 0 )"
+            "master_weights: true");
   EXPECT_EQ(completeOptimizer("type: 'AdamW' lr: 0"),
-            R"(type: "adamw" lr: 0 beta1: 0.9 beta2: 0.999 eps: 1e-08 weight_decay: 0.01)");
+            R"(type: "adamw" lr: 0 beta1: 0.9 beta2: 0.999 eps: 1e-08 weight_decay: 0.01 )"
+            "master_weights: true");
   EXPECT_EQ(completeOptimizer("type: 'LAMB'"),
-            R"(type: "lamb" lr: 0.001 beta1: 0.9 beta2: 0.999 eps: 1e-08 weight_decay: 0)");
+            R"(type: "lamb" lr: 0.001 beta1: 0.9 beta2: 0.999 eps: 1e-08 weight_decay: 0 )"
+            "master_weights: true");
 }
 
 TEST(Strategy, SuggestsForUnknownKeysAndWords) {
