@@ -1,5 +1,7 @@
 #include "Torch.h"
 
+#include "llvm/ADT/StringSet.h"
+
 namespace autopar::onnx {
 
 /// The strings of a Python list, "['a', 'b']".
@@ -53,6 +55,40 @@ std::optional<Location> findLocation(MLIRContext *context, const NodeProto &node
   return module.empty() ? line : NameLoc::get(StringAttr::get(context, module), line);
 }
 
+static StringRef getFxNode(const NodeProto &node) {
+  return findEntry(node.metadata(), "pkg.torch.onnx.fx_node");
+}
+
+/// The names of the tensors that the node's ATen op takes.
+static SmallVector<StringRef> getFxOperands(const NodeProto &node) {
+  SmallVector<StringRef> names;
+  for (StringRef piece :
+       llvm::drop_begin(llvm::split(getFxNode(node).split("(args =").second, '%')))
+    names.push_back(piece.take_front(piece.find_first_of(",)] ")));
+  return names;
+}
+
+/// A `detach()` that the optimizer removed matters if a parameter leads to what stands in its
+/// place.
+static bool findLostDetach(const GraphProto &graph, function_ref<bool(StringRef)> isParameter) {
+  llvm::StringSet<> computed, trained;
+  for (const NodeProto &node : graph.node()) {
+    SmallVector<StringRef> operands = getFxOperands(node);
+    auto isTrained = [&](StringRef name) { return trained.contains(name) || isParameter(name); };
+    auto isLost = [&](StringRef name) {
+      return name.starts_with("detach") && !computed.contains(name);
+    };
+    llvm::StringSet<> named(llvm::from_range, operands);
+    auto standsIn = [&](StringRef name) { return isTrained(name) && !named.contains(name); };
+    if (llvm::any_of(operands, isLost) && llvm::any_of(node.input(), standsIn))
+      return true;
+    computed.insert_range(node.output());
+    if (llvm::any_of(node.input(), isTrained))
+      trained.insert_range(node.output());
+  }
+  return false;
+}
+
 TorchNotes::TorchNotes(const ModelProto &model) {
   const GraphProto &graph = model.graph();
   // Its lines read "p_fc_weight: PARAMETER target='fc.weight'".
@@ -79,15 +115,12 @@ TorchNotes::TorchNotes(const ModelProto &model) {
   for (const TensorProto &tensor : graph.initializer())
     if (isParameter(StringRef(tensor.name()).rsplit('_').first))
       origins.try_emplace(tensor.name(), Origin::Derived);
+  lostDetach = findLostDetach(graph, isParameter);
 }
 
 Origin TorchNotes::getOrigin(StringRef initializer) const {
   auto found = origins.find(initializer);
   return found != origins.end() ? found->second : hasSignature ? Origin::Constant : Origin::Unknown;
-}
-
-static StringRef getFxNode(const NodeProto &node) {
-  return findEntry(node.metadata(), "pkg.torch.onnx.fx_node");
 }
 
 SmallVector<StringRef> getAtenArguments(const NodeProto &node, StringRef op) {
@@ -99,11 +132,8 @@ SmallVector<StringRef> getAtenArguments(const NodeProto &node, StringRef op) {
 }
 
 SmallVector<StringRef> TorchNotes::getArguments(const NodeProto &node) const {
-  SmallVector<StringRef> names;
-  for (StringRef piece :
-       llvm::drop_begin(llvm::split(getFxNode(node).split("(args =").second, '%')))
-    names.push_back(placeholders.lookup(piece.take_front(piece.find_first_of(",)] "))));
-  return names;
+  return llvm::map_to_vector(getFxOperands(node),
+                             [&](StringRef name) { return placeholders.lookup(name); });
 }
 
 static std::string transposeBytes(StringRef bytes, RankedTensorType type) {

@@ -36,6 +36,8 @@ public:
   Origin getOrigin(StringRef initializer) const;
   /// Parameters that nodes once used, and of which the file has no trace.
   const std::set<std::string> &getLost() const { return lost; }
+  /// Whether a node once read the result of a `detach()`, and now reads that call's operand.
+  bool hasLostDetach() const { return lostDetach; }
 
 private:
   /// The state dictionary's name for each argument of the node's ATen op that has one, or "".
@@ -45,6 +47,7 @@ private:
   llvm::StringMap<StringRef> placeholders;
   std::set<std::string> lost;
   bool hasSignature = false;
+  bool lostDetach = false;
 };
 
 } // namespace autopar::onnx

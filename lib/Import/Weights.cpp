@@ -194,6 +194,10 @@ void Weights::finish(OnnxModel &model) {
   if (std::vector lost(notes.getLost().begin(), notes.getLost().end()); !lost.empty())
     model.warnings.push_back("the exporter removed the parameters " + citeAll(lost) +
                              ", so they will not be trained" + advice.str());
+  if (notes.hasLostDetach())
+    model.warnings.emplace_back(
+        "the exporter removed a detach(), so gradients will flow through it; "
+        "export it with optimize=False");
 }
 
 } // namespace autopar::onnx

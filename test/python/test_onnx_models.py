@@ -116,3 +116,14 @@ def test_an_export_that_keeps_the_weights_trains_like_pytorch(name, way, tmp_pat
     model, batches, program, said = export_and_compare_outputs(name, way, tmp_path / "m.onnx")
     assert not said
     assert_trains_like_pytorch(model, batches, program)
+
+
+def test_a_detach_stops_the_gradient_or_is_missed(tmp_path):
+    model = models.Expression(lambda w, x: (w * (w * x).detach()).sum(), w=torch.tensor([1.0, 2]))
+    batches, path = [{"x": torch.ones(2)}], tmp_path / "m.onnx"
+    export(model, batches[0], path, optimize=False, output_names=["loss"])
+    actual = train(autopar.from_onnx(path), batches)
+    assert_same_training(model, actual, train_in_pytorch(model, batches))
+    export(model, batches[0], path, output_names=["loss"])
+    with pytest.warns(autopar.OnnxWarning, match=r"removed a detach\(\).*optimize=False"):
+        autopar.from_onnx(path)

@@ -74,6 +74,26 @@ def test_dropout_in_training_mode_drops_only_in_a_step(tmp_path):
     assert after.mean().item() == pytest.approx(0.25, abs=0.03)
 
 
+@pytest.mark.parametrize("kind", ["Div", "Mod"])
+def test_integer_division_by_zero_is_refused(kind, tmp_path):
+    model = parse(f"m (int64[2] x, int64[2] n) => (int64[2] y) {{ y = {kind} (x, n) }}")
+    with pytest.raises(autopar.Error, match="integer division by zero"):
+        evaluate(load(model, tmp_path), {"x": np.array([7, 7]), "n": np.array([2, 0])})
+
+
+def test_the_last_of_repeated_writes_wins_and_each_has_a_gradient(tmp_path):
+    text = """m (float[2] x, int64[3] at) => (float y) {
+        written = ScatterElements (x, at, w)
+        squares = Mul (written, written)
+        y = ReduceSum <keepdims = 0> (squares)
+    }"""
+    program = load(parse(text, w=np.array([1, 2, 3], np.float32)), tmp_path)
+    compiled = autopar.compile(program, {"optimizer": {"type": "sgd", "lr": 1.0}})
+    with autopar.Trainer(compiled, program.weights()) as trainer:
+        assert trainer.step({"x": torch.ones(2), "at": torch.tensor([1, 0, 1])})["loss"] == 4 + 9
+        assert trainer.state_dict()["w"].tolist() == [1 - 6, 2 - 4, 3 - 6]
+
+
 def test_every_op_has_a_case_and_is_documented():
     def kinds(op):
         return {op.kind}.union(*(kinds(each) for each in op.inputs if isinstance(each, Op)))
