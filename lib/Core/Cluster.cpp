@@ -5,14 +5,21 @@
 #include "autopar/Core/Mesh.h"
 #include "autopar/Core/Text.h"
 
+#include <algorithm>
+#include <cmath>
 #include <set>
 
 namespace autopar {
 
-const Cluster::Link &Cluster::getLink(int source, int target) const {
+Cluster::Link Cluster::getLink(int source, int target) const {
   if (auto link = links.find({source, target}); link != links.end())
     return link->second;
-  return devices[source].machine == devices[target].machine ? intraLink : interLink;
+  const Device &from = devices[source], &to = devices[target];
+  auto network = networks.find({from.machine, to.machine});
+  if (network == networks.end())
+    return from.machine == to.machine ? intraLink : interLink;
+  return {std::min({network->second.bandwidth, from.nicBandwidth, to.nicBandwidth}),
+          network->second.latency};
 }
 
 namespace {
@@ -32,6 +39,7 @@ Cluster::Figures readFigures(const JsonPlace &device, bool isGpu) {
 }
 
 Cluster::Link readLink(const JsonPlace &link) {
+  link.checkSpelling({"source_global_id", "target_global_id", "bandwidth", "latency"});
   Cluster::Link result;
   result.bandwidth = link["bandwidth"].getPositive(result.bandwidth / giga) * giga;
   if (double milliseconds = link["latency"].getPositive(0); milliseconds > 0)
@@ -40,12 +48,14 @@ Cluster::Link readLink(const JsonPlace &link) {
 }
 
 void readLatencies(const JsonPlace &all, Cluster &cluster) {
+  all.checkSpelling({"base", "intra", "inter", "switch"});
   auto read = [](const JsonPlace &place, double &seconds) {
     seconds = std::min(place.findNumber().value_or(seconds * 1e6), 1e9) * 1e-6;
   };
   for (auto [key, member] : {std::pair{"base", &Cluster::Latencies::base},
                              std::pair{"intra", &Cluster::Latencies::intra},
                              std::pair{"inter", &Cluster::Latencies::inter}}) {
+    all[key].checkSpelling({"ring", "tree"});
     for (auto [name, algorithm] : {std::pair{"ring", &cluster.ring}, {"tree", &cluster.tree}}) {
       // A link's type may stand for the figures, which are then the usual ones.
       JsonPlace place = all[key].isString() ? all[key] : all[key][name];
@@ -59,11 +69,37 @@ void readLatencies(const JsonPlace &all, Cluster &cluster) {
   read(all["switch"], cluster.switchLatency);
 }
 
+/// The links from one machine's NICs to another's.
+struct Network {
+  void add(int64_t source, int64_t target, const Cluster::Link &link) {
+    senders[source] = std::max(senders[source], link.bandwidth);
+    receivers[target] = std::max(receivers[target], link.bandwidth);
+    latency = std::max(latency, link.latency);
+  }
+
+  /// NICs work side by side, and each is as fast as its best link.
+  double getBandwidth() const {
+    auto add = [](const std::map<int64_t, double> &nics) {
+      double total = 0;
+      for (auto [id, bandwidth] : nics)
+        total += bandwidth;
+      return total;
+    };
+    return std::min(add(senders), add(receivers));
+  }
+
+  /// Bandwidths by global id.
+  std::map<int64_t, double> senders, receivers;
+  std::optional<double> latency;
+};
+
 class Reader {
 public:
   explicit Reader(bool wantsGpus) { cluster.hasGpus = wantsGpus; }
 
   Cluster read(const JsonPlace &root) {
+    root.checkSpelling({"machines", "devices_per_machine", "device", "hostnames", "intra_link",
+                        "inter_link", "alpha_latency"});
     JsonPlace machines = root["machines"];
     if (machines.isList())
       readMachines(machines);
@@ -80,7 +116,18 @@ public:
   }
 
 private:
+  /// What a global id stands for.
+  struct Endpoint {
+    int64_t id;
+    int machine;
+    /// In the cluster's devices, or -1 for one of another kind.
+    int index;
+    bool isNic;
+  };
+
   bool isWanted(const JsonPlace &device) const {
+    device.checkSpelling({"type", "global_id", "local_id", "memory", "sp_gflops", "dp_gflops",
+                          "hp_gflops", "memory_bandwidth", "cache_bandwidth", "kernel_gops"});
     std::string type = toLower(device["type"].getText());
     if (!std::set<std::string>{"gpu", "cpu", "nic", "xpu", "dcu", "npu", "unknown"}.contains(type))
       device["type"].fail("must be GPU, CPU, NIC, XPU, DCU or UNKNOWN, not " + quote(type));
@@ -95,9 +142,8 @@ private:
   }
 
   void readMachines(const JsonPlace &machines) {
-    // The index of each global id, or -1 for a device of another kind.
-    std::map<int64_t, int> indices;
     for (const JsonPlace &machine : machines.getItems()) {
+      machine.checkSpelling({"hostname", "addr", "port", "devices", "links"});
       auto number = static_cast<int>(cluster.machines.size());
       std::string address = machine["addr"].getText();
       addMachine({machine["hostname"].getText(address.empty() ? "localhost" : address), address,
@@ -106,9 +152,12 @@ private:
       std::set<int64_t> localIds;
       for (const JsonPlace &device : machine["devices"].getItems()) {
         int index = isWanted(device) ? static_cast<int>(cluster.devices.size()) : -1;
-        if (JsonPlace id = device["global_id"];
-            id.isPresent() && !indices.emplace(id.getCount(0, INT32_MAX), index).second)
-          id.fail("is " + id.getText() + ", like that of an earlier device");
+        if (JsonPlace id = device["global_id"]; id.isPresent()) {
+          Endpoint own{id.getCount(0, INT32_MAX), number, index,
+                       toLower(device["type"].getText()) == "nic"};
+          if (!endpoints.emplace(own.id, own).second)
+            id.fail("is " + id.getText() + ", like that of an earlier device");
+        }
         if (index < 0)
           continue;
         JsonPlace id = device["local_id"];
@@ -118,17 +167,44 @@ private:
         cluster.devices.push_back({number, local, readFigures(device, cluster.hasGpus)});
       }
     }
-    auto find = [&](const JsonPlace &id) {
-      auto found = indices.find(id.getCount(0, INT32_MAX));
-      if (found == indices.end())
-        id.fail("is " + id.getText() + ", which is no device's global_id");
-      return found->second;
-    };
     for (const JsonPlace &machine : machines.getItems())
       for (const JsonPlace &link : machine["links"].getItems())
-        if (std::pair ends{find(link["source_global_id"]), find(link["target_global_id"])};
-            ends.first >= 0 && ends.second >= 0)
-          cluster.links[ends] = readLink(link);
+        addLink(link);
+    shareNetworks();
+  }
+
+  const Endpoint &findEndpoint(const JsonPlace &id) const {
+    auto found = endpoints.find(id.getCount(0, INT32_MAX));
+    if (found == endpoints.end())
+      id.fail("is " + id.getText() + ", which is no device's global_id");
+    return found->second;
+  }
+
+  void addLink(const JsonPlace &place) {
+    Cluster::Link link = readLink(place);
+    const Endpoint &source = findEndpoint(place["source_global_id"]),
+                   &target = findEndpoint(place["target_global_id"]);
+    int device = std::max(source.index, target.index);
+    if (source.index >= 0 && target.index >= 0) {
+      cluster.links[{source.index, target.index}] = link;
+    } else if (source.machine != target.machine) {
+      if (source.isNic && target.isNic)
+        networks[{source.machine, target.machine}].add(source.id, target.id, link);
+    } else if (device >= 0 && (source.isNic || target.isNic)) {
+      double &best = cluster.devices[device].nicBandwidth;
+      best = std::isinf(best) ? link.bandwidth : std::max(best, link.bandwidth);
+    }
+  }
+
+  /// The cost model gives each GPU a link of its own, but a machine's GPUs share its NICs.
+  void shareNetworks() {
+    std::vector<int> counts(cluster.machines.size());
+    for (const Cluster::Device &device : cluster.devices)
+      counts[device.machine] += cluster.hasGpus ? 1 : 0;
+    for (const auto &[ends, network] : networks)
+      cluster.networks[ends] = {network.getBandwidth() /
+                                    std::max({counts[ends.first], counts[ends.second], 1}),
+                                network.latency};
   }
 
   void readShortForm(const JsonPlace &root) {
@@ -152,6 +228,9 @@ private:
   }
 
   Cluster cluster;
+  std::map<int64_t, Endpoint> endpoints;
+  /// By source and target machine.
+  std::map<std::pair<int, int>, Network> networks;
 };
 
 } // namespace

@@ -1,9 +1,11 @@
 #include "JsonPlace.h"
 
+#include "EditDistance.h"
 #include "autopar/Core/ByteSize.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Text.h"
 
+#include <algorithm>
 #include <cctype>
 #include <charconv>
 #include <cmath>
@@ -40,6 +42,29 @@ JsonPlace JsonPlace::operator[](std::string_view key) const {
     member.value = &value->at(own);
   }
   return member;
+}
+
+/// Whether the two differ only by separators, a unit at the end, or a slip of the hand.
+static bool isNearMiss(std::string key, std::string known) {
+  for (std::string *word : {&key, &known})
+    std::erase_if(*word,
+                  [](unsigned char letter) { return letter < 128 && !std::isalnum(letter); });
+  for (const char *unit : {"gb", "gib", "mb", "bytes", "gbs", "gbps", "ms", "us"})
+    if (key == known + unit)
+      return true;
+  size_t slips = known.size() < 8 ? 1 : 2;
+  return key.size() <= known.size() + slips && getEditDistance(key, known) <= slips;
+}
+
+void JsonPlace::checkSpelling(const std::vector<std::string> &used) const {
+  if (!isPresent() || !value->is_object())
+    return;
+  for (const std::string &own : getKeys()) {
+    std::string key = toLower(trim(own));
+    if (std::ranges::count(used, key) == 0 &&
+        std::ranges::any_of(used, [&](const std::string &known) { return isNearMiss(key, known); }))
+      fail("has the unknown key " + quote(own) + suggest(key, used));
+  }
 }
 
 std::vector<JsonPlace> JsonPlace::getItems() const {

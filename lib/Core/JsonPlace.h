@@ -19,6 +19,8 @@ public:
   /// Keys match in any letter case.
   JsonPlace operator[](std::string_view key) const;
   std::vector<std::string> getKeys() const;
+  /// Refuses a key that looks like a misspelling of one that is `used`. Any other is ignored.
+  void checkSpelling(const std::vector<std::string> &used) const;
   /// None if it is absent.
   std::vector<JsonPlace> getItems() const;
 

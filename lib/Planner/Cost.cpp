@@ -135,7 +135,7 @@ CostModel::Route CostModel::getRoute(std::span<const int> ranks) const {
   for (int i = 0; i < route.size && route.size > 1; ++i) {
     int from = getDevice(ranks[i]), to = getDevice(ranks[(i + 1) % route.size]);
     bool leaves = cluster.devices[from].machine != cluster.devices[to].machine;
-    const Cluster::Link &link = cluster.getLink(from, to);
+    Cluster::Link link = cluster.getLink(from, to);
     route.ringBandwidth = std::min(route.ringBandwidth, link.bandwidth * (leaves ? ways : 1));
     route.latency +=
         link.latency.value_or(leaves ? cluster.ring.inter : cluster.ring.intra) / route.size;

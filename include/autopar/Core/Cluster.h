@@ -1,6 +1,7 @@
 #ifndef AUTOPAR_CORE_CLUSTER_H
 #define AUTOPAR_CORE_CLUSTER_H
 
+#include <limits>
 #include <map>
 #include <optional>
 #include <string>
@@ -29,6 +30,8 @@ struct Cluster {
     int machine = 0;
     int64_t localId = 0;
     Figures figures;
+    /// Of its best link with one of its machine's NICs.
+    double nicBandwidth = std::numeric_limits<double>::infinity();
   };
 
   struct Link {
@@ -43,14 +46,16 @@ struct Cluster {
   };
 
   /// From one of `devices` to another.
-  const Link &getLink(int source, int target) const;
+  Link getLink(int source, int target) const;
 
   bool hasGpus = false;
   std::vector<Machine> machines;
   /// By machine.
   std::vector<Device> devices;
   std::map<std::pair<int, int>, Link> links;
-  /// For the pairs that `links` lacks.
+  /// From machine to machine: one device's share of the links between their NICs.
+  std::map<std::pair<int, int>, Link> networks;
+  /// For the pairs that both lack.
   Link intraLink, interLink;
   Latencies ring = {8.4e-6, 3.4e-6, 9.6e-6}, tree = {0, 28e-6, 28e-6};
   double switchLatency = 10e-6;

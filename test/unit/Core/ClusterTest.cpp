@@ -60,6 +60,59 @@ TEST(Cluster, ReadsTheShortForm) {
   EXPECT_EQ(cluster.getLink(7, 8).bandwidth, 50e9);
 }
 
+TEST(Cluster, GpusShareTheLinksBetweenTheirNics) {
+  auto parseWith = [](const std::string &links) {
+    auto describe = [](int first) {
+      std::string devices;
+      for (int id = first; id < first + 4; ++id)
+        devices += (id > first ? "," : "") + (R"({"global_id": )" + std::to_string(id)) +
+                   (id < first + 2 ? R"(, "type": "GPU", "memory": 1, "sp_gflops": 1})"
+                                   : R"(, "type": "NIC"})");
+      return R"({"devices": [)" + devices + "]";
+    };
+    return parse(R"({"machines": [)" + describe(0) + "}, " + describe(4) + R"(, "links": [)" +
+                 links + "]}]}");
+  };
+  auto link = [](int source, int target, int bandwidth) {
+    return R"({"latency": 2, "source_global_id": )" + std::to_string(source) +
+           R"(, "target_global_id": )" + std::to_string(target) + R"(, "bandwidth": )" +
+           std::to_string(bandwidth) + "}";
+  };
+  Cluster one = parseWith(link(2, 6, 10));
+  EXPECT_EQ(one.getLink(0, 3).bandwidth, 5e9);
+  EXPECT_EQ(one.getLink(0, 3).latency, 2e-3);
+  EXPECT_EQ(one.getLink(0, 1).bandwidth, 24e9);
+  // Two NICs carry twice as much as one, however many links join them.
+  std::string all =
+      link(2, 6, 10) + "," + link(2, 7, 10) + "," + link(3, 6, 10) + "," + link(3, 7, 10);
+  EXPECT_EQ(parseWith(all).getLink(0, 3).bandwidth, 10e9);
+  Cluster narrow = parseWith(all + "," + link(0, 2, 3) + "," + link(1, 5, 70));
+  EXPECT_EQ(narrow.getLink(0, 2).bandwidth, 3e9);
+  EXPECT_EQ(narrow.getLink(1, 2).bandwidth, 10e9);
+  EXPECT_EQ(narrow.getLink(1, 3).bandwidth, 70e9);
+}
+
+TEST(Cluster, RefusesMisspeltKeysAndIgnoresOthers) {
+  auto addBefore = [](const std::string &place, const std::string &key) {
+    std::string text = twoMachines;
+    return text.insert(text.find('"' + place + '"'), '"' + key + R"(": 1, )");
+  };
+  for (const auto &[place, key, meant] :
+       std::vector<std::array<std::string, 3>>{{"machines", "inter_links", "inter_link"},
+                                               {"machines", "alphaLatency", "alpha_latency"},
+                                               {"base", "swich", "switch"},
+                                               {"ring", "trees", "tree"},
+                                               {"addr", "link", "links"},
+                                               {"vendor", "hp_tflops", "hp_gflops"},
+                                               {"vendor", "memory-bandwith", "memory_bandwidth"},
+                                               {"latency", "bandwidth_gbps", "bandwidth"}})
+    EXPECT_THAT([&] { parse(addBefore(place, key)); },
+                refuses("unknown key '" + key + "'", "did you mean '" + meant + "'"));
+  for (const char *place : {"machines", "addr", "vendor", "latency"})
+    for (const char *key : {"comment", "model", "arch", "ip", "hop", "host", "memory_type", "rack"})
+      EXPECT_EQ(parse(addBefore(place, key)).devices.size(), 3) << key;
+}
+
 TEST(Cluster, NamesWhatIsWrong) {
   auto changed = [](const std::string &from, const std::string &to) {
     std::string text = twoMachines;
