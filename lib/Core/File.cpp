@@ -1,17 +1,15 @@
 #include "autopar/Core/File.h"
 
+#include "FileDraft.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Text.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
 #include <cstdio>
-#include <cstdlib>
 #include <memory>
 #include <sys/stat.h>
 #include <system_error>
-#include <unistd.h>
 
 namespace autopar {
 
@@ -74,23 +72,9 @@ void streamFile(const std::string &path, const std::function<void(const Append &
     return;
   }
 
-  // A symbolic link stays, and the file behind it is replaced.
-  std::unique_ptr<char, void (*)(void *)> resolved(realpath(path.c_str(), nullptr), std::free);
-  std::string target = resolved ? resolved.get() : path;
-  static std::atomic<int> serial = 0;
-  std::string temporary =
-      target + "." + std::to_string(getpid()) + "." + std::to_string(serial++) + ".tmp";
-  Stream file = openStream(temporary, "wbe");
-  if (!file)
-    fail("write", path, errno);
-  try {
-    writeAll(file.get(), path, produce);
-    if (fsync(fileno(file.get())) != 0 || std::rename(temporary.c_str(), target.c_str()) != 0)
-      fail("write", path, errno);
-  } catch (...) {
-    unlink(temporary.c_str());
-    throw;
-  }
+  FileDraft draft(path);
+  writeAll(draft.getStream(), path, produce);
+  draft.publish();
 }
 
 } // namespace autopar

@@ -1,27 +1,29 @@
 #include "autopar/Compiler/Compiler.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/File.h"
-#include "mlir/Support/FileUtilities.h"
+#include "autopar/Core/Paths.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/ToolOutputFile.h"
+#include "llvm/Support/raw_ostream.h"
 
 /// Reads the input here, since MLIR's own main has no limit on its size or nesting.
 static mlir::LogicalResult run(const std::string &input, const std::string &outputPath,
                                mlir::DialectRegistry &registry) {
   auto config = mlir::MlirOptMainConfig::createFromCLOptions();
-  std::string name = input == "-" ? "<stdin>" : input, text, reason;
+  std::string name = input == "-" ? "<stdin>" : input, text, result;
+  if (input != "-" && outputPath != "-")
+    autopar::requireSeparateOutputs({{"the program", input}}, {{"-o", outputPath}});
   if (!config.shouldShowDialects() && !config.shouldListPasses())
     text = autopar::readFile(input == "-" ? "/dev/stdin" : input);
   autopar::checkProgramDepth(text, name);
-  std::unique_ptr<llvm::ToolOutputFile> output = mlir::openOutputFile(outputPath, &reason);
-  if (!output)
-    throw autopar::Error(reason);
-  if (failed(mlir::MlirOptMain(output->os(), llvm::MemoryBuffer::getMemBufferCopy(text, name),
-                               registry, config)))
+  llvm::raw_string_ostream buffer(result);
+  if (failed(mlir::MlirOptMain(outputPath == "-" ? static_cast<llvm::raw_ostream &>(llvm::outs())
+                                                 : buffer,
+                               llvm::MemoryBuffer::getMemBufferCopy(text, name), registry, config)))
     return mlir::failure();
-  output->keep();
+  if (outputPath != "-")
+    autopar::writeFile(outputPath, result);
   return mlir::success();
 }
 

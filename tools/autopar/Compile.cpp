@@ -19,9 +19,12 @@ public:
       : ProgramCommand("compile", "Compile a serial program into an executable", category) {}
 
   void run() override {
-    requireDistinct({output, report});
     std::optional<proto::Strategy> strategy = readOptions();
-    proto::Executable executable = compile(readProgram(), strategy);
+    Source source = readProgram();
+    // An executable is never printed, so here "-" is a file's name.
+    requireDistinct({{"-o", output == "-" ? "./-" : output.getValue()}, {"--report", report}},
+                    strategy);
+    proto::Executable executable = compile(source, strategy);
     printWarnings(executable.report());
     if (report.getNumOccurrences())
       write(report, executable.report() + '\n');

@@ -12,8 +12,10 @@ public:
   }
 
   void run() override {
-    requireDistinct({html});
-    Explanation explanation = explain(readProgram(), readOptions());
+    std::optional<proto::Strategy> strategy = readOptions();
+    Source source = readProgram();
+    requireDistinct({{"--html", html}}, strategy);
+    Explanation explanation = explain(source, strategy);
     if (html.getNumOccurrences())
       write(html, explanation.html);
     if (json || !html.getNumOccurrences())

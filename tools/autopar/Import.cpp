@@ -3,6 +3,7 @@
 #include "Command.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/File.h"
+#include "autopar/Core/Paths.h"
 #include "llvm/Support/raw_ostream.h"
 
 #include <filesystem>
@@ -23,12 +24,11 @@ public:
       programPath = fs::path(file.getValue()).filename().replace_extension(".mlir");
     if (weightsPath.empty() && programPath != "-")
       weightsPath = fs::path(programPath).replace_extension(".weights.safetensors");
-    if (!weightsPath.empty() && fs::weakly_canonical(fs::absolute(programPath)) ==
-                                    fs::weakly_canonical(fs::absolute(weightsPath)))
-      throw Error("'" + programPath + "' is named twice; give each output its own file");
+    std::string programFile = programPath == "-" ? "" : programPath;
+    requireSeparateOutputs({}, {{"-o", programFile}, {"--weights", weightsPath}});
 
     OnnxModel model = importOnnx(file, readOptions());
-    checkNotSource(model, programPath);
+    checkNotSource(model, programFile);
     for (const std::string &warning : model.warnings)
       llvm::errs() << "autopar: warning: " << warning << '\n';
     if (!weightsPath.empty())

@@ -13,9 +13,11 @@ public:
       : ProgramCommand("plan", "Choose the keys that a strategy leaves unset", category) {}
 
   void run() override {
-    requireDistinct({output, mapping, rankFile});
+    std::optional<proto::Strategy> strategy = readOptions(/*isAutomatic=*/true);
+    Source source = readProgram();
+    requireDistinct({{"-o", output}, {"--mapping", mapping}, {"--rankfile", rankFile}}, strategy);
     bool maps = mapping.getNumOccurrences() + rankFile.getNumOccurrences() > 0;
-    Planned planned = plan(readProgram(), readOptions(/*isAutomatic=*/true), maps);
+    Planned planned = plan(source, strategy, maps);
     llvm::errs() << "autopar: " << planned.summary << '\n';
     write(output,
           llvm::formatv("{0:2}\n", cantFail(llvm::json::parse(printStrategy(planned.strategy)))));

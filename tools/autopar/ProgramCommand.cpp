@@ -6,9 +6,6 @@
 #include "autopar/Core/Strategy.h"
 #include "llvm/Support/raw_ostream.h"
 
-#include <filesystem>
-#include <set>
-
 namespace autopar {
 
 Source ProgramCommand::readProgram() {
@@ -37,13 +34,14 @@ std::optional<proto::Strategy> ProgramCommand::readOptions(bool isAutomatic) con
              : parseStrategy(getOwnStrategy({readFile(program), program}), program, addFlags);
 }
 
-void ProgramCommand::requireDistinct(std::vector<std::string> outputs) const {
-  outputs.insert(outputs.begin(), {program, strategy, cluster});
-  std::set<std::filesystem::path> seen;
-  for (const std::string &path : outputs)
-    if (!path.empty() && path != "-" &&
-        !seen.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(path))).second)
-      throw Error("'" + path + "' is named twice; give each input and output its own file");
+void ProgramCommand::requireDistinct(std::vector<NamedPath> outputs,
+                                     const std::optional<proto::Strategy> &options) const {
+  std::erase_if(outputs, [](const NamedPath &output) { return output.path == "-"; });
+  proto::Strategy used =
+      options ? *options : parseStrategy(getOwnStrategy({text, program}), program);
+  requireSeparateOutputs(
+      {{"the program", program}, {"--strategy", strategy}, {"the cluster file", used.cluster()}},
+      outputs);
 }
 
 void ProgramCommand::write(const std::string &path, const std::string &text) {

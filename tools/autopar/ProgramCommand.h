@@ -3,6 +3,7 @@
 
 #include "Command.h"
 #include "autopar/Compiler/Compiler.h"
+#include "autopar/Core/Paths.h"
 
 namespace autopar {
 
@@ -18,7 +19,9 @@ protected:
   /// either. With `isAutomatic` it has the key `auto`. Throws Error.
   std::optional<proto::Strategy> readOptions(bool isAutomatic = false) const;
   /// Throws Error if an output would replace an input, or another output. "-" is none.
-  void requireDistinct(std::vector<std::string> outputs) const;
+  /// `options`, or else the program that has been read, may name a cluster file.
+  void requireDistinct(std::vector<NamedPath> outputs,
+                       const std::optional<proto::Strategy> &options) const;
   /// To the standard output if `path` is "-".
   static void write(const std::string &path, const std::string &text);
 
