@@ -11,7 +11,8 @@ extern "C" {
 #endif
 
 /* Writes all state as the folder's next checkpoint. `status` is JSON text or NULL. `keepLast`
- * checkpoints stay, or all if it is 0. `number`, unless NULL, receives the new one's. */
+ * of this job's checkpoints stay, or all if it is 0. `number`, unless NULL, receives the new one's.
+ * State that training has made NaN or infinite is refused. */
 AutoparStatus autoparTrainerSave(AutoparTrainer *trainer, const char *folder, const char *status,
                                  int keepLast, int64_t *number);
 
@@ -36,8 +37,16 @@ const char *autoparCheckpointStatus(const AutoparCheckpoint *checkpoint);
 void autoparCheckpointDestroy(AutoparCheckpoint *checkpoint);
 
 /* Writes the whole parameters and buffers as one safetensors file. If `path` is a folder, that is
- * its model.safetensors. */
+ * its model.safetensors. Weights that training has made NaN or infinite are refused. */
 AutoparStatus autoparTrainerSaveWeights(AutoparTrainer *trainer, const char *path);
+
+/* For a trainer made from a file: a sentence that names the file's tensors that the program does
+ * not use. Otherwise "". It lives as long as `trainer`. */
+const char *autoparTrainerWeightsWarning(const AutoparTrainer *trainer);
+
+/* Writes any file as weights are written: it is replaced at once and keeps its permissions, and
+ * what killed writers left in its folder is removed. */
+AutoparStatus autoparWriteFile(const char *path, const void *bytes, size_t size);
 
 /* The rest is for checkpoints that the caller keeps elsewhere, such as in an object store. Each
  * process has a folder of its own. A list of texts lives until this thread gets the next one. */

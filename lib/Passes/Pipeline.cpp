@@ -8,6 +8,7 @@ void buildFrontPipeline(OpPassManager &passes, const std::string &strategyFile) 
   passes.addPass(createAnnotatePass({strategyFile}));
   passes.addPass(createAmpPass());
   passes.addPass(createDecomposePass());
+  passes.addPass(createMeanCountsPass());
   passes.addPass(createFactorizePass());
 }
 

@@ -1,5 +1,6 @@
 #include "DataFiles.h"
 
+#include "TokenFile.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Text.h"
 #include "autopar/Run/Npy.h"
@@ -43,7 +44,19 @@ static Dataset openBatches(const std::string &path, std::span<const TensorSpec> 
   return {std::move(columns), file->getNumBatches(), 1};
 }
 
-static Dataset openSamples(std::span<const std::string> items, std::span<const TensorSpec> inputs) {
+constexpr std::string_view npyExtension = ".npy";
+
+/// The input and the path in "NAME=FILE.npy" or "NAME.npy".
+static std::pair<std::string, std::string> splitNpyItem(const std::string &item) {
+  // A name has no slash, whereas a folder may have an equals sign.
+  if (size_t equals = item.find('='); equals < item.find('/'))
+    return {item.substr(0, equals), item.substr(equals + 1)};
+  std::string base = item.substr(item.rfind('/') + 1);
+  return {base.substr(0, base.rfind(npyExtension)), item};
+}
+
+static Dataset openSamples(const DataOptions &options, std::span<const TensorSpec> inputs) {
+  const std::vector<std::string> &items = options.samples;
   int64_t batchSize = getBatchSize(inputs), numSamples = 0;
   std::vector<Column> columns;
   auto add = [&](const std::string &name, const DLTensor &stored,
@@ -59,27 +72,21 @@ static Dataset openSamples(std::span<const std::string> items, std::span<const T
       throw Error("input " + quote(name) + " has " + std::to_string(stored.shape[0]) +
                   " samples, but " + quote(columns[0].name) + " has " + std::to_string(numSamples));
     numSamples = stored.shape[0];
-    if (numSamples < batchSize)
+    if (numSamples < (options.isHeldOut ? 1 : batchSize))
       throw Error("input " + quote(name) + " has " + std::to_string(numSamples) +
                   " samples, but a batch takes " + std::to_string(batchSize));
     columns.push_back({name, stored.dtype, shape, getData(stored), countBytes(stored.dtype, row),
                        std::move(owner)});
   };
 
-  constexpr std::string_view extension = ".npy";
   for (const std::string &item : items) {
-    if (!item.ends_with(extension)) {
+    if (!item.ends_with(npyExtension)) {
       auto file = std::make_shared<SafetensorsFile>(item);
       for (const NamedTensor &stored : file->getTensors())
         withContext(item, [&] { add(stored.name, stored.tensor, file); });
       continue;
     }
-    // A name has no slash, whereas a folder may have an equals sign.
-    size_t equals = item.find('=');
-    bool isNamed = equals < item.find('/');
-    std::string path = isNamed ? item.substr(equals + 1) : item;
-    std::string base = path.substr(path.rfind('/') + 1);
-    std::string name = isNamed ? item.substr(0, equals) : base.substr(0, base.rfind(extension));
+    auto [name, path] = splitNpyItem(item);
     auto file = std::make_shared<MappedFile>(path);
     withContext(path, [&] {
       Array array = parseNpy(std::as_bytes(std::span(file->getBytes())));
@@ -93,13 +100,22 @@ static Dataset openSamples(std::span<const std::string> items, std::span<const T
   return {std::move(columns), numSamples, batchSize};
 }
 
+std::vector<std::string> listDataFiles(const DataOptions &options) {
+  if (!options.tokens.empty())
+    return listTokenFiles(options.tokens);
+  std::vector<std::string> paths = {options.batches};
+  for (const std::string &item : options.samples)
+    paths.push_back(item.ends_with(npyExtension) ? splitNpyItem(item).second : item);
+  return paths;
+}
+
 Dataset openDataset(const DataOptions &options, std::span<const TensorSpec> allInputs) {
   std::vector<TensorSpec> inputs;
   std::ranges::copy_if(allInputs, std::back_inserter(inputs),
                        [](const TensorSpec &spec) { return spec.role == proto::Tensor::BATCH; });
   Dataset data = !options.batches.empty()  ? openBatches(options.batches, inputs)
                  : !options.tokens.empty() ? openTokens(options, inputs)
-                                           : openSamples(options.samples, inputs);
+                                           : openSamples(options, inputs);
   // Held-out data of the wrong type would otherwise show only hours later.
   withContext(options.batches + options.tokens + listAlternatives(options.samples), [&] {
     for (const auto &[name, tensor] : data.getBatch(0, std::nullopt)) {

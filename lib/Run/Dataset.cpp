@@ -23,14 +23,23 @@ Dataset::Dataset(std::vector<Column> given, int64_t numSamples, int64_t batchSiz
 std::span<const NamedTensor> Dataset::getBatch(int64_t position, std::optional<uint64_t> seed) {
   for (int64_t row = 0; row < batchSize; ++row) {
     int64_t epoch = (position + row) / numSamples, place = (position + row) % numSamples;
-    int64_t sample = seed ? getShuffled(place, numSamples, *seed, epoch) : place;
-    for (size_t i = 0; i < columns.size(); ++i) {
-      int64_t bytes = std::ssize(buffers[i]) / batchSize;
-      std::copy_n(columns[i].data + sample * columns[i].stride, bytes,
-                  buffers[i].data() + row * bytes);
-    }
+    copySample(seed ? getShuffled(place, numSamples, *seed, epoch) : place, row);
   }
   return batch;
+}
+
+std::span<const NamedTensor> Dataset::getFilledBatch(int64_t first, int64_t filler) {
+  for (int64_t row = 0; row < batchSize; ++row)
+    copySample(first + row < numSamples ? first + row : filler, row);
+  return batch;
+}
+
+void Dataset::copySample(int64_t sample, int64_t row) {
+  for (size_t i = 0; i < columns.size(); ++i) {
+    int64_t bytes = std::ssize(buffers[i]) / batchSize;
+    std::copy_n(columns[i].data + sample * columns[i].stride, bytes,
+                buffers[i].data() + row * bytes);
+  }
 }
 
 std::string Dataset::describe() const {

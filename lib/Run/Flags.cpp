@@ -11,7 +11,7 @@ std::span<const Flag> getFlags() {
       {"--batches", "FILE", "data: safetensors with whole batches of every input"},
       {"--samples", "FILE", "data: a row for each sample; safetensors or NAME=FILE.npy; repeats",
        true},
-      {"--tokens", "FILE", "data: token ids, flat or as a 1-D .npy, cut into windows"},
+      {"--tokens", "FILE", "data: token ids, cut into windows; flat, .npy, llm.c's or Megatron's"},
       {"--token-type", "TYPE", "of a flat token file: u16, u32, i32 or i64"},
       {"--feed", "NAME=WHAT,...", "what each input gets: ids, next, positions, ones or zeros"},
       {"--shuffle", "SEED", "take the samples in a new order in each epoch"},

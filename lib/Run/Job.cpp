@@ -1,5 +1,7 @@
 #include "autopar/Run/Job.h"
 
+#include "HeldOut.h"
+#include "OutputFiles.h"
 #include "Scalars.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/File.h"
@@ -8,10 +10,8 @@
 #include "autopar/Run/Signals.h"
 #include "autopar/Run/Trace.h"
 #include "autopar/Runtime/Checkpoint.h"
-#include "autopar/Runtime/WeightFiles.h"
 
 #include <cmath>
-#include <filesystem>
 
 namespace autopar::run {
 namespace {
@@ -22,24 +22,8 @@ Field measureSince(Clock::time_point begin) {
   return {"seconds", std::chrono::duration<double>(Clock::now() - begin).count(), true};
 }
 
-/// Finds the usual mistakes before training, not after it.
-void checkWritable(const std::filesystem::path &path) {
-  std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
-  std::error_code ignored;
-  if (is_directory(path, ignored))
-    throw Error("cannot write '" + path.string() + "': it is a folder");
-  if (!is_directory(folder, ignored) || access(folder.c_str(), W_OK) != 0)
-    throw Error("cannot write '" + path.string() + "': its folder is missing or read-only");
-}
-
-void makeWritableFolder(const std::string &path) {
-  checkCheckpointFolder(path);
-  std::error_code error;
-  std::filesystem::create_directories(path, error);
-  if (error || access(path.c_str(), W_OK) != 0)
-    throw Error("cannot write to --checkpoints " + quote(path) + ": " +
-                (error ? error.message() : "it is read-only"));
-}
+/// The most steps between two looks at the state while the outputs are not finite.
+constexpr int64_t longestInspectionGap = 64;
 
 /// Every process runs one. They decide alike, from the options or through the world.
 class Job {
@@ -50,8 +34,11 @@ public:
 private:
   void requireSamePlan();
   void resume();
+  void requireSoundStart();
   void train();
   void step();
+  /// Throws Error if the state has diverged.
+  void inspect();
   void evaluate();
   /// Does nothing without a folder, or if this step has been saved or tried before.
   void save();
@@ -76,8 +63,10 @@ private:
   Status status;
   int64_t savedStep = 0;
   Outputs outputs;
-  /// A scalar output of the last step that is NaN or infinite, if there is one.
-  std::string diverged;
+  /// The newest that this run has saved or resumed from.
+  std::optional<int64_t> lastCheckpoint;
+  /// Before this step, an output that is not finite does not lead to an inspection.
+  int64_t nextInspection = 0, inspectionGap = 1;
   int stopSignal = 0;
   std::string failure;
 };
@@ -98,17 +87,11 @@ Job::Job(const Options &given) : plan(given) {
   world->together("opening the outputs", [&] {
     if (world->getProcess() != 0)
       return;
-    // First, since the other files may lie in it.
-    if (!options.checkpoints.empty())
-      makeWritableFolder(options.checkpoints);
-    if (std::error_code ignored; std::filesystem::is_directory(options.output, ignored))
-      checkWritable(options.output + "/" + modelFileName);
-    else if (!options.output.empty())
-      checkWritable(options.output);
-    if (!options.trace.empty())
-      checkWritable(options.trace);
+    prepareOutputs(options);
     reporter.emplace(options.format, options.log, options.logEvery, plan.steps);
   });
+  if (const std::string &warning = trainer->getWeightsWarning(); !warning.empty())
+    note(warning);
 }
 
 /// A stale copy of the data on one machine would otherwise go unnoticed.
@@ -154,11 +137,23 @@ void Job::resume() {
   if (status.step > plan.steps)
     throw Error(subject + " is at step " + std::to_string(status.step) + ", but this run ends at " +
                 std::to_string(plan.steps) + "; --steps counts from the start of training");
+  lastCheckpoint = loaded->number;
   report("resume", {{"checkpoint", loaded->number}});
   if (!change.empty())
     note("the data starts anew, because the checkpoint differs: " + change);
   if (saved && saved->rates != status.rates)
     note("the learning rate was " + saved->rates + ", and is now " + status.rates);
+}
+
+/// Otherwise the run would find out at its first save that it cannot save.
+void Job::requireSoundStart() {
+  std::string fault = options.onlyEvaluates ? "" : trainer->findDivergence(StateScope::All);
+  if (!fault.empty() && lastCheckpoint)
+    throw Error("checkpoint " + std::to_string(*lastCheckpoint) + " in " +
+                quote(options.checkpoints) + " has diverged: " + fault +
+                "; choose an earlier one with --resume-from");
+  if (!fault.empty())
+    throw Error("--weights " + quote(options.weights) + " has diverged: " + fault);
 }
 
 void Job::step() {
@@ -183,25 +178,47 @@ void Job::step() {
   if (rate)
     facts.push_back({"lr", *rate, options.decay == Decay::Constant && options.warmupSteps == 0});
   std::vector<Field> scalars = readScalars(outputs.getTensors());
-  diverged.clear();
-  for (const Field &scalar : scalars)
-    if (const double *value = std::get_if<double>(&scalar.value); value && !std::isfinite(*value))
-      diverged = scalar.name;
+  bool isSuspect = std::ranges::any_of(scalars, [](const Field &scalar) {
+    const double *value = std::get_if<double>(&scalar.value);
+    return value != nullptr && !std::isfinite(*value);
+  });
   report("step", std::move(facts), std::move(scalars));
+  // A loss may be NaN step after step while its gradients are finite, and a look at all state is
+  // slow on a GPU.
+  if (isSuspect && number >= nextInspection) {
+    inspect();
+    nextInspection = number + inspectionGap;
+    inspectionGap = std::min(2 * inspectionGap, longestInspectionGap);
+  }
+}
+
+void Job::inspect() {
+  std::string fault = options.onlyEvaluates ? "" : trainer->findDivergence(StateScope::All);
+  if (fault.empty())
+    return;
+  savedStep = status.step;
+  throw Error("training has diverged by step " + std::to_string(status.step) + ": " + fault +
+              "; nothing more is saved" +
+              (lastCheckpoint
+                   ? ", and the run's last checkpoint is " + std::to_string(*lastCheckpoint) +
+                         " in " + quote(options.checkpoints)
+                   : ""));
 }
 
 void Job::evaluate() {
   Clock::time_point begin = Clock::now();
-  Means means;
+  if (!plan.heldOut)
+    return;
+  HeldOutMeans means(*trainer, *plan.heldOut);
   for (int64_t index = 0; index < plan.evaluationSteps; ++index) {
     if (agreeToStop())
       return;
-    withContext("held-out batch " + std::to_string(index + 1), [&] {
-      trainer->evaluate(plan.heldOut->getBatch(index * plan.heldOut->getBatchSize(), std::nullopt),
-                        outputs);
-    });
-    means.add(readScalars(outputs.getTensors()));
+    withContext("held-out batch " + std::to_string(index + 1), [&] { means.addBatch(index); });
   }
+  if (!means.getInexactOutput().empty())
+    note(quote(means.getInexactOutput()) +
+         " is no sum over samples, so the last held-out batch is filled with the first samples, "
+         "and counts in proportion");
   report("evaluation", {{"batches", plan.evaluationSteps}, measureSince(begin)}, means.get());
 }
 
@@ -209,14 +226,15 @@ void Job::save() {
   if (options.checkpoints.empty() || std::exchange(savedStep, status.step) == status.step)
     return;
   Clock::time_point begin = Clock::now();
-  SaveOptions saveOptions;
-  saveOptions.status = printStatus(status);
-  // A run that has diverged would otherwise replace every checkpoint that is of any use.
-  saveOptions.keepLast = diverged.empty() ? options.keepLast : 0;
-  int64_t number = saveCheckpoint(*trainer, options.checkpoints, saveOptions);
-  report("checkpoint", {{"number", number}, measureSince(begin)});
-  if (saveOptions.keepLast != options.keepLast)
-    note("older checkpoints stay, since " + quote(diverged) + " is not finite");
+  try {
+    lastCheckpoint =
+        saveCheckpoint(*trainer, options.checkpoints, {printStatus(status), options.keepLast});
+  } catch (const Error &) {
+    // If that is why the save was refused, this says more.
+    inspect();
+    throw;
+  }
+  report("checkpoint", {{"number", *lastCheckpoint}, measureSince(begin)});
 }
 
 bool Job::agreeToStop() {
@@ -240,10 +258,13 @@ void Job::train() {
     if (!options.trace.empty() && status.step - firstStep == options.traceSkip)
       trace.emplace(*trainer);
     step();
+    // A save looks for itself.
+    if (status.step == plan.steps && options.checkpoints.empty())
+      inspect();
     // Before the evaluation, which may be long.
     if (isDue(options.checkpointEvery))
       save();
-    if (plan.heldOut && isDue(options.evaluateEvery))
+    if (isDue(options.evaluateEvery))
       evaluate();
     stops = agreeToStop();
     if (stops)
@@ -254,13 +275,14 @@ void Job::train() {
       trace.reset();
     }
   }
-  if (firstStep == plan.steps && plan.heldOut)
+  if (firstStep == plan.steps)
     evaluate();
 }
 
 int Job::run() {
   if (!options.checkpoints.empty())
     resume();
+  requireSoundStart();
   catchStopSignals();
   try {
     train();

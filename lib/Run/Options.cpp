@@ -65,7 +65,8 @@ static DataOptions readData(const Arguments &arguments, const std::string &prefi
   DataOptions data{.batches = arguments.getText(prefix + "batches"),
                    .samples = arguments.getAll(prefix + "samples"),
                    .tokens = arguments.getText(prefix + "tokens"),
-                   .feeds = readFeeds(arguments.getText("--feed"))};
+                   .feeds = readFeeds(arguments.getText("--feed")),
+                   .isHeldOut = prefix == "--eval-"};
   if (auto type = arguments.getChoice("--token-type", {"u16", "u32", "i32", "i64"}))
     data.tokenType = types[*type];
   return data;

@@ -49,11 +49,12 @@ Plan::Plan(Options given)
   if (!options.heldOut.isGiven())
     return;
   heldOut.emplace(openDataset(options.heldOut, executable->getInputs()));
-  evaluationSteps = options.evaluationSteps.value_or(heldOut->getNumBatches());
-  if (evaluationSteps > heldOut->getNumBatches())
+  // The last batch may be short.
+  int64_t batches = (heldOut->getNumSamples() - 1) / heldOut->getBatchSize() + 1;
+  evaluationSteps = options.evaluationSteps.value_or(batches);
+  if (evaluationSteps > batches)
     throw Error("--eval-steps is " + std::to_string(evaluationSteps) +
-                ", but the held-out data has " + std::to_string(heldOut->getNumBatches()) +
-                " batches");
+                ", but the held-out data has " + std::to_string(batches) + " batches");
 }
 
 Status Plan::getFirstStatus() const {

@@ -28,31 +28,6 @@ inline std::vector<Field> readScalars(std::span<const NamedTensor> outputs) {
   return fields;
 }
 
-/// The mean of each scalar over the calls that had it.
-class Means {
-public:
-  void add(const std::vector<Field> &scalars) {
-    for (const Field &field : scalars) {
-      auto &[sum, count] = totals[field.name];
-      const auto &value = field.value;
-      sum += std::holds_alternative<double>(value) ? std::get<double>(value)
-             : std::holds_alternative<bool>(value) ? static_cast<double>(std::get<bool>(value))
-                                                   : static_cast<double>(std::get<int64_t>(value));
-      ++count;
-    }
-  }
-
-  std::vector<Field> get() const {
-    std::vector<Field> means;
-    for (const auto &[name, total] : totals)
-      means.push_back({name, total.first / total.second});
-    return means;
-  }
-
-private:
-  std::map<std::string, std::pair<double, double>> totals;
-};
-
 } // namespace autopar::run
 
 #endif // AUTOPAR_LIB_RUN_SCALARS_H

@@ -1,34 +1,14 @@
 #include "DataFiles.h"
+#include "TokenFile.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Core/Text.h"
-#include "autopar/Run/Npy.h"
-#include "autopar/Runtime/MappedFile.h"
 
 #include <numeric>
 
 namespace autopar::run {
 
 static bool isInteger(DLDataType type) { return type.code == kDLInt || type.code == kDLUInt; }
-
-static Array readTokens(std::span<const std::byte> bytes, std::optional<DLDataType> type) {
-  if (isNpy(bytes)) {
-    Array array = parseNpy(bytes);
-    if (array.shape.size() != 1 || !isInteger(array.type))
-      throw Error("it holds " + getName(array.type) + " " + printShape(array.shape) +
-                  ", but tokens are integers in one dimension; for rows, use --samples");
-    if (type && !isSameType(*type, array.type))
-      throw Error("it holds " + getName(array.type) + ", but --token-type is " + getName(*type));
-    return array;
-  }
-  if (!type)
-    throw Error("it is not a .npy file, so --token-type must give its type");
-  int64_t width = type->bits / 8;
-  if (std::ssize(bytes) % width != 0)
-    throw Error("its " + std::to_string(bytes.size()) + " bytes are not a whole number of " +
-                getName(*type) + " tokens; see --token-type");
-  return {*type, {std::ssize(bytes) / width}, bytes};
-}
 
 /// Labels are never guessed: a model that gets them unshifted by mistake just learns to copy.
 static std::map<std::string, Feed> completeFeeds(std::map<std::string, Feed> feeds,
@@ -84,17 +64,15 @@ Dataset openTokens(const DataOptions &options, std::span<const TensorSpec> input
                   ", but --tokens needs all inputs in one shape [rows, window length]");
   int64_t length = shape[1];
 
-  auto file = std::make_shared<MappedFile>(options.tokens);
-  Array tokens;
-  withContext(options.tokens, [&] {
-    tokens = readTokens(std::as_bytes(std::span(file->getBytes())), options.tokenType);
-  });
+  auto file = std::make_shared<TokenFile>(options.tokens, options.tokenType);
+  const Array &tokens = file->tokens;
   int64_t extra =
       std::ranges::any_of(feeds, [](const auto &feed) { return feed.second == Feed::Next; });
   int64_t numWindows = (tokens.shape[0] - extra) / length;
-  if (numWindows < batchSize)
+  if (numWindows < (options.isHeldOut ? 1 : batchSize))
     throw Error(options.tokens + ": it has " + std::to_string(tokens.shape[0]) +
-                " tokens, but one batch takes " + std::to_string(batchSize * length + extra));
+                " tokens, but one " + (options.isHeldOut ? "window" : "batch") + " takes " +
+                std::to_string((options.isHeldOut ? 1 : batchSize) * length + extra));
 
   int64_t width = tokens.type.bits / 8;
   std::vector<Column> columns;

@@ -2,6 +2,7 @@
 
 #include "autopar/Core/Error.h"
 #include "autopar/Core/File.h"
+#include "autopar/Core/Text.h"
 
 #include <algorithm>
 #include <bit>
@@ -26,7 +27,6 @@ struct TypeName {
   DLDataType type;
 };
 
-/// Types that no program uses are listed too, because a file may hold tensors that are ignored.
 constexpr auto typeNames = std::to_array<TypeName>({
     {"F64", {kDLFloat, 64, 1}},
     {"F32", {kDLFloat, 32, 1}},
@@ -50,7 +50,7 @@ constexpr auto typeNames = std::to_array<TypeName>({
   throw Error("tensor '" + name + "' " + reason);
 }
 
-DLDataType readType(const Json &entry, const std::string &name) {
+DLDataType readType(const Json &entry, const std::string &name, UnknownTypes unknown) {
   auto field = entry.find("dtype");
   if (field == entry.end() || !field->is_string())
     refuseTensor(name, "has no dtype");
@@ -58,7 +58,9 @@ DLDataType readType(const Json &entry, const std::string &name) {
   for (const TypeName &candidate : typeNames)
     if (candidate.name == text)
       return candidate.type;
-  refuseTensor(name, "has the unknown dtype '" + text + "'");
+  if (unknown == UnknownTypes::Refuse)
+    refuseTensor(name, "has the unknown dtype " + quote(text));
+  return {kDLOpaqueHandle, 0, 1};
 }
 
 Shape readSizes(const Json &entry, const std::string &key, const std::string &name) {
@@ -83,9 +85,10 @@ int64_t countBytes(DLDataType type, std::span<const int64_t> shape, const std::s
 
 } // namespace
 
-SafetensorsFile::SafetensorsFile(const std::string &path, Links links) : file(path, links) {
+SafetensorsFile::SafetensorsFile(const std::string &path, Links links, UnknownTypes unknown)
+    : file(path, links) {
   try {
-    parse(file.getBytes());
+    parse(file.getBytes(), unknown);
   } catch (const Error &error) {
     throw Error(path + ": not a valid safetensors file: " + error.what());
   }
@@ -100,7 +103,7 @@ const NamedTensor *SafetensorsFile::find(std::string_view name) const {
              : nullptr;
 }
 
-void SafetensorsFile::parse(std::string_view bytes) {
+void SafetensorsFile::parse(std::string_view bytes, UnknownTypes unknown) {
   uint64_t headerSize = 0;
   if (bytes.size() < sizeof(headerSize))
     throw Error("it is truncated");
@@ -121,11 +124,14 @@ void SafetensorsFile::parse(std::string_view bytes) {
   for (auto entry = header.begin(); entry != header.end(); ++entry) {
     if (entry.key() == metadataKey)
       continue;
-    DLDataType type = readType(*entry, entry.key());
+    DLDataType type = readType(*entry, entry.key(), unknown);
+    if (type.bits == 0)
+      unknownTypes[entry.key()] = entry->at("dtype").get<std::string>();
     const auto &[name, shape] =
         descriptions.emplace_back(entry.key(), readSizes(*entry, "shape", entry.key()));
     Shape offsets = readSizes(*entry, "data_offsets", name);
-    if (offsets.size() != 2 || offsets[1] - offsets[0] != countBytes(type, shape, name))
+    if (offsets.size() != 2 || offsets[1] < offsets[0] ||
+        (type.bits > 0 && offsets[1] - offsets[0] != countBytes(type, shape, name)))
       refuseTensor(name, "has data_offsets that do not match its shape " + printShape(shape));
     if (offsets[1] > std::ssize(data))
       throw Error("it is truncated: tensor '" + name + "' ends after the file does");

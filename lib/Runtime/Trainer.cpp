@@ -3,6 +3,7 @@
 #include "ShapeChoice.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
+#include "autopar/Core/Means.h"
 #include "autopar/Core/Text.h"
 
 #include <algorithm>
@@ -31,8 +32,9 @@ void Outputs::merge(const proto::Entry &entry, const Executor &executor) {
     own.shape.assign(output.shape().begin(), output.shape().end());
     const std::byte *data = executor.readResult(output.buffer());
     own.bytes.assign(data, data + output.buffer().bytes());
-    auto place = std::ranges::find(tensors, name.c_str(), &NamedTensor::name);
-    (place != tensors.end() ? *place : tensors.emplace_back()) = {
+    std::vector<NamedTensor> &list = name.starts_with(meanPartPrefix) ? meanParts : tensors;
+    auto place = std::ranges::find(list, name.c_str(), &NamedTensor::name);
+    (place != list.end() ? *place : list.emplace_back()) = {
         name.c_str(), makeTensor(own.bytes.data(), getHostType(output.dtype()), own.shape)};
   }
 }

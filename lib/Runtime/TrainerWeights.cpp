@@ -1,6 +1,7 @@
 // How a trainer's weights come in and go out.
 
 #include "Replicas.h"
+#include "SaveHistory.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Runtime/Trainer.h"
 #include "autopar/Runtime/WeightFiles.h"
@@ -15,6 +16,7 @@ Trainer::Trainer(Executables executables, const TrainerOptions &options,
     : Trainer(std::move(executables), options) {
   ranks.getWorld().together("loading the weights", [&] { setWeights(weights, unknown); });
   requireSameWeights(ranks);
+  getSaveHistory().divergence.acceptGiven(ranks);
 }
 
 std::unique_ptr<Trainer> Trainer::fromFile(Executables executables, const TrainerOptions &options,
@@ -23,8 +25,10 @@ std::unique_ptr<Trainer> Trainer::fromFile(Executables executables, const Traine
   trainer->ranks.getWorld().together("loading the weights", [&] {
     WeightFiles files(path, trainer->ranks.getExecutable().getState());
     withContext(path, [&] { trainer->setWeights(files.getTensors(), UnknownWeights::Ignore); });
+    trainer->weightsWarning = files.getWarning();
   });
   requireSameWeights(trainer->ranks);
+  trainer->getSaveHistory().divergence.acceptGiven(trainer->ranks);
   return trainer;
 }
 
@@ -40,8 +44,21 @@ void Trainer::setWeights(std::span<const NamedTensor> weights, UnknownWeights un
   });
 }
 
+SaveHistory &Trainer::getSaveHistory() {
+  if (!saveHistory)
+    saveHistory = std::make_shared<SaveHistory>();
+  return *saveHistory;
+}
+
+std::string Trainer::findDivergence(StateScope scope) {
+  std::string fault;
+  withRanks([&](LocalRanks &) { fault = getSaveHistory().divergence.find(ranks, scope); });
+  return fault;
+}
+
 void Trainer::saveWeights(const std::string &path) {
   withRanks([&](LocalRanks &) {
+    getSaveHistory().divergence.require(ranks, StateScope::Weights, "the weights are not saved");
     std::span<const TensorSpec> state = ranks.getExecutable().getState();
     std::vector<int> indices;
     for (int i = 0; i < std::ssize(state); ++i)

@@ -1,5 +1,7 @@
 #include "WeightNames.h"
 
+#include "autopar/Core/Text.h"
+
 #include <algorithm>
 #include <map>
 #include <set>
@@ -70,6 +72,14 @@ std::vector<int> matchNames(std::span<const std::string> given,
     claimed.insert(matches.begin(), matches.end());
   }
   return matches;
+}
+
+std::string listNames(std::span<const std::string> names, size_t limit) {
+  std::string text;
+  for (const std::string &name : names.first(std::min(limit, names.size())))
+    text += (text.empty() ? "" : ", ") + quote(name);
+  return names.size() > limit ? text + " and " + std::to_string(names.size() - limit) + " more"
+                              : text;
 }
 
 } // namespace autopar

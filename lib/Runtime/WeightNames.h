@@ -11,6 +11,9 @@ namespace autopar {
 /// what PyTorch's wrappers add: `module.` in front, and `_orig_mod.` and its likes anywhere.
 std::vector<int> matchNames(std::span<const std::string> given, std::span<const std::string> known);
 
+/// "'a', 'b' and 3 more"
+std::string listNames(std::span<const std::string> names, size_t limit);
+
 } // namespace autopar
 
 #endif // AUTOPAR_LIB_RUNTIME_WEIGHTNAMES_H

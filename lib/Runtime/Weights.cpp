@@ -37,16 +37,9 @@ static bool haveSameValues(DLTensor a, DLTensor b, const TensorSpec &spec, Devic
 
 static std::string describeMissing(std::span<const std::string> missing,
                                    std::span<const std::string> unused) {
-  auto list = [](std::span<const std::string> names, size_t limit) {
-    std::string text;
-    for (const std::string &name : names.first(std::min(limit, names.size())))
-      text += (text.empty() ? "'" : ", '") + name + "'";
-    return names.size() > limit ? text + " and " + std::to_string(names.size() - limit) + " more"
-                                : text;
-  };
-  std::string message = "the weights lack " + list(missing, 20);
+  std::string message = "the weights lack " + listNames(missing, 20);
   if (!unused.empty())
-    message += "; the program does not know " + list(unused, 5) + ", which they hold";
+    message += "; the program does not know " + listNames(unused, 5) + ", which they hold";
   return message;
 }
 

@@ -2,7 +2,7 @@
 
 from .checkpoints import Checkpoint
 from .compiler import Compiled, compile, load_executable
-from .errors import Error, OnnxWarning, StrategyWarning
+from .errors import Error, OnnxWarning, StrategyWarning, WeightsWarning
 from .onnx_import import OnnxProgram, from_onnx
 from .planning import Explanation, Verdict, explain, plan, verify
 from .program import Program, from_torch, load_program
@@ -22,6 +22,7 @@ __all__ = [
     "Topology",
     "Trainer",
     "Verdict",
+    "WeightsWarning",
     "compile",
     "explain",
     "from_onnx",

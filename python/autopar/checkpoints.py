@@ -3,16 +3,17 @@
 import contextlib
 import json
 import operator
-import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from . import files
+from . import files, staging
 from ._native import checkpoint_api
 from ._native.runtime_api import Session
-from .errors import Error
-from .remote import MANIFEST, RemoteFolder, locate
+from .errors import Error, WeightsWarning
+from .jobs import find_job
+from .remote import JOB_PREFIX, MANIFEST, RemoteFolder, locate
 
 _Answer = TypeVar("_Answer")
 
@@ -35,13 +36,13 @@ def save(session: Session, folder: files.StrPath, status: Any, keep_last: int | 
     if isinstance(place, Path):
         return checkpoint_api.save_checkpoint(session, place, text, kept)
 
-    purpose = "uploading a checkpoint"
+    purpose, job = "uploading a checkpoint", find_job(session)
     with _staging(session) as stage:
         checkpoint_api.stage_checkpoint(session, stage, text)
-        number = _ask_first(session, purpose, place.begin)
+        number = _ask_first(session, purpose, lambda: place.begin(job))
         with _together(session, purpose):
             place.upload(number, stage)
-        _ask_first(session, purpose, lambda: place.publish(number, stage, kept))
+        _ask_first(session, purpose, lambda: place.publish(number, stage, kept, job))
     return number
 
 
@@ -76,13 +77,19 @@ def save_weights(session: Session, path: files.StrPath) -> None:
     checkpoint_api.save_weights(session, place)
 
 
+def warn_of_unused_weights(session: Session) -> None:
+    if message := checkpoint_api.weights_warning(session):
+        warnings.warn(message, WeightsWarning, stacklevel=3)
+
+
 def _download(session: Session, place: RemoteFolder, number: int | None, stage: Path) -> None:
     """Makes a folder for each checkpoint, so that errors can name them, and fills one."""
     purpose = "downloading a checkpoint"
-    numbers = _ask_first(session, purpose, place.list_checkpoints)
+    numbers = _ask_first(session, purpose, lambda: place.list_checkpoints(find_job(session)))
     with _together(session, purpose):
         for other in numbers:
             (stage / str(other)).mkdir()
+            (stage / str(other) / JOB_PREFIX).touch()
         wanted = max(numbers, default=-1) if number is None else number
         if wanted in numbers:
             checkpoint = stage / str(wanted)
@@ -117,10 +124,10 @@ def _staging(session: Session) -> Iterator[Path]:
     with contextlib.ExitStack() as cleanup:
         with _together(session, "making a staging folder"):
             try:
-                stage = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="autopar-"))
+                stage = cleanup.enter_context(staging.make_folder())
             except OSError as error:
                 raise Error(f"cannot make a staging folder: {error}; set TMPDIR") from None
-        yield Path(stage)
+        yield stage
 
 
 def _integer(value: Any, name: str, allowed: range) -> int:

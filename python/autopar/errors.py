@@ -13,6 +13,10 @@ class OnnxWarning(UserWarning):
     """An ONNX file will not train as the model that it came from. The message says why."""
 
 
+class WeightsWarning(UserWarning):
+    """A weights file holds tensors that the program does not use. The message names them."""
+
+
 def describe_type(value: object) -> str:
     """What a message calls a value of the wrong kind."""
     return "None" if value is None else f"a value of type {type(value).__name__}"

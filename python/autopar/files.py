@@ -1,12 +1,11 @@
 """Reads and writes whole files, with failures as `Error`."""
 
 import codecs
-import contextlib
 import os
 import stat
-import uuid
 from pathlib import Path
 
+from ._native import checkpoint_api
 from .errors import Error, describe_type
 
 StrPath = str | os.PathLike[str]
@@ -57,16 +56,4 @@ def read_settings(path: StrPath) -> bytes:
 
 def write(path: StrPath, contents: bytes) -> None:
     """Replaces the file at once, so that a failed write leaves the old one whole."""
-    target = Path(os.path.realpath(as_path(path)))
-    draft = target.parent / f".autopar-{uuid.uuid4().hex}"
-    try:
-        if target.exists() and not target.is_file():
-            # A device or pipe must not be replaced by a file.
-            target.write_bytes(contents)
-        else:
-            draft.write_bytes(contents)
-            draft.replace(target)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-        raise Error(f"cannot write '{path}': {error.strerror}") from None
+    checkpoint_api.write_file(as_path(path), contents)

@@ -1,6 +1,7 @@
 """A folder of checkpoints on a file system that fsspec reaches.
 
-Object stores cannot rename, so there a checkpoint exists exactly while its manifest does.
+Object stores cannot rename, so there a checkpoint exists exactly while its manifest does. An empty
+file, which is written first and removed last, names the job that a numbered folder belongs to.
 """
 
 import contextlib
@@ -11,15 +12,18 @@ import posixpath
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import files
 from .errors import Error
+from .jobs import Entry, Job, has_ended
 
 MANIFEST = "manifest.json"
+JOB_PREFIX = ".autopar-job-"
 _DRAFT = "manifest.json.partial"
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
-_FILE = re.compile(r"rank-[0-9]+\.safetensors|manifest\.json(\.partial)?")
+_FILE = re.compile(r"rank-[0-9]+\.safetensors|manifest\.json(\.partial)?|\.autopar-job-.*")
+_MANIFEST_START = re.compile(rb'\s*\{\s*"format"\s*:\s*"autopar checkpoint"')
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.:_-]*://")
 
 
@@ -33,27 +37,36 @@ def _reaching(url: str) -> Iterator[None]:
         raise Error(f"cannot use '{url}': {type(error).__name__}: {error}") from error
 
 
+class _Folder(NamedTuple):
+    """A numbered folder that autopar wrote."""
+
+    number: int
+    job: str | None
+    names: list[str]
+
+
 class RemoteFolder:
     def __init__(self, url: str, system: Any, root: str) -> None:
         self.url, self._system, self._root = url.rstrip("/"), system, root
 
-    def list_checkpoints(self) -> list[int]:
+    def list_checkpoints(self, loader: Job) -> list[int]:
         with _reaching(self.url):
-            return self._whole(self._survey())
+            folders = self._survey()
+        loader.note_load(self.url, _entries(folders))
+        return [folder.number for folder in folders if MANIFEST in folder.names]
 
-    def begin(self) -> int:
+    def begin(self, job: Job) -> int:
         """Makes the folder of the next checkpoint, and returns its number."""
         with _reaching(self.url):
             folders = self._survey()
-            whole = self._whole(folders)
-            number = whole[-1] + 1 if whole else 0
-            # A folder without a manifest is a killed save's, unless it holds other files.
-            for other in sorted(folders.keys() - whole):
-                if all(map(_FILE.fullmatch, folders[other])):
-                    self._remove(other, folders[other])
-                elif other == number:
-                    number += 1
-            self._system.makedirs(self._path(number), exist_ok=True)
+            own = self._choose_own(folders, job)
+            for folder in folders:
+                if MANIFEST not in folder.names and (folder in own or has_ended(folder.job)):
+                    self._remove(folder)
+            number = max((f.number + 1 for f in folders if MANIFEST in f.names), default=0)
+            taken = self._list(self._root)
+            while str(number) in taken or not self._reserve(number, job):
+                number += 1
         return number
 
     def upload(self, number: int, stage: Path) -> None:
@@ -63,7 +76,7 @@ class RemoteFolder:
                 if file.name != MANIFEST:
                     self._system.put_file(str(file), self._path(number, file.name))
 
-    def publish(self, number: int, stage: Path, keep_last: int) -> None:
+    def publish(self, number: int, stage: Path, keep_last: int, job: Job) -> None:
         """Makes a checkpoint of what all processes have uploaded, and then removes old ones."""
         with _reaching(self.url):
             self._system.invalidate_cache()
@@ -81,9 +94,9 @@ class RemoteFolder:
             return
         try:
             with _reaching(self.url):
-                folders = self._survey()
-                for old in self._whole(folders)[:-keep_last]:
-                    self._remove(old, folders[old])
+                own = self._choose_own(self._survey(), job)
+                for old in list(filter(self._is_complete, own))[:-keep_last]:
+                    self._remove(old)
         except Error as error:
             raise Error(f"checkpoint {number} is saved, but older ones remain: {error}") from error
 
@@ -105,22 +118,64 @@ class RemoteFolder:
             return {}
         return {posixpath.basename(entry["name"].rstrip("/")): entry["size"] for entry in entries}
 
-    def _survey(self) -> dict[int, list[str]]:
-        """The files of each numbered folder."""
+    def _reserve(self, number: int, job: Job) -> bool:
+        """Of two jobs that want one number, at least one sees the other's file and moves on."""
+        mark = JOB_PREFIX + job.name
+        self._system.makedirs(self._path(number), exist_ok=True)
+        self._system.pipe_file(self._path(number, mark), b"")
         self._system.invalidate_cache()
-        numbers = map(int, filter(_NUMBER.fullmatch, self._list(self._root)))
-        return {number: list(self._list(self._path(number))) for number in numbers}
+        if self._list(self._path(number)).keys() <= {mark}:
+            return True
+        self._remove(_Folder(number, job.name, [mark]))
+        return False
 
-    @staticmethod
-    def _whole(folders: dict[int, list[str]]) -> list[int]:
-        return sorted(number for number, names in folders.items() if MANIFEST in names)
+    def _survey(self) -> list[_Folder]:
+        """By ascending number, without the user's own folders."""
+        self._system.invalidate_cache()
+        folders = []
+        for number in sorted(map(int, filter(_NUMBER.fullmatch, self._list(self._root)))):
+            names = list(self._list(self._path(number)))
+            jobs = [name.removeprefix(JOB_PREFIX) for name in names if name.startswith(JOB_PREFIX)]
+            if jobs or self._has_own_manifest(number, names):
+                folders.append(_Folder(number, min(jobs, default=None), names))
+        return folders
 
-    def _remove(self, number: int, names: list[str]) -> None:
-        if MANIFEST in names:
-            self._system.rm_file(self._path(number, MANIFEST))
+    def _has_own_manifest(self, number: int, names: list[str]) -> bool:
+        """A checkpoint that was copied here names no job. A load must report it if it is torn."""
+        path = self._path(number, MANIFEST)
+        if MANIFEST not in names or not self._system.isfile(path):
+            return False
+        start = self._system.cat_file(path, 0, 64) if self._system.size(path) else b""
+        is_blank = not start.strip(b"\0") and len(names) > 1 and all(map(_FILE.fullmatch, names))
+        return is_blank or _MANIFEST_START.match(start) is not None
+
+    def _is_complete(self, folder: _Folder) -> bool:
+        if MANIFEST not in folder.names:
+            return False
+        try:
+            listed = json.loads(self._system.cat_file(self._path(folder.number, MANIFEST)))["files"]
+            return bool(listed.items() <= self._list(self._path(folder.number)).items())
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return False
+
+    def _choose_own(self, folders: list[_Folder], job: Job) -> list[_Folder]:
+        numbers = set(job.choose_own(self.url, _entries(folders)))
+        return [folder for folder in folders if folder.number in numbers]
+
+    def _remove(self, folder: _Folder) -> None:
+        """Leaves the files that the user has put there."""
+        own = filter(_FILE.fullmatch, folder.names)
+        for name in sorted(own, key=lambda name: (name != MANIFEST, name.startswith(JOB_PREFIX))):
+            self._system.rm_file(self._path(folder.number, name))
+        self._system.invalidate_cache()
         # On an object store a folder ends with its last file.
-        if names and self._system.exists(self._path(number)):
-            self._system.rm(self._path(number), recursive=True)
+        path = self._path(folder.number)
+        if self._system.exists(path) and not self._list(path):
+            self._system.rmdir(path)
+
+
+def _entries(folders: list[_Folder]) -> list[Entry]:
+    return [(folder.number, folder.job) for folder in folders]
 
 
 def locate(folder: files.StrPath) -> Path | RemoteFolder:

@@ -73,6 +73,7 @@ class Trainer:
         )
         self._ranks = tuple(self._session.ranks)
         self._lock = threading.Lock()
+        checkpoints.warn_of_unused_weights(self._session)
 
     @property
     def ranks(self) -> list[int]:

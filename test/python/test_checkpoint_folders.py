@@ -1,6 +1,7 @@
 """Numbers, statuses and pruning, in folders and at URLs; and the format's fixture."""
 
 import json
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import autopar
 import models
+from autopar import staging
 from training import assert_equal_states
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -57,6 +59,90 @@ def test_checkpoints_are_numbered_and_pruned(trainer, folder):
         trainer.load(folder, 8)
     assert trainer.save(folder) == 12
     assert trainer.load(folder) == autopar.Checkpoint(12, None)
+
+
+def write_files(url, contents):
+    system, root = fsspec.url_to_fs(url)
+    for name, data in contents.items():
+        system.makedirs(str(Path(root, name).parent), exist_ok=True)
+        system.pipe_file(f"{root}/{name}", data)
+
+
+def read_files(url, names):
+    system, root = fsspec.url_to_fs(url)
+    return {name: system.cat_file(f"{root}/{name}") for name in names}
+
+
+def test_other_folders_and_files_are_neither_loaded_nor_removed(trainer, folder):
+    foreign = {
+        "1/manifest.json": b'{"source": {"format": "autopar checkpoint"}}',
+        "2/rank-0.safetensors": b"another tool's",
+        "3/manifest.json": b"no JSON",
+        "3/rank-0.safetensors": b"another tool's",
+        "4": b"a file",
+        "900/manifest.json/inner": b"a folder",
+        "999999999999999999/manifest.json": b"",
+    }
+    write_files(folder, foreign)
+    assert trainer.load(folder, ignore_empty=True) is None
+    assert trainer.save(folder, keep_last=1) == 0
+    foreign["0/notes.txt"] = b"the best so far"
+    write_files(folder, foreign)
+    assert [trainer.save(folder, "mine", keep_last=1) for _ in range(2)] == [5, 6]
+    assert trainer.load(folder) == (6, "mine")
+    assert read_files(folder, foreign) == foreign
+    assert list_names(f"{folder}/0") == ["notes.txt"]
+    assert "5" not in list_names(folder)
+
+
+def test_a_damaged_checkpoint_is_reported_and_pushes_out_no_good_one(trainer, folder):
+    trainer.save(folder)
+    trainer.save(folder)
+    write_files(folder, {"1/manifest.json": b""})
+    with pytest.raises(autopar.Error, match=r"1/manifest.json.*load number 0"):
+        trainer.load(folder)
+    trainer.save(folder, keep_last=2)
+    assert list_names(folder) == ["0", "1", "2"]
+
+
+def test_a_job_prunes_its_own_checkpoints_and_its_predecessors(compiled, folder):
+    def start():
+        return autopar.Trainer(compiled, MODEL.state_dict())
+
+    with start() as second:
+        with start() as first:
+            assert [first.save(folder, keep_last=2) for _ in range(2)] == [0, 1]
+            second.load(folder)
+            assert [second.save(folder, keep_last=1) for _ in range(2)] == [2, 3]
+            assert list_names(folder) == ["0", "1", "3"]
+            first.save(folder, keep_last=2)
+            assert list_names(folder) == ["1", "3", "4"]
+        # The first job's result outlasts it.
+        second.save(folder, keep_last=1)
+        assert list_names(folder) == ["1", "4", "5"]
+    with start() as third:
+        third.save(folder, keep_last=2)
+    assert list_names(folder) == ["5", "6"]
+
+
+def test_another_hosts_upload_is_left_alone_except_by_its_successor(compiled, trainer):
+    url = f"memory://{uuid.uuid4()}"
+    upload = {"0/.autopar-job-00000000-1-0": b"", "0/rank-0.safetensors": b"torn"}
+    write_files(url, upload)
+    assert trainer.save(url, keep_last=1) == 1
+    assert read_files(url, upload) == upload
+    with autopar.Trainer(compiled, MODEL.state_dict()) as successor:
+        successor.load(url)
+        successor.save(url)
+    assert list_names(url) == ["1", "2"]
+
+
+def test_only_abandoned_staging_folders_are_removed(trainer, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with staging.make_folder() as live:
+        (tmp_path / f"{live.parent.name}-killed" / live.name).mkdir(parents=True)
+        trainer.save(f"memory://{uuid.uuid4()}")
+        assert list(tmp_path.glob("*/*")) == [live]
 
 
 def test_damage_names_the_file_and_the_way_back(trainer, folder):

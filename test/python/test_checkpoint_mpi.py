@@ -25,7 +25,7 @@ STRATEGY = {
 
 
 def read_files(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
 
 
 def check_urls(report, rank, root):

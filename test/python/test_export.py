@@ -69,7 +69,7 @@ def test_a_pruned_program_gives_the_logits_without_labels(program, strategy):
 def test_an_export_runs_tensor_parallel(trained, tmp_path, source, number):
     folder, history = trained
     result = export(folder, *source, "--outputs=lm_head,hidden=transformer", "-o", tmp_path / "out")
-    assert result.returncode == 0, result.stderr
+    assert (result.returncode, result.stderr) == (0, "")
     outputs = infer(autopar.load_program(tmp_path / "out/program.mlir"), tmp_path / "out", SPLIT)
     model = history[number]
     torch.testing.assert_close(outputs["lm_head"], model(**TOKENS).logits)

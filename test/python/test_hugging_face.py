@@ -1,6 +1,7 @@
 """Weights from and for the folders of `transformers`."""
 
 import json
+import warnings
 
 import pytest
 import safetensors.torch
@@ -25,8 +26,22 @@ def compiled():
 def test_a_folder_supplies_the_weights(compiled, tmp_path, saved, size):
     saved.save_pretrained(tmp_path, max_shard_size=size)
     assert (tmp_path / INDEX).exists() == (size == "8KB")
-    with autopar.Trainer(compiled, tmp_path) as trainer:
+    with warnings.catch_warnings(action="error"), autopar.Trainer(compiled, tmp_path) as trainer:
         assert_equal_states(trainer.state_dict(), MODEL.state_dict())
+
+
+def test_an_unused_tensor_is_named_and_may_have_any_dtype(compiled, tmp_path):
+    path, scales = tmp_path / "weights", torch.ones(3).to(torch.float8_e8m0fnu)
+    weights = {name: tensor.clone() for name, tensor in MODEL.state_dict().items()}
+    safetensors.torch.save_file(weights | {"scales": scales}, path)
+    with pytest.warns(autopar.WeightsWarning, match="does not use: 'scales'$") as caught:
+        trainer = autopar.Trainer(compiled, path)
+    assert caught[0].filename == __file__
+    with trainer:
+        assert_equal_states(trainer.state_dict(), weights)
+    safetensors.torch.save_file(weights | {"lm_head.weight": scales}, path)
+    with pytest.raises(autopar.Error, match=r"'lm_head\.weight' has the unknown dtype 'F8_E8M0'"):
+        autopar.Trainer(compiled, path)
 
 
 def test_a_prefix_and_old_layer_norm_names_are_dropped(tmp_path):

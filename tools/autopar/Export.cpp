@@ -3,8 +3,10 @@
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Core/File.h"
+#include "autopar/Core/Paths.h"
 #include "autopar/Runtime/Checkpoint.h"
 #include "autopar/Runtime/WeightFiles.h"
+#include "llvm/Support/raw_ostream.h"
 
 #include <filesystem>
 
@@ -37,14 +39,22 @@ public:
     if (number.getNumOccurrences() && checkpoint.empty())
       throw Error("--checkpoint-number needs --checkpoint");
     std::string programPath = folder + "/program.mlir", weightsPath = folder + "/" + modelFileName;
-    for (const std::string &source : {program.getValue(), weights.getValue()})
-      for (const std::string &target : {programPath, weightsPath, folder.getValue()})
-        if (std::error_code absent; fs::equivalent(source, target, absent))
-          throw Error("the export would overwrite '" + source + "'; choose another folder");
+    std::vector<NamedPath> sources = {{"the program", program}},
+                           targets = {{"the export's program", programPath},
+                                      {"the export's weights", weightsPath}};
+    for (const std::string &file : listWeightFiles(weights))
+      sources.push_back({"--weights", file});
+    requireSeparateOutputs(sources, targets);
+    for (const NamedPath &target : targets)
+      requireOutsideCheckpoints(target.role, target.path, checkpoint);
 
     std::string text = readFile(program), pruned = prune({text, program}, outputs, inputs);
     std::unique_ptr<Trainer> trainer =
         load(std::make_shared<LoadedExecutable>(compileState({pruned, program}), program));
+    if (std::string fault = trainer->findDivergence(StateScope::Weights); !fault.empty())
+      throw Error(weights + checkpoint + ": training has diverged: " + fault);
+    if (!weights.empty())
+      warnOfUnused(text);
     if (std::error_code code; !fs::create_directories(folder.getValue(), code) && code)
       throw Error("cannot make the folder '" + folder + "': " + code.message());
     trainer->withRanks([&](LocalRanks &ranks) { writeState(ranks, weightsPath); });
@@ -52,6 +62,14 @@ public:
   }
 
 private:
+  /// What was pruned is meant to go, so the file is compared with the whole program.
+  void warnOfUnused(const std::string &text) const {
+    LoadedExecutable whole(compileState({text, program}), program);
+    WeightFiles files(weights, whole.getState());
+    if (!files.getWarning().empty())
+      llvm::errs() << "autopar: warning: " << files.getWarning() << '\n';
+  }
+
   std::unique_ptr<Trainer> load(const std::shared_ptr<LoadedExecutable> &state) const {
     if (checkpoint.empty())
       return Trainer::fromFile(state, {}, weights);

@@ -53,6 +53,16 @@ def DecomposePass : Ap_Pass<"decompose"> {
   }];
 }
 
+def MeanCountsPass : Ap_Pass<"mean-counts"> {
+  let summary = "Returns the counts that weigh each batch in a held-out mean";
+  let description = [{
+    In a program that trains, divides each scalar output of `@evaluate` into terms, each inversely
+    proportional to one count that depends on the batch, such as that of the labels which are not
+    ignored, or to none. The terms and counts become outputs whose names start with `ap.mean.`, and
+    which the runtime hides. Examples: `test/lit/Passes/mean-counts.mlir`.
+  }];
+}
+
 def FactorizePass : Ap_Pass<"factorize"> {
   let summary = "Finds the factors of each dimension, and turns axes into layouts";
   let description = [{

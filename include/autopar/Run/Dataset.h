@@ -34,12 +34,16 @@ public:
   /// The samples from `position` of the stream on; in the files' order if there is no seed. Valid
   /// until the next call.
   std::span<const NamedTensor> getBatch(int64_t position, std::optional<uint64_t> seed);
+  /// The samples from `first` on, at most a batch of them, and then copies of the sample `filler`.
+  std::span<const NamedTensor> getFilledBatch(int64_t first, int64_t filler);
 
   /// The sizes and a checksum, in words, and nothing about paths. Of a large column the checksum
   /// covers only evenly spread blocks, so that start-up does not read a whole corpus.
   std::string describe() const;
 
 private:
+  void copySample(int64_t sample, int64_t row);
+
   std::vector<Column> columns;
   int64_t numSamples, batchSize;
   /// By column.
@@ -47,7 +51,11 @@ private:
   std::vector<NamedTensor> batch;
 };
 
-/// A dataset of at least one batch that gives every input. Throws Error, naming the file or flag.
+/// The paths that `openDataset` reads. One may be empty.
+std::vector<std::string> listDataFiles(const DataOptions &options);
+
+/// A dataset that gives every input, of at least one batch unless it is held out. Throws Error,
+/// naming the file or flag.
 Dataset openDataset(const DataOptions &options, std::span<const TensorSpec> inputs);
 
 } // namespace autopar::run

@@ -21,6 +21,8 @@ struct DataOptions {
   std::optional<DLDataType> tokenType;
   /// By input.
   std::map<std::string, Feed> feeds;
+  /// Held-out data need not fill a batch.
+  bool isHeldOut = false;
 
   bool isGiven() const { return !batches.empty() || !samples.empty() || !tokens.empty(); }
 };

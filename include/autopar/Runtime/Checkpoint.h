@@ -11,11 +11,12 @@ namespace autopar {
 struct SaveOptions {
   /// The user's JSON text, such as the position in the data, or empty. Process 0's is kept.
   std::string status;
-  /// How many checkpoints stay, this one included; 0 keeps all.
+  /// How many of this job's checkpoints stay, this one included; 0 keeps all.
   int keepLast = 0;
 };
 
 /// Writes all state as the folder's next checkpoint, and returns its number once it is durable.
+/// Refuses state that has diverged.
 int64_t saveCheckpoint(Trainer &trainer, const std::string &folder, const SaveOptions &options);
 
 struct LoadOptions {
@@ -40,6 +41,10 @@ std::optional<LoadedCheckpoint> loadCheckpoint(Trainer &trainer, const std::stri
 
 /// Throws Error if the path is empty or looks like a URL, as saving and loading do.
 void checkCheckpointFolder(const std::string &folder);
+/// Throws Error if writing the file `path`, which the message calls `role`, could replace a part of
+/// a checkpoint in `folder`. Either may be empty, for none.
+void requireOutsideCheckpoints(const std::string &role, const std::string &path,
+                               const std::string &folder);
 
 // For checkpoints that the caller keeps elsewhere, such as in an object store. Each process has a
 // folder of its own.

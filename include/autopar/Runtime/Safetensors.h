@@ -5,13 +5,19 @@
 #include "autopar/Runtime/HostTensor.h"
 #include "autopar/Runtime/MappedFile.h"
 
+#include <map>
+
 namespace autopar {
+
+/// What becomes of a tensor whose dtype the reader does not know.
+enum class UnknownTypes : uint8_t { Refuse, Keep };
 
 /// A safetensors file, mapped into memory, so that only the parts that are used get read.
 class SafetensorsFile {
 public:
   /// Throws Error, naming the file, unless its tensors tile its data exactly.
-  explicit SafetensorsFile(const std::string &path, Links links = Links::Follow);
+  explicit SafetensorsFile(const std::string &path, Links links = Links::Follow,
+                           UnknownTypes unknown = UnknownTypes::Refuse);
   SafetensorsFile(const SafetensorsFile &) = delete;
   SafetensorsFile &operator=(const SafetensorsFile &) = delete;
 
@@ -19,14 +25,17 @@ public:
   std::span<const NamedTensor> getTensors() const { return tensors; }
   /// Null if there is none.
   const NamedTensor *find(std::string_view name) const;
+  /// By tensor, the file's word for each unknown dtype. These tensors' elements have 0 bits.
+  const std::map<std::string, std::string> &getUnknownTypes() const { return unknownTypes; }
   int64_t getSize() const { return std::ssize(file.getBytes()); }
 
 private:
-  void parse(std::string_view bytes);
+  void parse(std::string_view bytes, UnknownTypes unknown);
 
   MappedFile file;
   std::vector<std::pair<std::string, Shape>> descriptions;
   std::vector<NamedTensor> tensors;
+  std::map<std::string, std::string> unknownTypes;
 };
 
 /// Replaces the file at once, and returns its size. Takes names, dtypes and shapes from `tensors`.

@@ -8,13 +8,23 @@
 
 namespace autopar {
 
+struct SaveHistory;
+
+/// The parameters, buffers and constants, or those and the optimizer's state.
+enum class StateScope : uint8_t { Weights, All };
+
 /// A copy of a call's outputs. Only an output that it has not held before allocates.
 class Outputs {
 public:
-  void clear() { tensors.clear(); }
+  void clear() {
+    tensors.clear();
+    meanParts.clear();
+  }
   /// Adds the outputs of the entry that ran last, in the place of any with their names.
   void merge(const proto::Entry &entry, const Executor &executor);
   std::span<const NamedTensor> getTensors() const { return tensors; }
+  /// The scalars with which `evaluate` says how to average its outputs over batches. See Means.h.
+  std::span<const NamedTensor> getMeanParts() const { return meanParts; }
 
 private:
   struct Storage {
@@ -24,7 +34,7 @@ private:
 
   /// By name, and kept across calls, since some outputs come only now and then.
   std::map<std::string, Storage> storage;
-  std::vector<NamedTensor> tensors;
+  std::vector<NamedTensor> tensors, meanParts;
 };
 
 /// The inputs of one call.
@@ -56,6 +66,9 @@ public:
   static std::unique_ptr<Trainer> fromFile(Executables executables, const TrainerOptions &options,
                                            const std::string &path);
 
+  /// A sentence that names the tensors that `fromFile` found and the program does not use, or "".
+  const std::string &getWeightsWarning() const { return weightsWarning; }
+
   /// The ranks that run in this process, ascending.
   std::vector<int> getRanks() const;
 
@@ -70,11 +83,15 @@ public:
   /// Copies a whole state tensor into a dense one of its dtype and shape.
   void copyState(std::string_view name, const DLTensor &target);
   /// Writes the parameters and buffers as safetensors, a tied one under its first name. If `path`
-  /// is a folder, the file is its model.safetensors.
+  /// is a folder, the file is its model.safetensors. Refuses weights that have diverged.
   void saveWeights(const std::string &path);
+  /// Names a tensor that training has made NaN or infinite: "the weight 'w' holds a NaN". Else "".
+  std::string findDivergence(StateScope scope);
 
   /// Runs `access` between two steps.
   void withRanks(FunctionRef<void(LocalRanks &)> access);
+  /// For the runtime's own use, within `withRanks`.
+  SaveHistory &getSaveHistory();
 
 private:
   void setWeights(std::span<const NamedTensor> weights, UnknownWeights unknown);
@@ -90,6 +107,8 @@ private:
 
   std::mutex mutex;
   LocalRanks ranks;
+  std::shared_ptr<SaveHistory> saveHistory;
+  std::string weightsWarning;
   /// The executable of the present call.
   int shape = 0;
   /// For each rank, or for all at once, the present call's tensor for each input.

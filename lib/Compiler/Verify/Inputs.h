@@ -17,6 +17,8 @@ public:
   Inputs(const LoadedExecutable &serial, const VerifyOptions &options, uint64_t seed);
 
   std::vector<NamedTensor> weights, batch;
+  /// Names the tensors of a weights file that the program does not use, or is empty.
+  std::string getWarning() const { return weightFiles ? weightFiles->getWarning() : ""; }
 
 private:
   NamedTensor add(const TensorSpec &spec);

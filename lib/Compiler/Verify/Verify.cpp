@@ -264,6 +264,8 @@ Verdict verify(const Source &program, const std::optional<proto::Strategy> &stra
     verdict.message += std::string(", unless it comes from ") + (asked.has_amp() ? "amp" : "") +
                        (asked.has_amp() && asked.target() == "cuda" ? " or " : "") +
                        (asked.target() == "cuda" ? "the GPU's code" : "") + ", which did not run";
+  if (std::string warning = inputs.getWarning(); !warning.empty())
+    verdict.message += "\nwarning: " + warning;
   return verdict;
 }
 

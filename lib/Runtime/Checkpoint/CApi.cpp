@@ -1,5 +1,6 @@
 #include "../CApiSupport.h"
 #include "autopar-c/Checkpoint.h"
+#include "autopar/Core/File.h"
 #include "autopar/Runtime/Checkpoint.h"
 
 using namespace autopar;
@@ -47,6 +48,16 @@ void autoparCheckpointDestroy(AutoparCheckpoint *checkpoint) { delete checkpoint
 
 AutoparStatus autoparTrainerSaveWeights(AutoparTrainer *trainer, const char *path) {
   return guard([&] { require(trainer, "trainer")->trainer->saveWeights(require(path, "path")); });
+}
+
+const char *autoparTrainerWeightsWarning(const AutoparTrainer *trainer) {
+  return trainer != nullptr ? trainer->trainer->getWeightsWarning().c_str() : "";
+}
+
+AutoparStatus autoparWriteFile(const char *path, const void *bytes, size_t size) {
+  return guard([&] {
+    writeFile(require(path, "path"), {static_cast<const char *>(require(bytes, "bytes")), size});
+  });
 }
 
 AutoparStatus autoparTrainerStage(AutoparTrainer *trainer, const char *stage, const char *status) {

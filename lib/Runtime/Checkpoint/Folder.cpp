@@ -1,7 +1,9 @@
 #include "Folder.h"
 
 #include "Manifest.h"
+#include "Recognize.h"
 #include "autopar/Core/Error.h"
+#include "autopar/Core/Paths.h"
 #include "autopar/Core/Text.h"
 #include "autopar/Runtime/Checkpoint.h"
 
@@ -77,16 +79,20 @@ void discard(const std::string &path) {
   fs::remove_all(path, ignored);
 }
 
+/// The checkpoint that would have this name, or -1.
+int64_t parseNumber(const std::string &name) {
+  int64_t number = -1;
+  std::from_chars(name.data(), name.data() + name.size(), number);
+  return number >= 0 && number < numberLimit && std::to_string(number) == name ? number : -1;
+}
+
 } // namespace
 
 std::vector<int64_t> listCheckpoints(const std::string &folder) {
   std::vector<int64_t> numbers;
-  for (const std::string &name : listNames(folder)) {
-    int64_t number = -1;
-    std::from_chars(name.data(), name.data() + name.size(), number);
-    if (number >= 0 && number < numberLimit && std::to_string(number) == name)
+  for (const std::string &name : listNames(folder))
+    if (int64_t number = parseNumber(name); number >= 0 && isCheckpoint(getPath(folder, number)))
       numbers.push_back(number);
-  }
   std::ranges::sort(numbers);
   return numbers;
 }
@@ -107,7 +113,9 @@ Draft::Draft(std::string path) : folder(std::move(path)) {
       discard(folder + "/" + leftover);
   if (std::vector<int64_t> numbers = listCheckpoints(folder); !numbers.empty())
     number = numbers.back() + 1;
-  if (number == numberLimit)
+  for (std::error_code absent; fs::exists(fs::symlink_status(getPath(folder, number), absent));)
+    ++number;
+  if (number >= numberLimit)
     throw Error(quote(folder) + " holds the highest number that a checkpoint can have");
   // The random part keeps the surviving ranks of a killed job from writing into this draft.
   name = hiddenPrefix + std::to_string(number) + "-" + std::to_string(std::random_device()());
@@ -121,36 +129,66 @@ Draft::~Draft() {
   flock(lock.get(), LOCK_UN);
 }
 
-void Draft::publish(int keepLast) {
+void Draft::publish(int keepLast, Claims &claims) {
   syncFolder(folder + "/" + name);
   renameFolder(folder + "/" + name, getPath(folder, number));
   syncFolder(folder);
   try {
-    if (keepLast > 0)
-      prune(keepLast);
+    if (const std::set<int64_t> &own = claims.add(folder, number); keepLast > 0)
+      prune(own, keepLast);
   } catch (const Error &error) {
     throw Error("checkpoint " + std::to_string(number) +
                 " is saved, but older ones remain: " + error.what());
   }
 }
 
-void Draft::prune(int keepLast) const {
-  std::vector<int64_t> numbers = listCheckpoints(folder);
-  // A numbered folder without a manifest may be something else of the user's.
-  std::erase_if(numbers, [&](int64_t old) {
-    std::error_code ignored;
-    return !fs::exists(getPath(folder, old) + "/" + manifestName, ignored);
-  });
-  for (int64_t i = 0; i < std::ssize(numbers) - keepLast; ++i) {
+void Draft::prune(const std::set<int64_t> &own, int keepLast) const {
+  // A damaged one is no substitute for an older one, and may be of use to whoever looks into it.
+  std::vector<int64_t> numbers;
+  std::ranges::copy_if(own, std::back_inserter(numbers),
+                       [&](int64_t each) { return isComplete(getPath(folder, each)); });
+  for (int64_t i = 0; i < std::ssize(numbers) - keepLast; ++i)
+    remove(numbers[i]);
+}
+
+void Draft::remove(int64_t old) const {
+  std::string path = getPath(folder, old);
+  std::vector<std::string> names = listNames(path);
+  if (std::ranges::all_of(names, isOwnFileName)) {
     // Hidden first, so that no half-removed checkpoint is ever visible.
-    std::string hidden = folder + "/" + name + "-old-" + std::to_string(numbers[i]);
-    renameFolder(getPath(folder, numbers[i]), hidden);
+    std::string hidden = folder + "/" + name + "-old-" + std::to_string(old);
+    renameFolder(path, hidden);
     syncFolder(folder);
     discard(hidden);
+    return;
   }
+  // What the user has put there stays. Without the manifest, it is the user's folder.
+  if (unlink((path + "/" + manifestName).c_str()) != 0)
+    fail("remove the manifest of", path, errno);
+  syncFolder(path);
+  for (const std::string &file : names)
+    if (isOwnFileName(file))
+      unlink((fs::path(path) / file).c_str());
 }
 
 } // namespace autopar::checkpoint
+
+void autopar::requireOutsideCheckpoints(const std::string &role, const std::string &path,
+                                        const std::string &folder) {
+  namespace fs = std::filesystem;
+  if (path.empty() || folder.empty())
+    return;
+  fs::path file = resolvePath(path), root = fs::path(resolvePath(folder)) / "";
+  auto isNumberedFolder = [&](const fs::path &each) {
+    return each.parent_path() / "" == root && checkpoint::parseNumber(each.filename()) >= 0;
+  };
+  if (checkpoint::isOwnFileName(file.filename()) && isNumberedFolder(file.parent_path()))
+    throw Error(role + " " + quote(path) + " would overwrite a file of a checkpoint in " +
+                quote(folder) + "; give each output its own file");
+  if (isNumberedFolder(file))
+    throw Error(role + " " + quote(path) + " has the name of a checkpoint in " + quote(folder) +
+                "; give each output its own file");
+}
 
 void autopar::checkCheckpointFolder(const std::string &folder) {
   if (folder.empty())

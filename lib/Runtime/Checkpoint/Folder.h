@@ -1,6 +1,7 @@
 #ifndef AUTOPAR_LIB_RUNTIME_CHECKPOINT_FOLDER_H
 #define AUTOPAR_LIB_RUNTIME_CHECKPOINT_FOLDER_H
 
+#include "Claims.h"
 #include "autopar/Runtime/Descriptor.h"
 
 #include <cstdint>
@@ -11,7 +12,7 @@
 
 namespace autopar::checkpoint {
 
-/// Ascending; none if the folder is absent.
+/// Ascending, with the damaged ones and without the user's own folders; none if it is absent.
 std::vector<int64_t> listCheckpoints(const std::string &folder);
 std::string getPath(const std::string &folder, int64_t number);
 
@@ -28,11 +29,12 @@ public:
   const std::string &getName() const { return name; }
 
   /// Gives the draft its number, durably. Its files must be synced. Then removes all but the newest
-  /// `keepLast` checkpoints, unless that is 0.
-  void publish(int keepLast);
+  /// `keepLast` of the job's checkpoints, unless that is 0.
+  void publish(int keepLast, Claims &claims);
 
 private:
-  void prune(int keepLast) const;
+  void prune(const std::set<int64_t> &own, int keepLast) const;
+  void remove(int64_t old) const;
 
   std::string folder, name;
   Descriptor lock;

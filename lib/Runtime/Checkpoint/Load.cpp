@@ -1,3 +1,4 @@
+#include "../SaveHistory.h"
 #include "Folder.h"
 #include "Match.h"
 #include "autopar/Core/Executable.h"
@@ -218,7 +219,14 @@ std::set<std::string> findFiles(const LocalRanks &ranks, const Manifest &manifes
 std::optional<LoadedCheckpoint> loadCheckpoint(Trainer &trainer, const std::string &folder,
                                                const LoadOptions &options) {
   std::optional<LoadedCheckpoint> loaded;
-  trainer.withRanks([&](LocalRanks &ranks) { loaded = load(ranks, folder, options); });
+  trainer.withRanks([&](LocalRanks &ranks) {
+    loaded = load(ranks, folder, options);
+    SaveHistory &history = trainer.getSaveHistory();
+    if (loaded)
+      history.divergence.acceptLoaded(ranks);
+    if (ranks.getWorld().getProcess() == 0)
+      history.claims.noteLoad(folder);
+  });
   return loaded;
 }
 

@@ -1,4 +1,5 @@
 #include "../Replicas.h"
+#include "../SaveHistory.h"
 #include "Division.h"
 #include "Folder.h"
 #include "autopar/Core/Error.h"
@@ -16,6 +17,7 @@ namespace {
 using namespace checkpoint;
 
 constexpr std::string_view purpose = "saving a checkpoint";
+constexpr std::string_view notSaved = "no checkpoint is saved, and the earlier ones stay";
 
 /// For each state tensor, whether local SGD has let its replicas drift apart.
 std::vector<bool> findDrift(LocalRanks &ranks, const Training &training) {
@@ -93,7 +95,9 @@ void requireArrival(const Manifest &manifest, const std::filesystem::path &draft
                   " as its rank wrote it; all ranks must share the checkpoint folder");
 }
 
-int64_t save(LocalRanks &ranks, const std::string &folder, const SaveOptions &options) {
+int64_t save(LocalRanks &ranks, SaveHistory &history, const std::string &folder,
+             const SaveOptions &options) {
+  history.divergence.require(ranks, StateScope::All, notSaved);
   World &world = ranks.getWorld();
   Training training(ranks.getExecutable());
   std::optional<Draft> draft;
@@ -115,7 +119,7 @@ int64_t save(LocalRanks &ranks, const std::string &folder, const SaveOptions &op
       return;
     requireArrival(manifest, path);
     writeFile(path + "/" + manifestName, printManifest(manifest, training.strategy));
-    draft->publish(options.keepLast);
+    draft->publish(options.keepLast, history.claims);
   });
   return number;
 }
@@ -124,12 +128,14 @@ int64_t save(LocalRanks &ranks, const std::string &folder, const SaveOptions &op
 
 int64_t saveCheckpoint(Trainer &trainer, const std::string &folder, const SaveOptions &options) {
   int64_t number = 0;
-  trainer.withRanks([&](LocalRanks &ranks) { number = save(ranks, folder, options); });
+  trainer.withRanks(
+      [&](LocalRanks &ranks) { number = save(ranks, trainer.getSaveHistory(), folder, options); });
   return number;
 }
 
 void stageCheckpoint(Trainer &trainer, const std::string &stage, const std::string &status) {
   trainer.withRanks([&](LocalRanks &ranks) {
+    trainer.getSaveHistory().divergence.require(ranks, StateScope::All, notSaved);
     World &world = ranks.getWorld();
     Training training(ranks.getExecutable());
     world.together(purpose, [&] {

@@ -19,6 +19,8 @@ _SIGNATURES: dict[str, Signature] = {
     "autoparCheckpointStatus": (c_char_p, [c_void_p]),
     "autoparCheckpointDestroy": (None, [c_void_p]),
     "autoparTrainerSaveWeights": (c_int, [c_void_p, c_char_p]),
+    "autoparTrainerWeightsWarning": (c_char_p, [c_void_p]),
+    "autoparWriteFile": (c_int, [c_char_p, c_char_p, c_size_t]),
     "autoparTrainerStage": (c_int, [c_void_p, c_char_p, c_char_p]),
     "autoparTrainerNeededFiles": (c_int, [c_void_p, c_char_p, *_TEXTS]),
     "autoparTrainerGather": (c_int, [c_void_p, c_char_p, c_char_p, *_TEXTS]),
@@ -61,6 +63,14 @@ def load_checkpoint(
 
 def save_weights(session: Session, path: Path) -> None:
     check(_library().autoparTrainerSaveWeights(session.pointer, bytes(path)))
+
+
+def weights_warning(session: Session) -> str:
+    return decode(_library().autoparTrainerWeightsWarning(session.pointer))
+
+
+def write_file(path: Path, contents: bytes) -> None:
+    check(_library().autoparWriteFile(bytes(path), contents, len(contents)))
 
 
 def stage_checkpoint(session: Session, stage: Path, status: str) -> None:

@@ -170,6 +170,10 @@ class Session:
     def pointer(self) -> c_void_p:
         return self._trainer.pointer
 
+    @property
+    def is_open(self) -> bool:
+        return self._trainer.close.alive
+
     def step(self, batch: dlpack.NamedTensors, lr: float | None) -> dict[str, Any]:
         rate = None if lr is None else byref(c_double(lr))
         return self._run(_library().autoparTrainerStep, batch.array, batch.count, rate)

@@ -58,6 +58,54 @@ TEST_F(DatasetTest, CutsWindowsWithEqualOrShiftedLabels) {
   EXPECT_THAT(get<uint16_t>(shifted.getBatch(2, {}), "y"), ElementsAre(7, 8, 9, 1, 2, 3));
 }
 
+TEST_F(DatasetTest, SkipsTheHeaderOfLlmC) {
+  inputs.resize(1);
+  options.tokens = folder / "tokens.bin";
+  auto save = [&](std::vector<int32_t> header, const std::string &tokens) {
+    header.resize(256);
+    writeFile(options.tokens, toBytes(header) + tokens);
+  };
+  std::string narrow = toBytes<uint16_t>({1, 2, 3, 4, 5, 50256});
+  save({20240520, 1, 6}, narrow);
+  EXPECT_THAT(get<uint16_t>(open().getBatch(0, {}), "x"), ElementsAre(1, 2, 3, 4, 5, 50256));
+  save({20240801, 7, 6}, toBytes<uint32_t>({1, 2, 3, 4, 5, 128000}));
+  EXPECT_THAT(get<uint32_t>(open().getBatch(0, {}), "x"), ElementsAre(1, 2, 3, 4, 5, 128000));
+  options.tokenType = {kDLUInt, 16, 1};
+  EXPECT_REFUSAL(open(), "it holds u32, but --token-type is u16");
+  save({20240520, 1, 7}, narrow);
+  EXPECT_REFUSAL(open(), "announces 7 u16 tokens");
+  save({20240520, 2, 6}, narrow);
+  EXPECT_REFUSAL(open(), "has version 2");
+  save({20240522, 1, 6}, narrow);
+  EXPECT_REFUSAL(open(), "multiple-choice");
+}
+
+TEST_F(DatasetTest, TakesTheTypeFromMegatronsIndex) {
+  inputs.resize(1);
+  // Two sequences of i32 in one document.
+  std::string index = std::string("MMIDIDX\0\0", 9) + toBytes<uint64_t>({1}) + '\4' +
+                      toBytes<uint64_t>({2, 2}) + toBytes<int32_t>({2, 4}) +
+                      toBytes<int64_t>({0, 8, 0, 2});
+  writeFile(folder / "text.idx", index);
+  writeFile(folder / "text.bin", toBytes<int32_t>({1, 2, 3, 4, 5, 70000}));
+  for (const char *name : {"text", "text.idx", "text.bin"}) {
+    options.tokens = folder / name;
+    EXPECT_THAT(get<int32_t>(open().getBatch(0, {}), "x"), ElementsAre(1, 2, 3, 4, 5, 70000));
+    EXPECT_THAT(run::listDataFiles(options), ElementsAre(folder / "text.bin", folder / "text.idx"));
+  }
+  for (size_t size = 9; size < 58; ++size) {
+    writeFile(folder / "text.idx", index.substr(0, size));
+    EXPECT_REFUSAL(open(), "text.idx: it is truncated");
+  }
+  writeFile(folder / "text.idx", index);
+  options.tokenType = {kDLUInt, 16, 1};
+  EXPECT_REFUSAL(open(), "text.idx: it holds i32, but --token-type is u16");
+  writeFile(folder / "text.bin", toBytes<uint16_t>({1, 2, 3, 4, 5, 6}));
+  EXPECT_REFUSAL(open(), "take 24 bytes, but the .bin file has 12");
+  writeFile(folder / "text.idx", "another tool's");
+  EXPECT_THAT(get<uint16_t>(open().getBatch(0, {}), "x"), ElementsAre(1, 2, 3, 4, 5, 6));
+}
+
 TEST_F(DatasetTest, MakesMasksAndPositions) {
   saveTokens(4);
   inputs = {makeInput("x", {2, 2}),

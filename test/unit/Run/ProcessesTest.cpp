@@ -56,6 +56,14 @@ TEST_F(ProcessesTest, SavesWhenMpirunGetsSigusr1) {
   EXPECT_TRUE(std::filesystem::exists(folder / "saved/0/manifest.json"));
 }
 
+TEST_F(ProcessesTest, AllStopWhenTrainingDiverges) {
+  Child child(launch(files + "--lr 1e300 --checkpoints saved --checkpoint-every 1 --output out"));
+  EXPECT_EQ(child.finish(), 1) << child.getOutput();
+  EXPECT_THAT(child.getOutput(), HasSubstr("diverged by step 1: the weight 'embed'"));
+  EXPECT_TRUE(std::filesystem::is_empty(folder / "saved"));
+  EXPECT_FALSE(std::filesystem::exists(folder / "out"));
+}
+
 TEST_F(ProcessesTest, RefusesProcessesThatDiffer) {
   Child child(launch(files + "--shuffle RANK"));
   EXPECT_EQ(child.finish(), 1);

@@ -135,14 +135,20 @@ TEST_F(ResumeTest, SavesTheStepsBeforeARefusedBatch) {
   EXPECT_EQ(readFile(folder / "resumed"), readFile(folder / "straight"));
 }
 
-TEST_F(ResumeTest, KeepsOlderCheckpointsWhileTheLossIsNotFinite) {
-  std::string flags = files + "--checkpoints saved --checkpoint-every 1 --keep-last 1 ";
+TEST_F(ResumeTest, StopsWhenItDivergesAndKeepsWhatWasGood) {
+  std::string flags = files + "--checkpoints saved --keep-last 1 --output trained ";
   run(flags + "--steps 2");
-  EXPECT_THAT(run(flags + "--steps 5 --lr 1e300"),
-              HasSubstr("step 5  note: older checkpoints stay, since 'loss' is not finite"));
+  std::string trained = readFile(folder / "trained");
   // Step 3's loss comes before its update, and so is the last finite one.
-  EXPECT_FALSE(std::filesystem::exists(folder / "saved/1"));
-  EXPECT_TRUE(std::filesystem::exists(folder / "saved/2"));
+  for (const auto &[more, step] :
+       {std::pair{"--steps 3", "3"}, {"--steps 9 --checkpoint-every 1", "3"}, {"--steps 9", "4"}})
+    EXPECT_THAT(run(flags + more + " --lr 1e300", 1),
+                EndsWith(std::string("diverged by step ") + step +
+                         ": the weight 'embed' holds a NaN; nothing more is saved, and the "
+                         "run's last checkpoint is 0 in 'saved'\n"));
+  EXPECT_THAT(run(files + "--steps 1 --lr 1e300", 1), HasSubstr("diverged by step 1"));
+  EXPECT_EQ(readFile(folder / "trained"), trained);
+  EXPECT_THAT(run(flags + "--steps 3"), StartsWith("step 2  resume  checkpoint 0"));
 }
 
 TEST_F(ResumeTest, FinishesARunThatIsTooShortForItsTrace) {

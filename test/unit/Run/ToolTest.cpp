@@ -73,6 +73,39 @@ TEST_F(RunToolTest, RefusesBadFiles) {
   EXPECT_FALSE(std::filesystem::exists(folder / "trained"));
 }
 
+TEST_F(RunToolTest, NoOutputReplacesAnInputOrAnotherOutput) {
+  namespace fs = std::filesystem;
+  fs::create_directory(folder / "hub");
+  fs::copy_file(folder / "weights", folder / "hub/shard");
+  writeFile(folder / "hub/model.safetensors.index.json", R"({"weight_map": {"embed": "shard",
+      "table": "shard", "offset": "shard"}})");
+  fs::create_symlink("batches", folder / "link");
+  writeFile(folder / "held.npy", makeNpy("|u1", "(1,)", toBytes<uint8_t>({1})));
+  run(files + "--checkpoints saved");
+  std::string hub = "model --weights hub --batches batches ";
+  for (const auto &[arguments, complaint] : std::vector<std::pair<std::string, std::string>>{
+           {files + "--output weights", "--output would overwrite --weights"},
+           {files + "--log ./model", "--log would overwrite the executable"},
+           {files + "--trace link", "--trace would overwrite the data"},
+           {files + "--eval-samples ids=held.npy --log held.npy", "overwrite the held-out data"},
+           {files + "--log new --output hub/../new", "by --output and by --log"},
+           {files + "--checkpoints saved --log saved/0/manifest.json", "a file of a checkpoint"},
+           {files + "--checkpoints saved/ --trace saved/1", "the name of a checkpoint"},
+           {hub + "--output hub", "--output would overwrite --weights"},
+           {hub + "--log hub/shard", "--log would overwrite --weights"},
+       })
+    EXPECT_THAT(run(arguments, 1), HasSubstr(complaint));
+  EXPECT_THAT(run(hub + "--checkpoints saved --log saved/log --output saved"), HasSubstr("resume"));
+}
+
+TEST_F(RunToolTest, NotesUnusedWeights) {
+  PickWeights weights;
+  weights.list.push_back({"spare", weights.offset.getTensor()});
+  saveTensors(folder / "weights", weights.list);
+  EXPECT_THAT(run(files),
+              HasSubstr("note: 'weights' holds tensors that the program does not use: 'spare'"));
+}
+
 TEST_F(RunToolTest, PrintsOutputsThatOnlySomeStepsHave) {
   writeFile(folder / "model", serializeExecutable(makeFollowedModel()));
   EXPECT_EQ(run(files + "--steps 3"),

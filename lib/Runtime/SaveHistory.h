@@ -1,0 +1,17 @@
+#ifndef AUTOPAR_LIB_RUNTIME_SAVEHISTORY_H
+#define AUTOPAR_LIB_RUNTIME_SAVEHISTORY_H
+
+#include "Checkpoint/Claims.h"
+#include "Divergence.h"
+
+namespace autopar {
+
+/// What a trainer remembers, so that its saves destroy nothing of value.
+struct SaveHistory {
+  DivergenceCheck divergence;
+  checkpoint::Claims claims;
+};
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_RUNTIME_SAVEHISTORY_H

@@ -1,0 +1,85 @@
+"""autopar-run's held-out loss is what PyTorch gives for one batch with all the rows."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+from torch.nn.functional import cross_entropy
+
+from models import Expression
+from training import compile_model
+
+TOOL = Path(__file__).parents[2] / "build" / "bin" / "autopar-run"
+ROWS = 4
+
+
+def each_token(w, x, y):
+    return cross_entropy((x @ w).flatten(0, 1), y.flatten(), reduction="none").view_as(y)
+
+
+def mean(w, x, y, **options):
+    return cross_entropy((x @ w).flatten(0, 1), y.flatten(), **options)
+
+
+LOSSES = {
+    "cross_entropy": lambda w, x, y: mean(w, x, y),
+    "class_weights": lambda w, x, y: mean(w, x, y, weight=torch.arange(1.0, 4)),
+    "guarded_count": lambda w, x, y: each_token(w, x, y).sum() / (y >= 0).sum().clamp(min=1),
+    "float_guard": lambda w, x, y: (
+        each_token(w, x, y).sum() / (y >= 0).float().sum().clamp_min(1e-6)
+    ),
+    "divided_first": lambda w, x, y: (each_token(w, x, y) / ((y >= 0).sum() + 1e-8)).sum(),
+    "ratio_of_means": lambda w, x, y: each_token(w, x, y).mean() / (y >= 0).float().mean(),
+    "mean_of_rows": lambda w, x, y: (each_token(w, x, y).sum(1) / (y + 101).sum(1)).mean(),
+    "several_terms": lambda w, x, y: (
+        (mean(w, x, y) + mean(w, x[:, :1], y[:, :1])) / 2
+        - 0.1 * (x @ w).square().mean()
+        + w.square().sum()
+    ),
+}
+
+
+def make_data(rows):
+    generator = torch.Generator().manual_seed(0)
+    y = torch.randint(3, (rows, 6), generator=generator)
+    y[torch.rand(rows, 6, generator=generator) < torch.linspace(0, 0.7, rows)[:, None]] = -100
+    # The second batch has no label at all.
+    y[ROWS : 2 * ROWS] = -100
+    return {"x": torch.randn(rows, 6, 5, generator=generator), "y": y}
+
+
+def evaluate(folder, loss, sizes, **strategy):
+    """For each size of the held-out data: autopar-run's events, and PyTorch's loss."""
+    model = Expression(loss, w=torch.linspace(-1, 2, 15).view(5, 3).sin())
+    compile_model(model, make_data(ROWS), **strategy).save(folder / "model")
+    safetensors.torch.save_file(model.state_dict(), folder / "weights")
+    safetensors.torch.save_file(make_data(ROWS), folder / "train")
+    options = "model --weights weights --samples train --eval-samples held --lr 0 --format json"
+    for rows in sizes:
+        safetensors.torch.save_file(make_data(rows), folder / "held")
+        printed = subprocess.check_output([TOOL, *options.split()], cwd=folder)
+        yield list(map(json.loads, printed.splitlines())), model(**make_data(rows)).item()
+
+
+@pytest.mark.parametrize(
+    ("name", "strategy"),
+    [(name, {}) for name in LOSSES] + [("several_terms", {"mesh": "dp=2", "micro_batches": 2})],
+)
+def test_every_token_counts_alike(name, strategy, tmp_path):
+    for events, expected in evaluate(tmp_path, LOSSES[name], [1, 9, 12, 15], **strategy):
+        assert [event["event"] for event in events] == ["step", "evaluation"]
+        assert events[-1]["outputs"] == {"loss": pytest.approx(expected, rel=1e-5)}
+
+
+def test_a_loss_that_couples_the_rows_is_not_extrapolated(tmp_path):
+    def spread(w, x, y):
+        return (x @ w).var(0).mean()
+
+    [(events, _)] = evaluate(tmp_path, spread, [6])
+    w, x = safetensors.torch.load_file(tmp_path / "weights")["w"], make_data(6)["x"]
+    expected = (spread(w, x[:4], None) + spread(w, x[[4, 5, 0, 1]], None) / 2) / 1.5
+    assert "'loss' is no sum over samples" in events[-2]["message"]
+    assert events[-1]["outputs"]["loss"] == pytest.approx(expected.item(), rel=1e-5)
