@@ -1,10 +1,12 @@
 #include "Divergence.h"
 
 #include "Checkpoint/Training.h"
+#include "WeightCopies.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Text.h"
 
 #include <limits>
+#include <set>
 
 namespace autopar {
 namespace {
@@ -73,6 +75,23 @@ bool skipsOverflows(const LoadedExecutable &executable) {
   });
 }
 
+/// If a merge under loss scaling has overflowed, the tensors that its skipped update will reset.
+std::set<std::string> findDoomed(const LoadedExecutable &executable,
+                                 std::span<const Counts> totals) {
+  std::set<std::string> names;
+  bool hasOverflowed = false;
+  for (size_t i = 0; i < totals.size(); ++i) {
+    const std::string &name = executable.getState()[i].getName();
+    if (name.ends_with(snapshotSuffix)) {
+      names.insert(name.substr(0, name.size() - snapshotSuffix.size()));
+    } else if (name.ends_with(checkpoint::gradientSumSuffix)) {
+      names.insert(name);
+      hasOverflowed |= totals[i].nans + totals[i].infinities > 0;
+    }
+  }
+  return hasOverflowed && skipsOverflows(executable) ? names : std::set<std::string>();
+}
+
 } // namespace
 
 void DivergenceCheck::accept(LocalRanks &ranks, bool isGiven) {
@@ -95,16 +114,15 @@ void DivergenceCheck::accept(LocalRanks &ranks, bool isGiven) {
 }
 
 std::string DivergenceCheck::find(LocalRanks &ranks, StateScope scope) const {
-  bool skips = skipsOverflows(ranks.getExecutable());
   std::vector<Counts> totals = countState(ranks, [&](const TensorSpec &spec) {
-    if (spec.role != proto::Tensor::OPTIMIZER)
-      return spec.isWeight();
-    return scope == StateScope::All &&
-           !(skips && spec.getName().ends_with(checkpoint::gradientSumSuffix));
+    return spec.isWeight() || (scope == StateScope::All && spec.role == proto::Tensor::OPTIMIZER);
   });
+  std::set<std::string> doomed = findDoomed(ranks.getExecutable(), totals);
   for (size_t i = 0; i < totals.size(); ++i) {
     const TensorSpec &spec = ranks.getExecutable().getState()[i];
     const std::string &name = spec.getName();
+    if (doomed.contains(name))
+      continue;
     // The optimizer's state for W is called W.something, and may be a master copy of it.
     auto found = allowances.find(spec.isWeight() ? name : name.substr(0, name.rfind('.')));
     Allowance allowance = found != allowances.end() ? found->second : Allowance();

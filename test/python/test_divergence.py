@@ -98,9 +98,11 @@ def test_running_statistics_can_diverge_alone(tmp_path):
 
 
 def test_an_overflow_that_loss_scaling_will_skip_can_be_saved(tmp_path):
-    model = Expression(lambda w, x: (x @ w).sum(), w=torch.ones(4, 2))
+    model = Expression(lambda w, x, seen: (x @ w).sum() + seen.add_(x.sum()), w=torch.ones(4, 2))
+    model.register_buffer("seen", torch.zeros(()))
     with start(model, amp={"dtype": "f16"}, gradient_merge={"k_steps": 2}) as trainer:
-        trainer.step(with_last(1e4))
+        trainer.step(with_last(math.inf))
         trainer.save(tmp_path)
         trainer.load(tmp_path)
         assert trainer.step(GOOD)["skipped"]
+        trainer.save_weights(tmp_path)
