@@ -17,7 +17,7 @@ function(autopar_install component)
   endforeach()
 endfunction()
 
-autopar_install(runtime autopar_core autopar_runtime autopar_mpi autopar-run)
+autopar_install(runtime autopar_core autopar_runtime autopar_mpi autopar_gloo autopar-run)
 install(FILES LICENSE TYPE DOC COMPONENT runtime)
 
 install(DIRECTORY include/autopar-c TYPE INCLUDE COMPONENT development)

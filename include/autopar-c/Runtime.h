@@ -20,7 +20,9 @@ typedef enum AutoparStatus {
   /* A refusal, such as a bad file, weight or batch. */
   AUTOPAR_ERROR = 1,
   AUTOPAR_OUT_OF_MEMORY = 2,
-  AUTOPAR_INTERNAL_ERROR = 3
+  AUTOPAR_INTERNAL_ERROR = 3,
+  /* See autopar-c/Interrupt.h. */
+  AUTOPAR_INTERRUPTED = 4
 } AutoparStatus;
 
 /* The message of this thread's last call that did not return AUTOPAR_OK. It lives until the next
@@ -100,7 +102,8 @@ typedef struct AutoparOptions AutoparOptions;
 
 AutoparStatus autoparOptionsCreate(AutoparOptions **options);
 void autoparOptionsDestroy(AutoparOptions *options);
-/* For a CPU executable "threads", the default, or "mpi"; for a GPU executable "nccl". */
+/* For a CPU executable "threads", "mpi" or "gloo"; for a GPU executable "nccl". By default the
+ * processes that mpirun, srun or torchrun has started join, and one process runs all ranks. */
 AutoparStatus autoparOptionsSetTransport(AutoparOptions *options, const char *name);
 /* How long a rank waits for a peer before it stops the job: positive, and possibly infinite.
  * Default: AUTOPAR_TIMEOUT, or else 30 minutes. */
@@ -185,7 +188,7 @@ const int *autoparTrainerRanks(const AutoparTrainer *trainer, size_t *count);
 void autoparTrainerDestroy(AutoparTrainer *trainer);
 
 /* Trains on one global batch. A NULL `learningRate` means the strategy's. A refused batch leaves
- * the state as it was. */
+ * the state as it was. The processes of a job compare checksums, and refuse batches that differ. */
 AutoparStatus autoparTrainerStep(AutoparTrainer *trainer, const AutoparNamedTensor *batch,
                                  size_t numInputs, const double *learningRate,
                                  AutoparOutputs *outputs);
@@ -193,7 +196,7 @@ AutoparStatus autoparTrainerStep(AutoparTrainer *trainer, const AutoparNamedTens
 AutoparStatus autoparTrainerEvaluate(AutoparTrainer *trainer, const AutoparNamedTensor *batch,
                                      size_t numInputs, AutoparOutputs *outputs);
 /* The same two, without the global batch: `shards` holds, for each of this process's ranks in turn,
- * its shard of every input. */
+ * its shard of every input. Ranks that hold the same shard must be given the same values. */
 AutoparStatus autoparTrainerStepOnShards(AutoparTrainer *trainer, const AutoparNamedTensor *shards,
                                          size_t numShards, const double *learningRate,
                                          AutoparOutputs *outputs);

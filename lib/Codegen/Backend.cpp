@@ -1,6 +1,7 @@
 #include "Backend.h"
 
 #include "Emit/Lower.h"
+#include "autopar/Core/Interrupt.h"
 #include "mlir/IR/Threading.h"
 
 #include <exception>
@@ -18,8 +19,10 @@ std::vector<std::string> compileKernels(MLIRContext &context, size_t count,
   loadKernelDialects(context);
   std::vector<std::string> codes(std::min(mostModules, count));
   std::vector<std::exception_ptr> failures(codes.size());
+  const Interrupt *interrupt = Interrupt::getCurrent();
   parallelFor(&context, 0, codes.size(), [&](size_t part) {
     try {
+      checkInterrupt(interrupt);
       OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(&context));
       for (size_t number = part; number < count; number += codes.size())
         emit(*module, library.symbols(static_cast<int>(number)), number);

@@ -30,7 +30,8 @@ Timing measure(std::string body, const std::string &type, int ranks,
   proto::Strategy strategy =
       parseStrategy(llvm::formatv("mesh: 'x={0}'", ranks).str(), "the probe");
   Trainer trainer(
-      std::make_shared<LoadedExecutable>(compile({body, "the probe"}, strategy), "the probe"), {});
+      std::make_shared<LoadedExecutable>(compile({body, "the probe"}, strategy), "the probe"),
+      {{.transport = "threads"}});
   std::vector<double> times;
   Timing timing{};
   trainer.withRanks([&](LocalRanks &all) {

@@ -3,6 +3,7 @@
 #include "autopar/Codegen/Passes.h"
 #include "autopar/Codegen/Writer.h"
 #include "autopar/Core/Error.h"
+#include "autopar/Core/Interrupt.h"
 #include "autopar/Core/Limits.h"
 #include "autopar/Core/Strategy.h"
 #include "autopar/Dialect/Location.h"
@@ -10,11 +11,25 @@
 #include "autopar/Planner/AutoRecompute.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
+#include "mlir/Pass/PassInstrumentation.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/SourceMgr.h"
 
 namespace autopar {
+namespace {
+
+/// Fails the next pass once the thread that made it is interrupted. No exception may cross MLIR.
+class StopWhenInterrupted final : public PassInstrumentation {
+  void runBeforePass(Pass *pass, Operation *) override {
+    if (interrupt != nullptr && interrupt->isDue())
+      signalPassFailure(pass);
+  }
+
+  const Interrupt *interrupt = Interrupt::getCurrent();
+};
+
+} // namespace
 
 Session::Session(const Source &program)
     : handler(&context, [&](Diagnostic &diagnostic) { record(diagnostic); }) {
@@ -33,6 +48,7 @@ Session::Session(const Source &program)
 }
 
 void Session::check(LogicalResult result) const {
+  checkInterrupt();
   if (failed(result))
     throw Error(StringRef(messages).rtrim().str());
 }
@@ -82,8 +98,10 @@ static void assess(Lowered &lowered, const std::map<std::string, double> &shares
 Lowered Session::lower(const proto::Strategy &strategy, const LowerOptions &options) {
   OwningOpRef<ModuleOp> copy = copyFor(strategy);
   PassManager global(&context), local(&context);
-  global.enableVerifier(false);
-  local.enableVerifier(false);
+  for (PassManager *passes : {&global, &local}) {
+    passes->enableVerifier(false);
+    passes->addInstrumentation(std::make_unique<StopWhenInterrupted>());
+  }
   buildGlobalPipeline(global);
   local.addPass(createPartitionPass());
   bool isForGpu = strategy.target() == "cuda";

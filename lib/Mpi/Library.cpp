@@ -18,7 +18,8 @@ std::mutex mutex;
 std::atomic<bool> hasFailed = false;
 /// The newest trainer's.
 std::atomic<double> exitTimeout = 0;
-pid_t owner = 0;
+/// The process that has initialised MPI.
+std::atomic<pid_t> owner = 0;
 
 /// Ends the process unless it is destroyed in time. MPI_Init and MPI_Finalize wait for all ranks,
 /// and nothing else interrupts them.
@@ -73,6 +74,9 @@ void finish(int status, void *) {
 } // namespace
 
 void start(double timeoutSeconds) {
+  if (owner != 0 && owner != getpid())
+    throw Error("this process was forked from a rank of an MPI job, and is no rank itself; for a "
+                "job of its own, pass transport=\"threads\"");
   std::unique_lock guard = lock();
   exitTimeout = timeoutSeconds;
   int isInitialised = 0;

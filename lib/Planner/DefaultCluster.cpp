@@ -1,5 +1,6 @@
 #include "autopar/Core/Error.h"
 #include "autopar/Core/File.h"
+#include "autopar/Core/Launcher.h"
 #include "autopar/Planner/Cost.h"
 #include "autopar/Runtime/Cpu/Machine.h"
 
@@ -8,10 +9,8 @@
 namespace autopar {
 
 std::optional<int> findLauncherSize() {
-  for (const char *name :
-       {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "WORLD_SIZE", "SLURM_STEP_NUM_TASKS"})
-    if (const char *text = std::getenv(name); text != nullptr && std::atoi(text) > 1)
-      return std::min(std::atoi(text), Mesh::maxRanks);
+  if (std::optional<Launcher> launcher = findLauncher(); launcher && launcher->numProcesses > 1)
+    return std::min(launcher->numProcesses, Mesh::maxRanks);
   return std::nullopt;
 }
 

@@ -7,6 +7,7 @@
 
 #include "Estimator.h"
 #include "autopar/Core/Error.h"
+#include "autopar/Core/Interrupt.h"
 #include "autopar/Planner/Mapper.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -40,6 +41,7 @@ public:
   Plan run() {
     for (const Candidate &candidate :
          given.auto_().algorithm() == "mcmc" ? walk() : space.getAll()) {
+      checkInterrupt();
       Estimate estimate = estimator.estimate(candidate);
       open.push_back({candidate, estimate, estimate});
     }
@@ -111,6 +113,7 @@ private:
     std::set<Candidate> visited{current};
     double energy = getEnergy(current);
     for (int step = 0; step < walkSteps; ++step) {
+      checkInterrupt();
       Candidate next = space.getNeighbour(current, random);
       visited.insert(next);
       double draw = static_cast<double>(random() >> 11) * 0x1p-53;

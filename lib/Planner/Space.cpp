@@ -1,6 +1,7 @@
 #include "Space.h"
 
 #include "autopar/Core/Error.h"
+#include "autopar/Core/Interrupt.h"
 #include "autopar/Core/Strategy.h"
 #include "autopar/Core/Text.h"
 #include "autopar/Dialect/Location.h"
@@ -61,6 +62,7 @@ void Space::addMeshes(const CostModel &cost, int numRanks) {
 }
 
 void Space::addMesh(const std::string &text, const CostModel &cost) {
+  checkInterrupt();
   Mesh mesh = Mesh::parse(text);
   auto getRoute = [&](const Axes &axes) { return cost.getRoute(mesh.getGroup(0, axes)); };
   Axes data = dist::getBatchAxes(mesh), tensor = dist::getAxes(mesh, {AxisRole::Tensor});

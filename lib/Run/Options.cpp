@@ -2,6 +2,7 @@
 
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Text.h"
+#include "autopar/Runtime/World.h"
 
 #include <algorithm>
 #include <array>
@@ -124,7 +125,7 @@ Options readOptions(const Arguments &arguments) {
   if (arguments.has("--log-every") && options.format == Format::Auto && options.log.empty())
     options.format = Format::Text;
 
-  const Names transports = {"threads", "mpi", "nccl"};
+  const Names transports = {"threads", "mpi", "gloo", "nccl"};
   if (auto transport = arguments.getChoice("--transport", transports))
     options.transport = transports[*transport];
   options.mapping = arguments.getText("--mapping");
@@ -132,23 +133,10 @@ Options readOptions(const Arguments &arguments) {
   return options;
 }
 
-/// Each task would run the whole job alone, and all would write the same files.
-static void refuseSeveralTasks(bool isForGpu) {
-  // Not SLURM_NTASKS, which a batch script has too.
-  for (const char *name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"})
-    if (const char *count = std::getenv(name); count != nullptr && std::atoi(count) > 1)
-      throw Error(std::string("this process is one of several tasks (") + name + "=" + count +
-                  (isForGpu ? "), but the executable is for one GPU; compile it for a mesh of that "
-                              "size, or give --transport nccl"
-                            : "); give --transport mpi to make them one job, or --transport "
-                              "threads") +
-                  " for a separate job in each");
-}
-
 void fitToLauncher(Options &options, bool isForGpu, int numRanks) {
-  bool isOneOfSeveral = options.transport == "mpi" || (isForGpu && numRanks > 1);
-  if (!isOneOfSeveral && options.transport.empty())
-    refuseSeveralTasks(isForGpu);
+  if (options.transport.empty())
+    options.transport = chooseTransport(numRanks, isForGpu);
+  bool isOneOfSeveral = isForGpu ? numRanks > 1 : options.transport != "threads";
   // mpirun gives its processes a pseudo-terminal, even if its own output is a file.
   if (isOneOfSeveral && options.format == Format::Auto)
     options.format = Format::Text;

@@ -1,6 +1,7 @@
 #include "CApiSupport.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Core/File.h"
+#include "autopar/Core/Interrupt.h"
 #include "autopar/Runtime/Trainer.h"
 
 using namespace autopar;
@@ -68,6 +69,8 @@ AutoparStatus capi::guard(FunctionRef<void()> body) noexcept {
     return AUTOPAR_OK;
   } catch (const Error &error) {
     return report(AUTOPAR_ERROR, error.what());
+  } catch (const Interrupted &error) {
+    return report(AUTOPAR_INTERRUPTED, error.what());
   } catch (const std::bad_alloc &) {
     return report(AUTOPAR_OUT_OF_MEMORY, "out of memory");
   } catch (const std::exception &error) {

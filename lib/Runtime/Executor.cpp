@@ -1,5 +1,6 @@
 #include "autopar/Runtime/Executor.h"
 
+#include "StateWrites.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
 
@@ -111,7 +112,15 @@ Executor::ResolvedEntry Executor::resolve(const proto::Entry &entry) {
     results.emplace_back(getBytes(check.worst()));
   for (const proto::Follower &follower : entry.followers())
     results.emplace_back(getBytes(follower.condition()));
-  return {&entry, std::move(calls), device.prepareEntry(entry.name(), std::move(results))};
+  StateWrites writes = isForGpu(executable.getMessage())
+                           ? StateWrites()
+                           : findStateWrites(executable, program, entry);
+  ResolvedEntry resolved = {&entry, std::move(calls),
+                            device.prepareEntry(entry.name(), std::move(results)),
+                            std::move(startedBy), writes.commit};
+  for (const proto::Buffer *buffer : writes.early)
+    resolved.backups.emplace_back(getBytes(*buffer), buffer->bytes());
+  return resolved;
 }
 
 std::span<std::byte> Executor::getBytes(const proto::Buffer &buffer) const {
@@ -151,8 +160,29 @@ void Executor::poisonScratch() {
     device.fill({workspace, workspace + program.workspace_bytes()}, poison);
 }
 
-void Executor::run(std::string_view entryName) {
-  for (const ResolvedEntry &entry : entries) {
+void Executor::skip(const ResolvedEntry &entry, int index) {
+  const proto::Instruction &instruction = entry.message->instructions(index);
+  const proto::Buffer &target = instruction.start().target();
+  if (instruction.has_start() && target.space() == proto::Buffer::STATE) {
+    entry.started[index]->start(bindings.getAddress(instruction.start().source()),
+                                discarded.emplace_back(target.bytes()).data());
+    if (switches.eagerWait)
+      entry.started[index]->wait();
+  } else if (instruction.has_start() || instruction.has_wait()) {
+    entry.calls[index]();
+  }
+}
+
+void Executor::undo(std::string_view entryName) {
+  discarded.clear();
+  for (const ResolvedEntry &entry : entries)
+    if (entry.message->name() == entryName)
+      for (const auto &[state, old] : entry.backups)
+        std::ranges::copy(old, state.begin());
+}
+
+void Executor::run(std::string_view entryName, Interrupt *interrupt) {
+  for (ResolvedEntry &entry : entries) {
     if (entry.message->name() != entryName)
       continue;
     lastRunner = entry.runner.get();
@@ -160,9 +190,18 @@ void Executor::run(std::string_view entryName) {
     // The instruction being issued. A device that works behind the host fails outside of any.
     int current = -1;
     auto issue = [&](int index) {
-      entry.calls[current = index]();
+      current = index;
+      if (isStopped)
+        throw Error("the job was stopped");
+      if (interrupt != nullptr && (index == entry.commit ? !interrupt->hold() : interrupt->isDue()))
+        skip(entry, index);
+      else
+        entry.calls[index]();
       current = -1;
     };
+    if (interrupt != nullptr)
+      for (auto &[state, old] : entry.backups)
+        std::ranges::copy(state, old.begin());
     try {
       if (switches.poison)
         poisonScratch();

@@ -219,7 +219,17 @@ void LocalRanks::fail(const std::string &reason) {
   throw Error(failure);
 }
 
+void LocalRanks::abort(const std::string &reason) {
+  isAborted = true;
+  world->getTransports().front()->abort(reason);
+  for (const auto &ofShape : executors)
+    for (const std::unique_ptr<Executor> &executor : ofShape)
+      executor->stop();
+}
+
 void LocalRanks::requireHealthy() const {
+  if (isAborted)
+    throw Error("the trainer is unusable, since it was aborted");
   if (!failure.empty())
     throw Error("the trainer is unusable after an earlier error: " + failure);
 }

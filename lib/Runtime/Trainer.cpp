@@ -1,5 +1,6 @@
 #include "autopar/Runtime/Trainer.h"
 
+#include "BatchComparison.h"
 #include "ShapeChoice.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
@@ -40,13 +41,15 @@ void Outputs::merge(const proto::Entry &entry, const Executor &executor) {
 }
 
 Trainer::Trainer(Executables executables, const TrainerOptions &options)
-    : ranks(std::move(executables), options) {
+    : ranks(std::move(executables), options), comparison(std::make_unique<BatchComparison>(ranks)) {
   for (int each = 0; each < ranks.getNumShapes(); ++each)
     arguments.resize(std::max(arguments.size(), ranks.getExecutable(each).getInputs().size()));
   inputs.assign(ranks.getExecutors().size(),
                 std::vector<std::optional<DLTensor>>(arguments.size()));
   stepTimings.ranks.resize(inputs.size());
 }
+
+Trainer::~Trainer() = default;
 
 std::vector<int> Trainer::getRanks() const {
   std::vector<int> numbers;
@@ -138,6 +141,15 @@ const proto::Entry *Trainer::findFollower(const proto::Entry &entry) {
   return chosen;
 }
 
+void Trainer::runEntry(const std::string &name, Interrupt *interrupt) {
+  ranks.run([&](int, Executor &executor) { executor.run(name, interrupt); }, shape);
+  if (interrupt == nullptr || interrupt->hold())
+    return;
+  for (const std::unique_ptr<Executor> &executor : ranks.getExecutors(shape))
+    executor->undo(name);
+  throw Interrupted();
+}
+
 void Trainer::run(std::string_view entryName, const Batch &batch,
                   std::optional<double> learningRate, Outputs &outputs) {
   shape = chooseShape(ranks, batch);
@@ -145,7 +157,7 @@ void Trainer::run(std::string_view entryName, const Batch &batch,
     throw Error(entryName == "train" ? "the program is compiled for inference only; to train it, "
                                        "set an optimizer in the strategy"
                                      : "the executable has no entry " + quote(entryName));
-  ranks.getWorld().together(checkingTheBatch, [&] {
+  bool areAlike = ranks.getWorld().agree(checkingTheBatch, [&] {
     bindInputs(batch, learningRate);
     ranks.run(
         [&](int index, Executor &executor) {
@@ -161,10 +173,19 @@ void Trainer::run(std::string_view entryName, const Batch &batch,
         },
         shape);
     examineChecks("check");
+    return comparison->record({shape, entryName == "train", batch.isSharded, inputs});
   });
+  comparison->compare(areAlike);
+
+  // Processes have no moment at which to agree on dropping a step, and a GPU runs it as a whole.
+  bool canDrop =
+      ranks.getWorld().getNumProcesses() == 1 && !isForGpu(ranks.getExecutable().getMessage());
+  auto release = [](Interrupt *held) { held->release(); };
+  std::unique_ptr<Interrupt, decltype(release)> interrupt(canDrop ? Interrupt::getCurrent()
+                                                                  : nullptr);
   for (const proto::Entry *entry = findEntry(getFirstProgram(), entryName); entry != nullptr;
        entry = findFollower(*entry)) {
-    ranks.run([&](int, Executor &executor) { executor.run(entry->name()); }, shape);
+    runEntry(entry->name(), interrupt.get());
     // A check may belong to one stage alone, whereas conditions are alike on all ranks.
     if (hasChecks(entry->name()))
       ranks.getWorld().together("checking indices", [&] { examineChecks(entry->name()); });

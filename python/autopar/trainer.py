@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import math
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Self, TypedDict
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypedDict
 
 from . import batches, checkpoints, files
-from ._native import dlpack, runtime_api, store_wire
+from ._native import dlpack, runtime_api, torchrun
+from .calls import Calls
 from .compiler import Compiled
 from .errors import Error, describe_type
 
@@ -29,7 +29,11 @@ class Timings(TypedDict):
 
 
 class Trainer:
-    """Holds every rank's share of the state. A refused call leaves that state as it was."""
+    """Holds every rank's share of the state. A refused call leaves that state as it was.
+
+    Calls take turns, also those from a signal handler. Ctrl-C drops a step or lets it finish, and
+    never leaves it half done; a note on the exception says which.
+    """
 
     def __init__(
         self,
@@ -44,9 +48,10 @@ class Trainer:
         `weights` maps names to DLPack tensors, or is the path of a safetensors file or of a
         Hugging Face folder. It is copied.
 
-        The transport is "threads" (the default) or "mpi" on CPUs, and "nccl" on GPUs. With the last
-        two this process is one rank, and all processes make the same calls. `gpu` is the ordinal
-        of its GPU; by default the ranks of a machine take theirs in order.
+        The transport is "threads", "mpi" or "gloo" on CPUs, and "nccl" on GPUs. With the last three
+        this process is one rank, and all processes make the same calls. By default the processes
+        that mpirun, srun or torchrun has started join, and one process runs all ranks. `gpu` is the
+        ordinal of its GPU; by default the ranks of a machine take theirs in order.
 
         A rank that waits for a peer for `timeout` seconds stops the job; the default is
         AUTOPAR_TIMEOUT, or else 30 minutes.
@@ -68,17 +73,25 @@ class Trainer:
         )
         self._state = executables[0].saved_state
         self._inputs = {name for each in executables for name in each.batch_names}
-        self._session: runtime_api.Session | None = runtime_api.Session(
-            executables, transport or "", timeout, source, gpu, _find_wire(shapes[0])
+        report = shapes[0].report()
+        torchrun.serve_store_if_needed(report["world_size"], transport)
+        self._calls = Calls(
+            lambda: runtime_api.Session(executables, transport or "", timeout, source, gpu),
+            report["world_size"],
+            is_for_gpu=report["strategy"].get("target") == "cuda",
         )
-        self._ranks = tuple(self._session.ranks)
-        self._lock = threading.Lock()
-        checkpoints.warn_of_unused_weights(self._session)
+        checkpoints.warn_of_unused_weights(self._calls.require_open())
 
     @property
     def ranks(self) -> list[int]:
         """The ranks that run in this process: all of them on threads, and otherwise one."""
-        return list(self._ranks)
+        return list(self._calls.ranks)
+
+    def __reduce__(self) -> NoReturn:
+        raise Error(
+            "a Trainer owns threads and memory, and can be neither copied nor pickled; use its "
+            "state_dict(), or save() and load() into another"
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -92,28 +105,29 @@ class Trainer:
         Returns `loss` and, on the steps where they apply, `grad_norm`, `loss_scale` and `skipped`.
         Scalars are Python numbers.
         """
-        with self._open() as session:
-            with session.preparing_batch():
-                rate = None if lr is None else _learning_rate(lr)
-                tensors = batches.to_tensors(batch, self._inputs)
-            return session.step(tensors, rate)
+        with self._preparing_batch("step"):
+            rate = None if lr is None else _learning_rate(lr)
+            tensors = batches.to_tensors(batch, self._inputs)
+        return self._calls.run_on_batch("step", lambda session: session.step(tensors, rate))
 
     def evaluate(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """Runs forward only, with dropout off, and leaves the state as it is."""
-        with self._open() as session:
-            with session.preparing_batch():
-                tensors = batches.to_tensors(batch, self._inputs)
-            return session.evaluate(tensors)
+        with self._preparing_batch("evaluate"):
+            tensors = batches.to_tensors(batch, self._inputs)
+        return self._calls.run_on_batch("evaluate", lambda session: session.evaluate(tensors))
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """A copy of the whole parameters and buffers. The names of a tied one share a tensor."""
-        state: dict[str, torch.Tensor] = {}
-        with self._open() as session:
+
+        def copy(session: runtime_api.Session) -> dict[str, torch.Tensor]:
+            state: dict[str, torch.Tensor] = {}
             for info in self._state:
                 tensor = dlpack.empty(info.shape, info.dtype)
                 session.copy_state(info.names[0], tensor)
                 state.update(dict.fromkeys(info.names, tensor))
-        return state
+            return state
+
+        return self._calls.run("state_dict", copy)
 
     def save(self, dir: files.StrPath, status: Any = None, keep_last: int | None = None) -> int:
         """Writes all state as the next checkpoint in a folder or fsspec URL; returns its number.
@@ -121,8 +135,9 @@ class Trainer:
         `status` is anything that JSON can hold, such as the position in the data. With
         `keep_last`, older checkpoints are removed once this one is durable.
         """
-        with self._open() as session:
-            return checkpoints.save(session, dir, status, keep_last)
+        return self._calls.run(
+            "save", lambda session: checkpoints.save(session, dir, status, keep_last)
+        )
 
     def load(
         self,
@@ -137,13 +152,13 @@ class Trainer:
         With `ignore_empty`, finding none gives None. With `partial`, state that only the
         checkpoint or only the program has is no error.
         """
-        with self._open() as session:
-            return checkpoints.load(session, dir, number, ignore_empty, partial)
+        return self._calls.run(
+            "load", lambda session: checkpoints.load(session, dir, number, ignore_empty, partial)
+        )
 
     def save_weights(self, path: files.StrPath) -> None:
         """Writes the whole weights as a safetensors file, or as a folder's model.safetensors."""
-        with self._open() as session:
-            checkpoints.save_weights(session, path)
+        self._calls.run("save_weights", lambda session: checkpoints.save_weights(session, path))
 
     def timings(self) -> Timings:
         """Where the time of the last successful `step` went.
@@ -151,8 +166,7 @@ class Trainer:
         A rank ran for `seconds`, of which it waited for others for `blocked_seconds`. It was idle
         for the rest of `wall_seconds` too.
         """
-        with self._open() as session:
-            wall, ranks = session.timings()
+        wall, ranks = self._calls.run_locally("timings", runtime_api.Session.timings)
         return Timings(
             wall_seconds=wall,
             ranks=[RankTiming(seconds=r.seconds, blocked_seconds=r.blocked_seconds) for r in ranks],
@@ -160,18 +174,19 @@ class Trainer:
 
     def close(self) -> None:
         """Stops the ranks and frees their memory. Closing again does nothing."""
-        with self._lock:
-            if self._session is not None:
-                self._session.close()
-                self._session = None
+        self._calls.close()
 
     @contextlib.contextmanager
-    def _open(self) -> Iterator[runtime_api.Session]:
-        # Native calls release the GIL, so without the lock another thread could close mid-step.
-        with self._lock:
-            if self._session is None:
-                raise Error("the trainer is closed")
-            yield self._session
+    def _preparing_batch(self, name: str) -> Iterator[None]:
+        """That happens on the caller's thread, whose CUDA stream the tensors are exported from."""
+        self._calls.require_open()
+        try:
+            yield
+        except Exception as error:
+            reason = str(error)
+            with contextlib.suppress(Error):
+                self._calls.run_on_batch(name, lambda session: session.refuse_batch(reason))
+            raise
 
 
 def _as_list(compiled: Compiled | Sequence[Compiled]) -> list[Compiled]:
@@ -184,16 +199,6 @@ def _as_list(compiled: Compiled | Sequence[Compiled]) -> list[Compiled]:
                 f"Trainer takes what compile or load_executable returns, not {describe_type(each)}"
             )
     return shapes
-
-
-def _find_wire(compiled: Compiled) -> store_wire.StoreWire | None:
-    """Ranks on GPUs find each other through torchrun if it started them, and else through MPI."""
-    if not store_wire.is_under_torchrun():
-        return None
-    report = compiled.report()
-    if report["strategy"].get("target") != "cuda" or report["world_size"] == 1:
-        return None
-    return store_wire.StoreWire(report["world_size"])
 
 
 def _learning_rate(lr: Any) -> float:

@@ -145,6 +145,23 @@ def test_compression_picks_what_it_picks_on_the_cpu(job):
 
 
 @needs_mpi
+def test_a_split_maximum_and_minimum_keep_a_nan(job):
+    """Three ranks have two rows, so one has an empty shard."""
+
+    def extremes(a, x):
+        y = (x * a).detach()
+        largest, least = y.amax(0), y.amin(0)
+        return (a * (largest.nan_to_num(7) + least.nan_to_num(70))).sum()
+
+    model = Expression(extremes, a=torch.ones(3))
+    batches = [{"x": torch.tensor([[1, torch.nan, 3], [torch.nan, 2, 5]])}]
+    folder = job.folder / "nan"
+    folder.mkdir()
+    actual = Job(folder, model, job.doubles, batches).train({"mesh": "dp=3", "optimizer": SGD})
+    assert actual.outputs[0]["loss"] == model(**batches[0]).item() == 162
+
+
+@needs_mpi
 def test_gpus_resume_bit_for_bit(job):
     whole = job.train({"optimizer": ADAMW, **STRATEGIES["zero-3"]})
     job.read(job.run(3, "--checkpoints", "saved", "--steps", "2"))
@@ -156,7 +173,8 @@ def test_gpus_resume_bit_for_bit(job):
 
 
 def test_torchrun_starts_the_ranks(job):
-    job.compile({"optimizer": ADAMW, "mesh": "dp=2"})
+    """In Python NCCL keeps no order among communicators, and a pipeline has several."""
+    job.compile({"optimizer": ADAMW, **STRATEGIES["pp"]})
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     torchrun += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
     script = Path(__file__).with_name("torchrun_rank.py")

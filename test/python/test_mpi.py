@@ -93,7 +93,7 @@ def test_processes_train_bit_for_bit_like_threads(folder):
     [
         ("SIGKILL", "signal 9"),
         ("exception", "the data has run out"),
-        ("SIGSTOP", "time-out: rank 0 waited 5 s for rank 1 in checking the batch"),
+        ("SIGSTOP", "time-out: rank 0 waited 5 s for rank 1 in agreeing on the next call"),
         ("late SIGSTOP", "time-out: waited 5 s for the other ranks in MPI_Finalize"),
     ],
 )

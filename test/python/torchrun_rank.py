@@ -9,7 +9,7 @@ import autopar
 compiled = autopar.load_executable("job.apx")
 batches = safetensors.torch.load_file("batches.safetensors")
 for _ in range(2):
-    with autopar.Trainer(compiled, "weights.safetensors", transport="nccl") as trainer:
+    with autopar.Trainer(compiled, "weights.safetensors") as trainer:
         outputs = [
             trainer.step(dict(zip(batches, tensors, strict=True)))
             for tensors in zip(*batches.values(), strict=True)

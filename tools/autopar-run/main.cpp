@@ -1,11 +1,14 @@
 #include "autopar/Core/Error.h"
 #include "autopar/Run/Job.h"
 
+#include <cstdlib>
 #include <iostream>
 
 using namespace autopar::run;
 
 int main(int argc, char **argv) {
+  // NCCL reads this once, and this process is all ours. It lets communicators run side by side.
+  setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", /*replace=*/0);
   try {
     Arguments arguments(std::vector<std::string>(argv + 1, argv + argc), getFlags());
     if (arguments.has("--help"))

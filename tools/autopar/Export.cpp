@@ -71,9 +71,10 @@ private:
   }
 
   std::unique_ptr<Trainer> load(const std::shared_ptr<LoadedExecutable> &state) const {
+    TrainerOptions alone = {{.transport = "threads"}};
     if (checkpoint.empty())
-      return Trainer::fromFile(state, {}, weights);
-    auto trainer = std::make_unique<Trainer>(state, TrainerOptions());
+      return Trainer::fromFile(state, alone, weights);
+    auto trainer = std::make_unique<Trainer>(state, alone);
     // The checkpoint also holds what was pruned.
     LoadOptions options{.partial = true};
     if (number.getNumOccurrences())

@@ -1,6 +1,7 @@
 #ifndef AUTOPAR_RUNTIME_EXECUTOR_H
 #define AUTOPAR_RUNTIME_EXECUTOR_H
 
+#include "autopar/Core/Interrupt.h"
 #include "autopar/Runtime/DebugSwitches.h"
 #include "autopar/Runtime/Device.h"
 #include "autopar/Runtime/HostTensor.h"
@@ -48,6 +49,8 @@ public:
   void setInput(int index, const DLTensor &tensor, bool isShard = false);
   int getRank() const { return transport.getRank(); }
   const Shape &getInputShape(int index) const { return inputShapes[index]; }
+  /// All of a tensor of that shape.
+  const Shard &getDenseInput(int index) const { return denseInputs[index]; }
   const Shard &getStateShard(int index) const { return stateShards[index]; }
   Device &getDevice() const { return device; }
   /// A buffer's bytes in host memory, valid until the executor's next use.
@@ -58,7 +61,14 @@ public:
   // An entry that the program lacks does nothing and has no checks.
 
   /// Throws Error, naming the rank and the instruction's location.
-  void run(std::string_view entryName);
+  ///
+  /// CPU ranks of one process may share an `interrupt`. The first to update the state holds it off.
+  /// If it is due before that, all skip their computation and only finish the collectives, which
+  /// keeps the transport in order. The caller must then `undo` the entry on every rank.
+  void run(std::string_view entryName, Interrupt *interrupt = nullptr);
+  void undo(std::string_view entryName);
+  /// Makes `run` throw at its next instruction, now and later. Any thread may call it.
+  void stop() { isStopped = true; }
   /// Throws Error if an index was out of range in the entry, which is the last that ran.
   void examineChecks(std::string_view entryName) const;
 
@@ -76,10 +86,17 @@ private:
     const proto::Entry *message;
     std::vector<std::function<void()>> calls;
     std::unique_ptr<EntryRunner> runner;
+    /// By instruction: the request that it starts, or null.
+    std::vector<Request *> started;
+    /// The first instruction that updates the state for good.
+    int commit = 0;
+    /// The state that those before it write, each with room for its old value.
+    std::vector<std::pair<std::span<std::byte>, std::vector<std::byte>>> backups;
   };
 
   ResolvedEntry resolve(const proto::Entry &entry);
   std::span<std::byte> getBytes(const proto::Buffer &buffer) const;
+  void skip(const ResolvedEntry &entry, int index);
   void poisonScratch();
   Memory uploadConstant(std::span<const std::byte> bytes, std::string_view purpose);
 
@@ -101,6 +118,9 @@ private:
   EntryRunner *lastRunner = nullptr;
   std::optional<std::vector<TimedInstruction>> trace;
   Observer observer;
+  /// What the collectives of an interrupted entry write in the place of the state.
+  std::vector<std::vector<std::byte>> discarded;
+  std::atomic<bool> isStopped = false;
 };
 
 } // namespace autopar

@@ -61,6 +61,8 @@ public:
   /// Throws Error with `reason`, and so does every later `requireHealthy`.
   [[noreturn]] void fail(const std::string &reason);
   void requireHealthy() const;
+  /// Stops all ranks of the job. Any thread may call it, also while another is in `run`.
+  void abort(const std::string &reason);
 
 private:
   void requireSameExecutables() const;
@@ -83,6 +85,7 @@ private:
   Axes localAxes;
   /// Why a rank stopped in the middle of a call, after which the state cannot be trusted.
   std::string failure;
+  std::atomic<bool> isAborted = false;
 };
 
 } // namespace autopar

@@ -8,6 +8,7 @@
 
 namespace autopar {
 
+class BatchComparison;
 struct SaveHistory;
 
 /// The parameters, buffers and constants, or those and the optimizer's state.
@@ -62,6 +63,7 @@ public:
           std::span<const NamedTensor> weights, UnknownWeights unknown);
   /// The weights are zero, for a checkpoint to replace.
   Trainer(Executables executables, const TrainerOptions &options);
+  ~Trainer();
   /// Reads the weights from a safetensors file or a Hugging Face folder.
   static std::unique_ptr<Trainer> fromFile(Executables executables, const TrainerOptions &options,
                                            const std::string &path);
@@ -72,6 +74,8 @@ public:
   /// The ranks that run in this process, ascending.
   std::vector<int> getRanks() const;
 
+  /// On CPU threads these two obey the thread's Interrupt: they throw Interrupted, and leave the
+  /// state as it was, unless its update has begun.
   void step(const Batch &batch, std::optional<double> learningRate, Outputs &outputs);
   void evaluate(const Batch &batch, Outputs &outputs);
   /// Stands in for `step` or `evaluate` in a process that has no batch. Throws Error with `reason`,
@@ -88,6 +92,9 @@ public:
   /// Names a tensor that training has made NaN or infinite: "the weight 'w' holds a NaN". Else "".
   std::string findDivergence(StateScope scope);
 
+  /// Stops the job in all processes, for good. It does not wait for a call that is running.
+  void abort(const std::string &reason) { ranks.abort(reason); }
+
   /// Runs `access` between two steps.
   void withRanks(FunctionRef<void(LocalRanks &)> access);
   /// For the runtime's own use, within `withRanks`.
@@ -99,6 +106,8 @@ private:
   void bindRank(int index, std::span<const NamedTensor> tensors, bool isSharded);
   void run(std::string_view entryName, const Batch &batch, std::optional<double> learningRate,
            Outputs &outputs);
+  /// Throws Interrupted, with the entry undone, or else leaves `interrupt` held.
+  void runEntry(const std::string &name, Interrupt *interrupt);
   void examineChecks(std::string_view entryName) const;
   bool hasChecks(std::string_view entryName) const;
   /// The follower whose condition holds after `entry` ran, or null.
@@ -109,6 +118,7 @@ private:
   LocalRanks ranks;
   std::shared_ptr<SaveHistory> saveHistory;
   std::string weightsWarning;
+  std::unique_ptr<BatchComparison> comparison;
   /// The executable of the present call.
   int shape = 0;
   /// For each rank, or for all at once, the present call's tensor for each input.

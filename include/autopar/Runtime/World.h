@@ -34,17 +34,24 @@ public:
   /// Runs `attempt`. If it throws in any process, throws the first one's message in all, so that
   /// they go on alike.
   void together(std::string_view purpose, FunctionRef<void()> attempt);
+  /// The same, and says whether it has returned the same checksum in all. That costs no message.
+  bool agree(std::string_view purpose, FunctionRef<uint64_t()> attempt);
+  /// For the first exchange of `gather`. Throws Error if a number is no size, since that process is
+  /// in another call.
+  static void requireSizes(std::span<const int64_t> numbers, std::string_view purpose);
 
 protected:
-  /// The first complaint of any process that is not empty, or "". Every step asks for it.
-  virtual std::string findComplaint(std::string_view own, std::string_view purpose);
+  /// The number of each process, valid until the next call. Every step asks for it, so it does not
+  /// allocate. `gather` begins with the same exchange, of sizes.
+  virtual std::span<const int64_t> gatherNumbers(int64_t own, std::string_view purpose) = 0;
 
 private:
   std::optional<int> gpu;
 };
 
 struct WorldOptions {
-  /// "threads" or "mpi" for CPUs, and "nccl" for GPUs. Empty means "threads" or "nccl".
+  /// "threads", "mpi" or "gloo" for CPUs, and "nccl" for GPUs. If it is empty, the processes that
+  /// mpirun, srun or torchrun has started join, and one process runs all ranks.
   std::string transport;
   /// How long a rank waits for a peer before it stops the job; it may be infinite. 0 means
   /// AUTOPAR_TIMEOUT, or else `defaultTimeoutSeconds`.
@@ -66,6 +73,10 @@ struct WorldOptions {
   /// otherwise.
   std::optional<Mapping> mapping;
 };
+
+/// The transport that an empty name stands for under this process's launcher. Throws Error if that
+/// has started several processes, but not one for each rank.
+std::string chooseTransport(int numRanks, bool isForGpu);
 
 /// Throws Error if the transport is unknown, is for the other kind of device, or does not have
 /// `numRanks`.

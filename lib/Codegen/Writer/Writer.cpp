@@ -4,6 +4,7 @@
 #include "Report.h"
 #include "autopar/Core/Deadlock.h"
 #include "autopar/Core/Error.h"
+#include "autopar/Core/Interrupt.h"
 #include "autopar/Core/Strategy.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -90,8 +91,10 @@ proto::Executable writeExecutable(ModuleOp module, const proto::Strategy &strate
         throw Error("the name '" + name +
                     "' is needed for the optimizer's state; rename the model's");
   llvm::json::Array reports;
-  for (dist::ProgramOp program : programs)
+  for (dist::ProgramOp program : programs) {
+    checkInterrupt();
     reports.push_back(writeProgram(program, *backend, executable, options.explains));
+  }
   proveNoDeadlock(executable);
   if (options.compilesKernels)
     *executable.mutable_kernels() = backend->compile();

@@ -88,7 +88,7 @@ using Results = std::map<std::string, std::vector<double>>;
 
 Results run(const std::shared_ptr<const LoadedExecutable> &executable, Taps &taps,
             const proto::Strategy &strategy, const Inputs &inputs, UnknownWeights unknown) {
-  Trainer trainer(executable, {}, inputs.weights, unknown);
+  Trainer trainer(executable, {{.transport = "threads"}}, inputs.weights, unknown);
   Outputs outputs;
   // Further calls only lead to the update.
   for (int64_t call = 0; call < std::max<int64_t>(strategy.gradient_merge().k_steps(), 1); ++call) {

@@ -31,7 +31,8 @@ struct Partition : impl::PartitionPassBase<Partition> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     dist::Layouts layouts(module);
-    if (failed(requireResharded(module)) || failed(requireOutlined(module)) ||
+    std::optional<proto::Strategy> strategy = getStrategy(module);
+    if (!strategy || failed(requireResharded(module)) || failed(requireOutlined(module)) ||
         failed(verifyScheduled(module, layouts.getMesh())))
       return signalPassFailure();
 
@@ -39,7 +40,7 @@ struct Partition : impl::PartitionPassBase<Partition> {
                                          llvm::IsaPred<ap::GlobalOp, ap::EntryOp>);
     Classes classes(module, layouts);
     for (const Classes::Class &own : classes.get())
-      buildProgram(module, serial, layouts, classes, own);
+      buildProgram(module, serial, layouts, classes, own, strategy->target() == "cuda");
     for (Operation *op : serial)
       op->erase();
     simplify(module);

@@ -28,8 +28,28 @@ std::optional<Tensors> localizeEmpty(const Localizer &local) {
   return constants;
 }
 
-Tensors localize(Localizer &local) {
+/// NCCL's maximum and minimum of floats drop a NaN, so a second collective says where one was.
+Tensor reduceKeepingNans(Localizer &local, bool isMax) {
+  Tensor term = local.operands[0], result = local.clone()[0];
+  // The reduction is an "or" for a maximum, and an "and" for a minimum.
+  Type boolean = local.builder.getI1Type();
+  local.operands[0] = sizeOf(term) == 0
+                          ? Tensor::splat(local.builder, term.type().clone(boolean), 0)
+                          : term.is(isMax ? Predicate::Ne : Predicate::Eq, term);
+  Tensor flag = local.clone()[0];
+  Value(flag).setType(result.type().clone(boolean));
+  if (sizeOf(result) == 0)
+    return result;
+  Tensor nan = result.filled(std::numeric_limits<double>::quiet_NaN());
+  return isMax ? select(flag, nan, result) : select(flag, result, nan);
+}
+
+Tensors localize(Localizer &local, bool isForGpu) {
   auto step = dyn_cast<dist::RedistributionOp>(local.op);
+  if (isForGpu && isa<dist::AllReduceOp, dist::ReduceScatterOp>(local.op) &&
+      local.operands[0].element().isFloat())
+    if (Reduction reduction = local.sharding[0].reduction; reduction != Reduction::Sum)
+      return {reduceKeepingNans(local, reduction == Reduction::Max)};
   if (step && dist::communicates(step.getStepKind()))
     return local.clone();
   if (std::optional<Tensors> constants = localizeEmpty(local))
@@ -55,8 +75,8 @@ Tensor accumulate(Combiner combiner, const Tensor &total, const Tensor &term) {
 class ProgramBuilder {
 public:
   ProgramBuilder(ModuleOp module, dist::Layouts &layouts, const Classes &classes,
-                 const Classes::Class &own)
-      : layouts(layouts), mesh(layouts.getMesh()), classes(classes), own(own),
+                 const Classes::Class &own, bool isForGpu)
+      : layouts(layouts), mesh(layouts.getMesh()), classes(classes), own(own), isForGpu(isForGpu),
         stage(mesh.getStage(static_cast<int>(own.ranks.front()))),
         builder(TensorBuilder::atBlockEnd(module.getLoc(), module.getBody())),
         program(dist::ProgramOp::create(builder, own.ranks)) {
@@ -128,7 +148,7 @@ private:
           taken.isOnStage(stage)
               ? Tensor(builder, values.lookup(operand))
               : Tensor::splat(builder, getLocalType(elementOf(operand), taken), 0));
-    for (auto [result, shard] : llvm::zip_equal(op->getResults(), localize(local)))
+    for (auto [result, shard] : llvm::zip_equal(op->getResults(), localize(local, isForGpu)))
       values.map(result, Value(shard));
     addTaps(op, values);
   }
@@ -243,6 +263,7 @@ private:
   const Mesh &mesh;
   const Classes &classes;
   const Classes::Class &own;
+  bool isForGpu;
   int stage;
   TensorBuilder builder;
   dist::ProgramOp program;
@@ -255,8 +276,8 @@ private:
 } // namespace
 
 void buildProgram(ModuleOp module, ArrayRef<Operation *> members, dist::Layouts &layouts,
-                  const Classes &classes, const Classes::Class &own) {
-  ProgramBuilder builder(module, layouts, classes, own);
+                  const Classes &classes, const Classes::Class &own, bool isForGpu) {
+  ProgramBuilder builder(module, layouts, classes, own, isForGpu);
   for (Operation *member : members)
     builder.add(member);
 }

@@ -1,5 +1,6 @@
 #include "HostGather.h"
 
+#include <algorithm>
 #include <cstring>
 #include <numeric>
 
@@ -15,7 +16,7 @@ HostGather::HostGather(const Lane &lane, Communicator &everyone, Watchdog &watch
       wait{.group = std::vector<int>(numRanks), .needsAll = true}, numRanks(numRanks),
       pieceBytes((bufferBytes / numRanks / pieceAlignment + 1) * pieceAlignment),
       pinned(lane.allocatePinned(pieceBytes * numRanks)),
-      onGpu(lane.allocate(pieceBytes * numRanks, "the transport's messages")) {
+      onGpu(lane.allocate(pieceBytes * numRanks, "the transport's messages")), numbers(numRanks) {
   std::iota(wait.group.begin(), wait.group.end(), 0);
 }
 
@@ -37,19 +38,23 @@ void HostGather::gatherPieces(std::string_view own, size_t bytes) {
   });
 }
 
-std::vector<std::string> HostGather::run(std::string_view own, std::string_view purpose) {
+std::span<const int64_t> HostGather::gatherNumbers(int64_t own, std::string_view purpose) {
   cuda::Context::Scope scope(lane);
   wait.description = purpose;
+  gatherPieces({reinterpret_cast<const char *>(&own), sizeof(own)}, sizeof(own));
+  std::memcpy(numbers.data(), pinned.get(), numRanks * sizeof(own));
+  return numbers;
+}
+
+std::vector<std::string> HostGather::gatherBytes(std::string_view own,
+                                                 std::span<const int64_t> sizes) {
+  cuda::Context::Scope scope(lane);
   const auto *pieces = reinterpret_cast<const char *>(pinned.get());
-  uint64_t size = own.size();
-  gatherPieces({reinterpret_cast<const char *>(&size), sizeof(size)}, sizeof(size));
-  std::vector<std::string> parts(numRanks);
-  size_t longest = 0;
-  for (size_t rank = 0; rank < numRanks; ++rank) {
-    std::memcpy(&size, pieces + rank * sizeof(size), sizeof(size));
-    parts[rank].resize(size);
-    longest = std::max<size_t>(longest, size);
-  }
+  std::vector<std::string> parts;
+  parts.reserve(numRanks);
+  for (int64_t size : sizes)
+    parts.emplace_back(size, '\0');
+  size_t longest = std::ranges::max(sizes);
   for (size_t done = 0; done < longest; done += pieceBytes) {
     size_t bytes = std::min(pieceBytes, longest - done);
     gatherPieces(own.substr(std::min(done, own.size())), bytes);

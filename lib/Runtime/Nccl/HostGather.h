@@ -13,8 +13,12 @@ public:
   HostGather(const Lane &lane, Communicator &everyone, Watchdog &watchdog, int numRanks);
   ~HostGather() { lane.drain(); }
 
-  /// What each rank passes. All call it together. Throws Error, naming `purpose`.
-  std::vector<std::string> run(std::string_view own, std::string_view purpose);
+  // What each rank passes. All call these together. They throw Error, naming `purpose`.
+
+  /// Valid until the next call.
+  std::span<const int64_t> gatherNumbers(int64_t own, std::string_view purpose);
+  /// `sizes` is what `gatherNumbers` has just given for the size of `own`.
+  std::vector<std::string> gatherBytes(std::string_view own, std::span<const int64_t> sizes);
 
 private:
   /// Leaves `bytes` of each rank, the first of which are its `own`, side by side in `pinned`.
@@ -26,6 +30,7 @@ private:
   Wait wait;
   size_t numRanks, pieceBytes;
   std::shared_ptr<std::byte> pinned, onGpu;
+  std::vector<int64_t> numbers;
 };
 
 } // namespace autopar::nccl

@@ -1,7 +1,10 @@
 #include "NcclTransport.h"
 
 #include "autopar/Core/Error.h"
+#include "autopar/Core/Launcher.h"
+#include "autopar/Runtime/World.h"
 
+#include <iostream>
 #include <numeric>
 
 namespace autopar::nccl {
@@ -13,6 +16,7 @@ static constexpr int exchangeLane = -1;
 NcclTransport::NcclTransport(cuda::Context gpu, WireTransport *wire, int rank, int numRanks,
                              double timeoutSeconds)
     : gpu(std::move(gpu)), startUp{"start-up", std::vector<int>(numRanks), /*needsAll=*/true},
+      ordersImplicitly(getVariable("NCCL_LAUNCH_ORDER_IMPLICIT") == "1"),
       watchdog(*this, wire, rank, numRanks, timeoutSeconds) {
   std::iota(startUp.group.begin(), startUp.group.end(), 0);
 }
@@ -48,9 +52,20 @@ void NcclTransport::join(ncclComm_t parent) {
   hostGather.emplace(getLane(0), getEveryone(), watchdog, getNumRanks());
 }
 
-std::vector<std::string> NcclTransport::gather(std::string_view bytes, std::string_view purpose) {
+std::span<const int64_t> NcclTransport::gatherNumbers(int64_t own, std::string_view purpose) {
   try {
-    return hostGather.value().run(bytes, purpose);
+    return hostGather.value().gatherNumbers(own, purpose);
+  } catch (const Error &error) {
+    abort(error.what());
+    throw;
+  }
+}
+
+std::vector<std::string> NcclTransport::gather(std::string_view bytes, std::string_view purpose) {
+  std::span<const int64_t> sizes = gatherNumbers(std::ssize(bytes), purpose);
+  World::requireSizes(sizes, purpose);
+  try {
+    return hostGather.value().gatherBytes(bytes, sizes);
   } catch (const Error &error) {
     abort(error.what());
     throw;
@@ -83,10 +98,14 @@ std::unique_ptr<Request> NcclTransport::prepare(ResolvedCollective collective) {
       wanted.insert(std::move(group));
   }
   stagingBytes = std::max(stagingBytes, plan.stagingBytes);
+  if (!ordersImplicitly && collective.communicator > 0 && getRank() == 0 &&
+      !std::exchange(hasWarned, true))
+    std::cerr << "autopar: warning: the communicators of nccl_comm_num take turns; to let them run "
+                 "at once, start the job with NCCL_LAUNCH_ORDER_IMPLICIT=1\n";
   // There is one staging memory, so its users take turns on one lane. A send waits until the next
-  // stage is between two tasks, and must not hold up this one's collectives meanwhile.
+  // stage is between two tasks, and had better not hold up this one's collectives meanwhile.
   int number = collective.kind == StepKind::Exchange ? exchangeLane : collective.communicator;
-  const Lane &lane = getLane(plan.stagingBytes > 0 ? 0 : number);
+  const Lane &lane = getLane(plan.stagingBytes > 0 || !ordersImplicitly ? 0 : number);
   return std::make_unique<NcclRequest>(std::move(plan), std::move(wait), connection, lane,
                                        communicator, watchdog);
 }

@@ -9,8 +9,9 @@
 
 namespace autopar::nccl {
 
-/// Runs collectives with NCCL. Those with one communicator number share a lane, whatever their
-/// groups, and so run in the order of their starts. Exchanges have a lane of their own.
+/// Runs collectives with NCCL. Kernels of several communicators deadlock unless they start in one
+/// order on all GPUs, so all share one lane. If NCCL keeps the host's order itself, as
+/// NCCL_LAUNCH_ORDER_IMPLICIT asks, each communicator number has a lane, and exchanges another.
 class NcclTransport final : public Transport, Watchdog::Subject {
 public:
   /// `wire` carries the news of failures, and may be null. It must outlive the transport.
@@ -21,7 +22,8 @@ public:
   /// All ranks call one of these first: with the same id, or with the embedder's communicator.
   void join(const ncclUniqueId &id);
   void join(ncclComm_t parent);
-  /// See World::gather.
+  // See World and HostGather.
+  std::span<const int64_t> gatherNumbers(int64_t own, std::string_view purpose);
   std::vector<std::string> gather(std::string_view bytes, std::string_view purpose);
 
   int getRank() const override { return watchdog.getRank(); }
@@ -46,6 +48,7 @@ private:
   Wait startUp;
   Connection connection;
   int64_t stagingBytes = 0;
+  bool ordersImplicitly, hasWarned = false;
   /// The groups that requests have been prepared for since the last `connect`, and all that exist.
   std::set<Group> wanted, made;
 

@@ -55,6 +55,10 @@ public:
   }
 
 private:
+  std::span<const int64_t> gatherNumbers(int64_t own, std::string_view purpose) override {
+    return getNcclTransport().gatherNumbers(own, purpose);
+  }
+
   NcclTransport &getNcclTransport() { return static_cast<NcclTransport &>(*transport); }
 
   void createTransport(int rank) {

@@ -70,16 +70,14 @@ public:
   int getNumRanksOnCores() const override { return numRanksOnCores; }
 
   std::vector<std::string> gather(std::string_view bytes, std::string_view purpose) override {
-    gatherSizes(std::ssize(bytes), purpose);
+    requireSizes(gatherNumbers(std::ssize(bytes), purpose), purpose);
     return gatherBytes(bytes, purpose);
   }
 
 private:
-  /// Allocates nothing when no process complains.
-  std::string findComplaint(std::string_view own, std::string_view purpose) override {
-    gatherSizes(std::ssize(own), purpose);
-    auto first = std::ranges::find_if(sizes, [](int64_t size) { return size > 0; });
-    return first == sizes.end() ? "" : gatherBytes(own, purpose)[first - sizes.begin()];
+  std::span<const int64_t> gatherNumbers(int64_t own, std::string_view purpose) override {
+    run(sizeRequest, purpose, &own, sizes.data());
+    return sizes;
   }
 
   WireTransport &getWireTransport() { return static_cast<WireTransport &>(*transport); }
@@ -93,10 +91,6 @@ private:
       transport->abort(error.what());
       throw;
     }
-  }
-
-  void gatherSizes(int64_t own, std::string_view purpose) {
-    run(sizeRequest, purpose, &own, sizes.data());
   }
 
   std::vector<std::string> gatherBytes(std::string_view own, std::string_view purpose) {

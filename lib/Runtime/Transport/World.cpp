@@ -1,34 +1,60 @@
 #include "autopar/Runtime/World.h"
 
-#include "MpiPlugin.h"
 #include "NcclWorld.h"
+#include "Plugins.h"
 #include "Timeout.h"
+#include "Torchrun/StoreWire.h"
 #include "WireWorld.h"
 #include "autopar/Core/Error.h"
+#include "autopar/Core/Launcher.h"
 #include "autopar/Core/Text.h"
 
+#include <algorithm>
 #include <numeric>
 
 namespace autopar {
 
+static std::string describeOtherCall(int64_t process, std::string_view purpose) {
+  return "rank " + std::to_string(process) + " is not " + std::string(purpose) +
+         "; every process must make the same calls";
+}
+
 void World::together(std::string_view purpose, FunctionRef<void()> attempt) {
-  if (getNumProcesses() == 1)
-    return attempt();
+  agree(purpose, [&] {
+    attempt();
+    return uint64_t{0};
+  });
+}
+
+bool World::agree(std::string_view purpose, FunctionRef<uint64_t()> attempt) {
+  if (getNumProcesses() == 1) {
+    attempt();
+    return true;
+  }
+  // A checksum travels as a number below this one, and so neither passes for a size.
+  constexpr int64_t failed = -1;
+  int64_t own = failed;
   std::string complaint;
   try {
-    attempt();
+    own = failed - 1 - static_cast<int64_t>(attempt() >> 2);
   } catch (const std::exception &error) {
     complaint = "rank " + std::to_string(getTransports().front()->getRank()) + ": " + error.what();
   }
-  if (std::string first = findComplaint(complaint, purpose); !first.empty())
-    throw Error(first);
+  std::span<const int64_t> all = gatherNumbers(own, purpose);
+  if (auto size = std::ranges::find_if(all, [](int64_t number) { return number >= 0; });
+      size != all.end())
+    throw Error(describeOtherCall(size - all.begin(), purpose));
+  if (auto first = std::ranges::find(all, failed); first != all.end()) {
+    auto process = first - all.begin();
+    throw Error(gather(complaint, purpose)[process]);
+  }
+  return std::ranges::count(all, own) == std::ssize(all);
 }
 
-std::string World::findComplaint(std::string_view own, std::string_view purpose) {
-  for (const std::string &complaint : gather(own, purpose))
-    if (!complaint.empty())
-      return complaint;
-  return "";
+void World::requireSizes(std::span<const int64_t> numbers, std::string_view purpose) {
+  if (auto other = std::ranges::find_if(numbers, [](int64_t number) { return number < 0; });
+      other != numbers.end())
+    throw Error(describeOtherCall(other - numbers.begin(), purpose));
 }
 
 namespace {
@@ -54,15 +80,22 @@ public:
   }
 
 private:
+  std::span<const int64_t> gatherNumbers(int64_t own, std::string_view) override {
+    number = own;
+    return {&number, 1};
+  }
+
   std::vector<std::unique_ptr<Transport>> transports;
+  int64_t number = 0;
 };
 
 } // namespace
 
 static void checkChoice(const WorldOptions &options, bool isForGpu) {
   const std::string &name = options.transport;
-  if (!name.empty() && name != "threads" && name != "mpi" && name != "nccl")
-    throw Error("there is no transport " + quote(name) + "; use 'threads', 'mpi' or 'nccl'");
+  if (!name.empty() && name != "threads" && name != "mpi" && name != "gloo" && name != "nccl")
+    throw Error("there is no transport " + quote(name) +
+                "; use 'threads', 'mpi', 'gloo' or 'nccl'");
   if (isForGpu && !name.empty() && name != "nccl")
     throw Error("the transport " + quote(name) +
                 " is for CPUs, but the executable is for GPUs; use 'nccl', which is its default "
@@ -71,8 +104,52 @@ static void checkChoice(const WorldOptions &options, bool isForGpu) {
     throw Error((options.gpu ? "a GPU is chosen" : "the transport 'nccl' is for GPUs") +
                 std::string(", but the executable is for CPUs; use 'threads' or 'mpi', or compile "
                             "it with the target 'cuda'"));
-  if (name == "threads" && options.mpiCommunicator)
-    throw Error("an MPI communicator is given, but the transport is 'threads'");
+  if ((name == "threads" || name == "gloo") && options.mpiCommunicator)
+    throw Error("an MPI communicator is given, but the transport is " + quote(name));
+}
+
+std::string chooseTransport(int numRanks, bool isForGpu) {
+  std::optional<Launcher> launcher = findLauncher();
+  if (!launcher || launcher->numProcesses == 1)
+    return isForGpu ? "nccl" : "threads";
+  std::string alone = isForGpu ? "nccl" : "threads";
+  std::string separateJobs = ", or for a separate job in each, pass transport=\"" + alone +
+                             "\" (to autopar-run, --transport " + alone + ")";
+  if (launcher->numProcesses != numRanks)
+    throw Error("the mesh has " + std::to_string(numRanks) + (numRanks == 1 ? " rank" : " ranks") +
+                ", but " + launcher->describe() + "; start one process for each rank" +
+                (isForGpu && numRanks > 1 ? "" : separateJobs));
+  // MPI_Init would abort the process.
+  if (launcher->kind == Launcher::Kind::Srun && getVariable("PMIX_RANK").empty() &&
+      getVariable("PMI_RANK").empty())
+    throw Error(launcher->describe() +
+                ", but with no way for MPI to join them; give srun "
+                "--mpi=pmix" +
+                (isForGpu ? "" : separateJobs));
+  if (isForGpu)
+    return "nccl";
+  return launcher->kind == Launcher::Kind::Torchrun ? "gloo" : "mpi";
+}
+
+static bool isUnderTorchrun() {
+  std::optional<Launcher> launcher = findLauncher();
+  return launcher && launcher->kind == Launcher::Kind::Torchrun;
+}
+
+/// The wire between processes that a launcher has started, or the embedder's MPI.
+static std::unique_ptr<World> joinProcesses(const WorldOptions &options, int numRanks,
+                                            double timeout) {
+  bool usesGloo = options.transport == "gloo";
+  if (usesGloo && !isUnderTorchrun())
+    throw Error("the transport 'gloo' needs torchrun, but RANK, WORLD_SIZE, MASTER_ADDR and "
+                "MASTER_PORT are not all set");
+  if (options.transport == "mpi" || options.mpiCommunicator || !isUnderTorchrun())
+    return createWireWorld(createMpiWire(options.mpiCommunicator, timeout), "the MPI job", numRanks,
+                           options.pieceBytes, timeout);
+  torchrun::Group group(numRanks, timeout);
+  return createWireWorld(usesGloo ? createGlooWire(group, timeout)
+                                  : torchrun::createStoreWire(std::move(group)),
+                         "torchrun's job", numRanks, options.pieceBytes, timeout);
 }
 
 /// Throws Error unless `world` runs as the mapping says. On GPUs, returns this process's ordinal.
@@ -108,13 +185,15 @@ std::unique_ptr<World> createWorld(const WorldOptions &given, int numRanks, bool
   if (options.mapping && (options.gpu || options.ncclCommunicator != nullptr))
     throw Error("a mapping chooses the GPU, and so cannot go with an ordinal or a communicator");
   bool hasCommunicator = options.ncclCommunicator != nullptr;
+  if (options.transport.empty() && !options.wire && !options.mpiCommunicator && !hasCommunicator)
+    options.transport = chooseTransport(numRanks, isForGpu);
   bool usesNccl = hasCommunicator || (isForGpu && numRanks > 1);
   std::unique_ptr<World> hosts;
   if (options.wire)
     hosts = createWireWorld(options.wire, "the wire", numRanks, options.pieceBytes, timeout);
-  else if (options.transport == "mpi" || options.mpiCommunicator || (usesNccl && !hasCommunicator))
-    hosts = createWireWorld(createMpiWire(options.mpiCommunicator, timeout), "the MPI job",
-                            numRanks, options.pieceBytes, timeout);
+  else if (options.transport == "mpi" || options.transport == "gloo" || options.mpiCommunicator ||
+           (usesNccl && !hasCommunicator))
+    hosts = joinProcesses(options, numRanks, timeout);
   else if (!usesNccl)
     hosts = std::make_unique<ThreadWorld>(numRanks, timeout);
   if (options.mapping)

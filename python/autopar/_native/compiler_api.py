@@ -2,13 +2,14 @@
 
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, byref, c_char_p, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
 from ..errors import Error
 from . import dlpack
 from .library import Signature, decode, encode, load
+from .worker import run_interruptibly
 
 _REQUEST = [c_char_p, c_size_t, c_char_p, c_char_p, c_char_p]
 _TENSORS = [POINTER(dlpack.NamedTensor), c_size_t]
@@ -49,6 +50,10 @@ def _take(compilation: int) -> bytes:
         return _output(compilation)
     finally:
         _library().autoparCompilationDestroy(compilation)
+
+
+def _run(name: str, start: Callable[[], int]) -> bytes:
+    return run_interruptibly(name, lambda: _take(start()))
 
 
 def parse_program(program: bytes, origin: str) -> bytes:
@@ -109,17 +114,21 @@ class Request(NamedTuple):
 
 def compile(request: Request) -> tuple[bytes, str]:
     """Returns the executable's file and the report."""
-    compilation = _library().autoparCompile(*request)
-    report = decode(_library().autoparCompilationReport(compilation))
-    return _take(compilation), report
+
+    def work() -> tuple[bytes, str]:
+        compilation = _library().autoparCompile(*request)
+        report = decode(_library().autoparCompilationReport(compilation))
+        return _take(compilation), report
+
+    return run_interruptibly("compile", work)
 
 
 def plan(request: Request) -> bytes:
-    return _take(_library().autoparPlan(*request))
+    return _run("plan", lambda: _library().autoparPlan(*request))
 
 
 def explain(request: Request) -> bytes:
-    return _take(_library().autoparExplain(*request))
+    return _run("explain", lambda: _library().autoparExplain(*request))
 
 
 def verify(
@@ -131,4 +140,7 @@ def verify(
     def unpack(tensors: dlpack.NamedTensors | None) -> tuple[Any, int]:
         return (None, 0) if tensors is None else (tensors.array, tensors.count)
 
-    return _take(_library().autoparVerify(*request, weights_path, *unpack(weights), *unpack(batch)))
+    return _run(
+        "verify",
+        lambda: _library().autoparVerify(*request, weights_path, *unpack(weights), *unpack(batch)),
+    )

@@ -1,18 +1,17 @@
 """autopar-c/Runtime.h."""
 
-import contextlib
 import ctypes
 import functools
+import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from ..errors import Error
 from . import dlpack
 from .library import Signature, decode, encode, load
-from .store_wire import StoreWire
 
 _ROLE_BATCH, _ROLE_PARAMETER, _ROLE_BUFFER = 1, 3, 4
 
@@ -48,7 +47,6 @@ _SIGNATURES: dict[str, Signature] = {
     "autoparOptionsDestroy": (None, [c_void_p]),
     "autoparOptionsSetTransport": (c_int, [c_void_p, c_char_p]),
     "autoparOptionsSetTimeout": (c_int, [c_void_p, c_double]),
-    "autoparOptionsSetWire": (c_int, [c_void_p, c_void_p]),
     "autoparOptionsSetGpu": (c_int, [c_void_p, c_int]),
     "autoparTrainerCreateForShapes": (
         c_int,
@@ -78,15 +76,24 @@ def check(status: int) -> None:
         raise Error(decode(_library().autoparLastError()))
 
 
+def _destroy(destroy: Callable[[c_void_p], None], pointer: c_void_p, owner: int) -> None:
+    # A forked child lacks the threads that a destructor waits for, and shares the connections.
+    if os.getpid() == owner:
+        destroy(pointer)
+
+
 class Handle:
     """Owns a native object, which is destroyed by `close` or with this one."""
 
     def __init__(self, create: Any, destroy: Any, *arguments: object) -> None:
         self.pointer = c_void_p()
         check(create(*arguments, byref(self.pointer)))
-        self.close = weakref.finalize(self, destroy, self.pointer)
+        self.close = weakref.finalize(self, _destroy, destroy, self.pointer, os.getpid())
         # At exit a daemon thread may still be inside a call.
         self.close.atexit = False
+
+    def __reduce__(self) -> NoReturn:
+        raise Error("a native object can be neither copied nor pickled")
 
 
 class StateTensor(NamedTuple):
@@ -139,7 +146,6 @@ class Session:
         timeout: float | None,
         weights: dlpack.NamedTensors | Path,
         gpu: int | None,
-        wire: StoreWire | None,
     ) -> None:
         api = _library()
         source: tuple[object, ...]
@@ -153,15 +159,11 @@ class Session:
             check(api.autoparOptionsSetTimeout(options.pointer, timeout))
         if gpu is not None:
             check(api.autoparOptionsSetGpu(options.pointer, gpu))
-        if wire is not None:
-            check(api.autoparOptionsSetWire(options.pointer, byref(wire.struct)))
-
-        def destroy(pointer: c_void_p, _kept_until_then: object = wire) -> None:
-            api.autoparTrainerDestroy(pointer)
-
         self._outputs = Handle(api.autoparOutputsCreate, api.autoparOutputsDestroy)
         pointers = (c_void_p * len(executables))(*(each.handle.pointer for each in executables))
-        self._trainer = Handle(create, destroy, pointers, len(pointers), options.pointer, *source)
+        self._trainer = Handle(
+            create, api.autoparTrainerDestroy, pointers, len(pointers), options.pointer, *source
+        )
         count = c_size_t()
         ranks = api.autoparTrainerRanks(self._trainer.pointer, byref(count))
         self.ranks: list[int] = ranks[: count.value]
@@ -181,15 +183,9 @@ class Session:
     def evaluate(self, batch: dlpack.NamedTensors) -> dict[str, Any]:
         return self._run(_library().autoparTrainerEvaluate, batch.array, batch.count)
 
-    @contextlib.contextmanager
-    def preparing_batch(self) -> Iterator[None]:
+    def refuse_batch(self, reason: str) -> None:
         """Shares a refusal with the other processes, which would pair their call with the next."""
-        try:
-            yield
-        except Exception as error:
-            reason = str(error).encode(errors="replace")
-            _library().autoparTrainerRefuseBatch(self._trainer.pointer, reason)
-            raise
+        _library().autoparTrainerRefuseBatch(self._trainer.pointer, reason.encode(errors="replace"))
 
     def copy_state(self, name: str, target: object) -> None:
         borrowed = dlpack.Borrowed(target, f"the copy of '{name}'")

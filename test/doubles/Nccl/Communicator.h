@@ -5,6 +5,7 @@
 
 #include <cuda.h>
 
+#include <cstdlib>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -38,6 +39,10 @@ struct Communicator : std::enable_shared_from_this<Communicator> {
   CUcontext context = nullptr;
   GpuId gpu = {};
   bool isBlocking = true, isFinalized = false;
+  const bool ordersImplicitly = [] {
+    const char *setting = std::getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
+    return setting != nullptr && std::string_view(setting) == "1";
+  }();
   std::atomic<bool> isAborted = false;
   std::atomic<ncclResult_t> error = ncclSuccess;
   /// The collectives that have been launched outside a capture.

@@ -21,6 +21,52 @@ uint64_t countLaunch(const GpuId &gpu, uint64_t group) {
   return last.launch;
 }
 
+/// The launches that have not finished, on every GPU. Kernels of two communicators may deadlock
+/// unless they start in one order everywhere. NCCL's guide leaves it to the streams to keep them
+/// apart; with NCCL_LAUNCH_ORDER_IMPLICIT, each waits until those launched before it have started.
+class Launches {
+public:
+  static Launches &get() {
+    static auto &launches = *new Launches;
+    return launches;
+  }
+
+  void add(const Communicator &communicator, uint64_t launch) {
+    std::lock_guard lock(mutex);
+    gpus[communicator.gpu].emplace(Key{launch, &communicator}, /*hasStarted=*/false);
+  }
+
+  /// False if it must wait. Throws a Refusal if nothing orders it after an earlier launch.
+  bool start(const Communicator &communicator, uint64_t launch, const Call &call) {
+    std::lock_guard lock(mutex);
+    std::map<Key, bool> &pending = gpus[communicator.gpu];
+    for (const auto &[key, hasStarted] : pending) {
+      if (key.first >= launch || key.second == &communicator || key.second->isAborted)
+        continue;
+      if (!communicator.ordersImplicitly)
+        throw Refusal{ncclInvalidUsage,
+                      call.describe() +
+                          " may run beside an earlier kernel of another communicator; "
+                          "order their streams, or set NCCL_LAUNCH_ORDER_IMPLICIT=1"};
+      if (!hasStarted)
+        return false;
+    }
+    pending[{launch, &communicator}] = true;
+    return true;
+  }
+
+  void remove(const Communicator &communicator, uint64_t launch) {
+    std::lock_guard lock(mutex);
+    gpus[communicator.gpu].erase({launch, &communicator});
+  }
+
+private:
+  using Key = std::pair<uint64_t, const Communicator *>;
+
+  std::mutex mutex;
+  std::map<GpuId, std::map<Key, bool>> gpus;
+};
+
 /// The calls of one group on one communicator, which progress together.
 class Kernel {
 public:
@@ -28,10 +74,16 @@ public:
       : communicator(communicator.shared_from_this()), calls(std::move(calls)), group(group),
         hold(this->calls.front().isCaptured ? communicator.graphHold : nullptr) {}
 
+  ~Kernel() {
+    for (const Run &dropped : runs)
+      Launches::get().remove(*communicator, dropped.launch);
+  }
+
   void noteLaunch() {
     std::lock_guard lock(mutex);
     runs.push_back({communicator->launchedKernels++, countLaunch(communicator->gpu, group),
                     communicator->queuedHold});
+    Launches::get().add(*communicator, runs.back().launch);
   }
 
   bool run() {
@@ -48,6 +100,7 @@ public:
     }
     states.clear();
     ++communicator->finishedKernels;
+    Launches::get().remove(*communicator, runs.front().launch);
     runs.pop_front();
     return true;
   }
@@ -73,6 +126,8 @@ private:
   }
 
   ncclResult_t advance() {
+    if (states.empty() && !Launches::get().start(*communicator, runs.front().launch, calls.front()))
+      return ncclInProgress;
     states.resize(calls.size());
     for (size_t i = 0; i < calls.size(); ++i) {
       bool mustWait = states[i].isComplete;

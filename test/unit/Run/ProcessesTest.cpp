@@ -15,7 +15,7 @@ protected:
     writeFile(folder / "task", "r=$OMPI_COMM_WORLD_RANK; echo $$ >pid$r; tool=$1; shift\n"
                                "exec \"$tool\" $(echo \"$@\" | sed s/RANK/$r/)\n");
     // Open MPI does not free all its memory.
-    return getCommand(arguments + " --transport mpi </dev/null",
+    return getCommand(arguments + " </dev/null",
                       "env " LOOPBACK " ASAN_OPTIONS=detect_leaks=0 '" MPIRUN
                       "' --oversubscribe --bind-to none -n 2 sh task");
   }

@@ -143,19 +143,24 @@ TEST_F(RunToolTest, RefusesFlagsThatCannotApply) {
            {"--trace t --trace-skip 2", "--trace would be empty"},
            {"--trace absent/t", "cannot write 'absent/t'"},
            {"--timeout 0", "--timeout is '0'"},
-           {"--transport tcp", "--transport is 'tcp'; it must be threads, mpi or nccl"},
+           {"--transport tcp", "--transport is 'tcp'; it must be threads, mpi, gloo or nccl"},
        })
     EXPECT_THAT(run(files + arguments, 1), HasSubstr(complaint));
 }
 
 TEST_F(RunToolTest, RefusesToRunAJobInEachOfSeveralTasksUnasked) {
   for (const char *name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    Setting several(name, "2");
-    EXPECT_THAT(run(files, 1), HasSubstr("give --transport mpi"));
+    Setting several(name, "3");
+    EXPECT_THAT(run(files, 1), HasSubstr("has started 3 processes"));
+    EXPECT_THAT(run(files, 1), HasSubstr("--transport threads"));
     EXPECT_THAT(run(files + "--transport threads"), HasSubstr("step 2"));
     Setting one(name, "1");
     EXPECT_THAT(run(files), HasSubstr("step 2"));
   }
+  Setting batchScript("SLURM_NTASKS", "3");
+  EXPECT_THAT(run(files), HasSubstr("step 2"));
+  Setting withoutPmix("SLURM_STEP_NUM_TASKS", "2");
+  EXPECT_THAT(run(files, 1), HasSubstr("--mpi=pmix"));
 }
 
 TEST_F(RunToolTest, TrainsAlikeOnEveryKindOfData) {

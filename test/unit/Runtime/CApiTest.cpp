@@ -1,4 +1,5 @@
 #include "TestSupport.h"
+#include "autopar-c/Interrupt.h"
 #include "autopar-c/Runtime.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Core/File.h"
@@ -124,6 +125,25 @@ TEST_F(CApiTest, TakesEachRanksOwnShard) {
   shards[1] = batch;
   expectError(autoparTrainerEvaluateOnShards(trainer, shards, 2, outputs),
               "rank 1: the shard of input 'ids'");
+}
+
+TEST_F(CApiTest, DropsAnInterruptedStepAndStopsOnAnAbort) {
+  ASSERT_EQ(autoparTrainerCreate(executable, nullptr, weights.list.data(), 3, &trainer),
+            AUTOPAR_OK);
+  ASSERT_EQ(autoparTrainerEvaluate(trainer, &batch, 1, outputs), AUTOPAR_OK);
+  float before = getLoss();
+  AutoparInterrupt *interrupt = nullptr;
+  ASSERT_EQ(autoparInterruptCreate(&interrupt), AUTOPAR_OK);
+  autoparInterruptObey(interrupt);
+  EXPECT_EQ(autoparInterruptRequest(interrupt), 1);
+  EXPECT_EQ(autoparTrainerStep(trainer, &batch, 1, nullptr, outputs), AUTOPAR_INTERRUPTED);
+  autoparInterruptObey(nullptr);
+  autoparInterruptDestroy(interrupt);
+  ASSERT_EQ(autoparTrainerStep(trainer, &batch, 1, nullptr, outputs), AUTOPAR_OK);
+  EXPECT_EQ(getLoss(), before);
+
+  ASSERT_EQ(autoparTrainerAbort(trainer, "enough"), AUTOPAR_OK);
+  expectError(autoparTrainerStep(trainer, &batch, 1, nullptr, outputs), "aborted");
 }
 
 TEST_F(CApiTest, UsesTheEmbeddersAllocator) {

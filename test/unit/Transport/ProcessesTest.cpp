@@ -62,6 +62,50 @@ TEST_P(Processes, RefuseTogetherWhatOneRefuses) {
   });
 }
 
+TEST_P(Processes, RefuseCallsWhoseValuesDiffer) {
+  runProcesses([](int rank, const WorldOptions &own) {
+    Picker picker(own);
+    // Rank 2 reads only its own element, which is the same.
+    EXPECT_THAT([&] { picker.step({rank == 2 ? 1 : 0, 4, 4, 2}); },
+                refuses("ranks 0 and 2", "different batches", "'ids'"));
+    Array<int64_t> ids = makeIntegers({4}, {0, 4, 4, 2}), other = makeIntegers({4}, {0, 4, 4, 3});
+    std::vector<NamedTensor> batch = {{"ids", ids.getTensor()}};
+    std::vector<NamedTensor> uneven = {{"ids", (rank == 3 ? other : ids).getTensor()}};
+    Trainer &trainer = picker.trainer;
+    EXPECT_THAT([&] { trainer.evaluate(uneven, picker.outputs); }, refuses("ranks 0 and 3"));
+    EXPECT_THAT([&] { trainer.step(batch, rank == 1 ? 0.25 : 0.5, picker.outputs); },
+                refuses("ranks 0 and 1", "different values for 'lr'"));
+    EXPECT_THAT([&] { rank == 1 ? trainer.evaluate(batch, picker.outputs) : void(picker.step()); },
+                refuses("one trains and the other evaluates"));
+    EXPECT_THAT(picker.getState(), ElementsAre(1, 2, 4, 8, 16));
+  });
+}
+
+TEST_P(Processes, AcceptOneBatchInAnyTypeAndStrides) {
+  runProcesses([](int rank, const WorldOptions &own) {
+    Picker picker(own);
+    if (rank != 1) {
+      EXPECT_EQ(picker.step(), 37);
+      return;
+    }
+    std::vector<int32_t> spread = {0, 9, 4, 9, 4, 9, 2};
+    int64_t size = 4, stride = 2;
+    DLTensor ids = makeTensor(spread.data(), getHostType(proto::I32), {&size, 1});
+    ids.strides = &stride;
+    picker.trainer.step({{{"ids", ids}}}, 0.5, picker.outputs);
+  });
+}
+
+TEST_P(Processes, AcceptShardsThatDiffer) {
+  runProcesses([](int rank, const WorldOptions &own) {
+    Picker picker(own);
+    Array<int64_t> shard = makeIntegers({1}, {std::array{0, 4, 4, 2}[rank]});
+    std::vector<NamedTensor> shards = {{"ids", shard.getTensor()}};
+    picker.trainer.step(Batch::ofShards(shards), std::nullopt, picker.outputs);
+    EXPECT_THAT(picker.getState(), ElementsAre(0.5, 2, 3.5, 8, 15));
+  });
+}
+
 TEST_P(Processes, RefuseTogetherAnIndexThatOneFindsDuringTheStep) {
   // As in a pipeline, only one rank has the check, and it comes after the collectives.
   proto::Executable model = makePickModel(numRanks);
@@ -125,13 +169,24 @@ TEST_P(Processes, NameTheSourceLineOfATimeOut) {
   proto::Executable model = makePickModel(numRanks);
   for (proto::Program &program : *model.mutable_programs())
     program.mutable_entries(2)->mutable_instructions(3)->set_location("model.py:9");
+  // Rank 3 stalls at a tap before its first instruction.
+  auto &instructions = *model.mutable_programs(3)->mutable_entries(2)->mutable_instructions();
+  for (proto::Instruction &instruction : instructions)
+    if (instruction.has_wait())
+      instruction.set_wait(instruction.wait() + 1);
+  instructions.Add()->mutable_tap();
+  std::rotate(instructions.pointer_begin(), instructions.pointer_end() - 1,
+              instructions.pointer_end());
   runProcesses([&](int rank, const WorldOptions &own) {
     Picker picker(own, model);
-    if (rank == 3)
-      return picker.trainer.withRanks([](LocalRanks &ranks) {
-        ranks.getWorld().together("checking the batch", [] {});
-        std::this_thread::sleep_for(2s);
+    if (rank == 3) {
+      picker.trainer.withRanks([](LocalRanks &ranks) {
+        ranks.getExecutors().front()->setObserver(
+            [](const proto::Tap &, const std::byte *) { std::this_thread::sleep_for(2s); });
       });
+      EXPECT_THROW(picker.step(), Error);
+      return;
+    }
     EXPECT_THAT([&] { picker.step(); }, refuses("at model.py:9", "for rank 3 in all_reduce"));
     EXPECT_THAT([&] { picker.step(); }, refuses("unusable"));
   });

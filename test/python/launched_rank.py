@@ -1,0 +1,81 @@
+"""One process of a job that test_launchers.py starts: `launched_rank.py SCENARIO`."""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+import safetensors.numpy
+
+import autopar
+from rank_support import refusal
+
+BATCH = safetensors.numpy.load_file("batch.safetensors")
+
+
+def start(name="job.apx", **options):
+    return autopar.Trainer(autopar.load_executable(name), "weights.safetensors", **options)
+
+
+def signal_after(seconds, handler):
+    signal.signal(signal.SIGUSR2, handler)
+    threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGUSR2)).start()
+
+
+def train():
+    """All that a healthy job of two can show, since starting one takes seconds."""
+    report = {"other_size": refusal(start, "three.apx")}
+    with start("three.apx", transport="threads") as alone:
+        report["alone"] = alone.ranks
+    program = autopar.load_program("model.mlir")
+    report["verified"] = bool(autopar.verify(program, {"mesh": "dp=3"}))
+    with start() as trainer:
+        [rank] = trainer.ranks
+        own = BATCH | {"y": BATCH["y"] + rank}
+        report["own_batch"] = [refusal(trainer.step, own), refusal(trainer.evaluate, own)]
+        report["other_call"] = refusal(trainer.load if rank else trainer.save, "unused")
+        report["outputs"] = [trainer.step(BATCH) for _ in range(3)]
+        trainer.save_weights("after.safetensors")
+
+        # Rank 0 saves from its handler while rank 1 is already waiting in the next step.
+        signal_after(0.1 + 0.3 * rank, lambda *_: trainer.save("saved"))
+        time.sleep(0.2 * (1 - rank))
+        report["outputs"].append(trainer.step(BATCH))
+
+        # Rank 0 is interrupted while it waits for rank 1, and its step then finishes all the same.
+        if rank == 0:
+            signal_after(0.1, signal.default_int_handler)
+        time.sleep(1.5 * rank)
+        try:
+            trainer.step(BATCH)
+        except KeyboardInterrupt as error:
+            report["notes"] = error.__notes__
+        report["outputs"].append(trainer.step(BATCH))
+        if (child := os.fork()) == 0:
+            sys.exit(7)
+        report["child"] = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        trainer.evaluate(BATCH)
+    # After a failure MPI is not finalised, which mpirun reports.
+    if "OMPI_COMM_WORLD_SIZE" not in os.environ:
+        with start() as trainer:
+            assert rank == 1 or "rank 1 has left the job" in refusal(trainer.step, BATCH)
+    Path(f"rank-{rank}.json").write_text(json.dumps(report))
+
+
+def restart():
+    """The first time, rank 1 fails after a step, and rank 0's launcher counts no restart."""
+    with start(timeout=60) as trainer:
+        [rank] = trainer.ranks
+        resumed = trainer.load("restarted", ignore_empty=True)
+        outputs = trainer.step(BATCH)
+        if not resumed:
+            trainer.save("restarted")
+            time.sleep(120 * (1 - rank))
+            os._exit(1)
+    Path(f"restarted-{rank}.json").write_text(json.dumps(outputs))
+
+
+{"train": train, "restart": restart}[sys.argv[1]]()
