@@ -1,5 +1,5 @@
-foreach(family Attention Composite Dist Elementwise Indexing Movement Product Reduction Structure
-        Window)
+foreach(family Attention Composite CustomGradient Dist Elementwise Indexing Movement Product
+        Reduction Structure Window)
   autopar_tablegen(Dialect/${family}.h.inc Dialect/${family}.td -gen-op-decls)
   autopar_tablegen(Dialect/${family}.cpp.inc Dialect/${family}.td -gen-op-defs)
 endforeach()

@@ -37,6 +37,20 @@ std::optional<int> getChunk(Location location) {
   return std::nullopt;
 }
 
+Location inRecomputedRegion(Location location, int64_t region) {
+  MLIRContext *context = location.getContext();
+  return FusedLoc::get(context, ArrayRef(location), DenseI64ArrayAttr::get(context, region));
+}
+
+std::optional<int64_t> getRecomputedRegion(Location location) {
+  for (auto fused = dyn_cast<FusedLoc>(location); fused && fused.getLocations().size() == 1;
+       fused = dyn_cast<FusedLoc>(fused.getLocations().front()))
+    if (auto number = dyn_cast_if_present<DenseI64ArrayAttr>(fused.getMetadata());
+        number && number.size() == 1)
+      return number[0];
+  return std::nullopt;
+}
+
 StringRef getModulePath(Location location) {
   auto name = location->findInstanceOf<NameLoc>();
   return name ? name.getName().getValue() : "";

@@ -29,6 +29,8 @@ public:
     llvm::StringSet<> white;
     for (const std::string &word : amp.custom_white_list())
       for (StringRef name : resolve("custom_white_list", word)) {
+        if (get(name) != Precision::Low)
+          whitened.insert(name);
         precisions[name] = Precision::Low;
         white.insert(name);
       }
@@ -42,11 +44,16 @@ public:
   }
 
   Precision get(Operation *op) const {
-    auto entry = precisions.find(op->getName().stripDialect());
-    return entry == precisions.end() ? Precision::Follow : entry->second;
+    StringRef name = op->getName().stripDialect();
+    return op->hasAttr(ap::keepF32Name) && !whitened.contains(name) ? Precision::Full : get(name);
   }
 
 private:
+  Precision get(StringRef name) const {
+    auto entry = precisions.find(name);
+    return entry == precisions.end() ? Precision::Follow : entry->second;
+  }
+
   /// The ops that a word means: its own, or those that other frameworks call so.
   SmallVector<StringRef> resolve(const std::string &key, const std::string &word) const {
     std::string lowered = toLower(trim(word));
@@ -76,6 +83,8 @@ private:
 
   std::vector<std::string> known;
   llvm::StringMap<Precision> precisions;
+  /// The ops that only `custom_white_list` runs in 16 bits. It outranks the model's wish.
+  llvm::StringSet<> whitened;
 };
 
 /// The ops that `custom_black_varnames` keeps in f32.
@@ -148,7 +157,7 @@ private:
       return value;
     TensorBuilder builder(user->getLoc(), user);
     Operation *op = value.getDefiningOp();
-    if (element == full || !op->hasTrait<View>())
+    if (element == full || !op->hasTrait<View>() || isa<ap::CustomGradientOp>(op))
       return Tensor(builder, value).to(element);
     Operation *view = builder.clone(*op);
     view->setOperand(0, convert(op->getOperand(0), element, view));
@@ -169,6 +178,16 @@ private:
   void visit(Operation *op) {
     if (isa<ap::ConvertOp>(op) || (op->hasTrait<View>() && elementOf(op->getOperand(0)) == full))
       return;
+    // A gradient has the type of its value.
+    if (isa<ap::CustomGradientOp, ap::GradientOfOp>(op)) {
+      op->getResult(0).setType(op->getOperand(0).getType());
+      if (lowered.contains(op->getOperand(0)))
+        lowered.insert(op->getResult(0));
+      return;
+    }
+    if (auto pass = dyn_cast<ap::PassGradientOp>(op))
+      return pass.getGradientMutable().set(
+          convert(pass.getGradient(), elementOf(pass.getTarget()), op));
     unsigned count = countData(op);
     auto data = llvm::filter_to_vector(op->getOperands().take_front(count),
                                        [&](Value operand) { return wasFull(operand); });
@@ -213,6 +232,7 @@ struct Amp : impl::AmpPassBase<Amp> {
     };
     if (failed(applyStrategy(module, std::mem_fn(&proto::Strategy::has_amp), apply)))
       signalPassFailure();
+    module.walk([](Operation *op) { op->removeAttr(ap::keepF32Name); });
   }
 };
 

@@ -1,6 +1,7 @@
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Strategy.h"
 #include "autopar/Core/Text.h"
+#include "autopar/Dialect/Location.h"
 #include "autopar/Passes/Passes.h"
 
 namespace autopar {
@@ -120,6 +121,15 @@ void markGradients(ModuleOp module, ap::EntryOp train) {
   }
 }
 
+/// A rewrite would drop the attribute, and carries the location along.
+void moveRegionsToLocations(ModuleOp module) {
+  module.walk([](Operation *op) {
+    if (auto region = dyn_cast_if_present<IntegerAttr>(op->removeAttr(ap::recomputeName)))
+      op->setLoc(inRecomputedRegion(
+          op->getLoc(), static_cast<int64_t>(region.getValue().getLimitedValue(INT64_MAX))));
+  });
+}
+
 void annotate(ModuleOp module, proto::Strategy strategy) {
   if (strategy.has_auto_())
     throw Error("auto: the passes take a finished strategy; 'autopar plan' writes one");
@@ -138,6 +148,7 @@ void annotate(ModuleOp module, proto::Strategy strategy) {
   module->setAttr(dist::meshName, builder.getStringAttr(mesh.str()));
   applyPatterns(module, strategy, mesh);
   applyRoles(module, mesh);
+  moveRegionsToLocations(module);
 
   ap::EntryOp train = ap::findEntry(module, ap::trainEntry);
   if (!train && strategy.has_optimizer())

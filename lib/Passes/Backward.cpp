@@ -1,6 +1,8 @@
+#include "CustomGradients.h"
 #include "Optimizer/LossScale.h"
 #include "autopar/Dialect/Location.h"
 #include "autopar/Passes/Passes.h"
+#include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/SetVector.h"
 
@@ -15,9 +17,11 @@ namespace {
 class Differentiation {
 public:
   Differentiation(ModuleOp module, ap::EntryOp entry)
-      : body(*entry.getBody()), forward(llvm::make_pointer_range(body)), symbols(module),
-        layouts(module), time(dist::getTimeAxes(layouts.getMesh())),
+      : body(*entry.getBody()), custom(body), symbols(module), layouts(module),
+        time(dist::getTimeAxes(layouts.getMesh())),
         builder(TensorBuilder::atBlockEnd(entry.getLoc(), &body)) {
+    custom.hoistTargets();
+    llvm::append_range(forward, llvm::make_pointer_range(body));
     DenseSet<Value> weighted;
     for (Operation *op : forward) {
       ap::GlobalOp global = ap::getAccessedGlobal(symbols, op);
@@ -30,18 +34,22 @@ public:
         if (dependsOn(late) || (weighted.contains(result) && isSumOverTime(result)))
           late.insert(result);
         if (elementOf(result).isFloat() &&
-            (global ? global.getKind() == ap::GlobalKind::Parameter : dependsOn(active)))
+            (global ? global.getKind() == ap::GlobalKind::Parameter
+                    : isa<ap::CustomGradientOp>(op) || dependsOn(active)))
           active.insert(result);
       }
     }
   }
 
-  LogicalResult run(ap::OutputOp loss, const proto::Amp &amp) {
+  LogicalResult run(ap::OutputOp loss, const proto::Strategy &strategy) {
+    if (strategy.has_gradient_merge() && strategy.gradient_merge().avg())
+      mergedSteps = static_cast<double>(strategy.gradient_merge().k_steps());
     builder.setLoc(inPhase(loss.getLoc(), Phase::Backward));
     Tensor seed = Tensor(builder, loss.getValue()).filled(1);
-    if (LossScale scale(symbols, amp); scale.isOn())
+    if (LossScale scale(symbols, strategy.amp()); scale.isOn())
       seed = scale.read(builder).to(getAccumulatorType(seed.element()));
-    if (active.contains(loss.getValue()) && failed(sweep(loss.getValue(), seed)))
+    if (active.contains(loss.getValue()) &&
+        failed(sweep(loss.getValue(), seed, /*mayDefer=*/custom.areLinear())))
       return failure();
 
     // Gradients are linear in the seed, so a late factor can wait for the last micro-batch.
@@ -80,6 +88,7 @@ public:
         total = constrain(total, layouts.get(symbols.lookup<ap::GlobalOp>(name)));
       ap::GradientOp::create(builder, name, total);
     }
+    custom.erase();
     ap::eraseDeadOps(body);
     return success();
   }
@@ -106,7 +115,7 @@ private:
   }
 
   /// Adds to `parameters` the gradients of the scalar `root`, times `seed`.
-  LogicalResult sweep(Value root, const Tensor &seed, bool mayDefer = true) {
+  LogicalResult sweep(Value root, const Tensor &seed, bool mayDefer) {
     gradients.clear();
     gradients[root] = seed.to(elementOf(root));
     for (Operation *op : llvm::reverse(forward)) {
@@ -132,22 +141,74 @@ private:
 
   static void accumulate(Tensor &total, const Tensor &part) { total = total ? total + part : part; }
 
+  /// Gives new ops `location`, and the chunk in which `op` passes gradients to `operands`.
+  void locate(Location location, Operation *op, ValueRange operands) {
+    // An op on weights alone has no chunk, and its gradient belongs to that of its user. A
+    // scalar, such as a penalty, may sum up the weights of every chunk.
+    std::optional<int> chunk = getChunk(op->getLoc());
+    if (!chunk && chunks.contains(op))
+      chunk = chunks[op];
+    if (chunk && chunk != getChunk(location))
+      location = inChunk(location, *chunk);
+    for (Value operand : operands)
+      if (chunk && rankOf(operand) > 0)
+        chunks[operand.getDefiningOp()] = *chunk;
+    builder.setLoc(inPhase(location, Phase::Backward));
+  }
+
+  void pass(const Tensor &part, Value operand) {
+    if (part && active.contains(operand))
+      accumulate(gradients[operand], constrain(part, layouts.getGiven(operand)));
+  }
+
+  /// Copies the call's own backward pass, with the gradients that its results have by now.
+  void visit(const CustomGradient &call) {
+    if (llvm::none_of(call.results,
+                      [&](ap::CustomGradientOp result) { return gradients.contains(result); }))
+      return;
+    // With gradient accumulation, it sees the gradient of the loss over the number of steps.
+    double steps = call.isLinear() ? 1 : mergedSteps;
+    IRMapping copies;
+    for (Operation *op : call.backward) {
+      auto passing = dyn_cast<ap::PassGradientOp>(op);
+      locate(op->getLoc(), call.results.front(),
+             passing ? op->getOperands().take_back() : ValueRange());
+      if (passing) {
+        Tensor part(builder, copies.lookupOrDefault(passing.getGradient()));
+        pass(steps == 1 ? part : part * steps, passing.getTarget());
+      } else if (auto reading = dyn_cast<ap::GradientOfOp>(op)) {
+        Value result = CustomGradients::getResult(reading);
+        Tensor total = gradients.contains(result)
+                           ? constrain(gradients[result], layouts.getGiven(result))
+                           : Tensor(builder, result).filled(0);
+        copies.map(reading.getResult(), Value(steps == 1 ? total : total / steps));
+      } else {
+        SmallVector<Value> operands;
+        for (OpOperand &operand : op->getOpOperands())
+          operands.push_back(copies.contains(operand.get())
+                                 ? copies.lookup(operand.get())
+                                 : constrain({builder, operand.get()}, layouts.getTaken(operand)));
+        Operation *copy = builder.clone(*op, copies);
+        copy->setOperands(operands);
+        copy->setLoc(builder.getLoc());
+        copy->removeAttr(dist::shardingName);
+      }
+    }
+  }
+
   LogicalResult visit(Operation *op) {
+    // The sweep reaches a call's first result last, when all have their gradients.
+    if (auto result = dyn_cast<ap::CustomGradientOp>(op)) {
+      if (const CustomGradient &call = custom.get(result); call.results.front() == result)
+        visit(call);
+      return success();
+    }
     auto hasGradient = [&](Value result) { return gradients.contains(result); };
     if (llvm::none_of(op->getResults(), hasGradient))
       return success();
     if (llvm::any_of(op->getResults().drop_front(), hasGradient))
       return op->emitOpError("has a gradient for its first result only, but the loss uses another");
-    // An op on weights alone has no chunk, and its gradient belongs to that of its user. A
-    // scalar, such as a penalty, may sum up the weights of every chunk.
-    Location location = op->getLoc();
-    if (auto chunk = chunks.find(op); chunk != chunks.end() && !getChunk(location))
-      location = inChunk(location, chunk->second);
-    if (std::optional<int> chunk = getChunk(location))
-      for (Value operand : op->getOperands())
-        if (rankOf(operand) > 0)
-          chunks[operand.getDefiningOp()] = *chunk;
-    builder.setLoc(inPhase(location, Phase::Backward));
+    locate(op->getLoc(), op, op->getOperands());
     Tensor gradient = gradients[op->getResult(0)];
     if (auto read = dyn_cast<ap::ReadOp>(op)) {
       accumulate(parameters[read.getGlobal()], gradient);
@@ -170,17 +231,18 @@ private:
     for (Value result : op->getResults())
       at.results.emplace_back(builder, result);
     for (auto [operand, part] : llvm::zip(op->getOperands(), differentiable.buildGradient(at)))
-      if (part && active.contains(operand))
-        accumulate(gradients[operand], constrain(part, layouts.getGiven(operand)));
+      pass(part, operand);
     return success();
   }
 
   Block &body;
+  CustomGradients custom;
   SmallVector<Operation *> forward;
   SymbolTable symbols;
   dist::Layouts layouts;
   Axes time;
   TensorBuilder builder;
+  double mergedSteps = 1;
   /// The floating-point values that depend on a parameter.
   DenseSet<Value> active;
   /// The values that are known only after the model has run on every micro-batch.
@@ -203,7 +265,7 @@ LogicalResult differentiate(ModuleOp module, ap::EntryOp train) {
       return output.emitError() << "the loss must be a floating-point scalar, not "
                                 << output.getValue().getType();
     std::optional<proto::Strategy> strategy = getStrategy(module);
-    return strategy ? Differentiation(module, train).run(output, strategy->amp()) : failure();
+    return strategy ? Differentiation(module, train).run(output, *strategy) : failure();
   }
   return emitError(train.getLoc(),
                    "the program has no output named 'loss' to minimise; give the model its labels "

@@ -67,6 +67,17 @@ Segments getSegments(ArrayRef<Operation *> forward, const proto::Recompute &opti
   return segments;
 }
 
+/// Adds the regions that the model itself checkpoints, where the strategy names no segment.
+Segments addOwnRegions(Segments segments, ArrayRef<Operation *> forward) {
+  DenseMap<int64_t, size_t> numbers;
+  // The strategy's segments are fewer than the ops.
+  for (Operation *op : forward)
+    if (std::optional<int64_t> region = getRecomputedRegion(op->getLoc()))
+      segments.try_emplace(
+          op, numbers.try_emplace(*region, forward.size() + 1 + numbers.size()).first->second);
+  return segments;
+}
+
 /// A stage recomputes only its own chunk's part of a segment.
 Segments divideAtCuts(Segments segments, ArrayRef<Operation *> forward) {
   DenseMap<std::pair<size_t, int>, size_t> numbers;
@@ -133,12 +144,16 @@ private:
   DenseMap<std::pair<Value, size_t>, Value> copies;
 };
 
-LogicalResult recompute(ModuleOp module, const proto::Recompute &options) {
+LogicalResult recompute(ModuleOp module, const proto::Strategy &strategy) {
+  const proto::Recompute &options = strategy.recompute();
   if (options.auto_())
     throw Error("recompute.auto is settled by 'autopar compile'; give this pass the modules");
   ap::EntryOp train = ap::findEntry(module, ap::trainEntry);
-  if (!train || train.getOps<ap::GradientOp>().empty())
+  if (!train || train.getOps<ap::GradientOp>().empty()) {
+    if (!strategy.has_recompute())
+      return success();
     throw Error("recompute: the program has no gradients; run --ap-backward first");
+  }
 
   SmallVector<Operation *> forward, backward;
   for (Operation &op : *train.getBody()) {
@@ -147,12 +162,13 @@ LogicalResult recompute(ModuleOp module, const proto::Recompute &options) {
     else if (op.getNumOperands() > 0 && op.getNumResults() > 0)
       forward.push_back(&op);
   }
-  Replay replay(divideAtCuts(getSegments(forward, options), forward));
+  Segments segments = strategy.has_recompute() ? getSegments(forward, options) : Segments();
+  Replay replay(divideAtCuts(addOwnRegions(std::move(segments), forward), forward));
   for (Operation *op : backward)
     for (OpOperand &operand : op->getOpOperands())
       if (std::optional<size_t> segment = replay.getInterior(operand.get()))
         operand.set(replay.get(operand.get(), *segment, op));
-  if (replay.isIdle())
+  if (strategy.has_recompute() && replay.isIdle())
     emitWarning(module.getLoc(), "recompute has no effect: the backward pass needs nothing from "
                                  "inside those modules");
   return success();
@@ -161,8 +177,8 @@ LogicalResult recompute(ModuleOp module, const proto::Recompute &options) {
 struct Recompute : impl::RecomputePassBase<Recompute> {
   void runOnOperation() override {
     if (failed(applyStrategy(
-            getOperation(), std::mem_fn(&proto::Strategy::has_recompute),
-            [&](auto &strategy) { return recompute(getOperation(), strategy.recompute()); })))
+            getOperation(), [](auto &) { return true; },
+            [&](auto &strategy) { return recompute(getOperation(), strategy); })))
       signalPassFailure();
   }
 };

@@ -1,5 +1,6 @@
 // What users may write, and what is derived from it before any strategy applies.
 
+#include "CustomGradients.h"
 #include "autopar/Core/Text.h"
 #include "autopar/Passes/Passes.h"
 #include "llvm/ADT/StringSet.h"
@@ -16,9 +17,21 @@ static WalkResult verifyAttributeNames(Operation *op) {
                             dist::bubbleName},
                            name))
       return op->emitOpError() << "has '" << name << "', which a pass sets, in a serial program";
-    if (name.contains('.') && !name.starts_with("ap."))
+    if (name == ap::keepF32Name && !isa<UnitAttr>(attribute.getValue()))
+      return op->emitOpError() << "gives '" << name << "' a value, but it takes none";
+    if (name == ap::recomputeName && !isa<IntegerAttr>(attribute.getValue()))
+      return op->emitOpError() << "needs an integer for '" << name << "'";
+    if (name == ap::sensitiveName && isa<ModuleOp>(op)) {
+      auto names = dyn_cast<ArrayAttr>(attribute.getValue());
+      if (!names || !llvm::all_of(names, llvm::IsaPred<StringAttr>))
+        return op->emitOpError() << "needs a list of strings for '" << name << "'";
       continue;
+    }
     std::vector<std::string> known;
+    if (isa_and_present<ap::EntryOp>(op->getParentOp()))
+      known = {ap::keepF32Name.str(), ap::recomputeName.str()};
+    if (llvm::is_contained(known, name) || (name.contains('.') && !name.starts_with("ap.")))
+      continue;
     for (StringAttr own : op->getName().getAttributeNames())
       known.push_back(own.str());
     return op->emitOpError() << "has no attribute '" << name << "'" << suggest(name, known);
@@ -47,6 +60,8 @@ LogicalResult verifySerialProgram(ModuleOp module) {
     StringRef name = entry.getLabel();
     if ((name != ap::trainEntry && name != ap::evaluateEntry) || !entries.insert(name).second)
       return op.emitOpError("must be the program's one @train or its one @evaluate");
+    if (failed(CustomGradients::verify(*entry.getBody())))
+      return failure();
     DenseSet<Attribute> randomIds;
     for (Operation &inner : *entry.getBody()) {
       if (auto product = dyn_cast<ap::DotOp>(inner); product && !product.isPlain())
@@ -72,13 +87,16 @@ LogicalResult verifySerialProgram(ModuleOp module) {
 }
 
 ap::EntryOp deriveEvaluate(ModuleOp module) {
-  if (ap::EntryOp own = ap::findEntry(module, ap::evaluateEntry))
+  if (ap::EntryOp own = ap::findEntry(module, ap::evaluateEntry)) {
+    CustomGradients(*own.getBody()).erase();
     return own;
+  }
   ap::EntryOp train = ap::findEntry(module, ap::trainEntry);
   OpBuilder builder(train.getContext());
   builder.setInsertionPointAfter(train);
   auto evaluate = cast<ap::EntryOp>(builder.clone(*train));
   evaluate.setLabel(ap::evaluateEntry);
+  CustomGradients(*evaluate.getBody()).erase();
   for (Operation &op : llvm::make_early_inc_range(*evaluate.getBody())) {
     if (isa<ap::WriteOp>(op))
       op.erase();

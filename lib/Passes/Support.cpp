@@ -1,3 +1,4 @@
+#include "CustomGradients.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Strategy.h"
 #include "autopar/Core/Text.h"
@@ -48,7 +49,10 @@ DenseSet<Operation *> findActivationOps(ap::EntryOp entry, const SymbolTable &sy
   constexpr unsigned weight = 1, input = 2;
   DenseMap<Operation *, unsigned> sources;
   DenseSet<Operation *> ops;
+  CustomGradients custom(*entry.getBody());
   for (Operation &op : *entry.getBody()) {
+    if (custom.isInBackward(&op))
+      continue;
     unsigned own = 0;
     if (ap::GlobalOp global = ap::getAccessedGlobal(symbols, &op))
       own = global.isWeight() ? weight : global.getKind() == ap::GlobalKind::Input ? input : 0;

@@ -2,6 +2,7 @@
 
 include "autopar/Dialect/Attention.td"
 include "autopar/Dialect/Composite.td"
+include "autopar/Dialect/CustomGradient.td"
 include "autopar/Dialect/Elementwise.td"
 include "autopar/Dialect/Indexing.td"
 include "autopar/Dialect/Movement.td"

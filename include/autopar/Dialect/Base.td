@@ -20,12 +20,23 @@ def Ap_Dialect : Dialect {
 
     A location of the form `loc("module.path"("model.py":41:0))` gives errors and reports the
     module and the source line.
+
+    An op of a serial program may carry what the model itself asks for:
+
+    | Attribute | Meaning |
+    |---|---|
+    | `ap.keep_f32` | `amp` leaves the op in f32. So it does an `ap.convert` from f32 to f32 |
+    | `ap.recompute = 3` | The ops with this number are one checkpointed region: the backward pass computes again what stays inside it |
+
+    The module may have `ap.sensitive_to = ["attention_mask"]`: the model would compute something
+    else with that input, even if it were all ones. The report repeats the list.
   }];
   let hasConstantMaterializer = 1;
   let extraClassDeclaration = [{
   private:
     void addAttentionOps();
     void addCompositeOps();
+    void addCustomGradientOps();
     void addElementwiseOps();
     void addIndexingOps();
     void addMovementOps();

@@ -18,6 +18,10 @@ StringRef getName(Phase phase);
 Location inChunk(Location location, int chunk);
 std::optional<int> getChunk(Location location);
 
+/// So is the region that the model itself checkpoints, which `ap.recompute` gives at first.
+Location inRecomputedRegion(Location location, int64_t region);
+std::optional<int64_t> getRecomputedRegion(Location location);
+
 /// "transformer.h.0.attn", or "" if the location names no module.
 StringRef getModulePath(Location location);
 /// "transformer", "transformer.h", "transformer.h.0" and "transformer.h.0.attn".

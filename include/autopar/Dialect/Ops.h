@@ -31,6 +31,8 @@
 #include "autopar/Dialect/Composite.h.inc"
 #define GET_OP_CLASSES
 #include "autopar/Dialect/Window.h.inc"
+#define GET_OP_CLASSES
+#include "autopar/Dialect/CustomGradient.h.inc"
 
 namespace autopar::ap {
 
@@ -38,6 +40,12 @@ constexpr llvm::StringLiteral trainEntry = "train";
 constexpr llvm::StringLiteral evaluateEntry = "evaluate";
 constexpr llvm::StringLiteral checkEntry = "check";
 constexpr llvm::StringLiteral updateEntry = "update";
+
+/// The attributes that any op of a serial program may have.
+constexpr llvm::StringLiteral keepF32Name = "ap.keep_f32";
+constexpr llvm::StringLiteral recomputeName = "ap.recompute";
+/// On the module: the names of inputs that the program lacks, and that would change its result.
+constexpr llvm::StringLiteral sensitiveName = "ap.sensitive_to";
 
 /// Adds an empty entry after the others.
 EntryOp addEntry(ModuleOp module, StringRef name);

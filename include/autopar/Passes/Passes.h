@@ -25,6 +25,7 @@ std::optional<proto::Strategy> getStrategy(ModuleOp module);
 /// Fails unless the module is as users may write it: globals, and @train, @evaluate or both.
 LogicalResult verifySerialProgram(ModuleOp module);
 /// Adds @evaluate to a serial program that lacks it: @train with no dropout and no writes.
+/// Either way it has no custom gradients afterwards.
 ap::EntryOp deriveEvaluate(ModuleOp module);
 
 /// Fails, naming the pass that is missing, unless every global has a layout.

@@ -40,7 +40,7 @@ def AmpPass : Ap_Pass<"amp"> {
     Converts the f32 operands of the ops on the white list to the strategy's `amp.dtype`, and the
     operands of those on the black list to f32. Any other op runs in f32 if an operand is f32. At
     level O2 a parameter does not count as f32, and its gradient still is. Globals and outputs keep
-    their types. Examples: `test/lit/Passes/amp.mlir`.
+    their types, and an op with `ap.keep_f32` stays in f32. Examples: `test/lit/Passes/amp.mlir`.
   }];
 }
 
@@ -142,8 +142,9 @@ def RecomputePass : Ap_Pass<"recompute"> {
   let summary = "Computes activations again instead of keeping them";
   let description = [{
     Where the backward pass needs a value from inside a segment that the strategy's `recompute`
-    names, it gets a copy of the ops that computed it, which read the segment's inputs through
-    `ap.after`. Writes are not copied, and random ops draw the same numbers again.
+    names, or that the program marks with `ap.recompute`, it gets a copy of the ops that computed
+    it, which read the segment's inputs through `ap.after`. Writes are not copied, and random ops
+    draw the same numbers again.
     Examples: `test/lit/Passes/recompute.mlir`.
   }];
 }

@@ -105,6 +105,11 @@ proto::Executable writeExecutable(ModuleOp module, const proto::Strategy &strate
       {"bubble_fraction", getBubbleFraction(getStep(*programs.begin()), mesh)},
       {"warnings", llvm::json::Array(options.warnings)},
       {"programs", std::move(reports)}};
+  if (auto names = module->getAttrOfType<ArrayAttr>(ap::sensitiveName))
+    report["sensitive_to"] =
+        llvm::json::Array(llvm::map_range(names.getAsValueRange<StringAttr>(), [](StringRef name) {
+          return llvm::json::isUTF8(name) ? name.str() : llvm::json::fixUTF8(name);
+        }));
   executable.set_report(llvm::formatv("{0}", llvm::json::Value(std::move(report))));
   return executable;
 }

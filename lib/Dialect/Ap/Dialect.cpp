@@ -9,6 +9,7 @@ namespace autopar::ap {
 void ApDialect::initialize() {
   addAttentionOps();
   addCompositeOps();
+  addCustomGradientOps();
   addElementwiseOps();
   addIndexingOps();
   addMovementOps();

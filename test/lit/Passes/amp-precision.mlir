@@ -66,3 +66,22 @@ module attributes {dist.strategy = "mesh: 'dp=2' optimizer {type: 'sgd'} amp {le
     ap.output "loss", %loss : tensor<f32>
   }
 }
+
+// -----
+
+// The model's wish outranks the white list.
+// CHECK-LABEL: module attributes
+// CHECK: ap.entry @evaluate
+// CHECK: ap.dot {{.*}} -> tensor<4x4xf32>
+// CHECK-NOT: ap.keep_f32
+// CHECK: ap.dot {{.*}} -> tensor<4x4xbf16>
+!x = tensor<4x4xf32>
+module attributes {dist.strategy = "amp {}"} {
+  ap.global input @x : !x
+  ap.entry @evaluate {
+    %x = ap.read @x : !x
+    %exact = ap.dot "mk,kn->mn" %x, %x {ap.keep_f32} : (!x, !x) -> !x
+    %y = ap.dot "mk,kn->mn" %exact, %x : (!x, !x) -> !x
+    ap.output "y", %y : !x
+  }
+}

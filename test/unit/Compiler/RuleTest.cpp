@@ -208,10 +208,12 @@ TEST(Rules, FindABadIndexInEveryShard) {
 }
 
 TEST(Rules, AllHaveAnInstance) {
-  // Every copy above starts with reads and ends with outputs. The optimizer consumes gradients, so
-  // none is ever partitioned. The condition of an ap.then is a scalar, which has one layout.
+  // Every copy above starts with reads and ends with outputs. Passes consume the ops on gradients,
+  // so none is ever partitioned. The condition of an ap.then is a scalar, which has one layout.
   EXPECT_THAT(getOpsWithoutInstance(hasRule),
-              testing::UnorderedElementsAre("ap.read", "ap.output", "ap.gradient", "ap.then"));
+              testing::UnorderedElementsAre("ap.read", "ap.output", "ap.gradient", "ap.then",
+                                            "ap.custom_gradient", "ap.gradient_of",
+                                            "ap.pass_gradient"));
 }
 
 } // namespace

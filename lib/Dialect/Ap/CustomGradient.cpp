@@ -1,0 +1,19 @@
+#include "autopar/Dialect/Ops.h"
+
+#define GET_OP_CLASSES
+#include "autopar/Dialect/CustomGradient.cpp.inc"
+
+namespace autopar::ap {
+
+void ApDialect::addCustomGradientOps() {
+  addOperations<
+#define GET_OP_LIST
+#include "autopar/Dialect/CustomGradient.cpp.inc"
+      >();
+}
+
+ShardingRule CustomGradientOp::getShardingRule() { return getElementwiseRule(*this); }
+ShardingRule GradientOfOp::getShardingRule() { return getElementwiseRule(*this); }
+ShardingRule PassGradientOp::getShardingRule() { return getElementwiseRule(*this); }
+
+} // namespace autopar::ap
