@@ -15,24 +15,33 @@ _TOKENIZER_INPUTS = ("attention_mask", "token_type_ids")
 _MAX_DIMENSIONS = 64
 
 
-def to_tensors(batch: Mapping[str, Any], inputs: Collection[str] = ()) -> dlpack.NamedTensors:
-    """Given the names of the program's `inputs`, leaves out other keys that have no effect."""
+def to_tensors(
+    batch: Mapping[str, Any], inputs: Collection[str] = (), sensitive: Collection[str] = ()
+) -> dlpack.NamedTensors:
+    """Given the names of the program's `inputs`, leaves out other keys that have no effect.
+
+    A key that the model is `sensitive` to has one, whatever it holds.
+    """
     if not isinstance(batch, Mapping):
         raise Error(f"the batch must map names to tensors, but is {describe_type(batch)}")
     tensors = {}
     for name, value in batch.items():
         subject = f"'{name}' in the batch"
-        if inputs and name not in inputs and _is_idle(name, value, subject):
+        if inputs and name not in inputs and _is_idle(name, value, subject, name in sensitive):
             continue
         is_plain = isinstance(value, list | tuple | int | float)
         tensors[name] = _from_lists(value, subject) if is_plain else value
     return dlpack.NamedTensors(tensors, "the batch")
 
 
-def _is_idle(name: str, value: Any, subject: str) -> bool:
+def _is_idle(name: str, value: Any, subject: str, is_sensitive: bool) -> bool:
     if value is None or name in _BOOKKEEPING:
         return True
-    if name == "attention_mask" and all(item == 1 for item in _flatten(value, subject)[0]):
+    if (
+        name == "attention_mask"
+        and not is_sensitive
+        and all(item == 1 for item in _flatten(value, subject)[0])
+    ):
         return True
     if name in _TOKENIZER_INPUTS:
         # Token types of 0 are not idle: GPT-2 adds an embedding for them.

@@ -73,6 +73,7 @@ class Trainer:
         )
         self._state = executables[0].saved_state
         self._inputs = {name for each in executables for name in each.batch_names}
+        self._sensitive = {name for x in shapes for name in x.report().get("sensitive_to", ())}
         report = shapes[0].report()
         torchrun.serve_store_if_needed(report["world_size"], transport)
         self._calls = Calls(
@@ -107,13 +108,13 @@ class Trainer:
         """
         with self._preparing_batch("step"):
             rate = None if lr is None else _learning_rate(lr)
-            tensors = batches.to_tensors(batch, self._inputs)
+            tensors = batches.to_tensors(batch, self._inputs, self._sensitive)
         return self._calls.run_on_batch("step", lambda session: session.step(tensors, rate))
 
     def evaluate(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """Runs forward only, with dropout off, and leaves the state as it is."""
         with self._preparing_batch("evaluate"):
-            tensors = batches.to_tensors(batch, self._inputs)
+            tensors = batches.to_tensors(batch, self._inputs, self._sensitive)
         return self._calls.run_on_batch("evaluate", lambda session: session.evaluate(tensors))
 
     def state_dict(self) -> dict[str, torch.Tensor]:

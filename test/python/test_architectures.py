@@ -12,7 +12,6 @@ from training import assert_trains_like_pytorch
 
 # What the error must say.
 REFUSED = {
-    "bloom": "autograd.Function",
     "longformer": "control flow",
     "switch_transformers": "control flow",
 }

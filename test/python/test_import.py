@@ -33,7 +33,7 @@ def test_every_entry_of_the_state_dict_is_a_global():
     model.register_buffer("count", torch.tensor(0))
     model.register_buffer("scratch", torch.ones(5), persistent=False)
     assert re.findall(r"ap\.global (.*)", str(autopar.from_torch(model, X))) == [
-        'parameter @w : tensor<3xf32> {names = ["w", "twin"]}',
+        'parameter @w : tensor<3xf32> {has_gradient, names = ["w", "twin"]}',
         "parameter @unused : tensor<1xf32>",
         "frozen @frozen : tensor<2xbf16>",
         "buffer @count : tensor<i64>",
@@ -167,40 +167,10 @@ def test_a_module_may_be_converted_only_to_what_it_is():
     assert model.double().layer.weight.dtype == torch.float64
 
 
-class Reversal(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x):
-        return x
-
-    @staticmethod
-    def backward(context, gradient):
-        return -gradient
-
-
-def _hooked(w):
-    doubled = w * 2
-    doubled.register_hook(torch.neg)
-    return doubled.sum()
-
-
-def _clamped_unseen(w):
-    doubled = w * 2
-    with torch.no_grad():
-        doubled.clamp_(max=1)
-    return doubled.sum()
-
-
 def _written_through_a_view(x):
     total = torch.zeros(2)
     total[:1].add_(x.sum())
     return x.sum() if total.sum() > 0 else x.mean()
-
-
-def _read_after_a_write(w):
-    doubled = w * 2
-    alias = doubled.detach()
-    doubled += 1
-    return (alias * w).sum()
 
 
 @pytest.mark.parametrize(
@@ -209,10 +179,13 @@ def _read_after_a_write(w):
         (lambda x: x.sum() if x.sum() > 0 else x.mean(), "control flow"),
         (_written_through_a_view, "control flow"),
         (lambda x: x.sum() if torch.randn(3).sum() > 0 else x.mean(), "control flow"),
-        (lambda x: x.sum() * torch.equal(x, x * x), "control flow"),
+        (lambda x: x.sum() if torch.equal(x, x * x) else x.mean(), "control flow"),
         (lambda x: x[x > 0].sum(), "depends on the data"),
         (lambda x: x.sum() * x.max().item(), "depends on the data"),
-        (lambda x: F.cross_entropy(x[x[:, 0] > 0], x[x[:, 0] > 0, 0].long()), "shapes depend"),
+        (
+            lambda x: F.cross_entropy(x[x[:, 0] > 0], x[x[:, 0] > 0, 0].long()),
+            "depends on the data",
+        ),
         (lambda x: torch.cond(x.sum() > 0, torch.sum, torch.mean, (x,)), "control flow"),
         (lambda x: x.sum() * x.numpy().max(), "NumPy.*depends on the data"),
         (lambda x: (x @ x).sum(), "cannot trace"),
@@ -224,15 +197,9 @@ def _read_after_a_write(w):
         (lambda x: x * 1j, "'output' is complex"),
         (lambda x: x.histc(3).sum(), "histc.*range"),
         (lambda x: F.conv1d(x.long(), x.long()[None]).float().sum(), "convolution.*integers"),
-        (lambda w: Reversal.apply(w).sum(), "autograd.Function"),
-        (_hooked, "hook"),
-        (_clamped_unseen, "in place"),
-        (_read_after_a_write, "in place"),
-        (lambda w: w.data.mul_(2).sum(), "in place"),
         (lambda x, scratch: scratch.add_(x[0]).sum(), "'scratch'.*persistent"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:Dynamo does not know")
 def test_a_refusal_names_the_cause_and_the_line(function, cause):
     model = Expression(function, w=torch.ones(3))
     model.register_buffer("scratch", torch.zeros(3), persistent=False)

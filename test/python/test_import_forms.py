@@ -1,7 +1,5 @@
 """from_torch takes models and batches in the forms that people have them in."""
 
-import random
-
 import numpy as np
 import pytest
 import torch
@@ -114,9 +112,3 @@ def test_a_draw_that_cannot_matter_may_steer_the_model(rate, loss):
 def test_a_draw_that_matters_may_not():
     with pytest.raises(autopar.Error, match=r"test_import_forms\.py:\d+.*control flow"):
         autopar.from_torch(_layer_drop(0.1), {"x": torch.ones(3)})
-
-
-@pytest.mark.parametrize(("draw", "name"), [(random.random, "Python"), (np.random.rand, "numpy")])
-def test_a_draw_outside_pytorch_gives_a_warning(draw, name):
-    with pytest.warns(UserWarning, match=f"draws from {name}"):
-        autopar.from_torch(Expression(lambda x: x.sum() * draw()), {"x": torch.ones(3)})

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import autopar
-from models import gpt2
+from models import gpt2, llama, token_batches
 from stack import Imported, most, stack
-from training import SGD, assert_same_training
+from training import SGD, assert_same_training, assert_trains_like_pytorch, compile_model
 
 LAYERS, WIDTH, ROWS = 6, 8, 512
 # Of the first product of a block. The second's result is the block's, which is never needed again.
@@ -121,3 +121,15 @@ def test_auto_takes_the_parts_of_a_block_where_they_cost_less():
     assert most(parts, "flops") < most(whole, "flops")
     chosen = report(auto=True, memory_limit=most(parts, "peak_bytes"))
     assert most(chosen, "flops") <= most(parts, "flops")
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_a_models_own_checkpoints_are_regions(reentrant):
+    model, batches = llama(layers=3, use_cache=False), token_batches(steps=2)
+    named = compile_model(model, batches[0], recompute={"modules": ["model.layers.*"]}).report()
+    plain = compile_model(model, batches[0]).report()
+    model.gradient_checkpointing_enable({"use_reentrant": reentrant})
+    own = compile_model(model, batches[0]).report()
+    kept = [report["programs"][0]["activation_bytes"] for report in (own, named, plain)]
+    assert kept[0] <= kept[1] < 0.6 * kept[2]
+    assert_trains_like_pytorch(model, batches, mesh="dp=2,tp=2")

@@ -1,12 +1,15 @@
 """`verify` on right programs. The faults that it must find are planted in test/unit/Compiler."""
 
+import copy
+
 import pytest
 import safetensors.torch
 import torch
 
 import autopar
-from models import gpt2, llama, token_batches
+from models import Expression, gpt2, llama, token_batches
 from stack import Imported, stack
+from training import assert_equal_states
 
 ADAMW = {"type": "adamw", "clip_norm": 1.0}
 
@@ -56,3 +59,51 @@ def test_what_cannot_be_verified_is_refused():
         autopar.verify(program, batch=batch | {"x": torch.zeros(2)})
     with pytest.raises(autopar.Error, match="has no input 'z'"):
         autopar.verify(program, batch=batch | {"z": torch.zeros(2)})
+
+
+@pytest.mark.parametrize(
+    "strategy",
+    [
+        {"mesh": "dp=2,tp=2", "sharding": {"stage": 2}, "gradient_merge": {"k_steps": 2}},
+        {"mesh": "dp=2", "amp": {"dtype": "f16"}, "target": "cuda"},
+    ],
+    ids=["sharded", "amp"],
+)
+def test_a_model_agrees_with_eager_pytorch_and_is_left_alone(strategy):
+    model = gpt2(dropout=0.1, layers=1)
+    model.gradient_checkpointing_enable({"use_reentrant": True})
+    before = copy.deepcopy(model.state_dict())
+    verdict = autopar.verify(model, token_batches(masked=True)[0], {"optimizer": ADAMW, **strategy})
+    assert verdict, str(verdict)
+    assert_equal_states(model.state_dict(), before)
+    assert all(weight.grad is None for weight in model.parameters())
+
+
+def _noisy(norm, x, w):
+    return (norm(x * w) + torch.randn_like(x) * torch.empty_like(x).bernoulli_(0.5)).sin().sum()
+
+
+def test_other_draws_and_buffers_are_compared_too():
+    model, batch = Expression(_noisy, w=torch.ones(3)), {"x": torch.arange(12.0).view(4, 3)}
+    model.norm = torch.nn.BatchNorm1d(3)
+    for strategy in ({"mesh": "dp=2", "optimizer": ADAMW}, None):
+        verdict = autopar.verify(model, batch, strategy, loss=lambda m, b: m(**b))
+        assert verdict, str(verdict)
+    assert model.norm.num_batches_tracked == 0
+
+
+@pytest.mark.parametrize(
+    ("traced", "message"),
+    [
+        (lambda x, w: (x * w).sum() * 1.01, "the output 'loss' differs from PyTorch's by 0.01"),
+        (lambda x, w: (x * (w * 0.99 + w.detach() * 0.01)).sum(), "the gradient of 'w' differs"),
+    ],
+)
+def test_an_import_that_is_not_the_model_is_found(traced, message):
+    def two_faced(x, w):
+        return (x * w).sum() if type(x) is torch.Tensor else traced(x, w)
+
+    model = Expression(two_faced, w=torch.ones(2))
+    verdict = autopar.verify(model, {"x": torch.ones(2)}, {"optimizer": ADAMW})
+    assert not verdict
+    assert message in verdict.message

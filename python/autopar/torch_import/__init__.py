@@ -1,53 +1,98 @@
 """Imports a PyTorch model as MLIR text in the `ap` dialect.
 
-`export` traces the model to ATen ops, `graph` lowers each by its entry in `ops`, and `printer`
-writes the ops that the outputs need.
+`runs` traces the model to ATen ops, `graph` lowers each by its entry in `ops`, and `printer`
+writes the ops that the outputs need. docs/architecture.md says how tracing works.
 """
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from ..errors import Error, describe_type
-from .arguments import bare_model, example_batch
-from .export import LossFunction, export
+from . import masks
+from .adapting import as_if_compiling
+from .arguments import bare_model, example_batch, usual_types
+from .dispatch import fake_mode
+from .failures import Refusal, explain
 from .globals import Globals
 from .graph import lower
 from .printer import Entry, print_module
+from .runs import LossFunction, Subject, trace
 
 
 def import_model(
-    model: torch.nn.Module, batch: Mapping[str, Any], loss: LossFunction | None
+    model: torch.nn.Module,
+    batch: Mapping[str, Any],
+    loss: LossFunction | None,
+    *,
+    is_steady: bool = False,
 ) -> str:
+    """With `is_steady`, dropout is off and each other draw is a constant."""
     model, batch = bare_model(model), example_batch(batch)
     if loss is not None and not callable(loss):
         raise Error(f"loss must be a function of (model, batch), but is {describe_type(loss)}")
-    names = Globals(model, batch)
-    training = evaluation = export(model, batch, loss)
-    if any(module.training for module in model.modules()):
-        with _in_eval_mode(model):
-            evaluation = export(model, batch, loss)
-    entries = [
-        lower("train", training, list(batch), names),
-        lower("evaluate", evaluation, list(batch), names),
-    ]
-    _raise_refusals(entries)
-    return print_module(names.declarations, entries)
-
-
-@contextlib.contextmanager
-def _in_eval_mode(model: torch.nn.Module) -> Iterator[None]:
-    # The flags are set directly, because an overridden train() may rewrite weights.
-    modes = {module: module.training for module in model.modules()}
+    # It refuses unfit weights and inputs before the model runs.
+    Globals(model, batch)
+    subject = Subject(model, batch, loss, fake_mode(), is_steady)
     try:
-        for module in modes:
-            module.training = False
-        yield
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
+        return _import_by_any_path(subject)
+    except Error:
+        # If the model refuses the batch as it is, the program converts it to the usual types.
+        if not (types := usual_types(model, batch)):
+            raise
+    return _import_by_any_path(replace(subject, types=types))
+
+
+def _import_by_any_path(subject: Subject) -> str:
+    """Takes the path that the model has for compilers only if its eager one cannot be imported."""
+    try:
+        return _import_honestly_if_need_be(subject)
+    except Error:
+        with contextlib.suppress(Error), as_if_compiling():
+            return _import_honestly_if_need_be(subject)
+        raise
+
+
+def _import_honestly_if_need_be(subject: Subject) -> str:
+    """A model that computes something else under autocast must be told that it is off."""
+    subject.pretends, subject.has_pretended = True, False
+    try:
+        return _import(subject)
+    except Error:
+        if not subject.has_pretended:
+            raise
+    subject.pretends = False
+    return _import(subject)
+
+
+def _import(subject: Subject) -> str:
+    try:
+        traces = trace(subject)
+    except Error:
+        raise
+    except (Exception, Refusal) as failure:
+        raise explain(failure, subject.paths) from failure
+    names, entries = Globals(subject.model, subject.batch), []
+    modes = {"train": traces.training, "evaluate": traces.evaluation}
+    for name, (first, _) in modes.items():
+        entries.append(lower(name, first, names, subject.fake_mode))
+    _raise_refusals(entries)
+    for entry, (first, later) in zip(entries, modes.values(), strict=True):
+        again = lower(entry.name, later, names, subject.fake_mode)
+        _raise_refusals([again])
+        if (place := entry.first_difference(again)) or first.trained != later.trained:
+            raise Error(f"{place or 'the model'}: {traces.suspicion}")
+    # As a net under the tracer: autograd's graph and the recorded one were walked apart.
+    for key in traces.training[0].reached() ^ traces.training[0].trained:
+        raise Error(
+            f"the model cannot be imported: PyTorch and the traced program disagree on whether "
+            f"{names.symbol(key)} gets a gradient"
+        )
+    sensitive = [masks.MASK] * masks.would_matter(subject, traces.training[0])
+    return print_module(names.declarations(traces.training[0].trained), entries, sensitive)
 
 
 def _raise_refusals(entries: list[Entry]) -> None:

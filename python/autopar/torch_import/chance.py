@@ -1,74 +1,104 @@
-"""Random numbers that a model draws for its Python code, which runs only once, at import."""
+"""Random numbers that a model draws for its Python code, which runs only at import."""
 
 import contextlib
+import functools
 import operator
 import random
-import sys
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
+import numpy
 import torch
 
+from .failures import Refusal
+from .numbers import Number
+from .patching import patched
+from .tape import Marker, Ref
+
 _COMPARISONS = {
-    function: getattr(operator, name)
+    getattr(torch.ops.aten, name).Scalar: getattr(operator, name)
     for name in ("lt", "le", "gt", "ge")
-    for function in (
-        getattr(torch, name),
-        *(getattr(torch.Tensor, n) for n in (name, f"__{name}__")),
-    )
 }
-# The least and the greatest of the numbers that `torch.rand` gives.
-_DRAWN = (0.0, 1 - 2.0**-53)
+# The least and the greatest number of a uniform draw.
+_EXTREMES = (0.0, 1 - 2.0**-53)
+_UNIFORM = {"random": "random uniform", "numpy.random": "random rand random_sample uniform"}
 
 
-class _Known(NamedTuple):
-    tensor: torch.Tensor
-    version: int
-    extremes: tuple[Any, ...]
+def _common_outcome(function: Callable[..., Any], *operands: Any) -> bool | None:
+    """Each operand is a number, or a pair of extremes."""
+    outcomes = {
+        function(*(x[end] if isinstance(x, tuple) else x for x in operands)) for end in (0, 1)
+    }
+    return bool(outcomes.pop()) if len(outcomes) == 1 else None
 
 
-class Draws:
+def certain_truth(condition: Ref) -> bool | None:
     """Decides `if torch.rand([]) < rate` where every draw gives one answer, as at the rate 0."""
-
-    def __init__(self) -> None:
-        self._known: dict[int, _Known] = {}
-
-    def note(self, function: Callable[..., Any], arguments: Sequence[Any], result: Any) -> None:
-        extremes: tuple[Any, ...] = _DRAWN if function is torch.rand else ()
-        if self._known and function in _COMPARISONS and len(arguments) == 2:
-            drawn, bound = self._extremes(arguments[0]), arguments[1]
-            if drawn == _DRAWN and isinstance(bound, int | float):
-                extremes = tuple(_COMPARISONS[function](number, bound) for number in drawn)
-        if extremes and result.numel() == 1:
-            self._known[id(result)] = _Known(result, result._version, extremes)
-
-    def truth(self, tensor: torch.Tensor) -> bool | None:
-        outcomes = set(self._extremes(tensor))
-        return outcomes.pop() if len(outcomes) == 1 else None
-
-    def _extremes(self, tensor: torch.Tensor) -> tuple[Any, ...]:
-        known = self._known.get(id(tensor))
-        return known.extremes if known and known.version == tensor._version else ()
+    call = condition.call
+    if call.op not in _COMPARISONS:
+        return None
+    drawn = call.args[0].call
+    while drawn.op is Marker.SAME or getattr(drawn.op, "is_view", False):
+        drawn = drawn.args[0].call
+    if drawn.op is not torch.ops.aten.rand.default:
+        return None
+    return _common_outcome(_COMPARISONS[call.op], _EXTREMES, call.args[1])
 
 
-def _generator_states() -> dict[str, object]:
-    states: dict[str, object] = {"Python's random": random.getstate()}
-    if numpy := sys.modules.get("numpy"):
-        _, key, *rest = numpy.random.get_state()
-        states["numpy.random"] = key.tobytes(), rest
-    return states
+def drawn_once(generator: str) -> str:
+    return (
+        f"the model draws from the random generator {generator}, which a compiled program cannot "
+        "do in each step: draw with torch.rand or its likes, or pass the number in the batch"
+    )
+
+
+class _Draw(Number):
+    """A uniform number, which may be compared with a rate that decides the outcome."""
+
+    def __init__(self, generator: str, low: float = 0, high: float = 1) -> None:
+        self._generator = generator
+        self._extremes = tuple(low + (high - low) * end for end in _EXTREMES)
+
+    def compute(self, function: Callable[..., Any], *operands: Any) -> bool:
+        if function in _COMPARISONS.values() and sum(isinstance(x, Number) for x in operands) == 1:
+            pairs = (self._extremes if x is self else x for x in operands)
+            if (outcome := _common_outcome(function, *pairs)) is not None:
+                return outcome
+        raise self.refusal()
+
+    def refusal(self) -> Refusal:
+        return Refusal(drawn_once(self._generator))
+
+
+def _draw(generator: str, name: str, original: Callable[..., Any], *args: Any, **kw: Any) -> Any:
+    are_bounds = name == "uniform" and len(args) == 2 and all(type(x) in (int, float) for x in args)
+    if kw or (args and not are_bounds):
+        return original(*args, **kw)
+    return _Draw(f"'{generator}'", *args)
 
 
 @contextlib.contextmanager
-def warning_of_other_generators() -> Iterator[None]:
-    before = _generator_states()
-    yield
-    after = _generator_states()
-    for name in before:
-        if before[name] != after[name]:
-            warnings.warn(
-                f"the model draws from {name}, so every step will reuse what it drew at import: "
-                "draw with torch.rand, or turn that feature off",
-                stacklevel=1,
-            )
+def uniform_draws_as_intervals() -> Iterator[None]:
+    """Lets a model ask `if random.random() < rate` at a rate of 0 or 1."""
+    with contextlib.ExitStack() as undo:
+        for generator, names in _UNIFORM.items():
+            for name in names.split():
+                draw = functools.partial(_draw, generator, name)
+                undo.enter_context(patched(global_generators()[generator], name, draw))
+        yield
+
+
+def global_generators() -> dict[str, Any]:
+    return {"random": random, "numpy.random": numpy.random}
+
+
+def state_accessors(x: Any) -> tuple[Callable[[], Any], Callable[[Any], None]] | None:
+    """If `x` is a random generator of Python or NumPy: how to get and to set its state."""
+    if x is random or (isinstance(x, random.Random) and not isinstance(x, random.SystemRandom)):
+        return x.getstate, x.setstate
+    if x is numpy.random or isinstance(x, numpy.random.RandomState):
+        return functools.partial(x.get_state, legacy=False), x.set_state
+    if isinstance(x, numpy.random.Generator):
+        bits = x.bit_generator
+        return lambda: bits.state, functools.partial(setattr, bits, "state")
+    return None

@@ -11,7 +11,7 @@ from .ops import LOWERINGS
 
 aten = torch.ops.aten
 
-# Export keeps these whole by default, but PyTorch can decompose them.
+# PyTorch's default table keeps these whole, but it can decompose them.
 _ALSO_DECOMPOSED = """
     affine_grid_generator batch_norm_backward col2im grid_sampler_2d im2col native_group_norm
     native_layer_norm reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d
@@ -26,6 +26,11 @@ def decompositions() -> dict[Any, Any]:
     table = torch.export.default_decompositions().materialize()
     table |= torch._decomp.get_decompositions([getattr(aten, n) for n in _ALSO_DECOMPOSED.split()])
     table |= BACKWARD_OPS | {
+        aten.normal.Tensor_Tensor: _normal,
+        aten.normal.Tensor_float: _normal,
+        aten.normal.float_Tensor: _normal,
+        aten._is_all_true.default: torch.all,
+        aten._is_any_true.default: torch.any,
         aten.as_strided.default: _as_strided,
         aten.as_strided_scatter.default: _as_strided_scatter,
         aten.diagonal_scatter.default: _diagonal_scatter,
@@ -53,10 +58,23 @@ def _viewed(
     return order, positions
 
 
+def _whole_order(
+    x: torch.Tensor, shape: Sequence[int], strides: Sequence[int], *_: Any
+) -> list[int] | None:
+    """If a view takes each element once: the order of its dimensions in memory. It is then a
+    reshape and a transpose, which a mesh can split."""
+    order = sorted(range(len(shape)), key=lambda dim: -strides[dim])
+    view = torch.empty_strided(shape, strides, device=x.device)
+    return order if view.numel() == x.numel() and view.permute(order).is_contiguous() else None
+
+
 def _as_strided(x: torch.Tensor, *view: Any) -> Any:
     if not (viewed := _viewed(x, *view)):
         return NotImplemented
     order, positions = viewed
+    if own := _whole_order(x, *view):
+        whole = x.permute(order).reshape([positions.shape[dim] for dim in own])
+        return whole.movedim(tuple(range(len(own))), own)
     return aten.index(x.permute(order).reshape(-1), [positions])
 
 
@@ -64,8 +82,11 @@ def _as_strided_scatter(x: torch.Tensor, source: torch.Tensor, *view: Any) -> An
     if not (viewed := _viewed(x, *view)):
         return NotImplemented
     order, positions = viewed
-    written = aten.index_put(x.permute(order).reshape(-1), [positions], source)
-    return written.view(x.permute(order).shape).movedim(tuple(range(x.dim())), order)
+    if own := _whole_order(x, *view):
+        written = source.permute(own)
+    else:
+        written = aten.index_put(x.permute(order).reshape(-1), [positions], source)
+    return written.reshape(x.permute(order).shape).movedim(tuple(range(x.dim())), order)
 
 
 def _diagonal_scatter(x: torch.Tensor, source: torch.Tensor, *diagonal: int) -> Any:
@@ -77,6 +98,12 @@ def _scatter(x: torch.Tensor, dim: int, index: torch.Tensor, source: Any, *, red
     if not isinstance(source, torch.Tensor):
         source = x.new_full(index.shape, source)
     return x.scatter_reduce(dim, index, source, {"add": "sum", "multiply": "prod"}[reduce])
+
+
+def _normal(mean: Any, deviation: Any = 1.0, *, generator: Any = None) -> Any:
+    """As in PyTorch, its gradient is zero."""
+    noise = torch.empty_like(mean + deviation).normal_(generator=generator)
+    return (mean + deviation * noise).detach()
 
 
 def _pdist(x: torch.Tensor, order: float = 2) -> Any:

@@ -1,6 +1,6 @@
 """Declares the batch and the model's weights as the program's globals."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import torch
 
@@ -15,10 +15,10 @@ class Globals:
     """A weight is known by its identity, so a tied one is one global with several names."""
 
     def __init__(self, model: torch.nn.Module, batch: Mapping[str, torch.Tensor]) -> None:
-        self.declarations: list[str] = []
+        # Each one's text and attributes, and the tensor.
+        self._declared: list[tuple[str, list[str], torch.Tensor]] = []
         self._taken: set[str] = set()
         self._symbols: dict[int, str] = {}
-        self._buffers: set[int] = set()
 
         state = {**dict(model.named_parameters()), **model.state_dict(keep_vars=True)}
         tied: dict[int, list[str]] = {}
@@ -31,7 +31,6 @@ class Globals:
                 kind = "parameter" if tensor.requires_grad else "frozen"
             else:
                 kind = "buffer"
-                self._buffers.add(identity)
             self._symbols[identity] = self._declare(kind, names, tensor)
         self._inputs = {
             name: self._declare("input", [name], tensor) for name, tensor in batch.items()
@@ -53,9 +52,18 @@ class Globals:
             self._symbols[id(tensor)] = self._declare("constant", [name], tensor)
         return plain(f"read {self._symbols[id(tensor)]}", [], result)
 
-    def writable(self, tensor: torch.Tensor) -> str | None:
-        """The symbol of a persistent buffer, the only thing that a model may write."""
-        return self._symbols[id(tensor)] if id(tensor) in self._buffers else None
+    def symbol(self, key: int) -> str:
+        """Of the tensor with that id."""
+        return self._symbols[key]
+
+    def declarations(self, trained: Collection[int]) -> list[str]:
+        """`trained` has the id of each parameter to which PyTorch gives a gradient."""
+        lines = []
+        for text, attributes, tensor in self._declared:
+            is_trained = text.startswith("ap.global parameter") and id(tensor) in trained
+            listed = ", ".join(["has_gradient"] * is_trained + attributes)
+            lines.append(f"{text} {{{listed}}}" if listed else text)
+        return lines
 
     def _declare(self, kind: str, names: list[str], tensor: torch.Tensor) -> str:
         subject = f"{'parameter' if kind == 'frozen' else kind} '{names[0]}'"
@@ -70,7 +78,6 @@ class Globals:
             name += "_"
         self._taken.add(name)
         declaration = f"ap.global {kind} {syntax.symbol(name)} : {TensorType.of(tensor)}"
-        if names != [name]:
-            declaration += f" {{names = [{', '.join(map(syntax.string, names))}]}}"
-        self.declarations.append(declaration)
+        attributes = [f"names = [{', '.join(map(syntax.string, names))}]"] * (names != [name])
+        self._declared.append((declaration, attributes, tensor))
         return syntax.symbol(name)

@@ -1,164 +1,188 @@
-"""Lowers an exported graph to the ops of one entry."""
+"""Lowers a trace to the ops of one entry."""
 
-import operator
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
-import torch
-from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx import Node
-from torch.utils._pytree import tree_leaves, tree_map
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 from . import syntax
-from .export import Exported
+from .calls import UNKNOWN, lower_call, values_in
 from .globals import Globals
-from .ops import COMPLEX_LOWERINGS, LOWERINGS, Unsupported
 from .ops.complex_numbers import Complex
+from .ops.gradients import fixed, straight_through
+from .primitives import assertion
 from .printer import Entry
-from .source import Location
-from .syntax import TensorType
-from .tracing import Origin, origin_of
-from .value import Value, refused
-
-_UNKNOWN = TensorType((), torch.float32)
-_SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+from .recorder import decompose
+from .tape import BATCH, Call, Marker, Origin, Ref, Rule, Trace, ancestry, mapped
+from .value import Value, derived, plain, refused, unary
 
 
-def lower(name: str, exported: Exported, inputs: Sequence[str], names: Globals) -> Entry:
+def lower(name: str, traced: Trace, names: Globals, fake_mode: FakeTensorMode) -> Entry:
     """Never fails: what cannot be imported becomes a value that carries its refusal."""
-    entry = Entry(name)
-    graph = exported.program.graph
-    results = _read_inputs(exported, inputs, names)
-    origin = Origin(Location())
-    for node in graph.nodes:
-        if node.op == "get_attr":
-            results[node] = None
-        elif node.op == "call_function":
-            # A node that export made up belongs with the one before it.
-            origin = origin_of(node) or origin
-            arguments, keywords = torch.fx.map_arg((node.args, node.kwargs), results.__getitem__)
-            results[node] = _lower_node(node, arguments, keywords, origin)
-            entry.add(_values(results[node]), origin.location)
-    returned = [results[node] for node in graph.output_node().args[0]]
-    _add_effects(entry, exported, returned, names)
-    return entry
-
-
-def _read_inputs(exported: Exported, inputs: Sequence[str], names: Globals) -> dict[Node, Any]:
-    results: dict[Node, Any] = {}
-    batch = iter(inputs)
-    placeholders = exported.program.graph.find_nodes(op="placeholder")
-    for node, spec in zip(placeholders, exported.program.graph_signature.input_specs, strict=True):
-        if spec.kind == InputKind.USER_INPUT:
-            results[node] = names.read_input(next(batch), TensorType.of(node.meta["val"]))
-        elif spec.target not in exported.weights:
-            results[node] = refused(_UNKNOWN, "an op with a side effect is not supported")
-        elif node.users:
-            results[node] = names.read(*exported.weights[spec.target])
-    return results
-
-
-def _add_effects(entry: Entry, exported: Exported, returned: list[Any], names: Globals) -> None:
-    specs = list(zip(exported.program.graph_signature.output_specs, returned, strict=True))
-    for spec, value in specs:
-        # Evaluation leaves the state alone, and the caller's batch is never written.
-        if entry.name != "train" or spec.kind == OutputKind.USER_INPUT_MUTATION:
-            continue
-        if spec.target in exported.weights:
-            name, tensor = exported.weights[spec.target]
-            if symbol := names.writable(tensor):
-                entry.add_effect(f"write {symbol}", value.to(tensor.dtype))
-            elif _is_read(exported, spec.target):
-                reason = f"the model writes to '{name}', which is not a persistent buffer"
-                refusal = refused(_UNKNOWN, reason, _values(value))
-                entry.add([refusal], refusal.operands[0].location or Location())
-                entry.add_effect("write", refusal)
-    outputs = [value for spec, value in specs if spec.kind == OutputKind.USER_OUTPUT]
-    for name, value in zip(exported.output_names, outputs, strict=True):
+    trains = name == "train"
+    lowering = _Lowering(Entry(name), names, fake_mode, traced if trains else None)
+    checks = traced.checks + traced.backward_checks * trains
+    # Evaluation leaves the state alone.
+    writes = traced.writes * trains
+    lowering.run([*traced.outputs.values(), *checks, *(value for _, value in writes)])
+    for own, written in writes:
+        lowering.add(value := lowering.value(written), written.call.origin)
+        lowering.entry.add_effect(f"write {names.symbol(id(own))}", value)
+    for label, output in traced.outputs.items():
+        value = lowering.value(output)
         if isinstance(value, Complex):
-            reason = f"the output '{name}' is complex: return torch.view_as_real of it"
-            location = value.real.location
-            value = refused(_UNKNOWN, reason, value)
-            entry.add([value], location or Location())
-        entry.add_effect(f"output {syntax.string(name)}", value)
+            reason = f"the output '{label}' is complex: return torch.view_as_real of it"
+            value = refused(UNKNOWN, reason, value)
+        lowering.add(value, output.call.origin)
+        lowering.entry.add_effect(f"output {syntax.string(label)}", value)
+    _check_agreements(lowering.entry, traced, names, fake_mode)
+    return lowering.entry
 
 
-def _is_read(exported: Exported, target: str) -> bool:
-    """Whether a tensor's old value matters. If not, writing it only fills a cache."""
-    placeholders = exported.program.graph.find_nodes(op="placeholder")
-    return any(
-        user.target is not torch.ops.aten.copy.default or user.args[1] is node
-        for node, spec in zip(
-            placeholders, exported.program.graph_signature.input_specs, strict=True
-        )
-        if spec.target == target
-        for user in node.users
-    )
+def _check_agreements(entry: Entry, traced: Trace, names: Globals, mode: FakeTensorMode) -> None:
+    if entry.name != "train" or not traced.agreements:
+        return
+    lowering = _Lowering(Entry(""), names, mode, None)
+    lowering.run(value for *pair, _ in traced.agreements for value in pair)
+    for first, second, reason in traced.agreements:
+        pair = [values_in(lowering.value(x)) for x in (first, second)]
+        if not lowering.entry.are_alike(*pair):
+            refusal = refused(UNKNOWN, reason)
+            entry.add([refusal], first.call.origin.location)
+            entry.keep(refusal)
+            return
 
 
-def _lower_node(node: Node, arguments: Any, keywords: Any, origin: Origin) -> Any:
-    if node.target is operator.getitem:
-        return arguments[0][arguments[1]]
-    example = node.meta.get("val")
-    operands = _values((arguments, keywords))
+class _Lowering:
+    def __init__(
+        self, entry: Entry, names: Globals, fake_mode: FakeTensorMode, training: Trace | None
+    ) -> None:
+        """Without `training`, gradients do not matter."""
+        self.entry = entry
+        self._names, self._fake_mode, self._training = names, fake_mode, training
+        self._results: dict[Call, list[Any]] = {}
+        self._rules: dict[Ref, list[Rule]] = {}
+        for rule in training.rules if training else ():
+            for result in rule.results:
+                self._rules.setdefault(result, []).append(rule)
+        # For each rule that is needed: its number, and its results before and after it.
+        self._numbers: dict[Rule, int] = {}
+        self._marked: dict[tuple[Rule, Ref], tuple[Value, Value]] = {}
+        self._saved: dict[tuple[int, Ref], Any] = {}
 
-    def refuse(reason: str | None) -> Any:
-        message = reason and f"{_describe(node, origin)} {reason}"
-        return tree_map(lambda leaf: refused(_static_type(leaf), message, operands), example)
+    def value(self, result: Ref) -> Any:
+        return self._results[result.call][result.index]
 
-    if any(_is_symbolic(source.meta.get("val")) for source in node.all_input_nodes):
-        return refuse(None)
-    if _is_symbolic(example):
-        return refuse("gives a shape or a number that depends on the data: use a mask instead")
-    if example is None:
-        return None
-    types = [TensorType.of(leaf) for leaf in tree_leaves(example) if isinstance(leaf, torch.Tensor)]
-    table = LOWERINGS
-    if any(map(_is_complex, [node, *node.all_input_nodes])):
-        table, types = COMPLEX_LOWERINGS, [t._replace(dtype=t.dtype.to_real()) for t in types]
-    flaws = [result.flaw() for result in types]
-    if flaws and all(flaws):
-        return refuse(f"gives a tensor that {flaws[0]}")
-    if any(operand.dtype not in syntax.ELEMENT_TYPES for operand in operands):
-        return refuse(None)
-    if str(node.target) not in table:
-        return refuse("is not supported" + ("" if table is LOWERINGS else " on complex numbers"))
-    lowering = table[str(node.target)]
-    if not lowering.takes_empty and any(0 in operand.shape for operand in operands):
-        return refuse("is not supported on an empty tensor")
-    try:
-        return lowering.function(types[0], *_in_schema_order(node.target, arguments, keywords))
-    except Unsupported as reason:
-        return refuse(f"is not supported {reason}")
+    def add(self, values: Any, origin: Origin) -> None:
+        attributes = ["ap.keep_f32"] * origin.keeps_f32
+        if self._training and origin.region is not None:
+            attributes.append(f"ap.recompute = {origin.region}")
+        self.entry.add(values_in(values), origin.location, attributes)
+
+    def run(self, wanted: Iterable[Ref]) -> None:
+        needed: set[Call] = set()
+        while found := list(ancestry(wanted, needed.__contains__)):
+            needed.update(found)
+            rules = (
+                rule for call in found for x in call.results for rule in self._rules.get(x, ())
+            )
+            new = [rule for rule in dict.fromkeys(rules) if rule not in self._numbers]
+            self._numbers |= {rule: len(self._numbers) + n for n, rule in enumerate(new)}
+            wanted = [x for rule in new for pair in rule.passed for x in (*pair, *rule.results)]
+        for call in sorted(needed, key=lambda call: call.time):
+            self._lower(call)
+        for rule, number in self._numbers.items():
+            self._pass_gradients(rule, number)
+
+    def _lower(self, call: Call) -> None:
+        args, kwargs = mapped(Ref, lambda x: self._operand(x, call.origin), call.args, call.kwargs)
+        if isinstance(call.op, Marker):
+            results = [self._lower_marker(call, result, *args) for result in call.results]
+        else:
+            results = lower_call(call, args, kwargs, lambda: self._decompose(call))
+        # What has no place of its own, such as a weight, stands where it is first used.
+        if call.op not in (Marker.READ, Marker.INPUT) and call.origin != Origin():
+            self.add(results, call.origin)
+        self._results[call] = results
+        for result in call.results:
+            for rule in self._rules.get(result, ()):
+                results[result.index] = self._mark(rule, result)
+
+    def _operand(self, operand: Ref, user: Origin) -> Any:
+        """A backward pass reads what was saved through a barrier, and so recomputes the rest."""
+        since, value = user.backward_since, self.value(operand)
+        if since is None or operand.call.time > since or not operand.depends & BATCH:
+            return value
+        if (since, operand) not in self._saved:
+            self._saved[since, operand] = _each_part(lambda x: unary("after", x), value)
+        return self._saved[since, operand]
+
+    def _lower_marker(self, call: Call, result: Ref, first: Any, *rest: Any) -> Any:
+        out = result.geometry.type if result.geometry else UNKNOWN
+        match call.op:
+            case Marker.INPUT:
+                return self._names.read_input(first, out)
+            case Marker.READ:
+                return self._names.read(first, *rest)
+            case Marker.STOP if self._training:
+                return _each_part(fixed, first)
+            case Marker.THROUGH if self._training:
+                return _each_part(straight_through, first, *rest)
+            case Marker.UPCAST if first.splat is None:
+                return derived("convert %_", first, first.shape)
+            case Marker.GRADIENT if (first, first.results[rest[0]]) in self._marked:
+                return plain(
+                    "gradient_of %_", [self._marked[first, first.results[rest[0]]][1]], out
+                )
+            case Marker.GRADIENT:
+                return refused(out, "the forward pass reads a gradient of an earlier step")
+            case Marker.CHECK:
+                self.entry.keep(check := assertion(first, *rest))
+                return check
+            case Marker.REFUSED:
+                return refused(out, first, values_in(rest))
+        return first
+
+    def _decompose(self, call: Call) -> list[Any] | None:
+        with self._fake_mode:
+            decomposed = decompose(call)
+        if not decomposed:
+            return None
+        results, checks = decomposed
+        for part in ancestry([*filter(None, results), *checks], self._results.__contains__):
+            self._lower(part)
+        return [result and self.value(result) for result in results]
+
+    def _mark(self, rule: Rule, result: Ref) -> Value:
+        before: Value = self.value(result)
+        for target, _ in rule.passed:
+            if target.call in self._results:
+                self.add(self.value(target), rule.origin)
+        text = f"custom_gradient %_ {{id = {self._numbers[rule]}}}"
+        is_complex = isinstance(before, Complex)
+        after = refused(UNKNOWN, _COMPLEX) if is_complex else plain(text, [before], before.type)
+        self.add(after, rule.origin._replace(region=result.call.origin.region))
+        self._marked[rule, result] = before, after
+        return after
+
+    def _pass_gradients(self, rule: Rule, number: int) -> None:
+        results = [self._marked[rule, x][1] for x in rule.results if (rule, x) in self._marked]
+        for target, gradient in rule.passed:
+            is_own = (rule, target) in self._marked
+            value = self._marked[rule, target][0] if is_own else self.value(target)
+            if isinstance(value, Complex):
+                op = refused(UNKNOWN, _COMPLEX)
+            else:
+                text = f"ap.pass_gradient %_ to %_ {{id = {number}}} : {value.type}"
+                operands = [self._operand(gradient, rule.origin), value]
+                op = Value(value.type, text, operands, results, has_result=False)
+            self.add(op, rule.origin)
+            self.entry.keep(op)
 
 
-def _in_schema_order(op: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
-    rest = op._schema.arguments[len(arguments) :]
-    return [*arguments, *(keywords.get(formal.name, formal.default_value) for formal in rest)]
+_COMPLEX = "a custom gradient of a complex tensor is not supported: use torch.view_as_real"
 
 
-def _describe(node: Node, origin: Origin) -> str:
-    called = origin.function_name
-    return f"{node.target} (from {called})" if called else str(node.target)
-
-
-def _values(tree: Any) -> list[Value]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Value)]
-
-
-def _is_complex(node: Node) -> bool:
-    leaves = tree_leaves(node.meta.get("val"))
-    return any(isinstance(leaf, torch.Tensor) and leaf.is_complex() for leaf in leaves)
-
-
-def _is_symbolic(example: Any) -> bool:
-    return any(
-        isinstance(number, _SYMBOLS)
-        for leaf in tree_leaves(example)
-        for number in (leaf.shape if isinstance(leaf, torch.Tensor) else [leaf])
-    )
-
-
-def _static_type(example: Any) -> TensorType:
-    is_static = isinstance(example, torch.Tensor) and not _is_symbolic(example)
-    return TensorType.of(example) if is_static else _UNKNOWN
+def _each_part(function: Any, *values: Any) -> Any:
+    is_complex = isinstance(values[0], Complex)
+    return Complex(*map(function, *values)) if is_complex else function(*values)

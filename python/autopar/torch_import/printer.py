@@ -1,6 +1,7 @@
 """Prints globals and entries as an MLIR module."""
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Hashable, Iterable, Sequence
 
 from . import syntax
 from .source import Location
@@ -17,14 +18,18 @@ class Entry:
         self.name = name
         self._ops: list[Value] = []
         self._effects: list[Value] = []
+        self._expressions: dict[Hashable, int] = {}
+        self._numbers: dict[Value, int] = {}
 
-    def add(self, values: Iterable[Value], location: Location) -> None:
+    def add(
+        self, values: Iterable[Value], location: Location, attributes: Sequence[str] = ()
+    ) -> None:
         """Appends the ops behind `values` that are not here yet, operands first."""
         pending = [(value, False) for value in reversed(list(values))]
         while pending:
             value, ready = pending.pop()
             if ready and value.location is None:
-                value.location = location
+                value.location, value.attributes = location, attributes
                 self._ops.append(value)
             elif value.location is None:
                 pending.append((value, True))
@@ -34,7 +39,27 @@ class Entry:
         """Appends an output or a write, which keeps `value` alive."""
         effect = Value(value.type, f"ap.{text}, %_ : {value.type}", [value], has_result=False)
         self.add([effect], value.location or Location())
-        self._effects.append(effect)
+        self.keep(effect)
+
+    def keep(self, op: Value) -> None:
+        """Says that an op is needed, although no other uses it."""
+        self._effects.append(op)
+
+    def are_alike(self, first: Sequence[Value], second: Sequence[Value]) -> bool:
+        """Whether two lists of values are computed in the same way."""
+        self.add([*first, *second], Location())
+        numbers = _numbered(self._ops, self._expressions, self._numbers)
+        return [numbers[x] for x in first] == [numbers[x] for x in second]
+
+    def first_difference(self, other: "Entry") -> Location | None:
+        """The place of an op that only one of the entries needs. Their order does not matter."""
+        expressions: dict[Hashable, int] = {}
+        own, others = (_numbered(entry.live_ops(), expressions, {}) for entry in (self, other))
+        for numbers, rest in ((others, set(own.values())), (own, set(others.values()))):
+            for op, number in numbers.items():
+                if number not in rest:
+                    return op.location
+        return None
 
     def live_ops(self) -> list[Value]:
         live = set(self._effects)
@@ -44,7 +69,31 @@ class Entry:
         return [op for op in self._ops if op in live]
 
 
-def print_module(declarations: Sequence[str], entries: Sequence[Entry]) -> str:
+def _numbered(
+    ops: Iterable[Value], expressions: dict[Hashable, int], numbers: dict[Value, int]
+) -> dict[Value, int]:
+    """Adds to `numbers` one for each op, which is equal for ops that compute the same."""
+    for op in itertools.islice(ops, len(numbers), None):
+        needs = tuple(numbers[need] for need in (*op.operands, *op.checks))
+        if op.text.startswith("ap.convert ") and op.type == op.operands[0].type:
+            numbers[op] = needs[0]
+        else:
+            numbers[op] = expressions.setdefault((op.text, needs), len(expressions))
+    return numbers
+
+
+def _with_attributes(op: Value) -> str:
+    if not op.attributes or not op.operands:
+        return op.text
+    head, _, types = op.text.rpartition(" : ")
+    head = f"{head[:-1]}, " if head.endswith("}") else f"{head} {{"
+    return f"{head}{', '.join(op.attributes)}}} : {types}"
+
+
+def print_module(
+    declarations: Sequence[str], entries: Sequence[Entry], sensitive: Sequence[str]
+) -> str:
+    """`sensitive` names inputs that the program lacks, and that would change its result."""
     constants: dict[str, str] = {}
     locations: dict[Location, str] = {}
     body = [f"  {declaration}" for declaration in declarations]
@@ -53,7 +102,7 @@ def print_module(declarations: Sequence[str], entries: Sequence[Entry]) -> str:
         names: dict[Value, str] = {}
         body.append(f"  ap.entry @{entry.name} {{")
         for op in entry.live_ops():
-            text = op.text
+            text = _with_attributes(op)
             if RANDOM_ID in text:
                 text, random_ops = text.replace(RANDOM_ID, str(random_ops)), random_ops + 1
             if len(text) > _INLINE_CONSTANT_LENGTH and text.startswith("ap.constant "):
@@ -68,7 +117,8 @@ def print_module(declarations: Sequence[str], entries: Sequence[Entry]) -> str:
             body.append(f"    {text} loc({alias})")
         body.append("  }")
     lines = [f"{alias} = {literal}" for literal, alias in constants.items()]
-    lines += ["module {", *body, "}"]
+    listed = f"attributes {{ap.sensitive_to = [{', '.join(map(syntax.string, sensitive))}]}} "
+    lines += [f"module {listed if sensitive else ''}{{", *body, "}"]
     lines += [f"{alias} = loc({_location(place)})" for place, alias in locations.items()]
     return "\n".join(lines) + "\n"
 

@@ -1,11 +1,13 @@
 """Finds the place in the user's model that an op or a failure comes from."""
 
 import functools
+import sys
 import sysconfig
-from collections.abc import Iterable
+import traceback
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -27,11 +29,48 @@ class Location(NamedTuple):
 
 
 @functools.cache
-def _is_users(file: str) -> bool:
+def is_users(file: str) -> bool:
     path = Path(file)
-    if file.startswith(("<frozen", "<eval_with_key")) or any(map(path.is_relative_to, _LIBRARIES)):
+    if file.startswith("<frozen") or any(map(path.is_relative_to, _LIBRARIES)):
         return False
     return not path.is_relative_to(_STANDARD_LIBRARY) or "site-packages" in path.parts
+
+
+@functools.cache
+def is_installed(file: str) -> bool:
+    """Whether the file is a library's, rather than of the user's own project."""
+    return not is_users(file) or "site-packages" in Path(file).parts
+
+
+def defined_at(function: Any) -> Location:
+    code = getattr(getattr(function, "func", function), "__code__", None)
+    return Location("", code.co_filename, code.co_firstlineno) if code else Location()
+
+
+def blame(
+    run: Callable[[], object], has_happened: Callable[[], bool], paths: dict[int, str]
+) -> Location:
+    """The user's line in `run` that makes something happen. It looks after every line."""
+    last = Location()
+    found: list[Location] = []
+
+    def step(frame: FrameType, event: str, _: Any) -> Any:
+        nonlocal last
+        if found or not is_users(frame.f_code.co_filename):
+            return None
+        if has_happened():
+            found.append(last)
+        inner = frame.f_back if event == "return" else frame
+        last = locate(traceback.walk_stack(inner), paths)
+        return step
+
+    outer = sys.gettrace()
+    sys.settrace(step)
+    try:
+        run()
+    finally:
+        sys.settrace(outer)
+    return found[0] if found else Location()
 
 
 def locate(frames: Iterable[tuple[FrameType, int]], paths: dict[int, str]) -> Location:
@@ -42,7 +81,7 @@ def locate(frames: Iterable[tuple[FrameType, int]], paths: dict[int, str]) -> Lo
     module, source = None, None
     for frame, line in frames:
         code = frame.f_code
-        if source is None and _is_users(code.co_filename):
+        if source is None and is_users(code.co_filename):
             source = code.co_filename, line
         if module is None and code is torch.nn.Module._call_impl.__code__:
             module = paths.get(id(frame.f_locals["self"]))

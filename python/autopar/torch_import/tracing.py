@@ -1,157 +1,221 @@
-"""Records what torch.export's graph leaves out: source lines, and where gradients stop.
+"""Sees the model's calls of PyTorch's Python functions, for what never reaches an ATen op."""
 
-The graph holds values only. `detach`, `.data` and `no_grad` therefore become an op of their own
-while the model is traced, and whatever changes gradients in another way is refused.
-"""
-
-import sys
-import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import FrameType
-from typing import Any, NamedTuple
+import collections
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
-from torch.fx.traceback import annotate
-from torch.overrides import TorchFunctionMode, resolve_name
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch._ops import HigherOrderOperator
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.overrides import TorchFunctionMode
+from torch.utils.hooks import RemovableHandle
 
-from ..errors import Error
-from .chance import Draws
-from .known import KnownValues, storage_of
-from .source import Location, locate
+from . import precision
+from .branches import describe
+from .dispatch import unrecorded
+from .edges import Edge, edge_of
+from .failures import Refusal
+from .memory import storage_of
+from .model_recorder import ModelRecorder
+from .numbers import Item, Number
+from .patching import patched
+from .tape import Origin, leaves, mapped, now
 
-_ANNOTATION = "autopar"
-_DETACHES = (torch.Tensor.detach, torch.Tensor.detach_, torch.detach)
-_DATA = torch.Tensor.data.__get__  # type: ignore[attr-defined]
+Function = Callable[..., Any]
+Hooks = dict[int, Function]
+
+_Tensor: Any = torch.Tensor
 _PRODUCTS = {"linear", "matmul", "__matmul__", "mm", "bmm", "addmm", "conv1d", "conv2d", "conv3d"}
-
-_library = torch.library.Library("autopar", "DEF")
-_library.define("stop_gradient(Tensor value) -> Tensor")
-_library.impl("stop_gradient", torch.clone, "CompositeExplicitAutograd")
-
-
-class Origin(NamedTuple):
-    location: Location
-    # The PyTorch function that the model called.
-    function: Callable[..., Any] | None = None
-
-    @property
-    def function_name(self) -> str | None:
-        return resolve_name(self.function) if self.function else None
-
-
-def origin_of(node: torch.fx.Node) -> Origin | None:
-    origin: Origin | None = node.meta.get("custom", {}).get(_ANNOTATION)
-    return origin
-
-
-class _Cut(NamedTuple):
-    """A copy that stands for a detached alias. The two agree only until either is written."""
-
-    original: torch.Tensor
-    version: int
-    copy: torch.Tensor
+_READS = {"item", "tolist", "numpy", "__array__", "equal", "allclose"}
+_FLAG_SETTERS = (_Tensor.requires_grad_, _Tensor.requires_grad.__set__)
+_BACKWARD = (_Tensor.backward, torch.autograd.backward)
+_FROM_DATA = (torch.tensor, torch.as_tensor, _Tensor.new_tensor)
 
 
 class Tracer(TorchFunctionMode):
-    """Sees each PyTorch call of the model before torch.export does."""
-
-    def __init__(self, paths: dict[int, str], stand_ins: Mapping[int, torch.Tensor]) -> None:
-        """`stand_ins` maps the id of each real weight to the tensor that is traced in its place."""
+    def __init__(self, recorder: ModelRecorder) -> None:
         super().__init__()
-        self._paths = paths
-        self._stand_ins = stand_ins
-        self._cuts: dict[int, _Cut] = {}
-        self._draws = Draws()
-        self._known = KnownValues()
-        self._wants_gradients = True
-        self._outermost = sys._getframe(1)
+        self._recorder = recorder
+        # The gradient hooks that the model adds as it runs, with where it did, and to what.
+        self.hooks: dict[Edge, tuple[Hooks, Origin, torch.Tensor]] = {}
+        # By id, when `.data =` last gave a tensor another storage.
+        self.rebound: dict[int, tuple[torch.Tensor, int]] = {}
+        # By id, the model's tensors whose `requires_grad` it has set, with the old value.
+        self.flags: dict[int, tuple[torch.Tensor, bool]] = {}
 
     def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: Sequence[type],
-        args: Sequence[Any] = (),
-        kwargs: dict[str, Any] | None = None,
+        self, func: Function, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
-        if func is torch._C._set_grad_enabled:
-            self._wants_gradients = args[0]
-            # Unrecorded, the switch opens no subgraph, whose ops would lose their source lines.
-            with torch._C.DisableTorchFunction():
-                return func(*args, **kwargs)
-        if func is torch.Tensor.__bool__ and (truth := self._draws.truth(args[0])) is not None:
-            return truth
-        if func == _DATA:
-            func = torch.Tensor.detach
-        # Most properties are shapes and types, which add nothing to the graph.
-        is_property = getattr(func, "__name__", "") == "__get__"
-        if is_property and not isinstance(result := func(*args), torch.Tensor):
-            return result
-        location = locate(self._frames(), self._paths)
-        with annotate({_ANNOTATION: Origin(location, func)}):
-            try:
-                return self._call(func, args, kwargs)
-            except Error as error:
-                raise Error(f"{location}: {error}") from None
+        recorder, given = self._recorder, args
+        args, kwargs = mapped(torch.Tensor, recorder.stand_in, args, kwargs or {})
+        name = getattr(func, "__name__", "")
+        if name == "__get__":
+            return func(*args)
+        args, kwargs = mapped(Number, lambda number: number.as_argument(), args, kwargs)
+        if func in _FLAG_SETTERS and given[0] is not args[0]:
+            # An autograd.Function gets the model's own tensor, not its stand-in.
+            self.flags.setdefault(id(given[0]), (given[0], given[0].requires_grad))
+            func(given[0], *args[1:], **kwargs)
+        outer, recorder.context = recorder.context, recorder.context._replace(function=func)
+        try:
+            result = self._call(func, name, args, kwargs)
+        finally:
+            recorder.context = outer
+        return given[0] if given and result is args[0] else result
 
-    def _call(self, func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if func is torch.Tensor.register_hook:
-            raise Error(
-                "a gradient hook cannot be compiled: express its effect in the forward pass"
+    def _call(self, func: Function, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        recorder = self._recorder
+        if isinstance(func, HigherOrderOperator):
+            raise Refusal(
+                "control flow that depends on the data, as in torch.cond, and other ops that take "
+                "a function are not supported: use torch.where, or a Python loop of fixed length"
             )
-        # A weight that the model reaches other than as an attribute would become a constant.
-        args, kwargs = tree_map_only(
-            torch.Tensor, lambda tensor: self._stand_ins.get(id(tensor), tensor), (args, kwargs)
-        )
-        if getattr(func, "__name__", "") in _PRODUCTS and not torch.is_autocast_enabled("cpu"):
-            _check_one_type(func, args)
-        in_place = args[0] if func is torch.Tensor.detach_ and args[0].requires_grad else None
-        if func in _DETACHES or not torch.is_grad_enabled():
-            args, kwargs = tree_map_only(torch.Tensor, self._stop_gradient, (args, kwargs))
-        if in_place is not None:
-            return in_place.detach_().copy_(args[0])
-        result = self._known.call(func, args, kwargs)
-        self._draws.note(func, args, result)
-        if self._cuts:
-            self._check_cuts(tree_leaves((args, kwargs)))
+        if name in _READS and args and isinstance(args[0], torch.Tensor):
+            return self._read(func, name, args, kwargs)
+        if name == "data_ptr":
+            return storage_of(args[0]) + args[0].storage_offset() * args[0].itemsize
+        if name == "__format__":
+            return "..."
+        if func is _Tensor.register_hook:
+            return self._add_hook(*args, **kwargs)
+        if func is _Tensor.register_post_accumulate_grad_hook:
+            raise Refusal(POST_ACCUMULATE)
+        if func in _BACKWARD:
+            raise Refusal(
+                "the model calls backward() itself: return the loss, and for gradients within it "
+                "use torch.autograd.grad"
+            )
+        if (
+            func == _Tensor.grad.__set__
+            and args[1] is not None
+            and id(args[0]) in recorder.edges.leaves
+        ):
+            raise Refusal(
+                "the model sets a parameter's .grad: return the gradient from the backward pass "
+                "or from the hook"
+            )
+        if func is torch.autograd.grad:
+            with self._with_hooks_on():
+                return func(*args, **kwargs)
+        if func == _Tensor.data.__set__:
+            self.rebound[id(args[0])] = args[0], now()
+        elif func in _FROM_DATA:
+            args = [self._numbers(x) if isinstance(x, list | tuple) else x for x in args]
+        elif name in _PRODUCTS and not precision.is_autocast_enabled("cpu"):
+            _check_one_type(name, args)
+        result = func(*args, **kwargs)
+        if args and result is args[0] and precision.is_upcast(func, [*args, *kwargs.values()]):
+            return recorder.upcast(result)
         return result
 
-    def _stop_gradient(self, tensor: torch.Tensor) -> torch.Tensor:
-        if not tensor.requires_grad:
-            return tensor
-        # Autograd is off although the model did not turn it off: a custom function is running.
-        is_recording = torch.is_grad_enabled() or torch.is_inference_mode_enabled()
-        if self._wants_gradients and not is_recording:
-            raise Error(
-                "the backward pass of a torch.autograd.Function (also a backward hook or a "
-                "reentrant checkpoint) cannot be compiled: write it with ordinary ops and detach()"
+    def _read(self, func: Function, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        tensor = args[0]
+        if all(map(self._recorder.is_known, leaves(torch.Tensor, args, kwargs))):
+            return self._recorder.compute(func, args, kwargs)
+        if name in ("numpy", "__array__"):
+            raise Refusal(
+                "the model hands NumPy a tensor that depends on the data, which a compiled "
+                "program cannot follow: use PyTorch's ops"
             )
-        with torch.no_grad():
-            copy: torch.Tensor = torch.ops.autopar.stop_gradient(tensor)
-        self._cuts[storage_of(copy)] = _Cut(tensor, tensor._version, copy)
-        return copy
+        if name == "equal":
+            return tensor.shape == args[1].shape and Item((tensor == args[1]).all())
+        if name == "allclose":
+            return Item(torch.isclose(*args, **kwargs).all())
+        if name == "tolist" and tensor.dim():
+            return [self._read(func, name, [row], {}) for row in tensor.unbind()]
+        return Item(tensor.detach().reshape(()))
 
-    def _check_cuts(self, operands: list[Any]) -> None:
-        for operand in operands:
-            cut = self._cuts.get(storage_of(operand)) if isinstance(operand, torch.Tensor) else None
-            if cut and (cut.copy._version or cut.original._version != cut.version):
-                raise Error(
-                    "a tensor that requires a gradient is changed in place, and autograd sees only "
-                    "a part of that because of no_grad, detach() or .data: change a clone() instead"
-                )
+    def _numbers(self, data: Any) -> Any:
+        """`torch.tensor` reads the tensors in a list where no op shows it."""
+        if isinstance(data, list | tuple):
+            return [self._numbers(item) for item in data]
+        if not isinstance(data, torch.Tensor):
+            return data
+        if not self._recorder.is_known(data):
+            raise Refusal(
+                "a tensor is made from a list of tensors that depends on the data: use "
+                "torch.stack, and detach()"
+            )
+        return self._recorder.compute(torch.Tensor.item, [data], {})
 
-    def _frames(self) -> Iterator[tuple[FrameType, int]]:
-        for frame, line in traceback.walk_stack(sys._getframe()):
-            if frame is self._outermost:
-                return
-            yield frame, line
+    def _add_hook(self, tensor: torch.Tensor, hook: Function) -> RemovableHandle:
+        if not tensor.requires_grad:
+            raise RuntimeError("cannot register a hook on a tensor that doesn't require gradient")
+        edges, origin = self._recorder.edges, self._recorder.here()
+        with unrecorded():
+            edges.value(tensor, origin)
+            edge = edge_of(tensor)
+        if id(tensor) in edges.leaves:
+            edge = id(edges.leaves[id(tensor)]), None
+        hooks, *_ = self.hooks.setdefault(edge, (collections.OrderedDict(), origin, tensor))
+        handle = RemovableHandle(hooks)
+        hooks[handle.id] = hook
+        return handle
+
+    def hooks_of(self, parameter: torch.Tensor) -> list[Function]:
+        with torch._C.DisableTorchFunction():
+            hooks = list((parameter._backward_hooks or {}).values())
+        if (id(parameter), None) in self.hooks:
+            hooks += self.hooks[id(parameter), None][0].values()
+        return hooks
+
+    @contextlib.contextmanager
+    def _with_hooks_on(self) -> Iterator[None]:
+        """Fake tensors have no hooks, except while the model itself runs autograd's engine."""
+        hooked = [(x, self.hooks_of(own)) for own, x, _ in self._recorder.stand_ins.all()]
+        for edge, (hooks, origin, tensor) in self.hooks.items():
+            if id(tensor) in self._recorder.edges.leaves:
+                continue
+            if edge_of(tensor) != edge:
+                reason = "a tensor with a gradient hook is changed in place before autograd.grad"
+                raise Refusal(f"{reason}: change a clone()", origin.location)
+            hooked.append((tensor, list(hooks.values())))
+        with contextlib.ExitStack() as undo:
+            for tensor, functions in hooked:
+                for function in functions if tensor.requires_grad else ():
+                    undo.enter_context(tensor.register_hook(function))
+            yield
+
+    @contextlib.contextmanager
+    def with_checks(self) -> Iterator[None]:
+        """Lets the functions that Python code checks values with take what depends on the data."""
+
+        def check(original: Function, kind: type, condition: Any, message: Any = None) -> Any:
+            if not isinstance(condition, Item):
+                return original(kind, condition, message)
+            text = message() if callable(message) else message or "a torch._check failed"
+            return torch._assert_async(condition.tensor, describe(kind, str(text)))
+
+        def is_causal(original: Function, mask: Any, is_causal: Any = None, *rest: Any) -> Any:
+            # It only looks for a faster way to the same result.
+            if isinstance(mask, torch.Tensor) and not self._recorder.is_known(mask):
+                return is_causal is True
+            return original(mask, is_causal, *rest)
+
+        def classify(original: Function, x: Any) -> Any:
+            is_item = isinstance(x, Item)
+            return Item(getattr(x.tensor, original.__name__)()) if is_item else original(x)
+
+        with (
+            patched(math, "isnan", classify),
+            patched(math, "isinf", classify),
+            patched(math, "isfinite", classify),
+            patched(torch, "_check_with", check),
+            patched(torch.nn.modules.transformer, "_detect_is_causal_mask", is_causal),
+        ):
+            yield
 
 
-def _check_one_type(function: Callable[..., Any], arguments: Sequence[Any]) -> None:
-    """PyTorch checks this when it computes a product, but not when it traces one."""
-    types = dict.fromkeys(str(x.dtype) for x in arguments if isinstance(x, torch.Tensor))
+POST_ACCUMULATE = (
+    "a hook that runs once a gradient is accumulated cannot be compiled: use register_hook, and "
+    "return the gradient to take"
+)
+
+
+def _check_one_type(name: str, arguments: Sequence[Any]) -> None:
+    """PyTorch checks this when it computes a matmul, but not on fake tensors."""
+    types = dict.fromkeys(str(x.dtype) for x in arguments if isinstance(x, FakeTensor))
     if len(types) > 1:
-        raise Error(
-            f"{function.__name__} needs operands of one type, but has {' and '.join(types)}"
-        )
+        raise Refusal(f"{name} needs operands of one type, but has {' and '.join(types)}")

@@ -36,6 +36,8 @@ class Value:
     # Why this op cannot be imported. It matters only if the result is needed.
     refusal: str | None = None
     location: Location | None = None
+    # What the model asks for at that place, such as `ap.keep_f32`.
+    attributes: Sequence[str] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:

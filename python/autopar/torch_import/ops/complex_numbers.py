@@ -50,7 +50,7 @@ def _register_linear(overload: str) -> None:
 _LINEAR = """
     view _unsafe_view unsqueeze squeeze.dim squeeze.dims expand permute transpose.int slice.Tensor
     select.int cat stack repeat roll flip index.Tensor index_select gather neg sum.dim_IntList mean
-    mean.dim cumsum clone alias detach lift_fresh_copy autopar::stop_gradient
+    mean.dim cumsum clone alias detach
 """
 for _overload in _LINEAR.split():
     _register_linear(_overload)

@@ -15,7 +15,7 @@ _UNIFORM_BITS = 24
 
 @lowers(
     "zeros zeros_like new_zeros zero empty.memory_format empty_like new_empty empty_strided "
-    "empty_permuted",
+    "empty_permuted _efficientzerotensor",
     takes_empty=True,
 )
 def zeros(out: TensorType, *_: Any) -> Value:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ..syntax import TensorType
-from ..value import Operand, Value, binary, compare, filled, iota, select, unary
+from ..value import Operand, Value, binary, compare, filled, iota, select
 from .registry import lowers
 
 
@@ -79,8 +79,8 @@ def triu(out: TensorType, x: Value, diagonal: int) -> Value:
     return select(_above_diagonal(x) >= diagonal, x, 0)
 
 
-# A detach that is still in the graph had no gradient to stop; the others became stop_gradient.
-@lowers("_to_copy clone alias detach lift_fresh_copy prims::convert_element_type")
+# Whether a gradient passes a detach is settled where its result is used.
+@lowers("_to_copy clone alias detach prims::convert_element_type")
 def convert(out: TensorType, x: Value, *_: Any) -> Value:
     return x.to(out.dtype)
 
@@ -88,8 +88,3 @@ def convert(out: TensorType, x: Value, *_: Any) -> Value:
 @lowers("copy fill.Tensor fill.Scalar")
 def copy(out: TensorType, target: Value, source: Operand, *_: Any) -> Value:
     return filled(source, *out)
-
-
-@lowers("autopar::stop_gradient")
-def stop_gradient(out: TensorType, x: Value) -> Value:
-    return unary("stop_gradient", x)

@@ -37,7 +37,7 @@ def full_name(overload: str) -> str:
 def lowers(
     overloads: str, *, takes_empty: bool = False, table: dict[str, Lowering] = LOWERINGS
 ) -> Callable[[Function], Function]:
-    """Registers an entry for overloads such as "add.Tensor neg autopar::stop_gradient"."""
+    """Registers an entry for overloads such as "add.Tensor neg prims::convert_element_type"."""
 
     def register(function: Function) -> Function:
         for overload in overloads.split():

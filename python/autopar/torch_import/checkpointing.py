@@ -1,0 +1,163 @@
+"""Makes each call of `torch.utils.checkpoint` a region that the compiler recomputes."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+from torch.autograd.graph import saved_tensors_hooks
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from .dispatch import unrecorded
+from .edges import next_node_number
+from .memory import Storage
+from .model_recorder import ModelRecorder
+from .patching import patched
+from .tape import Origin, Ref, now
+
+Function = Callable[..., Any]
+
+_CHANGES_ITS_INPUTS = (
+    "a checkpointed function reads state that changes before PyTorch recomputes it, so its "
+    "gradients belong to other values than its results: take the write out of the checkpoint, or "
+    "use the strategy's recompute"
+)
+_LOSSY = (
+    "these saved_tensors_hooks change what the backward pass reads: take them out, and save memory "
+    "with the strategy's recompute or amp"
+)
+
+
+class _Recomputed(BaseException):
+    """The backward pass has all that it needs."""
+
+
+@dataclass
+class _Region:
+    run: Callable[[], Any]
+    origin: Origin
+    stops_early: bool
+    start: int = field(default_factory=now)
+    saves: int = 0
+    read: set[Storage] = field(default_factory=set)
+    results: list[Ref] = field(default_factory=list)
+
+
+class Checkpoints:
+    def __init__(self, recorder: ModelRecorder) -> None:
+        self._recorder = recorder
+        self._regions: list[_Region] = []
+        self._is_own_hook = False
+        self.agreements: list[tuple[Ref, Ref, str]] = []
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        module, name = torch.utils.checkpoint, "_checkpoint_without_reentrant_generator"
+        name += "_impl" if hasattr(module, f"{name}_impl") else ""
+        with (
+            patched(module.CheckpointFunction, "apply", self._reentrant),
+            patched(module, name, self._not_reentrant),
+            patched(saved_tensors_hooks, "__enter__", self._enter_hooks),
+        ):
+            yield
+
+    def repeat_writes(self, used: set[int | None]) -> None:
+        """PyTorch's backward pass runs a region again, and so moves running statistics twice."""
+        for number, region in reversed(list(enumerate(self._regions))):
+            if number in used and any(x.born < region.start < x.written for x in region.read):
+                again = _Region(region.run, region.origin, region.stops_early)
+                with (
+                    contextlib.suppress(_Recomputed),
+                    self._recorder.within(region.origin),
+                    self._inside(again, None, region.saves),
+                ):
+                    region.run()
+                pairs = zip(region.results, again.results, strict=False)
+                self.agreements += [(*pair, _CHANGES_ITS_INPUTS) for pair in pairs]
+
+    @contextlib.contextmanager
+    def _region(self, run: Callable[[], Any], *, stops_early: bool) -> Iterator[None]:
+        """Of nested regions, the outermost counts."""
+        if self._recorder.watch or not torch.is_grad_enabled():
+            yield
+            return
+        self._regions.append(_Region(run, self._recorder.here(), stops_early))
+        with self._inside(self._regions[-1], len(self._regions) - 1):
+            yield
+
+    @contextlib.contextmanager
+    def _inside(self, region: _Region, number: int | None, saves: int = 0) -> Iterator[None]:
+        recorder = self._recorder
+
+        def count(tensor: torch.Tensor) -> torch.Tensor:
+            region.saves += 1
+            if region.saves == saves:
+                recorder.halt = _Recomputed()
+            return tensor.detach() if tensor.grad_fn else tensor
+
+        outer, recorder.context = recorder.context, recorder.context._replace(region=number)
+        recorder.watch = region.read, region.results
+        try:
+            with contextlib.ExitStack() as stack:
+                if region.stops_early:
+                    self._is_own_hook = True
+                    stack.enter_context(saved_tensors_hooks(_unseen(count), lambda x: x))
+                yield
+        finally:
+            recorder.context, recorder.watch, recorder.halt = outer, None, None
+
+    def _not_reentrant(self, original: Function, *args: Any, **kwargs: Any) -> Iterator[None]:
+        bound = inspect.signature(original).bind(*args, **kwargs)
+        bound.apply_defaults()
+        given: Mapping[str, Any] = bound.arguments
+        # A selective policy only says what to keep.
+        context = given["context_fn"]()[0]
+        with (
+            contextlib.nullcontext() if isinstance(context, TorchDispatchMode) else context,
+            self._region(
+                lambda: given["fn"](*given["args"], **given["kwargs"]),
+                stops_early=given.get("early_stop", True),
+            ),
+        ):
+            yield
+
+    def _reentrant(self, original: Function, function: Function, _: bool, *args: Any) -> Any:
+        """Gradients pass only if an argument wants one, and only through the returned tensors."""
+        torch.utils.checkpoint.check_backward_validity(args)
+        if not torch.is_grad_enabled() or not any(map(_wants_gradient, args)):
+            with torch.no_grad():
+                return function(*args)
+        first, outer = next_node_number(), len(self._recorder.sealed)
+        with self._region(lambda: function(*args), stops_early=False):
+            results = function(*args)
+        last = next_node_number()
+        returned: Sequence[Any] = results if isinstance(results, tuple) else [results]
+        returned = [x.clone() if _wants_gradient(x) else x for x in returned]
+        self._recorder.sealed[outer:] = first, last
+        return tuple(returned) if isinstance(results, tuple) else returned[0]
+
+    def _enter_hooks(self, original: Function, hooks: Any) -> Any:
+        """Hooks that only move what is saved change no gradient, and are left out."""
+        if not self._is_own_hook:
+            with torch._C.DisableTorchFunction():
+                probe = torch.rand(2, 2, dtype=torch.float32, device="cpu")
+            back = hooks.unpack_hook(hooks.pack_hook(probe))
+            self.agreements.append((self._recorder.read(probe), self._recorder.read(back), _LOSSY))
+            hooks = saved_tensors_hooks(_unseen(torch.Tensor.detach), lambda x: x)
+        self._is_own_hook = False
+        return original(hooks)
+
+
+def _wants_gradient(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and x.requires_grad
+
+
+def _unseen(function: Function) -> Function:
+    def call(tensor: torch.Tensor) -> Any:
+        with torch._C.DisableTorchFunction(), unrecorded():
+            return function(tensor)
+
+    return call

@@ -1,0 +1,93 @@
+"""Finds where a model asks for f32, so that `amp` can leave those ops alone as autocast would."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from .dispatch import Op
+from .patching import patched
+
+is_autocast_enabled = torch.is_autocast_enabled
+
+# Autocast has a rule for these, but it is not f32: they run in 16 bits, or in their widest
+# operand's type. Our norms add in f32 whatever their type.
+_NOT_F32 = """
+    _convolution _convolution_mode _native_multi_head_attention _scaled_dot_product_flash_attention
+    _thnn_fused_gru_cell _thnn_fused_lstm_cell _grouped_mm addbmm addcdiv addcmul addmm addmv addr
+    atan2 baddbmm bilinear bmm cat chain_matmul conv1d conv2d conv3d conv_tbc conv_transpose1d
+    conv_transpose2d conv_transpose3d convolution cross cudnn_convolution dot einsum group_norm
+    gru_cell index_copy index_put layer_norm linalg_multi_dot linalg_vecdot linear lstm_cell matmul
+    mkldnn_rnn_layer mm mv native_layer_norm prelu rms_norm rnn_relu_cell rnn_tanh_cell
+    scaled_dot_product_attention scatter_add stack tensordot vdot
+"""
+_UPCASTS = (torch.Tensor.to, torch.Tensor.type)
+
+
+@functools.cache
+def has_autocast_rule(op: Op, device: str = "CPU") -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), f"Autocast{device}")
+
+
+@functools.cache
+def autocast_keeps_f32(op: Op) -> bool:
+    """Whether autocast runs the op in f32, on CPUs or on GPUs."""
+    has_rule = has_autocast_rule(op) or has_autocast_rule(op, "CUDA")
+    return has_rule and op.namespace == "aten" and op._opname not in _NOT_F32.split()
+
+
+def is_upcast(function: Callable[..., Any], arguments: list[Any]) -> bool:
+    """Whether the call names f32 as the type to convert to."""
+    return function is torch.Tensor.float or (
+        function in _UPCASTS
+        and any(x is torch.float32 or x is torch.FloatTensor for x in arguments)
+    )
+
+
+class _Pretended(int):
+    """The answer True, in a form that is known again if the model hands it back to autocast."""
+
+
+class Autocasts:
+    """Follows the model's `torch.autocast` blocks, for any device.
+
+    Models often turn autocast off only if it is on. So tracing may say that it is, to see them.
+    """
+
+    def __init__(self) -> None:
+        self.pretends = False
+        self.has_pretended = False
+        self._blocks: list[bool] = []
+
+    @property
+    def keeps_f32(self) -> bool:
+        return bool(self._blocks) and self._blocks[-1]
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        with (
+            patched(torch, "is_autocast_enabled", self._is_enabled),
+            patched(torch.autocast, "__enter__", self._enter),
+            patched(torch.autocast, "__exit__", self._exit),
+        ):
+            yield
+
+    def _is_enabled(self, original: Callable[..., bool], *args: Any, **kwargs: Any) -> int:
+        if (answer := original(*args, **kwargs)) or not self.pretends or self.keeps_f32:
+            return answer
+        self.has_pretended = True
+        return _Pretended(True)
+
+    def _enter(self, original: Callable[..., Any], block: Any) -> Any:
+        if isinstance(block._enabled, _Pretended):
+            block._enabled = False
+            self._blocks.append(self.keeps_f32)
+        else:
+            self._blocks.append(not block._enabled or block.fast_dtype == torch.float32)
+        return original(block)
+
+    def _exit(self, original: Callable[..., Any], *arguments: Any) -> Any:
+        self._blocks.pop()
+        return original(*arguments)

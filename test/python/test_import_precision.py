@@ -1,0 +1,91 @@
+"""Under `amp`, what the model or PyTorch's autocast keeps in f32 stays in f32."""
+
+import contextlib
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import autopar
+from models import Expression
+
+# 1000 + 1/8 is 1000 in both 16-bit types, and 300 squared is infinite in f16.
+FINE = {"x": torch.tensor([[1000.125, 0], [0, 1000.375]])}
+LARGE = {"x": torch.tensor([[300.0, 1], [2, 280]])}
+
+
+def evaluate(function, batch, **amp):
+    model = Expression(lambda x, w: {"y": function(x, w), "lowered": x @ w}, w=torch.eye(2))
+    compiled = autopar.compile(autopar.from_torch(model, batch), {"amp": amp})
+    with autopar.Trainer(compiled, model.state_dict()) as trainer:
+        return trainer.evaluate(batch)["y"]
+
+
+def _only_if_on():
+    is_on = torch.is_autocast_enabled("cpu")
+    return torch.autocast("cpu", enabled=False) if is_on else contextlib.nullcontext()
+
+
+class InF32(torch.autograd.Function):
+    @staticmethod
+    @torch.amp.custom_fwd(device_type="cpu", cast_inputs=torch.float32)
+    def forward(context, x, w):
+        return x @ w
+
+
+def _within(block):
+    def multiply(x, w):
+        with block():
+            return x @ w
+
+    return multiply
+
+
+@pytest.mark.parametrize("level", ["O1", "O2"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        _within(lambda: torch.autocast("cpu", enabled=False)),
+        _within(lambda: torch.autocast("cuda", enabled=False)),
+        _within(_only_if_on),
+        torch.autocast("cpu", enabled=False)(torch.matmul),
+        InF32.apply,
+    ],
+    ids=["cpu", "cuda", "only_if_on", "decorator", "custom_fwd"],
+)
+def test_a_matmul_without_autocast_is_exact(function, level):
+    assert torch.equal(evaluate(function, FINE, level=level), FINE["x"])
+
+
+def test_a_matmul_after_float_is_not():
+    result = evaluate(lambda x, w: x.float() @ w.float(), FINE)
+    assert torch.equal(result, FINE["x"].bfloat16().float())
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda h: h.float() * h.float(),
+        lambda h: h.to(torch.float32).T * h.detach(),
+        lambda h: h.detach().type(torch.float32).T * h,
+        lambda h: F.mse_loss(h, -h, reduction="none"),
+        lambda h: torch.cdist(h, -h, compute_mode="use_mm_for_euclid_dist"),
+        lambda h: h.prod(0, keepdim=True) * h,
+    ],
+)
+def test_an_upcast_or_autocasts_list_prevents_overflow(function):
+    result = evaluate(lambda x, w: function(x @ w), LARGE, dtype="f16")
+    torch.testing.assert_close(result, function(LARGE["x"]))
+
+
+def test_a_model_is_not_told_of_autocast_if_it_would_compute_something_else():
+    model = Expression(lambda x: x * (2 if torch.is_autocast_enabled("cpu") else 3))
+    with autopar.Trainer(autopar.compile(autopar.from_torch(model, FINE)), {}) as trainer:
+        assert torch.equal(trainer.evaluate(FINE)["output"], FINE["x"] * 3)
+
+
+def test_a_models_own_autocast_converts():
+    model = Expression(_within(lambda: torch.autocast("cpu", torch.bfloat16)), w=torch.eye(2))
+    compiled = autopar.compile(autopar.from_torch(model, FINE))
+    with autopar.Trainer(compiled, model.state_dict()) as trainer:
+        assert torch.equal(trainer.evaluate(FINE)["output"], model(**FINE))
