@@ -1,4 +1,4 @@
-"""What the classifier examples share: training on two ranks, and PyTorch's losses beside ours."""
+"""What the fine-tuning examples share: training on two ranks, and PyTorch's losses beside ours."""
 
 import argparse
 import copy
@@ -26,11 +26,12 @@ def parse_options(description):
     return options
 
 
-def pytorch_losses(model, batches, lr):
+def pytorch_losses(model, batches, lr, *, autocast=False):
     model = copy.deepcopy(model)
     optimizer = torch.optim.AdamW(model.parameters(), lr=lr)
     for batch in batches:
-        loss = model(**batch).loss
+        with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+            loss = model(**batch).loss
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
