@@ -12,7 +12,7 @@ from .errors import Error, StrategyWarning
 from .planning import Verdict, explain, verify_program
 from .program import Program
 from .torch_import import import_model
-from .torch_import.arguments import bare_model
+from .torch_import.arguments import bare_model, example_batch, usual_types
 from .torch_import.eager import Settings, Step, eager_step
 from .torch_import.runs import LossFunction
 from .trainer import Trainer
@@ -44,7 +44,13 @@ def verify_model(
     program = Program(import_model(model, batch, loss, is_steady=True), f"<{type(model).__name__}>")
     asked = explain(program, strategy).report["strategy"]
     runnable, how = _comparable(asked)
-    expected = eager_step(model, batch, loss, how)
+    try:
+        expected = eager_step(model, batch, loss, how)
+    except Error:
+        if not (types := usual_types(model, example_batch(batch))):
+            raise
+        how = how._replace(types=types)
+        expected = eager_step(model, batch, loss, how)
     # The loss scale comes down until no gradient overflows, as it would in training.
     while not _is_finite(expected) and how.loss_scale > 1:
         how = how._replace(loss_scale=max(how.loss_scale / 16, 1))
@@ -55,8 +61,11 @@ def verify_model(
         )
     actual = _compiled_step(program, runnable, model, batch, how, expected)
 
-    types = {how.autocast, *(x.dtype for x in (*expected.state.values(), *actual.outputs.values()))}
-    tolerance = max(_TOLERANCES.get(dtype, 0) for dtype in types if dtype)
+    in_use = {
+        how.autocast,
+        *(x.dtype for x in (*expected.state.values(), *actual.outputs.values())),
+    }
+    tolerance = max(_TOLERANCES.get(dtype, 0) for dtype in in_use if dtype)
     differences = list(_differences(actual, expected))
     wrong = [x for x in differences if not x.error <= tolerance * x.size]
     if wrong:

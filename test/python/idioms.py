@@ -178,6 +178,16 @@ def own_linear(self, x):
 
 
 @idiom()
+def function_of_weights_differentiated(self, x):
+    def block(y):
+        return Affine.apply(y, self.b.weight, self.b.bias).sin() @ self.b.weight
+
+    y = checkpoint(block, self.a(x), use_reentrant=False)
+    (slope,) = torch.autograd.grad(block(x.new_ones(2, WIDTH)).sum(), self.b.weight)
+    return y @ slope
+
+
+@idiom()
 def several_results(self, x):
     above, below, _, positive = Halves.apply(self.a(x), self.b.bias)
     return above + below.sin() * positive.logical_not()
@@ -412,12 +422,32 @@ def running_average(self, x):
     return y
 
 
+@idiom(_add_average)
+def average_assigned_in_a_checkpoint(self, x):
+    def block(y):
+        self.average = self.average.lerp(y.detach().flatten(0, -2).mean(0), 0.25)
+        return self.b(y).sin()
+
+    return checkpoint(block, self.a(x), use_reentrant=True)
+
+
+@idiom(lambda self: vars(self).update(table=None) or _freeze(self))
+def cache_of_fixed_state(self, x):
+    if self.table is None:
+        self.table = self.b.bias.cos()
+    self.a.bias.requires_grad_(False)
+    self.a.weight = self.a.weight.to(x.device, x.dtype)
+    return self.a(x) * self.table
+
+
 @idiom(lambda self: vars(self).update(calls=0, table=None))
 def logged_and_cached(self, x):
     if self.table is None:
-        self.table = torch.arange(WIDTH).to(x).cos()
+        self.table = torch.arange(WIDTH).to(x).cos() * x.new_ones(())
     y = self.a(x)
     self.calls += 1
+    if self.calls % 100 == 0:
+        print(f"call {self.calls}")
     self.latest, self.peak = y.detach(), f"{y.max().item():.2f}"
     return y * self.table
 

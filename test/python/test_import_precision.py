@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 import autopar
 from models import Expression
+from training import assert_trains_like_pytorch
 
 # 1000 + 1/8 is 1000 in both 16-bit types, and 300 squared is infinite in f16.
 FINE = {"x": torch.tensor([[1000.125, 0], [0, 1000.375]])}
@@ -89,3 +90,20 @@ def test_a_models_own_autocast_converts():
     compiled = autopar.compile(autopar.from_torch(model, FINE))
     with autopar.Trainer(compiled, model.state_dict()) as trainer:
         assert torch.equal(trainer.evaluate(FINE)["output"], model(**FINE))
+
+
+def test_one_path_for_autocast_does_not_hide_another_request_for_f32():
+    def function(x, w):
+        x = x.bfloat16().float() if torch.is_autocast_enabled("cpu") else x
+        return _within(_only_if_on)(x, w)
+
+    assert torch.equal(evaluate(function, FINE), FINE["x"])
+
+
+def test_a_hook_on_an_upcast_is_on_the_tensor_itself():
+    def function(x, w):
+        y = x @ w
+        y.float().register_hook(torch.neg)
+        return y.sum()
+
+    assert_trains_like_pytorch(Expression(function, w=torch.eye(2)), [LARGE])

@@ -1,8 +1,10 @@
 """What a program cannot follow from step to step is refused, with its line and a way out."""
 
+import collections
 import functools
 import itertools
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -85,6 +87,44 @@ def test_a_counter_in_a_class_or_an_array():
     assert Counting.calls == model.calls[0] == 0
 
 
+def test_a_growing_list_may_be_written_and_not_measured():
+    def latest(self, x):
+        self.history.append(self.a(x))
+        return self.b(self.history[-1])
+
+    def bank(self, x):
+        self.history.append(1)
+        return self.a(x) * (len(self.history) < 1000)
+
+    assert_equal_states(train(Model(latest, history=[]), [X]).state, train(Model(_both), [X]).state)
+    assert_refused(Model(bank, history=[]), "Python value.*'history'")
+
+
+def test_a_counter_in_a_subclass_of_dict():
+    def function(self, x):
+        self.counts["steps"] += 1
+        return self.a(x) * (self.counts["steps"] < 1000)
+
+    assert_refused(model := Model(function, counts=collections.Counter()), "'counts.steps'")
+    assert not model.counts
+
+
+def test_another_threads_draws_are_not_the_models():
+    stop = threading.Event()
+
+    def draw():
+        while not stop.wait(0.001):
+            random.random()
+
+    thread = threading.Thread(target=draw)
+    thread.start()
+    try:
+        assert "ap.linear" in str(autopar.from_torch(Model(_both), X))
+    finally:
+        stop.set()
+        thread.join()
+
+
 def test_state_that_no_attribute_shows():
     counter = itertools.count(1)
     assert_refused(Model(lambda self, x: self.a(x) * next(counter)), "another program each time")
@@ -131,7 +171,7 @@ def _statistic_for_evaluation(self, x):
 )
 def test_a_tensor_that_is_carried_outside_the_buffers(function, start):
     model = Model(function, hidden=start)
-    assert_refused(model, "carries a tensor.*'hidden.*register_buffer")
+    assert_refused(model, "carries a .*'hidden.*register_buffer")
     assert model.hidden is start
     assert not isinstance(start, list) or not start
     assert not isinstance(start, torch.Tensor) or not start.any()
@@ -152,9 +192,7 @@ OWN = random.Random(0), np.random.default_rng(0)
     ],
 )
 def test_a_draw_outside_pytorch(draw):
-    state = random.getstate()
     assert_refused(Model(lambda self, x: self.a(x) * draw()), "random generator.*torch.rand")
-    assert random.getstate() == state
 
 
 def test_a_draw_that_cannot_matter_may_steer_the_model():

@@ -19,6 +19,7 @@ from .dispatch import fake_mode
 from .failures import Refusal, explain
 from .globals import Globals
 from .graph import lower
+from .precision import Autocasts
 from .printer import Entry, print_module
 from .runs import LossFunction, Subject, trace
 
@@ -58,14 +59,13 @@ def _import_by_any_path(subject: Subject) -> str:
 
 def _import_honestly_if_need_be(subject: Subject) -> str:
     """A model that computes something else under autocast must be told that it is off."""
-    subject.pretends, subject.has_pretended = True, False
-    try:
-        return _import(subject)
-    except Error:
-        if not subject.has_pretended:
-            raise
-    subject.pretends = False
-    return _import(subject)
+    subject.autocasts = autocasts = Autocasts()
+    while True:
+        try:
+            return _import(subject)
+        except Error:
+            if not autocasts.pretend_less():
+                raise
 
 
 def _import(subject: Subject) -> str:

@@ -18,10 +18,10 @@ def with_traceable_averages(model: torch.nn.Module) -> Iterator[None]:
     previous: list[torch.Tensor] = []
 
     def remember(norm: Any, *_: Any) -> None:
-        previous[:] = norm.running_mean.clone(), norm.running_var.clone()
+        previous[:] = (norm.running_mean.clone(), norm.running_var.clone()) if norm.training else ()
 
     def blend(norm: Any, *_: Any) -> None:
-        for latest, old in zip((norm.running_mean, norm.running_var), previous, strict=True):
+        for latest, old in zip((norm.running_mean, norm.running_var), previous, strict=False):
             latest.copy_(old + (latest - old) / norm.num_batches_tracked)
 
     with contextlib.ExitStack() as undo:

@@ -92,13 +92,12 @@ def global_generators() -> dict[str, Any]:
     return {"random": random, "numpy.random": numpy.random}
 
 
-def state_accessors(x: Any) -> tuple[Callable[[], Any], Callable[[Any], None]] | None:
-    """If `x` is a random generator of Python or NumPy: how to get and to set its state."""
+def state_getter(x: Any) -> Callable[[], Any] | None:
+    """If `x` is a random generator of Python or NumPy: how to get its state."""
     if x is random or (isinstance(x, random.Random) and not isinstance(x, random.SystemRandom)):
-        return x.getstate, x.setstate
+        return x.getstate
     if x is numpy.random or isinstance(x, numpy.random.RandomState):
-        return functools.partial(x.get_state, legacy=False), x.set_state
+        return functools.partial(x.get_state, legacy=False)
     if isinstance(x, numpy.random.Generator):
-        bits = x.bit_generator
-        return lambda: bits.state, functools.partial(setattr, bits, "state")
+        return lambda: x.bit_generator.state
     return None

@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from .dispatch import unrecorded
 from .edges import next_node_number
+from .failures import Refusal
 from .memory import Storage
 from .model_recorder import ModelRecorder
 from .patching import patched
@@ -41,14 +42,17 @@ class _Region:
     origin: Origin
     stops_early: bool
     start: int = field(default_factory=now)
+    is_reentrant: bool = False
+    assigns: bool = False
     saves: int = 0
     read: set[Storage] = field(default_factory=set)
     results: list[Ref] = field(default_factory=list)
 
 
 class Checkpoints:
-    def __init__(self, recorder: ModelRecorder) -> None:
-        self._recorder = recorder
+    def __init__(self, recorder: ModelRecorder, assignments: Callable[[], Any]) -> None:
+        """What `assignments` returns changes when the model gives state another storage."""
+        self._recorder, self._assignments = recorder, assignments
         self._regions: list[_Region] = []
         self._is_own_hook = False
         self.agreements: list[tuple[Ref, Ref, str]] = []
@@ -64,10 +68,25 @@ class Checkpoints:
         ):
             yield
 
+    def refuse_split_hooks(self, parameters: list[torch.Tensor]) -> None:
+        """Each reentrant region has a backward pass of its own, which calls the hooks again."""
+        for parameter in parameters:
+            with torch._C.DisableTorchFunction():
+                storage = self._recorder.memory.find(self._recorder.stand_in(parameter))
+            users = [x for x in self._regions if x.is_reentrant and storage in x.read]
+            if len(users) > 1:
+                name = self._recorder.stand_ins.name(parameter)
+                raise Refusal(
+                    f"several reentrant checkpoints use '{name}', whose gradient hook would see "
+                    "each one's part: set use_reentrant=False",
+                    users[1].origin.location,
+                )
+
     def repeat_writes(self, used: set[int | None]) -> None:
         """PyTorch's backward pass runs a region again, and so moves running statistics twice."""
         for number, region in reversed(list(enumerate(self._regions))):
-            if number in used and any(x.born < region.start < x.written for x in region.read):
+            writes = any(x.born < region.start < x.written for x in region.read)
+            if number in used and (writes or region.assigns):
                 again = _Region(region.run, region.origin, region.stops_early)
                 with (
                     contextlib.suppress(_Recomputed),
@@ -79,14 +98,19 @@ class Checkpoints:
                 self.agreements += [(*pair, _CHANGES_ITS_INPUTS) for pair in pairs]
 
     @contextlib.contextmanager
-    def _region(self, run: Callable[[], Any], *, stops_early: bool) -> Iterator[None]:
+    def _region(
+        self, run: Callable[[], Any], *, stops_early: bool = False, is_reentrant: bool = False
+    ) -> Iterator[None]:
         """Of nested regions, the outermost counts."""
         if self._recorder.watch or not torch.is_grad_enabled():
             yield
             return
-        self._regions.append(_Region(run, self._recorder.here(), stops_early))
-        with self._inside(self._regions[-1], len(self._regions) - 1):
+        region = _Region(run, self._recorder.here(), stops_early, is_reentrant=is_reentrant)
+        self._regions.append(region)
+        before = self._assignments()
+        with self._inside(region, len(self._regions) - 1):
             yield
+        region.assigns = self._assignments() != before
 
     @contextlib.contextmanager
     def _inside(self, region: _Region, number: int | None, saves: int = 0) -> Iterator[None]:
@@ -96,7 +120,7 @@ class Checkpoints:
             region.saves += 1
             if region.saves == saves:
                 recorder.halt = _Recomputed()
-            return tensor.detach() if tensor.grad_fn else tensor
+            return self._saved(tensor)
 
         outer, recorder.context = recorder.context, recorder.context._replace(region=number)
         recorder.watch = region.read, region.results
@@ -131,13 +155,17 @@ class Checkpoints:
             with torch.no_grad():
                 return function(*args)
         first, outer = next_node_number(), len(self._recorder.sealed)
-        with self._region(lambda: function(*args), stops_early=False):
+        with self._region(lambda: function(*args), is_reentrant=True):
             results = function(*args)
         last = next_node_number()
         returned: Sequence[Any] = results if isinstance(results, tuple) else [results]
         returned = [x.clone() if _wants_gradient(x) else x for x in returned]
         self._recorder.sealed[outer:] = first, last
         return tuple(returned) if isinstance(results, tuple) else returned[0]
+
+    def _saved(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A node that held its own result would never be freed."""
+        return tensor.detach() if tensor.grad_fn else self._recorder.stand_in(tensor)
 
     def _enter_hooks(self, original: Function, hooks: Any) -> Any:
         """Hooks that only move what is saved change no gradient, and are left out."""
@@ -146,7 +174,7 @@ class Checkpoints:
                 probe = torch.rand(2, 2, dtype=torch.float32, device="cpu")
             back = hooks.unpack_hook(hooks.pack_hook(probe))
             self.agreements.append((self._recorder.read(probe), self._recorder.read(back), _LOSSY))
-            hooks = saved_tensors_hooks(_unseen(torch.Tensor.detach), lambda x: x)
+            hooks = saved_tensors_hooks(_unseen(self._saved), lambda x: x)
         self._is_own_hook = False
         return original(hooks)
 

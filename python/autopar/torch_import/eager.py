@@ -32,6 +32,8 @@ class Settings(NamedTuple):
     averages: bool = True
     # Whether the weights move by a rounding error first, to show how much that matters.
     is_shaken: bool = False
+    # The inputs to convert.
+    types: Mapping[str, torch.dtype] = {}
 
 
 def eager_step(
@@ -48,7 +50,8 @@ def eager_step(
                     model.eval()
                 for _ in range(how.calls):
                     given = {
-                        k: torch.asarray(x, device=device, copy=True) for k, x in batch.items()
+                        k: torch.asarray(x, dtype=how.types.get(k), device=device, copy=True)
+                        for k, x in batch.items()
                     }
                     with torch.autocast(device.type, how.autocast, how.autocast is not None):
                         result = loss(model, given) if loss else model(**given)
@@ -103,6 +106,7 @@ def _restored(model: torch.nn.Module, loss: LossFunction | None) -> Iterator[Non
     snapshot = Snapshot({"": model, "loss": loss})
     tensors = [x for _, x in snapshot.tensors.values() if x.is_leaf and not x.is_inference()]
     saved = [(x, x.data, x.data.clone(), x.grad, x.requires_grad) for x in tensors]
+    unhooked = [x for x in tensors if x._backward_hooks is None]
     for tensor in tensors:
         tensor.grad = None
     try:
@@ -110,6 +114,8 @@ def _restored(model: torch.nn.Module, loss: LossFunction | None) -> Iterator[Non
             yield
     finally:
         snapshot.restore()
+        for tensor in unhooked:
+            (tensor._backward_hooks or {}).clear()
         for tensor, data, contents, gradient, requires_grad in saved:
             tensor.data, tensor.requires_grad = data, requires_grad
             if data.layout == torch.strided and not data.is_meta and not data.equal(contents):

@@ -24,9 +24,11 @@ class _Captured(BaseException):
 class Gradients:
     """Makes a `Rule` for each node and hook that needs one."""
 
-    def __init__(self, recorder: ModelRecorder, tracer: Tracer, state: Iterable[int]) -> None:
+    def __init__(
+        self, recorder: ModelRecorder, tracer: Tracer, state: Iterable[int], trainable: set[int]
+    ) -> None:
         self._recorder, self._edges, self._tracer = recorder, recorder.edges, tracer
-        self._state = set(state)
+        self._state, self._trainable = set(state), trainable
         self._last_write = max(
             [x.overwritten for x in recorder.memory.storages()]
             + [time for _, time in tracer.rebound.values()],
@@ -35,6 +37,7 @@ class Gradients:
         self.rules: list[Rule] = []
         # By id, the parameters that get a gradient.
         self.trained: set[int] = set()
+        self.hooked: list[torch.Tensor] = []
         # The checkpointed regions that a gradient passes through.
         self.regions: set[int | None] = set()
 
@@ -89,12 +92,18 @@ class Gradients:
     def _visit_leaf(self, own: torch.Tensor, origin: Origin) -> None:
         with torch._C.DisableTorchFunction():
             late = list((own._post_accumulate_grad_hooks or {}).values())
+        name = self._recorder.stand_ins.name(own)
         if id(own) not in self._state:
-            name = self._recorder.stand_ins.name(own)
             raise Refusal(
                 f"the loss has a gradient for {f'{name!r}' if name else 'a tensor'}, which is no "
                 "parameter of the model and would never be trained: make it an attribute of the "
                 "model, or turn its requires_grad off",
+                origin.location,
+            )
+        if id(own) not in self._trainable:
+            raise Refusal(
+                f"the model turns requires_grad on for '{name}' as it runs: do that before "
+                "importing it",
                 origin.location,
             )
         if late:
@@ -104,7 +113,8 @@ class Gradients:
                 _refuse_hooks(get_gradient_edge(own).node, origin)
         self.trained.add(id(own))
         if hooks := self._tracer.hooks_of(own):
-            path = (self._recorder.stand_ins.name(own) or "").rpartition(".")[0]
+            self.hooked.append(own)
+            path = (name or "").rpartition(".")[0]
             self._trace_hooks(hooks, (id(own), None), Origin(Location(path), keeps_f32=True))
 
     def _results_if_overwritten(self, node: Node) -> dict[int, Ref] | None:

@@ -83,6 +83,7 @@ class ModelRecorder(Recorder):
         self.sealed: list[int] = []
         self._paths, self._branches = paths, branches
         self._upcast: dict[int, torch.Tensor] = {}
+        self._sources: dict[int, torch.Tensor] = {}
         self._truths: dict[Ref, bool] = {}
         self._inner: list[Call] | None = None
         self._outermost: FrameType | None = None
@@ -102,6 +103,7 @@ class ModelRecorder(Recorder):
         self.edges.clear()
         self.stand_ins.renew(everything=True)
         self._upcast.clear()
+        self._sources.clear()
         self._outermost = None
 
     def literal(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -149,10 +151,17 @@ class ModelRecorder(Recorder):
         return self.known.compute(op, *mapped(torch.Tensor, self.read, args, kwargs), self.here())
 
     def upcast(self, tensor: torch.Tensor) -> torch.Tensor:
-        """An alias that stays f32 under `amp`."""
-        alias: torch.Tensor = aten.alias.default(tensor)
+        """An alias that stays f32 under `amp`. The model's own tensors remain themselves."""
+        alias: torch.Tensor = (
+            tensor if id(tensor) in self.edges.leaves else aten.alias.default(tensor)
+        )
         self._upcast[id(alias)] = alias
+        self._sources[id(alias)] = self.without_upcast(tensor)
         return alias
+
+    def without_upcast(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The object that PyTorch would have returned in the place of an alias."""
+        return self._sources.get(id(tensor), tensor)
 
     def use(self, tensor: torch.Tensor) -> Ref:
         if self.watch and (storage := self.memory.find(tensor)):

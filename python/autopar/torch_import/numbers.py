@@ -101,24 +101,3 @@ class Item(Number):
 
     def as_argument(self) -> Any:
         return torch.ops.aten._local_scalar_dense(self.tensor)
-
-
-class Counter(Number):
-    """A number in an attribute that each step changes. Only counting on may use it."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def compute(self, function: Callable[..., Any], *operands: Any) -> "Counter":
-        return self
-
-    def refusal(self) -> Refusal:
-        return Refusal(carried_value(self._name))
-
-
-def carried_value(name: str) -> str:
-    return (
-        f"the model carries a Python value from step to step in '{name}', but a compiled program "
-        "is the same in every step: keep it in a tensor with register_buffer, or pass it in the "
-        "batch"
-    )

@@ -2,13 +2,17 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+import itertools
+import sys
+import traceback
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import torch
 
 from .dispatch import Op
 from .patching import patched
+from .tape import now
 
 is_autocast_enabled = torch.is_autocast_enabled
 
@@ -59,11 +63,24 @@ class Autocasts:
     def __init__(self) -> None:
         self.pretends = False
         self.has_pretended = False
+        # The questions that get that answer, if not all; and those that a block then followed.
+        self._sites: set[Hashable] | None = None
+        self._useful: set[Hashable] = set()
+        self._asked: list[Hashable] = []
+        self._time = 0
         self._blocks: list[bool] = []
 
     @property
     def keeps_f32(self) -> bool:
         return bool(self._blocks) and self._blocks[-1]
+
+    def pretend_less(self) -> bool:
+        """First only where the model then turns autocast off, and then nowhere."""
+        if not self.has_pretended:
+            return False
+        self._sites = self._useful if self._sites is None else set()
+        self.has_pretended = False
+        return True
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
@@ -77,7 +94,11 @@ class Autocasts:
     def _is_enabled(self, original: Callable[..., bool], *args: Any, **kwargs: Any) -> int:
         if (answer := original(*args, **kwargs)) or not self.pretends or self.keeps_f32:
             return answer
-        self.has_pretended = True
+        frames = itertools.islice(traceback.walk_stack(sys._getframe(2)), 2)
+        site = tuple((frame.f_code, frame.f_lasti) for frame, _ in frames)
+        if self._sites is not None and site not in self._sites:
+            return answer
+        self.has_pretended, self._asked = True, [*self._just_asked(), site]
         return _Pretended(True)
 
     def _enter(self, original: Callable[..., Any], block: Any) -> Any:
@@ -86,7 +107,14 @@ class Autocasts:
             self._blocks.append(self.keeps_f32)
         else:
             self._blocks.append(not block._enabled or block.fast_dtype == torch.float32)
+            self._useful.update(self._just_asked() if self.keeps_f32 else ())
         return original(block)
+
+    def _just_asked(self) -> list[Hashable]:
+        """The questions since the last op."""
+        previous, self._time = self._time, now()
+        self._asked = self._asked if self._time == previous + 1 else []
+        return self._asked
 
     def _exit(self, original: Callable[..., Any], *arguments: Any) -> Any:
         self._blocks.pop()

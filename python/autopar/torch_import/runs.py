@@ -12,13 +12,14 @@ from torch.jit._fuser import optimized_execution
 
 from . import adapting, dispatch
 from .branches import Branches
+from .carried import carried_value, probe
 from .chance import drawn_once, uniform_draws_as_intervals
 from .checkpointing import Checkpoints
 from .failures import Refusal
 from .gradients import Gradients
 from .model_recorder import ModelRecorder
-from .numbers import Counter, carried_value
 from .outputs import named_outputs
+from .precision import Autocasts
 from .snapshot import Snapshot
 from .source import Location, blame
 from .state import State, carried_tensor, expire
@@ -40,9 +41,7 @@ class Subject:
     is_steady: bool
     # The inputs that the program converts before the model gets them.
     types: Mapping[str, torch.dtype] = field(default_factory=dict)
-    # Whether a first run says that autocast is on, and whether a model has heard that.
-    pretends: bool = True
-    has_pretended: bool = False
+    autocasts: Autocasts = field(default_factory=Autocasts)
 
     @property
     def paths(self) -> dict[int, str]:
@@ -79,7 +78,12 @@ def trace_once(subject: Subject) -> Trace:
 def _trace(subject: Subject, branches: Branches) -> Traces:
     is_training = any(module.training for module in subject.model.modules())
     with _runs(subject, branches) as runs:
-        training = runs.first(), runs.again()
+        first = runs.first()
+        if subject.autocasts.has_pretended:
+            # What that run has cached must not make the next one agree with it.
+            runs.rewind()
+            runs.first(pretends=False)
+        training = first, runs.again()
         suspicion = runs.suspicion
         runs.refuse_counters()
         if not is_training:
@@ -113,7 +117,10 @@ class _Runs:
         self._paths, self._state = subject.paths, State(subject.model)
         self._recorder = ModelRecorder(self._paths, self._state.names, branches)
         self._recorder.is_steady = subject.is_steady
+        self._recorder.autocasts = subject.autocasts
         self._tracer = Tracer(self._recorder)
+        # By id, the state that training changes.
+        self._changing = set(self._state.trainable)
         # The model before each run, and after the last.
         self._snapshots = [subject.snapshot()]
         self._recorder.stand_ins.names = {
@@ -144,13 +151,12 @@ class _Runs:
         del self._snapshots[1:]
         self._tracer = Tracer(self._recorder)
 
-    def first(self, *, evaluates: bool = False) -> Trace:
-        self._recorder.autocasts.pretends = self._subject.pretends
+    def first(self, *, evaluates: bool = False, pretends: bool = True) -> Trace:
+        self._subject.autocasts.pretends = pretends
         try:
             return self._run(evaluates)
         finally:
-            self._recorder.autocasts.pretends = False
-            self._subject.has_pretended |= self._recorder.autocasts.has_pretended
+            self._subject.autocasts.pretends = False
 
     def again(self, *, evaluates: bool = False) -> Trace:
         """What a first run draws may be a cache. What a later one draws is drawn in each step."""
@@ -158,41 +164,34 @@ class _Runs:
         with uniform_draws_as_intervals():
             traced = self._run(evaluates)
             if used := self._snapshots[-1].generators_used():
-                self._next()
-                place = self._blame(self._snapshots[-1].generators_used, evaluates=evaluates)
-                raise Refusal(drawn_once(f"'{used[0]}'"), place)
+                # Another thread's draws fall on no line twice.
+                first, second = (self._blame(evaluates=evaluates) for _ in "12")
+                if first == second and first.file:
+                    raise Refusal(drawn_once(f"'{used[0]}'"), first)
         return traced
 
     def refuse_counters(self) -> None:
-        """Two runs may be alike although the hundredth is not. So a number that each run changes
-        gives way to an object that notices when it is used."""
+        """Runs once more, with stand-ins for the Python values that the last run changed."""
         if arrays := self._snapshots[-1].arrays_changed():
-            self._next()
-            has_changed = self._snapshots[-1].arrays_changed
-            raise Refusal(carried_value(arrays[0]), self._blame(has_changed, evaluates=False))
-        counters = [
-            change
-            for change in self._snapshots[-1].changes()
-            if change.key is not None and {type(change.old), type(change.new)} <= {int, float}
-            if change.old != change.new
-        ]
-        if not counters:
-            return
+            raise Refusal(carried_value(arrays[0]), self._blame())
+        changes = list(self._snapshots[-1].changes())
         self._next()
-        for change in counters:
-            change.store[change.key] = Counter(change.name)
+        if not (names := probe(changes, self._snapshots[-1].holders)):
+            return
         try:
             self._run(evaluates=False)
         except Exception as failure:
-            refusal = Refusal(carried_value(counters[0].name))
+            refusal = Refusal(carried_value(names[0]))
             raise refusal.with_traceback(failure.__traceback__) from None
 
-    def _blame(self, changes: Callable[[], list[str]], *, evaluates: bool) -> Location:
-        return blame(lambda: self._run(evaluates), lambda: bool(changes()), self._paths)
+    def _blame(self, *, evaluates: bool = False) -> Location:
+        """The line that draws, or that writes an array."""
+        self._next()
+        return blame(lambda: self._run(evaluates), self._snapshots[-1].contents, self._paths)
 
     def _next(self) -> None:
         before, after = self._snapshots[-1], self._subject.snapshot()
-        tensors = expire(self._recorder, before, after)
+        tensors = expire(self._recorder, before, after, self._changing)
         for change in before.changes():
             if isinstance(change.new, torch.Tensor):
                 tensors.append(change.name)
@@ -206,7 +205,10 @@ class _Runs:
 
     def _run(self, evaluates: bool) -> Trace:
         subject, recorder, tracer = self._subject, self._recorder, self._tracer
-        checkpoints = Checkpoints(recorder)
+        checkpoints = Checkpoints(
+            recorder,
+            lambda: (self._state.assigned(), [time for _, time in tracer.rebound.values()]),
+        )
         recorder.start(sys._getframe())
         with (
             subject.fake_mode,
@@ -229,14 +231,16 @@ class _Runs:
             traced = Trace(values, recorder.checks, agreements=checkpoints.agreements)
             recorder.checks = traced.backward_checks
             if not evaluates and "loss" in outputs and outputs["loss"].requires_grad:
-                gradients = Gradients(recorder, tracer, self._state.tensors)
+                gradients = Gradients(recorder, tracer, self._state.tensors, self._state.trainable)
                 gradients.follow(outputs["loss"])
+                checkpoints.refuse_split_hooks(gradients.hooked)
                 checkpoints.repeat_writes(gradients.regions)
                 traced.rules, traced.trained = gradients.rules, gradients.trained
             with torch._C.DisableTorchFunction():
                 traced.writes = self._state.take_writes(recorder)
         if not evaluates:
             changed = traced.trained | {id(own) for own, _ in traced.writes}
+            self._changing |= changed
             self._state.refuse_shared_storage(recorder, changed)
         return traced
 

@@ -12,7 +12,7 @@ import numpy
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
-from .chance import global_generators, state_accessors
+from .chance import global_generators, state_getter
 from .source import is_installed
 
 # A longer list is data, whose elements are not looked into.
@@ -59,7 +59,7 @@ class Snapshot:
         self._variables: list[tuple[str, Any, Any]] = []
         self._collections: list[tuple[str, Any, list[Any]]] = []
         self._arrays: list[tuple[str, Any, Any]] = []
-        self._generators: dict[str, tuple[Callable[[], Any], Callable[[Any], None], Any]] = {}
+        self._generators: dict[str, tuple[Callable[[], Any], Any]] = {}
         # Those that the model's modules come from, and those of plain records.
         self._packages = {"types", "argparse"}
         self._seen: dict[int, Any] = {}
@@ -74,11 +74,11 @@ class Snapshot:
 
     def changes(self) -> Iterator[Change]:
         for name, store, old in self._dictionaries:
-            if len(store) != len(old) or any(store.get(k, _MISSING) is not old[k] for k in old):
-                for key in old | dict(store):
-                    before, after = old.get(key, _MISSING), store.get(key, _MISSING)
-                    if before is not after:
-                        yield Change(_joined(name, key), store, key, before, after)
+            new = _items(store)
+            for key in old | new:
+                before, after = old.get(key, _MISSING), new.get(key, _MISSING)
+                if before is not after:
+                    yield Change(_joined(name, key), store, key, before, after)
         for name, store, before in self._variables:
             if (after := store.get(name, _MISSING)) is not before:
                 yield Change(name, store, name, before, after)
@@ -86,15 +86,24 @@ class Snapshot:
             if not _is_same(store, elements):
                 yield Change(name, store, None, elements, list(store))
 
+    def holders(self, x: Any) -> list[tuple[Any, Any]]:
+        """The dictionaries and variables that hold `x`, with its key."""
+        found = [(store, name) for name, store, value in self._variables if value is x]
+        for _, store, items in self._dictionaries:
+            found += [(store, key) for key, value in items.items() if value is x]
+        return found
+
     def arrays_changed(self) -> list[str]:
         return [name for name, array, old in self._arrays if array.tobytes() != old.tobytes()]
 
     def generators_used(self) -> list[str]:
-        return [
-            name
-            for name, (get, _, state) in self._generators.items()
-            if pickle.dumps(get()) != pickle.dumps(state)
-        ]
+        generators = self._generators.items()
+        return [name for name, (get, state) in generators if pickle.dumps(get()) != state]
+
+    def contents(self) -> bytes:
+        """What the generators and arrays hold now."""
+        states = [get() for get, _ in self._generators.values()]
+        return pickle.dumps((states, [array.tobytes() for _, array, _ in self._arrays]))
 
     def restore(self) -> None:
         for _, store, key, old, _ in list(self.changes()):
@@ -107,18 +116,16 @@ class Snapshot:
                 store[key] = old
         # A key that was taken out and put back has moved to the end.
         for _, store, old in self._dictionaries:
-            if list(store) != list(old):
+            if list(_items(store)) != list(old):
                 store.clear()
                 store.update(old)
         for _, array, old in self._arrays:
             if array.tobytes() != old.tobytes():
                 array[...] = old
-        for _, put, state in self._generators.values():
-            put(state)
 
     def _visit(self, name: str, x: Any) -> Iterator[tuple[str, Any]]:
-        if accessors := state_accessors(x):
-            self._generators[name] = *accessors, accessors[0]()
+        if get := state_getter(x):
+            self._generators[name] = get, pickle.dumps(get())
         elif isinstance(x, types.FunctionType):
             yield from self._visit_function(x)
         elif isinstance(x, type):
@@ -130,11 +137,11 @@ class Snapshot:
             yield from ((name, x.__self__), (name, getattr(x, "__func__", None)))
         elif isinstance(x, functools.partial):
             yield from ((name, part) for part in (x.func, x.args, x.keywords))
-        elif type(x) in (dict, collections.OrderedDict, collections.defaultdict):
-            self._dictionaries.append((name, x, dict(x)))
-            for key, item in list(x.items()) if len(x) <= _MOST_ELEMENTS else ():
+        elif isinstance(x, dict):
+            self._dictionaries.append((name, x, items := _items(x)))
+            for key, item in items.items() if len(items) <= _MOST_ELEMENTS else ():
                 yield name if key in _MODULE_STORES else _joined(name, key), item
-        elif isinstance(x, list | tuple | set | collections.deque):
+        elif isinstance(x, tuple) or type(x) in (list, set, collections.deque):
             if not isinstance(x, tuple):
                 self._collections.append((name, x, list(x)))
             if len(x) <= _MOST_ELEMENTS:
@@ -178,6 +185,12 @@ class Snapshot:
         formals = code.co_varnames[: code.co_argcount]
         yield from zip(formals[::-1], (function.__defaults__ or ())[::-1], strict=False)
         yield from (function.__kwdefaults__ or {}).items()
+
+
+def _items(store: dict[Any, Any]) -> dict[Any, Any]:
+    """A copy of what is stored, past any methods of a subclass."""
+    kind = collections.OrderedDict if isinstance(store, collections.OrderedDict) else dict
+    return dict(kind.items(store))  # type: ignore[arg-type]
 
 
 def _is_a_librarys(kind: type) -> bool:

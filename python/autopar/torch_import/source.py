@@ -29,9 +29,14 @@ class Location(NamedTuple):
 
 
 @functools.cache
+def _is_library(file: str) -> bool:
+    return any(map(Path(file).is_relative_to, _LIBRARIES))
+
+
+@functools.cache
 def is_users(file: str) -> bool:
     path = Path(file)
-    if file.startswith("<frozen") or any(map(path.is_relative_to, _LIBRARIES)):
+    if file.startswith("<frozen") or _is_library(file):
         return False
     return not path.is_relative_to(_STANDARD_LIBRARY) or "site-packages" in path.parts
 
@@ -48,20 +53,27 @@ def defined_at(function: Any) -> Location:
 
 
 def blame(
-    run: Callable[[], object], has_happened: Callable[[], bool], paths: dict[int, str]
+    run: Callable[[], object], state: Callable[[], object], paths: dict[int, str]
 ) -> Location:
-    """The user's line in `run` that makes something happen. It looks after every line."""
-    last = Location()
+    """The user's line in `run` that changes `state`. A change while PyTorch runs is another
+    thread's, and is passed over."""
     found: list[Location] = []
+    running: Location | None = None
+    before = state()
 
     def step(frame: FrameType, event: str, _: Any) -> Any:
-        nonlocal last
-        if found or not is_users(frame.f_code.co_filename):
+        nonlocal running, before
+        caller, file = frame.f_back, frame.f_code.co_filename
+        is_called = caller and is_users(caller.f_code.co_filename) and _is_library(file)
+        if found or not (is_users(file) or is_called):
             return None
-        if has_happened():
-            found.append(last)
-        inner = frame.f_back if event == "return" else frame
-        last = locate(traceback.walk_stack(inner), paths)
+        if running and state() != before:
+            found.append(running)
+        frame.f_trace_lines = is_users(file)
+        inner = caller if event == "return" else frame
+        is_running = inner and is_users(inner.f_code.co_filename)
+        running = locate(traceback.walk_stack(inner), paths) if is_running else None
+        before = state()
         return step
 
     outer = sys.gettrace()

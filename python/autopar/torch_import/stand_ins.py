@@ -19,6 +19,8 @@ class StandIns:
     def __init__(self, memory: Memory, edges: Edges, state: Mapping[int, str]) -> None:
         """`state` names, by id, the parameters and persistent buffers."""
         self._memory, self._edges, self._state = memory, edges, state
+        # By id, the state that has required a gradient.
+        self._trainable: set[int] = set()
         # By id, names for other tensors.
         self.names: dict[int, str] = {}
         # By id: the model's tensor, its stand-in, and what that held at first.
@@ -54,13 +56,15 @@ class StandIns:
             stand_in = geometry.empty().requires_grad_(own.requires_grad and own.is_leaf)
             stand_in._is_param = isinstance(own, torch.nn.Parameter)
             name = self.name(own)
+            if id(own) in self._state and own.requires_grad:
+                self._trainable.add(id(own))
             if flaw := _flaw(own, is_dense):
                 subject = f"'{name}'" if name else "a tensor that the model uses"
                 value = refusal(f"{subject} {flaw}", geometry, origin)
             else:
                 depends = STATE if id(own) in self._state else UNLOADED * own.is_meta
                 arguments = [name or "constant", own]
-                depends |= TRAINED if id(own) in self._state and own.requires_grad else 0
+                depends |= TRAINED * (id(own) in self._trainable)
                 value = Call(Marker.READ, arguments, {}, [geometry], origin, depends).results[0]
         self._memory.bind(stand_in, value, is_new=False)
         self._edges.add_leaf(own, stand_in, value)

@@ -1,7 +1,7 @@
 """Finds what a run of the model leaves for the next one in tensors."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from .failures import Refusal
 from .memory import Storage, storage_of
 from .model_recorder import ModelRecorder
 from .snapshot import Snapshot
-from .tape import GRADIENT, UNLOADED, Origin, Ref, refusal
+from .tape import GRADIENT, STATE, UNLOADED, Call, Marker, Origin, Ref, ancestry, refusal
 
 
 def carried_tensor(name: str | None) -> str:
@@ -29,6 +29,8 @@ class State:
         # By id, each tensor and its first name.
         self.tensors = {id(x): x for x in named.values() if isinstance(x, torch.Tensor)}
         self.names = {id(x): name for name, x in reversed(named.items()) if id(x) in self.tensors}
+        # By id, those that require a gradient at first.
+        self.trainable = {key for key, x in self.tensors.items() if x.requires_grad}
         self._slots: list[tuple[dict[str, Any], str, torch.Tensor]] = [
             (store, key, tensor)
             for module in model.modules()
@@ -36,6 +38,10 @@ class State:
             for key, tensor in store.items()
             if tensor is not None and id(tensor) in self.tensors
         ]
+
+    def assigned(self) -> list[int]:
+        """It changes when the model assigns one of them."""
+        return [id(dict(store.items()).get(key)) for store, key, _ in self._slots]
 
     def take_writes(self, recorder: ModelRecorder) -> list[tuple[torch.Tensor, Ref]]:
         """The new values. What the model has assigned gives way to its own tensors again."""
@@ -126,8 +132,10 @@ def _bytes_of(x: torch.Tensor, flags: torch.Tensor, start: int) -> torch.Tensor:
     return flags.as_strided([*x.shape, x.itemsize], [*strides, 1], _span(x).start - start)
 
 
-def expire(recorder: ModelRecorder, before: Snapshot, after: Snapshot) -> list[str]:
-    """Makes the next run refuse all that this one computed from the batch or the state.
+def expire(
+    recorder: ModelRecorder, before: Snapshot, after: Snapshot, changing: Collection[int]
+) -> list[str]:
+    """Makes the next run refuse all that this one computed from what changes between steps.
 
     Returns the names of the model's other tensors that it changed.
     """
@@ -143,7 +151,13 @@ def expire(recorder: ModelRecorder, before: Snapshot, after: Snapshot) -> list[s
             # Which way Python went would be another in some later step.
             if origin := recorder.known.consulted.get(id(own)):
                 raise Refusal(carried_tensor(changed[-1]), origin.location)
-    for storage in recorder.memory.storages():
-        if storage.contents.depends & ~UNLOADED:
+    storages = recorder.memory.storages()
+    is_fixed: dict[Call, bool] = {}
+    of_state = (x.contents for x in storages if not x.contents.depends & ~(STATE | UNLOADED))
+    for call in ancestry(of_state, lambda _: False):
+        is_changing = call.op is Marker.READ and id(call.args[1]) in changing
+        is_fixed[call] = not is_changing and all(is_fixed[x.call] for x in call.operands)
+    for storage in storages:
+        if not is_fixed.get(storage.contents.call):
             storage.fill(refusal(carried_tensor(names.get(storage)), storage.root, Origin()))
     return changed

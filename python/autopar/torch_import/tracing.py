@@ -54,6 +54,8 @@ class Tracer(TorchFunctionMode):
         if name == "__get__":
             return func(*args)
         args, kwargs = mapped(Number, lambda number: number.as_argument(), args, kwargs)
+        if func is _Tensor.register_hook:
+            args[0] = recorder.without_upcast(args[0])
         if func in _FLAG_SETTERS and given[0] is not args[0]:
             # An autograd.Function gets the model's own tensor, not its stand-in.
             self.flags.setdefault(id(given[0]), (given[0], given[0].requires_grad))
@@ -98,7 +100,7 @@ class Tracer(TorchFunctionMode):
             )
         if func is torch.autograd.grad:
             with self._with_hooks_on():
-                return func(*args, **kwargs)
+                return self._gradients(*args, **kwargs)
         if func == _Tensor.data.__set__:
             self.rebound[id(args[0])] = args[0], now()
         elif func in _FROM_DATA:
@@ -153,6 +155,26 @@ class Tracer(TorchFunctionMode):
         handle = RemovableHandle(hooks)
         hooks[handle.id] = hook
         return handle
+
+    def _gradients(self, outputs: Any, inputs: Sequence[Any], **options: Any) -> Any:
+        """An autograd.Function gets the model's own weights, so their gradients have two parts."""
+        leaves = self._recorder.edges.leaves
+        own = {
+            n: leaves[id(x)] for n, x in enumerate(inputs) if id(x) in leaves and x.requires_grad
+        }
+        if not own:
+            return torch.autograd.grad(outputs, inputs, **options)
+        lenient = options | {"allow_unused": True, "materialize_grads": False}
+        results: list[Any] = list(torch.autograd.grad(outputs, [*inputs, *own.values()], **lenient))
+        for n, part in zip(own, results[len(inputs) :], strict=True):
+            if part is not None:
+                results[n] = part if results[n] is None else results[n] + part
+        for n, x in enumerate(inputs):
+            if results[n] is None and options.get("materialize_grads"):
+                results[n] = torch.zeros_like(x)
+            elif results[n] is None and not options.get("allow_unused"):
+                raise RuntimeError(f"the outputs do not depend on input {n} of autograd.grad")
+        return tuple(results[: len(inputs)])
 
     def hooks_of(self, parameter: torch.Tensor) -> list[Function]:
         with torch._C.DisableTorchFunction():
