@@ -1,5 +1,6 @@
 """The Trainer's inputs, outputs and lifetime."""
 
+import ctypes
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +9,7 @@ import safetensors.torch
 import torch
 
 import autopar
+from autopar._native import dlpack, runtime_api
 from models import Expression, Regression, regression_batches
 from training import assert_equal_states, compile_model
 
@@ -127,3 +129,25 @@ def test_a_closed_trainer_refuses_every_call(compiled):
     for call in (*runs, trainer.state_dict, trainer.timings):
         with pytest.raises(autopar.Error, match="closed"):
             call()
+
+
+def test_ranks_that_hold_one_shard_must_be_given_the_same_values():
+    """Only the C API takes shards. On a mesh without a data axis, each is the whole batch."""
+    compiled = compile_model(MODEL, BATCH, mesh="tp=2")
+    session = runtime_api.Session(
+        [runtime_api.Executable(bytes(compiled), "model")],
+        "threads",
+        None,
+        dlpack.NamedTensors(MODEL.state_dict(), "the weights"),
+        None,
+    )
+
+    def evaluate(*batches):
+        parts = [dlpack.NamedTensors(batch, "the shards") for batch in batches]
+        shards = (dlpack.NamedTensor * 4)(*(item for part in parts for item in part.array))
+        entry = runtime_api._library().autoparTrainerEvaluateOnShards
+        return session._run(entry, shards, ctypes.c_size_t(len(shards)))
+
+    assert evaluate(BATCH, BATCH) == {"loss": LOSS}
+    with pytest.raises(autopar.Error, match=r"ranks 0 and 1 hold the same shard.*input 'y'"):
+        evaluate(BATCH, BATCH | {"y": BATCH["y"] + 1})

@@ -221,7 +221,7 @@ TEST(NcclTransport, ARankThatLeavesIsNamedAndNotHeldUp) {
   auto body = [](int rank, const WorldOptions &options) {
     ProductTrainer trainer(2, {options});
     for (int number = rank; number < 2; ++number)
-      trainer.evaluate(number);
+      trainer.evaluate(1);
   };
   EXPECT_THAT(runJob(2, body), testing::ElementsAre(HasSubstr("rank 1 has left the job"), ""));
 }
