@@ -13,6 +13,12 @@ def by_name(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, An
     return dict(zip((formal.name for formal in op._schema.arguments), args, strict=False)) | kwargs
 
 
+def with_defaults(op: Op, args: Sequence[Any]) -> list[Any]:
+    """The dispatcher leaves out default arguments, and the other op may have none."""
+    rest = op._schema.arguments[len(args) :]
+    return [*args, *(formal.default_value for formal in rest if not formal.kwarg_only)]
+
+
 @functools.cache
 def written_names(op: Op) -> list[str]:
     return [x.name for x in op._schema.arguments if x.alias_info and x.alias_info.is_write]

@@ -186,6 +186,7 @@ class Recorder:
         """An op that is not the tensor's first has given it a value."""
 
     def _record_write(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
+        args = inplace.with_defaults(op, args)
         named, variant = inplace.by_name(op, args, kwargs), inplace.functional_variant(op)
         targets = tensors_in(tuple(named.get(name) for name in inplace.written_names(op)))
         outs = [formal.name for formal in op._schema.arguments if formal.is_out]
