@@ -29,14 +29,14 @@ endfunction()
 set(fixtures ${PROJECT_SOURCE_DIR}/test/fixtures)
 autopar_fuzzer(executable SOURCES Executable.cpp ExecutableMutator.cpp
                SEEDS ${fixtures}/executable-v*/*.apx)
-autopar_fuzzer(manifest SOURCES Manifest.cpp SEEDS ${fixtures}/checkpoint-v*/0/manifest.json)
+autopar_fuzzer(manifest SOURCES Manifest.cpp SEEDS ${fixtures}/checkpoint-v2/0/manifest.json)
 autopar_fuzzer(safetensors SOURCES Safetensors.cpp
                SEEDS ${fixtures}/checkpoint-v*/0/*.safetensors seeds/*.safetensors)
 autopar_fuzzer(npy SOURCES Npy.cpp SEEDS seeds/*.npy)
 autopar_fuzzer(strategy SOURCES Strategy.cpp SEEDS seeds/strategy-* LIBRARY autopar_core)
 autopar_fuzzer(layout SOURCES Layout.cpp SEEDS seeds/layout-* LIBRARY autopar_core)
 autopar_fuzzer(cluster SOURCES Cluster.cpp SEEDS seeds/cluster-* LIBRARY autopar_core)
-target_compile_definitions(fuzz-manifest PRIVATE CHECKPOINT="${fixtures}/checkpoint-v1/0")
+target_compile_definitions(fuzz-manifest PRIVATE CHECKPOINT="${fixtures}/checkpoint-v2/0")
 
 # The ONNX reader needs MLIR, which the sanitized builds lack, so its fuzzer is a part of the
 # ordinary build, around an instrumented copy of the importer.
