@@ -110,7 +110,11 @@ Lowered Session::lower(const proto::Strategy &strategy, const LowerOptions &opti
   if (options.beforePartition)
     options.beforePartition(*copy);
   check(local.run(*copy));
-  check(mlir::verify(*copy));
+  // Only this thread knows of an interrupt.
+  context.disableMultithreading();
+  LogicalResult isValid = mlir::verify(*copy);
+  context.enableMultithreading();
+  check(isValid);
 
   Lowered lowered;
   lowered.outcome.strategy = getStrategy(*copy).value_or(strategy);

@@ -1,4 +1,5 @@
 #include "autopar/Core/Error.h"
+#include "autopar/Core/Interrupt.h"
 #include "autopar/Core/Shard.h"
 #include "autopar/Dialect/Dist.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -84,6 +85,9 @@ static SmallVector<int64_t> getPositions(Operation *op, const Mesh &mesh) {
 /// Checks that `type` is the layout's global shape or, in a program, each rank's local one.
 static LogicalResult verifyLayout(Operation *op, const Layout &layout, RankedTensorType type,
                                   const Mesh &mesh) {
+  // This looks at every rank, which for a million takes long. No exception may cross MLIR.
+  if (const Interrupt *interrupt = Interrupt::getCurrent(); interrupt && interrupt->isDue())
+    return failure();
   auto fits = [&](int64_t rank) {
     return type == getLocalType(type.getElementType(), layout, mesh, static_cast<int>(rank));
   };
