@@ -92,3 +92,11 @@ def test_random_combinations_train_as_in_pytorch(seed):
     strategy = draw_strategy(choose, names)
     print(names, strategy)
     assert_trains_alike(names, seed, **strategy)
+
+
+@pytest.mark.parametrize("level", ["O1", "O2"])
+def test_custom_gradients_run_under_amp(level):
+    model = make(["reversed_gradient", "library_op", "weight_hooks", "checkpointed"], 0).float()
+    strategy = {"mesh": "dp=2", "optimizer": SGD, "amp": {"level": level}}
+    verdict = autopar.verify(model, {"x": torch.randn(5, 3, WIDTH)}, strategy)
+    assert verdict, str(verdict)

@@ -133,3 +133,14 @@ def test_a_models_own_checkpoints_are_regions(reentrant):
     kept = [report["programs"][0]["activation_bytes"] for report in (own, named, plain)]
     assert kept[0] <= kept[1] < 0.6 * kept[2]
     assert_trains_like_pytorch(model, batches, mesh="dp=2,tp=2")
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_checkpoints_pass_gradients_through_a_frozen_model(reentrant):
+    """As under LoRA: the embeddings' result is made to require a gradient, which ends there."""
+    model = llama(layers=2, use_cache=False)
+    for name, weight in model.named_parameters():
+        weight.requires_grad_("q_proj" in name)
+    model.gradient_checkpointing_enable({"use_reentrant": reentrant})
+    model.enable_input_require_grads()
+    assert_trains_like_pytorch(model, token_batches(steps=2), mesh="dp=2")

@@ -42,6 +42,8 @@ class Edges:
         self._wholes: dict[Edge, _Held] = {}
         # By id, the tensors that gradients end at: the model's own, and their stand-ins.
         self.leaves: dict[int, torch.Tensor] = {}
+        # They stay alive, so that no other tensor gets their ids.
+        self._stand_ins: list[torch.Tensor] = []
         # The ATen op that made each node, and its results by their number.
         self.calls: dict[Node, tuple[Call, dict[int, Ref]]] = {}
         # The other nodes, such as those of an autograd.Function, with the results that are used.
@@ -50,8 +52,10 @@ class Edges:
     def clear(self) -> None:
         for table in (self._held, self._wholes, self.leaves, self.calls, self.foreign):
             table.clear()
+        self._stand_ins.clear()
 
     def add_leaf(self, own: torch.Tensor, stand_in: torch.Tensor, value: Ref) -> None:
+        self._stand_ins.append(stand_in)
         self.leaves[id(own)] = self.leaves[id(stand_in)] = own
         self._held[id(own), None] = self._held[id(stand_in), None] = _Held(value, value)
 

@@ -190,7 +190,7 @@ class Snapshot:
 def _items(store: dict[Any, Any]) -> dict[Any, Any]:
     """A copy of what is stored, past any methods of a subclass."""
     kind = collections.OrderedDict if isinstance(store, collections.OrderedDict) else dict
-    return dict(kind.items(store))  # type: ignore[arg-type]
+    return dict(kind.items(store))
 
 
 def _is_a_librarys(kind: type) -> bool:

@@ -164,7 +164,7 @@ class Tracer(TorchFunctionMode):
         }
         if not own:
             return torch.autograd.grad(outputs, inputs, **options)
-        lenient = options | {"allow_unused": True, "materialize_grads": False}
+        lenient: Any = options | {"allow_unused": True, "materialize_grads": False}
         results: list[Any] = list(torch.autograd.grad(outputs, [*inputs, *own.values()], **lenient))
         for n, part in zip(own, results[len(inputs) :], strict=True):
             if part is not None:
