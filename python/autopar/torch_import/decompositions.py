@@ -29,6 +29,7 @@ def decompositions() -> dict[Any, Any]:
         aten.normal.Tensor_Tensor: _normal,
         aten.normal.Tensor_float: _normal,
         aten.normal.float_Tensor: _normal,
+        aten.take.default: lambda x, index: aten.index(x.reshape(-1), [index]),
         aten._is_all_true.default: torch.all,
         aten._is_any_true.default: torch.any,
         aten.as_strided.default: _as_strided,

@@ -151,7 +151,13 @@ class _Lowering:
         results, checks = decomposed
         for part in ancestry([*filter(None, results), *checks], self._results.__contains__):
             self._lower(part)
-        return [result and self.value(result) for result in results]
+        # PyTorch's decompositions may put anything in the place of a result that few use.
+        return [
+            self.value(got)
+            if got and _shape(got) in (None, _shape(wanted))
+            else refused(UNKNOWN, f"result {wanted.index} of {call.op} is not supported")
+            for got, wanted in zip(results, call.results, strict=False)
+        ]
 
     def _mark(self, rule: Rule, result: Ref) -> Value:
         before: Value = self.value(result)
@@ -186,3 +192,7 @@ _COMPLEX = "a custom gradient of a complex tensor is not supported: use torch.vi
 def _each_part(function: Any, *values: Any) -> Any:
     is_complex = isinstance(values[0], Complex)
     return Complex(*map(function, *values)) if is_complex else function(*values)
+
+
+def _shape(value: Ref) -> tuple[int, ...] | None:
+    return value.geometry.shape if value.geometry else None

@@ -17,6 +17,7 @@ READS = {
     "gather": lambda x, picks: (x.gather(1, picks), x.gather(0, picks)),
     "take_along_dim": lambda x, y: x.take_along_dim(y.argmax(1, keepdim=True), dim=1),
     "take": lambda x, picks: x.take(picks * 7),
+    "take_one": lambda x, picks: x.take(picks.flatten()[0]),
     "embedding": lambda x, picks: F.embedding(picks, x),
     "embedding_padding": lambda x, rows: F.embedding(rows.int(), x, padding_idx=-2),
     "nearest": lambda image: F.interpolate(image, scale_factor=2),
