@@ -73,8 +73,9 @@ class Trainer:
         )
         self._state = executables[0].saved_state
         self._inputs = {name for each in executables for name in each.batch_names}
-        self._sensitive = {name for x in shapes for name in x.report().get("sensitive_to", ())}
-        report = shapes[0].report()
+        reports = [each.report() for each in shapes]
+        self._sensitive = {name for each in reports for name in each.get("sensitive_to", ())}
+        report = reports[0]
         torchrun.serve_store_if_needed(report["world_size"], transport)
         self._calls = Calls(
             lambda: runtime_api.Session(executables, transport or "", timeout, source, gpu),

@@ -86,10 +86,10 @@ def _import(subject: Subject) -> str:
         if (place := entry.first_difference(again)) or first.trained != later.trained:
             raise Error(f"{place or 'the model'}: {traces.suspicion}")
     # As a net under the tracer: autograd's graph and the recorded one were walked apart.
-    for key in traces.training[0].reached() ^ traces.training[0].trained:
+    if disputed := traces.training[0].reached() ^ traces.training[0].trained:
         raise Error(
             f"the model cannot be imported: PyTorch and the traced program disagree on whether "
-            f"{names.symbol(key)} gets a gradient"
+            f"{names.symbol(disputed.pop())} gets a gradient"
         )
     sensitive = [masks.MASK] * masks.would_matter(subject, traces.training[0])
     return print_module(names.declarations(traces.training[0].trained), entries, sensitive)

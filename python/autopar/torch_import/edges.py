@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .memory import Memory, Storage
-from .tape import TRAINED, Call, Geometry, Marker, Origin, Ref, marked, refusal, stopped
+from .tape import TRAINED, Call, Geometry, Marker, Origin, Ref, marked, refusal, stopped, zeros
 
 Node = Any
 # A node and which of its results, or the id of a leaf and None.
@@ -135,8 +135,7 @@ class Edges:
         """For a tensor that no op has read, so that only its gradient matters."""
         metadata = edge[0]._input_metadata[edge[1]]
         geometry = Geometry.dense(tuple(metadata.shape), metadata.dtype)
-        zeros = Call(torch.ops.aten.zeros.default, [list(geometry.shape)], {}, [geometry], origin)
-        return self._add_foreign(edge, zeros.results[0], origin)
+        return self._add_foreign(edge, zeros(geometry, origin), origin)
 
 
 def _with_gradient_of(target: Ref, data: Ref, origin: Origin) -> Ref:

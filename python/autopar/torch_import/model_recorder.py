@@ -58,18 +58,26 @@ def _is_inlined(op: Op) -> bool:
 
 
 class ModelRecorder(Recorder):
-    def __init__(self, paths: dict[int, str], state: Mapping[int, str], branches: Branches) -> None:
+    def __init__(
+        self,
+        paths: dict[int, str],
+        state: Mapping[int, str],
+        branches: Branches,
+        autocasts: precision.Autocasts,
+        *,
+        is_steady: bool,
+    ) -> None:
         """By id, `paths` names the modules, and `state` the parameters and persistent buffers."""
         super().__init__(Origin())
         self.edges = Edges(self.memory)
         self.stand_ins = StandIns(self.memory, self.edges, state)
         self.known = KnownValues()
         self.leaks = Leaks(self.memory)
-        self.autocasts = precision.Autocasts()
+        self.autocasts = autocasts
         # What the next op's origin has, unless the op knows better.
         self.context = Origin()
         # Whether dropout is off, and each other draw a constant.
-        self.is_steady = False
+        self._is_steady = is_steady
         # The sequence number of this run's first autograd node.
         self.first_node = 0
         # For each call within an op that has an entry: that op's call, and its result as built
@@ -200,7 +208,7 @@ class ModelRecorder(Recorder):
     def _dispatch(self, op: Op, keys: Any, args: Arguments, kwargs: Keywords) -> Any:
         if op is not aten.lift_fresh.default:
             args, kwargs = mapped(torch.Tensor, self._operand, args, kwargs)
-        if self.is_steady:
+        if self._is_steady:
             if steady.is_draw(op):
                 return steady.fixed_draw(op, args, kwargs, self.literal)
             args, kwargs = steady.without_dropout(op, args, kwargs)

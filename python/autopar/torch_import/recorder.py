@@ -23,6 +23,7 @@ from .tape import (
     mapped,
     marked,
     refusal,
+    zeros,
 )
 
 aten = torch.ops.aten
@@ -139,14 +140,7 @@ class Recorder:
             return Call(Marker.REFUSED, [None, *blamed], {}, results, self.origin, BATCH).results
         if op._opname.startswith("new_") or op._opname.endswith("_like"):
             # Only the operand's type matters.
-            like = Call(
-                aten.zeros.default,
-                [list(args[0].geometry.shape)],
-                {},
-                [args[0].geometry],
-                self.origin,
-            )
-            args = [like.results[0], *args[1:]]
+            args = [zeros(args[0].geometry, self.origin), *args[1:]]
         is_random = torch.Tag.nondeterministic_seeded in op.tags
         return Call(op, args, kwargs, results, self.origin, CHANCE * is_random).results
 

@@ -115,9 +115,9 @@ class _Runs:
     def __init__(self, subject: Subject, branches: Branches) -> None:
         self._subject, self._branches = subject, branches
         self._paths, self._state = subject.paths, State(subject.model)
-        self._recorder = ModelRecorder(self._paths, self._state.names, branches)
-        self._recorder.is_steady = subject.is_steady
-        self._recorder.autocasts = subject.autocasts
+        self._recorder = ModelRecorder(
+            self._paths, self._state.names, branches, subject.autocasts, is_steady=subject.is_steady
+        )
         self._tracer = Tracer(self._recorder)
         # By id, the state that training changes.
         self._changing = set(self._state.trainable)

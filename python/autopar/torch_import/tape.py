@@ -142,6 +142,10 @@ def stopped(value: Ref, origin: Origin) -> Ref:
     return value.stopped or value
 
 
+def zeros(like: Geometry, origin: Origin) -> Ref:
+    return Call(torch.ops.aten.zeros.default, [list(like.shape)], {}, [like], origin).results[0]
+
+
 def refusal(reason: str | None, like: Geometry | None, origin: Origin, *blamed: Ref) -> Ref:
     """Stands for what cannot be imported, which matters only if the outputs need it."""
     return Call(Marker.REFUSED, [reason, *blamed], {}, [like], origin, BATCH).results[0]

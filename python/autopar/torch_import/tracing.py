@@ -54,8 +54,6 @@ class Tracer(TorchFunctionMode):
         if name == "__get__":
             return func(*args)
         args, kwargs = mapped(Number, lambda number: number.as_argument(), args, kwargs)
-        if func is _Tensor.register_hook:
-            args[0] = recorder.without_upcast(args[0])
         if func in _FLAG_SETTERS and given[0] is not args[0]:
             # An autograd.Function gets the model's own tensor, not its stand-in.
             self.flags.setdefault(id(given[0]), (given[0], given[0].requires_grad))
@@ -143,6 +141,7 @@ class Tracer(TorchFunctionMode):
         return self._recorder.compute(torch.Tensor.item, [data], {})
 
     def _add_hook(self, tensor: torch.Tensor, hook: Function) -> RemovableHandle:
+        tensor = self._recorder.without_upcast(tensor)
         if not tensor.requires_grad:
             raise RuntimeError("cannot register a hook on a tensor that doesn't require gradient")
         edges, origin = self._recorder.edges, self._recorder.here()
