@@ -1,8 +1,15 @@
 import pytest
+import torch
 
 import gpu_doubles
 
 pytest.register_assert_rewrite("training")
+
+
+@pytest.fixture(autouse=True)
+def validating_distributions():
+    """`torch.compile` turns PyTorch's default off for the rest of the process."""
+    torch.distributions.Distribution.set_default_validate_args(True)
 
 
 @pytest.fixture(scope="session")
