@@ -14,7 +14,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import autopar
-from training import assert_equal_states, assert_trains_like_pytorch, compile_model, train
+from training import SGD, assert_equal_states, assert_trains_like_pytorch, compile_model, train
 
 X = {"x": torch.linspace(-1, 1, 8).view(2, 4)}
 
@@ -321,6 +321,71 @@ def _reads_what_it_wrote(self, x):
 )
 def test_other_ways_to_change_the_backward_pass(function, cause):
     assert_refused(Model(function, seen=nn.Buffer(torch.zeros(2, 4))), cause)
+
+
+def _loop_variable(self, x, call):
+    x = x + self.a.bias
+    for layer in (self.a, self.b):
+        x = call(lambda y: layer(y).sin(), x)  # noqa: B023
+    return x
+
+
+def _flag_within_a_step(self, x, call):
+    def block(y):
+        y = self.b(y)
+        return y.sin() if self.flag else y.cos()
+
+    self.flag = True
+    y = call(block, self.a(x))
+    self.flag = False
+    return call(block, y)
+
+
+def _overwritten_weight(self, x, call):
+    y = call(lambda y: self.b(y.sin()).sin(), self.a(x))
+    self.b.bias.data.add_(1)
+    return y
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+@pytest.mark.parametrize("function", [_loop_variable, _flag_within_a_step, _overwritten_weight])
+def test_a_checkpoint_that_pytorch_would_recompute_differently(function, reentrant):
+    call = functools.partial(checkpoint, use_reentrant=reentrant)
+    assert_refused(Model(functools.partial(function, call=call)), "changes before PyTorch recomp")
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_a_checkpoint_is_recomputed_under_its_own_autocast_and_guards(reentrant):
+    def block(self, y):
+        if y.isnan().any():
+            raise ValueError("not a number")
+        return F.dropout(self.b(y), 0.5).sin()
+
+    def function(self, x, call):
+        with torch.autocast("cpu", torch.bfloat16):
+            return call(block, self, call(block, self, self.a(x))).float()
+
+    calls = functools.partial(checkpoint, use_reentrant=reentrant), lambda f, *args: f(*args)
+    kept, plain = (train(Model(functools.partial(function, call=f)), [X] * 2) for f in calls)
+    # The two uses' gradients are added in f32 here, and in bf16 there.
+    torch.testing.assert_close(kept.state, plain.state, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("outside", [True, False])
+def test_a_hook_that_would_see_a_gradient_in_parts(outside):
+    def function(self, x):
+        y = checkpoint(self.b, self.a(x), use_reentrant=True)
+        return self.b(y) if outside else checkpoint(self.b, y, use_reentrant=True)
+
+    model = Model(function)
+    model.b.weight.register_hook(torch.sign)
+    assert_refused(model, "'b.weight' is used both.*use_reentrant=False")
+
+
+def test_a_hook_on_a_weight_that_one_reentrant_checkpoint_uses_twice():
+    model = Model(lambda m, x: checkpoint(lambda y: m.b(m.b(y)), m.a(x), use_reentrant=True))
+    model.b.weight.register_hook(torch.sign)
+    assert autopar.verify(model, X, {"optimizer": SGD}).agrees
 
 
 def test_hooks_on_modules_and_on_accumulated_gradients():

@@ -17,14 +17,16 @@ from .failures import Refusal
 from .memory import Storage
 from .model_recorder import ModelRecorder
 from .patching import patched
+from .precision import is_autocast_enabled
 from .tape import Origin, Ref, now
 
 Function = Callable[..., Any]
 
+_CONVERT = torch.ops.aten._to_copy.default
 _CHANGES_ITS_INPUTS = (
-    "a checkpointed function reads state that changes before PyTorch recomputes it, so its "
-    "gradients belong to other values than its results: take the write out of the checkpoint, or "
-    "use the strategy's recompute"
+    "a checkpointed function reads state or a variable that changes before PyTorch recomputes it, "
+    "so its gradients belong to other values than its results: pass that as an argument, take the "
+    "write out of the checkpoint, or use the strategy's recompute"
 )
 _LOSSY = (
     "these saved_tensors_hooks change what the backward pass reads: take them out, and save memory "
@@ -36,16 +38,22 @@ class _Recomputed(BaseException):
     """The backward pass has all that it needs."""
 
 
+def _autocast_type() -> torch.dtype | None:
+    return torch.get_autocast_dtype("cpu") if is_autocast_enabled("cpu") else None
+
+
 @dataclass
 class _Region:
     run: Callable[[], Any]
     origin: Origin
     stops_early: bool
     start: int = field(default_factory=now)
+    autocast: torch.dtype | None = field(default_factory=_autocast_type)
     is_reentrant: bool = False
     assigns: bool = False
     saves: int = 0
     read: set[Storage] = field(default_factory=set)
+    # What the backward pass takes from the second run.
     results: list[Ref] = field(default_factory=list)
 
 
@@ -68,48 +76,65 @@ class Checkpoints:
         ):
             yield
 
-    def refuse_split_hooks(self, parameters: list[torch.Tensor]) -> None:
-        """Each reentrant region has a backward pass of its own, which calls the hooks again."""
-        for parameter in parameters:
-            with torch._C.DisableTorchFunction():
-                storage = self._recorder.memory.find(self._recorder.stand_in(parameter))
-            users = [x for x in self._regions if x.is_reentrant and storage in x.read]
-            if len(users) > 1:
-                name = self._recorder.stand_ins.name(parameter)
+    def refuse_split_hooks(self, hooked: Mapping[str | None, set[int | None]]) -> None:
+        """Each reentrant region has a backward pass of its own, which calls the hooks again.
+
+        `hooked` has the regions that send a gradient to each parameter with a hook.
+        """
+        for name, numbers in hooked.items():
+            regions = [self._regions[x] for x in numbers if x is not None]
+            reentrant = [x for x in regions if x.is_reentrant]
+            if reentrant and len(numbers) > 1:
                 raise Refusal(
-                    f"several reentrant checkpoints use '{name}', whose gradient hook would see "
-                    "each one's part: set use_reentrant=False",
-                    users[1].origin.location,
+                    f"'{name}' is used both in this reentrant checkpoint and elsewhere, so its "
+                    "gradient hook would see each part alone: set use_reentrant=False",
+                    reentrant[0].origin.location,
                 )
 
-    def repeat_writes(self, used: set[int | None]) -> None:
-        """PyTorch's backward pass runs a region again, and so moves running statistics twice."""
+    def recompute(self, used: set[int | None], *, everything: bool) -> None:
+        """Runs regions again, as PyTorch's backward pass does.
+
+        That moves running statistics a second time. A region that writes nothing need only be
+        checked, which one run of the model does for all.
+        """
+        recorder = self._recorder
         for number, region in reversed(list(enumerate(self._regions))):
-            writes = any(x.born < region.start < x.written for x in region.read)
-            if number in used and (writes or region.assigns):
-                again = _Region(region.run, region.origin, region.stops_early)
-                with (
-                    contextlib.suppress(_Recomputed),
-                    self._recorder.within(region.origin),
-                    self._inside(again, None, region.saves),
-                ):
-                    region.run()
-                pairs = zip(region.results, again.results, strict=False)
-                self.agreements += [(*pair, _CHANGES_ITS_INPUTS) for pair in pairs]
+            writes = region.assigns or any(x.born < region.start < x.written for x in region.read)
+            if number in used and (writes or everything):
+                checks = len(recorder.checks)
+                self._run_again(region)
+                if not writes:
+                    del recorder.checks[checks:]
+
+    def _run_again(self, region: _Region) -> None:
+        again = _Region(region.run, region.origin, region.stops_early)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(contextlib.suppress(_Recomputed))
+            stack.enter_context(self._recorder.within(region.origin))
+            if region.autocast != again.autocast:
+                stack.enter_context(torch.autocast("cpu", region.autocast, bool(region.autocast)))
+            stack.enter_context(self._inside(again, None, region.saves))
+            returned = region.run()
+        if region.is_reentrant:
+            again.results = self._with_gradients(returned)
+            if len(again.results) != len(region.results):
+                raise Refusal(_CHANGES_ITS_INPUTS, region.origin.location)
+        pairs = zip(region.results, again.results, strict=False)
+        self.agreements += [(*pair, _CHANGES_ITS_INPUTS) for pair in pairs]
 
     @contextlib.contextmanager
     def _region(
         self, run: Callable[[], Any], *, stops_early: bool = False, is_reentrant: bool = False
-    ) -> Iterator[None]:
+    ) -> Iterator[_Region]:
         """Of nested regions, the outermost counts."""
-        if self._recorder.watch or not torch.is_grad_enabled():
-            yield
-            return
         region = _Region(run, self._recorder.here(), stops_early, is_reentrant=is_reentrant)
+        if self._recorder.watch or not torch.is_grad_enabled():
+            yield region
+            return
         self._regions.append(region)
         before = self._assignments()
         with self._inside(region, len(self._regions) - 1):
-            yield
+            yield region
         region.assigns = self._assignments() != before
 
     @contextlib.contextmanager
@@ -132,6 +157,8 @@ class Checkpoints:
                 yield
         finally:
             recorder.context, recorder.watch, recorder.halt = outer, None, None
+            # Autocast converts a weight once in each of its blocks.
+            region.results = [x for x in region.results if x.call.op is not _CONVERT]
 
     def _not_reentrant(self, original: Function, *args: Any, **kwargs: Any) -> Iterator[None]:
         bound = inspect.signature(original).bind(*args, **kwargs)
@@ -155,13 +182,20 @@ class Checkpoints:
             with torch.no_grad():
                 return function(*args)
         first, outer = next_node_number(), len(self._recorder.sealed)
-        with self._region(lambda: function(*args), is_reentrant=True):
+        with self._region(lambda: function(*args), is_reentrant=True) as region:
             results = function(*args)
         last = next_node_number()
+        # A weight that autocast converted in here would pass no gradient to its later users.
+        torch.clear_autocast_cache()
+        region.results = self._with_gradients(results)
         returned: Sequence[Any] = results if isinstance(results, tuple) else [results]
         returned = [x.clone() if _wants_gradient(x) else x for x in returned]
         self._recorder.sealed[outer:] = first, last
         return tuple(returned) if isinstance(results, tuple) else returned[0]
+
+    def _with_gradients(self, results: Any) -> list[Ref]:
+        returned = results if isinstance(results, tuple) else [results]
+        return [self._recorder.read(x) for x in returned if _wants_gradient(x)]
 
     def _saved(self, tensor: torch.Tensor) -> torch.Tensor:
         """A node that held its own result would never be freed."""

@@ -37,7 +37,8 @@ class Gradients:
         self.rules: list[Rule] = []
         # By id, the parameters that get a gradient.
         self.trained: set[int] = set()
-        self.hooked: list[torch.Tensor] = []
+        # By name, the parameters with a hook, and the regions that send each a gradient.
+        self.hooked: dict[str | None, set[int | None]] = {}
         # The checkpointed regions that a gradient passes through.
         self.regions: set[int | None] = set()
 
@@ -45,13 +46,13 @@ class Gradients:
         # For each node, the results that get a gradient. Its users are all later than it is.
         reached: dict[Node, set[int]] = {}
         pending: list[tuple[int, int, Node]] = []
-        leaves: dict[Any, Origin] = {}
+        leaves: dict[Any, list[Origin]] = {}
         origin = self._recorder.origin
 
         def reach(edge: Edge) -> None:
             node: Node = edge[0]
             if edge[1] is None:
-                leaves.setdefault(id(self._edges.leaves.get(node, node)), origin)
+                leaves.setdefault(id(self._edges.leaves.get(node, node)), []).append(origin)
                 return
             # What an earlier run computed is refused where it is read.
             if node._sequence_nr() < self._recorder.first_node:
@@ -68,9 +69,9 @@ class Gradients:
             self.regions.add(origin.region)
             for edge in self._visit(node, sorted(reached[node]), origin):
                 reach(edge)
-        for key, origin in leaves.items():
+        for key, users in leaves.items():
             if key in self._edges.leaves:
-                self._visit_leaf(self._edges.leaves[key], origin)
+                self._visit_leaf(self._edges.leaves[key], users)
 
     def _origin(self, node: Node, numbers: Iterable[int]) -> Origin | None:
         values = filter(None, (self._edges.find((node, number)) for number in numbers))
@@ -89,7 +90,8 @@ class Gradients:
                 self._trace_hooks(hooks.values(), (node, number), added)
         return [source for source in sources if source]
 
-    def _visit_leaf(self, own: torch.Tensor, origin: Origin) -> None:
+    def _visit_leaf(self, own: torch.Tensor, users: list[Origin]) -> None:
+        origin = users[0]
         with torch._C.DisableTorchFunction():
             late = list((own._post_accumulate_grad_hooks or {}).values())
         name = self._recorder.stand_ins.name(own)
@@ -113,7 +115,7 @@ class Gradients:
                 _refuse_hooks(get_gradient_edge(own).node, origin)
         self.trained.add(id(own))
         if hooks := self._tracer.hooks_of(own):
-            self.hooked.append(own)
+            self.hooked[name] = {user.region for user in users}
             path = (name or "").rpartition(".")[0]
             self._trace_hooks(hooks, (id(own), None), Origin(Location(path), keeps_f32=True))
 

@@ -162,7 +162,7 @@ class _Runs:
         """What a first run draws may be a cache. What a later one draws is drawn in each step."""
         self._next()
         with uniform_draws_as_intervals():
-            traced = self._run(evaluates)
+            traced = self._run(evaluates, recomputes=True)
             if used := self._snapshots[-1].generators_used():
                 # Another thread's draws fall on no line twice.
                 first, second = (self._blame(evaluates=evaluates) for _ in "12")
@@ -203,7 +203,7 @@ class _Runs:
         self._snapshots.append(after)
         self._recorder.stand_ins.renew()
 
-    def _run(self, evaluates: bool) -> Trace:
+    def _run(self, evaluates: bool, *, recomputes: bool = False) -> Trace:
         subject, recorder, tracer = self._subject, self._recorder, self._tracer
         checkpoints = Checkpoints(
             recorder,
@@ -234,7 +234,7 @@ class _Runs:
                 gradients = Gradients(recorder, tracer, self._state.tensors, self._state.trainable)
                 gradients.follow(outputs["loss"])
                 checkpoints.refuse_split_hooks(gradients.hooked)
-                checkpoints.repeat_writes(gradients.regions)
+                checkpoints.recompute(gradients.regions, everything=recomputes)
                 traced.rules, traced.trained = gradients.rules, gradients.trained
             with torch._C.DisableTorchFunction():
                 traced.writes = self._state.take_writes(recorder)
