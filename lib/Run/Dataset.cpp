@@ -34,6 +34,12 @@ std::span<const NamedTensor> Dataset::getFilledBatch(int64_t first, int64_t fill
   return batch;
 }
 
+std::span<const NamedTensor> Dataset::getMixedBatch(int64_t sample, int64_t count, int64_t other) {
+  for (int64_t row = 0; row < batchSize; ++row)
+    copySample(row < count ? sample : other, row);
+  return batch;
+}
+
 void Dataset::copySample(int64_t sample, int64_t row) {
   for (size_t i = 0; i < columns.size(); ++i) {
     int64_t bytes = std::ssize(buffers[i]) / batchSize;

@@ -1,6 +1,7 @@
 #include "HeldOut.h"
 
 #include "Scalars.h"
+#include "autopar/Core/Error.h"
 #include "autopar/Core/Means.h"
 
 #include <cmath>
@@ -56,36 +57,43 @@ void HeldOutMeans::addBatch(int64_t index) {
 
 /// An executable takes only whole batches. So copies of one sample fill this one up, and a batch
 /// of nothing but such copies shows how much to take away again. If the output is a sum over
-/// samples, another filler gives the same.
+/// samples, another filler gives the same, and a batch of both fillers lies in between theirs.
+HeldOutMeans::Totals HeldOutMeans::measureWithFillers(int64_t first) {
+  int64_t end = data.getNumSamples(), size = data.getBatchSize(), half = size / 2;
+  double fillerShare = static_cast<double>(size - (end - first)) / static_cast<double>(size);
+  double halfShare = static_cast<double>(half) / static_cast<double>(size);
+  Totals copies = measure(data.getFilledBatch(end, end - 1));
+  Totals filled = measure(data.getFilledBatch(first, end - 1));
+  Totals otherCopies = measure(data.getFilledBatch(end, 0));
+  Totals otherFilled = measure(data.getFilledBatch(first, 0));
+  Totals terms;
+  for (const auto &[key, mixed] : measure(data.getMixedBatch(0, half, end - 1))) {
+    double gap = otherCopies[key].sum - copies[key].sum;
+    double limit =
+        roundingLimit * std::max(std::abs(filled[key].sum) + std::abs(copies[key].sum),
+                                 std::abs(otherFilled[key].sum) + std::abs(otherCopies[key].sum));
+    if (std::abs(otherFilled[key].sum - filled[key].sum - fillerShare * gap) <= limit &&
+        std::abs(mixed.sum - copies[key].sum - halfShare * gap) <= limit)
+      terms[key] = {filled[key].sum - fillerShare * copies[key].sum,
+                    filled[key].count - fillerShare * copies[key].count};
+  }
+  return terms;
+}
+
 void HeldOutMeans::addShortBatch(int64_t first) {
-  int64_t end = data.getNumSamples();
-  double share = static_cast<double>(end - first) / static_cast<double>(data.getBatchSize());
-  struct Estimate {
-    Fraction value;
-    double magnitude;
-  };
-  auto estimateWith = [&](int64_t filler) {
-    Totals copies = measure(data.getFilledBatch(end, filler));
-    std::map<Totals::key_type, Estimate> estimates;
-    for (const auto &[key, filled] : measure(data.getFilledBatch(first, filler)))
-      estimates[key] = {{filled.sum - (1 - share) * copies[key].sum,
-                         filled.count - (1 - share) * copies[key].count},
-                        std::abs(filled.sum) + std::abs(copies[key].sum)};
-    return estimates;
-  };
-  auto others = estimateWith(0);
-  Totals wrapped;
-  for (const auto &[key, estimate] : estimateWith(end - 1)) {
-    const Estimate &other = others[key];
-    Fraction term = estimate.value;
-    if (!(std::abs(term.sum - other.value.sum) <=
-          roundingLimit * std::max(estimate.magnitude, other.magnitude))) {
-      if (wrapped.empty())
-        wrapped = measure(data.getBatch(first, std::nullopt));
-      term = {share * wrapped[key].sum, share * wrapped[key].count};
-      if (std::isfinite(term.sum))
-        inexactOutput = key.first;
-    }
+  double share =
+      static_cast<double>(data.getNumSamples() - first) / static_cast<double>(data.getBatchSize());
+  Totals exact;
+  try {
+    exact = measureWithFillers(first);
+  } catch (const Error &) {
+    // A check that couples the samples may refuse their copies. Any other failure comes again.
+  }
+  for (const auto &[key, whole] : measure(data.getBatch(first, std::nullopt))) {
+    bool isExact = exact.contains(key);
+    Fraction term = isExact ? exact[key] : Fraction{share * whole.sum, share * whole.count};
+    if (!isExact && std::isfinite(term.sum))
+      inexactOutput = key.first;
     totals[key].sum += term.sum;
     totals[key].count += term.count;
   }

@@ -29,6 +29,8 @@ private:
   using Totals = std::map<std::pair<std::string, std::string>, Fraction>;
 
   Totals measure(std::span<const NamedTensor> batch);
+  /// The terms of the samples from `first` on, for the outputs that are sums over samples.
+  Totals measureWithFillers(int64_t first);
   void addShortBatch(int64_t first);
 
   Trainer &trainer;

@@ -42,6 +42,8 @@ private:
   void evaluate();
   /// Does nothing without a folder, or if this step has been saved or tried before.
   void save();
+  /// Does nothing before the last step.
+  void saveFinalWeights();
   /// Whether any process has a reason to stop.
   bool agreeToStop();
   bool isDue(std::optional<int64_t> interval) const {
@@ -237,6 +239,15 @@ void Job::save() {
   report("checkpoint", {{"number", *lastCheckpoint}, measureSince(begin)});
 }
 
+void Job::saveFinalWeights() {
+  if (status.step != plan.steps || options.output.empty())
+    return;
+  if (int64_t pending = plan.steps % plan.stepsPerUpdate; pending != 0)
+    note("the weights lack the gradients of the last " + std::to_string(pending) +
+         " steps, since gradient_merge updates every " + std::to_string(plan.stepsPerUpdate));
+  trainer->saveWeights(options.output);
+}
+
 bool Job::agreeToStop() {
   // A byte for the signal, then why writing failed.
   std::string own = static_cast<char>(getStopSignal()) + (reporter ? reporter->getFailure() : "");
@@ -261,9 +272,10 @@ void Job::train() {
     // A save looks for itself.
     if (status.step == plan.steps && options.checkpoints.empty())
       inspect();
-    // Before the evaluation, which may be long.
+    // Before the evaluation, which may be long, or fail.
     if (isDue(options.checkpointEvery))
       save();
+    saveFinalWeights();
     if (isDue(options.evaluateEvery))
       evaluate();
     stops = agreeToStop();
@@ -275,8 +287,10 @@ void Job::train() {
       trace.reset();
     }
   }
-  if (firstStep == plan.steps)
+  if (firstStep == plan.steps) {
+    saveFinalWeights();
     evaluate();
+  }
 }
 
 int Job::run() {
@@ -297,12 +311,6 @@ int Job::run() {
     throw;
   }
 
-  if (status.step == plan.steps && !options.output.empty()) {
-    if (int64_t pending = plan.steps % plan.stepsPerUpdate; pending != 0)
-      note("the weights lack the gradients of the last " + std::to_string(pending) +
-           " steps, since gradient_merge updates every " + std::to_string(plan.stepsPerUpdate));
-    trainer->saveWeights(options.output);
-  }
   if (stopSignal != 0) {
     report("stop", {{"signal", int64_t{stopSignal}}});
     return getExitStatus(stopSignal);

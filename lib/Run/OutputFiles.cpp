@@ -14,7 +14,7 @@ namespace autopar::run {
 namespace {
 
 void checkWritable(const std::filesystem::path &path) {
-  std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  std::filesystem::path folder = std::filesystem::path(resolvePath(path)).parent_path();
   std::error_code ignored;
   if (is_directory(path, ignored))
     throw Error("cannot write '" + path.string() + "': it is a folder");

@@ -107,7 +107,7 @@ void DivergenceCheck::accept(LocalRanks &ranks, bool isGiven) {
       allowance.hasInfinities |= infinities > 0;
       if (spec.role != proto::Tensor::PARAMETER && nans > 0)
         allowance.nans = elements;
-      else if (isGiven && nans < elements)
+      else if (isGiven && nans + infinities < elements)
         allowance.nans = nans;
     }
   }

@@ -11,10 +11,10 @@ namespace autopar {
 class DivergenceCheck {
 public:
   /// Accepts what the weights that the trainer was made with hold. A parameter may keep as many
-  /// NaNs as it has, unless it has nothing else, as after a run that diverged.
+  /// NaNs as it has, unless it has no finite element, as after a run that diverged.
   void acceptGiven(LocalRanks &ranks) { accept(ranks, /*isGiven=*/true); }
-  /// The same after a load, except that a parameter's NaNs are an earlier run's divergence.
-  void acceptLoaded(LocalRanks &ranks) { accept(ranks, /*isGiven=*/false); }
+  /// The same after a load. If the save did not look for divergence, a parameter's NaNs are that.
+  void acceptLoaded(LocalRanks &ranks, bool wasChecked) { accept(ranks, wasChecked); }
   /// Such as "the weight 'w' holds a NaN", or "" if all is well.
   std::string find(LocalRanks &ranks, StateScope scope) const;
   /// Throws Error, ending in `consequence`, if `find` finds anything.

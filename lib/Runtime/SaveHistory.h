@@ -3,6 +3,7 @@
 
 #include "Checkpoint/Claims.h"
 #include "Divergence.h"
+#include "autopar/Core/Paths.h"
 
 namespace autopar {
 
@@ -10,6 +11,8 @@ namespace autopar {
 struct SaveHistory {
   DivergenceCheck divergence;
   checkpoint::Claims claims;
+  /// The files that the trainer's weights were read from.
+  std::vector<NamedPath> sources;
 };
 
 } // namespace autopar

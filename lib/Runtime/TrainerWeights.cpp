@@ -26,6 +26,8 @@ std::unique_ptr<Trainer> Trainer::fromFile(Executables executables, const Traine
     WeightFiles files(path, trainer->ranks.getExecutable().getState());
     withContext(path, [&] { trainer->setWeights(files.getTensors(), UnknownWeights::Ignore); });
     trainer->weightsWarning = files.getWarning();
+    for (const std::string &file : listWeightFiles(path))
+      trainer->getSaveHistory().sources.push_back({"the given weights", resolvePath(file)});
   });
   requireSameWeights(trainer->ranks);
   trainer->getSaveHistory().divergence.acceptGiven(trainer->ranks);
@@ -75,6 +77,11 @@ void Trainer::saveWeights(const std::string &path) {
     std::error_code ignored;
     std::string file =
         std::filesystem::is_directory(path, ignored) ? path + "/" + modelFileName : path;
+    ranks.getWorld().together("saving the weights", [&] {
+      // Behind a link lies a file that others share, as in Hugging Face's cache.
+      if (ranks.getWorld().getProcess() == 0 && std::filesystem::is_symlink(file, ignored))
+        requireSeparateOutputs(getSaveHistory().sources, {{"saving through this link", file}});
+    });
     // One process writes. All take part in every gather, whatever becomes of the file.
     size_t next = 0;
     std::exception_ptr failure;

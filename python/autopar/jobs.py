@@ -23,8 +23,12 @@ class Job:
         self.name = f"{_hash_host()}-{os.getpid()}-{uuid.uuid4().hex[:16]}"
         self._found_by_load: dict[str, set[Entry]] = {}
         self._inherited: dict[str, set[Entry]] = {}
+        self._spared: dict[str, Entry] = {}
 
-    def note_load(self, url: str, entries: Iterable[Entry]) -> None:
+    def note_load(self, url: str, entries: Iterable[Entry], newest: Entry | None) -> None:
+        """`newest` is the last checkpoint. It stays unless its job has certainly ended."""
+        if url not in self._found_by_load and newest and not has_ended(newest[1]):
+            self._spared[url] = newest
         self._found_by_load.setdefault(url, set(entries))
 
     def choose_own(self, url: str, entries: Iterable[Entry]) -> list[int]:
@@ -38,6 +42,7 @@ class Job:
             for number, name in found
             if name not in rivals and has_ended(name, url in self._found_by_load)
         }
+        present.discard(self._spared.get(url))
         return sorted(
             n for n, name in present if name == self.name or (n, name) in self._inherited[url]
         )
@@ -51,7 +56,9 @@ def find_job(session: Session) -> Job:
 
 
 def _hash_host() -> str:
-    return f"{zlib.crc32(os.fsencode(os.uname().nodename)):08x}"
+    """Containers may share a host's name, and yet not see each other's processes."""
+    place = f"{os.uname().nodename} {Path('/proc/self/ns/pid').stat().st_ino}"
+    return f"{zlib.crc32(os.fsencode(place)):08x}"
 
 
 def has_ended(name: str | None, resumes: bool = False) -> bool:

@@ -52,8 +52,9 @@ class RemoteFolder:
     def list_checkpoints(self, loader: Job) -> list[int]:
         with _reaching(self.url):
             folders = self._survey()
-        loader.note_load(self.url, _entries(folders))
-        return [folder.number for folder in folders if MANIFEST in folder.names]
+        published = _entries([folder for folder in folders if MANIFEST in folder.names])
+        loader.note_load(self.url, _entries(folders), published[-1] if published else None)
+        return [number for number, _ in published]
 
     def begin(self, job: Job) -> int:
         """Makes the folder of the next checkpoint, and returns its number."""

@@ -1,6 +1,8 @@
 """Numbers, statuses and pruning, in folders and at URLs; and the format's fixture."""
 
 import json
+import multiprocessing
+import signal
 import tempfile
 import uuid
 from pathlib import Path
@@ -12,7 +14,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import autopar
 import models
-from autopar import staging
+from autopar import jobs, staging
 from training import assert_equal_states
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -103,6 +105,75 @@ def test_a_damaged_checkpoint_is_reported_and_pushes_out_no_good_one(trainer, fo
         trainer.load(folder)
     trainer.save(folder, keep_last=2)
     assert list_names(folder) == ["0", "1", "2"]
+
+
+def _blank_beside_a_users_file(path):
+    write_files(path, {"manifest.json": b"", "scheduler.pt": b"mine"})
+
+
+def _all_blank(path):
+    write_files(path, {file.name: b"" for file in path.iterdir()})
+
+
+def _copied_in_part(path):
+    (path / "manifest.json").rename(path / ".manifest.json.a1B2c3")
+    write_files(path, {file.name: file.read_bytes()[:-4] for file in path.iterdir()})
+
+
+def _on_a_disk_that_is_gone(path):
+    path.rename(path.with_name("moved"))
+    path.symlink_to("unmounted")
+
+
+@pytest.mark.parametrize(
+    "damage", [_blank_beside_a_users_file, _all_blank, _copied_in_part, _on_a_disk_that_is_gone]
+)
+def test_a_load_passes_over_no_damaged_checkpoint(trainer, tmp_path, damage):
+    trainer.save(tmp_path)
+    trainer.save(tmp_path)
+    damage(tmp_path / "1")
+    with pytest.raises(autopar.Error, match=r"1/manifest.json.*load number 0"):
+        trainer.load(tmp_path, ignore_empty=True)
+
+
+def test_a_forked_worker_keeps_no_job_alive(compiled, trainer, tmp_path):
+    with autopar.Trainer(compiled, MODEL.state_dict()) as first:
+        first.save(tmp_path)
+        worker = multiprocessing.get_context("fork").Process(target=signal.pause)
+        worker.start()
+    try:
+        trainer.save(tmp_path, keep_last=1)
+    finally:
+        worker.kill()
+        worker.join()
+    assert list_names(tmp_path) == ["1"]
+
+
+def test_weights_are_saved_in_place_but_not_through_a_link(compiled, trainer, tmp_path):
+    blob, link = tmp_path / "blob", tmp_path / "snapshot" / "model.safetensors"
+    trainer.save_weights(blob)
+    link.parent.mkdir()
+    link.symlink_to(blob)
+    given = blob.read_bytes()
+    with autopar.Trainer(compiled, link.parent) as tuning:
+        tuning.step(BATCHES[0])
+        with pytest.raises(autopar.Error, match="link would overwrite the given weights"):
+            tuning.save_weights(link.parent)
+        assert blob.read_bytes() == given
+        tuning.save_weights(blob)
+    assert blob.read_bytes() != given
+
+
+def test_another_hosts_newest_checkpoint_outlasts_one_successor(compiled, monkeypatch):
+    url, left = f"memory://{uuid.uuid4()}", []
+    for host in "abc":
+        monkeypatch.setattr(jobs, "_hash_host", lambda host=host: host * 8)
+        with autopar.Trainer(compiled, MODEL.state_dict()) as trainer:
+            trainer.load(url, ignore_empty=True)
+            for _ in range(2):
+                trainer.save(url, keep_last=None if host == "a" else 1)
+        left.append(list_names(url))
+    assert left == [["0", "1"], ["1", "3"], ["3", "5"]]
 
 
 def test_a_job_prunes_its_own_checkpoints_and_its_predecessors(compiled, folder):

@@ -57,13 +57,14 @@ def test_an_overflow_in_the_optimizer_spoils_checkpoints_but_not_weights(tmp_pat
     assert safetensors.torch.load_file(tmp_path / "model.safetensors")["w"].isfinite().all()
 
 
-def test_infinities_from_the_start_and_a_nan_loss_are_no_divergence(tmp_path):
+@pytest.mark.parametrize("kind", ["adam", "adamw"])
+def test_infinities_from_the_start_and_a_nan_loss_are_no_divergence(kind, tmp_path):
     model = Expression(
         lambda w, mask, x: (w + mask + x).softmax(-1)[:, 0].sum() + (x - 2).sqrt().sum(),
         w=torch.tensor([0, 0, 0, -math.inf]),
     )
     model.register_buffer("mask", torch.tensor([0, 0, -math.inf, 0]))
-    compiled = compile_model(model, GOOD, optimizer={"type": "adam"})
+    compiled = compile_model(model, GOOD, optimizer={"type": kind})
     with autopar.Trainer(compiled, model.state_dict()) as trainer:
         assert math.isnan(trainer.step(GOOD)["loss"])
         trainer.save(tmp_path)
@@ -72,7 +73,7 @@ def test_infinities_from_the_start_and_a_nan_loss_are_no_divergence(tmp_path):
         resumed.load(tmp_path)
         assert resumed.save(tmp_path) == 1
     # These can only be what an earlier run diverged to.
-    spoilt = model.state_dict() | {"w": torch.full((4,), math.nan)}
+    spoilt = model.state_dict() | {"w": torch.tensor([math.nan, math.inf] * 2)}
     with autopar.Trainer(compiled, spoilt) as trainer, pytest.raises(autopar.Error, match="NaN"):
         trainer.save(tmp_path, keep_last=1)
 
@@ -81,6 +82,9 @@ def test_given_nans_may_stay_but_not_spread(tmp_path):
     model = Expression(lambda w, x: (w * x).sum(), w=torch.tensor([math.nan, 1, 1, 1]))
     with start(model) as trainer:
         trainer.step(GOOD)
+        trainer.save(tmp_path)
+    with start(Expression(lambda w, x: (w * x).sum(), w=torch.ones(4))) as trainer:
+        trainer.load(tmp_path)
         trainer.save(tmp_path)
         trainer.step(with_last(math.nan))
         with pytest.raises(autopar.Error, match="diverged"):

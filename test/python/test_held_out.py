@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, normalize
 
 from models import Expression
-from training import compile_model
+from training import assert_equal_states, compile_model
 
 TOOL = Path(__file__).parents[2] / "build" / "bin" / "autopar-run"
 ROWS = 4
@@ -83,3 +83,49 @@ def test_a_loss_that_couples_the_rows_is_not_extrapolated(tmp_path):
     expected = (spread(w, x[:4], None) + spread(w, x[[4, 5, 0, 1]], None) / 2) / 1.5
     assert "'loss' is no sum over samples" in events[-2]["message"]
     assert events[-1]["outputs"]["loss"] == pytest.approx(expected.item(), rel=1e-5)
+
+
+def run_on_pairs(folder, loss, batch, rows):
+    """Returns the finished tool, the model, and the held-out batches, of which the last wraps."""
+    a, noise = torch.randn(2, rows, 32, generator=torch.Generator().manual_seed(0))
+    data, model = {"a": a.clone(), "b": a + 0.3 * noise}, Expression(loss, w=torch.eye(32))
+    batches = [
+        {name: x[torch.arange(first, first + batch) % rows] for name, x in data.items()}
+        for first in range(0, rows, batch)
+    ]
+    compile_model(model, batches[0]).save(folder / "model")
+    for name, tensors in {"weights": model.state_dict(), "train": batches[0], "held": data}.items():
+        safetensors.torch.save_file(tensors, folder / name)
+    options = "model --weights weights --samples train --eval-samples held --lr 0 --format json"
+    command = [TOOL, *options.split(), "--output", "tuned"]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True), model, batches
+
+
+def contrastive(w, a, b):
+    scores = normalize(a @ w) @ normalize(b @ w).T
+    return cross_entropy(10 * scores, torch.arange(len(a)))
+
+
+def refuses_copies(w, a, b):
+    return -torch.distributions.Normal((a @ w).mean(0), (a @ w).std(0)).log_prob(b).mean()
+
+
+@pytest.mark.parametrize(("loss", "batch"), [(contrastive, 128), (refuses_copies, 8)])
+def test_a_coupled_loss_counts_its_last_batch_in_proportion(loss, batch, tmp_path):
+    tool, model, (whole, last) = run_on_pairs(tmp_path, loss, batch, batch + batch // 4)
+    *_, note, evaluation = map(json.loads, tool.stdout.splitlines())
+    expected = (model(**whole) + model(**last) / 4) / 1.25
+    assert "no sum over samples" in note["message"]
+    assert evaluation["outputs"]["loss"] == pytest.approx(expected.item(), rel=1e-4)
+
+
+def test_the_weights_are_written_although_the_last_evaluation_fails(tmp_path):
+    def only_the_first_batch(w, a, b):
+        torch._assert_async(a[0, 0] == first, "another batch")
+        return (a @ w - b).square().mean()
+
+    first = torch.randn(2, 8, 32, generator=torch.Generator().manual_seed(0))[0, 0, 0]
+    tool, model, _ = run_on_pairs(tmp_path, only_the_first_batch, 4, 8)
+    assert tool.returncode == 1
+    assert "held-out batch 2" in tool.stderr
+    assert_equal_states(safetensors.torch.load_file(tmp_path / "tuned"), model.state_dict())

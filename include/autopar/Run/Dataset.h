@@ -36,6 +36,8 @@ public:
   std::span<const NamedTensor> getBatch(int64_t position, std::optional<uint64_t> seed);
   /// The samples from `first` on, at most a batch of them, and then copies of the sample `filler`.
   std::span<const NamedTensor> getFilledBatch(int64_t first, int64_t filler);
+  /// `count` copies of one sample, and then copies of another.
+  std::span<const NamedTensor> getMixedBatch(int64_t sample, int64_t count, int64_t other);
 
   /// The sizes and a checksum, in words, and nothing about paths. Of a large column the checksum
   /// covers only evenly spread blocks, so that start-up does not read a whole corpus.

@@ -205,14 +205,14 @@ void Update::advanceMoments(Parameter &parameter) {
         sumSquares(w), sumSquares(getAdamDirection(parameter, parameter.mean, parameter.square))};
 }
 
-/// Includes the decay of AdamW and LAMB.
+/// Includes the decay of LAMB.
 Tensor Update::getAdamDirection(const Parameter &parameter, const Tensor &mean,
                                 const Tensor &square) const {
   Tensor deviation = square.map<ap::SqrtOp>();
   deviation = deviation * spread(parameter.deviationCorrection, mean) + options.eps();
   Tensor direction = mean * spread(parameter.meanCorrection, mean) / deviation;
   double decay = getWeightDecay(options, parameter.global);
-  return decay == 0 || options.type() == "adam" ? direction : direction + parameter.weight * decay;
+  return decay == 0 || options.type() != "lamb" ? direction : direction + parameter.weight * decay;
 }
 
 Tensor Update::getNewWeight(Parameter &parameter) {
@@ -230,7 +230,10 @@ Tensor Update::getNewWeight(Parameter &parameter) {
   } else if (parameter.mean) {
     direction = getAdamDirection(parameter, parameter.mean, parameter.square);
   }
-  return w - direction * spread(rate, w);
+  // As a factor, AdamW's decay leaves an infinite weight as it is.
+  double decay = options.type() == "adamw" ? getWeightDecay(options, parameter.global) : 0;
+  Tensor kept = decay == 0 ? w : w * spread(1 - lr * decay, w);
+  return kept - direction * spread(rate, w);
 }
 
 void Update::writeWeight(Parameter &parameter) {

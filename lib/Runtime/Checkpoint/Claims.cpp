@@ -48,6 +48,18 @@ std::set<int64_t> findUnclaimed(const std::string &folder, const std::vector<int
 
 } // namespace
 
+Claims::~Claims() {
+  for (const auto &[folder, manifest] : locks)
+    release(manifest);
+}
+
+/// A forked child, such as a data loader's worker, shares the lock, so closing would not end it.
+void Claims::release(const Descriptor &manifest) const {
+  struct flock range = {.l_type = F_UNLCK, .l_whence = SEEK_SET, .l_start = 0, .l_len = 0};
+  if (getpid() == owner)
+    fcntl(manifest.get(), F_OFD_SETLK, &range);
+}
+
 void Claims::noteLoad(const std::string &folder) {
   if (std::string key = getKey(folder); !owned.contains(key) && !foundByLoad.contains(key))
     foundByLoad[key] = findUnclaimed(folder, listCheckpoints(folder));
@@ -66,6 +78,9 @@ const std::set<int64_t> &Claims::add(const std::string &folder, int64_t number) 
   Descriptor manifest = openManifest(folder, number);
   for (int64_t each : own)
     claim(manifest, each);
+  for (const auto &[place, old] : locks)
+    if (place == key)
+      release(old);
   std::erase_if(locks, [&](const auto &lock) { return lock.first == key; });
   if (isFirst) {
     auto earlier = foundByLoad.extract(key);
@@ -74,8 +89,10 @@ const std::set<int64_t> &Claims::add(const std::string &folder, int64_t number) 
         claim(manifest, *own.insert(other).first);
   }
   locks.emplace_back(key, std::move(manifest));
-  if (locks.size() > mostLocks)
+  if (locks.size() > mostLocks) {
+    release(locks.front().second);
     locks.pop_front();
+  }
   return own;
 }
 

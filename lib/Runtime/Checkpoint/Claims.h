@@ -18,6 +18,8 @@ namespace autopar::checkpoint {
 /// when the job ends, however it ends, and nothing is left in the folder.
 class Claims {
 public:
+  ~Claims();
+
   /// Notes that the job has looked for a checkpoint to resume from. Whatever comes later is not its
   /// predecessor's.
   void noteLoad(const std::string &folder);
@@ -25,6 +27,9 @@ public:
   const std::set<int64_t> &add(const std::string &folder, int64_t number);
 
 private:
+  void release(const Descriptor &manifest) const;
+
+  pid_t owner = getpid();
   /// By resolved folder.
   std::map<std::string, std::set<int64_t>> owned, foundByLoad;
   /// The locked manifests with their folders, the newest last.

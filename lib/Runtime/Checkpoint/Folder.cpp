@@ -162,7 +162,7 @@ void Draft::remove(int64_t old) const {
     discard(hidden);
     return;
   }
-  // What the user has put there stays. Without the manifest, it is the user's folder.
+  // What the user has put there stays.
   if (unlink((path + "/" + manifestName).c_str()) != 0)
     fail("remove the manifest of", path, errno);
   syncFolder(path);

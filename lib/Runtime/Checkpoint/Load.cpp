@@ -155,7 +155,7 @@ void requireAgreement(World &world, const std::string &view, const std::string &
 }
 
 std::optional<LoadedCheckpoint> load(LocalRanks &ranks, const std::string &folder,
-                                     const LoadOptions &options) {
+                                     const LoadOptions &options, DivergenceCheck &divergence) {
   World &world = ranks.getWorld();
   int64_t number = -1;
   std::optional<Loader> loader;
@@ -183,8 +183,9 @@ std::optional<LoadedCheckpoint> load(LocalRanks &ranks, const std::string &folde
     // Some of the state is replaced by now.
     ranks.fail(error.what());
   }
-  return LoadedCheckpoint{number, loader->getReader().getManifest().status,
-                          loader->getKeptWeights()};
+  const Manifest &manifest = loader->getReader().getManifest();
+  divergence.acceptLoaded(ranks, /*wasChecked=*/manifest.version > 1);
+  return LoadedCheckpoint{number, manifest.status, loader->getKeptWeights()};
 }
 
 std::set<std::string> findFiles(const LocalRanks &ranks, const Manifest &manifest) {
@@ -220,10 +221,8 @@ std::optional<LoadedCheckpoint> loadCheckpoint(Trainer &trainer, const std::stri
                                                const LoadOptions &options) {
   std::optional<LoadedCheckpoint> loaded;
   trainer.withRanks([&](LocalRanks &ranks) {
-    loaded = load(ranks, folder, options);
     SaveHistory &history = trainer.getSaveHistory();
-    if (loaded)
-      history.divergence.acceptLoaded(ranks);
+    loaded = load(ranks, folder, options, history.divergence);
     if (ranks.getWorld().getProcess() == 0)
       history.claims.noteLoad(folder);
   });

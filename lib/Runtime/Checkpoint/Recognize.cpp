@@ -3,6 +3,7 @@
 #include "Reader.h"
 
 #include <filesystem>
+#include <unistd.h>
 
 namespace autopar::checkpoint {
 namespace {
@@ -22,29 +23,29 @@ bool isRankFileName(std::string_view name) {
          isNumber(name.substr(start.size(), name.size() - start.size() - end.size()));
 }
 
-bool startsAsManifest(const std::string &path) {
+/// "" if the file cannot be read.
+std::string readStart(const fs::path &path) {
   try {
-    std::string start(MappedFile(path).getBytes().substr(0, 64));
-    std::erase_if(start, [](unsigned char letter) { return letter <= ' '; });
-    return start.starts_with(R"({"format":"autoparcheckpoint")");
+    return std::string(MappedFile(path).getBytes().substr(0, 4096));
   } catch (const Error &) {
-    return false;
+    return "";
   }
 }
 
-/// A piece's key is its tensor's name, "#" and a number.
-bool holdsPieces(const std::string &path) {
-  try {
-    SafetensorsFile file(path);
-    return !file.getTensors().empty() &&
-           std::ranges::all_of(file.getTensors(), [](const NamedTensor &tensor) {
-             std::string_view key = tensor.name;
-             size_t mark = key.rfind('#');
-             return mark != std::string_view::npos && isNumber(key.substr(mark + 1));
-           });
-  } catch (const Error &) {
-    return false;
-  }
+/// A piece's key is its tensor's name, "#" and a number. The file may be cut short.
+bool startsWithPiece(const fs::path &path) {
+  std::string start = readStart(path);
+  size_t end = start.find(R"(":{"data_offsets")"), mark = start.rfind('#', end);
+  return end != start.npos && mark != start.npos &&
+         isNumber(std::string_view(start).substr(mark + 1, end - mark - 1));
+}
+
+/// Whether it is there, but what it holds cannot be known.
+bool isOutOfReach(const std::string &folder, const std::string &manifest) {
+  std::error_code ignored;
+  if (fs::is_symlink(folder, ignored) && !fs::exists(folder, ignored))
+    return true;
+  return access(manifest.c_str(), R_OK) != 0 && errno != ENOENT && errno != ENOTDIR;
 }
 
 } // namespace
@@ -54,19 +55,21 @@ bool isOwnFileName(const std::string &name) {
 }
 
 bool isCheckpoint(const std::string &path) {
-  if (startsAsManifest(path + "/" + manifestName))
+  std::string manifest = path + "/" + manifestName, start = readStart(manifest);
+  std::erase_if(start, [](unsigned char letter) { return letter <= ' '; });
+  if (start.starts_with(R"({"format":"autoparcheckpoint")") || isOutOfReach(path, manifest))
     return true;
-  // The manifest may be what is damaged.
-  bool hasEvidence = false;
+  // The manifest may be what is damaged. A crash may leave all files blank.
   std::error_code error;
+  bool isBlank = start.empty() && fs::is_regular_file(manifest, error);
   for (fs::directory_iterator entry(path, error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
     std::string name = entry->path().filename();
-    if (!isOwnFileName(name))
-      return false;
-    hasEvidence = hasEvidence || name.starts_with(jobPrefix) || holdsPieces(entry->path());
+    if (name.starts_with(jobPrefix) ||
+        (isRankFileName(name) && (isBlank || startsWithPiece(entry->path()))))
+      return true;
   }
-  return hasEvidence;
+  return false;
 }
 
 bool isComplete(const std::string &path) {

@@ -10,7 +10,8 @@ namespace autopar::checkpoint {
 /// Whether autopar gives this name to a file in a checkpoint.
 bool isOwnFileName(const std::string &name);
 
-/// Whether autopar wrote the folder. It may be damaged, which a load must report and not skip.
+/// Whether autopar wrote the folder. It may be damaged or unreadable, which a load must report and
+/// not skip.
 bool isCheckpoint(const std::string &path);
 
 /// Whether the folder is no link, and has a sound manifest and every file that this lists.
