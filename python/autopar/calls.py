@@ -1,5 +1,7 @@
 """Puts a trainer's calls in one order, whichever threads, handlers and processes make them."""
 
+import contextlib
+import math
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -12,10 +14,10 @@ from .errors import Error
 _Result = TypeVar("_Result")
 _Work = Callable[[Session], _Result]
 
-# How long a step gives way to the call of another process, and how often it asks again.
+# How long a call gives way to the call of another process, and how often it asks again.
 _PATIENCE_SECONDS, _RETRY_SECONDS = 5.0, 0.02
-# What a process announces for `step` and `evaluate`, and once it will give way no longer.
-_BATCH_CALL, _LAST_TRY = "", "!"
+# What a process announces for `step` and `evaluate`, and what it adds once it gives way no longer.
+_BATCH_CALL, _LAST_TRY = "step or evaluate", "!"
 
 
 class _GivesWayError(Exception):
@@ -27,8 +29,8 @@ class Calls:
     """Owns a session, which only its worker uses.
 
     A signal reaches the processes of a job at different moments, so one may be saving from its
-    handler while another has begun the next step. Each call is therefore announced, and a step
-    gives way for a while, in which its own process's handler makes that call too.
+    handler while another has begun the next step. Each call is therefore announced. Calls that
+    differ give way for a while, in which the other processes' handlers make their calls too.
     """
 
     def __init__(self, create: Callable[[], Session], num_ranks: int, *, is_for_gpu: bool) -> None:
@@ -59,30 +61,15 @@ class Calls:
         """For a call that changes nothing, and that other processes need not make."""
         return self._run(Call(name, lambda: work(self.require_open()), is_droppable=True))
 
-    def run(self, name: str, work: _Work[_Result]) -> _Result:
-        """For a call that runs to its end once all processes have come to it."""
+    def run(self, name: str, work: _Work[_Result], *, saves: bool = False) -> _Result:
+        """For a call that runs to its end once all processes have come to it.
 
-        def announced() -> _Result:
-            session = self._announce(name)
-            call.must_finish = True
-            return work(session)
-
-        call = Call(name, announced, is_droppable=False)
-        return self._run(call)
+        One that saves also does so if its caller is interrupted before that.
+        """
+        return self._run_together(name, name, work, is_droppable=False, saves=saves)
 
     def run_on_batch(self, name: str, work: _Work[_Result]) -> _Result:
-        end: float | None = None
-
-        def announced() -> _Result:
-            is_last_try = end is not None and time.monotonic() > end
-            return work(self._announce(_LAST_TRY if is_last_try else _BATCH_CALL))
-
-        while True:
-            try:
-                return self._run(Call(name, announced, is_droppable=self._can_drop_steps))
-            except _GivesWayError:
-                end = end or time.monotonic() + _PATIENCE_SECONDS
-            time.sleep(_RETRY_SECONDS)
+        return self._run_together(name, _BATCH_CALL, work, is_droppable=self._can_drop_steps)
 
     def close(self) -> None:
         if self._session is None or self._worker.is_forked:
@@ -107,6 +94,29 @@ class Calls:
             if self._session is not None:
                 raise
 
+    def _run_together(
+        self, name: str, own: str, work: _Work[_Result], *, is_droppable: bool, saves: bool = False
+    ) -> _Result:
+        end = math.inf
+
+        def announced() -> _Result:
+            nonlocal end
+            session = self.require_open()
+            while self._has_peers and not _agree(session, own, time.monotonic() > end):
+                end = min(end, time.monotonic() + _PATIENCE_SECONDS)
+                time.sleep(_RETRY_SECONDS)
+                # Only a caller that still waits can try again.
+                if not (call.is_abandoned and saves):
+                    raise _GivesWayError
+            call.must_finish = own != _BATCH_CALL
+            return work(session)
+
+        while True:
+            call = Call(name, announced, is_droppable=is_droppable)
+            call.must_finish = saves
+            with contextlib.suppress(_GivesWayError):
+                return self._run(call)
+
     def _run(self, call: Call[_Result]) -> _Result:
         self.require_open()
         if self._worker.is_current:
@@ -123,21 +133,16 @@ class Calls:
         finally:
             self._aborting.pop()
 
-    def _announce(self, own: str) -> Session:
-        """Returns once all processes are making this call."""
-        session = self.require_open()
-        while self._has_peers:
-            texts = checkpoint_api.gather(session, "agreeing on the next call", own)
-            names = [_BATCH_CALL if text == _LAST_TRY else text for text in texts]
-            if len(set(names)) == 1:
-                break
-            if _LAST_TRY in texts or len(set(names) - {_BATCH_CALL}) > 1:
-                other = next(rank for rank, name in enumerate(names) if name != names[0])
-                first, second = (names[rank] or "step or evaluate" for rank in (0, other))
-                raise Error(
-                    f"rank 0 calls {first}, but rank {other} calls {second}; every process must "
-                    "make the same calls"
-                )
-            if own == _BATCH_CALL:
-                raise _GivesWayError
-        return session
+
+def _agree(session: Session, own: str, is_last_try: bool) -> bool:
+    """Whether all processes are making this call."""
+    text = own + _LAST_TRY * is_last_try
+    texts = checkpoint_api.gather(session, "agreeing on the next call", text)
+    names = [each.removesuffix(_LAST_TRY) for each in texts]
+    other = next((rank for rank, name in enumerate(names) if name != names[0]), None)
+    if other is not None and names != texts:
+        raise Error(
+            f"rank 0 calls {names[0]}, but rank {other} calls {names[other]}; every process must "
+            "make the same calls"
+        )
+    return other is None

@@ -138,7 +138,7 @@ class Trainer:
         `keep_last`, older checkpoints are removed once this one is durable.
         """
         return self._calls.run(
-            "save", lambda session: checkpoints.save(session, dir, status, keep_last)
+            "save", lambda session: checkpoints.save(session, dir, status, keep_last), saves=True
         )
 
     def load(
@@ -160,7 +160,9 @@ class Trainer:
 
     def save_weights(self, path: files.StrPath) -> None:
         """Writes the whole weights as a safetensors file, or as a folder's model.safetensors."""
-        self._calls.run("save_weights", lambda session: checkpoints.save_weights(session, path))
+        self._calls.run(
+            "save_weights", lambda session: checkpoints.save_weights(session, path), saves=True
+        )
 
     def timings(self) -> Timings:
         """Where the time of the last successful `step` went.
@@ -184,7 +186,8 @@ class Trainer:
         self._calls.require_open()
         try:
             yield
-        except Exception as error:
+        except Error as error:
+            # Any other exception may be a signal handler's, which is no verdict on the batch.
             reason = str(error)
             with contextlib.suppress(Error):
                 self._calls.run_on_batch(name, lambda session: session.refuse_batch(reason))

@@ -11,6 +11,7 @@ from pathlib import Path
 import safetensors.numpy
 
 import autopar
+from autopar._native.worker import Call
 from rank_support import refusal
 
 BATCH = safetensors.numpy.load_file("batch.safetensors")
@@ -20,9 +21,32 @@ def start(name="job.apx", **options):
     return autopar.Trainer(autopar.load_executable(name), "weights.safetensors", **options)
 
 
-def signal_after(seconds, handler):
+def wait_for(name):
+    while not Path(name).exists():
+        time.sleep(0.01)
+
+
+def signal_within_a_call(handler):
+    """Runs the handler once the main thread waits for a call of the trainer."""
+
+    def send():
+        frame = None
+        while not (frame and frame.f_code is Call.wait.__code__):
+            time.sleep(0.05)
+            frame = sys._current_frames()[threading.main_thread().ident]
+        os.kill(os.getpid(), signal.SIGUSR2)
+
     signal.signal(signal.SIGUSR2, handler)
-    threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGUSR2)).start()
+    threading.Thread(target=send).start()
+
+
+def save_from_handlers(trainer, rank, call):
+    """Rank 0 saves before it comes to the call, and rank 1 while it is waiting in it."""
+    if rank == 0:
+        trainer.save("saved")
+    else:
+        signal_within_a_call(lambda *_: trainer.save("saved"))
+    return call()
 
 
 def train():
@@ -40,19 +64,19 @@ def train():
         report["outputs"] = [trainer.step(BATCH) for _ in range(3)]
         trainer.save_weights("after.safetensors")
 
-        # Rank 0 saves from its handler while rank 1 is already waiting in the next step.
-        signal_after(0.1 + 0.3 * rank, lambda *_: trainer.save("saved"))
-        time.sleep(0.2 * (1 - rank))
-        report["outputs"].append(trainer.step(BATCH))
+        save_from_handlers(trainer, rank, lambda: trainer.save_weights("again.safetensors"))
+        report["outputs"].append(save_from_handlers(trainer, rank, lambda: trainer.step(BATCH)))
 
         # Rank 0 is interrupted while it waits for rank 1, and its step then finishes all the same.
         if rank == 0:
-            signal_after(0.1, signal.default_int_handler)
-        time.sleep(1.5 * rank)
+            signal_within_a_call(signal.default_int_handler)
+        else:
+            wait_for("interrupted")
         try:
             trainer.step(BATCH)
         except KeyboardInterrupt as error:
             report["notes"] = error.__notes__
+            Path("interrupted").touch()
         report["outputs"].append(trainer.step(BATCH))
         if (child := os.fork()) == 0:
             sys.exit(7)

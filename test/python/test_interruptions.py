@@ -16,6 +16,7 @@ import torch
 from torch import nn
 
 import autopar
+from autopar._native.worker import Call
 from models import Regression, regression_batches
 from training import SGD, assert_equal_states, compile_model
 
@@ -153,6 +154,36 @@ def test_a_signal_handler_makes_any_call_between_two_steps(compiled, tmp_path):
         assert_equal_states(states[0], trainer.state_dict())
 
 
+def test_an_interrupted_save_runs_although_it_was_only_queued(compiled, tmp_path, capfd):
+    released = threading.Event()
+
+    class Stalled:
+        def __fspath__(self):
+            if not released.is_set():
+                os.kill(os.getpid(), signal.SIGUSR1)
+            released.wait()
+            return "/dev/null/folder"
+
+    def interrupt_a_wait(_number, frame):
+        if frame.f_code is Call.wait.__code__:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt
+
+    def preempt(*_):
+        signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
+        trainer.save(tmp_path)
+
+    previous = signal.signal(signal.SIGALRM, interrupt_a_wait)
+    with autopar.Trainer(compiled, MODEL.state_dict()) as trainer:
+        with signal_after(600, preempt), pytest.raises(KeyboardInterrupt) as interruption:
+            trainer.save_weights(Stalled())
+        signal.signal(signal.SIGALRM, previous)
+        released.set()
+    assert "save goes on in the background" in interruption.value.__notes__[0]
+    assert (tmp_path / "0" / "manifest.json").exists()
+    assert "the interrupted save_weights has failed" in capfd.readouterr().err
+
+
 def test_a_call_from_within_another_works_or_is_refused(compiled, tmp_path):
     class Lazy(dict):
         def items(self):
@@ -242,3 +273,30 @@ def test_a_forked_child_exits_and_so_does_an_interrupted_parent(compiled, tmp_pa
     )
     assert done.returncode == 5, done.stderr
     assert (tmp_path / "at-exit" / "0" / "manifest.json").exists()
+
+
+DAEMON = """
+import atexit, threading
+atexit.register(lambda: print(thread.join(60), thread.is_alive(), trainer.save("at-exit")))
+import autopar, numpy
+trainer = autopar.Trainer(autopar.load_executable("model.apx"), "weights")
+stepped = threading.Event()
+def train():
+    while trainer.step({"x": numpy.ones((2048, 256), "float32")}):
+        stepped.set()
+thread = threading.Thread(target=train, daemon=True)
+thread.start()
+stepped.wait()
+"""
+
+
+def test_a_daemon_threads_step_ends_before_the_process_does(tmp_path):
+    model = Slow(has_norm=False)
+    compiled = compile_model(model, {"x": torch.ones(2048, 256)}, mesh="dp=2")
+    compiled.save(tmp_path / "model.apx")
+    with autopar.Trainer(compiled, model.state_dict()) as trainer:
+        trainer.save_weights(tmp_path / "weights")
+    done = subprocess.run(
+        [sys.executable, "-c", DAEMON], cwd=tmp_path, capture_output=True, text=True, timeout=120
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, "None False 0\n", "")

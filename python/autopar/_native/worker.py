@@ -6,6 +6,7 @@ waits, and shares only `SimpleQueue` and bare locks with the worker, which allow
 """
 
 import atexit
+import contextlib
 import contextvars
 import math
 import os
@@ -37,9 +38,10 @@ class Call(Generic[_Result]):
         self.name = name
         # What ends it at any price, once its caller has gone.
         self.abort: Callable[[], None] | None = None
-        # It writes files, so the process's exit waits for it.
+        # It is not withdrawn, and the process's exit waits for it.
         self.must_finish = False
         self.is_abandoned = self.is_done = False
+        self._is_in_background = False
         self._work: Callable[[], _Result] | None = work
         self._context = contextvars.copy_context()
         self._interrupt, self._is_droppable = Interrupt(), is_droppable
@@ -51,12 +53,19 @@ class Call(Generic[_Result]):
         self._running.acquire()
 
     def run(self) -> None:
+        if self.is_done:
+            return
         try:
             if self._claim.acquire(blocking=False) and self._work is not None:
                 with self._interrupt.obeyed():
                     self._results.append(self._context.run(self._work))
         except BaseException as error:
             self._errors.append(error)
+            if self._is_in_background:
+                # The lock of sys.stderr may be held by a thread whose handler waits for this one.
+                with contextlib.suppress(OSError):
+                    text = f"autopar: the interrupted {self.name} has failed: {error}\n"
+                    os.write(2, text.encode(errors="replace"))
         finally:
             self._work = self.abort = None
             self.is_done = True
@@ -80,16 +89,16 @@ class Call(Generic[_Result]):
     def abandon(self) -> str:
         """Ends the work if it can be dropped, and says what becomes of it."""
         self.is_abandoned = True
-        if self.withdraw():
+        if not self.must_finish and self.withdraw():
             return "was dropped, and has changed nothing"
-        is_dropped = self._interrupt.request() and self._is_droppable
-        if self.wait(_GRACE_SECONDS):
-            if self._results:
-                return "had run to its end"
-            is_dropped = self._is_droppable
-            if not is_dropped:
-                return f"has failed: {self._errors[0]}"
-        if is_dropped:
+        is_dropped = not self.must_finish and self._interrupt.request() and self._is_droppable
+        self.wait(_GRACE_SECONDS)
+        self._is_in_background = not is_dropped
+        if self._results:
+            return "had run to its end"
+        if self._errors and not self._is_droppable:
+            return f"has failed: {self._errors[0]}"
+        if self._errors or is_dropped:
             return "was dropped, and has changed nothing"
         return "goes on in the background, and later calls wait for its end"
 
@@ -107,6 +116,7 @@ class Worker:
         self._thread = threading.Thread(
             target=_serve, args=(self._calls, self._pending), name="autopar", daemon=True
         )
+        _workers.add(self)
         usual = threading.stack_size(_STACK_BYTES)
         try:
             self._thread.start()
@@ -134,6 +144,7 @@ class Worker:
             self._calls.put(call)
 
     def run(self, call: Call[_Result]) -> _Result:
+        _end_daemon_at_exit()
         try:
             self.submit(call)
             while not call.wait(_POLL_SECONDS):
@@ -143,10 +154,21 @@ class Worker:
                     raise Error("the trainer is closed")
         except BaseException as error:
             if not self.is_forked:
+                if call.must_finish:
+                    # The exception may have come before it was queued.
+                    self._calls.put(call)
+                    call.must_finish = self._stop.alive
                 _abandoned.add(call)
                 error.add_note(f"autopar: {call.name} {call.abandon()}")
             raise
+        _end_daemon_at_exit()
         return call.take_result()
+
+    def abandon_all(self) -> None:
+        for call in self._pending.copy():
+            if not call.is_abandoned:
+                _abandoned.add(call)
+                call.abandon()
 
     def abort_abandoned(self) -> None:
         """Ends the calls whose callers have gone, unless another waits for what they leave."""
@@ -177,12 +199,24 @@ def run_interruptibly(name: str, work: Callable[[], _Result]) -> _Result:
 
 
 _abandoned: weakref.WeakSet[Call[Any]] = weakref.WeakSet()
+_workers: weakref.WeakSet[Worker] = weakref.WeakSet()
+_exiting = threading.Event()
 os.register_at_fork(after_in_child=_abandoned.clear)
+os.register_at_fork(after_in_child=_workers.clear)
+
+
+def _end_daemon_at_exit() -> None:
+    if _exiting.is_set() and threading.current_thread().daemon:
+        raise SystemExit
 
 
 @atexit.register
 def _end_abandoned() -> None:
     """Native code must not run on while the process takes its libraries down."""
+    _exiting.set()
+    # Only daemon threads can still be waiting for a call.
+    for worker in list(_workers):
+        worker.abandon_all()
     calls = list(_abandoned)
     for call in calls:
         if not any(other.must_finish and not other.is_done for other in calls) and call.abort:
