@@ -78,8 +78,9 @@ static bool findLostDetach(const GraphProto &graph, function_ref<bool(StringRef)
     auto isLost = [&](StringRef name) {
       return name.starts_with("detach") && !computed.contains(name);
     };
-    llvm::StringSet<> named(llvm::from_range, operands);
-    auto standsIn = [&](StringRef name) { return isTrained(name) && !named.contains(name); };
+    auto standsIn = [&](StringRef name) {
+      return isTrained(name) && llvm::count(node.input(), name) > llvm::count(operands, name);
+    };
     if (llvm::any_of(operands, isLost) && llvm::any_of(node.input(), standsIn))
       return true;
     computed.insert_range(node.output());

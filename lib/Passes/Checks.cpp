@@ -1,3 +1,4 @@
+#include "Replicas/Replicas.h"
 #include "autopar/Passes/Passes.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/IRMapping.h"
@@ -23,9 +24,52 @@ SmallVector<Operation *> getAncestry(Operation *op) {
   return sorted;
 }
 
+/// For each op of the entry, an attribute that is equal for ops that compute the same.
+DenseMap<Operation *, Attribute> getExpressions(ap::EntryOp entry) {
+  DenseMap<Operation *, Attribute> expressions;
+  Builder builder(entry.getContext());
+  for (Operation &op : *entry.getBody()) {
+    SmallVector<Attribute> parts;
+    for (Value operand : op.getOperands())
+      parts.append({expressions.lookup(operand.getDefiningOp()),
+                    builder.getIndexAttr(cast<OpResult>(operand).getResultNumber())});
+    if (isa<dist::ConstrainOp>(op)) {
+      expressions[&op] = parts.front();
+      continue;
+    }
+    parts.append({op.getName().getIdentifier(), builder.getTypeArrayAttr(op.getResultTypes())});
+    if (Attribute properties = op.getPropertiesAsAttribute())
+      parts.push_back(properties);
+    expressions[&op] = builder.getArrayAttr(parts);
+  }
+  return expressions;
+}
+
+/// The entry @check runs before both training and evaluation, so it can hold no check that only one
+/// of them makes.
+DenseSet<Operation *> findOneSidedChecks(ModuleOp module) {
+  std::array entries{ap::findEntry(module, ap::trainEntry),
+                     ap::findEntry(module, ap::evaluateEntry)};
+  if (!entries[0] || !entries[1])
+    return {};
+  DenseMap<Attribute, std::array<SmallVector<Operation *>, 2>> equals;
+  for (auto [side, entry] : llvm::enumerate(entries)) {
+    DenseMap<Operation *, Attribute> expressions = getExpressions(entry);
+    for (ap::CheckIndexOp check : entry.getOps<ap::CheckIndexOp>())
+      equals[expressions[check]][side].push_back(check);
+  }
+  DenseSet<Operation *> oneSided;
+  for (const auto &sides : llvm::make_second_range(equals))
+    if (sides[0].empty() || sides[1].empty())
+      oneSided.insert_range(sides[0].empty() ? sides[1] : sides[0]);
+  return oneSided;
+}
+
 class CheckPlacement {
 public:
-  explicit CheckPlacement(ModuleOp module) : module(module), symbols(module), layouts(module) {}
+  CheckPlacement(ModuleOp module, bool replicasDrift)
+      : module(module), symbols(module), layouts(module), oneSided(findOneSidedChecks(module)),
+        replicasDrift(replicasDrift) {}
 
   void place(ap::EntryOp entry) {
     SmallVector<ap::CheckIndexOp> late;
@@ -36,7 +80,8 @@ public:
         sources.insert(symbols.lookup<ap::GlobalOp>(cast<ap::ReadOp>(read).getGlobal()));
       bool readsState = llvm::any_of(sources, [](ap::GlobalOp global) { return global.isState(); });
       check.setSubject(getSubject(sources.getArrayRef(), readsState));
-      if (readsState || llvm::any_of(ancestry, [&](Operation *op) { return communicates(op); })) {
+      if (oneSided.erase(check) || readsState ||
+          llvm::any_of(ancestry, [&](Operation *op) { return communicates(op); })) {
         llvm::append_range(late, checkExtremes(check));
         continue;
       }
@@ -85,11 +130,13 @@ private:
   }
 
   /// Every rank needs the verdict, and one for all its micro-batches.
-  static std::array<ap::CheckIndexOp, 2> checkExtremes(ap::CheckIndexOp check) {
+  std::array<ap::CheckIndexOp, 2> checkExtremes(ap::CheckIndexOp check) {
     TensorBuilder builder(check.getLoc(), check);
     auto checkOne = [&](Combiner extreme) {
-      return ap::CheckIndexOp::create(builder, Tensor(builder, check.getInput()).reduceAll(extreme),
-                                      check.getLimitAttr(), check.getSubjectAttr(),
+      Tensor index = Tensor(builder, check.getInput()).reduceAll(extreme);
+      if (replicasDrift)
+        index = Replicas(layouts, Layout()).stackCopies(index).reduceAll(extreme);
+      return ap::CheckIndexOp::create(builder, index, check.getLimitAttr(), check.getSubjectAttr(),
                                       check.getMessageAttr());
     };
     std::array checks{checkOne(Combiner::Max), checkOne(Combiner::Min)};
@@ -141,14 +188,18 @@ private:
   ModuleOp module;
   SymbolTable symbols;
   dist::Layouts layouts;
+  DenseSet<Operation *> oneSided;
+  /// Under local SGD, a check on the weights may fail on one replica alone.
+  bool replicasDrift;
 };
 
 struct Checks : impl::ChecksPassBase<Checks> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    if (failed(requirePrimitives(module)))
+    std::optional<proto::Strategy> strategy = getStrategy(module);
+    if (!strategy || failed(requirePrimitives(module)))
       return signalPassFailure();
-    CheckPlacement placement(module);
+    CheckPlacement placement(module, strategy->communication().has_local_sgd());
     for (ap::EntryOp entry : llvm::to_vector(module.getOps<ap::EntryOp>()))
       if (entry.getLabel() != ap::checkEntry)
         placement.place(entry);

@@ -33,6 +33,11 @@ bool isSmallConstant(Value value, double limit) {
                 : splat.getSplatValue<APInt>().isZero();
 }
 
+bool isTruthValue(Value value) {
+  auto convert = value.getDefiningOp<ap::ConvertOp>();
+  return convert && elementOf(convert->getOperand(0)).isInteger(1);
+}
+
 /// Finds, for each value of an entry, the count to which it is inversely proportional.
 class Divisors {
 public:
@@ -55,7 +60,7 @@ public:
 
 private:
   /// The one number that `value` repeats, if that is a sum over the batch or an integer input. A
-  /// guard against zero, as in max(count, 1), is no part of it.
+  /// guard against zero, as in max(count, 1) or count + (count == 0), is no part of it.
   Value findCount(Value value) const {
     if (!varies(value))
       return nullptr;
@@ -68,16 +73,18 @@ private:
       OperandRange sides = op->getOperands().take_back(2);
       for (int side : {0, 1}) {
         Value own = sides[side], other = sides[1 - side];
-        if (!varies(other) && sizeOf(value) == 1 &&
-            (!isa<ap::AddOp>(op) || isSmallConstant(other, largestEpsilon)))
+        bool isGuard = isa<ap::AddOp>(op)
+                           ? isSmallConstant(other, largestEpsilon) || isTruthValue(other)
+                           : !varies(other);
+        if (isGuard && sizeOf(value) == 1)
           return findCount(own);
       }
     }
     if (sizeOf(value) != 1)
       return nullptr;
-    bool addsCounts = isa<ap::AddOp>(op) && llvm::all_of(op->getOperands(), [&](Value x) {
-                        return !varies(x) || findCount(x);
-                      });
+    bool addsCounts =
+        isa<ap::AddOp, ap::SubOp>(op) &&
+        llvm::all_of(op->getOperands(), [&](Value x) { return !varies(x) || findCount(x); });
     bool isGiven = isa<ap::ReadOp>(op) && !elementOf(value).isFloat();
     return addsCounts || isSum(op) || isGiven ? value : nullptr;
   }
@@ -87,9 +94,13 @@ private:
       return get(op->getOperand(0));
     if (isa<ap::SelectOp>(op)) {
       Value x = op->getOperand(1), y = op->getOperand(2);
-      return isSmallConstant(x, 0) ? get(y) : isSmallConstant(y, 0) ? get(x) : nullptr;
+      // In a scalar, another constant stands in for a mean of nothing, as in nan_to_num.
+      auto isIdle = [&](Value side) {
+        return isSmallConstant(side, 0) || (sizeOf(side) == 1 && !varies(side));
+      };
+      return isIdle(x) ? get(y) : isIdle(y) ? get(x) : nullptr;
     }
-    if (!isa<ap::AddOp, ap::SubOp, ap::MulOp, ap::DivOp>(op) ||
+    if (!isa<ap::AddOp, ap::SubOp, ap::MulOp, ap::DivOp, ap::DotOp>(op) ||
         !elementOf(op->getResult(0)).isFloat())
       return nullptr;
     Value left = get(op->getOperand(0)), right = get(op->getOperand(1));
@@ -132,6 +143,13 @@ public:
 private:
   /// None unless the op is linear in scalars.
   Terms expand(Operation *op) {
+    if (auto stack = isSum(op) ? op->getOperand(0).getDefiningOp<ap::ConcatOp>() : nullptr;
+        stack && llvm::all_of(stack.getInputs(), [](Value x) { return sizeOf(x) == 1; })) {
+      Terms terms;
+      for (Value x : stack.getInputs())
+        add(terms, x, /*isNegated=*/false);
+      return terms;
+    }
     if (op->getNumOperands() == 0 ||
         llvm::any_of(op->getOperands(), [](Value x) { return sizeOf(x) != 1; }))
       return {};
@@ -155,11 +173,15 @@ private:
     if (!isa<ap::AddOp, ap::SubOp>(op))
       return {};
     Terms terms = find(x);
-    for (auto [count, term] : find(y)) {
-      Tensor added = isa<ap::SubOp>(op) ? -term : term, &total = terms[count];
+    add(terms, y, isa<ap::SubOp>(op));
+    return terms;
+  }
+
+  void add(Terms &terms, Value value, bool isNegated) {
+    for (auto [count, term] : find(value)) {
+      Tensor added = isNegated ? -term : term, &total = terms[count];
       total = total ? total + added : added;
     }
-    return terms;
   }
 
   const Divisors &divisors;

@@ -166,6 +166,27 @@ def test_local_sgd_gives_out_and_evaluates_the_replicas_mean(strategy, tmp_path)
         assert_equal_states(trainer.state_dict(), undisturbed.state)
 
 
+def test_local_sgd_evaluates_the_integer_buffers_that_it_gives_out():
+    class Pruned(torch.nn.Linear):
+        def forward(self, x):
+            y = x @ (self.weight * self.mask)
+            if self.training:
+                self.mask = self.weight.detach().abs() > 0.15
+            return (y - x).square().mean()
+
+    torch.manual_seed(0)
+    model, batches = Pruned(6, 6), [{"x": torch.randn(4, 6)} for _ in range(4)]
+    model.register_buffer("mask", torch.ones(6, 6, dtype=torch.bool))
+    strategy = {"mesh": "dp=2", "optimizer": {"type": "adam", "lr": 0.1}, "communication": APART}
+    compiled = autopar.compile(autopar.from_torch(model, batches[0]), strategy)
+    with autopar.Trainer(compiled, model.state_dict()) as trainer:
+        for batch in batches:
+            trainer.step(batch)
+        model.load_state_dict(trainer.state_dict())
+        loss = trainer.evaluate(batches[0])["loss"]
+    assert loss == pytest.approx(model.eval()(**batches[0]).item(), rel=1e-5)
+
+
 def test_under_local_sgd_grad_norm_is_the_replicas_mean():
     model = Expression(lambda x, w: (x * w).mean(), w=torch.tensor(1.0))
     history = Imported(model, [{"x": torch.tensor([3.0, -5.0])}]).train(

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import autopar
 from gpu_doubles import BUILD
@@ -110,6 +111,20 @@ def test_gpus_give_the_serial_result(job, name):
     seed = str(list(STRATEGIES).index(name))
     actual = job.train({"optimizer": ADAMW, **STRATEGIES[name]}, AUTOPAR_DOUBLE_SEED=seed)
     assert_same_training(job.model, actual, job.train_serially(optimizer=ADAMW))
+
+
+@needs_mpi
+def test_a_recomputed_maximum_over_the_batch_is_reduced_as_floats(tmp_path, doubles):
+    def scaled(w, x):
+        return (x @ w / (x @ w).abs().amax(0)).sin().square().mean()
+
+    torch.manual_seed(0)
+    model = Expression(
+        lambda w, x: checkpoint(scaled, w, x, use_reentrant=False), w=torch.randn(6, 6)
+    )
+    batches = [{"x": torch.randn(4, 6)} for _ in range(2)]
+    actual = Job(tmp_path, model, doubles, batches).train({"optimizer": SGD, "mesh": "dp=2"})
+    assert_same_training(model, actual, train(model, batches))
 
 
 @needs_mpi

@@ -34,6 +34,11 @@ LOSSES = {
     "divided_first": lambda w, x, y: (each_token(w, x, y) / ((y >= 0).sum() + 1e-8)).sum(),
     "ratio_of_means": lambda w, x, y: each_token(w, x, y).mean() / (y >= 0).float().mean(),
     "mean_of_rows": lambda w, x, y: (each_token(w, x, y).sum(1) / (y + 101).sum(1)).mean(),
+    "stacked": lambda w, x, y: torch.stack([mean(w, x, y), mean(w, x[:, :1], y[:, :1])]).mean(),
+    "nan_to_num": lambda w, x, y: mean(w, x, y).nan_to_num(),
+    "difference": lambda w, x, y: each_token(w, x, y).sum() / (y.numel() - (y < 0).sum()),
+    "added_guard": lambda w, x, y: each_token(w, x, y).sum() / ((n := (y >= 0).sum()) + (n == 0)),
+    "dot": lambda w, x, y: each_token(w, x, y).flatten() @ ((y >= 0) / (y >= 0).sum()).flatten(),
     "several_terms": lambda w, x, y: (
         (mean(w, x, y) + mean(w, x[:, :1], y[:, :1])) / 2
         - 0.1 * (x @ w).square().mean()

@@ -69,6 +69,15 @@ def test_a_matmul_after_float_is_not():
         lambda h: h.float() * h.float(),
         lambda h: h.to(torch.float32).T * h.detach(),
         lambda h: h.detach().type(torch.float32).T * h,
+        lambda h: h.to(torch.float32, copy=True) * h,
+        lambda h: h.type("torch.FloatTensor") * h,
+        lambda h: h.type_as(LARGE["x"]) * h,
+        lambda h: h.to(h.float()) * h,
+        lambda h: torch.as_tensor(h, dtype=torch.float32) * h,
+        lambda h: torch.empty(2, 2).copy_(h) * h,
+        lambda h: (h + torch.zeros(2)) * h,
+        lambda h: torch.zeros(2, 2).add_(h) * h,
+        lambda h: torch.full_like(h, 300, dtype=torch.float32) * h,
         lambda h: F.mse_loss(h, -h, reduction="none"),
         lambda h: torch.cdist(h, -h, compute_mode="use_mm_for_euclid_dist"),
         lambda h: h.prod(0, keepdim=True) * h,
@@ -77,6 +86,18 @@ def test_a_matmul_after_float_is_not():
 def test_an_upcast_or_autocasts_list_prevents_overflow(function):
     result = evaluate(lambda x, w: function(x @ w), LARGE, dtype="f16")
     torch.testing.assert_close(result, function(LARGE["x"]))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda h: h.type_as(-h) * h,
+        lambda h: (h + h.new_zeros(2)) * h,
+        lambda h: h * torch.ones(()) * h,
+    ],
+)
+def test_what_autocast_leaves_in_16_bits_stays_there(function):
+    assert evaluate(lambda x, w: function(x @ w), LARGE, dtype="f16").isinf().any()
 
 
 def test_a_model_is_not_told_of_autocast_if_it_would_compute_something_else():

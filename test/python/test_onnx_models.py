@@ -118,8 +118,12 @@ def test_an_export_that_keeps_the_weights_trains_like_pytorch(name, way, tmp_pat
     assert_trains_like_pytorch(model, batches, program)
 
 
-def test_a_detach_stops_the_gradient_or_is_missed(tmp_path):
-    model = models.Expression(lambda w, x: (w * (w * x).detach()).sum(), w=torch.tensor([1.0, 2]))
+@pytest.mark.parametrize(
+    "loss",
+    [lambda w, x: (w * (w * x).detach()).sum(), lambda w, x: ((h := w * x) * h.detach()).sum()],
+)
+def test_a_detach_stops_the_gradient_or_is_missed(loss, tmp_path):
+    model = models.Expression(loss, w=torch.tensor([1.0, 2]))
     batches, path = [{"x": torch.ones(2)}], tmp_path / "m.onnx"
     export(model, batches[0], path, optimize=False, output_names=["loss"])
     actual = train(autopar.from_onnx(path), batches)

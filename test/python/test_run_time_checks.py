@@ -163,3 +163,42 @@ def test_the_last_of_repeated_writes_wins_and_each_has_a_gradient(strategy, requ
     at = torch.tensor([[1, 1, 0], [2, 0, 2], [1, 1, 1], [1, 0, 2]])
     batches = [{"x": torch.randn(4, 3).double(), "at": at}]
     assert_same_training(model, train(model, batches, **strategy), train_in_pytorch(model, batches))
+
+
+class Strict(torch.nn.Linear):
+    """Training takes no negative input, and evaluation none above 5."""
+
+    def forward(self, x):
+        torch._assert_async((x >= 0).all() if self.training else (x <= 5).all(), "out of range")
+        return super().forward(x).mean()
+
+
+@pytest.mark.parametrize("strategy", [{}, {"mesh": "dp=2", "micro_batches": 2}])
+def test_each_mode_makes_only_its_own_checks(strategy):
+    model, low, high = Strict(2, 2), {"x": -torch.ones(4, 2)}, {"x": torch.full((4, 2), 6.0)}
+    compiled = autopar.compile(autopar.from_torch(model, high), {"optimizer": SGD, **strategy})
+    with autopar.Trainer(compiled, model.state_dict()) as trainer:
+        for call, batch in [(trainer.step, low), (trainer.evaluate, high)]:
+            with pytest.raises(autopar.Error, match="out of range"):
+                call(batch)
+        assert_equal_states(trainer.state_dict(), model.state_dict())
+        assert trainer.evaluate(low)["loss"] == pytest.approx(model.eval()(**low).item())
+        assert trainer.step(high)["loss"] == pytest.approx(model.train()(**high).item())
+
+
+@pytest.mark.parametrize("rows", [[15.0, 0], [0, 15.0]])
+def test_under_local_sgd_one_replicas_failed_check_stops_all(rows):
+    def positive(w, x):
+        torch._assert_async((w > 0).all(), "not positive")
+        return (w * x).mean()
+
+    model, batch = Expression(positive, w=torch.ones(1)), {"x": torch.tensor(rows)}
+    strategy = {"mesh": "dp=2", "communication": {"local_sgd": {"k_steps": 8}}}
+    compiled = autopar.compile(autopar.from_torch(model, batch), {"optimizer": SGD, **strategy})
+    with autopar.Trainer(compiled, model.state_dict()) as trainer:
+        trainer.step({"x": torch.zeros(2)})
+        trainer.step(batch)
+        before = trainer.state_dict()
+        with pytest.raises(autopar.Error, match="not positive"):
+            trainer.step({"x": torch.ones(2)})
+        assert_equal_states(trainer.state_dict(), before)

@@ -212,8 +212,9 @@ def OptimizerPass : Ap_Pass<"optimizer"> {
 def ChecksPass : Ap_Pass<"checks"> {
   let summary = "Makes a failed check leave the state as it was";
   let description = [{
-    Moves the checks that depend on the inputs alone into the entry `@check`, which runs first.
-    The others stay, and every write of their entry keeps the old value if one fails.
+    Moves the checks that depend on the inputs alone into the entry `@check`, which runs first,
+    if training and evaluation both make them. The others stay, and every write of their entry keeps
+    the old value if one fails.
     Examples: `test/lit/Passes/checks.mlir`.
   }];
 }

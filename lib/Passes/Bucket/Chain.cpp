@@ -4,8 +4,11 @@
 
 namespace autopar {
 
+/// A maximum or minimum of floats stays alone, since on GPUs it becomes collectives of two types.
 static bool reducesOverRanks(Operation *op, dist::Layouts &layouts) {
-  return isa<dist::AllReduceOp, dist::ReduceScatterOp>(op) && !layouts.isAccumulation(op);
+  return isa<dist::AllReduceOp, dist::ReduceScatterOp>(op) && !layouts.isAccumulation(op) &&
+         (layouts.getGiven(op->getOperand(0))->reduction == Reduction::Sum ||
+          !elementOf(op->getOperand(0)).isFloat());
 }
 
 bool reducesGradient(Operation *op, dist::Layouts &layouts) {

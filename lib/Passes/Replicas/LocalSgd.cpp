@@ -13,7 +13,8 @@ constexpr llvm::StringLiteral averageEntry = "average";
 
 using Globals = DenseSet<ap::GlobalOp>;
 
-/// Evaluation is of the model that the trainer gives out: the mean of the replicas' states.
+/// Evaluation is of the model that the trainer gives out: the mean of the replicas' states, or of
+/// integers and booleans, the first replica's.
 void evaluateMean(ap::EntryOp evaluate, const Globals &drifting, const SymbolTable &symbols,
                   dist::Layouts &layouts) {
   for (ap::ReadOp read : llvm::to_vector(evaluate.getOps<ap::ReadOp>())) {
@@ -22,7 +23,11 @@ void evaluateMean(ap::EntryOp evaluate, const Globals &drifting, const SymbolTab
       continue;
     TensorBuilder builder(read.getLoc(), read);
     const Layout &layout = *layouts.get(global);
-    Tensor mean = Replicas(layouts, layout).average(ap::read(builder, global));
+    Replicas replicas(layouts, layout);
+    Tensor own = ap::read(builder, global);
+    Tensor mean = own.element().isFloat()
+                      ? replicas.average(own)
+                      : replicas.stackCopies(own).slice(0, 0, 1).reshape(own.shape());
     read.replaceAllUsesWith(Value(layouts.constrain(mean, layout).to(elementOf(read))));
     read.erase();
   }
@@ -95,7 +100,6 @@ LogicalResult updateAlone(ModuleOp module, const proto::Strategy &strategy) {
     // What the model writes, such as a moving average of the weights, may drift with them.
     for (ap::WriteOp write : findModelWrites(train, symbols))
       if (ap::GlobalOp global = ap::getAccessedGlobal(symbols, write);
-          elementOf(write.getValue()).isFloat() &&
           !dist::uses(*layouts.get(global), dist::getReplicaAxes(layouts.getMesh())))
         drifting.insert(global);
     pinRecomputedSums(train, layouts);

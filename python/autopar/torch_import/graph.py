@@ -1,6 +1,7 @@
 """Lowers a trace to the ops of one entry."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -130,6 +131,8 @@ class _Lowering:
                 return _each_part(straight_through, first, *rest)
             case Marker.UPCAST if first.splat is None:
                 return derived("convert %_", first, first.shape)
+            case Marker.UPCAST if first.rank:
+                return replace(first, promotes=True, location=None)
             case Marker.GRADIENT if (first, first.results[rest[0]]) in self._marked:
                 return plain(
                     "gradient_of %_", [self._marked[first, first.results[rest[0]]][1]], out

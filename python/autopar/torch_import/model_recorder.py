@@ -158,11 +158,15 @@ class ModelRecorder(Recorder):
         """Runs an op or a method on known tensors."""
         return self.known.compute(op, *mapped(torch.Tensor, self.read, args, kwargs), self.here())
 
-    def upcast(self, tensor: torch.Tensor) -> torch.Tensor:
-        """An alias that stays f32 under `amp`. The model's own tensors remain themselves."""
-        alias: torch.Tensor = (
-            tensor if id(tensor) in self.edges.leaves else aten.alias.default(tensor)
-        )
+    def is_always_f32(self, tensor: torch.Tensor) -> bool:
+        """Whether an f32 tensor is known to be so under autocast too."""
+        is_input = self.read(tensor).call.op is Marker.INPUT
+        return is_input or id(tensor) in self._upcast or id(tensor) in self.edges.leaves
+
+    def upcast(self, tensor: torch.Tensor, *, is_new: bool) -> torch.Tensor:
+        """An alias that stays f32 under `amp`. New tensors and the model's remain themselves."""
+        is_kept = is_new or id(tensor) in self.edges.leaves
+        alias: torch.Tensor = tensor if is_kept else aten.alias.default(tensor)
         self._upcast[id(alias)] = alias
         self._sources[id(alias)] = self.without_upcast(tensor)
         return alias

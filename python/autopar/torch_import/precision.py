@@ -27,7 +27,16 @@ _NOT_F32 = """
     mkldnn_rnn_layer mm mv native_layer_norm prelu rms_norm rnn_relu_cell rnn_tanh_cell
     scaled_dot_product_attention scatter_add stack tensordot vdot
 """
-_UPCASTS = (torch.Tensor.to, torch.Tensor.type)
+_FACTORIES = (torch.zeros, torch.ones, torch.full, torch.empty)
+# These follow their first argument's type, unless another names one.
+_CONVERSIONS = (
+    *(getattr(torch.Tensor, name) for name in ("to", "type", "type_as")),
+    *(getattr(torch.Tensor, f"new_{x.__name__}") for x in _FACTORIES),
+    *(getattr(torch, f"{x.__name__}_like") for x in _FACTORIES),
+    torch.as_tensor,
+    torch.asarray,
+)
+_F32 = (torch.float32, torch.FloatTensor, "torch.FloatTensor")
 
 
 @functools.cache
@@ -42,11 +51,21 @@ def autocast_keeps_f32(op: Op) -> bool:
     return has_rule and op.namespace == "aten" and op._opname not in _NOT_F32.split()
 
 
-def is_upcast(function: Callable[..., Any], arguments: list[Any]) -> bool:
-    """Whether the call names f32 as the type to convert to."""
-    return function is torch.Tensor.float or (
-        function in _UPCASTS
-        and any(x is torch.float32 or x is torch.FloatTensor for x in arguments)
+def asks_for_f32(
+    function: Callable[..., Any], arguments: list[Any], is_f32: Callable[[torch.Tensor], bool]
+) -> bool:
+    """Whether the call's result, if it is f32 here, would be so under autocast too.
+
+    `is_f32` says the same of a tensor.
+    """
+    if function is torch.Tensor.float or function in _FACTORIES:
+        return True
+    if function not in _CONVERSIONS:
+        return False
+    return any(
+        is_f32(x) if isinstance(x, torch.Tensor) else x in _F32
+        for x in arguments[1:]
+        if isinstance(x, torch.Tensor | torch.dtype | type | str)
     )
 
 

@@ -106,8 +106,12 @@ class Tracer(TorchFunctionMode):
         elif name in _PRODUCTS and not precision.is_autocast_enabled("cpu"):
             _check_one_type(name, args)
         result = func(*args, **kwargs)
-        if args and result is args[0] and precision.is_upcast(func, [*args, *kwargs.values()]):
-            return recorder.upcast(result)
+        if (
+            isinstance(result, torch.Tensor)
+            and result.dtype == torch.float32
+            and precision.asks_for_f32(func, [*args, *kwargs.values()], recorder.is_always_f32)
+        ):
+            return recorder.upcast(result, is_new=not args or result is not args[0])
         return result
 
     def _read(self, func: Function, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:

@@ -33,6 +33,8 @@ class Value:
     # The one value of a constant whose elements are all equal.
     splat: Number | None = None
     never_negative: bool = False
+    # Whether such a constant makes the ops that use it f32 under `amp`, as a number does not.
+    promotes: bool = False
     # Why this op cannot be imported. It matters only if the result is needed.
     refusal: str | None = None
     location: Location | None = None
@@ -195,7 +197,10 @@ def filled(x: Operand, shape: Sequence[int], dtype: torch.dtype) -> Value:
 
 def _aligned(shape: Sequence[int], *operands: Operand) -> list[Value]:
     (dtype,) = {operand.dtype for operand in operands if isinstance(operand, Value)}
-    return [filled(operand, shape, dtype) for operand in operands]
+    values = [filled(operand, shape, dtype) for operand in operands]
+    if any(isinstance(operand, Value) and operand.promotes for operand in operands):
+        return [derived("convert %_", x, shape) if x.splat is None else x for x in values]
+    return values
 
 
 def unary(name: str, x: Value) -> Value:
