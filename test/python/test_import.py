@@ -184,7 +184,7 @@ def _written_through_a_view(x):
         (lambda x: x.sum() * x.max().item(), "depends on the data"),
         (
             lambda x: F.cross_entropy(x[x[:, 0] > 0], x[x[:, 0] > 0, 0].long()),
-            "depends on the data",
+            "(depends on the data|shapes depend on the values)",
         ),
         (lambda x: torch.cond(x.sum() > 0, torch.sum, torch.mean, (x,)), "control flow"),
         (lambda x: x.sum() * x.numpy().max(), "NumPy.*depends on the data"),

@@ -79,6 +79,7 @@ KINKS = {
     "clamp_min": lambda kinks: kinks.clamp_min(0),
     "clamp_max": lambda kinks: kinks.clamp(max=1),
     "clamp_tensors": lambda kinks, ties: kinks.clamp(ties, ties + 1.5),
+    "clamp_to_a_point": lambda kinks, ties: kinks.clamp(ties, ties.detach()),
     "clamp_crossed": lambda kinks: kinks.clamp(1, -1),
     "fmod": lambda kinks, positive: kinks.fmod(positive),
     "remainder": lambda kinks, positive: (kinks % positive, kinks % -2),

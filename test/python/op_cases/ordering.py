@@ -43,6 +43,10 @@ GROUPED = {
     "scatter_prod": lambda kinks, picks, y: _each_reduction(kinks, picks, y, "prod"),
     "scatter_extremes": lambda x, picks, y: _each_reduction(x, picks, y, "amax", "amin"),
     "scatter_ties": lambda ties, picks: ties.scatter_reduce(1, picks, ties[1:, :3], "amax"),
+    "scatter_ties_without_self": lambda ties, picks: tuple(
+        ties.scatter_reduce(1, picks, ties[1:, :3], how, include_self=False)
+        for how in ("amax", "amin")
+    ),
     "scatter_integers": lambda i, picks, j: _each_reduction(i, picks, j, "mean", "amin"),
     "scatter_by_name": lambda i, picks, j: (
         i.scatter(1, picks, j, reduce="add"),

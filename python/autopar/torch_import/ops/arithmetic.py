@@ -7,7 +7,7 @@ import torch
 
 from ..syntax import Number, TensorType
 from ..value import Value, binary, compare, select, splat, unary
-from .gradients import straight_through, with_slopes
+from .gradients import fixed, straight_through, with_slopes
 from .registry import Unsupported, elementwise, lowers
 
 _ROUNDINGS = ("floor", "ceil", "round")
@@ -74,14 +74,14 @@ def minimum(x: Value, y: Value) -> Value:
 
 @functools.cache
 def _nan_has_slope() -> bool:
-    """Whether `fmax` gives its gradient to a NaN too, which depends on PyTorch's version."""
+    """Whether `fmax` has the gradient of `maximum`, which depends on PyTorch's version."""
     with torch.inference_mode(False), torch.enable_grad():
         x = torch.full((), math.nan, device="cpu", requires_grad=True)
         return bool(torch.autograd.grad(x.fmax(torch.zeros_like(x)), x)[0])
 
 
 def _ignoring_nan(extreme: str, x: Value, y: Value) -> Value:
-    result = binary(extreme, select(x.ne(x), y, x), select(y.ne(y), x, y))
+    result = select(compare("ge" if extreme == "max" else "le", x, y) | y.ne(y), x, y)
     if x.dtype.is_floating_point and _nan_has_slope():
         return straight_through(result, binary(extreme, x, y))
     return result
@@ -123,7 +123,12 @@ def clamp(x: Value, low: Value | None, high: Value | None) -> Value:
 
 @elementwise("clamp.Tensor", operands=3)
 def clamp_by_tensors(x: Value, low: Value | None, high: Value | None) -> Value:
-    return _clamped(x, low, high, _slope_at_bound(tensor_bound=True))
+    slope = _slope_at_bound(tensor_bound=True)
+    result = _clamped(x, low, high, slope)
+    if low is None or high is None or not x.dtype.is_floating_point:
+        return result
+    # Bounds that are equal share no gradient, and in older versions the lower one gets none.
+    return select(low.eq(high), _clamped(x, fixed(low) if slope == 1 else low, high, 1), result)
 
 
 @elementwise("trunc")

@@ -23,6 +23,7 @@ from ..primitives import (
 )
 from ..syntax import TensorType
 from ..value import Value, binary, broadcast, functional, iota, refused, select, splat, widened
+from .gradients import fixed
 from .indexing import at_least_1d, cropped, scatter_add_along
 from .layers import embedding
 from .reductions import prod
@@ -65,6 +66,10 @@ def scatter_reduce(
         if with_self:
             terms = concat([terms, reshape(x, (*x.shape, 1))], x.rank)
         result = prod(x.type, terms, -1) if how == "prod" else reduce(how[1:], terms, [x.rank])
+        if how != "prod" and not with_self and x.dtype.is_floating_point:
+            # PyTorch's gradient counts the element that was left out among the ties.
+            own = reshape(select(x.eq(result), fixed(x), neutral), (*x.shape, 1))
+            result = reduce(how[1:], concat([terms, own], x.rank), [x.rank])
     return reshape(select(counts > 0, result, x).to(out.dtype), out.shape)
 
 
