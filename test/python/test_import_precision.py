@@ -128,3 +128,27 @@ def test_a_hook_on_an_upcast_is_on_the_tensor_itself():
         return y.sum()
 
     assert_trains_like_pytorch(Expression(function, w=torch.eye(2)), [LARGE])
+
+
+def _sets_requires_grad(x, w, upcast):
+    y = x * 2
+    upcast(y, w).requires_grad_()
+    return torch.autograd.grad((y @ w).sin().sum(), y, create_graph=True)[0].sum()
+
+
+def _asks_for_the_gradient(x, w, upcast):
+    y = x @ w
+    return torch.autograd.grad(y.sin().sum(), upcast(y, w), create_graph=True)[0].sum()
+
+
+def _changes_the_shape(x, w, upcast):
+    y = x @ w
+    same = upcast(y, w).unsqueeze_(0)
+    return (y.sum(0) * same.sum(0)).sin().sum()
+
+
+@pytest.mark.parametrize("upcast", [lambda y, _: y.float(), lambda y, w: y.type_as(w)])
+@pytest.mark.parametrize("use", [_sets_requires_grad, _asks_for_the_gradient, _changes_the_shape])
+def test_an_upcast_of_f32_is_the_tensor_itself(use, upcast):
+    model = Expression(lambda x, w: use(x, w, upcast), w=torch.eye(2))
+    assert_trains_like_pytorch(model, [{"x": LARGE["x"] / 300}])

@@ -1,6 +1,7 @@
 """What a program cannot follow from step to step is refused, with its line and a way out."""
 
 import collections
+import contextlib
 import functools
 import itertools
 import random
@@ -369,6 +370,34 @@ def test_a_checkpoint_is_recomputed_under_its_own_autocast_and_guards(reentrant)
     kept, plain = (train(Model(functools.partial(function, call=f)), [X] * 2) for f in calls)
     # The two uses' gradients are added in f32 here, and in bf16 there.
     torch.testing.assert_close(kept.state, plain.state, rtol=0, atol=1e-3)
+
+
+def _collects(self, x):
+    def block(y):
+        self.features.append(self.b(y).sin())
+        return self.features[-1]
+
+    y = checkpoint(block, self.a(x), use_reentrant=False) + sum(self.features)
+    self.features.clear()
+    return y
+
+
+def _scales_in_both_contexts(self, x):
+    @contextlib.contextmanager
+    def doubled():
+        self.scale = 2
+        try:
+            yield
+        finally:
+            self.scale = 1
+
+    options = {"use_reentrant": False, "context_fn": lambda: (doubled(), doubled())}
+    return checkpoint(lambda y: (self.b(y) * self.scale).sin(), self.a(x), **options)
+
+
+@pytest.mark.parametrize("function", [_collects, _scales_in_both_contexts])
+def test_a_checkpoint_may_use_python_state_that_pytorch_keeps_right(function):
+    assert_trains_like_pytorch(Model(function, features=[], scale=1), [X] * 2)
 
 
 @pytest.mark.parametrize("outside", [True, False])

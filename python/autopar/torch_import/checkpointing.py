@@ -11,13 +11,14 @@ import torch.utils.checkpoint
 from torch.autograd.graph import saved_tensors_hooks
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .dispatch import unrecorded
+from .dispatch import eagerly, unrecorded
 from .edges import next_node_number
 from .failures import Refusal
 from .memory import Storage
 from .model_recorder import ModelRecorder
 from .patching import patched
 from .precision import is_autocast_enabled
+from .snapshot import Snapshot
 from .tape import Origin, Ref, now
 
 Function = Callable[..., Any]
@@ -56,6 +57,10 @@ class _Region:
     # What the backward pass takes from the second run.
     results: list[Ref] = field(default_factory=list)
 
+    @property
+    def writes(self) -> bool:
+        return self.assigns or any(x.born < self.start < x.written for x in self.read)
+
 
 class Checkpoints:
     def __init__(self, recorder: ModelRecorder, assignments: Callable[[], Any]) -> None:
@@ -91,20 +96,27 @@ class Checkpoints:
                     reentrant[0].origin.location,
                 )
 
-    def recompute(self, used: set[int | None], *, everything: bool) -> None:
-        """Runs regions again, as PyTorch's backward pass does.
+    def check_recomputation(self, used: set[int | None], snapshot: Callable[[], Snapshot]) -> None:
+        """Runs the regions that write nothing again, only to see that they compute the same."""
+        if not (regions := [x for x in self._used(used) if not x.writes]):
+            return
+        with eagerly():
+            before, checks = snapshot(), len(self._recorder.checks)
+        for region in regions:
+            self._run_again(region)
+        del self._recorder.checks[checks:]
+        with eagerly():
+            before.restore()
 
-        That moves running statistics a second time. A region that writes nothing need only be
-        checked, which one run of the model does for all.
-        """
-        recorder = self._recorder
-        for number, region in reversed(list(enumerate(self._regions))):
-            writes = region.assigns or any(x.born < region.start < x.written for x in region.read)
-            if number in used and (writes or everything):
-                checks = len(recorder.checks)
+    def repeat_writes(self, used: set[int | None]) -> None:
+        """PyTorch's backward pass runs a region again, and so moves running statistics twice."""
+        for region in self._used(used):
+            if region.writes:
                 self._run_again(region)
-                if not writes:
-                    del recorder.checks[checks:]
+
+    def _used(self, numbers: set[int | None]) -> list[_Region]:
+        """In the order of the backward pass."""
+        return [region for number, region in enumerate(self._regions) if number in numbers][::-1]
 
     def _run_again(self, region: _Region) -> None:
         again = _Region(region.run, region.origin, region.stops_early)
@@ -165,14 +177,16 @@ class Checkpoints:
         bound.apply_defaults()
         given: Mapping[str, Any] = bound.arguments
         # A selective policy only says what to keep.
-        context = given["context_fn"]()[0]
-        with (
-            contextlib.nullcontext() if isinstance(context, TorchDispatchMode) else context,
-            self._region(
-                lambda: given["fn"](*given["args"], **given["kwargs"]),
-                stops_early=given.get("early_stop", True),
-            ),
-        ):
+        first, second = (
+            contextlib.nullcontext() if isinstance(context, TorchDispatchMode) else context
+            for context in given["context_fn"]()
+        )
+
+        def recompute() -> None:
+            with second:
+                given["fn"](*given["args"], **given["kwargs"])
+
+        with first, self._region(recompute, stops_early=given.get("early_stop", True)):
             yield
 
     def _reentrant(self, original: Function, function: Function, _: bool, *args: Any) -> Any:

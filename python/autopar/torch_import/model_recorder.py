@@ -92,6 +92,7 @@ class ModelRecorder(Recorder):
         self._paths, self._branches = paths, branches
         self._upcast: dict[int, torch.Tensor] = {}
         self._sources: dict[int, torch.Tensor] = {}
+        self._dissolved: dict[int, torch.Tensor] = {}
         self._truths: dict[Ref, bool] = {}
         self._inner: list[Call] | None = None
         self._outermost: FrameType | None = None
@@ -112,6 +113,7 @@ class ModelRecorder(Recorder):
         self.stand_ins.renew(everything=True)
         self._upcast.clear()
         self._sources.clear()
+        self._dissolved.clear()
         self._outermost = None
 
     def literal(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -143,7 +145,7 @@ class ModelRecorder(Recorder):
             self.context, self._depth = outer
 
     def stand_in(self, tensor: torch.Tensor) -> torch.Tensor:
-        found = self.stand_ins.find(tensor)
+        found = self.stand_ins.find(self._dissolved.get(id(tensor), tensor))
         return self.stand_ins.make(tensor, self.here()) if found is None else found
 
     def read(self, tensor: torch.Tensor) -> Ref:
@@ -170,6 +172,12 @@ class ModelRecorder(Recorder):
         self._upcast[id(alias)] = alias
         self._sources[id(alias)] = self.without_upcast(tensor)
         return alias
+
+    def dissolve_upcast(self, alias: torch.Tensor) -> torch.Tensor:
+        """From now on the alias is its source, as in PyTorch, and that stays f32 in its place."""
+        if (source := self.without_upcast(alias)) is not alias:
+            self._dissolved[id(alias)] = self._upcast[id(source)] = source
+        return source
 
     def without_upcast(self, tensor: torch.Tensor) -> torch.Tensor:
         """The object that PyTorch would have returned in the place of an alias."""

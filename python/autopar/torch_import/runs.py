@@ -234,7 +234,9 @@ class _Runs:
                 gradients = Gradients(recorder, tracer, self._state.tensors, self._state.trainable)
                 gradients.follow(outputs["loss"])
                 checkpoints.refuse_split_hooks(gradients.hooked)
-                checkpoints.recompute(gradients.regions, everything=recomputes)
+                if recomputes:
+                    checkpoints.check_recomputation(gradients.regions, subject.snapshot)
+                checkpoints.repeat_writes(gradients.regions)
                 traced.rules, traced.trained = gradients.rules, gradients.trained
             with torch._C.DisableTorchFunction():
                 traced.writes = self._state.take_writes(recorder)

@@ -30,6 +30,10 @@ _Tensor: Any = torch.Tensor
 _PRODUCTS = {"linear", "matmul", "__matmul__", "mm", "bmm", "addmm", "conv1d", "conv2d", "conv3d"}
 _READS = {"item", "tolist", "numpy", "__array__", "equal", "allclose"}
 _FLAG_SETTERS = (_Tensor.requires_grad_, _Tensor.requires_grad.__set__)
+_CHANGE_THE_OBJECT = {
+    *("as_strided_", "detach_", "resize_", "squeeze_", "unsqueeze_"),
+    *("swapaxes_", "swapdims_", "t_", "transpose_"),
+}
 _BACKWARD = (_Tensor.backward, torch.autograd.backward)
 _FROM_DATA = (torch.tensor, torch.as_tensor, _Tensor.new_tensor)
 
@@ -54,10 +58,12 @@ class Tracer(TorchFunctionMode):
         if name == "__get__":
             return func(*args)
         args, kwargs = mapped(Number, lambda number: number.as_argument(), args, kwargs)
-        if func in _FLAG_SETTERS and given[0] is not args[0]:
+        if func in _FLAG_SETTERS and recorder.stand_ins.find(given[0]) is not given[0]:
             # An autograd.Function gets the model's own tensor, not its stand-in.
             self.flags.setdefault(id(given[0]), (given[0], given[0].requires_grad))
             func(given[0], *args[1:], **kwargs)
+        if func in _FLAG_SETTERS or name in _CHANGE_THE_OBJECT:
+            args[0] = recorder.dissolve_upcast(args[0])
         outer, recorder.context = recorder.context, recorder.context._replace(function=func)
         try:
             result = self._call(func, name, args, kwargs)
@@ -162,6 +168,7 @@ class Tracer(TorchFunctionMode):
     def _gradients(self, outputs: Any, inputs: Sequence[Any], **options: Any) -> Any:
         """An autograd.Function gets the model's own weights, so their gradients have two parts."""
         leaves = self._recorder.edges.leaves
+        inputs = [self._recorder.without_upcast(x) for x in inputs]
         own = {
             n: leaves[id(x)] for n, x in enumerate(inputs) if id(x) in leaves and x.requires_grad
         }
