@@ -101,14 +101,14 @@ class Calls:
 
         def announced() -> _Result:
             nonlocal end
-            session = self.require_open()
+            session, call.waits_since = self.require_open(), time.monotonic()
             while self._has_peers and not _agree(session, own, time.monotonic() > end):
                 end = min(end, time.monotonic() + _PATIENCE_SECONDS)
                 time.sleep(_RETRY_SECONDS)
                 # Only a caller that still waits can try again.
                 if not (call.is_abandoned and saves):
                     raise _GivesWayError
-            call.must_finish = own != _BATCH_CALL
+            call.must_finish, call.waits_since = own != _BATCH_CALL, math.inf
             return work(session)
 
         while True:

@@ -27,7 +27,8 @@ class Job:
 
     def note_load(self, url: str, entries: Iterable[Entry], newest: Entry | None) -> None:
         """`newest` is the last checkpoint. It stays unless its job has certainly ended."""
-        if url not in self._found_by_load and newest and not has_ended(newest[1]):
+        is_first = url not in self._found_by_load
+        if is_first and newest and newest[1] != self.name and not has_ended(newest[1]):
             self._spared[url] = newest
         self._found_by_load.setdefault(url, set(entries))
 

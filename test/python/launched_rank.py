@@ -1,6 +1,8 @@
 """One process of a job that test_launchers.py starts: `launched_rank.py SCENARIO`."""
 
+import contextlib
 import json
+import math
 import os
 import signal
 import sys
@@ -11,7 +13,7 @@ from pathlib import Path
 import safetensors.numpy
 
 import autopar
-from autopar._native.worker import Call
+from autopar._native import worker
 from rank_support import refusal
 
 BATCH = safetensors.numpy.load_file("batch.safetensors")
@@ -31,7 +33,7 @@ def signal_within_a_call(handler):
 
     def send():
         frame = None
-        while not (frame and frame.f_code is Call.wait.__code__):
+        while not (frame and frame.f_code is worker.Call.wait.__code__):
             time.sleep(0.05)
             frame = sys._current_frames()[threading.main_thread().ident]
         os.kill(os.getpid(), signal.SIGUSR2)
@@ -47,6 +49,17 @@ def save_from_handlers(trainer, rank, call):
     else:
         signal_within_a_call(lambda *_: trainer.save("saved"))
     return call()
+
+
+def give_up_a_lone_save():
+    """Rank 1 comes to no save, and lives until rank 0 has closed its trainer."""
+    worker._EXIT_SECONDS = 0.1
+    with contextlib.suppress(KeyboardInterrupt), start(timeout=math.inf) as trainer:
+        if trainer.ranks == [1]:
+            return wait_for("closed")
+        signal_within_a_call(signal.default_int_handler)
+        trainer.save("lone")
+    Path("closed").touch()
 
 
 def train():
@@ -86,6 +99,7 @@ def train():
     if "OMPI_COMM_WORLD_SIZE" not in os.environ:
         with start() as trainer:
             assert rank == 1 or "rank 1 has left the job" in refusal(trainer.step, BATCH)
+        give_up_a_lone_save()
     Path(f"rank-{rank}.json").write_text(json.dumps(report))
 
 

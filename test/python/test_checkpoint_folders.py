@@ -176,6 +176,13 @@ def test_another_hosts_newest_checkpoint_outlasts_one_successor(compiled, monkey
     assert left == [["0", "1"], ["1", "3"], ["3", "5"]]
 
 
+def test_a_job_prunes_the_checkpoint_that_it_went_back_to(trainer, folder):
+    trainer.save(folder)
+    trainer.load(folder)
+    trainer.save(folder, keep_last=1)
+    assert list_names(folder) == ["1"]
+
+
 def test_a_job_prunes_its_own_checkpoints_and_its_predecessors(compiled, folder):
     def start():
         return autopar.Trainer(compiled, MODEL.state_dict())

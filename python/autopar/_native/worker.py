@@ -40,6 +40,8 @@ class Call(Generic[_Result]):
         self.abort: Callable[[], None] | None = None
         # It is not withdrawn, and the process's exit waits for it.
         self.must_finish = False
+        # Since when it waits for other processes to come to it.
+        self.waits_since = math.inf
         self.is_abandoned = self.is_done = False
         self._is_in_background = False
         self._work: Callable[[], _Result] | None = work
@@ -73,7 +75,9 @@ class Call(Generic[_Result]):
 
     def withdraw(self) -> bool:
         """False if it has started."""
-        return self._claim.acquire(blocking=False)
+        if is_withdrawn := self._claim.acquire(blocking=False):
+            self.abort = None
+        return is_withdrawn
 
     def wait(self, seconds: float) -> bool:
         end = time.monotonic() + seconds
@@ -141,10 +145,14 @@ class Worker:
             call.run()
         else:
             self._pending.add(call)
+            # The exit handler may have looked at the pending calls just before.
+            if _is_daemon_at_exit():
+                call.withdraw()
             self._calls.put(call)
 
     def run(self, call: Call[_Result]) -> _Result:
-        _end_daemon_at_exit()
+        if _is_daemon_at_exit():
+            raise SystemExit
         try:
             self.submit(call)
             while not call.wait(_POLL_SECONDS):
@@ -161,7 +169,8 @@ class Worker:
                 _abandoned.add(call)
                 error.add_note(f"autopar: {call.name} {call.abandon()}")
             raise
-        _end_daemon_at_exit()
+        if _is_daemon_at_exit():
+            raise SystemExit
         return call.take_result()
 
     def abandon_all(self) -> None:
@@ -173,13 +182,24 @@ class Worker:
     def abort_abandoned(self) -> None:
         """Ends the calls whose callers have gone, unless another waits for what they leave."""
         pending = [call for call in self._pending.copy() if not call.is_done]
-        if all(call.is_abandoned and not call.must_finish for call in pending):
-            for call in pending:
-                if abort := call.abort:
-                    abort()
+        if not self.is_current and all(call.is_abandoned for call in pending):
+            _abort(pending)
 
     def stop(self) -> None:
         self._stop()
+
+
+def _abort(calls: list[Call[Any]]) -> None:
+    """First waits for those that must finish, while the other processes take part."""
+    while True:
+        is_waiting = any(call.must_finish and not call.is_done for call in calls)
+        for call in calls:
+            is_stranded = time.monotonic() > call.waits_since + _EXIT_SECONDS
+            if (is_stranded or not is_waiting) and (abort := call.abort):
+                abort()
+        if not is_waiting:
+            return
+        time.sleep(_POLL_SECONDS)
 
 
 def _serve(calls: queue.SimpleQueue[Call[Any] | None], pending: set[Call[Any]]) -> None:
@@ -205,9 +225,8 @@ os.register_at_fork(after_in_child=_abandoned.clear)
 os.register_at_fork(after_in_child=_workers.clear)
 
 
-def _end_daemon_at_exit() -> None:
-    if _exiting.is_set() and threading.current_thread().daemon:
-        raise SystemExit
+def _is_daemon_at_exit() -> bool:
+    return _exiting.is_set() and threading.current_thread().daemon
 
 
 @atexit.register
@@ -218,8 +237,6 @@ def _end_abandoned() -> None:
     for worker in list(_workers):
         worker.abandon_all()
     calls = list(_abandoned)
+    _abort(calls)
     for call in calls:
-        if not any(other.must_finish and not other.is_done for other in calls) and call.abort:
-            call.abort()
-    for call in calls:
-        call.wait(math.inf if call.must_finish else _EXIT_SECONDS)
+        call.wait(_EXIT_SECONDS)
