@@ -23,6 +23,7 @@ from training import SGD, assert_equal_states, compile_model
 MODEL = Regression()
 BATCH = regression_batches()[0]
 ADAMW = {"type": "adamw", "lr": 0.01}
+DROPPED = "autopar: step was dropped, and has changed nothing"
 
 
 class Slow(nn.Module):
@@ -76,7 +77,11 @@ def test_an_interrupted_step_is_whole_or_absent_as_its_note_says(strategy):
     with autopar.Trainer(compiled, model.state_dict()) as trainer:
         trainer.step(batch)
         seconds, steps, notes = trainer.timings()["wall_seconds"], 1, []
-        for share in range(1, 11):
+        for attempt in range(300):
+            # On a busy machine, ten signals in a row may all come too late.
+            if attempt >= 10 and DROPPED in notes:
+                break
+
             # The signal raises only while a step is under way, which the count relies on.
             def interrupt(_number, frame):
                 if frame.f_code.co_name == "wait" and frame.f_code.co_filename.endswith(
@@ -85,14 +90,14 @@ def test_an_interrupted_step_is_whole_or_absent_as_its_note_says(strategy):
                     raise KeyboardInterrupt
 
             try:
-                with signal_after(seconds * share / 10, interrupt):
+                with signal_after(seconds * (attempt % 10 + 1) / 10, interrupt):
                     trainer.step(batch)
-                steps += 1
+                seconds, steps = min(seconds, trainer.timings()["wall_seconds"]), steps + 1
             except KeyboardInterrupt as error:
                 notes += error.__notes__
                 steps += "dropped" not in notes[-1]
         last, state = trainer.step(batch), trainer.state_dict()
-    assert "autopar: step was dropped, and has changed nothing" in notes
+    assert DROPPED in notes
     with autopar.Trainer(compiled, model.state_dict()) as trainer:
         assert [trainer.step(batch) for _ in range(steps + 1)][-1] == last
         assert_equal_states(trainer.state_dict(), state)
