@@ -71,6 +71,11 @@ def test_an_idiom_trains_as_in_pytorch(name):
     assert_trains_alike([name], 0, mesh="dp=2", optimizer=SGD)
 
 
+def test_state_is_written_beside_a_custom_gradient_and_a_checkpoint():
+    names = ["running_average", "straight_through", "checkpointed"]
+    assert_trains_alike(names, 0, mesh="dp=2", optimizer=SGD)
+
+
 def draw_strategy(choose, names):
     mesh = choose.choice(["dp=1", "dp=2", "dp=3", "dp=2,tp=2", "pp=2", "dp=2,pp=2", "sep=2"])
     strategy = {"mesh": mesh, "optimizer": choose.choice([SGD, ADAMW])}

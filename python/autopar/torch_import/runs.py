@@ -229,7 +229,7 @@ class _Runs:
             with torch._C.DisableTorchFunction():
                 values = {name: recorder.use(x) for name, x in outputs.items()}
             traced = Trace(values, recorder.checks, agreements=checkpoints.agreements)
-            recorder.checks = traced.backward_checks
+            recorder.checks, end = traced.backward_checks, Origin(recorder.origin.location)
             if not evaluates and "loss" in outputs and outputs["loss"].requires_grad:
                 gradients = Gradients(recorder, tracer, self._state.tensors, self._state.trainable)
                 gradients.follow(outputs["loss"])
@@ -238,6 +238,8 @@ class _Runs:
                     checkpoints.check_recomputation(gradients.regions, subject.snapshot)
                 checkpoints.repeat_writes(gradients.regions)
                 traced.rules, traced.trained = gradients.rules, gradients.trained
+            # The writes belong to the forward pass, whatever was traced last.
+            recorder.origin = end
             with torch._C.DisableTorchFunction():
                 traced.writes = self._state.take_writes(recorder)
         if not evaluates:
