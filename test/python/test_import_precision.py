@@ -152,3 +152,22 @@ def _changes_the_shape(x, w, upcast):
 def test_an_upcast_of_f32_is_the_tensor_itself(use, upcast):
     model = Expression(lambda x, w: use(x, w, upcast), w=torch.eye(2))
     assert_trains_like_pytorch(model, [{"x": LARGE["x"] / 300}])
+
+
+CHANGES = {
+    "set_": lambda y, other: y.set_(other),
+    "data": lambda y, other: setattr(y, "data", other),
+    "resize_as_": lambda y, other: y.resize_as_(other[:1]),
+    "overload": lambda y, _: torch.ops.aten.resize_.default(y, [1, 2]),
+    "keyword": lambda y, other: torch.resize_as_(input=y, the_template=other[:1]),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_to_an_upcast_of_f32_changes_the_tensor_itself(name):
+    def function(x, w):
+        y = x * 2
+        CHANGES[name](y.float(), x.cos())
+        return (y @ w).sin().sum()
+
+    assert_trains_like_pytorch(Expression(function, w=torch.eye(2)), [{"x": LARGE["x"] / 300}])

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch._ops import OpOverloadPacket
 
 from .dispatch import Op
 
@@ -22,6 +23,15 @@ def with_defaults(op: Op, args: Sequence[Any]) -> list[Any]:
 @functools.cache
 def written_names(op: Op) -> list[str]:
     return [x.name for x in op._schema.arguments if x.alias_info and x.alias_info.is_write]
+
+
+@functools.cache
+def is_inplace_view(name: str) -> bool:
+    """Whether the function or op of this name changes a tensor itself, and not its elements."""
+    packet = getattr(torch.ops.aten, name.partition(".")[0], None)
+    return isinstance(packet, OpOverloadPacket) and any(
+        torch.Tag.inplace_view in getattr(packet, overload).tags for overload in packet.overloads()
+    )
 
 
 @functools.cache

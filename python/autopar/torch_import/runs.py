@@ -24,7 +24,7 @@ from .snapshot import Snapshot
 from .source import Location, blame
 from .state import State, carried_tensor, expire
 from .tape import BATCH, Call, Geometry, Marker, Origin, Trace
-from .tracing import Tracer
+from .tracing import Tracer, with_set_traced
 
 LossFunction = Callable[[Any, dict[str, torch.Tensor]], Any]
 
@@ -217,6 +217,7 @@ class _Runs:
             recorder.autocasts.watched(),
             checkpoints.watched(),
             tracer.with_checks(),
+            with_set_traced(),
             tracer,
         ):
             if evaluates:

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function
 from torch.utils.hooks import RemovableHandle
 
-from . import precision
+from . import inplace, precision
 from .branches import describe
 from .dispatch import unrecorded
 from .edges import Edge, edge_of
@@ -30,10 +30,7 @@ _Tensor: Any = torch.Tensor
 _PRODUCTS = {"linear", "matmul", "__matmul__", "mm", "bmm", "addmm", "conv1d", "conv2d", "conv3d"}
 _READS = {"item", "tolist", "numpy", "__array__", "equal", "allclose"}
 _FLAG_SETTERS = (_Tensor.requires_grad_, _Tensor.requires_grad.__set__)
-_CHANGE_THE_OBJECT = {
-    *("as_strided_", "detach_", "resize_", "squeeze_", "unsqueeze_"),
-    *("swapaxes_", "swapdims_", "t_", "transpose_"),
-}
+_SETTERS = (*_FLAG_SETTERS, _Tensor.data.__set__)
 _BACKWARD = (_Tensor.backward, torch.autograd.backward)
 _FROM_DATA = (torch.tensor, torch.as_tensor, _Tensor.new_tensor)
 
@@ -62,8 +59,8 @@ class Tracer(TorchFunctionMode):
             # An autograd.Function gets the model's own tensor, not its stand-in.
             self.flags.setdefault(id(given[0]), (given[0], given[0].requires_grad))
             func(given[0], *args[1:], **kwargs)
-        if func in _FLAG_SETTERS or name in _CHANGE_THE_OBJECT:
-            args[0] = recorder.dissolve_upcast(args[0])
+        if func in _SETTERS or inplace.is_inplace_view(name):
+            args[:1], kwargs = mapped(torch.Tensor, recorder.dissolve_upcast, args[:1], kwargs)
         outer, recorder.context = recorder.context, recorder.context._replace(function=func)
         try:
             result = self._call(func, name, args, kwargs)
@@ -244,6 +241,17 @@ POST_ACCUMULATE = (
     "a hook that runs once a gradient is accumulated cannot be compiled: use register_hook, and "
     "return the gradient to take"
 )
+
+
+def with_set_traced() -> contextlib.AbstractContextManager[None]:
+    """Unlike the other methods that change a tensor, `set_` does not ask function modes."""
+
+    def ask(original: Function, *args: Any, **kwargs: Any) -> Any:
+        if has_torch_function(args):
+            return handle_torch_function(original, args, *args, **kwargs)
+        return original(*args, **kwargs)
+
+    return patched(torch.Tensor, "set_", ask)
 
 
 def _check_one_type(name: str, arguments: Sequence[Any]) -> None:
