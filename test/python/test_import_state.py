@@ -15,6 +15,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import autopar
+from autopar.torch_import.blame import blame
 from training import SGD, assert_equal_states, assert_trains_like_pytorch, compile_model, train
 
 X = {"x": torch.linspace(-1, 1, 8).view(2, 4)}
@@ -110,22 +111,6 @@ def test_a_counter_in_a_subclass_of_dict():
     assert not model.counts
 
 
-def test_another_threads_draws_are_not_the_models():
-    stop = threading.Event()
-
-    def draw():
-        while not stop.wait(0.001):
-            random.random()
-
-    thread = threading.Thread(target=draw)
-    thread.start()
-    try:
-        assert "ap.linear" in str(autopar.from_torch(Model(_both), X))
-    finally:
-        stop.set()
-        thread.join()
-
-
 def test_state_that_no_attribute_shows():
     counter = itertools.count(1)
     assert_refused(Model(lambda self, x: self.a(x) * next(counter)), "another program each time")
@@ -181,12 +166,23 @@ def test_a_tensor_that_is_carried_outside_the_buffers(function, start):
 OWN = random.Random(0), np.random.default_rng(0)
 
 
+class RarelyTwo:
+    """`random.choice` calls back into it before it draws."""
+
+    def __len__(self):
+        return 10**9
+
+    def __getitem__(self, index):
+        return 1 if index else 2
+
+
 @pytest.mark.parametrize(
     "draw",
     [
         lambda: random.random(),
         lambda: 2 if random.random() < 1e-9 else 1,
         lambda: 2 if random.randrange(10**9) == 0 else 1,
+        lambda: random.choice(RarelyTwo()),
         lambda: np.random.beta(2, 2),
         lambda: 2 if OWN[0].random() < 1e-9 else 1,
         lambda: 2 if OWN[1].random() < 1e-9 else 1,
@@ -194,6 +190,72 @@ OWN = random.Random(0), np.random.default_rng(0)
 )
 def test_a_draw_outside_pytorch(draw):
     assert_refused(Model(lambda self, x: self.a(x) * draw()), "random generator.*torch.rand")
+
+
+@pytest.fixture
+def drawing_thread():
+    stop = threading.Event()
+
+    def draw():
+        while not stop.wait(0.001):
+            random.random()
+            np.random.rand()
+
+    thread = threading.Thread(target=draw)
+    thread.start()
+    yield
+    stop.set()
+    thread.join()
+
+
+def test_another_threads_draws_are_not_the_models(drawing_thread):
+    assert "ap.linear" in str(autopar.from_torch(Model(_both), X))
+
+
+@pytest.mark.parametrize(
+    ("generator", "draw"),
+    [
+        ("random", lambda: random.randrange(10**9)),
+        ("numpy.random", lambda: np.random.randint(10**9)),
+        (r"OWN\[1\]", lambda: OWN[1].integers(10**9)),
+    ],
+)
+def test_another_threads_draws_do_not_hide_the_models(drawing_thread, generator, draw):
+    def function(self, x):
+        y = _both(self, x)
+        return y if draw() else -y
+
+    with pytest.raises(
+        autopar.Error, match=rf"\.py:{draw.__code__.co_firstlineno}: .*'{generator}'"
+    ):
+        autopar.from_torch(Model(function), X)
+
+
+def _blame(run):
+    return blame(lambda: run, {"generator": OWN[0].getstate}, {})
+
+
+def test_a_change_that_repeats_by_chance_is_not_blamed(drawing_thread):
+    is_disturbed = iter([True] * 5 + [False])
+
+    def run():
+        if next(is_disturbed):
+            OWN[0].random()
+
+    assert _blame(run) is None
+
+
+def test_changes_that_wander_do_not_hide_one_that_stays(drawing_thread):
+    turns = itertools.cycle(range(3))
+
+    def run():
+        turn = next(turns)
+        for action in [OWN[0].random if n == turn else int for n in range(3)]:
+            action()
+        OWN[0].random()
+
+    name, location = _blame(run)
+    assert (name, location.line) == ("generator", run.__code__.co_firstlineno + 4)
 
 
 def test_a_draw_that_cannot_matter_may_steer_the_model():

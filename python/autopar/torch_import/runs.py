@@ -11,6 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.jit._fuser import optimized_execution
 
 from . import adapting, dispatch
+from .blame import Readers, Run, blame
 from .branches import Branches
 from .carried import carried_value, probe
 from .chance import drawn_once, uniform_draws_as_intervals
@@ -21,7 +22,7 @@ from .model_recorder import ModelRecorder
 from .outputs import named_outputs
 from .precision import Autocasts
 from .snapshot import Snapshot
-from .source import Location, blame
+from .source import Location
 from .state import State, carried_tensor, expire
 from .tape import BATCH, Call, Geometry, Marker, Origin, Trace
 from .tracing import Tracer, with_set_traced
@@ -163,17 +164,16 @@ class _Runs:
         self._next()
         with uniform_draws_as_intervals():
             traced = self._run(evaluates, recomputes=True)
-            if used := self._snapshots[-1].generators_used():
-                # Another thread's draws fall on no line twice.
-                first, second = (self._blame(evaluates=evaluates) for _ in "12")
-                if first == second and first.file:
-                    raise Refusal(drawn_once(f"'{used[0]}'"), first)
+            if draw := self._blame(self._snapshots[-1].generators_used(), evaluates=evaluates):
+                generator, location = draw
+                raise Refusal(drawn_once(f"'{generator}'"), location)
         return traced
 
     def refuse_counters(self) -> None:
         """Runs once more, with stand-ins for the Python values that the last run changed."""
         if arrays := self._snapshots[-1].arrays_changed():
-            raise Refusal(carried_value(arrays[0]), self._blame())
+            name, location = self._blame(arrays) or (next(iter(arrays)), Location())
+            raise Refusal(carried_value(name), location)
         changes = list(self._snapshots[-1].changes())
         self._next()
         if not (names := probe(changes, self._snapshots[-1].holders)):
@@ -184,10 +184,14 @@ class _Runs:
             refusal = Refusal(carried_value(names[0]))
             raise refusal.with_traceback(failure.__traceback__) from None
 
-    def _blame(self, *, evaluates: bool = False) -> Location:
-        """The line that draws, or that writes an array."""
-        self._next()
-        return blame(lambda: self._run(evaluates), self._snapshots[-1].contents, self._paths)
+    def _blame(self, readers: Readers, *, evaluates: bool = False) -> tuple[str, Location] | None:
+        """What the model itself draws from or writes, and on which line."""
+
+        def next_run() -> Run:
+            self._next()
+            return lambda: self._run(evaluates)
+
+        return blame(next_run, readers, self._paths) if readers else None
 
     def _next(self) -> None:
         before, after = self._snapshots[-1], self._subject.snapshot()

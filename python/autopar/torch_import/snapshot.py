@@ -59,7 +59,7 @@ class Snapshot:
         self._variables: list[tuple[str, Any, Any]] = []
         self._collections: list[tuple[str, Any, list[Any]]] = []
         self._arrays: list[tuple[str, Any, Any]] = []
-        self._generators: dict[str, tuple[Callable[[], Any], Any]] = {}
+        self._generators: dict[str, tuple[Callable[[], bytes], bytes]] = {}
         # Those that the model's modules come from, and those of plain records.
         self._packages = {"types", "argparse"}
         self._seen: dict[int, Any] = {}
@@ -93,17 +93,13 @@ class Snapshot:
             found += [(store, key) for key, value in items.items() if value is x]
         return found
 
-    def arrays_changed(self) -> list[str]:
-        return [name for name, array, old in self._arrays if array.tobytes() != old.tobytes()]
+    def arrays_changed(self) -> dict[str, Callable[[], bytes]]:
+        """By name, how to read each of them."""
+        return {name: x.tobytes for name, x, old in self._arrays if x.tobytes() != old.tobytes()}
 
-    def generators_used(self) -> list[str]:
-        generators = self._generators.items()
-        return [name for name, (get, state) in generators if pickle.dumps(get()) != state]
-
-    def contents(self) -> bytes:
-        """What the generators and arrays hold now."""
-        states = [get() for get, _ in self._generators.values()]
-        return pickle.dumps((states, [array.tobytes() for _, array, _ in self._arrays]))
+    def generators_used(self) -> dict[str, Callable[[], bytes]]:
+        """By name, how to read the state of each."""
+        return {name: read for name, (read, old) in self._generators.items() if read() != old}
 
     def restore(self) -> None:
         for _, store, key, old, _ in list(self.changes()):
@@ -125,7 +121,7 @@ class Snapshot:
 
     def _visit(self, name: str, x: Any) -> Iterator[tuple[str, Any]]:
         if get := state_getter(x):
-            self._generators[name] = get, pickle.dumps(get())
+            self._generators[name] = lambda: pickle.dumps(get()), pickle.dumps(get())
         elif isinstance(x, types.FunctionType):
             yield from self._visit_function(x)
         elif isinstance(x, type):

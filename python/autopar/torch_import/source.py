@@ -1,10 +1,8 @@
 """Finds the place in the user's model that an op or a failure comes from."""
 
 import functools
-import sys
 import sysconfig
-import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -29,14 +27,14 @@ class Location(NamedTuple):
 
 
 @functools.cache
-def _is_library(file: str) -> bool:
+def is_library(file: str) -> bool:
     return any(map(Path(file).is_relative_to, _LIBRARIES))
 
 
 @functools.cache
 def is_users(file: str) -> bool:
     path = Path(file)
-    if file.startswith("<frozen") or _is_library(file):
+    if file.startswith("<frozen") or is_library(file):
         return False
     return not path.is_relative_to(_STANDARD_LIBRARY) or "site-packages" in path.parts
 
@@ -50,39 +48,6 @@ def is_installed(file: str) -> bool:
 def defined_at(function: Any) -> Location:
     code = getattr(getattr(function, "func", function), "__code__", None)
     return Location("", code.co_filename, code.co_firstlineno) if code else Location()
-
-
-def blame(
-    run: Callable[[], object], state: Callable[[], object], paths: dict[int, str]
-) -> Location:
-    """The user's line in `run` that changes `state`. A change while PyTorch runs is another
-    thread's, and is passed over."""
-    found: list[Location] = []
-    running: Location | None = None
-    before = state()
-
-    def step(frame: FrameType, event: str, _: Any) -> Any:
-        nonlocal running, before
-        caller, file = frame.f_back, frame.f_code.co_filename
-        is_called = caller and is_users(caller.f_code.co_filename) and _is_library(file)
-        if found or not (is_users(file) or is_called):
-            return None
-        if running and state() != before:
-            found.append(running)
-        frame.f_trace_lines = is_users(file)
-        inner = caller if event == "return" else frame
-        is_running = inner and is_users(inner.f_code.co_filename)
-        running = locate(traceback.walk_stack(inner), paths) if is_running else None
-        before = state()
-        return step
-
-    outer = sys.gettrace()
-    sys.settrace(step)
-    try:
-        run()
-    finally:
-        sys.settrace(outer)
-    return found[0] if found else Location()
 
 
 def locate(frames: Iterable[tuple[FrameType, int]], paths: dict[int, str]) -> Location:
