@@ -235,11 +235,20 @@ def _blame(run):
     return blame(lambda: run, {"generator": OWN[0].getstate}, {})
 
 
+def test_threads_that_leave_the_generator_alone_cost_few_runs(drawing_thread):
+    draws = []
+    assert _blame(lambda: draws.append(OWN[0].random()))
+    assert len(draws) == 4
+
+
 def test_a_change_that_repeats_by_chance_is_not_blamed(drawing_thread):
-    is_disturbed = iter([True] * 5 + [False])
+    turns = itertools.count()
 
     def run():
-        if next(is_disturbed):
+        turn = next(turns)
+        if turn == 1:
+            OWN[0].random()
+        if turn < 10:
             OWN[0].random()
 
     assert _blame(run) is None

@@ -4,16 +4,19 @@ import collections
 import sys
 import traceback
 from collections.abc import Callable, Mapping
-from types import FrameType
-from typing import Any, NamedTuple
+from types import CodeType, FrameType
+from typing import Any, Literal, NamedTuple
 
 from .source import Location, is_library, is_users, locate
 
-# How many runs in a row must show a change at one moment before it counts as the model's.
-_RUNS = 10
+# How many runs in a row must show a change at one moment before it counts as the model's. Fewer
+# are enough if they show no sign that another thread changes anything.
+_RUNS = 20
+_QUIET_RUNS = 4
 
 Run = Callable[[], object]
 Readers = Mapping[str, Callable[[], object]]
+_Role = Literal["watched", "standard", "other"]
 
 
 class _Function(NamedTuple):
@@ -42,50 +45,60 @@ def blame(
     thread's changes come by chance, and each further run rules out more of them.
     """
     is_alone = len(sys._current_frames()) == 1
-    suspects = _changes(next_run(), readers, paths, among=set())
-    for _ in range(_RUNS - 1):
-        if is_alone or not suspects:
+    suspects, is_quiet = _changes(next_run(), readers, paths, among=set())
+    for runs in range(1, _RUNS):
+        if is_alone or not suspects or (is_quiet and runs == _QUIET_RUNS):
             break
-        repeated = _changes(next_run(), readers, paths, {moment for _, moment in suspects})
+        moments = {moment for _, moment in suspects}
+        repeated, is_explained = _changes(next_run(), readers, paths, moments)
+        is_quiet &= is_explained and repeated.keys() == suspects.keys()
         suspects = {key: location for key, location in suspects.items() if key in repeated}
     return next(((name, location) for (name, _), location in suspects.items()), None)
 
 
-def _changes(run: Run, readers: Readers, paths: dict[int, str], among: set[_Moment]) -> _Changes:
-    """Watches the moments `among`, or all if it is empty. A change while PyTorch runs is another
-    thread's, and is passed over."""
+def _changes(
+    run: Run, readers: Readers, paths: dict[int, str], among: set[_Moment]
+) -> tuple[_Changes, bool]:
+    """The changes at the moments `among`, or at all if it is empty, and whether there was no other.
+    A change while PyTorch runs is another thread's, and is passed over."""
     found: _Changes = {}
-    functions = {moment.function for moment in among}
+    role = _Roles({moment.function for moment in among}).of
     executions: collections.Counter[tuple[_Function, int]] = collections.Counter()
-    running: tuple[FrameType, _Moment, dict[str, object]] | None = None
+    running: tuple[FrameType, _Moment] | None = None
+    values = {name: read() for name, read in readers.items()}
+    unexplained: set[str] = set()
 
-    def is_watched(frame: FrameType) -> bool:
-        return _function(frame) in functions if among else is_users(_file(frame))
+    def changed() -> list[str]:
+        """Since the last call."""
+        before = dict(values)
+        values.update((name, read()) for name, read in readers.items())
+        return [name for name in values if values[name] != before[name]]
 
     def step(frame: FrameType, event: str, _: Any) -> Any:
         nonlocal running
-        if _is_standard(frame):
+        if (own := role(frame)) == "standard":
             return None
         # What the standard library does counts for the line that called it.
-        caller = frame.f_back
-        while caller and _is_standard(caller):
+        caller, callers = frame.f_back, None
+        while caller and (callers := role(caller)) == "standard":
             caller = caller.f_back
-        frame.f_trace_lines = is_watched(frame)
-        if not (frame.f_trace_lines or (caller and is_watched(caller))):
+        if own != "watched" and callers != "watched":
             return None
+        frame.f_trace_lines = own == "watched"
         if running:
-            (owner, moment, before), running = running, None
-            for name in [name for name, read in readers.items() if read() != before[name]]:
+            (owner, moment), running = running, None
+            for name in changed():
                 stack = [(owner, moment.line), *traceback.walk_stack(owner.f_back)]
                 found[name, moment] = locate(stack, paths)
         inner = caller if event == "return" else frame
-        if inner and is_watched(inner):
+        if inner and role(inner) == "watched":
             line = _function(inner), inner.f_lineno
             # Returns do not count, since the garbage collector adds calls to any line.
             executions[line] += event in ("call", "line")
             moment = _Moment(*line, executions[line])
             if not among or moment in among:
-                running = inner, moment, {name: read() for name, read in readers.items()}
+                unexplained.update(changed())
+                running = inner, moment
         return step
 
     outer = sys.gettrace()
@@ -94,17 +107,32 @@ def _changes(run: Run, readers: Readers, paths: dict[int, str], among: set[_Mome
         run()
     finally:
         sys.settrace(outer)
-    return found
+    return found, not (unexplained or changed())
 
 
-def _file(frame: FrameType) -> str:
-    """Generated code, such as a dataclass's methods, belongs to the module that it runs in."""
-    file = frame.f_code.co_filename
-    return str(frame.f_globals.get("__file__", file)) if file == "<string>" else file
+class _Roles:
+    """Tells whose code a frame runs. Every call in a run asks, so the answers are cached."""
 
+    def __init__(self, watched: set[_Function]) -> None:
+        """If `watched` is empty, all of the user's functions are."""
+        self._watched = watched
+        # By id, because a code object is slow to hash. Holding it keeps the id taken.
+        self._known: dict[int, tuple[_Role, CodeType]] = {}
 
-def _is_standard(frame: FrameType) -> bool:
-    return not (is_users(file := _file(frame)) or is_library(file))
+    def of(self, frame: FrameType) -> _Role:
+        code = frame.f_code
+        if not (known := self._known.get(id(code))):
+            known = self._known[id(code)] = self._find(frame), code
+        return known[0]
+
+    def _find(self, frame: FrameType) -> _Role:
+        file = frame.f_code.co_filename
+        if file == "<string>":
+            # Generated code, such as a dataclass's methods, belongs to the module that it runs in.
+            file = str(frame.f_globals.get("__file__", file))
+        if not is_users(file):
+            return "other" if is_library(file) else "standard"
+        return "watched" if not self._watched or _function(frame) in self._watched else "other"
 
 
 def _function(frame: FrameType) -> _Function:
