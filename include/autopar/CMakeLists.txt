@@ -17,6 +17,5 @@ foreach(part "h;decls" "cpp;defs")
 endforeach()
 
 autopar_tablegen(Passes/Passes.h.inc Passes/Passes.td -gen-pass-decls -name Parallel)
-autopar_tablegen(Codegen/Passes.h.inc Codegen/Passes.td -gen-pass-decls -name Codegen)
 
 add_custom_target(autopar_generated DEPENDS ${generated})

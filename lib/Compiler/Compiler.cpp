@@ -1,7 +1,6 @@
 #include "autopar/Compiler/Compiler.h"
 
 #include "Session.h"
-#include "autopar/Codegen/Passes.h"
 #include "autopar/Core/Strategy.h"
 #include "autopar/Passes/Passes.h"
 #include "mlir/Transforms/Passes.h"
@@ -22,7 +21,6 @@ struct ParallelizeOptions : PassPipelineOptions<ParallelizeOptions> {
 
 void registerPasses() {
   registerParallelPasses();
-  registerCodegenPasses();
   registerPass([] { return createCanonicalizerPass(); });
   registerPass([] { return createCSEPass(); });
   static PassPipelineRegistration<ParallelizeOptions> parallelize(

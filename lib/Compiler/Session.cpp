@@ -1,6 +1,5 @@
 #include "Session.h"
 
-#include "autopar/Codegen/Passes.h"
 #include "autopar/Codegen/Writer.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Interrupt.h"

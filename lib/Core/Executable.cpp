@@ -12,6 +12,14 @@ static constexpr uint32_t formatVersion = 1;
 /// Protocol Buffers stop at 2 GiB, and the file's other fields need a little of that.
 static constexpr size_t maxPayloadBytes = INT_MAX - 64;
 
+proto::Buffer makeBuffer(proto::Buffer::Space space, int64_t offset, int64_t bytes) {
+  proto::Buffer buffer;
+  buffer.set_space(space);
+  buffer.set_offset(offset);
+  buffer.set_bytes(bytes);
+  return buffer;
+}
+
 uint64_t getChecksum(std::string_view bytes) {
   uint64_t hash = 0xcbf29ce484222325;
   for (unsigned char byte : bytes)

@@ -3,7 +3,6 @@
 
 #include "autopar/Core/Schedule.h"
 
-#include "StrategyKeys.h"
 #include "TaskTable.h"
 #include "WeightsPlacement.h"
 #include "autopar/Core/Error.h"

@@ -9,14 +9,6 @@
 
 namespace autopar {
 
-std::string checkWord(const std::string &key, std::string_view text,
-                      const std::vector<std::string> &words) {
-  std::string word = toLower(trim(text));
-  if (std::ranges::find(words, word) == words.end())
-    throw Error("unknown " + key + " " + quote(text) + suggest(word, words));
-  return word;
-}
-
 double checkNumber(const std::string &key, double value, bool isInRange, const char *range) {
   if (isInRange && std::isfinite(value))
     return value;

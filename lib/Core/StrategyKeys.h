@@ -10,9 +10,6 @@ namespace autopar {
 
 // Each of these returns or accepts a valid value, and otherwise throws an Error that names `key`.
 
-/// The word in lower case, if it is one of `words`.
-std::string checkWord(const std::string &key, std::string_view text,
-                      const std::vector<std::string> &words);
 /// `range` says in words what `isInRange` tests.
 double checkNumber(const std::string &key, double value, bool isInRange, const char *range);
 /// By default a count fits in 32 bits, so that sums and products of two cannot overflow.

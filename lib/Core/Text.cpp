@@ -1,6 +1,7 @@
 #include "autopar/Core/Text.h"
 
 #include "EditDistance.h"
+#include "autopar/Core/Error.h"
 
 #include <algorithm>
 #include <cctype>
@@ -51,6 +52,14 @@ std::string suggest(std::string_view word, std::span<const std::string> candidat
     return getEditDistance(lower, toLower(candidate));
   });
   return "; did you mean " + quote(*nearest) + "?";
+}
+
+std::string checkWord(const std::string &key, std::string_view text,
+                      const std::vector<std::string> &words) {
+  std::string word = toLower(trim(text));
+  if (std::ranges::find(words, word) == words.end())
+    throw Error("unknown " + key + " " + quote(text) + suggest(word, words));
+  return word;
 }
 
 bool matchesPattern(const std::string &pattern, const std::string &name) {

@@ -1,4 +1,3 @@
-#include "CustomGradients.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Strategy.h"
 #include "autopar/Core/Text.h"
@@ -43,30 +42,6 @@ Tensor countRuns(TensorBuilder &builder, SymbolTable &symbols, StringRef name) {
 Tensor isMultiple(const Tensor &x, int64_t divisor) {
   Value y = x.filled(static_cast<double>(divisor));
   return x.make<ap::RemOp>(Value(x), y).is(Predicate::Eq, 0);
-}
-
-DenseSet<Operation *> findActivationOps(ap::EntryOp entry, const SymbolTable &symbols) {
-  constexpr unsigned weight = 1, input = 2;
-  DenseMap<Operation *, unsigned> sources;
-  DenseSet<Operation *> ops;
-  CustomGradients custom(*entry.getBody());
-  for (Operation &op : *entry.getBody()) {
-    if (custom.isInBackward(&op))
-      continue;
-    unsigned own = 0;
-    if (ap::GlobalOp global = ap::getAccessedGlobal(symbols, &op))
-      own = global.isWeight() ? weight : global.getKind() == ap::GlobalKind::Input ? input : 0;
-    for (Value operand : op.getOperands())
-      own |= sources.lookup(operand.getDefiningOp());
-    // Under a linear loss an activation's gradient depends on no input, but is a chunk's work.
-    if (op.getNumOperands() > 1 && getPhase(op.getLoc()) == Phase::Backward &&
-        getChunk(op.getLoc()))
-      own |= input;
-    sources[&op] = own;
-    if (own == (weight | input) && op.getNumResults() > 0)
-      ops.insert(&op);
-  }
-  return ops;
 }
 
 void simplify(Operation *root) {

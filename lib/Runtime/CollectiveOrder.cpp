@@ -1,7 +1,7 @@
+#include "autopar/Core/Collective.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Rendezvous.h"
 #include "autopar/Runtime/LoadedExecutable.h"
-#include "autopar/Runtime/Transport.h"
 
 namespace autopar {
 namespace {

@@ -3,7 +3,6 @@
 #include "Conversion.h"
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
-#include "autopar/Runtime/Device.h"
 
 #include <algorithm>
 #include <cstring>
@@ -130,7 +129,7 @@ bool isDense(const DLTensor &tensor) {
 
 void checkTensor(const DLTensor &tensor, proto::DType dtype, std::span<const int64_t> shape,
                  Conversion conversion, std::string_view kind, std::string_view name,
-                 Device *device) {
+                 DeviceTensors *device) {
   auto refuse = [&](const std::string &reason) {
     throw Error(std::string(kind) + " '" + std::string(name) + "' " + reason);
   };

@@ -25,6 +25,8 @@ inline int64_t getPeakBytes(const proto::Program &program) {
          program.staging_bytes() + std::ssize(program.constants());
 }
 
+proto::Buffer makeBuffer(proto::Buffer::Space space, int64_t offset, int64_t bytes);
+
 /// 64-bit FNV-1a.
 uint64_t getChecksum(std::string_view bytes);
 

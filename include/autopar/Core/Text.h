@@ -18,6 +18,10 @@ std::string quote(std::string_view text);
 /// "; did you mean 'x'?" for the candidate nearest to `word`, or "" if there are no candidates.
 std::string suggest(std::string_view word, std::span<const std::string> candidates);
 
+/// The word in lower case, if it is one of `words`. Otherwise throws an Error that names `key`.
+std::string checkWord(const std::string &key, std::string_view text,
+                      const std::vector<std::string> &words);
+
 /// Shell-style matching with `*`, `?` and `[...]`, in which `*` also crosses dots.
 bool matchesPattern(const std::string &pattern, const std::string &name);
 

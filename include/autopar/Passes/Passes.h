@@ -2,6 +2,7 @@
 #define AUTOPAR_PASSES_PASSES_H
 
 #include "autopar/Dialect/Dist.h"
+#include "autopar/Passes/Activations.h"
 #include "autopar/strategy.pb.h"
 #include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassManager.h"
@@ -53,10 +54,6 @@ LogicalResult applyStrategy(ModuleOp module, function_ref<bool(const proto::Stra
 Tensor countRuns(TensorBuilder &builder, SymbolTable &symbols, StringRef name);
 /// `x` % `divisor` == 0.
 Tensor isMultiple(const Tensor &x, int64_t divisor);
-
-/// The ops of an entry that depend on both a weight and an input. All others are cheap to repeat
-/// or belong to no sample.
-DenseSet<Operation *> findActivationOps(ap::EntryOp entry, const SymbolTable &symbols);
 
 /// Canonicalises `root` and merges its common subexpressions.
 void simplify(Operation *root);

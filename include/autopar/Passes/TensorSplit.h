@@ -1,7 +1,8 @@
 #ifndef AUTOPAR_PASSES_TENSORSPLIT_H
 #define AUTOPAR_PASSES_TENSORSPLIT_H
 
-#include "autopar/Passes/Passes.h"
+#include "autopar/Dialect/Dist.h"
+#include "autopar/Passes/Activations.h"
 #include "llvm/ADT/MapVector.h"
 
 namespace autopar {
@@ -24,10 +25,6 @@ struct TensorSplit {
 /// Of a decomposed module whose equal splits are exposed. Leaves out the weights that are
 /// annotated.
 TensorSplit findTensorSplit(ModuleOp module);
-
-/// If nothing uses the mesh's tensor-parallel axis, annotates the weights that findTensorSplit
-/// chooses, and adds their patterns to the module's strategy.
-LogicalResult splitOverBareAxis(ModuleOp module);
 
 /// The weight that a value is a view or a conversion of, or null.
 ap::GlobalOp findWeight(Value value, const SymbolTable &symbols);

@@ -1,6 +1,7 @@
 #ifndef AUTOPAR_RUNTIME_CHECKPOINT_H
 #define AUTOPAR_RUNTIME_CHECKPOINT_H
 
+#include "autopar/Runtime/Checkpoint/Paths.h"
 #include "autopar/Runtime/Trainer.h"
 
 // docs/checkpoints.md has the guarantees and the format. All processes of a job make these calls,
@@ -38,13 +39,6 @@ struct LoadedCheckpoint {
 /// Replaces the state by a checkpoint's, from any strategy. An Error leaves the state as it was.
 std::optional<LoadedCheckpoint> loadCheckpoint(Trainer &trainer, const std::string &folder,
                                                const LoadOptions &options);
-
-/// Throws Error if the path is empty or looks like a URL, as saving and loading do.
-void checkCheckpointFolder(const std::string &folder);
-/// Throws Error if writing the file `path`, which the message calls `role`, could replace a part of
-/// a checkpoint in `folder`. Either may be empty, for none.
-void requireOutsideCheckpoints(const std::string &role, const std::string &path,
-                               const std::string &folder);
 
 // For checkpoints that the caller keeps elsewhere, such as in an object store. Each process has a
 // folder of its own.

@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_RUNTIME_DEVICE_H
 #define AUTOPAR_RUNTIME_DEVICE_H
 
-#include "autopar/Runtime/FunctionRef.h"
+#include "autopar/Runtime/HostTensor.h"
 #include "autopar/executable.pb.h"
 
 #include <array>
@@ -14,7 +14,6 @@
 
 namespace autopar {
 
-struct Shard;
 class Transport;
 
 /// A device's memory, freed with its last owner.
@@ -59,10 +58,8 @@ public:
 
 /// One rank's memory and computation, used by one thread at a time. Its work happens in the order
 /// of the calls, but may still be under way when they return.
-class Device {
+class Device : public DeviceTensors {
 public:
-  virtual ~Device() = default;
-
   virtual int getNumThreads() const = 0;
   /// Throws Error if the device's memory lacks `bytes`, which is better known before it is taken.
   virtual void requireMemory(int64_t bytes) = 0;
@@ -74,11 +71,6 @@ public:
   /// The bytes of `source` in host memory, valid until the device's next use.
   virtual const std::byte *download(std::span<const std::byte> source) = 0;
 
-  /// Takes in a caller's tensor that is not in the host's memory. Returns why it cannot, as the end
-  /// of a sentence about the tensor, or "".
-  virtual std::string admit(const DLTensor &tensor) = 0;
-  /// An admitted or a host tensor in the host's memory, for which it may use `storage`.
-  virtual DLTensor fetch(const DLTensor &tensor, std::vector<std::byte> &storage) = 0;
   /// Copies a shard from a tensor that checkTensor accepts. An admitted one must live until
   /// `finish`, or an entry's run, returns.
   virtual void uploadShard(std::span<std::byte> target, const DLTensor &tensor, const Shard &shard,

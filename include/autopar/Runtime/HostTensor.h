@@ -10,7 +10,17 @@
 
 namespace autopar {
 
-class Device;
+/// Gives access to a caller's tensors that lie in a device's memory.
+class DeviceTensors {
+public:
+  virtual ~DeviceTensors() = default;
+
+  /// Takes in a caller's tensor that is not in the host's memory. Returns why it cannot, as the end
+  /// of a sentence about the tensor, or "".
+  virtual std::string admit(const DLTensor &tensor) = 0;
+  /// An admitted or a host tensor in the host's memory, for which it may use `storage`.
+  virtual DLTensor fetch(const DLTensor &tensor, std::vector<std::byte> &storage) = 0;
+};
 
 using NamedTensor = AutoparNamedTensor;
 
@@ -41,7 +51,7 @@ enum class Conversion : uint8_t { None, Integers, IntegersAndFloats, Numbers };
 /// to `dtype`. The message starts with `kind` and `name`: "input 'labels' has ...".
 void checkTensor(const DLTensor &tensor, proto::DType dtype, std::span<const int64_t> shape,
                  Conversion conversion, std::string_view kind, std::string_view name,
-                 Device *device = nullptr);
+                 DeviceTensors *device = nullptr);
 
 /// Writes the elements of `shard` densely to `target`, from a tensor that checkTensor accepts.
 void extractShard(const DLTensor &tensor, const Shard &shard, proto::DType dtype,

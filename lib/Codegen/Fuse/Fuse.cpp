@@ -1,10 +1,10 @@
 #include "Roots.h"
-#include "autopar/Codegen/Passes.h"
+#include "autopar/Passes/Passes.h"
 
 namespace autopar {
 
 #define GEN_PASS_DEF_FUSEPASS
-#include "autopar/Codegen/Passes.h.inc"
+#include "autopar/Passes/Passes.h.inc"
 
 namespace {
 

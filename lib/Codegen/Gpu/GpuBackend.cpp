@@ -1,8 +1,8 @@
 #include "../Backend.h"
-#include "../Memory/ProgramMemory.h"
 #include "Kernels.h"
 #include "Nvptx.h"
 #include "autopar/Core/Error.h"
+#include "autopar/Core/Executable.h"
 #include "autopar/Core/Staging.h"
 #include "llvm/ADT/StringMap.h"
 

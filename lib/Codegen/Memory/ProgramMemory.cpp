@@ -4,14 +4,6 @@
 
 namespace autopar {
 
-proto::Buffer makeBuffer(proto::Buffer::Space space, int64_t offset, int64_t bytes) {
-  proto::Buffer buffer;
-  buffer.set_space(space);
-  buffer.set_offset(offset);
-  buffer.set_bytes(bytes);
-  return buffer;
-}
-
 ProgramMemory::ProgramMemory(dist::ProgramOp op, proto::Program &message) : message(message) {
   for (int64_t rank : op.getRanks()) {
     message.add_ranks(static_cast<int32_t>(rank));

@@ -1,12 +1,11 @@
 #ifndef AUTOPAR_LIB_CODEGEN_MEMORY_PROGRAMMEMORY_H
 #define AUTOPAR_LIB_CODEGEN_MEMORY_PROGRAMMEMORY_H
 
+#include "autopar/Core/Executable.h"
 #include "autopar/Dialect/Dist.h"
 #include "autopar/executable.pb.h"
 
 namespace autopar {
-
-proto::Buffer makeBuffer(proto::Buffer::Space space, int64_t offset, int64_t bytes);
 
 /// The memory that the entries of a rank's program share: state, inputs, constants and rank tables.
 /// It fills in those fields of the program's message.

@@ -1,3 +1,4 @@
+#include "BareAxis.h"
 #include "autopar/Core/Strategy.h"
 #include "autopar/Core/Text.h"
 #include "autopar/Dialect/Location.h"

@@ -1,8 +1,8 @@
 #include "../Sequence/ContextSplit.h"
+#include "BareAxis.h"
 #include "EqualSplits.h"
 #include "Factors.h"
 #include "autopar/Core/Error.h"
-#include "autopar/Passes/TensorSplit.h"
 
 namespace autopar {
 

@@ -5,7 +5,7 @@
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Paths.h"
 #include "autopar/Core/Text.h"
-#include "autopar/Runtime/Checkpoint.h"
+#include "autopar/Runtime/Checkpoint/Paths.h"
 
 #include <algorithm>
 #include <charconv>

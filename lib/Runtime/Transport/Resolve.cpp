@@ -1,4 +1,4 @@
-#include "autopar/Runtime/Transport.h"
+#include "autopar/Core/Collective.h"
 
 #include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
