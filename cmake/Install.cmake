@@ -21,11 +21,28 @@ autopar_install(runtime autopar_core autopar_runtime autopar_mpi autopar_gloo au
 install(FILES LICENSE TYPE DOC COMPONENT runtime)
 
 install(DIRECTORY include/autopar-c TYPE INCLUDE COMPONENT development)
-install(DIRECTORY include/autopar/Core include/autopar/Runtime
-        DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/autopar COMPONENT development)
-install(FILES ${PROJECT_BINARY_DIR}/include/autopar/executable.pb.h
-              ${PROJECT_BINARY_DIR}/include/autopar/strategy.pb.h
-        DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/autopar COMPONENT development)
+# The C++ headers that the docs show, and those that they include.
+set(headers Core/Executable.h Core/File.h Core/Means.h Core/Topology.h Runtime/Checkpoint.h
+            Runtime/Trainer.h Runtime/Wire.h strategy.pb.h)
+while(headers)
+  list(POP_FRONT headers header)
+  if(header IN_LIST installed_headers)
+    continue()
+  endif()
+  list(APPEND installed_headers ${header})
+  set(file ${PROJECT_SOURCE_DIR}/include/autopar/${header})
+  if(EXISTS ${file})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+    file(STRINGS ${file} included REGEX "^#include \"autopar/")
+    list(TRANSFORM included REPLACE "^#include \"autopar/(.*)\"$" "\\1")
+    list(APPEND headers ${included})
+  else()
+    set(file ${PROJECT_BINARY_DIR}/include/autopar/${header})
+  endif()
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES ${file} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/autopar/${folder}
+          COMPONENT development)
+endwhile()
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/autopar)
 configure_package_config_file(cmake/autoparConfig.cmake.in autoparConfig.cmake
   INSTALL_DESTINATION ${package_folder} PATH_VARS CMAKE_INSTALL_INCLUDEDIR CMAKE_INSTALL_LIBDIR)

@@ -10,7 +10,7 @@ endif()
 
 add_library(autopar_mlir INTERFACE)
 target_include_directories(autopar_mlir SYSTEM INTERFACE ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
-target_link_libraries(autopar_mlir INTERFACE MLIR LLVM autopar_core)
+target_link_libraries(autopar_mlir INTERFACE MLIR LLVM)
 # The compiler spends its time inside LLVM, so its own code gains nothing from more.
 target_compile_options(autopar_mlir INTERFACE $<$<NOT:$<CONFIG:Debug>>:-O1>)
 if(NOT LLVM_ENABLE_RTTI)
@@ -30,18 +30,4 @@ function(autopar_tablegen output source)
     DEPENDS ${source}
     DEPFILE ${output}.d)
   set(generated ${generated} ${output} PARENT_SCOPE)
-endfunction()
-
-# A part of the compiler, from the current folder's sources. All share the dialect's precompiled
-# header.
-function(autopar_compiler_part name)
-  autopar_sources(sources)
-  add_library(${name} OBJECT ${sources})
-  target_link_libraries(${name} PUBLIC autopar_mlir PRIVATE dlpack::dlpack)
-  add_dependencies(${name} autopar_generated)
-  if(name STREQUAL autopar_dialect)
-    target_precompile_headers(${name} PRIVATE ${PROJECT_SOURCE_DIR}/lib/Dialect/Precompiled.h)
-  else()
-    target_precompile_headers(${name} REUSE_FROM autopar_dialect)
-  endif()
 endfunction()

@@ -5,6 +5,9 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+# An object library waits only for generated headers, and not for the libraries that it uses.
+set(CMAKE_OPTIMIZE_DEPENDENCIES ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
@@ -38,11 +41,5 @@ if(AUTOPAR_WERROR)
   add_compile_options(-Werror)
 endif()
 
-include_directories(${PROJECT_SOURCE_DIR}/include)
+include_directories(${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/lib)
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include)
-
-# Sets `variable` to every .cpp file in and below the current folder.
-function(autopar_sources variable)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  set(${variable} ${sources} PARENT_SCOPE)
-endfunction()

@@ -19,20 +19,3 @@ endif()
 add_compile_options(${sanitizers} -gline-tables-only -fno-omit-frame-pointer)
 add_link_options(${sanitizers})
 set(AUTOPAR_CHEAP_LEVEL -O0)
-
-# Unoptimised, a file spends most of its time to compile in these headers.
-function(autopar_precompile_headers target)
-  target_precompile_headers(${target} PRIVATE
-    <algorithm> <chrono> <filesystem> <functional> <map> <mutex> <ranges> <set> <span> <thread>
-    <autopar/executable.pb.h> <autopar/strategy.pb.h>)
-endfunction()
-
-function(autopar_sanitize_libraries)
-  foreach(target ${ARGN})
-    autopar_precompile_headers(${target})
-    if(AUTOPAR_SANITIZE STREQUAL "address")
-      # The coverage that guides the fuzzers. Other programs ignore it.
-      target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
-    endif()
-  endforeach()
-endfunction()

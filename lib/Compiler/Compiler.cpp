@@ -1,8 +1,8 @@
 #include "autopar/Compiler/Compiler.h"
 
 #include "Session.h"
-#include "autopar/Core/Strategy.h"
 #include "autopar/Passes/Passes.h"
+#include "autopar/Strategy/Strategy.h"
 #include "mlir/Transforms/Passes.h"
 
 namespace autopar {

@@ -1,8 +1,8 @@
 #include "autopar/Compiler/Import.h"
 
-#include "autopar/Core/Error.h"
-#include "autopar/Core/Text.h"
-#include "autopar/Runtime/Safetensors.h"
+#include "autopar/IO/Safetensors.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Text.h"
 #include "llvm/Support/JSON.h"
 
 #include <filesystem>

@@ -4,10 +4,10 @@
 #include "autopar/Compiler/Probe.h"
 
 #include "autopar/Compiler/Compiler.h"
-#include "autopar/Core/Strategy.h"
 #include "autopar/Planner/Cost.h"
-#include "autopar/Runtime/Cpu/Machine.h"
 #include "autopar/Runtime/Trainer.h"
+#include "autopar/Strategy/Strategy.h"
+#include "autopar/Support/Host.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <random>

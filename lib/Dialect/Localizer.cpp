@@ -1,7 +1,7 @@
 #include "autopar/Dialect/Localizer.h"
 
-#include "autopar/Core/Shard.h"
 #include "autopar/Dialect/Dist.h"
+#include "autopar/Sharding/Shard.h"
 
 namespace autopar {
 

@@ -3,8 +3,8 @@
 
 // Refusals, and builders that check what a file says before MLIR, which checks nothing, sees it.
 
-#include "autopar/Core/Error.h"
 #include "autopar/Dialect/Ops.h"
+#include "autopar/Support/Error.h"
 
 namespace autopar::onnx {
 

@@ -5,8 +5,8 @@
 
 #include "autopar/Planner/AutoRecompute.h"
 
-#include "autopar/Core/Error.h"
 #include "autopar/Dialect/Location.h"
+#include "autopar/Support/Error.h"
 #include "llvm/ADT/SetVector.h"
 
 #include <memory>
@@ -64,10 +64,10 @@ Front prune(Front choices) {
   return thinned;
 }
 
-class Search {
+class RecomputeSearch {
 public:
-  Search(ap::EntryOp train, const proto::Strategy &strategy,
-         function_ref<Footprint(const proto::Strategy &)> measure)
+  RecomputeSearch(ap::EntryOp train, const proto::Strategy &strategy,
+                  function_ref<Footprint(const proto::Strategy &)> measure)
       : strategy(strategy), measure(measure), plain(measure(with({}))),
         mostTrials(neighbourOps / std::max<size_t>(train.getBody()->getOperations().size(), 400)) {
     for (Operation &op : *train.getBody()) {
@@ -251,7 +251,7 @@ void settleRecompute(ModuleOp module, proto::Strategy &strategy,
   ap::EntryOp train = ap::findEntry(module, ap::trainEntry);
   if (!train)
     throw Error("recompute: the program has no @train");
-  Search search(train, strategy, measure);
+  RecomputeSearch search(train, strategy, measure);
   strategy = search.with(search.run(strategy.recompute().memory_limit()));
 }
 

@@ -1,6 +1,6 @@
 #include "Collectives.h"
 
-#include "autopar/Runtime/LoadedExecutable.h"
+#include "autopar/Executable/LoadedExecutable.h"
 
 namespace autopar {
 

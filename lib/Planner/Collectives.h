@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_LIB_PLANNER_COLLECTIVES_H
 #define AUTOPAR_LIB_PLANNER_COLLECTIVES_H
 
-#include "autopar/Core/Redistribution.h"
+#include "autopar/Sharding/Redistribution.h"
 #include "autopar/executable.pb.h"
 
 #include <map>

@@ -1,7 +1,7 @@
 #include "autopar/Planner/Cost.h"
 
-#include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
+#include "autopar/Support/Error.h"
 
 #include <cmath>
 

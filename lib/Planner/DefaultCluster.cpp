@@ -1,8 +1,8 @@
-#include "autopar/Core/Error.h"
 #include "autopar/Core/File.h"
-#include "autopar/Core/Launcher.h"
 #include "autopar/Planner/Cost.h"
-#include "autopar/Runtime/Cpu/Machine.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Host.h"
+#include "autopar/Support/Launcher.h"
 
 #include <unistd.h>
 

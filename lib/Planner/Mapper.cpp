@@ -3,9 +3,9 @@
 
 #include "autopar/Planner/Mapper.h"
 
-#include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Planner/Cost.h"
+#include "autopar/Support/Error.h"
 
 #include <numeric>
 #include <random>

@@ -1,9 +1,9 @@
 #include "Profile.h"
 
-#include "autopar/Codegen/Kernel.h"
-#include "autopar/Codegen/Writer.h"
+#include "autopar/Analysis/Kernel.h"
+#include "autopar/Analysis/TensorSplit.h"
 #include "autopar/Dialect/Location.h"
-#include "autopar/Passes/TensorSplit.h"
+#include "autopar/Target/Executable/Writer.h"
 
 namespace autopar {
 namespace {

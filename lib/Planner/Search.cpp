@@ -6,9 +6,9 @@
 #include "autopar/Planner/Search.h"
 
 #include "Estimator.h"
-#include "autopar/Core/Error.h"
-#include "autopar/Core/Interrupt.h"
 #include "autopar/Planner/Mapper.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Interrupt.h"
 #include "llvm/Support/FormatVariadic.h"
 
 namespace autopar {

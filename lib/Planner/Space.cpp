@@ -1,10 +1,10 @@
 #include "Space.h"
 
-#include "autopar/Core/Error.h"
-#include "autopar/Core/Interrupt.h"
-#include "autopar/Core/Strategy.h"
-#include "autopar/Core/Text.h"
 #include "autopar/Dialect/Location.h"
+#include "autopar/Strategy/Strategy.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Interrupt.h"
+#include "autopar/Support/Text.h"
 
 namespace autopar {
 

@@ -5,7 +5,7 @@
 #include "autopar/Planner/StepTime.h"
 
 #include "Collectives.h"
-#include "autopar/Runtime/LoadedExecutable.h"
+#include "autopar/Executable/LoadedExecutable.h"
 
 namespace autopar {
 namespace {

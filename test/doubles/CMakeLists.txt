@@ -19,8 +19,7 @@ function(autopar_double folder name version)
 endfunction()
 
 autopar_double(Driver cuda 1 ${CMAKE_DL_LIBS})
-target_precompile_headers(cuda_double PRIVATE Driver/State.h)
-set_source_files_properties(Driver/Fiber.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(Driver/Fiber.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(Driver/Ptx.cpp PROPERTIES
   COMPILE_DEFINITIONS AUTOPAR_GPU_TO_HOST="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/gpu-to-host")
 

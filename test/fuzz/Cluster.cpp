@@ -1,7 +1,7 @@
-#include "autopar/Core/Cluster.h"
+#include "autopar/Strategy/Cluster.h"
 
 #include "Harness.h"
-#include "autopar/Core/Error.h"
+#include "autopar/Support/Error.h"
 
 #include <cmath>
 

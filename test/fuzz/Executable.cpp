@@ -2,9 +2,9 @@
 
 #include "autopar/Core/Executable.h"
 
-#include "../../lib/Runtime/Unroll.h"
+#include "Executable/Unroll.h"
 #include "Harness.h"
-#include "autopar/Runtime/LoadedExecutable.h"
+#include "autopar/Executable/LoadedExecutable.h"
 
 #include <google/protobuf/stubs/logging.h>
 

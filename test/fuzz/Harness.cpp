@@ -1,6 +1,6 @@
 #include "Harness.h"
 
-#include "autopar/Core/Error.h"
+#include "autopar/Support/Error.h"
 
 #include <cstdint>
 #include <filesystem>

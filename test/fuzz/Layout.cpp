@@ -1,8 +1,8 @@
 // An input is a mesh on the first line, and a layout after it.
 
 #include "Harness.h"
-#include "autopar/Core/Error.h"
-#include "autopar/Core/Shard.h"
+#include "autopar/Sharding/Shard.h"
+#include "autopar/Support/Error.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // Reads a manifest, and then the tensors that it describes from the files of a real checkpoint.
 
-#include "../../lib/Runtime/Checkpoint/Reader.h"
 #include "Harness.h"
+#include "Runtime/Checkpoint/Reader.h"
 #include "autopar/Core/Executable.h"
 
 #include <cinttypes>

@@ -1,8 +1,8 @@
 #include "autopar/Import/Onnx.h"
 
 #include "Harness.h"
-#include "autopar/Core/Error.h"
 #include "autopar/Dialect/Ops.h"
+#include "autopar/Support/Error.h"
 #include "mlir/Parser/Parser.h"
 
 #include <numeric>

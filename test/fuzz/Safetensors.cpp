@@ -1,10 +1,10 @@
 // Opens a safetensors file, and converts its tensors as weights and batches are converted.
 
-#include "autopar/Runtime/Safetensors.h"
+#include "autopar/IO/Safetensors.h"
 
 #include "Harness.h"
-#include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
+#include "autopar/Support/Error.h"
 
 #include <cstring>
 

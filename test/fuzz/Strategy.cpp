@@ -1,7 +1,7 @@
-#include "autopar/Core/Strategy.h"
+#include "autopar/Strategy/Strategy.h"
 
 #include "Harness.h"
-#include "autopar/Core/Error.h"
+#include "autopar/Support/Error.h"
 
 namespace autopar::fuzz {
 

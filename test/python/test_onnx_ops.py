@@ -98,7 +98,7 @@ def test_every_op_has_a_case_and_is_documented():
     def kinds(op):
         return {op.kind}.union(*(kinds(each) for each in op.inputs if isinstance(each, Op)))
 
-    sources = "".join(path.read_text() for path in (ROOT / "lib/Import/Ops").iterdir())
+    sources = "".join(path.read_text() for path in (ROOT / "lib/Import/Onnx/Ops").iterdir())
     supported = set(re.findall(r'table\["(\w+)"\]', sources))
     tested = set(RANDOM).union(*(kinds(op) for ops in GROUPS.values() for op in ops.values()))
     assert tested == supported

@@ -1,7 +1,7 @@
 #include "Picture.h"
-#include "autopar/Core/Error.h"
-#include "autopar/Core/Strategy.h"
-#include "autopar/Core/Text.h"
+#include "autopar/Strategy/Strategy.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Text.h"
 
 #include <algorithm>
 #include <charconv>

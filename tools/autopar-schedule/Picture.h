@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_TOOLS_SCHEDULE_PICTURE_H
 #define AUTOPAR_TOOLS_SCHEDULE_PICTURE_H
 
-#include "autopar/Core/Simulator.h"
+#include "autopar/Pipeline/Simulator.h"
 
 #include <ostream>
 

@@ -1,11 +1,11 @@
 #include "Command.h"
 #include "autopar/Compiler/Compiler.h"
-#include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Core/File.h"
-#include "autopar/Core/Paths.h"
+#include "autopar/IO/WeightFiles.h"
 #include "autopar/Runtime/Checkpoint.h"
-#include "autopar/Runtime/WeightFiles.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Paths.h"
 #include "llvm/Support/raw_ostream.h"
 
 #include <filesystem>

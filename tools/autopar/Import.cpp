@@ -1,9 +1,9 @@
 #include "autopar/Compiler/Import.h"
 
 #include "Command.h"
-#include "autopar/Core/Error.h"
 #include "autopar/Core/File.h"
-#include "autopar/Core/Paths.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Paths.h"
 #include "llvm/Support/raw_ostream.h"
 
 #include <filesystem>

@@ -1,6 +1,6 @@
 #include "ProgramCommand.h"
 #include "autopar/Compiler/Explain.h"
-#include "autopar/Core/Strategy.h"
+#include "autopar/Strategy/Strategy.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
 

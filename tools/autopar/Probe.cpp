@@ -1,8 +1,8 @@
 #include "autopar/Compiler/Probe.h"
 
 #include "Command.h"
-#include "autopar/Core/Error.h"
 #include "autopar/Core/File.h"
+#include "autopar/Support/Error.h"
 #include "llvm/Support/raw_ostream.h"
 
 namespace autopar {

@@ -1,9 +1,9 @@
 #include "ProgramCommand.h"
 
-#include "autopar/Core/ByteSize.h"
-#include "autopar/Core/Error.h"
 #include "autopar/Core/File.h"
-#include "autopar/Core/Strategy.h"
+#include "autopar/Strategy/Strategy.h"
+#include "autopar/Support/ByteSize.h"
+#include "autopar/Support/Error.h"
 #include "llvm/Support/raw_ostream.h"
 
 namespace autopar {

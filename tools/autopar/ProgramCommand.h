@@ -3,7 +3,7 @@
 
 #include "Command.h"
 #include "autopar/Compiler/Compiler.h"
-#include "autopar/Core/Paths.h"
+#include "autopar/Support/Paths.h"
 
 namespace autopar {
 

@@ -2,7 +2,7 @@
 #define AUTOPAR_COMPILER_EXPLAIN_H
 
 #include "autopar/Compiler/Compiler.h"
-#include "autopar/Core/Mapping.h"
+#include "autopar/Strategy/Mapping.h"
 
 namespace autopar {
 

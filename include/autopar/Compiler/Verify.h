@@ -2,7 +2,7 @@
 #define AUTOPAR_COMPILER_VERIFY_H
 
 #include "autopar/Compiler/Compiler.h"
-#include "autopar/Runtime/HostTensor.h"
+#include "autopar/IO/HostTensor.h"
 
 #include <functional>
 

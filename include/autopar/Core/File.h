@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_CORE_FILE_H
 #define AUTOPAR_CORE_FILE_H
 
-#include "autopar/Core/Limits.h"
+#include "autopar/Support/Limits.h"
 
 #include <functional>
 #include <string>

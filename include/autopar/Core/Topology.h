@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_CORE_TOPOLOGY_H
 #define AUTOPAR_CORE_TOPOLOGY_H
 
-#include "autopar/Core/Mesh.h"
+#include "autopar/Sharding/Mesh.h"
 
 #include <array>
 

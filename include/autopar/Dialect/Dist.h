@@ -1,9 +1,9 @@
 #ifndef AUTOPAR_DIALECT_DIST_H
 #define AUTOPAR_DIALECT_DIST_H
 
-#include "autopar/Core/Redistribution.h"
-#include "autopar/Core/Schedule.h"
 #include "autopar/Dialect/Ops.h"
+#include "autopar/Pipeline/Schedule.h"
+#include "autopar/Sharding/Redistribution.h"
 
 #include "autopar/Dialect/DistDialect.h.inc"
 

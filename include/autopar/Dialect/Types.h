@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_DIALECT_TYPES_H
 #define AUTOPAR_DIALECT_TYPES_H
 
-#include "autopar/Core/Layout.h"
+#include "autopar/Sharding/Layout.h"
 #include "mlir/IR/BuiltinAttributes.h"
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/TypeUtilities.h"

@@ -1,8 +1,8 @@
 #ifndef AUTOPAR_PASSES_PASSES_H
 #define AUTOPAR_PASSES_PASSES_H
 
+#include "autopar/Analysis/Activations.h"
 #include "autopar/Dialect/Dist.h"
-#include "autopar/Passes/Activations.h"
 #include "autopar/strategy.pb.h"
 #include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassManager.h"

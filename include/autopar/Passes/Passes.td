@@ -299,7 +299,7 @@ def FusePass : Pass<"ap-fuse", "::mlir::ModuleOp"> {
     cheap value is recomputed in each, rather than saved for the backward pass. Results that share
     their inputs or rows become one `ap.fusion`. Reshapes, transposes, slices and broadcasts that
     remain outside a fusion are views: strides for a product or attention, with no copy.
-    Examples: `test/lit/Codegen/fuse.mlir` and `fuse-biases.mlir`.
+    Examples: `test/lit/Exec/fuse.mlir` and `fuse-biases.mlir`.
   }];
   let options = [Option<"foldsBiases", "fold-biases", "bool", "false",
                         "Lets a product add the bias that follows it, as cuBLASLt can">,

@@ -1,8 +1,8 @@
 #ifndef AUTOPAR_PLANNER_COST_H
 #define AUTOPAR_PLANNER_COST_H
 
-#include "autopar/Core/Cluster.h"
-#include "autopar/Core/Redistribution.h"
+#include "autopar/Sharding/Redistribution.h"
+#include "autopar/Strategy/Cluster.h"
 #include "autopar/executable.pb.h"
 #include "autopar/strategy.pb.h"
 

@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_PLANNER_MAPPER_H
 #define AUTOPAR_PLANNER_MAPPER_H
 
-#include "autopar/Core/Mapping.h"
+#include "autopar/Strategy/Mapping.h"
 #include "autopar/executable.pb.h"
 
 #include <span>

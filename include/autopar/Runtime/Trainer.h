@@ -1,8 +1,8 @@
 #ifndef AUTOPAR_RUNTIME_TRAINER_H
 #define AUTOPAR_RUNTIME_TRAINER_H
 
-#include "autopar/Runtime/LocalRanks.h"
-#include "autopar/Runtime/Weights.h"
+#include "autopar/Runtime/Trainer/LocalRanks.h"
+#include "autopar/Runtime/Trainer/Weights.h"
 
 #include <map>
 

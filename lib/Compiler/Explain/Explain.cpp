@@ -1,12 +1,12 @@
 #include "autopar/Compiler/Explain.h"
 
-#include "../Session.h"
+#include "Compiler/Session.h"
 #include "Facts.h"
 #include "autopar/Core/Executable.h"
-#include "autopar/Core/Shard.h"
-#include "autopar/Core/Strategy.h"
 #include "autopar/Dialect/Location.h"
 #include "autopar/Planner/Mapper.h"
+#include "autopar/Sharding/Shard.h"
+#include "autopar/Strategy/Strategy.h"
 #include "llvm/Support/FormatVariadic.h"
 
 namespace autopar {

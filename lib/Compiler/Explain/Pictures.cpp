@@ -1,5 +1,5 @@
 #include "Facts.h"
-#include "autopar/Core/Mesh.h"
+#include "autopar/Sharding/Mesh.h"
 #include "llvm/Support/FormatVariadic.h"
 
 namespace autopar {

@@ -1,8 +1,8 @@
 #include "Inputs.h"
 
-#include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
-#include "autopar/Core/Shard.h"
+#include "autopar/Sharding/Shard.h"
+#include "autopar/Support/Error.h"
 
 #include <cmath>
 

@@ -2,8 +2,8 @@
 #define AUTOPAR_LIB_COMPILER_VERIFY_INPUTS_H
 
 #include "autopar/Compiler/Verify.h"
-#include "autopar/Runtime/LoadedExecutable.h"
-#include "autopar/Runtime/WeightFiles.h"
+#include "autopar/Executable/LoadedExecutable.h"
+#include "autopar/IO/WeightFiles.h"
 
 #include <deque>
 #include <random>

@@ -1,6 +1,6 @@
 #include "Taps.h"
 
-#include "autopar/Codegen/Writer.h"
+#include "autopar/Target/Executable/Writer.h"
 
 #include <cmath>
 

@@ -1,8 +1,8 @@
 #ifndef AUTOPAR_LIB_COMPILER_VERIFY_TAPS_H
 #define AUTOPAR_LIB_COMPILER_VERIFY_TAPS_H
 
-#include "autopar/Core/Shard.h"
 #include "autopar/Dialect/Dist.h"
+#include "autopar/Sharding/Shard.h"
 #include "autopar/executable.pb.h"
 
 #include <mutex>

@@ -4,14 +4,14 @@
 
 #include "autopar/Compiler/Verify.h"
 
-#include "../Session.h"
+#include "Compiler/Session.h"
 #include "Inputs.h"
 #include "Taps.h"
-#include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
-#include "autopar/Core/Strategy.h"
 #include "autopar/Dialect/Location.h"
 #include "autopar/Runtime/Trainer.h"
+#include "autopar/Strategy/Strategy.h"
+#include "autopar/Support/Error.h"
 #include "mlir/IR/AttrTypeSubElements.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"

@@ -1,6 +1,6 @@
 #include "autopar/Dialect/Ops.h"
 
-#include "autopar/Core/Text.h"
+#include "autopar/Support/Text.h"
 #include "llvm/ADT/StringSet.h"
 
 #define GET_OP_CLASSES

@@ -1,7 +1,7 @@
-#include "autopar/Core/Error.h"
-#include "autopar/Core/Shard.h"
-#include "autopar/Core/Text.h"
 #include "autopar/Dialect/Dist.h"
+#include "autopar/Sharding/Shard.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Text.h"
 
 namespace autopar::dist {
 

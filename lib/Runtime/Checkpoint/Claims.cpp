@@ -2,7 +2,7 @@
 
 #include "Folder.h"
 #include "Manifest.h"
-#include "autopar/Core/Paths.h"
+#include "autopar/Support/Paths.h"
 
 #include <algorithm>
 #include <fcntl.h>

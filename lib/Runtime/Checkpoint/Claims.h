@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_LIB_RUNTIME_CHECKPOINT_CLAIMS_H
 #define AUTOPAR_LIB_RUNTIME_CHECKPOINT_CLAIMS_H
 
-#include "autopar/Runtime/Descriptor.h"
+#include "autopar/Support/Descriptor.h"
 
 #include <cstdint>
 #include <deque>

@@ -2,10 +2,10 @@
 
 #include "Manifest.h"
 #include "Recognize.h"
-#include "autopar/Core/Error.h"
-#include "autopar/Core/Paths.h"
-#include "autopar/Core/Text.h"
 #include "autopar/Runtime/Checkpoint/Paths.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Paths.h"
+#include "autopar/Support/Text.h"
 
 #include <algorithm>
 #include <charconv>
@@ -30,7 +30,7 @@ constexpr int64_t numberLimit = 1'000'000'000'000'000'000;
               std::generic_category().message(code));
 }
 
-std::vector<std::string> listNames(const std::string &folder) {
+std::vector<std::string> listFolder(const std::string &folder) {
   std::vector<std::string> names;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
@@ -90,7 +90,7 @@ int64_t parseNumber(const std::string &name) {
 
 std::vector<int64_t> listCheckpoints(const std::string &folder) {
   std::vector<int64_t> numbers;
-  for (const std::string &name : listNames(folder))
+  for (const std::string &name : listFolder(folder))
     if (int64_t number = parseNumber(name); number >= 0 && isCheckpoint(getPath(folder, number)))
       numbers.push_back(number);
   std::ranges::sort(numbers);
@@ -108,7 +108,7 @@ Draft::Draft(std::string path) : folder(std::move(path)) {
   if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
     throw Error("another save into " + quote(folder) +
                 " is under way; give each job its own folder");
-  for (const std::string &leftover : listNames(folder))
+  for (const std::string &leftover : listFolder(folder))
     if (leftover.starts_with(hiddenPrefix))
       discard(folder + "/" + leftover);
   if (std::vector<int64_t> numbers = listCheckpoints(folder); !numbers.empty())
@@ -153,7 +153,7 @@ void Draft::prune(const std::set<int64_t> &own, int keepLast) const {
 
 void Draft::remove(int64_t old) const {
   std::string path = getPath(folder, old);
-  std::vector<std::string> names = listNames(path);
+  std::vector<std::string> names = listFolder(path);
   if (std::ranges::all_of(names, isOwnFileName)) {
     // Hidden first, so that no half-removed checkpoint is ever visible.
     std::string hidden = folder + "/" + name + "-old-" + std::to_string(old);

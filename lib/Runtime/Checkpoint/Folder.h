@@ -2,7 +2,7 @@
 #define AUTOPAR_LIB_RUNTIME_CHECKPOINT_FOLDER_H
 
 #include "Claims.h"
-#include "autopar/Runtime/Descriptor.h"
+#include "autopar/Support/Descriptor.h"
 
 #include <cstdint>
 #include <string>

@@ -1,9 +1,9 @@
 #include "Manifest.h"
 
-#include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
-#include "autopar/Core/Text.h"
-#include "autopar/Runtime/LoadedExecutable.h"
+#include "autopar/Executable/LoadedExecutable.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Text.h"
 
 #include <charconv>
 #include <nlohmann/json.hpp>

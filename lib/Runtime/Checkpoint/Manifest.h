@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_LIB_RUNTIME_CHECKPOINT_MANIFEST_H
 #define AUTOPAR_LIB_RUNTIME_CHECKPOINT_MANIFEST_H
 
-#include "autopar/Core/Shard.h"
+#include "autopar/Sharding/Shard.h"
 #include "autopar/executable.pb.h"
 
 #include <map>

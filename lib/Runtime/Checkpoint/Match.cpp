@@ -1,8 +1,8 @@
 #include "Match.h"
 
-#include "../WeightCopies.h"
+#include "Executable/WeightCopies.h"
 #include "autopar/Core/Executable.h"
-#include "autopar/Core/Text.h"
+#include "autopar/Support/Text.h"
 
 #include <set>
 

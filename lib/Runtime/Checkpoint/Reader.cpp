@@ -1,8 +1,8 @@
 #include "Reader.h"
 
 #include "autopar/Core/Executable.h"
-#include "autopar/Core/Text.h"
-#include "autopar/Runtime/LoadedExecutable.h"
+#include "autopar/Executable/LoadedExecutable.h"
+#include "autopar/Support/Text.h"
 
 namespace autopar::checkpoint {
 

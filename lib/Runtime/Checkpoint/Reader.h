@@ -2,8 +2,8 @@
 #define AUTOPAR_LIB_RUNTIME_CHECKPOINT_READER_H
 
 #include "Manifest.h"
-#include "autopar/Core/Error.h"
-#include "autopar/Runtime/Safetensors.h"
+#include "autopar/IO/Safetensors.h"
+#include "autopar/Support/Error.h"
 
 namespace autopar::checkpoint {
 

@@ -1,6 +1,6 @@
 #include "Training.h"
 
-#include "autopar/Core/Error.h"
+#include "autopar/Support/Error.h"
 
 #include <nlohmann/json.hpp>
 

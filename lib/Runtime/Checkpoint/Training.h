@@ -2,7 +2,7 @@
 #define AUTOPAR_LIB_RUNTIME_CHECKPOINT_TRAINING_H
 
 #include "Manifest.h"
-#include "autopar/Runtime/LoadedExecutable.h"
+#include "autopar/Executable/LoadedExecutable.h"
 
 // What the state that the compiler adds means. Its names are part of the checkpoint format.
 

@@ -1,7 +1,7 @@
 #include "Double.h"
 #include "Rules.h"
 
-#include "autopar/Runtime/Half.h"
+#include "autopar/Support/Half.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,6 +1,6 @@
 #include "Multiply.h"
 
-#include "autopar/Runtime/Half.h"
+#include "autopar/Support/Half.h"
 
 #include <algorithm>
 #include <type_traits>

@@ -1,7 +1,7 @@
 // The three convolution operations, straight from their definition.
 
 #include "Descriptor.h"
-#include "autopar/Runtime/Half.h"
+#include "autopar/Support/Half.h"
 
 #include <array>
 #include <bit>

@@ -1,5 +1,5 @@
 #include "Descriptor.h"
-#include "autopar/Runtime/Half.h"
+#include "autopar/Support/Half.h"
 
 #include <algorithm>
 #include <array>

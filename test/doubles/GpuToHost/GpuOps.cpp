@@ -1,5 +1,5 @@
 #include "Host.h"
-#include "autopar/Core/Error.h"
+#include "autopar/Support/Error.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"

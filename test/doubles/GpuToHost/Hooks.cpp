@@ -1,5 +1,5 @@
 #include "Host.h"
-#include "autopar/Core/Error.h"
+#include "autopar/Support/Error.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/Module.h"

@@ -2,13 +2,13 @@
 // compiler dumped. Each becomes a function that runs one thread, and that calls a hook of
 // Driver/Lowered.h for whatever only a GPU has: indices, barriers, shuffles and all memory.
 
-#include "../../../lib/Codegen/Cpu/Target.h"
-#include "../../../lib/Codegen/Emit/Llvm.h"
-#include "../../../lib/Codegen/Emit/Lower.h"
-#include "../../../lib/Codegen/Gpu/Nvptx.h"
 #include "Host.h"
-#include "autopar/Core/Error.h"
+#include "Target/Cpu/Target.h"
+#include "Target/Cuda/Nvptx.h"
+#include "Target/Emit/Llvm.h"
+#include "Target/Emit/Lower.h"
 #include "autopar/Core/File.h"
+#include "autopar/Support/Error.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/IR/Module.h"

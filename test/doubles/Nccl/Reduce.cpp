@@ -1,6 +1,6 @@
 #include "Reduce.h"
 
-#include "autopar/Runtime/Half.h"
+#include "autopar/Support/Half.h"
 
 #include <type_traits>
 

@@ -1,9 +1,8 @@
 // The writer is given schedules that no pass would make.
 
-#include "autopar/Codegen/Passes.h"
-#include "autopar/Codegen/Writer.h"
-#include "autopar/Core/Error.h"
 #include "autopar/Passes/Passes.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Target/Executable/Writer.h"
 #include "mlir/Parser/Parser.h"
 
 #include <gmock/gmock.h>

@@ -1,6 +1,5 @@
-#include "autopar/Codegen/Passes.h"
-#include "autopar/Codegen/Writer.h"
 #include "autopar/Passes/Passes.h"
+#include "autopar/Target/Executable/Writer.h"
 #include "mlir/Parser/Parser.h"
 
 #include <gtest/gtest.h>

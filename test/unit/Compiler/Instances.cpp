@@ -2,7 +2,7 @@
 
 #include "Instances.h"
 
-#include "autopar/Core/Error.h"
+#include "autopar/Support/Error.h"
 #include "mlir/Parser/Parser.h"
 
 #include <random>

@@ -3,9 +3,9 @@
 
 #include "Runner.h"
 #include "autopar/Compiler/Compiler.h"
-#include "autopar/Core/Error.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Dialect/Dist.h"
+#include "autopar/Support/Error.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/Parser/Parser.h"
 

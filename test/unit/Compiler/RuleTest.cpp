@@ -3,10 +3,9 @@
 // layout and enter the pipeline at resharding.
 
 #include "Instances.h"
-#include "autopar/Codegen/Passes.h"
-#include "autopar/Codegen/Writer.h"
-#include "autopar/Core/Error.h"
 #include "autopar/Passes/Passes.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Target/Executable/Writer.h"
 #include "mlir/IR/Verifier.h"
 
 #include <gmock/gmock.h>

@@ -1,8 +1,8 @@
 #include "Runner.h"
 
 #include "autopar/Compiler/Compiler.h"
-#include "autopar/Core/Error.h"
-#include "autopar/Core/Strategy.h"
+#include "autopar/Strategy/Strategy.h"
+#include "autopar/Support/Error.h"
 
 #include <cstring>
 #include <deque>

@@ -3,7 +3,7 @@
 #include "autopar/Compiler/Verify.h"
 
 #include "Mlp.h"
-#include "autopar/Core/Strategy.h"
+#include "autopar/Strategy/Strategy.h"
 
 #include <gmock/gmock.h>
 

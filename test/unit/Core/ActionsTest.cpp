@@ -1,4 +1,4 @@
-#include "autopar/Core/Actions.h"
+#include "autopar/Pipeline/Actions.h"
 
 #include "Pipelines.h"
 #include "Support.h"

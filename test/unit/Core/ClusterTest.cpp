@@ -1,12 +1,12 @@
-#include "autopar/Core/Cluster.h"
+#include "autopar/Strategy/Cluster.h"
 
 #include "Support.h"
-#include "autopar/Core/Mapping.h"
+#include "autopar/Strategy/Mapping.h"
 
 namespace autopar {
 namespace {
 
-Cluster parse(const std::string &text, bool wantsGpus = true) {
+Cluster readCluster(const std::string &text, bool wantsGpus = true) {
   return parseCluster(text, "c.json", wantsGpus);
 }
 
@@ -28,7 +28,7 @@ const std::string twoMachines = "\xEF\xBB\xBF" + std::string(R"({
        {"global_id": 9, "type": "GPU", "memory": 16, "sp_gflops": 1e4, "hp_gflops": 9e4}]}]})");
 
 TEST(Cluster, ReadsPaddlesFileAsPeopleWriteIt) {
-  Cluster cluster = parse(twoMachines);
+  Cluster cluster = readCluster(twoMachines);
   ASSERT_EQ(cluster.devices.size(), 3);
   EXPECT_EQ(cluster.machines[0].port, "6170");
   EXPECT_EQ(cluster.machines[1].hostname, "b");
@@ -46,11 +46,11 @@ TEST(Cluster, ReadsPaddlesFileAsPeopleWriteIt) {
   EXPECT_DOUBLE_EQ(cluster.ring.intra, 5.7e-6);
   EXPECT_DOUBLE_EQ(cluster.ring.inter, 9.6e-6);
   EXPECT_DOUBLE_EQ(cluster.switchLatency, 3e-6);
-  EXPECT_EQ(parse(twoMachines, /*wantsGpus=*/false).devices.size(), 1);
+  EXPECT_EQ(readCluster(twoMachines, /*wantsGpus=*/false).devices.size(), 1);
 }
 
 TEST(Cluster, ReadsTheShortForm) {
-  Cluster cluster = parse(R"({"machines": "3", "devices_per_machine": 4,
+  Cluster cluster = readCluster(R"({"machines": "3", "devices_per_machine": 4,
       "device": {"type": "GPU", "memory": 80, "sp_gflops": 67000},
       "intra_link": {"bandwidth": 450}, "inter_link": {"bandwidth": 50}})");
   ASSERT_EQ(cluster.devices.size(), 12);
@@ -70,8 +70,8 @@ TEST(Cluster, GpusShareTheLinksBetweenTheirNics) {
                                    : R"(, "type": "NIC"})");
       return R"({"devices": [)" + devices + "]";
     };
-    return parse(R"({"machines": [)" + describe(0) + "}, " + describe(4) + R"(, "links": [)" +
-                 links + "]}]}");
+    return readCluster(R"({"machines": [)" + describe(0) + "}, " + describe(4) + R"(, "links": [)" +
+                       links + "]}]}");
   };
   auto link = [](int source, int target, int bandwidth) {
     return R"({"latency": 2, "source_global_id": )" + std::to_string(source) +
@@ -106,11 +106,11 @@ TEST(Cluster, RefusesMisspeltKeysAndIgnoresOthers) {
                                                {"vendor", "hp_tflops", "hp_gflops"},
                                                {"vendor", "memory-bandwith", "memory_bandwidth"},
                                                {"latency", "bandwidth_gbps", "bandwidth"}})
-    EXPECT_THAT([&] { parse(addBefore(place, key)); },
+    EXPECT_THAT([&] { readCluster(addBefore(place, key)); },
                 refuses("unknown key '" + key + "'", "did you mean '" + meant + "'"));
   for (const char *place : {"machines", "addr", "vendor", "latency"})
     for (const char *key : {"comment", "model", "arch", "ip", "hop", "host", "memory_type", "rack"})
-      EXPECT_EQ(parse(addBefore(place, key)).devices.size(), 3) << key;
+      EXPECT_EQ(readCluster(addBefore(place, key)).devices.size(), 3) << key;
 }
 
 TEST(Cluster, NamesWhatIsWrong) {
@@ -134,7 +134,7 @@ TEST(Cluster, NamesWhatIsWrong) {
            {changed(R"("1")", "0"), "'machines[0].devices[1].local_id' is 0, like that of"},
            {changed(R"("target_global_id": 9)", R"("target_global_id": 8)"), "no device's"},
            {changed(R"("a")", R"("a b")"), "must be a host's name"}})
-    EXPECT_THAT([&] { parse(text); }, refuses("c.json: ", complaint));
+    EXPECT_THAT([&] { readCluster(text); }, refuses("c.json: ", complaint));
 }
 
 TEST(Mapping, IsPaddlesFileAndARankFile) {

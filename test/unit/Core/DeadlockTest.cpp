@@ -1,4 +1,4 @@
-#include "autopar/Core/Deadlock.h"
+#include "autopar/Executable/Deadlock.h"
 
 #include "Pipelines.h"
 #include "Support.h"

@@ -1,7 +1,7 @@
 #include "autopar/Core/File.h"
 
 #include "Support.h"
-#include "autopar/Core/Paths.h"
+#include "autopar/Support/Paths.h"
 
 #include <csignal>
 #include <cstdlib>

@@ -1,6 +1,6 @@
 #include "RandomLayouts.h"
 #include "Support.h"
-#include "autopar/Core/Shard.h"
+#include "autopar/Sharding/Shard.h"
 
 #include <bit>
 #include <map>

@@ -1,13 +1,13 @@
-#include "autopar/Core/Layout.h"
+#include "autopar/Sharding/Layout.h"
 
 #include "Support.h"
 
 namespace autopar {
-namespace {
+namespace layout_tests {
 
 const Mesh mesh = Mesh::parse("pp=3,x=2,y=2,tp=4,one=1");
 
-std::string reprint(const std::string &text) { return Layout::parse(text, mesh).str(mesh); }
+std::string reprintLayout(const std::string &text) { return Layout::parse(text, mesh).str(mesh); }
 DimLayout parseDim(const std::string &text) {
   return Layout::parse("[" + text + "]", mesh).dims.front();
 }
@@ -25,23 +25,23 @@ std::string align(const std::string &a, const std::string &b) {
 TEST(Layout, RoundTrips) {
   for (const char *text : {"[]", "[0, 1]", "[8:x, 3 x 12:y+tp x 64]", "[] partial_max(x, tp%2)",
                            "[8:tp/2] partial(pp, y) stages(0, 2)", "[4] partial_min(x)"})
-    EXPECT_EQ(reprint(text), text);
-  EXPECT_EQ(reprint(" [ 3x4 : x , 2 ]partial( y ) stages(0,1,2)"), "[3 x 4:x, 2] partial(y)");
+    EXPECT_EQ(reprintLayout(text), text);
+  EXPECT_EQ(reprintLayout(" [ 3x4 : x , 2 ]partial( y ) stages(0,1,2)"), "[3 x 4:x, 2] partial(y)");
 }
 
 TEST(Layout, JoinsWhatMovesNoElement) {
-  EXPECT_EQ(reprint("[2:tp/2 x 16:tp%2]"), "[32:tp]");
-  EXPECT_EQ(reprint("[4:tp x 8]"), "[32:tp]");
-  EXPECT_EQ(reprint("[2:x x 6:y]"), "[12:x+y]");
-  EXPECT_EQ(reprint("[2 x 1 x 3:one]"), "[6]");
-  EXPECT_EQ(reprint("[5:tp/2+tp%2]"), "[5:tp]");
-  EXPECT_EQ(reprint("[] partial(tp%2, x, tp/2)"), "[] partial(x, tp)");
-  EXPECT_EQ(reprint("[] partial_max(one)"), "[]");
+  EXPECT_EQ(reprintLayout("[2:tp/2 x 16:tp%2]"), "[32:tp]");
+  EXPECT_EQ(reprintLayout("[4:tp x 8]"), "[32:tp]");
+  EXPECT_EQ(reprintLayout("[2:x x 6:y]"), "[12:x+y]");
+  EXPECT_EQ(reprintLayout("[2 x 1 x 3:one]"), "[6]");
+  EXPECT_EQ(reprintLayout("[5:tp/2+tp%2]"), "[5:tp]");
+  EXPECT_EQ(reprintLayout("[] partial(tp%2, x, tp/2)"), "[] partial(x, tp)");
+  EXPECT_EQ(reprintLayout("[] partial_max(one)"), "[]");
 }
 
 TEST(Layout, KeepsApartWhatWouldMove) {
   for (const char *text : {"[6:tp/2+tp%2]", "[6:tp x 2]", "[4:x x 6:y]", "[2 x 4:x]", "[1:x x 8]"})
-    EXPECT_EQ(reprint(text), text);
+    EXPECT_EQ(reprintLayout(text), text);
 }
 
 TEST(Layout, RefusesBadText) {
@@ -58,7 +58,7 @@ TEST(Layout, RefusesBadText) {
                                                    {"[4:pp] stages(0)", "with stages"},
                                                    {"[4294967296, 4294967296]", "2^59"}};
   for (auto test : cases)
-    EXPECT_THAT([&] { reprint(test.first); }, refuses(test.first, test.second));
+    EXPECT_THAT([&] { reprintLayout(test.first); }, refuses(test.first, test.second));
   EXPECT_THAT([] { Layout::parse("[] stages(0)", Mesh()); }, refuses("no pipeline axis"));
 }
 
@@ -104,5 +104,5 @@ TEST(Layout, SplitsFurtherWhereTheLargestTileIsSmallest) {
     EXPECT_EQ(split(text), text);
 }
 
-} // namespace
+} // namespace layout_tests
 } // namespace autopar

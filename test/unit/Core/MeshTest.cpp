@@ -1,7 +1,7 @@
-#include "autopar/Core/Mesh.h"
+#include "autopar/Sharding/Mesh.h"
 
 #include "Support.h"
-#include "autopar/Core/Text.h"
+#include "autopar/Support/Text.h"
 
 namespace autopar {
 namespace {

@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_TEST_UNIT_CORE_PIPELINES_H
 #define AUTOPAR_TEST_UNIT_CORE_PIPELINES_H
 
-#include "autopar/Core/Actions.h"
+#include "autopar/Pipeline/Actions.h"
 
 #include <ostream>
 #include <random>

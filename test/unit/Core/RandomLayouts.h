@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_TEST_UNIT_CORE_RANDOMLAYOUTS_H
 #define AUTOPAR_TEST_UNIT_CORE_RANDOMLAYOUTS_H
 
-#include "autopar/Core/Layout.h"
+#include "autopar/Sharding/Layout.h"
 
 #include <algorithm>
 #include <cstdlib>

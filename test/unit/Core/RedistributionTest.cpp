@@ -1,11 +1,11 @@
-#include "autopar/Core/Redistribution.h"
+#include "autopar/Sharding/Redistribution.h"
 
 #include "RandomLayouts.h"
 #include "Support.h"
-#include "autopar/Core/Shard.h"
+#include "autopar/Sharding/Shard.h"
 
 namespace autopar {
-namespace {
+namespace redistribution_tests {
 
 const Mesh mesh = Mesh::parse("pp=3,x=4,y=2,z=2");
 
@@ -136,5 +136,5 @@ TEST(Redistribution, RandomPlansAreChainsOfValidStepsWithinTheBound) {
   }
 }
 
-} // namespace
+} // namespace redistribution_tests
 } // namespace autopar

@@ -1,4 +1,4 @@
-#include "autopar/Core/Simulator.h"
+#include "autopar/Pipeline/Simulator.h"
 
 #include "Pipelines.h"
 #include "Support.h"

@@ -1,9 +1,9 @@
-#include "autopar/Core/Shard.h"
+#include "autopar/Sharding/Shard.h"
 
 #include "Support.h"
 
 namespace autopar {
-namespace {
+namespace shard_tests {
 
 using testing::ElementsAre;
 
@@ -40,5 +40,5 @@ TEST(Shard, RunsSpanWholeMinorDimensions) {
   EXPECT_THAT(runs, ElementsAre(Shape{10, 0, 10}, Shape{50, 10, 10}));
 }
 
-} // namespace
+} // namespace shard_tests
 } // namespace autopar

@@ -1,4 +1,4 @@
-#include "autopar/Core/Strategy.h"
+#include "autopar/Strategy/Strategy.h"
 
 #include "Support.h"
 

@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_TEST_UNIT_CORE_SUPPORT_H
 #define AUTOPAR_TEST_UNIT_CORE_SUPPORT_H
 
-#include "autopar/Core/Error.h"
+#include "autopar/Support/Error.h"
 
 #include <gmock/gmock.h>
 

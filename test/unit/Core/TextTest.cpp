@@ -1,4 +1,4 @@
-#include "autopar/Core/Text.h"
+#include "autopar/Support/Text.h"
 
 #include "Support.h"
 

@@ -1,5 +1,5 @@
 #include "Support.h"
-#include "autopar/Core/Shard.h"
+#include "autopar/Sharding/Shard.h"
 
 #include <numeric>
 

@@ -1,9 +1,9 @@
 // What the NCCL transport plans, run on the host.
 
-#include "../../../lib/Runtime/Nccl/Plan.h"
 #include "../Core/RandomLayouts.h"
 #include "../Runtime/TransportSupport.h"
-#include "autopar/Core/Staging.h"
+#include "Runtime/Collectives/Nccl/Plan.h"
+#include "autopar/Executable/Staging.h"
 
 #include <cstring>
 

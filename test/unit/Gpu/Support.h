@@ -1,9 +1,9 @@
 #ifndef AUTOPAR_TEST_UNIT_GPU_SUPPORT_H
 #define AUTOPAR_TEST_UNIT_GPU_SUPPORT_H
 
-#include "../../../lib/Runtime/Cuda/Context.h"
 #include "../Core/Support.h"
-#include "autopar/Runtime/HostTensor.h"
+#include "Runtime/Device/Cuda/Context.h"
+#include "autopar/IO/HostTensor.h"
 #include "autopar/Runtime/Trainer.h"
 
 #define REQUIRE_GPUS(count)                                                                        \

@@ -1,10 +1,10 @@
-#include "../../../lib/Runtime/Nccl/Groups.h"
-#include "../../../lib/Runtime/Nccl/Nccl.h"
 #include "../Runtime/TransportSupport.h"
+#include "Runtime/Collectives/Nccl/Groups.h"
+#include "Runtime/Collectives/Nccl/Nccl.h"
 #include "Support.h"
 #include "autopar/Core/Executable.h"
-#include "autopar/Core/Staging.h"
-#include "autopar/Runtime/Half.h"
+#include "autopar/Executable/Staging.h"
+#include "autopar/Support/Half.h"
 
 #include <latch>
 

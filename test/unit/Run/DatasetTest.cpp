@@ -1,4 +1,4 @@
-#include "autopar/Run/Dataset.h"
+#include "Dataset.h"
 
 #include "Files.h"
 #include "TestSupport.h"

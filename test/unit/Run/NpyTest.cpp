@@ -1,4 +1,4 @@
-#include "autopar/Run/Npy.h"
+#include "autopar/IO/Npy.h"
 
 #include "Files.h"
 #include "TestSupport.h"

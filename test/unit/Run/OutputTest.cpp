@@ -1,6 +1,6 @@
+#include "Reporter.h"
 #include "Tool.h"
-#include "autopar/Core/Text.h"
-#include "autopar/Run/Reporter.h"
+#include "autopar/Support/Text.h"
 
 #include <nlohmann/json.hpp>
 

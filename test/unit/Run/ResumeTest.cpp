@@ -1,5 +1,5 @@
+#include "Status.h"
 #include "Tool.h"
-#include "autopar/Run/Status.h"
 #include "autopar/Runtime/Checkpoint.h"
 
 #include <csignal>

@@ -1,5 +1,5 @@
-#include "autopar/Run/LearningRate.h"
-#include "autopar/Run/Shuffle.h"
+#include "LearningRate.h"
+#include "Shuffle.h"
 
 #include <cmath>
 #include <gmock/gmock.h>

@@ -5,7 +5,7 @@
 #include "TestSupport.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Core/File.h"
-#include "autopar/Runtime/Descriptor.h"
+#include "autopar/Support/Descriptor.h"
 
 namespace autopar::test {
 

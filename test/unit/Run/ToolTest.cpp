@@ -1,5 +1,5 @@
 #include "Tool.h"
-#include "autopar/Runtime/Safetensors.h"
+#include "autopar/IO/Safetensors.h"
 
 namespace autopar::test {
 namespace {

@@ -1,6 +1,6 @@
 #include "DeviceHarness.h"
 #include "autopar/Core/Executable.h"
-#include "autopar/Runtime/Cpu/Vectorize.h"
+#include "autopar/Runtime/Device/Cpu/Vectorize.h"
 
 #include <cstring>
 #include <map>

@@ -1,7 +1,7 @@
 #include "TestSupport.h"
 #include "autopar/Core/Executable.h"
-#include "autopar/Core/Workspace.h"
-#include "autopar/Runtime/Safetensors.h"
+#include "autopar/Executable/Workspace.h"
+#include "autopar/IO/Safetensors.h"
 #include "autopar/Runtime/Trainer.h"
 
 namespace autopar::test {

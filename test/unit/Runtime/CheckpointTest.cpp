@@ -1,7 +1,7 @@
 #include "autopar/Runtime/Checkpoint.h"
 
-#include "../../../lib/Runtime/Checkpoint/Folder.h"
-#include "../../../lib/Runtime/Checkpoint/Manifest.h"
+#include "Runtime/Checkpoint/Folder.h"
+#include "Runtime/Checkpoint/Manifest.h"
 #include "TestSupport.h"
 #include "autopar/Core/File.h"
 

@@ -1,7 +1,7 @@
 #include "DeviceHarness.h"
-#include "autopar/Runtime/Cpu/KernelLibrary.h"
-#include "autopar/Runtime/Cpu/Machine.h"
-#include "autopar/Runtime/Workers.h"
+#include "autopar/Runtime/Device/Cpu/KernelLibrary.h"
+#include "autopar/Support/Host.h"
+#include "autopar/Support/Workers.h"
 
 namespace autopar::test {
 namespace {

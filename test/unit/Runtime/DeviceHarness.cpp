@@ -1,9 +1,9 @@
 #include "DeviceHarness.h"
 
 #include "autopar/Core/Executable.h"
-#include "autopar/Core/Workspace.h"
-#include "autopar/Runtime/Half.h"
-#include "autopar/Runtime/LoadedExecutable.h"
+#include "autopar/Executable/LoadedExecutable.h"
+#include "autopar/Executable/Workspace.h"
+#include "autopar/Support/Half.h"
 
 #include <cstring>
 

@@ -2,7 +2,7 @@
 #define AUTOPAR_TEST_RUNTIME_DEVICEHARNESS_H
 
 #include "TestSupport.h"
-#include "autopar/Runtime/Device.h"
+#include "autopar/Runtime/Device/Device.h"
 
 #include <random>
 

@@ -3,8 +3,8 @@
 #include "TestSupport.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Core/File.h"
-#include "autopar/Runtime/Cpu/Machine.h"
 #include "autopar/Runtime/Trainer.h"
+#include "autopar/Support/Host.h"
 
 namespace autopar::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "autopar/Runtime/Half.h"
+#include "autopar/Support/Half.h"
 
 #include <cmath>
 #include <gtest/gtest.h>

@@ -1,6 +1,6 @@
 // These sizes are large enough for a matrix unit, on a processor that has one.
 
-#include "autopar/Runtime/Cpu/Matrix.h"
+#include "autopar/Runtime/Device/Cpu/Matrix.h"
 
 #include <gtest/gtest.h>
 #include <limits>

@@ -1,4 +1,4 @@
-#include "autopar/Runtime/Safetensors.h"
+#include "autopar/IO/Safetensors.h"
 
 #include "TestSupport.h"
 #include "autopar/Core/File.h"

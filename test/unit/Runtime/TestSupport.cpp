@@ -1,8 +1,8 @@
 #include "TestSupport.h"
 
 #include "autopar/Core/File.h"
-#include "autopar/Runtime/Cpu/Machine.h"
-#include "autopar/Runtime/Safetensors.h"
+#include "autopar/IO/Safetensors.h"
+#include "autopar/Support/Host.h"
 
 #include <cstring>
 

@@ -1,8 +1,8 @@
 #ifndef AUTOPAR_TEST_RUNTIME_TESTSUPPORT_H
 #define AUTOPAR_TEST_RUNTIME_TESTSUPPORT_H
 
-#include "autopar/Core/Error.h"
-#include "autopar/Runtime/HostTensor.h"
+#include "autopar/IO/HostTensor.h"
+#include "autopar/Support/Error.h"
 
 #include <filesystem>
 #include <gmock/gmock.h>

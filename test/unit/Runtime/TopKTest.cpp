@@ -1,4 +1,4 @@
-#include "autopar/Runtime/Cpu/TopK.h"
+#include "autopar/Runtime/Device/Cpu/TopK.h"
 
 #include "DeviceHarness.h"
 

@@ -1,7 +1,7 @@
 #include "autopar/Runtime/Trainer.h"
 
 #include "TestSupport.h"
-#include "autopar/Runtime/Safetensors.h"
+#include "autopar/IO/Safetensors.h"
 
 #include <cmath>
 

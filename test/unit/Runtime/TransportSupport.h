@@ -2,7 +2,7 @@
 #define AUTOPAR_TEST_UNIT_RUNTIME_TRANSPORTSUPPORT_H
 
 #include "../Core/Support.h"
-#include "autopar/Runtime/Transport.h"
+#include "autopar/Runtime/Collectives/Transport.h"
 
 #include <functional>
 #include <thread>

@@ -1,5 +1,5 @@
 #include "TransportSupport.h"
-#include "autopar/Runtime/Half.h"
+#include "autopar/Support/Half.h"
 
 #include <cmath>
 #include <future>

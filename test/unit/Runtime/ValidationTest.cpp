@@ -1,5 +1,5 @@
 #include "TestSupport.h"
-#include "autopar/Runtime/LoadedExecutable.h"
+#include "autopar/Executable/LoadedExecutable.h"
 
 namespace autopar::test {
 namespace {

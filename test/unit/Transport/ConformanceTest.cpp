@@ -2,7 +2,7 @@
 
 #include "../Runtime/TransportSupport.h"
 #include "Job.h"
-#include "autopar/Runtime/Half.h"
+#include "autopar/Support/Half.h"
 
 #include <cmath>
 #include <random>

@@ -1,6 +1,6 @@
 #include "Job.h"
 
-#include "../../../lib/Runtime/CApiSupport.h"
+#include "CAPI/Runtime/Support.h"
 
 #include <thread>
 

@@ -2,7 +2,7 @@
 #define AUTOPAR_TEST_UNIT_TRANSPORT_JOB_H
 
 #include "../Core/Support.h"
-#include "autopar/Runtime/World.h"
+#include "autopar/Runtime/Collectives/World.h"
 
 #include <barrier>
 #include <functional>

@@ -1,0 +1,68 @@
+#ifndef AUTOPAR_ANALYSIS_KERNEL_H
+#define AUTOPAR_ANALYSIS_KERNEL_H
+
+#include "autopar/Dialect/Ops.h"
+
+namespace autopar {
+
+constexpr int noLoop = -1;
+
+/// One loop nest of a kernel.
+struct Stage {
+  /// Outermost first.
+  std::vector<int> parallelLoops, sequentialLoops;
+  /// Each after its operands.
+  std::vector<Node> nodes;
+  /// An iteration stores only after all its loads.
+  std::vector<Store> stores;
+};
+
+/// What a kernel computes, for any target:
+///   for each iteration of rowLoops: run each stage
+/// Its arguments are the tensors it reads, and then those it writes.
+struct Kernel {
+  std::vector<int64_t> loopSizes;
+  /// If present, the caller relies on each row being one task.
+  std::optional<std::vector<int>> rowLoops;
+  std::vector<Stage> stages;
+  /// The values of the Parameter nodes. They are no part of the code.
+  std::vector<int64_t> parameters;
+
+  int64_t getTripCount(ArrayRef<int> loops) const;
+  /// The elements that all stages visit.
+  int64_t getNumElements() const;
+  /// Equal for two kernels of one context if and only if they can share their code.
+  std::string getKey() const;
+  /// Whether two arguments may be one buffer: each element is read only where it is overwritten.
+  bool canOverwrite(int input, int output) const;
+  /// Whether an output must be zeroed before the launch.
+  bool accumulatesInto(int output) const;
+};
+
+Kernel buildKernel(ap::FusionOp fusion);
+
+/// The kernel that the executable's Attention.mask describes, for scores of `shape`. Nothing if
+/// every score is attended and kept.
+std::optional<Kernel> buildMaskKernel(Region &mask, ValueRange inputs, ArrayAttr inputDims,
+                                      ArrayRef<int64_t> shape);
+
+/// Of an attention op or its gradient: whether an argument of its mask holds the positions 0, 1,
+/// ... along `dim` of the scores, and whether query i attends to exactly the keys 0 to i.
+bool isMaskPosition(Operation *attention, Value element, int64_t dim);
+bool hasCausalMask(Operation *attention);
+
+/// A tensor whose elements lie in the memory of `base`. Counted in elements.
+struct StridedView {
+  Value base;
+  int64_t offset = 0;
+  SmallVector<int64_t> strides;
+};
+
+/// What a chain of View ops starts from.
+Value getViewBase(Value value);
+/// Nothing if strides cannot express the chain.
+std::optional<StridedView> getStridedView(Value value);
+
+} // namespace autopar
+
+#endif // AUTOPAR_ANALYSIS_KERNEL_H

@@ -1,0 +1,22 @@
+#ifndef AUTOPAR_EXECUTABLE_STAGING_H
+#define AUTOPAR_EXECUTABLE_STAGING_H
+
+#include "autopar/Sharding/Mesh.h"
+#include "autopar/executable.pb.h"
+
+namespace autopar {
+
+/// A padded piece is a multiple of this, because NCCL is slower on others.
+inline constexpr int64_t stagingAlignment = 16;
+
+/// The most memory in which any rank packs and pads the collective on a GPU. `mesh` is the one that
+/// its layouts are on. Throws Error if they are malformed.
+int64_t getStagingBytes(const proto::Collective &collective, const Mesh &mesh);
+
+/// Program.staging_bytes: the most that one collective needs, since they take turns. The program
+/// need not be unrolled. Reads layouts alone, so its time does not grow with the number of ranks.
+int64_t getStagingBytes(const proto::Executable &executable, const proto::Program &program);
+
+} // namespace autopar
+
+#endif // AUTOPAR_EXECUTABLE_STAGING_H

@@ -1,0 +1,88 @@
+#ifndef AUTOPAR_RUNTIME_COLLECTIVES_WORLD_H
+#define AUTOPAR_RUNTIME_COLLECTIVES_WORLD_H
+
+#include "autopar/Runtime/Collectives/Transport.h"
+#include "autopar/Runtime/Wire.h"
+#include "autopar/Strategy/Mapping.h"
+#include "autopar/Support/FunctionRef.h"
+
+#include <optional>
+
+namespace autopar {
+
+/// This process's part in a job: the ranks that run here, and a way to the other processes. Every
+/// process makes the same calls in the same order, while none of its ranks is running.
+class World {
+public:
+  virtual ~World() = default;
+
+  virtual int getProcess() const = 0;
+  virtual int getNumProcesses() const = 0;
+  /// Those of the ranks in this process, ascending. Process 0 has rank 0.
+  virtual std::span<const std::unique_ptr<Transport>> getTransports() = 0;
+  /// The ranks that share this machine's memory, ascending.
+  virtual std::vector<int> getRanksOnMachine() const = 0;
+  /// The number of ranks that divide the cores on which this process may run.
+  virtual int getNumRanksOnCores() const = 0;
+  /// The ordinal of this process's GPU, if the job prescribes one.
+  std::optional<int> getGpu() const { return gpu; }
+  void setGpu(std::optional<int> ordinal) { gpu = ordinal; }
+
+  /// What each process passes, by process. Throws Error, naming `purpose`, if one does not come.
+  virtual std::vector<std::string> gather(std::string_view bytes, std::string_view purpose) = 0;
+
+  /// Runs `attempt`. If it throws in any process, throws the first one's message in all, so that
+  /// they go on alike.
+  void together(std::string_view purpose, FunctionRef<void()> attempt);
+  /// The same, and says whether it has returned the same checksum in all. That costs no message.
+  bool agree(std::string_view purpose, FunctionRef<uint64_t()> attempt);
+  /// For the first exchange of `gather`. Throws Error if a number is no size, since that process is
+  /// in another call.
+  static void requireSizes(std::span<const int64_t> numbers, std::string_view purpose);
+
+protected:
+  /// The number of each process, valid until the next call. Every step asks for it, so it does not
+  /// allocate. `gather` begins with the same exchange, of sizes.
+  virtual std::span<const int64_t> gatherNumbers(int64_t own, std::string_view purpose) = 0;
+
+private:
+  std::optional<int> gpu;
+};
+
+struct WorldOptions {
+  /// "threads", "mpi" or "gloo" for CPUs, and "nccl" for GPUs. If it is empty, the processes that
+  /// mpirun, srun or torchrun has started join, and one process runs all ranks.
+  std::string transport;
+  /// How long a rank waits for a peer before it stops the job; it may be infinite. 0 means
+  /// AUTOPAR_TIMEOUT, or else `defaultTimeoutSeconds`.
+  double timeoutSeconds = 0;
+  /// What MPI_Comm_c2f gives for the job's communicator, which chooses "mpi" on CPUs. Default:
+  /// MPI_COMM_WORLD.
+  std::optional<int64_t> mpiCommunicator;
+  /// A transport of the embedder's own, in the place of the named one. It serves one trainer.
+  /// On GPUs it stands in for MPI, and carries only the start-up and the news of a failure.
+  std::shared_ptr<Wire> wire;
+  /// The longest message on a wire: a multiple of 8 up to 2^30, the same on all ranks. 0 chooses it
+  /// by the number of ranks.
+  int64_t pieceBytes = 0;
+  /// For "nccl": an ncclComm_t of all ranks, in the place of MPI. It is split, and then left alone.
+  void *ncclCommunicator = nullptr;
+  /// For "nccl": the ordinal of this process's GPU. Default: by the rank's place on its machine.
+  std::optional<int> gpu;
+  /// Gives each rank its GPU. It is an error if the launcher has grouped the ranks on machines
+  /// otherwise.
+  std::optional<Mapping> mapping;
+};
+
+/// The transport that an empty name stands for under this process's launcher. Throws Error if that
+/// has started several processes, but not one for each rank.
+std::string chooseTransport(int numRanks, bool isForGpu);
+
+/// Throws Error if the transport is unknown, is for the other kind of device, or does not have
+/// `numRanks`.
+std::unique_ptr<World> createWorld(const WorldOptions &options, int numRanks,
+                                   bool isForGpu = false);
+
+} // namespace autopar
+
+#endif // AUTOPAR_RUNTIME_COLLECTIVES_WORLD_H

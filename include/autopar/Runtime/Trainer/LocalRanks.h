@@ -1,0 +1,93 @@
+#ifndef AUTOPAR_RUNTIME_TRAINER_LOCALRANKS_H
+#define AUTOPAR_RUNTIME_TRAINER_LOCALRANKS_H
+
+#include "autopar/Runtime/Collectives/World.h"
+#include "autopar/Runtime/Executor/Executor.h"
+#include "autopar/Runtime/Trainer/Executables.h"
+#include "autopar/Support/Workers.h"
+
+namespace autopar {
+
+struct TrainerOptions {
+  WorldOptions world;
+  /// Supplies every rank's arenas. Default: the system.
+  Allocator allocator;
+  /// For a GPU: the CUstream or cudaStream_t on which the caller writes its tensors and uses the
+  /// allocator's memory. The trainer's work on them waits for it. Default: the legacy default
+  /// stream.
+  void *stream = nullptr;
+};
+
+/// Where the time of one step went. A rank was idle for `wallSeconds - seconds + blockedSeconds`.
+struct Timings {
+  struct Rank {
+    /// Copying its inputs and running its entries.
+    double seconds = 0;
+    /// The part of that in which a wait had nothing to do.
+    double blockedSeconds = 0;
+  };
+  double wallSeconds = 0;
+  /// Those of this process.
+  std::vector<Rank> ranks;
+};
+
+/// The ranks of a job that run in this process, each with its memory and a thread.
+class LocalRanks {
+public:
+  /// The state starts as zero. Throws Error, in all processes, unless they hold the same
+  /// executables, these can share a state, and each process has the memory for them.
+  LocalRanks(Executables executables, const TrainerOptions &options);
+
+  /// A shape is an index into the executables. For the state, any serves.
+  int getNumShapes() const { return static_cast<int>(executables.size()); }
+  const LoadedExecutable &getExecutable(int shape = 0) const { return *executables[shape]; }
+  World &getWorld() const { return *world; }
+  /// By ascending rank.
+  std::span<const std::unique_ptr<Executor>> getExecutors(int shape = 0) const {
+    return executors[shape];
+  }
+
+  /// Runs `job(index, executor)` on the thread of each rank. If one throws, all ranks of the job
+  /// stop, and this object is no longer healthy.
+  void run(FunctionRef<void(int, Executor &)> job, int shape = 0);
+  /// What `run` has taken since `resetTimings`.
+  std::span<const Timings::Rank> getTimings() const { return timings; }
+  void resetTimings();
+
+  /// Writes a whole state tensor densely to `target`, in every process whose target is not null.
+  /// Under local SGD, floats are the mean of the replicas' values.
+  void gatherState(int index, std::byte *target) const;
+
+  /// Throws Error with `reason`, and so does every later `requireHealthy`.
+  [[noreturn]] void fail(const std::string &reason);
+  void requireHealthy() const;
+  /// Stops all ranks of the job. Any thread may call it, also while another is in `run`.
+  void abort(const std::string &reason);
+
+private:
+  void requireSameExecutables() const;
+  void createDevices(const TrainerOptions &options, DebugSwitches switches);
+  void allocate(const TrainerOptions &options);
+  void connect();
+  /// Takes only the shards of one replica under local SGD, or with -1 those of any.
+  void gatherCopy(int index, int64_t replica, std::byte *target) const;
+
+  Executables executables;
+  std::vector<std::unique_ptr<Device>> devices;
+  /// By device. Like the devices, they outlive the transports that use the staging memory.
+  std::vector<Arenas> arenas;
+  std::unique_ptr<World> world;
+  /// By shape.
+  std::vector<std::vector<std::unique_ptr<Executor>>> executors;
+  std::unique_ptr<Workers> threads;
+  std::vector<Timings::Rank> timings;
+  /// Under local SGD, the axes along which state may differ although its layout says otherwise.
+  Axes localAxes;
+  /// Why a rank stopped in the middle of a call, after which the state cannot be trusted.
+  std::string failure;
+  std::atomic<bool> isAborted = false;
+};
+
+} // namespace autopar
+
+#endif // AUTOPAR_RUNTIME_TRAINER_LOCALRANKS_H

@@ -1,0 +1,34 @@
+#ifndef AUTOPAR_SUPPORT_LAUNCHER_H
+#define AUTOPAR_SUPPORT_LAUNCHER_H
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace autopar {
+
+/// What has started this process, as its environment tells.
+struct Launcher {
+  enum class Kind : uint8_t { Mpirun, Srun, Torchrun };
+
+  Kind kind;
+  int numProcesses;
+  /// The variable that gives that number.
+  std::string variable;
+
+  /// "torchrun has started 4 processes (WORLD_SIZE=4)"
+  std::string describe() const;
+};
+
+/// The innermost launcher, since one may start another. Nothing for a process that was started
+/// directly, also by a batch script. Throws Error if its variables make no sense.
+std::optional<Launcher> findLauncher();
+
+/// The value of an environment variable, or "".
+std::string getVariable(const char *name);
+/// The same as a number from `least` to `most`. Throws Error.
+int getNumberVariable(const char *name, int least, int most);
+
+} // namespace autopar
+
+#endif // AUTOPAR_SUPPORT_LAUNCHER_H

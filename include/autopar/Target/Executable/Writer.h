@@ -1,0 +1,28 @@
+#ifndef AUTOPAR_TARGET_EXECUTABLE_WRITER_H
+#define AUTOPAR_TARGET_EXECUTABLE_WRITER_H
+
+#include "autopar/Dialect/Dist.h"
+#include "autopar/executable.pb.h"
+#include "autopar/strategy.pb.h"
+
+namespace autopar {
+
+proto::DType getDType(Type element);
+
+struct WriterOptions {
+  /// For the report.
+  std::vector<std::string> warnings;
+  /// Without kernels, the executable is good only for its report.
+  bool compilesKernels = true;
+  /// Adds each program's memory over the step to the report, and each collective's layouts.
+  bool explains = false;
+};
+
+/// Plans the memory of a partitioned and fused module, compiles its kernels, and writes its
+/// instructions and its report. Throws Error.
+proto::Executable writeExecutable(ModuleOp module, const proto::Strategy &strategy,
+                                  const WriterOptions &options = {});
+
+} // namespace autopar
+
+#endif // AUTOPAR_TARGET_EXECUTABLE_WRITER_H

@@ -1,0 +1,86 @@
+#include "autopar/Analysis/Kernel.h"
+
+#include "llvm/Support/raw_ostream.h"
+
+namespace autopar {
+
+int64_t Kernel::getTripCount(ArrayRef<int> loops) const {
+  int64_t count = 1;
+  for (int loop : loops)
+    count *= loopSizes[loop];
+  return count;
+}
+
+int64_t Kernel::getNumElements() const {
+  int64_t perRow = 0;
+  for (const Stage &stage : stages)
+    perRow += getTripCount(stage.parallelLoops) * getTripCount(stage.sequentialLoops);
+  return perRow * (rowLoops ? getTripCount(*rowLoops) : 1);
+}
+
+std::string Kernel::getKey() const {
+  std::vector<int64_t> words;
+  auto add = [&](auto... values) { (words.push_back(static_cast<int64_t>(values)), ...); };
+  auto addList = [&](const auto &list) {
+    add(list.size());
+    llvm::append_range(words, list);
+  };
+  auto addForm = [&](const Linear &form) {
+    add(form.constant, form.loops.size(), form.nodes.size());
+    for (auto [key, coefficient] :
+         llvm::concat<const std::pair<const int, int64_t>>(form.loops, form.nodes))
+      add(key, coefficient);
+  };
+  // Types, attributes and op names are uniqued, so their addresses stand for them.
+  auto address = [](auto handle) {
+    return reinterpret_cast<intptr_t>(handle.getAsOpaquePointer());
+  };
+
+  addList(loopSizes);
+  add(rowLoops.has_value());
+  addList(rowLoops.value_or(std::vector<int>()));
+  for (const Stage &stage : stages) {
+    addList(stage.parallelLoops);
+    addList(stage.sequentialLoops);
+    add(stage.nodes.size(), stage.stores.size());
+    for (const Node &node : stage.nodes) {
+      add(node.kind, address(node.type), node.number, address(node.attribute),
+          node.op ? address(node.op->getName()) : 0);
+      addList(node.operands);
+      addForm(node.index);
+    }
+    for (const Store &store : stage.stores) {
+      add(store.kind, store.value, store.guard, store.combiner, store.argument,
+          address(store.type));
+      addForm(store.offset);
+    }
+  }
+  return {reinterpret_cast<const char *>(words.data()), words.size() * sizeof(int64_t)};
+}
+
+bool Kernel::canOverwrite(int input, int output) const {
+  return llvm::all_of(
+             stages,
+             [&](const Stage &stage) {
+               auto store = llvm::find_if(stage.stores,
+                                          [&](const Store &s) { return s.argument == output; });
+               return llvm::all_of(stage.nodes, [&](const Node &node) {
+                 if (node.kind != Node::Kind::Load || node.number != input)
+                   return true;
+                 return store != stage.stores.end() && store->kind == Store::Kind::Assign &&
+                        node.index == store->offset &&
+                        getByteWidth(node.type) == getByteWidth(stage.nodes[store->value].type);
+               });
+             }) &&
+         !accumulatesInto(output);
+}
+
+bool Kernel::accumulatesInto(int output) const {
+  return llvm::any_of(stages, [&](const Stage &stage) {
+    return llvm::any_of(stage.stores, [&](const Store &store) {
+      return store.argument == output && store.kind == Store::Kind::Accumulate;
+    });
+  });
+}
+
+} // namespace autopar

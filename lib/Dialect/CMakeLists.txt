@@ -1,1 +1,0 @@
-autopar_compiler_part(autopar_dialect)

@@ -1,0 +1,63 @@
+#include "autopar/Executable/Collective.h"
+#include "autopar/Executable/LoadedExecutable.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Rendezvous.h"
+
+namespace autopar {
+namespace {
+
+/// The ranks, as they run one entry and meet in the real groups of its collectives.
+class RankRendezvous : public Rendezvous {
+public:
+  RankRendezvous(const LoadedExecutable &executable, const std::string &entryName)
+      : executable(executable) {
+    for (int rank = 0; rank < executable.getMesh().getNumRanks(); ++rank)
+      cursors.emplace_back().entry = findEntry(executable.getProgram(rank), entryName);
+  }
+
+private:
+  struct Cursor {
+    const proto::Entry *entry = nullptr;
+    int next = 0;
+    std::string description;
+    std::vector<int> group;
+  };
+
+  std::optional<Meeting> advance(int rank) override {
+    Cursor &cursor = cursors[rank];
+    while (cursor.next < cursor.entry->instructions_size()) {
+      const proto::Instruction &instruction = cursor.entry->instructions(cursor.next++);
+      if (!instruction.has_start())
+        continue;
+      ResolvedCollective collective = resolveCollective(instruction.start(), executable.getMesh(),
+                                                        rank, executable.getNumMicroBatches());
+      if (collective.group.size() < 2)
+        continue;
+      cursor.description = std::move(collective.description);
+      cursor.group = std::move(collective.group);
+      return Meeting{.identity = cursor.description, .members = cursor.group};
+    }
+    return std::nullopt;
+  }
+
+  std::string describeNode(int rank) const override { return "rank " + std::to_string(rank); }
+
+  std::string describeMeeting(int rank) const override {
+    const Cursor &cursor = cursors[rank];
+    const std::string &location = cursor.entry->instructions(cursor.next - 1).location();
+    return location.empty() ? cursor.description : cursor.description + " (" + location + ")";
+  }
+
+  const LoadedExecutable &executable;
+  std::vector<Cursor> cursors;
+};
+
+} // namespace
+
+void LoadedExecutable::checkCollectives(const std::string &entryName) const {
+  RankRendezvous ranks(*this, entryName);
+  if (std::optional<std::string> waits = ranks.findDeadlock(mesh.getNumRanks()))
+    throw Error("the ranks disagree about the collectives that they share:" + *waits);
+}
+
+} // namespace autopar

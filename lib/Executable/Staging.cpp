@@ -1,0 +1,107 @@
+// A bound, from layouts, on what Runtime/Nccl/Plan.cpp decides from a rank's shards.
+
+#include "autopar/Executable/Staging.h"
+
+#include "Sharding/Factor.h"
+#include "autopar/Core/Executable.h"
+
+#include <algorithm>
+
+namespace autopar {
+
+static int64_t getLargestTile(const Layout &layout) {
+  int64_t elements = 1;
+  for (const DimLayout &dim : layout.dims)
+    for (const Factor &factor : dim.factors)
+      elements *= getLargestPiece(factor.size, getGroupSize(factor.axes));
+  return elements;
+}
+
+namespace {
+/// How the shards of another layout cut a rank's own.
+struct Cut {
+  /// Whether each part is one run of the own shard.
+  bool isContiguous = true;
+  bool isEven = true;
+  int64_t numParts = 1;
+};
+} // namespace
+
+static Cut getCut(const Layout &own, const Layout &other) {
+  Cut cut;
+  // Whether a part may hold several values of the digits so far.
+  bool isSpread = false;
+  for (size_t i = 0; i < std::min(own.dims.size(), other.dims.size()); ++i) {
+    auto changes = compareFactors(own.dims[i], other.dims[i]);
+    if (!changes)
+      return {.isContiguous = false, .isEven = false};
+    for (const auto &[size, common, removed, added] : *changes) {
+      int64_t ranks = getGroupSize(common) * std::max(getGroupSize(removed), getGroupSize(added));
+      if (!added.empty()) {
+        cut.isContiguous &= !isSpread;
+        cut.isEven &= size % ranks == 0;
+        cut.numParts *= getGroupSize(added);
+      }
+      isSpread |= size > ranks;
+    }
+  }
+  return cut;
+}
+
+int64_t getStagingBytes(const proto::Collective &collective, const Mesh &mesh) {
+  bool hasSource = collective.source().bytes() > 0, hasTarget = collective.target().bytes() > 0;
+  if (!hasSource && !hasTarget)
+    return 0;
+  Layout source = Layout::parse(collective.source_layout(), mesh);
+  Layout target = Layout::parse(collective.target_layout(), mesh);
+  int64_t width = getByteWidth(collective.dtype());
+  // NCCL has no 16-bit integers, so they are reduced as 32-bit ones.
+  bool widens = collective.dtype() == proto::I16;
+  auto pad = [](const Layout &whole, const Layout &pieces, int64_t width, bool isForced) {
+    Cut cut = getCut(whole, pieces);
+    if (cut.isContiguous && cut.isEven && !isForced)
+      return int64_t{0};
+    return cut.numParts * getLargestPiece(getLargestTile(pieces) * width, stagingAlignment) *
+           stagingAlignment;
+  };
+  auto pack = [&](const Layout &own, const Layout &other) {
+    return getCut(own, other).isContiguous ? 0 : getLargestTile(own) * width;
+  };
+
+  switch (collective.kind()) {
+  case proto::Collective::ALL_REDUCE:
+    return widens ? getLargestTile(source) * 4 : 0;
+  case proto::Collective::ALL_GATHER:
+    return pad(target, source, width, /*isForced=*/false);
+  case proto::Collective::REDUCE_SCATTER:
+    return pad(source, target, widens ? 4 : width, /*isForced=*/widens);
+  case proto::Collective::PERMUTE:
+    return 0;
+  default:
+    return (hasSource ? pack(source, target) : 0) + (hasTarget ? pack(target, source) : 0);
+  }
+}
+
+int64_t getStagingBytes(const proto::Executable &executable, const proto::Program &program) {
+  Mesh mesh = Mesh::parse(executable.mesh());
+  Mesh timed = mesh.withTime(std::max(executable.micro_batches(), 1));
+  int64_t bytes = 0;
+  auto add = [&](const proto::Instruction &instruction, bool isTimed) {
+    if (instruction.has_start())
+      bytes = std::max(bytes, getStagingBytes(instruction.start(), isTimed ? timed : mesh));
+  };
+  auto addBody = [&](const proto::Repeat &repeat) {
+    for (const proto::Instruction &instruction : repeat.body())
+      add(instruction, /*isTimed=*/true);
+  };
+  for (const proto::Entry &entry : program.entries()) {
+    std::ranges::for_each(entry.tasks(), addBody);
+    for (const proto::Instruction &instruction : entry.instructions()) {
+      add(instruction, instruction.start().has_micro_batch());
+      addBody(instruction.repeat());
+    }
+  }
+  return bytes;
+}
+
+} // namespace autopar

@@ -1,0 +1,79 @@
+#include "autopar/Executable/Workspace.h"
+
+#include "autopar/Executable/Blocking.h"
+
+#include <algorithm>
+
+namespace autopar {
+
+/// Appends an array to a workspace of `bytes`, on a cache line of its own, and returns its offset.
+static int64_t reserve(int64_t &bytes, int64_t elements, int64_t width) {
+  int64_t offset = bytes;
+  bytes += (elements * width + 63) / 64 * 64;
+  return offset;
+}
+
+static bool isHalf(proto::DType dtype) { return dtype == proto::F16 || dtype == proto::BF16; }
+
+ProductBlocking::ProductBlocking(const proto::Product &product) {
+  if (!isHalf(product.dtype()))
+    return;
+  m = std::min<int64_t>(product.m(), 512);
+  n = std::min<int64_t>(product.n(), 512);
+  k = std::min<int64_t>(product.k(), 256);
+  lhs = reserve(bytes, m * k, sizeof(float));
+  rhs = reserve(bytes, k * n, sizeof(float));
+  result = reserve(bytes, m * n, sizeof(float));
+}
+
+AttentionBlocking::AttentionBlocking(const proto::Attention &attention) {
+  int64_t width = attention.dtype() == proto::F64 ? sizeof(double) : sizeof(float);
+  int64_t rows = std::min(attention.queries(), stripRows);
+  int64_t keys = attention.keys();
+  if (attention.has_mask()) {
+    maskArguments = reserve(bytes, attention.mask().arguments_size() + 1, sizeof(void *));
+    mask = reserve(bytes, rows * keys, 1);
+  }
+  key = reserve(bytes, keys * attention.key_width(), width);
+  value = reserve(bytes, keys * attention.value_width(), width);
+  query = reserve(bytes, rows * attention.key_width(), width);
+  output = reserve(bytes, rows * attention.value_width(), width);
+  scores = reserve(bytes, rows * std::min(keys, runKeys), width);
+  if (!attention.has_output_gradient())
+    return;
+  keyGradient = reserve(bytes, keys * attention.key_width(), width);
+  valueGradient = reserve(bytes, keys * attention.value_width(), width);
+  queryGradient = reserve(bytes, rows * attention.key_width(), width);
+  outputGradient = reserve(bytes, rows * attention.value_width(), width);
+  scoreGradient = reserve(bytes, rows * std::min(keys, runKeys), width);
+  const proto::View &bias = attention.bias_gradient();
+  if (isHalf(attention.dtype()) && bias.strides_size() == 4) {
+    int64_t elements =
+        (bias.strides(2) == 0 ? 1 : attention.queries()) * (bias.strides(3) == 0 ? 1 : keys);
+    biasGradient = reserve(bytes, elements, width);
+  }
+}
+
+static int64_t getLargest(const google::protobuf::RepeatedPtrField<proto::Instruction> &list) {
+  int64_t bytes = 0;
+  for (const proto::Instruction &instruction : list)
+    bytes = std::max(bytes, workspaceBytes(instruction));
+  return bytes;
+}
+
+int64_t workspaceBytes(const proto::Instruction &instruction) {
+  if (instruction.has_product())
+    return ProductBlocking(instruction.product()).bytes;
+  if (instruction.has_attention())
+    return AttentionBlocking(instruction.attention()).bytes;
+  return getLargest(instruction.repeat().body());
+}
+
+int64_t workspaceBytes(const proto::Entry &entry) {
+  int64_t bytes = getLargest(entry.instructions());
+  for (const proto::Repeat &task : entry.tasks())
+    bytes = std::max(bytes, getLargest(task.body()));
+  return bytes;
+}
+
+} // namespace autopar

@@ -1,0 +1,124 @@
+#ifndef AUTOPAR_LIB_IMPORT_ONNX_NODE_H
+#define AUTOPAR_LIB_IMPORT_ONNX_NODE_H
+
+#include "Import/Folder.h"
+#include "Weights.h"
+
+namespace autopar::onnx {
+
+/// What a name in a graph stands for. An optional input that is left out is nothing.
+struct Item {
+  Tensor tensor;
+  std::shared_ptr<const Tensors> sequence;
+  /// Its node was refused, and has been reported.
+  bool hasFailed = false;
+  /// An optional output that is not computed, which is an error only if something uses it.
+  const NodeProto *omittedBy = nullptr;
+};
+using Items = SmallVector<Item, 3>;
+using Attributes = llvm::StringMap<const AttributeProto *>;
+
+/// What the nodes of one entry share.
+struct Entry {
+  TensorBuilder builder;
+  Weights &weights;
+  Budget &budget;
+  std::set<std::string> &warnings;
+  /// If not, dropout and batch norm ignore their training mode.
+  bool isTraining;
+
+  Folder folder{budget};
+  int64_t nextRandomId = 0;
+  /// Whether evaluation needs an entry of its own.
+  bool usesBatchStatistics = false;
+  /// The buffers' new values.
+  llvm::MapVector<ap::GlobalOp, Tensor> writes;
+};
+
+/// A node as its lowering sees it. The getters refuse what does not fit, and an input or attribute
+/// that none of them has read is refused afterwards.
+class Node {
+public:
+  Node(const NodeProto &proto, Items inputs, Attributes attributes, Entry &entry);
+  /// The outputs, given the first.
+  Items finish(const Tensor &first);
+
+  int countInputs() const { return static_cast<int>(inputs.size()); }
+  bool has(int number) const;
+  /// May have no elements, as the shape of a scalar.
+  Tensor any(int number);
+  Tensors all();
+  Tensor input(int number);
+  Tensor floats(int number);
+  /// In i64.
+  Tensor indices(int number);
+  const Tensors &sequence(int number);
+  Item item(int number);
+  void ignore(int number) { item(number); }
+
+  /// Inputs that must be known at import.
+  Array known(int number);
+  Dims integers(int number);
+  Number scalar(int number);
+  int64_t integer(int number);
+
+  /// An attribute without a default is required.
+  const AttributeProto *find(StringRef name, AttributeProto::Kind kind);
+  const AttributeProto &get(StringRef name, AttributeProto::Kind kind);
+  int64_t getInt(StringRef name, int64_t otherwise);
+  int64_t getInt(StringRef name) { return get(name, AttributeProto::INT).i(); }
+  bool getFlag(StringRef name, bool otherwise = false) { return getInt(name, otherwise) != 0; }
+  double getFloat(StringRef name, double otherwise);
+  Dims getInts(StringRef name, ArrayRef<int64_t> otherwise = {});
+  /// The first of `words` is the default.
+  StringRef getWord(StringRef name, ArrayRef<StringRef> words);
+  /// The type to compute in, for an attribute that asks for a least precision.
+  Type getPrecision(StringRef name, Type element);
+
+  int countOutputs() const { return proto.output_size(); }
+  void setOutput(int number, Item item);
+  void setOutput(int number, const Tensor &tensor) { setOutput(number, Item{tensor}); }
+
+  const NodeProto &proto;
+  Entry &entry;
+  TensorBuilder &builder;
+
+private:
+  std::string describeInput(int number) const;
+
+  Items inputs, outputs;
+  SmallVector<bool> isRead;
+  Attributes attributes;
+  llvm::StringSet<> readAttributes;
+};
+
+/// Builds a node's ops, and returns its first output unless it has set that itself.
+using Lowering = Tensor (*)(Node &);
+using Lowerings = llvm::StringMap<Lowering>;
+
+/// The lowering of a function of one floating-point tensor, which is computed in f32 at least.
+template <Tensor (*compute)(Node &, Tensor)>
+Tensor lowerWidened(Node &node) {
+  Tensor x = node.floats(0);
+  return compute(node, x.widened()).to(x.element());
+}
+
+void addActivations(Lowerings &table);
+void addArithmetic(Lowerings &table);
+void addAttention(Lowerings &table);
+void addCreation(Lowerings &table);
+void addIndexing(Lowerings &table);
+void addLosses(Lowerings &table);
+void addNorms(Lowerings &table);
+void addProducts(Lowerings &table);
+void addRanges(Lowerings &table);
+void addRecurrence(Lowerings &table);
+void addReductions(Lowerings &table);
+void addResize(Lowerings &table);
+void addShapes(Lowerings &table);
+void addTrigonometry(Lowerings &table);
+void addWindows(Lowerings &table);
+
+} // namespace autopar::onnx
+
+#endif // AUTOPAR_LIB_IMPORT_ONNX_NODE_H

@@ -1,0 +1,169 @@
+// Arithmetic, comparisons, logic and conversions.
+
+#include "Import/Onnx/Node.h"
+
+#include <cmath>
+
+namespace autopar::onnx {
+
+template <typename Op>
+static Tensor lowerUnary(Node &node) {
+  return node.any(0).map<Op>();
+}
+
+template <typename Op>
+static Tensor lowerBinary(Node &node) {
+  Tensors x = unify({node.any(0), node.any(1)});
+  return x[0].make<Op>(Value(x[0]), Value(x[1]));
+}
+
+template <typename Op>
+static Tensor lowerVariadic(Node &node) {
+  Tensors all = unify(node.all());
+  Tensor result = all.front();
+  for (const Tensor &x : llvm::drop_begin(all))
+    result = result.make<Op>(Value(result), Value(x));
+  return result;
+}
+
+template <Predicate predicate>
+static Tensor lowerComparison(Node &node) {
+  Tensors x = unify({node.any(0), node.any(1)});
+  return x[0].is(predicate, x[1]);
+}
+
+/// The common exponents need no call of `pow`, and keep integers exact.
+static Tensor lowerPow(Node &node) {
+  Tensor base = node.any(0), exponent = node.any(1);
+  Type element = base.element();
+  Dims shape = broadcastShapes(base.shape(), exponent.shape());
+  base = base.broadcastTrailing(shape).widened();
+  std::optional<double> fixed = getSplat(exponent);
+  if (fixed && llvm::is_contained({1.0, 2.0, 3.0, 4.0}, *fixed)) {
+    Tensor power = base;
+    for (int factors = 1; factors < *fixed; ++factors)
+      power = power * base;
+    return power.to(element);
+  }
+  if (!element.isFloat())
+    base = base.to(node.builder.getF64Type());
+  exponent = exponent.to(base.element()).broadcastTrailing(shape);
+  return base.make<ap::PowOp>(Value(base), Value(exponent)).to(element);
+}
+
+/// The dividend and the divisor. An integer divisor of 0 fails the call.
+static Tensors getDivision(Node &node) {
+  Tensors x = unify({node.any(0), node.any(1)});
+  if (x[1].element().isFloat())
+    return x;
+  const Array *known = node.entry.folder.find(node.any(1));
+  if (!known || llvm::is_contained(known->values, 0))
+    ap::AssertOp::create(node.builder, node.any(1).is(Predicate::Ne, 0),
+                         "integer division by zero");
+  return x;
+}
+
+static Tensor lowerDiv(Node &node) {
+  Tensors x = getDivision(node);
+  return x[0] / x[1];
+}
+
+static Tensor lowerMod(Node &node) {
+  Tensors x = getDivision(node);
+  Tensor rest = x[0].make<ap::RemOp>(Value(x[0]), Value(x[1]));
+  if (node.getFlag("fmod"))
+    return rest;
+  Tensor signsDiffer = rest.is(Predicate::Lt, 0).is(Predicate::Ne, x[1].is(Predicate::Lt, 0));
+  return select(signsDiffer & rest.is(Predicate::Ne, 0), rest + x[1], rest);
+}
+
+static Tensor lowerClip(Node &node) {
+  Tensor x = node.any(0);
+  auto getBound = [&](int number) {
+    requireElement(node.input(number), x.element());
+    return stretch(node.input(number), x.shape());
+  };
+  Tensor raised = node.has(1) ? atLeast(x, getBound(1)) : x;
+  return node.has(2) ? atMost(raised, getBound(2)) : raised;
+}
+
+static Tensor lowerWhere(Node &node) {
+  Tensor condition = node.any(0);
+  requireElement(condition, node.builder.getI1Type());
+  Tensors x = unify({node.any(1), node.any(2)});
+  Dims shape = broadcastShapes(condition.shape(), x[0].shape());
+  condition = condition.broadcastTrailing(shape);
+  Tensor onTrue = x[0].broadcastTrailing(shape), onFalse = x[1].broadcastTrailing(shape);
+  if (!onTrue.element().isFloat())
+    return select(condition, onTrue, onFalse);
+  // Not folded: a weight behind the branch that is never taken still has a gradient, of zero.
+  return {node.builder, ap::SelectOp::create(node.builder, condition, onTrue, onFalse)};
+}
+
+static Tensor lowerIsInf(Node &node) {
+  Tensor x = node.floats(0), found = x.is(Predicate::Eq, 0).filled(0);
+  if (node.getFlag("detect_positive", true))
+    found = found | x.is(Predicate::Eq, INFINITY);
+  if (node.getFlag("detect_negative", true))
+    found = found | x.is(Predicate::Eq, -INFINITY);
+  return found;
+}
+
+static Tensor convertInput(Node &node, Type element) {
+  // These two concern only 8-bit floats, which no tensor can have.
+  node.getFlag("saturate");
+  node.getWord("round_mode", {"up", "down", "nearest"});
+  return node.any(0).to(element);
+}
+
+void addArithmetic(Lowerings &table) {
+  table["Abs"] = lowerUnary<ap::AbsOp>;
+  table["Ceil"] = lowerUnary<ap::CeilOp>;
+  table["Erf"] = lowerUnary<ap::ErfOp>;
+  table["Exp"] = lowerUnary<ap::ExpOp>;
+  table["Expm1"] = lowerUnary<ap::Expm1Op>;
+  table["Floor"] = lowerUnary<ap::FloorOp>;
+  table["Log"] = lowerUnary<ap::LogOp>;
+  table["Log1p"] = lowerUnary<ap::Log1pOp>;
+  table["Neg"] = lowerUnary<ap::NegOp>;
+  table["Round"] = lowerUnary<ap::RoundOp>;
+  table["Sign"] = lowerUnary<ap::SignOp>;
+  table["Sqrt"] = lowerUnary<ap::SqrtOp>;
+  table["Not"] = lowerUnary<ap::NotOp>;
+  table["BitwiseNot"] = lowerUnary<ap::NotOp>;
+  table["Reciprocal"] = [](Node &node) { return 1 / node.floats(0); };
+
+  table["Add"] = lowerBinary<ap::AddOp>;
+  table["Sub"] = lowerBinary<ap::SubOp>;
+  table["Mul"] = lowerBinary<ap::MulOp>;
+  table["Div"] = lowerDiv;
+  table["And"] = lowerBinary<ap::AndOp>;
+  table["BitwiseAnd"] = lowerBinary<ap::AndOp>;
+  table["Or"] = lowerBinary<ap::OrOp>;
+  table["BitwiseOr"] = lowerBinary<ap::OrOp>;
+  table["Xor"] = lowerBinary<ap::XorOp>;
+  table["BitwiseXor"] = lowerBinary<ap::XorOp>;
+  table["Pow"] = lowerPow;
+  table["Mod"] = lowerMod;
+  table["Max"] = lowerVariadic<ap::MaxOp>;
+  table["Min"] = lowerVariadic<ap::MinOp>;
+  table["Sum"] = lowerVariadic<ap::AddOp>;
+  table["Mean"] = [](Node &node) { return lowerVariadic<ap::AddOp>(node) / node.countInputs(); };
+  table["Clip"] = lowerClip;
+
+  table["Equal"] = lowerComparison<Predicate::Eq>;
+  table["Less"] = lowerComparison<Predicate::Lt>;
+  table["LessOrEqual"] = lowerComparison<Predicate::Le>;
+  table["Greater"] = lowerComparison<Predicate::Gt>;
+  table["GreaterOrEqual"] = lowerComparison<Predicate::Ge>;
+  table["IsNaN"] = [](Node &node) { return node.floats(0).is(Predicate::Ne, node.floats(0)); };
+  table["IsInf"] = lowerIsInf;
+  table["Where"] = lowerWhere;
+
+  table["Cast"] = [](Node &node) {
+    return convertInput(node, getElementType(node.builder.getContext(), node.getInt("to")));
+  };
+  table["CastLike"] = [](Node &node) { return convertInput(node, node.any(1).element()); };
+}
+
+} // namespace autopar::onnx

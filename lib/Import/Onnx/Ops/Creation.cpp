@@ -1,0 +1,168 @@
+// The ops that make constants, patterns and random numbers.
+
+#include "Import/Onnx/Node.h"
+
+#include <cmath>
+#include <numbers>
+
+namespace autopar::onnx {
+
+static Tensor lowerConstant(Node &node) {
+  TensorBuilder &builder = node.builder;
+  auto build = [&](Type element, ArrayRef<int64_t> shape, std::vector<Number> values) {
+    return buildConstant(builder, {RankedTensorType::get(shape, element), std::move(values)});
+  };
+  if (const AttributeProto *one = node.find("value_int", AttributeProto::INT))
+    return build(builder.getI64Type(), {}, {Number(one->i())});
+  if (const AttributeProto *one = node.find("value_float", AttributeProto::FLOAT))
+    return build(builder.getF32Type(), {}, {one->f()});
+  if (const AttributeProto *list = node.find("value_ints", AttributeProto::INTS))
+    return build(builder.getI64Type(), list->ints_size(),
+                 {list->ints().begin(), list->ints().end()});
+  if (const AttributeProto *list = node.find("value_floats", AttributeProto::FLOATS))
+    return build(builder.getF32Type(), list->floats_size(),
+                 {list->floats().begin(), list->floats().end()});
+  const AttributeProto *tensor = node.find("value", AttributeProto::TENSOR);
+  require(tensor && node.countOutputs() > 0, "only dense tensors of numbers are supported");
+  return node.entry.weights.readConstant(builder, tensor->t(), node.proto.output(0));
+}
+
+static Tensor lowerConstantOfShape(Node &node) {
+  Dims shape = node.integers(0);
+  checkShape(shape);
+  const AttributeProto *given = node.find("value", AttributeProto::TENSOR);
+  if (!given)
+    return Tensor::splat(node.builder, RankedTensorType::get(shape, node.builder.getF32Type()), 0);
+  Tensor value = node.entry.weights.readConstant(node.builder, given->t(), "value");
+  require(sizeOf(value) == 1, "its value is not one number");
+  return value.reshape({}).broadcastLeading(shape);
+}
+
+static Tensor lowerRange(Node &node) {
+  Number start = node.scalar(0), limit = node.scalar(1), step = node.scalar(2);
+  Type element = node.any(0).element();
+  requireElement(node.any(1), element);
+  requireElement(node.any(2), element);
+  // The quotient is rounded to the inputs' precision first, so [0, 0.6) in steps of 0.2 has 3.
+  Number steps = (limit - start) / step;
+  if (element.isFloat())
+    steps = toNumber(toFloat(steps, getAccumulatorType(element)));
+  require(step != 0 && steps <= 0x1p48, "the range has no end, or more than 2^48 elements");
+  auto count = static_cast<int64_t>(std::max<Number>(std::ceil(steps), 0));
+  Type wide = getAccumulatorType(element);
+  if (element.isFloat())
+    wide = node.getPrecision("stash_type", wide);
+  auto fill = [&](Number value) {
+    return buildConstant(node.builder, {RankedTensorType::get({}, wide), {value}})
+        .broadcastLeading(count);
+  };
+  return (Tensor::iota(node.builder, count, 0).to(wide) * fill(step) + fill(start)).to(element);
+}
+
+/// How far each element of the last two dimensions lies right of the diagonal.
+static Tensor getDiagonals(const Tensor &x) {
+  require(x.rank() >= 2, "it needs an input of at least 2 dimensions");
+  return Tensor::iota(x.getBuilder(), x.shape(), x.rank() - 1) -
+         Tensor::iota(x.getBuilder(), x.shape(), x.rank() - 2);
+}
+
+static Type getAskedType(Node &node, Type otherwise) {
+  const AttributeProto *dtype = node.find("dtype", AttributeProto::INT);
+  return dtype ? getElementType(node.builder.getContext(), dtype->i()) : otherwise;
+}
+
+static Tensor lowerOneHot(Node &node) {
+  Tensor index = node.input(0).to(node.builder.getI64Type()), values = node.input(2);
+  requireShape(values, 2, "the list of values");
+  int64_t depth = node.integer(1), dim = toDim(node.getInt("axis", -1), index.rank() + 1);
+  Dims shape(index.shape());
+  shape.insert(shape.begin() + dim, depth);
+  checkShape(shape);
+  index = select(index.is(Predicate::Lt, 0), index + static_cast<double>(depth), index);
+  auto fill = [&](int64_t at) {
+    return values.slice(0, at, 1).reshape({}).broadcastLeading(shape);
+  };
+  Tensor isOn = Tensor::iota(node.builder, shape, dim).is(Predicate::Eq, spread(index, shape, dim));
+  return select(isOn, fill(1), fill(0));
+}
+
+// Random numbers
+
+static void warnOfSeed(Node &node, AttributeProto::Kind kind) {
+  if (node.find("seed", kind))
+    node.entry.warnings.insert(
+        "the seed of " + cite(node.proto.op_type()) +
+        " nodes is not used; the strategy's seed decides all random numbers");
+}
+
+static Tensor drawUniform(Node &node, ArrayRef<int64_t> shape) {
+  warnOfSeed(node, AttributeProto::FLOAT);
+  auto type = RankedTensorType::get(shape, node.builder.getF32Type());
+  return {node.builder, ap::UniformOp::create(node.builder, type, node.entry.nextRandomId++)};
+}
+
+template <bool isNormal, bool isLike>
+static Tensor lowerRandom(Node &node) {
+  if (!isLike)
+    node.get("shape", AttributeProto::INTS);
+  Dims shape = isLike ? Dims(node.input(0).shape()) : node.getInts("shape");
+  checkShape(shape);
+  Type element = getAskedType(node, isLike ? node.input(0).element() : node.builder.getF32Type());
+  require(element.isFloat(), "it gives only floating-point numbers");
+  Tensor first = drawUniform(node, shape);
+  if (!isNormal) {
+    double low = node.getFloat("low", 0);
+    return (first * (node.getFloat("high", 1) - low) + low).to(element);
+  }
+  // Box and Muller's method.
+  Tensor radius = ((-first).map<ap::Log1pOp>() * -2).map<ap::SqrtOp>();
+  Tensor normal = radius * (drawUniform(node, shape) * (2 * std::numbers::pi)).map<ap::CosOp>();
+  return (normal * node.getFloat("scale", 1) + node.getFloat("mean", 0)).to(element);
+}
+
+static Tensor lowerDropout(Node &node) {
+  Tensor x = node.floats(0);
+  bool drops = node.has(2) && node.scalar(2) != 0;
+  node.ignore(1);
+  double rate = drops && node.has(1) ? static_cast<double>(node.scalar(1)) : 0.5;
+  if (drops)
+    warnOfSeed(node, AttributeProto::INT);
+  else
+    node.getInt("seed", 0);
+  int64_t id = node.entry.nextRandomId++;
+  auto drop = [&](const Tensor &y) {
+    return drops && node.entry.isTraining ? y.make<ap::DropoutOp>(Value(y), rate, id) : y;
+  };
+  // The same id draws the same mask.
+  node.setOutput(1, drop(x.filled(1)).is(Predicate::Ne, 0));
+  return drop(x);
+}
+
+void addCreation(Lowerings &table) {
+  table["Constant"] = lowerConstant;
+  table["ConstantOfShape"] = lowerConstantOfShape;
+  table["Range"] = lowerRange;
+  table["OneHot"] = lowerOneHot;
+  table["EyeLike"] = [](Node &node) {
+    Tensor x = node.input(0);
+    auto diagonal = static_cast<double>(node.getInt("k", 0));
+    return getDiagonals(x).is(Predicate::Eq, diagonal).to(getAskedType(node, x.element()));
+  };
+  table["Trilu"] = [](Node &node) {
+    Predicate keeps = node.getFlag("upper", true) ? Predicate::Ge : Predicate::Le;
+    auto diagonal = static_cast<double>(node.has(1) ? node.integer(1) : 0);
+    return where(getDiagonals(node.input(0)).is(keeps, diagonal), node.input(0));
+  };
+  table["RandomUniform"] = lowerRandom<false, false>;
+  table["RandomUniformLike"] = lowerRandom<false, true>;
+  table["RandomNormal"] = lowerRandom<true, false>;
+  table["RandomNormalLike"] = lowerRandom<true, true>;
+  table["Bernoulli"] = [](Node &node) {
+    Tensor chance = node.floats(0), drawn = drawUniform(node, chance.shape());
+    return drawn.is(Predicate::Lt, chance.to(drawn.element()))
+        .to(getAskedType(node, chance.element()));
+  };
+  table["Dropout"] = lowerDropout;
+}
+
+} // namespace autopar::onnx

@@ -1,0 +1,167 @@
+#include "Import/Onnx/Node.h"
+
+namespace autopar::onnx {
+
+namespace {
+/// The mean and the biased variance over some dimensions.
+struct Moments {
+  Moments(const Tensor &x, ArrayRef<int64_t> dims)
+      : average(mean(x, dims)), centred(x - spread(average, x.shape(), dims)),
+        variance(mean(centred * centred, dims)) {}
+
+  Tensor average, centred, variance;
+};
+} // namespace
+
+static double getEpsilon(Node &node) { return node.getFloat("epsilon", 1e-5F); }
+
+static Tensor standardize(Node &node, const Tensor &x, ArrayRef<int64_t> dims) {
+  Moments moments(x, dims);
+  Tensor scale = (moments.variance + getEpsilon(node)).map<ap::RsqrtOp>();
+  return moments.centred * spread(scale, x.shape(), dims);
+}
+
+/// The composite ops take a weight of just the normalised shape. Any other is applied afterwards.
+template <bool centres>
+static Tensor lowerTrailingNorm(Node &node) {
+  Tensor input = node.floats(0), weight = node.floats(1);
+  Tensor x = input.to(node.getPrecision("stash_type", input.element()));
+  Tensor bias = centres && node.has(2) ? node.floats(2).to(weight.element()) : weight.filled(0);
+  int64_t first = toDim(node.getInt("axis", -1), x.rank());
+  ArrayRef<int64_t> shape = x.shape().drop_front(first);
+  bool fits = weight.shape() == shape && bias.shape() == shape;
+  Tensor ones = Tensor::splat(node.builder, x.type().clone(shape), 1);
+  Value scale = fits ? weight : ones, shift = fits ? bias : ones.filled(0);
+  Tensor y = centres ? x.make<ap::LayerNormOp>(x.type(), Value(x), scale, shift, getEpsilon(node))
+                     : x.make<ap::RmsNormOp>(x.type(), Value(x), scale, getEpsilon(node));
+  if (!fits)
+    y = y * stretch(weight.to(y.element()), y.shape()) + stretch(bias.to(y.element()), y.shape());
+
+  if (centres && node.countOutputs() > 1) {
+    Type stash = getElementType(node.builder.getContext(), node.getInt("stash_type", 1));
+    Moments moments(x.widened(), dimRange(first, x.rank()));
+    Dims kept(x.shape().take_front(first));
+    kept.resize(x.rank(), 1);
+    node.setOutput(1, moments.average.to(stash).reshape(kept));
+    node.setOutput(
+        2, (moments.variance + getEpsilon(node)).map<ap::RsqrtOp>().to(stash).reshape(kept));
+  }
+  return y.to(centres ? input.element() : weight.element());
+}
+
+static Tensor getChannelInput(Node &node) {
+  Tensor x = node.floats(0);
+  require(x.rank() >= 2, "it needs an input with a batch and channels");
+  return x.to(node.getPrecision("stash_type", x.element())).widened();
+}
+
+/// An input with one number for each channel of `x`, in the type of `x`.
+static Tensor getPerChannel(Node &node, int number, const Tensor &x) {
+  requireShape(node.floats(number), x.shape()[1], "input " + std::to_string(number));
+  return node.floats(number).to(x.element());
+}
+
+static Tensor applyAffine(Node &node, const Tensor &x) {
+  return x * getPerChannel(node, 1, x).broadcast(x.shape(), 1) +
+         getPerChannel(node, 2, x).broadcast(x.shape(), 1);
+}
+
+static Tensor lowerGroupNorm(Node &node) {
+  Tensor x = getChannelInput(node);
+  int64_t groups = node.getInt("num_groups"), channels = x.shape()[1];
+  require(groups > 0 && channels % groups == 0,
+          Twine(channels) + " channels do not form " + Twine(groups) + " groups");
+  Tensor y = x.reshape(replaceDim(x.shape(), 1, {groups, channels / groups}));
+  y = standardize(node, y, dimRange(2, y.rank()));
+  // Before opset 21, a group has one scale and one bias.
+  if (sizeOf(node.floats(1)) == channels)
+    y = y.reshape(x.shape());
+  return applyAffine(node, y).reshape(x.shape()).to(node.floats(0).element());
+}
+
+/// PyTorch's exporter writes every batch norm as in evaluation, but notes whether it was training.
+/// PyTorch's running variance is the unbiased one, and ONNX's is not.
+static Tensor lowerBatchNorm(Node &node) {
+  Tensor x = getChannelInput(node);
+  Entry &entry = node.entry;
+  SmallVector<StringRef> noted =
+      getAtenArguments(node.proto, "_native_batch_norm_legit_functional");
+  bool isPyTorchTraining = noted.size() > 5 && noted[5] == "True";
+  bool trains = node.getFlag("training_mode", node.countOutputs() > 1) || isPyTorchTraining;
+  double momentum = node.getFloat("momentum", 0.9F);
+  entry.usesBatchStatistics |= trains;
+  trains &= entry.isTraining;
+
+  Dims dims = otherDims(x.rank(), 1);
+  Tensor average = getPerChannel(node, 3, x), variance = getPerChannel(node, 4, x);
+  auto track = [&](int number, const Tensor &latest) {
+    Tensor running = node.floats(number);
+    ap::GlobalOp buffer = entry.weights.makeBuffer(running);
+    if (trains) {
+      // A module that is called twice moves its statistics twice.
+      if (Tensor moved = entry.writes.lookup(buffer))
+        running = moved;
+      running =
+          (running.to(x.element()) * momentum + latest.map<ap::StopGradientOp>() * (1 - momentum))
+              .to(running.element());
+      if (buffer)
+        entry.writes[buffer] = running;
+    }
+    node.setOutput(number - 2, running);
+  };
+  Tensor centred = x - average.broadcast(x.shape(), 1);
+  if (trains) {
+    Moments moments(x, dims);
+    average = moments.average;
+    centred = moments.centred;
+    variance = moments.variance;
+  }
+  auto count = static_cast<double>(countAlong(x, dims));
+  track(3, average);
+  bool isUnbiased = trains && count > 1 && (isPyTorchTraining || entry.weights.areFromPyTorch());
+  track(4, isUnbiased ? variance * (count / (count - 1)) : variance);
+  Tensor scale = (variance + getEpsilon(node)).map<ap::RsqrtOp>() * getPerChannel(node, 1, x);
+  return (centred * scale.broadcast(x.shape(), 1) +
+          getPerChannel(node, 2, x).broadcast(x.shape(), 1))
+      .to(node.floats(0).element());
+}
+
+static Tensor normalizeLocally(Node &node, Tensor x) {
+  int64_t size = node.getInt("size");
+  require(x.rank() >= 2 && size >= 1 && size <= 1 << 10,
+          "it needs an input with channels, and a size in [1, 1024]");
+  int64_t channels = x.shape()[1];
+  Tensor squares = (x * x).pad(1, (size - 1) / 2, channels + size - 1), sum = x.filled(0);
+  for (int64_t shift = 0; shift < size; ++shift)
+    sum = sum + squares.slice(1, shift, channels);
+  Tensor base =
+      sum * (node.getFloat("alpha", 1e-4F) / static_cast<double>(size)) + node.getFloat("bias", 1);
+  return x * x.make<ap::PowOp>(Value(base), Value(x.filled(-node.getFloat("beta", 0.75))));
+}
+
+void addNorms(Lowerings &table) {
+  table["LayerNormalization"] = lowerTrailingNorm<true>;
+  table["RMSNormalization"] = lowerTrailingNorm<false>;
+  table["BatchNormalization"] = lowerBatchNorm;
+  table["GroupNormalization"] = lowerGroupNorm;
+  table["InstanceNormalization"] = [](Node &node) {
+    Tensor x = getChannelInput(node);
+    return applyAffine(node, standardize(node, x, dimRange(2, x.rank())))
+        .to(node.floats(0).element());
+  };
+  table["MeanVarianceNormalization"] = lowerWidened<[](Node &node, Tensor x) {
+    Dims dims = toDims(node.getInts("axes", {0, 2, 3}), x.rank());
+    llvm::sort(dims);
+    Moments moments(x, dims);
+    return moments.centred / spread(moments.variance.map<ap::SqrtOp>() + 1e-9, x.shape(), dims);
+  }>;
+  table["LRN"] = lowerWidened<normalizeLocally>;
+  table["LpNormalization"] = lowerWidened<[](Node &node, Tensor x) {
+    int64_t dim = toDim(node.getInt("axis", -1), x.rank()), order = node.getInt("p", 2);
+    require(order == 1 || order == 2, "p must be 1 or 2");
+    Tensor norm = order == 1 ? x.map<ap::AbsOp>().sum(dim) : length(x, dim);
+    return x / spread(select(norm.is(Predicate::Eq, 0), norm.filled(1), norm), x.shape(), dim);
+  }>;
+}
+
+} // namespace autopar::onnx

@@ -1,0 +1,39 @@
+#ifndef AUTOPAR_LIB_PASSES_EXEC_FUSE_ROOTS_H
+#define AUTOPAR_LIB_PASSES_EXEC_FUSE_ROOTS_H
+
+#include "autopar/Dialect/Dist.h"
+#include "llvm/ADT/SetVector.h"
+
+namespace autopar {
+
+/// Whether the op's elements can be computed inside a kernel.
+bool isFusible(Operation *op);
+
+/// The values that kernels must compute in full.
+struct Roots {
+  /// Those that something other than a kernel reads from memory.
+  DenseSet<Value> demanded;
+  /// Those, the results of loop ops, and the values that are not worth computing twice.
+  DenseSet<Value> all;
+
+  /// Whether a kernel that needs the value computes it on the way.
+  bool isInlined(Value value) const {
+    return !all.contains(value) && isFusible(value.getDefiningOp());
+  }
+};
+
+/// Moves into each product the bias that is added to it, where a library can do that.
+void foldBiases(Block &block);
+
+/// Rewrites the operands of ops that are not kernels into views of tensors in memory, in the order
+/// that libraries need, and returns those tensors.
+DenseSet<Value> demandOperands(Block &block);
+
+Roots chooseRoots(Block &block, DenseSet<Value> demanded);
+
+/// Replaces the roots by the results of fusions.
+void formFusions(Block &block, const Roots &roots);
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_PASSES_EXEC_FUSE_ROOTS_H

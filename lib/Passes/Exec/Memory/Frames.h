@@ -1,0 +1,45 @@
+#ifndef AUTOPAR_LIB_PASSES_EXEC_MEMORY_FRAMES_H
+#define AUTOPAR_LIB_PASSES_EXEC_MEMORY_FRAMES_H
+
+#include "Arena.h"
+#include "Pipeline.h"
+
+namespace autopar {
+
+/// The memory of a pipeline. The lifetimes of a chunk that begin in one task and end in another
+/// are packed into a *frame*, and a value that is sent or received is a frame by itself. Each
+/// micro-batch has its own copy of each frame, for as long as the schedule has it in use.
+class Frames {
+public:
+  /// Gives the lifetimes inside the pipeline their offsets within frames. Returns the number of
+  /// each lifetime's frame in its loop, counted from 1, or 0 for one outside.
+  std::vector<int> plan(const Pipeline &pipeline, const Timeline &timeline,
+                        MutableArrayRef<Lifetime> lifetimes,
+                        function_ref<std::optional<size_t>(Value)> getLifetime);
+
+  /// What the copies of all frames need together.
+  Lifetime getWhole() const { return whole; }
+  /// What they hold at each step of the schedule.
+  const std::vector<Usage> &getUsage() const { return usage; }
+  /// Those of a loop's frames in a micro-batch, if the whole lies at `start`.
+  SmallVector<int64_t> getOffsets(dist::RepeatOp loop, int microBatch, int64_t start) const;
+
+private:
+  struct Frame {
+    TaskKind first, last;
+    SmallVector<Lifetime *> members;
+    int64_t bytes = 0;
+    /// By micro-batch. Their times count the schedule's steps.
+    std::map<int, Lifetime> copies;
+
+    void use(int microBatch, size_t step);
+  };
+
+  DenseMap<Operation *, std::vector<Frame>> frames;
+  Lifetime whole;
+  std::vector<Usage> usage;
+};
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_PASSES_EXEC_MEMORY_FRAMES_H

@@ -1,0 +1,185 @@
+#include "autopar/Dialect/Location.h"
+#include "autopar/Passes/Passes.h"
+#include "autopar/Strategy/Strategy.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Text.h"
+
+namespace autopar {
+
+#define GEN_PASS_DEF_ANNOTATEPASS
+#include "autopar/Passes/Passes.h.inc"
+
+using ap::GlobalKind;
+using ap::GlobalOp;
+
+namespace {
+
+/// The axes that split each dimension.
+using DimAxes = std::vector<Axes>;
+
+std::string print(const DimAxes &dims, const Mesh &mesh) {
+  auto printDim = [&](const Axes &axes) {
+    auto names = llvm::map_range(axes, [&](const Axis &axis) { return mesh.str(axis); });
+    return axes.empty() ? "_" : llvm::join(names, "+");
+  };
+  return llvm::join(llvm::map_range(dims, printDim), ",");
+}
+
+void setAxes(GlobalOp global, const DimAxes &dims, const Mesh &mesh) {
+  global->setAttr(dist::axesName, StringAttr::get(global.getContext(), print(dims, mesh)));
+}
+
+void applyPatterns(ModuleOp module, const proto::Strategy &strategy, const Mesh &mesh) {
+  std::vector<std::string> allNames;
+  for (GlobalOp global : module.getOps<GlobalOp>())
+    llvm::append_range(allNames, global.getUserNames());
+
+  DenseMap<GlobalOp, std::pair<std::string, DimAxes>> claims;
+  // Sorted, so that the same strategy always gives the same error.
+  std::map<std::string, std::string> patterns(strategy.layouts().begin(), strategy.layouts().end());
+  for (const auto &[pattern, entry] : patterns) {
+    DimAxes dims = dist::parseDimAxes(entry, mesh);
+    bool matched = false;
+    for (GlobalOp global : module.getOps<GlobalOp>()) {
+      std::vector<std::string> names = global.getUserNames();
+      auto name = llvm::find_if(
+          names, [&](const std::string &candidate) { return matchesPattern(pattern, candidate); });
+      if (name == names.end())
+        continue;
+      matched = true;
+      std::string place = "layouts: '" + pattern + "' gives '" + *name + "' ";
+      if (std::ssize(dims) != global.getType().getRank())
+        throw Error(place + "'" + entry + "', but it needs one entry for each of its " +
+                    std::to_string(global.getType().getRank()) + " dimensions");
+      auto own = global->getAttrOfType<StringAttr>(dist::axesName);
+      if (global->hasAttr(dist::layoutName) ||
+          (own && !claims.contains(global) && dist::parseDimAxes(own, mesh) != dims))
+        throw Error(place + "a layout, but the program already gives it one");
+      const auto &[other, claimed] = claims.try_emplace(global, pattern, dims).first->second;
+      if (claimed != dims)
+        throw Error(place + "'" + entry + "', but '" + other + "' gives the same tensor '" +
+                    print(claimed, mesh) + "'");
+      setAxes(global, dims, mesh);
+    }
+    if (!matched)
+      throw Error("layouts: '" + pattern + "' matches no parameter or input" +
+                  suggestPattern(pattern, allNames));
+  }
+}
+
+/// Splits the inputs that have no annotation, by the axes' roles.
+void applyRoles(ModuleOp module, const Mesh &mesh) {
+  auto inputs = llvm::filter_to_vector(module.getOps<GlobalOp>(), [](GlobalOp global) {
+    return global.getKind() == GlobalKind::Input;
+  });
+  auto getSize = [](GlobalOp input, int64_t dim) {
+    return dim < input.getType().getRank() ? input.getType().getDimSize(dim) : 0;
+  };
+  for (GlobalOp input : inputs) {
+    if (input->hasAttr(dist::axesName) || input->hasAttr(dist::layoutName))
+      continue;
+    DimAxes dims(input.getType().getRank());
+    for (int axis = 0; axis < mesh.getNumAxes(); ++axis) {
+      std::optional<int64_t> dim = dist::getInputDim(mesh.getRole(axis));
+      if (!dim || getSize(input, *dim) == 0)
+        continue;
+      // One row beside inputs of several is shared by all samples.
+      if (getSize(input, *dim) > 1 ||
+          llvm::all_of(inputs, [&](GlobalOp other) { return getSize(other, *dim) <= 1; }))
+        dims[*dim].push_back(mesh.getAxis(axis));
+    }
+    setAxes(input, dims, mesh);
+  }
+}
+
+/// The operands that the op's gradient reaches. An op that has no gradient of its own is left to
+/// the backward pass.
+SmallVector<Value> getDifferentiableOperands(Operation *op) {
+  ValueRange operands = op->getOperands();
+  if (auto attention = dyn_cast<ap::AttentionOp>(op))
+    operands = operands.drop_back(attention.getMaskInputs().size());
+  else if (isa<ap::StraightThroughOp>(op))
+    operands = operands.drop_front();
+  else if (isa<ap::StopGradientOp>(op) || !isa<DifferentiableOp, CompositeOp>(op))
+    return {};
+  return llvm::filter_to_vector(operands, [](Value x) { return elementOf(x).isFloat(); });
+}
+
+/// Folding removes paths whose gradient is zero, and the optimizer treats zero otherwise than none.
+void markGradients(ModuleOp module, ap::EntryOp train) {
+  SymbolTable symbols(module);
+  DenseSet<Value> reached;
+  for (Operation &op : llvm::reverse(*train.getBody())) {
+    if (auto output = dyn_cast<ap::OutputOp>(op); output && output.getLabel() == "loss")
+      reached.insert(output.getValue());
+    if (llvm::none_of(op.getResults(), [&](Value result) { return reached.contains(result); }))
+      continue;
+    reached.insert_range(getDifferentiableOperands(&op));
+    if (GlobalOp global = ap::getAccessedGlobal(symbols, &op);
+        global && global.getKind() == GlobalKind::Parameter)
+      global.setHasGradient(true);
+  }
+}
+
+/// A rewrite would drop the attribute, and carries the location along.
+void moveRegionsToLocations(ModuleOp module) {
+  module.walk([](Operation *op) {
+    if (auto region = dyn_cast_if_present<IntegerAttr>(op->removeAttr(ap::recomputeName)))
+      op->setLoc(inRecomputedRegion(
+          op->getLoc(), static_cast<int64_t>(region.getValue().getLimitedValue(INT64_MAX))));
+  });
+}
+
+void annotate(ModuleOp module, proto::Strategy strategy) {
+  if (strategy.has_auto_())
+    throw Error("auto: the passes take a finished strategy; 'autopar plan' writes one");
+  Builder builder(module.getContext());
+  if (module->hasAttr(dist::meshName)) {
+    std::string own = dist::Layouts(module).getMesh().str();
+    if (!strategy.mesh().empty() && strategy.mesh() != own)
+      throw Error("mesh: the strategy's is '" + strategy.mesh() + "', but the program's is '" +
+                  own + "'");
+    strategy.set_mesh(own);
+  }
+  Mesh mesh = Mesh::parse(strategy.mesh());
+  // The program's own mesh may call for keys that the strategy lacks.
+  strategy = parseStrategy(printStrategy(strategy), dist::strategyName);
+  module->setAttr(dist::strategyName, builder.getStringAttr(printStrategy(strategy)));
+  module->setAttr(dist::meshName, builder.getStringAttr(mesh.str()));
+  applyPatterns(module, strategy, mesh);
+  applyRoles(module, mesh);
+  moveRegionsToLocations(module);
+
+  ap::EntryOp train = ap::findEntry(module, ap::trainEntry);
+  if (!train && strategy.has_optimizer())
+    throw Error("optimizer: the program has no @train to optimize");
+  deriveEvaluate(module);
+  if (train && !strategy.has_optimizer())
+    train.erase();
+  else if (train)
+    markGradients(module, train);
+}
+
+struct Annotate : impl::AnnotatePassBase<Annotate> {
+  using AnnotatePassBase::AnnotatePassBase;
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (failed(verifySerialProgram(module)))
+      return signalPassFailure();
+    try {
+      auto strategy = strategyFile.empty() ? getStrategy(module) : readStrategy(strategyFile);
+      if (!strategy)
+        return signalPassFailure();
+      annotate(module, *strategy);
+      if (failed(requireNoStages(module)))
+        signalPassFailure();
+    } catch (const Error &error) {
+      emitError(module.getLoc(), error.what());
+      signalPassFailure();
+    }
+  }
+};
+
+} // namespace
+} // namespace autopar

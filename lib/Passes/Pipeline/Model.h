@@ -1,0 +1,42 @@
+#ifndef AUTOPAR_LIB_PASSES_PIPELINE_MODEL_H
+#define AUTOPAR_LIB_PASSES_PIPELINE_MODEL_H
+
+#include "autopar/Passes/Passes.h"
+
+namespace autopar {
+
+/// A forward program as a line that can be cut: its ops on activations, in order.
+class Model {
+public:
+  /// A module or a weight, and the place of the first op that is in it or uses it.
+  struct Cut {
+    std::string name;
+    size_t position;
+  };
+
+  Model(ap::EntryOp entry, const SymbolTable &symbols);
+
+  ArrayRef<Operation *> getOps() const { return ops; }
+  std::optional<size_t> find(StringRef name) const;
+  /// The time of the ops [begin, end) and their gradients, in FLOPs.
+  double getCost(size_t begin, size_t end) const { return costs[end] - costs[begin]; }
+  /// The cuts that leave products in every piece, but for a leading piece of embeddings. A repeated
+  /// block stays whole unless it is larger than one of `chunks` should be.
+  std::vector<Cut> getNaturalCuts(int chunks) const;
+
+private:
+  std::vector<Cut> getWeightedStarts(int chunks) const;
+  bool hasProducts(size_t begin, size_t end) const;
+
+  SmallVector<Operation *> ops;
+  /// Of the ops before each place.
+  std::vector<double> costs{0};
+  /// The name of a weight that the op uses, if there is one.
+  DenseMap<Operation *, std::string> usedWeights;
+  llvm::StringMap<size_t> starts;
+  llvm::StringMap<double> moduleCosts;
+};
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_PASSES_PIPELINE_MODEL_H

@@ -1,0 +1,29 @@
+#ifndef AUTOPAR_LIB_PASSES_PIPELINE_PLACEMENT_H
+#define AUTOPAR_LIB_PASSES_PIPELINE_PLACEMENT_H
+
+#include "autopar/Passes/Passes.h"
+
+namespace autopar {
+
+/// Whether the op may run on each term of a sum instead of on the sum, at no cost in traffic: an
+/// addition, or a linear op with one operand that does not enlarge it.
+bool passesTerms(Operation *op, dist::Layouts &layouts);
+
+/// Gives all the op's layouts these stages.
+void setStages(Operation *op, const std::vector<int> &stages, dist::Layouts &layouts);
+
+/// The step that carries `value` from some stages to others, built at the builder's place.
+Value createTransfer(TensorBuilder &builder, Value value, const std::vector<int> &from,
+                     const std::vector<int> &to, dist::Layouts &layouts);
+
+/// Gives the ops on activations their chunks' stages. Divides the entry's last loop, if it has one,
+/// into tasks.
+void placeChunks(ap::EntryOp entry, const PipelineShape &shape, const SymbolTable &symbols,
+                 dist::Layouts &layouts);
+
+/// Gives the globals and all other ops their stages.
+void placeRest(ModuleOp module, const SymbolTable &symbols, dist::Layouts &layouts);
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_PASSES_PIPELINE_PLACEMENT_H

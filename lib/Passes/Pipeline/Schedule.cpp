@@ -1,0 +1,71 @@
+#include "Shape.h"
+#include "autopar/Pipeline/Actions.h"
+#include "autopar/Pipeline/Simulator.h"
+
+namespace autopar {
+
+#define GEN_PASS_DEF_SCHEDULEPASS
+#include "autopar/Passes/Passes.h.inc"
+
+namespace {
+
+/// On one rank and micro-batch, on average.
+double getLocalFlops(Operation *op, dist::Layouts &layouts) {
+  double flops = ap::getFlops(op);
+  Axes split;
+  for (const Layout &layout : flops > 0 ? layouts.getSharding(op).value_or(Sharding()) : Sharding())
+    split = unite(split, layout.getSplitAxes()).value_or(split);
+  return flops / static_cast<double>(getGroupSize(split));
+}
+
+LogicalResult schedule(ap::EntryOp entry, const PipelineShape &shape, dist::Layouts &layouts) {
+  std::vector<ChunkCost> costs(shape.getNumChunks(), {0, 0, 0});
+  std::optional<TaskKind> last;
+  for (Operation &op : *entry.getBody()) {
+    std::optional<Task> task = dist::getTask(&op);
+    if (!task)
+      continue;
+    if (task->chunk >= shape.getNumChunks() ||
+        (task->kind == TaskKind::Weights && !shape.hasWeightsTasks()))
+      return op.emitOpError("is in a task that the strategy's schedule does not have");
+    ChunkCost &cost = costs[task->chunk];
+    *std::array{&cost.forward, &cost.backward, &cost.weights}[static_cast<size_t>(task->kind)] +=
+        getLocalFlops(&op, layouts);
+    last = std::max(last.value_or(task->kind), task->kind);
+  }
+  if (!last)
+    return success();
+
+  std::vector<Link> links;
+  for (dist::ExchangeOp op : dist::getLinks(entry))
+    links.push_back({dist::getTask(op.getInput().getDefiningOp()).value_or(Task()),
+                     dist::getTask(op).value_or(Task())});
+  auto microBatches = static_cast<int>(getGroupSize(dist::getTimeAxes(layouts.getMesh())));
+  Schedule tables = last == TaskKind::Forward ? makeForwardSchedule(shape, microBatches)
+                                              : makeSchedule(shape, microBatches, costs);
+  Builder builder(entry.getContext());
+  SmallVector<Attribute> lists;
+  for (const std::vector<Action> &actions : planActions(tables, costs, links))
+    lists.push_back(builder.getStringAttr(printActions(actions)));
+  entry->setAttr(dist::scheduleName, builder.getArrayAttr(lists));
+  entry->setAttr(dist::bubbleName, builder.getF64FloatAttr(simulate(tables, costs).bubbleFraction));
+  return success();
+}
+
+struct SchedulePass : impl::SchedulePassBase<SchedulePass> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    auto scheduleAll = [&](const proto::Strategy &strategy) {
+      PipelineShape shape = getPipelineShape(module, strategy);
+      dist::Layouts layouts(module);
+      return success(llvm::all_of(module.getOps<ap::EntryOp>(), [&](ap::EntryOp entry) {
+        return succeeded(schedule(entry, shape, layouts));
+      }));
+    };
+    if (failed(applyStrategy(module, std::mem_fn(&proto::Strategy::has_pipeline), scheduleAll)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace autopar

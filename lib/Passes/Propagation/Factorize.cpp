@@ -1,0 +1,76 @@
+#include "Analysis/Factors.h"
+#include "BareAxis.h"
+#include "ContextSplit.h"
+#include "EqualSplits.h"
+#include "autopar/Support/Error.h"
+
+namespace autopar {
+
+#define GEN_PASS_DEF_FACTORIZEPASS
+#include "autopar/Passes/Passes.h.inc"
+
+namespace {
+
+/// Gives `axes` to the factors that no op needs whole, from the major one on.
+DimLayout place(ArrayRef<FactorClasses::Leaf> leaves, int64_t size, const Axes &axes) {
+  DimLayout layout;
+  SmallVector<size_t> free;
+  for (const FactorClasses::Leaf &leaf : leaves) {
+    if (!leaf.isWhole)
+      free.push_back(layout.factors.size());
+    layout.factors.push_back({leaf.size, {}});
+  }
+  if (free.empty() || leaves.size() == 1)
+    return {{{size, axes}}};
+
+  ArrayRef<size_t> remaining = free;
+  for (Axis axis : axes) {
+    while (!remaining.empty()) {
+      Factor &factor = layout.factors[remaining.front()];
+      int64_t ranks = getGroupSize(factor.axes), room = factor.size / ranks;
+      bool overflows = factor.size % ranks == 0 && axis.size > room && axis.size % room == 0;
+      if (!overflows || (room == 1 && remaining.size() == 1)) {
+        factor.axes.push_back(axis);
+        break;
+      }
+      axis.size /= room;
+      factor.axes.push_back({axis.index, axis.stride * axis.size, room});
+      remaining = remaining.drop_front();
+    }
+  }
+  return layout;
+}
+
+struct Factorize : impl::FactorizePassBase<Factorize> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (failed(requirePrimitives(module)))
+      return signalPassFailure();
+    for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
+      exposeEqualSplits(*entry.getBody());
+    simplify(module);
+    if (failed(splitOverBareAxis(module)))
+      return signalPassFailure();
+
+    Factors factors(module);
+    dist::Layouts layouts(module);
+    ContextSplit context(module, layouts.getMesh());
+    for (ap::GlobalOp global : module.getOps<ap::GlobalOp>()) {
+      auto text = cast_if_present<StringAttr>(global->removeAttr(dist::axesName));
+      if (!text)
+        continue;
+      Layout layout;
+      for (auto [dim, axes] : llvm::enumerate(dist::parseDimAxes(text, layouts.getMesh())))
+        layout.dims.push_back(place(factors.get(global, static_cast<int64_t>(dim)),
+                                    global.getType().getDimSize(dim), axes));
+      layout = layout.canonical();
+      for (DimLayout &dim : layout.dims)
+        if (!global.isState() && dim.factors.size() == 1 && dim.getAxes() == context.getAxes())
+          dim = context.get(dim.getSize());
+      layouts.set(global, layout.canonical());
+    }
+  }
+};
+
+} // namespace
+} // namespace autopar

@@ -1,0 +1,18 @@
+#ifndef AUTOPAR_LIB_PASSES_PROPAGATION_GATHERS_H
+#define AUTOPAR_LIB_PASSES_PROPAGATION_GATHERS_H
+
+#include "autopar/Passes/Passes.h"
+
+namespace autopar {
+
+/// The axes that split the sequence: `sep`, and under sequence parallelism `tp`.
+Axes getSequenceAxes(const Mesh &mesh, const proto::Strategy &strategy);
+
+/// Gives the ops that take an activation gathered or scattered over any of `axes` one constraint to
+/// share, so that their gradients add up before they travel back.
+void shareGathers(ap::EntryOp entry, const DenseSet<Operation *> &activations, const Axes &axes,
+                  dist::Layouts &layouts);
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_PASSES_PROPAGATION_GATHERS_H

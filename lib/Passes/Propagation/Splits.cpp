@@ -1,0 +1,158 @@
+// An op only ever gains axes, and there are finitely many, so the work list drains.
+
+#include "Assignments.h"
+
+#include "autopar/Dialect/Location.h"
+
+#include <set>
+
+namespace autopar {
+
+/// Whether `part` is `axis`, or a major part of it.
+static bool startsWith(const Axis &axis, const Axis &part) {
+  return axis.index == part.index && axis.stride * axis.size == part.stride * part.size &&
+         axis.size % part.size == 0;
+}
+
+/// `current`, split further by each axis of `offer` that continues its splits and is not `taken`.
+static std::optional<DimLayout> refine(const DimLayout &current, const DimLayout &offer,
+                                       const Axes &taken) {
+  auto aligned = alignFactors(current, offer);
+  if (!aligned)
+    return std::nullopt;
+  DimLayout &refined = aligned->first;
+  for (auto [factor, offered] : llvm::zip_equal(refined.factors, aligned->second.factors)) {
+    for (auto [position, axis] : llvm::enumerate(offered.axes)) {
+      bool isNew = position == factor.axes.size();
+      if (!isNew && factor.axes[position] == axis)
+        continue;
+      if (!isNew && (position + 1 < factor.axes.size() || !startsWith(axis, factor.axes.back())))
+        break;
+      Axes before = factor.axes;
+      factor.axes.resize(position);
+      if (overlap(taken, {{axis}}) || overlap(refined.getAxes(), {{axis}})) {
+        factor.axes = before;
+        break;
+      }
+      factor.axes.push_back(axis);
+    }
+  }
+  if (getGroupSize(refined.getAxes()) == getGroupSize(current.getAxes()))
+    return std::nullopt;
+  return refined.canonical();
+}
+
+/// Takes over what it can of the splits that one of the op's tensors is offered.
+static bool adopt(OpPlan &plan, unsigned tensor, const Layout &offer, const Axes &barred) {
+  bool changed = false;
+  std::vector<DimLayout> &assigned = plan.assignment.indices;
+  for (auto [index, current] : llvm::zip_equal(plan.rule.getIndices(), assigned)) {
+    const auto *dims = llvm::find_if(index, [&](auto &member) { return member.tensor == tensor; });
+    if (dims == index.end())
+      continue;
+    DimLayout offered = getDimLayout(offer, *dims);
+    if (!offered.isSplit() || offered == current)
+      continue;
+    Axes taken = barred;
+    for (const DimLayout &other : assigned)
+      if (&other != &current)
+        llvm::append_range(taken, other.getAxes());
+    std::optional<DimLayout> refined = refine(current, offered, taken);
+    if (refined && plan.rule.accepts(index, *refined)) {
+      current = *refined;
+      changed = true;
+    }
+  }
+  return changed;
+}
+
+bool offerSplits(OpPlan &plan, unsigned operand, const Layout &offer) {
+  if (plan.isFixed || !adopt(plan, operand, offer, {}))
+    return false;
+  plan.update();
+  return true;
+}
+
+/// The splits on which all users of a value agree. A user without results takes what it gets.
+static std::optional<Layout> getCommonDemand(const EntryPlan &entry, Value value) {
+  std::optional<Layout> common;
+  for (OpOperand &use : value.getUses()) {
+    const OpPlan &user = *entry.find(use.getOwner());
+    if (user.op->getNumResults() == 0 && !user.isFixed)
+      continue;
+    const Layout &wanted = user.sharding[use.getOperandNumber()];
+    if (!common)
+      common = wanted;
+    for (auto [dim, other] : llvm::zip_equal(common->dims, wanted.dims))
+      if (dim != other)
+        dim = DimLayout::whole(dim.getSize());
+  }
+  return common;
+}
+
+void spreadSplits(EntryPlan &entry, const Mesh &mesh, function_ref<bool(Operation *)> isPinned,
+                  function_ref<Axes(Operation *)> barredAxes) {
+  // A view or a conversion of a parameter speaks for it.
+  DenseSet<Operation *> pinned;
+  DenseMap<Operation *, size_t> positions;
+  std::set<size_t> forward, backward;
+  for (auto [position, plan] : llvm::enumerate(entry.plans)) {
+    Operation *op = plan.op;
+    bool relays = op->hasTrait<View>() || isa<ap::ConvertOp>(op);
+    if (isPinned(op) || (relays && pinned.contains(op->getOperand(0).getDefiningOp())))
+      pinned.insert(op);
+    positions[op] = position;
+    forward.insert(position);
+    backward.insert(position);
+  }
+
+  // Rows cannot move between micro-batches. So a split over time wins over all others, and then the
+  // model does not compute in a parameter's split over the batch's axes.
+  Axes time = dist::getTimeAxes(mesh), batch = dist::getBatchAxes(mesh);
+  auto getBarredFrom = [&](Operation *op, Value operand) {
+    bool yields = !time.empty() && pinned.contains(operand.getDefiningOp()) &&
+                  getPhase(op->getLoc()) == Phase::Forward && !isa<ap::ConvertOp, ap::AfterOp>(op);
+    return yields ? batch : barredAxes(op);
+  };
+  auto fromOperands = [&](OpPlan &plan) {
+    auto order = llvm::to_vector(llvm::seq(plan.op->getNumOperands()));
+    auto weight = [&](unsigned number) {
+      Value operand = plan.op->getOperand(number);
+      const Layout *given = entry.getGiven(operand);
+      return std::tuple(given && dist::uses(*given, time), pinned.contains(operand.getDefiningOp()),
+                        bytesOf(operand));
+    };
+    llvm::stable_sort(order, [&](unsigned a, unsigned b) { return weight(a) > weight(b); });
+    bool changed = false;
+    for (unsigned number : order)
+      if (const Layout *given = entry.getGiven(plan.op->getOperand(number)))
+        changed |= adopt(plan, number, *given, getBarredFrom(plan.op, plan.op->getOperand(number)));
+    return changed;
+  };
+  auto fromUsers = [&](OpPlan &plan) {
+    bool changed = false;
+    for (OpResult result : plan.op->getResults())
+      if (std::optional<Layout> demand = getCommonDemand(entry, result))
+        changed |= adopt(plan, plan.op->getNumOperands() + result.getResultNumber(), *demand,
+                         barredAxes(plan.op));
+    return changed;
+  };
+
+  // What operands give comes before what users want, earliest op first and latest op first.
+  while (!forward.empty() || !backward.empty()) {
+    bool isForward = !forward.empty();
+    size_t position = isForward ? forward.extract(forward.begin()).value()
+                                : backward.extract(std::prev(backward.end())).value();
+    OpPlan &plan = entry.plans[position];
+    if (plan.isFixed || !(isForward ? fromOperands(plan) : fromUsers(plan)))
+      continue;
+    plan.update();
+    for (Operation *user : plan.op->getUsers())
+      forward.insert(positions[user]);
+    for (Value operand : plan.op->getOperands())
+      if (entry.find(operand.getDefiningOp()))
+        backward.insert(positions[operand.getDefiningOp()]);
+  }
+}
+
+} // namespace autopar

@@ -1,0 +1,285 @@
+#include "Analysis/CustomGradients.h"
+#include "Passes/Training/Optimizer/LossScale.h"
+#include "autopar/Dialect/Location.h"
+#include "autopar/Passes/Passes.h"
+#include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetVector.h"
+
+namespace autopar {
+
+#define GEN_PASS_DEF_BACKWARDPASS
+#include "autopar/Passes/Passes.h.inc"
+
+namespace {
+
+/// Reverse-mode differentiation of one entry.
+class Differentiation {
+public:
+  Differentiation(ModuleOp module, ap::EntryOp entry)
+      : body(*entry.getBody()), custom(body), symbols(module), layouts(module),
+        time(dist::getTimeAxes(layouts.getMesh())),
+        builder(TensorBuilder::atBlockEnd(entry.getLoc(), &body)) {
+    custom.hoistTargets();
+    llvm::append_range(forward, llvm::make_pointer_range(body));
+    DenseSet<Value> weighted;
+    for (Operation *op : forward) {
+      ap::GlobalOp global = ap::getAccessedGlobal(symbols, op);
+      auto dependsOn = [&](const DenseSet<Value> &values) {
+        return llvm::any_of(op->getOperands(), [&](Value x) { return values.contains(x); });
+      };
+      for (Value result : op->getResults()) {
+        if (global ? global.isModelState() : dependsOn(weighted))
+          weighted.insert(result);
+        if (dependsOn(late) || (weighted.contains(result) && isSumOverTime(result)))
+          late.insert(result);
+        if (elementOf(result).isFloat() &&
+            (global ? global.getKind() == ap::GlobalKind::Parameter
+                    : isa<ap::CustomGradientOp>(op) || dependsOn(active)))
+          active.insert(result);
+      }
+    }
+  }
+
+  LogicalResult run(ap::OutputOp loss, const proto::Strategy &strategy) {
+    if (strategy.has_gradient_merge() && strategy.gradient_merge().avg())
+      mergedSteps = static_cast<double>(strategy.gradient_merge().k_steps());
+    builder.setLoc(inPhase(loss.getLoc(), Phase::Backward));
+    Tensor seed = Tensor(builder, loss.getValue()).filled(1);
+    if (LossScale scale(symbols, strategy.amp()); scale.isOn())
+      seed = scale.read(builder).to(getAccumulatorType(seed.element()));
+    if (active.contains(loss.getValue()) &&
+        failed(sweep(loss.getValue(), seed, /*mayDefer=*/custom.areLinear())))
+      return failure();
+
+    // Gradients are linear in the seed, so a late factor can wait for the last micro-batch.
+    Parameters totals = std::exchange(parameters, {});
+    for (auto [sum, factor] : std::exchange(deferred, {})) {
+      if (failed(sweep(sum, seed, /*mayDefer=*/false)))
+        return failure();
+      Tensor ratio = factor.widened();
+      ratio = ratio / seed.to(ratio.element());
+      for (auto [name, gradient] : std::exchange(parameters, {})) {
+        Tensor whole =
+            layouts.constrain(gradient.widened(), *layouts.get(symbols.lookup<ap::GlobalOp>(name)),
+                              /*keepsPartial=*/true);
+        // An infinite factor, as of the root of a hinge at 0, does not reach what no sample does.
+        Tensor scaled = whole * ratio.to(whole.element()).broadcast(whole.shape(), {});
+        whole = where(whole.is(Predicate::Ne, 0), scaled);
+        accumulate(totals[name], whole.to(gradient.element()));
+      }
+    }
+    parameters = std::move(totals);
+    for (ap::GlobalOp global : body.getParentOp()->getBlock()->getOps<ap::GlobalOp>())
+      if (global.getHasGradient() && !parameters.contains(global.getSymName())) {
+        builder.setLoc(inPhase(global.getLoc(), Phase::Backward));
+        parameters[global.getSymName()] = Tensor::splat(builder, global.getType(), 0);
+      }
+    if (parameters.empty())
+      return loss.emitError("the loss depends on no trainable parameter");
+
+    // Each stands where its gradient is complete, which is where its reduction can start.
+    for (auto [name, gradient] : parameters) {
+      builder.setInsertionPointAfterValue(gradient);
+      builder.setLoc(Value(gradient).getLoc());
+      // Its parts add up, in f32, in the parameter's layout, whatever the update's will be.
+      Tensor total = gradient.widened();
+      if (!Value(total).getDefiningOp<dist::ConstrainOp>())
+        total = constrain(total, layouts.get(symbols.lookup<ap::GlobalOp>(name)));
+      ap::GradientOp::create(builder, name, total);
+    }
+    custom.erase();
+    ap::eraseDeadOps(body);
+    return success();
+  }
+
+private:
+  using Parameters = llvm::MapVector<StringRef, Tensor>;
+
+  bool isSumOverTime(Value value) {
+    const Layout *layout = layouts.getGiven(value);
+    return layout && overlap(layout->partial, time);
+  }
+
+  /// Whether a gradient depends on a late value of the forward pass.
+  bool isLate(Value gradient) const {
+    SetVector<Value> seen;
+    seen.insert(gradient);
+    for (size_t next = 0; next < seen.size(); ++next) {
+      if (late.contains(seen[next]))
+        return true;
+      if (Operation *op = seen[next].getDefiningOp(); forward.back()->isBeforeInBlock(op))
+        seen.insert_range(op->getOperands());
+    }
+    return false;
+  }
+
+  /// Adds to `parameters` the gradients of the scalar `root`, times `seed`.
+  LogicalResult sweep(Value root, const Tensor &seed, bool mayDefer) {
+    gradients.clear();
+    gradients[root] = seed.to(elementOf(root));
+    for (Operation *op : llvm::reverse(forward)) {
+      Value sum = op->getNumResults() == 1 ? op->getResult(0) : nullptr;
+      if (mayDefer && sum && gradients.contains(sum) && rankOf(sum) == 0 && isSumOverTime(sum) &&
+          isLate(gradients[sum]))
+        deferred.emplace_back(sum, gradients[sum]);
+      else if (failed(visit(op)))
+        return failure();
+    }
+    return success();
+  }
+
+  /// `x` with the splits of `layout`, if there is one and more than one rank.
+  Tensor constrain(const Tensor &x, const Layout *layout) {
+    if (!layout || layouts.getMesh().getNumRanks() == 1 || ap::isFree(x))
+      return x;
+    const Layout *given = layouts.getGiven(x);
+    if (given && given->dims == layout->dims)
+      return x;
+    return layouts.constrain(x, layout->reduced(), /*keepsPartial=*/true);
+  }
+
+  static void accumulate(Tensor &total, const Tensor &part) { total = total ? total + part : part; }
+
+  /// Gives new ops `location`, and the chunk in which `op` passes gradients to `operands`.
+  void locate(Location location, Operation *op, ValueRange operands) {
+    // An op on weights alone has no chunk, and its gradient belongs to that of its user. A
+    // scalar, such as a penalty, may sum up the weights of every chunk.
+    std::optional<int> chunk = getChunk(op->getLoc());
+    if (!chunk && chunks.contains(op))
+      chunk = chunks[op];
+    if (chunk && chunk != getChunk(location))
+      location = inChunk(location, *chunk);
+    for (Value operand : operands)
+      if (chunk && rankOf(operand) > 0)
+        chunks[operand.getDefiningOp()] = *chunk;
+    builder.setLoc(inPhase(location, Phase::Backward));
+  }
+
+  void pass(const Tensor &part, Value operand) {
+    if (part && active.contains(operand))
+      accumulate(gradients[operand], constrain(part, layouts.getGiven(operand)));
+  }
+
+  /// Copies the call's own backward pass, with the gradients that its results have by now.
+  void visit(const CustomGradient &call) {
+    if (llvm::none_of(call.results,
+                      [&](ap::CustomGradientOp result) { return gradients.contains(result); }))
+      return;
+    // With gradient accumulation, it sees the gradient of the loss over the number of steps.
+    double steps = call.isLinear() ? 1 : mergedSteps;
+    IRMapping copies;
+    for (Operation *op : call.backward) {
+      auto passing = dyn_cast<ap::PassGradientOp>(op);
+      locate(op->getLoc(), call.results.front(),
+             passing ? op->getOperands().take_back() : ValueRange());
+      if (passing) {
+        Tensor part(builder, copies.lookupOrDefault(passing.getGradient()));
+        pass(steps == 1 ? part : part * steps, passing.getTarget());
+      } else if (auto reading = dyn_cast<ap::GradientOfOp>(op)) {
+        Value result = CustomGradients::getResult(reading);
+        Tensor total = gradients.contains(result)
+                           ? constrain(gradients[result], layouts.getGiven(result))
+                           : Tensor(builder, result).filled(0);
+        copies.map(reading.getResult(), Value(steps == 1 ? total : total / steps));
+      } else {
+        SmallVector<Value> operands;
+        for (OpOperand &operand : op->getOpOperands())
+          operands.push_back(copies.contains(operand.get())
+                                 ? copies.lookup(operand.get())
+                                 : constrain({builder, operand.get()}, layouts.getTaken(operand)));
+        Operation *copy = builder.clone(*op, copies);
+        copy->setOperands(operands);
+        copy->setLoc(builder.getLoc());
+        copy->removeAttr(dist::shardingName);
+      }
+    }
+  }
+
+  LogicalResult visit(Operation *op) {
+    // The sweep reaches a call's first result last, when all have their gradients.
+    if (auto result = dyn_cast<ap::CustomGradientOp>(op)) {
+      if (const CustomGradient &call = custom.get(result); call.results.front() == result)
+        visit(call);
+      return success();
+    }
+    auto hasGradient = [&](Value result) { return gradients.contains(result); };
+    if (llvm::none_of(op->getResults(), hasGradient))
+      return success();
+    if (llvm::any_of(op->getResults().drop_front(), hasGradient))
+      return op->emitOpError("has a gradient for its first result only, but the loss uses another");
+    locate(op->getLoc(), op, op->getOperands());
+    Tensor gradient = gradients[op->getResult(0)];
+    if (auto read = dyn_cast<ap::ReadOp>(op)) {
+      accumulate(parameters[read.getGlobal()], gradient);
+      return success();
+    }
+    auto differentiable = dyn_cast<DifferentiableOp>(op);
+    if (!differentiable)
+      return op->emitOpError("has no gradient");
+
+    // The parts of a constrained value's gradient add up in its layout, and travel back as one.
+    if (isa<dist::ConstrainOp>(op) && Value(gradient).getDefiningOp<ap::AddOp>())
+      gradient = constrain(gradient, layouts.getGiven(op->getResult(0)));
+
+    // The gradient ops see every tensor as the forward op did, and so run the same way.
+    Backward at{.gradient = gradient};
+    for (OpOperand &operand : op->getOpOperands()) {
+      at.operands.push_back(constrain({builder, operand.get()}, layouts.getTaken(operand)));
+      at.needed.push_back(active.contains(operand.get()));
+    }
+    for (Value result : op->getResults())
+      at.results.emplace_back(builder, result);
+    for (auto [operand, part] : llvm::zip(op->getOperands(), differentiable.buildGradient(at)))
+      pass(part, operand);
+    return success();
+  }
+
+  Block &body;
+  CustomGradients custom;
+  SmallVector<Operation *> forward;
+  SymbolTable symbols;
+  dist::Layouts layouts;
+  Axes time;
+  TensorBuilder builder;
+  double mergedSteps = 1;
+  /// The floating-point values that depend on a parameter.
+  DenseSet<Value> active;
+  /// The values that are known only after the model has run on every micro-batch.
+  DenseSet<Value> late;
+  DenseMap<Value, Tensor> gradients;
+  /// The earliest chunk of a pipeline that passes a gradient to each op.
+  DenseMap<Operation *, int> chunks;
+  Parameters parameters;
+  /// Scalar sums over time, with their late gradients.
+  SmallVector<std::pair<Value, Tensor>> deferred;
+};
+
+LogicalResult differentiate(ModuleOp module, ap::EntryOp train) {
+  if (!train.getOps<ap::GradientOp>().empty())
+    return train.emitOpError("already has gradients");
+  for (ap::OutputOp output : train.getOps<ap::OutputOp>()) {
+    if (output.getLabel() != "loss")
+      continue;
+    if (rankOf(output.getValue()) != 0 || !elementOf(output.getValue()).isFloat())
+      return output.emitError() << "the loss must be a floating-point scalar, not "
+                                << output.getValue().getType();
+    std::optional<proto::Strategy> strategy = getStrategy(module);
+    return strategy ? Differentiation(module, train).run(output, *strategy) : failure();
+  }
+  return emitError(train.getLoc(),
+                   "the program has no output named 'loss' to minimise; give the model its labels "
+                   "or a loss function, or compile it without an optimizer");
+}
+
+struct BackwardPass : impl::BackwardPassBase<BackwardPass> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    ap::EntryOp train = ap::findEntry(module, ap::trainEntry);
+    if (failed(requirePrimitives(module)) || (train && failed(differentiate(module, train))))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace autopar

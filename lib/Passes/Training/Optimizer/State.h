@@ -1,0 +1,42 @@
+#ifndef AUTOPAR_LIB_PASSES_TRAINING_OPTIMIZER_STATE_H
+#define AUTOPAR_LIB_PASSES_TRAINING_OPTIMIZER_STATE_H
+
+#include "autopar/Dialect/Dist.h"
+#include "autopar/strategy.pb.h"
+
+// The state that training adds for a parameter or buffer, its owner. The state's symbol is the
+// owner's and a suffix, which is how `--ap-place` and checkpoints relate the two.
+
+namespace autopar {
+
+/// The count of the owner's updates, for bias correction. Unlike the rest, it is a counter.
+constexpr llvm::StringLiteral stepSuffix = "step";
+/// What the owner held when the present gradient merge began.
+constexpr llvm::StringLiteral snapshotSuffix = "before_merge";
+
+ap::GlobalOp addState(SymbolTable &symbols, dist::Layouts &layouts, ap::GlobalOp owner,
+                      StringRef suffix, RankedTensorType type, const Layout *layout);
+/// Adds state that the runtime fills with the owner's values.
+ap::GlobalOp addCopy(SymbolTable &symbols, dist::Layouts &layouts, ap::GlobalOp owner,
+                     StringRef suffix, Type element, const Layout *layout);
+/// What `addCopy` has added, or null.
+ap::GlobalOp findCopy(const SymbolTable &symbols, ap::GlobalOp owner, StringRef suffix,
+                      Type element);
+/// Null for a global that belongs to no other.
+ap::GlobalOp findOwner(const SymbolTable &symbols, ap::GlobalOp state);
+
+/// The f32 master of a 16-bit parameter, in its update layout, which the first call adds. Null if
+/// the parameter is to have none.
+ap::GlobalOp getMaster(SymbolTable &symbols, dist::Layouts &layouts, ap::GlobalOp parameter,
+                       const proto::Optimizer &options);
+/// A parameter's value `stored`, with the further bits that its master holds, if it has one.
+/// Wherever the master does not round to `stored`, the parameter has been set since its last
+/// update, and wins.
+Tensor refine(const Tensor &stored, ap::GlobalOp master);
+
+/// The writes of the model itself: those to weights and buffers, before the optimizer adds its own.
+SmallVector<ap::WriteOp> findModelWrites(ap::EntryOp train, const SymbolTable &symbols);
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_PASSES_TRAINING_OPTIMIZER_STATE_H

@@ -1,0 +1,22 @@
+#ifndef AUTOPAR_LIB_RUNTIME_COLLECTIVES_MPI_LIBRARY_H
+#define AUTOPAR_LIB_RUNTIME_COLLECTIVES_MPI_LIBRARY_H
+
+#include <mutex>
+
+/// MPI as the whole process sees it.
+namespace autopar::mpi {
+
+/// Initialises MPI if nobody has, and then also finalises it at exit. Throws Error.
+void start(double timeoutSeconds);
+/// Makes the process exit without MPI_Finalize, which would wait for the peers. The launcher then
+/// ends them, and fails.
+void markFailed();
+
+/// To be held around every MPI call. Throws Error if MPI has been finalised.
+std::unique_lock<std::mutex> lock();
+/// Throws Error unless `status` is MPI_SUCCESS.
+void check(int status, const char *call);
+
+} // namespace autopar::mpi
+
+#endif // AUTOPAR_LIB_RUNTIME_COLLECTIVES_MPI_LIBRARY_H

@@ -1,0 +1,38 @@
+#ifndef AUTOPAR_LIB_RUNTIME_COLLECTIVES_NCCL_HOSTGATHER_H
+#define AUTOPAR_LIB_RUNTIME_COLLECTIVES_NCCL_HOSTGATHER_H
+
+#include "Communicator.h"
+#include "Lane.h"
+
+namespace autopar::nccl {
+
+/// Gathers strings of the hosts through NCCL, in pieces that pass through buffers made once.
+class HostGather {
+public:
+  /// `everyone` has all ranks, in their order.
+  HostGather(const Lane &lane, Communicator &everyone, Watchdog &watchdog, int numRanks);
+  ~HostGather() { lane.drain(); }
+
+  // What each rank passes. All call these together. They throw Error, naming `purpose`.
+
+  /// Valid until the next call.
+  std::span<const int64_t> gatherNumbers(int64_t own, std::string_view purpose);
+  /// `sizes` is what `gatherNumbers` has just given for the size of `own`.
+  std::vector<std::string> gatherBytes(std::string_view own, std::span<const int64_t> sizes);
+
+private:
+  /// Leaves `bytes` of each rank, the first of which are its `own`, side by side in `pinned`.
+  void gatherPieces(std::string_view own, size_t bytes);
+
+  const Lane &lane;
+  Communicator &everyone;
+  Watchdog &watchdog;
+  Wait wait;
+  size_t numRanks, pieceBytes;
+  std::shared_ptr<std::byte> pinned, onGpu;
+  std::vector<int64_t> numbers;
+};
+
+} // namespace autopar::nccl
+
+#endif // AUTOPAR_LIB_RUNTIME_COLLECTIVES_NCCL_HOSTGATHER_H

@@ -1,0 +1,168 @@
+#include "NcclTransport.h"
+
+#include "autopar/Runtime/Collectives/World.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Launcher.h"
+
+#include <iostream>
+#include <numeric>
+
+namespace autopar::nccl {
+
+/// How long closing waits for peers that are not closing too.
+static constexpr int closingSeconds = 5;
+static constexpr int exchangeLane = -1;
+
+NcclTransport::NcclTransport(cuda::Context gpu, WireTransport *wire, int rank, int numRanks,
+                             double timeoutSeconds)
+    : gpu(std::move(gpu)), startUp{"start-up", std::vector<int>(numRanks), /*needsAll=*/true},
+      ordersImplicitly(getVariable("NCCL_LAUNCH_ORDER_IMPLICIT") == "1"),
+      watchdog(*this, wire, rank, numRanks, timeoutSeconds) {
+  std::iota(startUp.group.begin(), startUp.group.end(), 0);
+}
+
+NcclTransport::~NcclTransport() {
+  watchdog.beginClosing(closingSeconds);
+  try {
+    cuda::Context::Scope scope(gpu);
+    // The map's order is one for all ranks.
+    for (auto &[group, communicator] : communicators)
+      communicator.close({"closing", group.ranks});
+  } catch (const std::exception &error) {
+    watchdog.fail(error.what());
+  }
+  watchdog.stop();
+  auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(closingSeconds);
+  endWaits();
+  for (auto &[group, communicator] : communicators)
+    communicator.release(deadline);
+}
+
+void NcclTransport::join(const ncclUniqueId &id) {
+  cuda::Context::Scope scope(gpu);
+  getEveryone().join(id, getRank(), getNumRanks(), startUp);
+  made.insert({0, startUp.group});
+  hostGather.emplace(getLane(0), getEveryone(), watchdog, getNumRanks());
+}
+
+void NcclTransport::join(ncclComm_t parent) {
+  cuda::Context::Scope scope(gpu);
+  Communicator(gpu, watchdog, parent).split(&getEveryone(), 0, getRank(), startUp);
+  made.insert({0, startUp.group});
+  hostGather.emplace(getLane(0), getEveryone(), watchdog, getNumRanks());
+}
+
+std::span<const int64_t> NcclTransport::gatherNumbers(int64_t own, std::string_view purpose) {
+  try {
+    return hostGather.value().gatherNumbers(own, purpose);
+  } catch (const Error &error) {
+    abort(error.what());
+    throw;
+  }
+}
+
+std::vector<std::string> NcclTransport::gather(std::string_view bytes, std::string_view purpose) {
+  std::span<const int64_t> sizes = gatherNumbers(std::ssize(bytes), purpose);
+  World::requireSizes(sizes, purpose);
+  try {
+    return hostGather.value().gatherBytes(bytes, sizes);
+  } catch (const Error &error) {
+    abort(error.what());
+    throw;
+  }
+}
+
+Lane &NcclTransport::getLane(int number) {
+  std::scoped_lock lock(mutex);
+  return lanes.try_emplace(number, gpu).first->second;
+}
+
+Communicator &NcclTransport::getCommunicator(const Group &group) {
+  std::scoped_lock lock(mutex);
+  return communicators.try_emplace(group, gpu, watchdog).first->second;
+}
+
+std::unique_ptr<Request> NcclTransport::prepare(ResolvedCollective collective) {
+  if (collective.rank != getRank() ||
+      std::ranges::any_of(collective.group, [&](int peer) { return peer >= getNumRanks(); }))
+    throw Error(collective.description + " was not resolved for rank " + std::to_string(getRank()) +
+                " of " + std::to_string(getNumRanks()));
+  Plan plan = makePlan(collective);
+  Wait wait = {collective.description, plan.group};
+  if (!collective.location.empty())
+    wait.description += " at " + collective.location;
+  Communicator *communicator = nullptr;
+  if (Group group = {collective.communicator, plan.group}; !group.ranks.empty()) {
+    communicator = &getCommunicator(group);
+    if (!made.contains(group))
+      wanted.insert(std::move(group));
+  }
+  stagingBytes = std::max(stagingBytes, plan.stagingBytes);
+  if (!ordersImplicitly && collective.communicator > 0 && getRank() == 0 &&
+      !std::exchange(hasWarned, true))
+    std::cerr << "autopar: warning: the communicators of nccl_comm_num take turns; to let them run "
+                 "at once, start the job with NCCL_LAUNCH_ORDER_IMPLICIT=1\n";
+  // There is one staging memory, so its users take turns on one lane. A send waits until the next
+  // stage is between two tasks, and had better not hold up this one's collectives meanwhile.
+  int number = collective.kind == StepKind::Exchange ? exchangeLane : collective.communicator;
+  const Lane &lane = getLane(plan.stagingBytes > 0 || !ordersImplicitly ? 0 : number);
+  return std::make_unique<NcclRequest>(std::move(plan), std::move(wait), connection, lane,
+                                       communicator, watchdog);
+}
+
+void NcclTransport::connect(void *stream, std::span<std::byte> staging) {
+  if (std::ssize(staging) < stagingBytes)
+    throw Error("malformed executable: its collectives need " + std::to_string(stagingBytes) +
+                " bytes of staging memory, but it has " + std::to_string(staging.size()));
+  cuda::Context::Scope scope(gpu);
+  std::string list;
+  for (const Group &group : std::exchange(wanted, {}))
+    append(list, group);
+  for (const std::vector<Group> &round : planSplits(gather(list, startUp.description))) {
+    Communicator *child = nullptr;
+    int color = 0, key = 0;
+    for (const Group &group : round) {
+      auto own = std::ranges::find(group.ranks, getRank());
+      if (own == group.ranks.end())
+        continue;
+      child = &getCommunicator(group);
+      color = static_cast<int>(&group - round.data());
+      key = static_cast<int>(own - group.ranks.begin());
+      made.insert(group);
+    }
+    getEveryone().split(child, color, key, startUp);
+  }
+  connection = {static_cast<CUstream>(stream), staging};
+}
+
+void NcclTransport::check() const {
+  // A replayed graph shows the watchdog the same marks step after step.
+  if (!findWait())
+    watchdog.noteProgress();
+  watchdog.check();
+}
+
+std::optional<uint32_t> NcclTransport::findWait() const {
+  std::scoped_lock lock(mutex);
+  std::optional<uint32_t> first;
+  for (const auto &[number, lane] : lanes)
+    if (uint32_t mark = lane.getMark(); mark != 0)
+      first = std::min(mark, first.value_or(mark));
+  return first;
+}
+
+std::optional<std::string> NcclTransport::findError() {
+  std::scoped_lock lock(mutex);
+  for (auto &[group, communicator] : communicators)
+    if (std::optional<std::string> error = communicator.findError())
+      return error;
+  return std::nullopt;
+}
+
+void NcclTransport::endWaits() {
+  std::scoped_lock lock(mutex);
+  for (auto &[group, communicator] : communicators)
+    communicator.abort();
+}
+
+} // namespace autopar::nccl

@@ -1,0 +1,176 @@
+#include "Plan.h"
+
+#include "autopar/Core/Executable.h"
+#include "autopar/Executable/Staging.h"
+
+#include <algorithm>
+#include <map>
+
+namespace autopar::nccl {
+namespace {
+
+/// A shard's dense array, somewhere in a memory.
+struct Array {
+  const Shard &shard;
+  int64_t offset = 0;
+  /// The distance of its elements, if they do not touch.
+  int64_t stride = 0;
+};
+
+class Planner {
+public:
+  explicit Planner(const ResolvedCollective &collective)
+      : collective(collective), width(getByteWidth(collective.dtype)),
+        widens(collective.dtype == proto::I16 && collective.kind != StepKind::AllGather) {}
+
+  Plan run() {
+    if (collective.kind == StepKind::AllReduce)
+      planAllReduce();
+    else if (collective.group.size() > 1 &&
+             (collective.kind == StepKind::AllGather || collective.kind == StepKind::ReduceScatter))
+      planPieces();
+    else
+      planMessages();
+    plan.keeps = keeps.finish();
+    plan.packs = packs.finish();
+    plan.unpacks = unpacks.finish();
+    return std::move(plan);
+  }
+
+private:
+  void copy(BoxBuilder &boxes, const Shard &part, const Array &from, const Array &to) const {
+    int64_t fromStride = std::max(from.stride, width), toStride = std::max(to.stride, width);
+    RunList(part, from.shard, to.shard).forEach([&](int64_t source, int64_t target, int64_t size) {
+      int64_t step = fromStride == toStride ? size : 1;
+      for (int64_t i = 0; i < size; i += step)
+        boxes.add(from.offset + (source + i) * fromStride, to.offset + (target + i) * toStride,
+                  step * width);
+    });
+  }
+
+  /// The byte at which `part` starts in `shard`, if it is one run there.
+  std::optional<int64_t> findRun(const Shard &part, const Shard &shard) const {
+    int64_t first = 0, end = -1;
+    RunList(part, shard, part).forEach([&](int64_t offset, int64_t, int64_t size) {
+      first = end < 0 ? offset : first;
+      end = offset + size;
+    });
+    return end - first == part.getNumElements() ? std::optional(first * width) : std::nullopt;
+  }
+
+  int findPosition(int rank) const {
+    return static_cast<int>(std::ranges::find(plan.group, rank) - plan.group.begin());
+  }
+
+  /// Groups that differ only in their order then share a communicator.
+  void useSortedGroup() {
+    plan.group = collective.group;
+    std::ranges::sort(plan.group);
+  }
+
+  /// An i16 is reduced as the upper half of an i32, which wraps and compares as it does.
+  Array getStaged(const Shard &shard, int64_t offset) const {
+    return widens ? Array{shard, offset + 2, 4} : Array{shard, offset};
+  }
+
+  void setReduction(int64_t count) {
+    proto::DType dtype = collective.dtype == proto::BOOL ? proto::U8 : collective.dtype;
+    plan.operation = {collective.kind, widens ? proto::I32 : dtype, collective.reduction, count};
+    plan.clearsStaging = widens;
+  }
+
+  void planAllReduce() {
+    const Shard &shard = collective.source;
+    if (collective.group.size() < 2 || shard.getNumElements() == 0)
+      return copy(keeps, shard, {shard}, {shard});
+    useSortedGroup();
+    setReduction(shard.getNumElements());
+    if (!widens)
+      return;
+    plan.stagingBytes = shard.getNumElements() * 4;
+    copy(packs, shard, {shard}, getStaged(shard, 0));
+    copy(unpacks, shard, getStaged(shard, 0), {shard});
+  }
+
+  /// All members see the same pieces of the same whole, and so decide alike.
+  void planPieces() {
+    bool gathers = collective.kind == StepKind::AllGather;
+    const std::vector<Transfer> &pieces = gathers ? collective.receives : collective.sends;
+    const Shard &whole = gathers ? collective.target : collective.source;
+    if (pieces.empty())
+      return;
+    plan.group = collective.group;
+    int64_t count = 0;
+    for (const Transfer &piece : pieces)
+      count = std::max(count, piece.part.getNumElements());
+    auto isInPlace = [&](const Transfer &piece) {
+      return piece.part.getNumElements() == count &&
+             findRun(piece.part, whole) == (&piece - pieces.data()) * count * width;
+    };
+    if (widens || pieces.size() != plan.group.size() || !std::ranges::all_of(pieces, isInPlace)) {
+      int64_t stride = widens ? 4 : width;
+      int64_t slot = (count * stride + stagingAlignment - 1) / stagingAlignment * stagingAlignment;
+      count = slot / stride;
+      plan.stagingBytes = slot * std::ssize(plan.group);
+      for (const auto &[peer, part, peerShard] : pieces) {
+        Array staged = getStaged(part, findPosition(peer) * slot);
+        if (!gathers || peer == collective.rank)
+          copy(packs, part, {collective.source}, staged);
+        if (gathers || peer == collective.rank)
+          copy(unpacks, part, staged, {collective.target});
+      }
+    }
+    if (gathers)
+      plan.operation = {StepKind::AllGather, proto::U8, Reduction::Sum, count * width};
+    else
+      setReduction(count);
+  }
+
+  void planMessages() {
+    if (collective.group.size() > 1)
+      useSortedGroup();
+    // Peers that hold replicas get the same part, which is packed once.
+    std::map<Shard, Message> packed;
+    for (const auto &[peer, part, peerShard] : collective.sends) {
+      if (peer == collective.rank) {
+        copy(keeps, part, {collective.source}, {collective.target});
+        continue;
+      }
+      auto [entry, isNew] = packed.try_emplace(part);
+      Message &message = entry->second;
+      if (isNew)
+        message = place(part, collective.source);
+      if (isNew && message.isStaged)
+        copy(packs, part, {collective.source}, {part, message.offset});
+      plan.sends.emplace_back(message).peer = findPosition(peer);
+    }
+    for (const auto &[peer, part, peerShard] : collective.receives) {
+      if (peer == collective.rank)
+        continue;
+      Message &message = plan.receives.emplace_back(place(part, collective.target));
+      message.peer = findPosition(peer);
+      if (message.isStaged)
+        copy(unpacks, part, {part, message.offset}, {collective.target});
+    }
+  }
+
+  Message place(const Shard &part, const Shard &shard) {
+    int64_t bytes = part.getNumElements() * width;
+    if (std::optional<int64_t> offset = findRun(part, shard))
+      return {.offset = *offset, .bytes = bytes};
+    plan.stagingBytes += bytes;
+    return {.isStaged = true, .offset = plan.stagingBytes - bytes, .bytes = bytes};
+  }
+
+  const ResolvedCollective &collective;
+  int64_t width;
+  bool widens;
+  Plan plan;
+  BoxBuilder keeps, packs, unpacks;
+};
+
+} // namespace
+
+Plan makePlan(const ResolvedCollective &collective) { return Planner(collective).run(); }
+
+} // namespace autopar::nccl

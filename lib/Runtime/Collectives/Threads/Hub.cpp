@@ -1,0 +1,105 @@
+#include "Hub.h"
+
+#include "Runtime/Collectives/Timeout.h"
+#include "autopar/Support/Error.h"
+
+#include <chrono>
+#include <sched.h>
+#include <thread>
+
+namespace autopar {
+
+/// A few times what it costs to sleep and be woken.
+static constexpr std::chrono::microseconds spinTime(200);
+
+static int countCores() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0)
+    return CPU_COUNT(&allowed);
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
+
+Hub::Hub(int numRanks, double timeoutSeconds)
+    : mailboxes(numRanks), spins(numRanks <= countCores()), timeoutSeconds(timeoutSeconds) {}
+
+template <typename Condition>
+bool Hub::await(int rank, Condition isMet) {
+  auto isOver = [&] { return isMet() || aborted; };
+  if (!isOver()) {
+    auto begin = std::chrono::steady_clock::now();
+    // Yielding keeps the spin harmless when other programs take some of the cores.
+    while (spins && !isOver() && std::chrono::steady_clock::now() < begin + spinTime)
+      std::this_thread::yield();
+    if (!isOver()) {
+      std::unique_lock lock(mailboxes[rank].mutex);
+      Patience patience(timeoutSeconds);
+      while (!mailboxes[rank].changed.wait_for(lock, Patience::longestSleep, isOver))
+        if (patience.isSpent())
+          return false;
+    }
+    mailboxes[rank].blocked += std::chrono::steady_clock::now() - begin;
+  }
+  throwIfAborted();
+  return true;
+}
+
+Channel &Hub::getChannel(int sender, int receiver) {
+  std::scoped_lock lock(mailboxes[receiver].mutex);
+  return mailboxes[receiver].channels.try_emplace(sender, sender, receiver).first->second;
+}
+
+void Hub::post(Channel &channel, Posting &posting) {
+  Mailbox &mailbox = mailboxes[channel.receiver];
+  {
+    std::scoped_lock lock(mailbox.mutex);
+    posting.next = nullptr;
+    posting.isTaken = false;
+    if (channel.head)
+      channel.tail->next = &posting;
+    else
+      channel.head = &posting;
+    channel.tail = &posting;
+  }
+  mailbox.changed.notify_one();
+}
+
+Offer *Hub::take(Channel &channel) {
+  if (!await(channel.receiver, [&] { return channel.head != nullptr; }))
+    return nullptr;
+  std::scoped_lock lock(mailboxes[channel.receiver].mutex);
+  Posting *posting = channel.head;
+  channel.head = posting->next;
+  posting->isTaken = true;
+  return posting->offer;
+}
+
+void Hub::release(Offer &offer) {
+  Mailbox &mailbox = mailboxes[offer.rank];
+  if (--offer.users > 0)
+    return;
+  // The offer may be gone now. The lock orders the wake-up after the owner's last look at it.
+  std::scoped_lock lock(mailbox.mutex);
+  mailbox.changed.notify_one();
+}
+
+bool Hub::awaitRelease(const Offer &offer) {
+  return await(offer.rank, [&] { return offer.users == 0; });
+}
+
+void Hub::abort(const std::string &why) {
+  std::call_once(firstAbort, [&] {
+    reason = why;
+    aborted = true;
+  });
+  for (Mailbox &mailbox : mailboxes) {
+    std::scoped_lock lock(mailbox.mutex);
+    mailbox.changed.notify_one();
+  }
+}
+
+void Hub::throwIfAborted() const {
+  if (aborted)
+    throw Error(reason);
+}
+
+} // namespace autopar

@@ -1,0 +1,85 @@
+#ifndef AUTOPAR_LIB_RUNTIME_COLLECTIVES_THREADS_HUB_H
+#define AUTOPAR_LIB_RUNTIME_COLLECTIVES_THREADS_HUB_H
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace autopar {
+
+/// What a started collective lets its peers see. It stays fixed until all have released it.
+struct Offer {
+  int rank = 0;
+  const std::byte *source = nullptr;
+  std::byte *target = nullptr;
+  std::string description;
+  /// The peers that still use the buffers.
+  std::atomic<int64_t> users = 0;
+  /// The elements of an all-reduce that members have taken on. Only the first member's counts.
+  std::atomic<int64_t> claimed = 0;
+};
+
+/// An offer's place in one channel. Its request owns it, so that posting allocates nothing.
+struct Posting {
+  Offer *offer = nullptr;
+  Posting *next = nullptr;
+  std::atomic<bool> isTaken = false;
+};
+
+/// The offers of one rank to another, oldest first.
+struct Channel {
+  int sender = 0, receiver = 0;
+  std::atomic<Posting *> head = nullptr;
+  Posting *tail = nullptr;
+};
+
+/// Where ranks that are threads wait for each other. A rank sleeps on its own mailbox, and
+/// everything that it may wait for changes under that mailbox's lock.
+class Hub {
+public:
+  Hub(int numRanks, double timeoutSeconds);
+
+  int getNumRanks() const { return static_cast<int>(mailboxes.size()); }
+  double getTimeoutSeconds() const { return timeoutSeconds; }
+  Channel &getChannel(int sender, int receiver);
+
+  void post(Channel &channel, Posting &posting);
+  /// Blocks until the channel has an offer; null after the time-out. Throws Error after an abort.
+  Offer *take(Channel &channel);
+  void release(Offer &offer);
+  /// Blocks until the offer has no users; false after the time-out. Throws Error after an abort.
+  bool awaitRelease(const Offer &offer);
+  /// The time that the rank has spent blocked in those two.
+  std::chrono::nanoseconds getBlockedTime(int rank) const { return mailboxes[rank].blocked; }
+
+  void abort(const std::string &why);
+  void throwIfAborted() const;
+
+private:
+  struct alignas(64) Mailbox {
+    std::mutex mutex;
+    std::condition_variable changed;
+    std::map<int, Channel> channels;
+    /// Only the rank itself touches it, so it needs no lock.
+    std::chrono::nanoseconds blocked{0};
+  };
+
+  template <typename Condition>
+  bool await(int rank, Condition isMet);
+
+  std::vector<Mailbox> mailboxes;
+  /// False where a spinning rank would take the core from the one that it waits for.
+  bool spins;
+  double timeoutSeconds;
+  std::once_flag firstAbort;
+  std::string reason;
+  std::atomic<bool> aborted = false;
+};
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_RUNTIME_COLLECTIVES_THREADS_HUB_H

@@ -1,0 +1,37 @@
+#ifndef AUTOPAR_LIB_RUNTIME_COLLECTIVES_TORCHRUN_GROUP_H
+#define AUTOPAR_LIB_RUNTIME_COLLECTIVES_TORCHRUN_GROUP_H
+
+#include "Store.h"
+
+namespace autopar::torchrun {
+
+/// The processes that torchrun has started, with keys in its store that no other group has used.
+/// The store outlives a restart, and the launchers of a job do not count restarts alike.
+class Group {
+public:
+  /// All processes call it together. Throws Error, also unless there are `numRanks`.
+  Group(int numRanks, double timeoutSeconds);
+
+  int getRank() const { return rank; }
+  int getNumRanks() const { return numRanks; }
+  std::string getLocalAddress() const { return store.getLocalAddress(); }
+
+  void set(const std::string &key, std::string_view value) { store.set(prefix + key, value); }
+  /// Removes what it finds.
+  std::optional<std::string> take(const std::string &key);
+  /// Waits until the key is set. Throws Error after the time-out.
+  std::string await(const std::string &key);
+
+private:
+  void welcomeOthers();
+  void greetFirst();
+
+  int rank, numRanks;
+  double timeoutSeconds;
+  Store store;
+  std::string prefix;
+};
+
+} // namespace autopar::torchrun
+
+#endif // AUTOPAR_LIB_RUNTIME_COLLECTIVES_TORCHRUN_GROUP_H

@@ -1,0 +1,16 @@
+#ifndef AUTOPAR_LIB_RUNTIME_COLLECTIVES_TORCHRUN_STOREWIRE_H
+#define AUTOPAR_LIB_RUNTIME_COLLECTIVES_TORCHRUN_STOREWIRE_H
+
+#include "Group.h"
+#include "autopar/Runtime/Wire.h"
+
+#include <memory>
+
+namespace autopar::torchrun {
+
+/// Each message is a key. That suits start-up and the news of a failure, and nothing larger.
+std::shared_ptr<Wire> createStoreWire(Group group);
+
+} // namespace autopar::torchrun
+
+#endif // AUTOPAR_LIB_RUNTIME_COLLECTIVES_TORCHRUN_STOREWIRE_H

@@ -1,0 +1,82 @@
+// Threads divide the batch. For the weight, each then has a term of the sum, and the terms are
+// added in their order.
+
+#include "Convolver.h"
+#include "autopar/Core/Executable.h"
+#include "autopar/Runtime/Device/Cpu/Operations.h"
+#include "autopar/Runtime/Device/Cpu/Vectorize.h"
+
+#include <numeric>
+
+namespace autopar {
+namespace {
+
+/// Below this many multiplications, waking another thread costs more than it saves.
+constexpr double convolutionTaskSize = 1 << 20;
+
+struct Piece {
+  Convolver convolver;
+  Convolver::Parts parts;
+  /// In the library's memory: its term of the weight if it keeps one there, and its scratch.
+  int64_t term, scratch;
+};
+
+template <typename T>
+void addTerm(std::byte *total, const std::byte *term, int64_t begin, int64_t end) {
+  vectorize([=] {
+#pragma omp simd
+    for (int64_t i = begin; i < end; ++i)
+      reinterpret_cast<T *>(total)[i] += reinterpret_cast<const T *>(term)[i];
+  });
+}
+
+} // namespace
+
+std::function<void()> prepareConvolution(const proto::Convolution &op, const Bindings &bindings,
+                                         Workers &workers, LibraryMemory &memory) {
+  std::array<int64_t, 3> sizes{};
+  std::ranges::transform(getShapes(op), sizes.begin(), [](const std::vector<int64_t> &shape) {
+    return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+  });
+  int64_t width = getByteWidth(op.dtype()), windows = sizes[2] / (op.groups() * op.filters());
+  double work = static_cast<double>(windows) * static_cast<double>(sizes[1]) / convolutionTaskSize;
+  auto wanted = static_cast<int64_t>(std::clamp<double>(work, 1, workers.getNumSharers()));
+  int64_t samples = divideUp(op.batch(), wanted), used = 0;
+  bool hasTerms = op.result() == proto::Convolution::WEIGHT;
+
+  std::vector<Piece> pieces;
+  for (int64_t first = 0; first < op.batch(); first += samples) {
+    proto::Convolution own = op;
+    own.set_batch(std::min(samples, op.batch() - first));
+    Piece &piece = pieces.emplace_back(Piece{makeLibraryConvolver(own)});
+    if (!piece.convolver.run)
+      piece.convolver = makeProductConvolver(own);
+    for (int part = 0; part < 3; ++part)
+      piece.parts[part] = bindings.getAddress(*getBuffers(op)[part]) +
+                          (part == 1 ? 0 : sizes[part] / op.batch() * first * width);
+    piece.term = used;
+    piece.scratch = used + (hasTerms && first > 0 ? divideUp(sizes[1] * width, 64) * 64 : 0);
+    used = piece.scratch + static_cast<int64_t>(piece.convolver.scratchBytes);
+  }
+  memory.reserve(used);
+
+  auto add = op.dtype() == proto::F64 ? addTerm<double> : addTerm<float>;
+  return [=, &workers, &memory] {
+    auto count = std::ssize(pieces);
+    workers.share(count, [&](int64_t number, int) {
+      const Piece &piece = pieces[number];
+      Convolver::Parts parts = piece.parts;
+      if (hasTerms && number > 0)
+        parts[1] = memory.get() + piece.term;
+      piece.convolver.run(parts, memory.get() + piece.scratch);
+    });
+    if (hasTerms && count > 1)
+      workers.share(count, [&](int64_t number, int) {
+        for (int64_t other = 1; other < count; ++other)
+          add(pieces[0].parts[1], memory.get() + pieces[other].term, sizes[1] * number / count,
+              sizes[1] * (number + 1) / count);
+      });
+  };
+}
+
+} // namespace autopar

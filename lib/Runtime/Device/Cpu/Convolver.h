@@ -1,0 +1,27 @@
+#ifndef AUTOPAR_LIB_RUNTIME_DEVICE_CPU_CONVOLVER_H
+#define AUTOPAR_LIB_RUNTIME_DEVICE_CPU_CONVOLVER_H
+
+#include "autopar/Executable/Convolution.h"
+
+#include <functional>
+
+namespace autopar {
+
+/// Runs a convolution of one geometry on the calling thread.
+struct Convolver {
+  /// The addresses of the input, the weight and the output.
+  using Parts = std::array<std::byte *, 3>;
+
+  /// `scratch` has `scratchBytes`, and starts at a multiple of 64.
+  std::function<void(const Parts &parts, std::byte *scratch)> run;
+  size_t scratchBytes = 0;
+};
+
+/// By oneDNN's own convolutions. It has no `run` where those do not apply.
+Convolver makeLibraryConvolver(const proto::Convolution &op);
+/// By a matrix product for each row of windows and each element of a window.
+Convolver makeProductConvolver(const proto::Convolution &op);
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_RUNTIME_DEVICE_CPU_CONVOLVER_H

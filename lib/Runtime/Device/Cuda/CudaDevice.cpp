@@ -1,0 +1,194 @@
+#include "Caller.h"
+#include "Entry.h"
+#include "Modules.h"
+#include "Product.h"
+#include "Range.h"
+#include "Runtime/Device/Cuda/Cudnn/Convolutions.h"
+#include "Runtime/Device/Cuda/Cudnn/FusedAttention.h"
+#include "autopar/Runtime/Collectives/Transport.h"
+#include "autopar/Support/Error.h"
+
+namespace autopar::cuda {
+namespace {
+
+using Call = std::function<void()>;
+
+/// A larger download's memory is given back, so that a checkpoint does not keep it for good.
+constexpr size_t keptDownloadBytes = size_t{64} << 20;
+
+Call chain(std::vector<Call> calls) {
+  if (calls.size() == 1)
+    return std::move(calls.front());
+  return [calls = std::move(calls)] {
+    for (const Call &call : calls)
+      call();
+  };
+}
+
+std::string printMebibytes(size_t bytes) { return std::to_string(bytes >> 20) + " MiB"; }
+
+/// Any thread may be the one that uses it, so each function makes the context current. The prepared
+/// calls do not: they run inside an EntryRunner.
+class CudaDevice final : public Device {
+public:
+  explicit CudaDevice(const GpuOptions &options)
+      : gpu(chooseGpu(options)), copies(gpu), caller(gpu, copies, options.stream),
+        allocator(options.allocator), usesGraphs(options.usesGraphs) {
+    if (options.usesCudnn)
+      fusedAttentions.emplace(gpu, copies);
+  }
+  ~CudaDevice() override { gpu.drain(); }
+
+  int getNumThreads() const override { return 1; }
+
+  void requireMemory(int64_t bytes) override {
+    Context::Scope scope(gpu);
+    size_t free = 0, total = 0;
+    getDriver().cuMemGetInfo(&free, &total);
+    if (static_cast<size_t>(bytes) > free)
+      throw Error("not enough memory: the rank needs " + printMebibytes(bytes + (1 << 20) - 1) +
+                  ", but " + gpu.describe() + " has " + printMebibytes(free) + " free of " +
+                  printMebibytes(total) +
+                  "; use more ranks, a smaller batch, more micro-batches or recomputation");
+  }
+
+  Memory allocate(int64_t bytes, std::string_view purpose) override {
+    Context::Scope scope(gpu);
+    int64_t size = std::max<int64_t>(bytes, 1);
+    Memory memory =
+        allocator ? caller.borrow(allocator, size, purpose) : gpu.allocate(size, purpose);
+    gpu.fill(memory.get(), std::byte{0}, bytes);
+    return memory;
+  }
+
+  void fill(std::span<std::byte> target, std::byte value) override {
+    Context::Scope scope(gpu);
+    gpu.fill(target.data(), value, target.size());
+  }
+
+  void upload(std::span<std::byte> target, FunctionRef<void(std::byte *)> produce) override {
+    auto source = std::make_unique_for_overwrite<std::byte[]>(target.size());
+    produce(source.get());
+    Context::Scope scope(gpu);
+    copies.upload(target.data(), {source.get(), target.size()});
+  }
+
+  const std::byte *download(std::span<const std::byte> source) override {
+    if (source.size() > downloadBytes ||
+        (downloadBytes > keptDownloadBytes && source.size() < downloadBytes / 2)) {
+      downloaded.reset();
+      downloadBytes = 0;
+      downloaded = std::make_unique_for_overwrite<std::byte[]>(source.size());
+      downloadBytes = source.size();
+    }
+    Context::Scope scope(gpu);
+    copies.download(downloaded.get(), source);
+    return downloaded.get();
+  }
+
+  std::string admit(const DLTensor &tensor) override {
+    Context::Scope scope(gpu);
+    return caller.admit(tensor);
+  }
+
+  DLTensor fetch(const DLTensor &tensor, std::vector<std::byte> &storage) override {
+    Context::Scope scope(gpu);
+    return isOnHost(tensor) ? tensor : caller.fetch(tensor, storage);
+  }
+
+  void uploadShard(std::span<std::byte> target, const DLTensor &tensor, const Shard &shard,
+                   proto::DType dtype) override {
+    Context::Scope scope(gpu);
+    if (isOnHost(tensor))
+      copies.upload(target.data(), tensor, shard, dtype);
+    else
+      caller.copyShard(target.data(), tensor, shard, dtype);
+  }
+
+  void finish() override {
+    Context::Scope scope(gpu);
+    copies.finish();
+  }
+
+  Kernels load(const proto::KernelLibrary &library) override { return loadModules(gpu, library); }
+
+  Call prepare(const proto::Instruction &instruction, const Bindings &bindings) override {
+    Context::Scope scope(gpu);
+    Call call = prepareOperation(instruction, bindings);
+    if (instruction.location().empty())
+      return call;
+    return [&instruction, call = std::move(call)] {
+      Range range(instruction.location());
+      call();
+    };
+  }
+
+  std::unique_ptr<EntryRunner>
+  prepareEntry(const std::string &name, std::vector<std::span<const std::byte>> results) override {
+    return createEntryRunner(gpu, copies, *this, name, std::move(results), usesGraphs);
+  }
+
+  void connect(Transport &transport, std::span<std::byte> staging) override {
+    Context::Scope scope(gpu);
+    // The transport's streams may use the staging memory, which this one is zeroing.
+    copies.finish();
+    if (transport.getNumRanks() > 1)
+      gpu.setWatchdog([&transport] { transport.check(); });
+    transport.connect(gpu.getStream(), staging);
+  }
+
+private:
+  Call prepareOperation(const proto::Instruction &instruction, const Bindings &bindings) {
+    switch (instruction.operation_case()) {
+    case proto::Instruction::kLaunch:
+      return prepareLaunch(gpu, instruction.launch(), bindings);
+    case proto::Instruction::kProduct:
+      if (!matmuls)
+        matmuls.emplace(gpu);
+      return chain(prepareProduct(*matmuls, instruction.product(), bindings));
+    case proto::Instruction::kConvolution:
+      if (!convolutions)
+        convolutions.emplace(gpu);
+      return convolutions->prepare(instruction.convolution(), bindings);
+    case proto::Instruction::kAttention:
+      return prepareAttention(instruction.attention(), bindings);
+    case proto::Instruction::kCopy:
+      return [this, target = bindings.getAddress(instruction.copy().target()),
+              source = bindings.getAddress(instruction.copy().source()),
+              bytes = instruction.copy().target().bytes()] { gpu.copy(target, source, bytes); };
+    case proto::Instruction::kZero:
+      return [this, target = bindings.getAddress(instruction.zero()),
+              bytes = instruction.zero().bytes()] { gpu.fill(target, std::byte{0}, bytes); };
+    default:
+      throw Error("a GPU cannot run this instruction");
+    }
+  }
+
+  Call prepareAttention(const proto::Attention &attention, const Bindings &bindings) {
+    std::vector<Call> calls;
+    for (const proto::Instruction &part : attention.blockwise())
+      calls.push_back(prepareOperation(part, bindings));
+    Call blockwise = chain(std::move(calls));
+    return fusedAttentions ? fusedAttentions->choose(attention, bindings, std::move(blockwise))
+                           : blockwise;
+  }
+
+  Gpu gpu;
+  HostCopies copies;
+  Caller caller;
+  Allocator allocator;
+  bool usesGraphs;
+  /// Made for the first product, so that a program without any needs no cuBLAS.
+  std::optional<Matmuls> matmuls;
+  std::optional<cudnn::Convolutions> convolutions;
+  std::optional<cudnn::FusedAttentions> fusedAttentions;
+  std::unique_ptr<std::byte[]> downloaded;
+  size_t downloadBytes = 0;
+};
+
+} // namespace
+} // namespace autopar::cuda
+
+std::unique_ptr<autopar::Device> autopar::createGpuDevice(const GpuOptions &options) {
+  return std::make_unique<cuda::CudaDevice>(options);
+}

@@ -1,0 +1,136 @@
+#include "Convolutions.h"
+
+#include "autopar/Executable/Convolution.h"
+
+namespace autopar::cudnn {
+namespace {
+
+using Numbers = std::vector<int64_t>;
+
+/// How the operation for each result calls its attributes.
+struct Names {
+  cudnnBackendDescriptorType_t operation;
+  std::array<Descriptor::Name, 3> parts;
+  Descriptor::Name convolution, alpha, beta;
+};
+constexpr std::array<Names, 3> namesByResult{{
+    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+     {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
+      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY},
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA},
+    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+     {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
+      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY},
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA},
+    {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+     {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+      CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y},
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA},
+}};
+
+cudnnDataType_t getCudnnType(proto::DType dtype) {
+  return dtype == proto::F64    ? CUDNN_DATA_DOUBLE
+         : dtype == proto::F16  ? CUDNN_DATA_HALF
+         : dtype == proto::BF16 ? CUDNN_DATA_BFLOAT16
+                                : CUDNN_DATA_FLOAT;
+}
+
+/// cuDNN lists the channels second, wherever they lie.
+Numbers getChannelsLastStrides(const Numbers &shape) {
+  Numbers strides(shape.size(), 1);
+  int64_t stride = shape[1];
+  for (size_t dim = shape.size(); dim-- > 2; stride *= shape[dim])
+    strides[dim] = stride;
+  strides[0] = stride;
+  return strides;
+}
+
+/// Members of a bucket lie side by side, so they may be less aligned than other buffers.
+int64_t getAlignment(const proto::Buffer &buffer) {
+  int64_t bits = buffer.offset() | Graph::alignment;
+  return bits & -bits;
+}
+
+void addConvolution(Graph &graph, const proto::Convolution &op) {
+  // cuDNN tells the groups from the channels, and needs at least two spatial dimensions.
+  int64_t filters = op.groups() * op.filters();
+  std::array<Numbers, 3> shapes{
+      {{op.batch(), op.groups() * op.channels()}, {filters, op.channels()}, {op.batch(), filters}}};
+  Numbers strides, padding, dilations;
+  auto add = [&](std::array<int64_t, 3> sizes, int64_t stride, int64_t pad, int64_t dilation) {
+    for (int part = 0; part < 3; ++part)
+      shapes[part].push_back(sizes[part]);
+    strides.push_back(stride);
+    padding.push_back(pad);
+    dilations.push_back(dilation);
+  };
+  if (op.dimensions_size() == 1)
+    add({1, 1, 1}, 1, 0, 1);
+  for (const proto::Convolution::Dimension &dim : op.dimensions())
+    add({dim.input(), dim.window(), dim.output()}, dim.stride(), dim.padding(), dim.dilation());
+
+  bool isDouble = op.dtype() == proto::F64;
+  size_t rank = strides.size();
+  Descriptor &convolution =
+      graph.make(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
+          .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE,
+               isDouble ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT)
+          .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE,
+               CUDNN_CROSS_CORRELATION)
+          .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, std::ssize(strides))
+          .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, rank, padding.data())
+          .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, rank, padding.data())
+          .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, rank, dilations.data())
+          .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, rank, strides.data())
+          .finalize("a convolution");
+
+  std::array<const Descriptor *, 3> tensors{};
+  for (int part = 0; part < 3; ++part)
+    tensors[part] =
+        &graph.memory(part, getCudnnType(op.dtype()), shapes[part],
+                      getChannelsLastStrides(shapes[part]), getAlignment(*getBuffers(op)[part]));
+  const Names &names = namesByResult[op.result()];
+  Descriptor &operation = graph.make(names.operation).set(names.convolution, convolution);
+  for (int part = 0; part < 3; ++part)
+    operation.set(names.parts[part], *tensors[part]);
+  if (isDouble)
+    operation.set(names.alpha, CUDNN_TYPE_DOUBLE, 1.0).set(names.beta, CUDNN_TYPE_DOUBLE, 0.0);
+  else
+    operation.set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F).set(names.beta, CUDNN_TYPE_FLOAT, 0.0F);
+  graph.add(operation);
+}
+
+} // namespace
+
+std::function<void()> Convolutions::prepare(const proto::Convolution &op,
+                                            const Bindings &bindings) {
+  std::string key = getGeometryKey(op) + std::to_string(op.workspace().bytes());
+  std::array<void *, 3> addresses{};
+  for (int part = 0; part < 3; ++part) {
+    key += static_cast<char>(getAlignment(*getBuffers(op)[part]));
+    addresses[part] = bindings.getAddress(*getBuffers(op)[part]);
+  }
+  if (!graphs.contains(key)) {
+    auto graph = std::make_unique<Graph>(library);
+    addConvolution(*graph, op);
+    std::vector refused{CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC};
+    if (op.dtype() == proto::F32)
+      refused.push_back(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS);
+    if (op.dtype() == proto::F32 && !op.tf32())
+      refused.push_back(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+    graph->plan(handle.get(), op.workspace().bytes(), {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK},
+                refused);
+    graphs[key] = std::move(graph);
+  }
+  return [this, &graph = *graphs[key], addresses, workspace = bindings.getAddress(op.workspace())] {
+    graph.enqueue(handle.get(), addresses, workspace);
+  };
+}
+
+} // namespace autopar::cudnn

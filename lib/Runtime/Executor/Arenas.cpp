@@ -1,0 +1,44 @@
+#include "autopar/Runtime/Executor/Executor.h"
+
+namespace autopar {
+namespace {
+
+struct Sizes {
+  Sizes(Arenas::Programs programs, const Device &device) {
+    for (const proto::Program *program : programs) {
+      state = std::max(state, program->state_bytes());
+      scratch = std::max(scratch, program->scratch_bytes());
+      // The clamp is far beyond any machine, and keeps the product from overflowing.
+      workspace =
+          std::max(workspace, std::min(Arenas::getWorkspaceBytes(*program), int64_t{1} << 48) *
+                                  device.getNumThreads());
+      staging = std::max(staging, program->staging_bytes());
+      constants += std::ssize(program->constants());
+    }
+  }
+
+  int64_t state = 0, scratch = 0, workspace = 0, staging = 0, constants = 0;
+};
+
+} // namespace
+
+int64_t Arenas::getWorkspaceBytes(const proto::Program &program) {
+  return (program.workspace_bytes() + 63) / 64 * 64;
+}
+
+int64_t Arenas::getRequiredBytes(Programs programs, const Device &device) {
+  Sizes sizes(programs, device);
+  return sizes.state + sizes.scratch + sizes.workspace + sizes.staging + sizes.constants;
+}
+
+Arenas Arenas::allocate(Programs programs, Device &device) {
+  Sizes sizes(programs, device);
+  return {.state = device.allocate(sizes.state, "the state"),
+          .scratch = device.allocate(sizes.scratch, "scratch"),
+          .workspace = device.allocate(sizes.workspace, "the workspace"),
+          .staging = sizes.staging == 0 ? nullptr
+                                        : device.allocate(sizes.staging, "the transport's staging"),
+          .stagingBytes = sizes.staging};
+}
+
+} // namespace autopar

@@ -1,0 +1,49 @@
+#ifndef AUTOPAR_LIB_RUNTIME_TRAINER_BATCHCOMPARISON_H
+#define AUTOPAR_LIB_RUNTIME_TRAINER_BATCHCOMPARISON_H
+
+#include "autopar/Runtime/Trainer/LocalRanks.h"
+
+namespace autopar {
+
+/// Refuses a call for which ranks were given different values of what they should hold alike.
+/// Each would take its own rows of its own batch, and the rest would be dropped in silence.
+class BatchComparison {
+public:
+  /// What one call has bound.
+  struct Call {
+    int shape = 0;
+    bool trains = false, isSharded = false;
+    /// By input: of each rank of this process if the call is sharded, and otherwise once.
+    std::span<const std::vector<std::optional<DLTensor>>> inputs;
+  };
+
+  explicit BatchComparison(LocalRanks &ranks);
+
+  /// Takes the checksums, and returns one number for what all processes must have alike.
+  uint64_t record(const Call &call);
+  /// All processes call it next, and throw the same Error. `areAlike` is about those numbers.
+  void compare(bool areAlike);
+
+private:
+  struct Input {
+    Shard whole;
+    /// By rank, the first one that holds the same shard. Empty if no two do.
+    std::vector<int> holders;
+  };
+
+  uint64_t hash(const DLTensor &tensor, const Shard &whole, proto::DType dtype, Device &device);
+  void compareRows(std::span<const uint64_t> all) const;
+
+  LocalRanks &ranks;
+  /// By shape and input.
+  std::vector<std::vector<Input>> inputs;
+  Call last;
+  /// A row for each rank of this process: the kind of call, and then a checksum for each input.
+  std::vector<uint64_t> rows;
+  size_t width = 0;
+  std::vector<std::byte> fetched;
+};
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_RUNTIME_TRAINER_BATCHCOMPARISON_H

@@ -1,0 +1,131 @@
+#include "autopar/Runtime/Trainer/Executables.h"
+
+#include "autopar/Core/Executable.h"
+#include "autopar/IO/HostTensor.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Text.h"
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+namespace autopar {
+namespace {
+
+using Json = nlohmann::json;
+
+/// The first executable and a later one.
+class Comparison {
+public:
+  Comparison(const Executables &all, size_t index)
+      : first(*all.front()), other(*all[index]), number(std::to_string(index)) {}
+
+  void run() const {
+    compare("the mesh", quote(first.getMesh().str()), quote(other.getMesh().str()));
+    compare("the target", getTarget(first), getTarget(other));
+    requireAll(first, other, "0");
+    requireAll(other, first, number);
+    for (size_t i = 0; i < first.getState().size(); ++i)
+      compareTensors(static_cast<int>(i));
+    // These give the counters and sums their meaning. The other keys only arrange a step's work.
+    Json own = getStrategy(first), others = getStrategy(other);
+    for (std::string key : {"optimizer", "amp", "gradient_merge", "seed", "communication/local_sgd",
+                            "communication/dgc"}) {
+      Json::json_pointer place("/" + key);
+      auto print = [&](const Json &all) {
+        return all.contains(place) ? all[place].dump() : "unset";
+      };
+      std::ranges::replace(key, '/', '.');
+      compare("the strategy's " + quote(key), print(own), print(others));
+    }
+  }
+
+private:
+  static std::string getTarget(const LoadedExecutable &executable) {
+    return isForGpu(executable.getMessage()) ? "'cuda'" : "'cpu'";
+  }
+
+  static Json getStrategy(const LoadedExecutable &executable) {
+    Json report =
+        Json::parse(executable.getMessage().report(), nullptr, /*allow_exceptions=*/false);
+    return report.contains("strategy") ? std::move(report["strategy"]) : Json::object();
+  }
+
+  [[noreturn]] void refuse(const std::string &difference) const {
+    throw Error("executables 0 and " + number + " cannot share one state: " + difference +
+                "; import one model for all, and compile the others with the first one's complete "
+                "strategy, report()[\"strategy\"]");
+  }
+
+  void compare(const std::string &subject, const std::string &own,
+               const std::string &others) const {
+    if (own != others)
+      refuse(subject + " is " + own + " in the first and " + others + " in the other");
+  }
+
+  void requireAll(const LoadedExecutable &holder, const LoadedExecutable &rest,
+                  const std::string &holderNumber) const {
+    std::set<std::string_view> names;
+    for (const TensorSpec &spec : rest.getState())
+      names.insert(spec.names.begin(), spec.names.end());
+    for (const TensorSpec &spec : holder.getState())
+      for (const std::string &name : spec.names)
+        if (!names.contains(name))
+          refuse("only executable " + holderNumber + " has " + quote(name));
+  }
+
+  void compareTensors(int index) const {
+    const TensorSpec &own = first.getState()[index];
+    std::string name = quote(own.getName());
+    if (index >= std::ssize(other.getState()) || other.getState()[index].names != own.names)
+      refuse(name + " is tied or placed otherwise in the other");
+    const TensorSpec &others = other.getState()[index];
+    auto printRole = [](const TensorSpec &spec) {
+      return toLower(proto::Tensor::Role_Name(spec.role));
+    };
+    compare("the role of " + name, printRole(own), printRole(others));
+    compare("the type of " + name, getName(getHostType(own.dtype)),
+            getName(getHostType(others.dtype)));
+    compare("the shape of " + name, printShape(own.shape), printShape(others.shape));
+    const Mesh &mesh = first.getMesh();
+    for (int rank = 0; rank < mesh.getNumRanks(); ++rank) {
+      // Two layouts may differ in their factors only.
+      if (own.layout != others.layout &&
+          getShard(own.layout, mesh, rank) != getShard(others.layout, mesh, rank))
+        compare("the layout of " + name, own.layout.str(mesh), others.layout.str(mesh));
+      if (first.getProgram(rank).state(index).offset() !=
+          other.getProgram(rank).state(index).offset())
+        refuse(name + " is placed otherwise in the memory of rank " + std::to_string(rank));
+    }
+  }
+
+  const LoadedExecutable &first, &other;
+  std::string number;
+};
+
+} // namespace
+
+std::string describeBatch(const LoadedExecutable &executable) {
+  std::set<std::string> inputs;
+  for (const TensorSpec &spec : executable.getInputs())
+    if (spec.role == proto::Tensor::BATCH)
+      inputs.insert(spec.getName() + " " + printShape(spec.shape));
+  std::string text;
+  for (const std::string &input : inputs)
+    text += (text.empty() ? "" : ", ") + input;
+  return text.empty() ? "no input" : text;
+}
+
+void requireSharedState(const Executables &executables) {
+  std::map<std::string, size_t> takers;
+  for (size_t index = 0; index < executables.size(); ++index) {
+    if (index > 0)
+      Comparison(executables, index).run();
+    if (auto [earlier, isNew] = takers.try_emplace(describeBatch(*executables[index]), index);
+        !isNew)
+      throw Error("executables " + std::to_string(earlier->second) + " and " +
+                  std::to_string(index) + " take batches of the same shape (" + earlier->first +
+                  "); give one for each shape");
+  }
+}
+
+} // namespace autopar

@@ -1,0 +1,237 @@
+#include "autopar/Runtime/Trainer/LocalRanks.h"
+
+#include "Runtime/Checkpoint/Training.h"
+#include "autopar/Core/Executable.h"
+#include "autopar/Support/Error.h"
+
+#include <algorithm>
+#include <map>
+
+namespace autopar {
+
+static Executables requireAny(Executables executables) {
+  if (executables.empty())
+    throw Error("a trainer needs an executable, but the list is empty");
+  if (std::ranges::count(executables, nullptr) > 0)
+    throw Error("an executable in the list is null");
+  return executables;
+}
+
+LocalRanks::LocalRanks(Executables loaded, const TrainerOptions &options)
+    : executables(requireAny(std::move(loaded))),
+      world(createWorld(options.world, getExecutable().getMesh().getNumRanks(),
+                        isForGpu(getExecutable().getMessage()))) {
+  requireSameExecutables();
+  world->together("start-up", [&] {
+    requireSharedState(executables);
+    localAxes = checkpoint::Training(getExecutable()).localAxes;
+    allocate(options);
+  });
+  connect();
+}
+
+void LocalRanks::requireSameExecutables() const {
+  if (world->getNumProcesses() == 1)
+    return;
+  std::string own;
+  for (const auto &executable : executables) {
+    // The report's predictions depend on the machine that compiled it.
+    proto::Executable code = executable->getMessage();
+    code.clear_report();
+    own += std::to_string(getChecksum(code.SerializeAsString())) + " ";
+  }
+  std::vector<std::string> hashes = world->gather(own, "comparing executables");
+  if (auto other = std::ranges::adjacent_find(hashes, std::not_equal_to()); other != hashes.end())
+    throw Error("rank " + std::to_string(other - hashes.begin() + 1) +
+                " holds another executable than rank 0; give every rank the same file, or the same "
+                "program, strategy and cpu_features" +
+                (executables.size() > 1 ? ", in the same order" : ""));
+}
+
+void LocalRanks::createDevices(const TrainerOptions &options, DebugSwitches switches) {
+  if (isForGpu(getExecutable().getMessage())) {
+    devices.push_back(createGpuDevice({world->getGpu(), options.stream, options.allocator,
+                                       switches.usesGraphs, switches.usesCudnn}));
+    return;
+  }
+  if (options.stream != nullptr)
+    throw Error("a CUDA stream is given, but the executable is for CPUs");
+  devices = createCpuDevices(static_cast<int>(world->getTransports().size()),
+                             world->getNumRanksOnCores(), options.allocator);
+}
+
+void LocalRanks::allocate(const TrainerOptions &options) {
+  DebugSwitches switches = DebugSwitches::fromEnvironment();
+  std::span<const std::unique_ptr<Transport>> transports = world->getTransports();
+  auto count = static_cast<int>(transports.size());
+  createDevices(options, switches);
+  std::vector<Kernels> kernels;
+  for (const auto &executable : executables)
+    kernels.push_back(devices.front()->load(executable->getMessage().kernels()));
+  auto getPrograms = [&](int rank) {
+    std::vector<const proto::Program *> programs;
+    for (const auto &executable : executables)
+      programs.push_back(&executable->getProgram(rank));
+    return programs;
+  };
+  if (!options.allocator) {
+    int64_t bytes = 0;
+    for (int rank : isForGpu(getExecutable().getMessage())
+                        ? std::vector{transports.front()->getRank()}
+                        : world->getRanksOnMachine())
+      if (bytes < int64_t{1} << 60)
+        bytes += Arenas::getRequiredBytes(getPrograms(rank), *devices.front());
+    devices.front()->requireMemory(bytes);
+  }
+
+  executors.resize(executables.size());
+  for (int index = 0; index < count; ++index) {
+    Transport &transport = *transports[index];
+    Device &device = *devices[index];
+    arenas.push_back(Arenas::allocate(getPrograms(transport.getRank()), device));
+    for (int shape = 0; shape < getNumShapes(); ++shape)
+      executors[shape].push_back(std::make_unique<Executor>(
+          getExecutable(shape), device, transport, arenas.back(), kernels[shape], switches));
+  }
+  timings.resize(count);
+  // Polling would take a core from the ranks, or from the caller between steps.
+  threads = std::make_unique<Workers>(count, std::chrono::microseconds(0));
+}
+
+void LocalRanks::connect() {
+  for (size_t index = 0; index < devices.size(); ++index) {
+    Transport &transport = *world->getTransports()[index];
+    size_t bytes = arenas[index].stagingBytes;
+    try {
+      devices[index]->connect(transport, {arenas[index].staging.get(), bytes});
+    } catch (const std::exception &error) {
+      fail(error.what());
+    }
+  }
+}
+
+void LocalRanks::run(FunctionRef<void(int, Executor &)> job, int shape) {
+  using Clock = std::chrono::steady_clock;
+  using Seconds = std::chrono::duration<double>;
+  std::atomic_flag hasFailed;
+  threads->runOnEach([&](int index) {
+    Transport &transport = *world->getTransports()[index];
+    try {
+      Clock::time_point begin = Clock::now();
+      std::chrono::nanoseconds blocked = transport.getBlockedTime();
+      job(index, *executors[shape][index]);
+      timings[index].seconds += Seconds(Clock::now() - begin).count();
+      timings[index].blockedSeconds += Seconds(transport.getBlockedTime() - blocked).count();
+    } catch (const std::exception &error) {
+      // Later errors only echo the abort.
+      if (!hasFailed.test_and_set()) {
+        transport.abort(error.what());
+        failure = error.what();
+      }
+    }
+  });
+  if (hasFailed.test())
+    throw Error(failure);
+}
+
+void LocalRanks::resetTimings() { std::ranges::fill(timings, Timings::Rank()); }
+
+void LocalRanks::gatherState(int index, std::byte *target) const {
+  const TensorSpec &spec = getExecutable().getState()[index];
+  DLDataType type = getHostType(spec.dtype);
+  int64_t replicas = getGroupSize(localAxes);
+  if (replicas == 1 || (type.code != kDLFloat && type.code != kDLBfloat) ||
+      overlap(spec.layout.getSplitAxes(), localAxes))
+    return gatherCopy(index, -1, target);
+
+  // One replica comes at a time, and nothing is added up while all have been equal.
+  Shape flat = {target != nullptr ? Shard::whole(spec.shape).getNumElements() : 0};
+  std::vector<std::byte> copy(flat.front() * getByteWidth(spec.dtype));
+  std::vector<double> total, term;
+  auto add = [&](const std::byte *data, int64_t times) {
+    total.resize(flat.front());
+    term.resize(flat.front());
+    extractShard(makeTensor(data, type, flat), Shard::whole(flat), proto::F64,
+                 reinterpret_cast<std::byte *>(term.data()));
+    for (size_t i = 0; i < total.size(); ++i)
+      total[i] += term[i] * static_cast<double>(times);
+  };
+  gatherCopy(index, 0, target);
+  for (int64_t replica = 1; replica < replicas; ++replica) {
+    gatherCopy(index, replica, target != nullptr ? copy.data() : nullptr);
+    if (total.empty() && std::equal(copy.begin(), copy.end(), target))
+      continue;
+    if (total.empty())
+      add(target, replica);
+    add(copy.data(), 1);
+  }
+  if (total.empty())
+    return;
+  for (double &value : total)
+    value /= static_cast<double>(replicas);
+  extractShard(makeTensor(total.data(), getHostType(proto::F64), flat), Shard::whole(flat),
+               spec.dtype, target);
+}
+
+void LocalRanks::gatherCopy(int index, int64_t replica, std::byte *target) const {
+  const TensorSpec &spec = getExecutable().getState()[index];
+  const Mesh &mesh = getExecutable().getMesh();
+  int64_t width = getByteWidth(spec.dtype);
+  Shard whole = Shard::whole(spec.shape);
+  auto place = [&](const Shard &shard, const std::byte *data) {
+    if (target != nullptr)
+      copyShard(shard, shard, data, whole, target, width);
+  };
+
+  // Each distinct shard comes from the first rank that holds it.
+  std::map<Shard, int> holders;
+  for (int rank = 0; rank < mesh.getNumRanks(); ++rank)
+    if (Shard shard = getShard(spec.layout, mesh, rank);
+        shard.getNumElements() > 0 &&
+        (replica < 0 || checkpoint::getReplica(mesh, localAxes, rank) == replica))
+      holders.try_emplace(std::move(shard), rank);
+  std::string own;
+  for (const std::unique_ptr<Executor> &executor : getExecutors()) {
+    auto holder = holders.find(executor->getStateShard(index));
+    if (holder == holders.end() || holder->second != executor->getRank())
+      continue;
+    const proto::Buffer &buffer = getExecutable().getProgram(holder->second).state(index);
+    if (world->getNumProcesses() == 1)
+      place(holder->first, executor->read(buffer));
+    else
+      own.assign(reinterpret_cast<const char *>(executor->read(buffer)), buffer.bytes());
+  }
+  if (world->getNumProcesses() == 1)
+    return;
+  // Several processes have one rank each.
+  std::vector<std::string> parts = world->gather(own, "gathering '" + spec.getName() + "'");
+  for (const auto &[shard, rank] : holders) {
+    if (std::ssize(parts[rank]) != shard.getNumElements() * width)
+      throw Error("rank " + std::to_string(rank) + " did not ask for '" + spec.getName() +
+                  "'; every process must make the same calls");
+    place(shard, reinterpret_cast<const std::byte *>(parts[rank].data()));
+  }
+}
+
+void LocalRanks::fail(const std::string &reason) {
+  failure = reason;
+  world->getTransports().front()->abort(reason);
+  throw Error(failure);
+}
+
+void LocalRanks::abort(const std::string &reason) {
+  isAborted = true;
+  world->getTransports().front()->abort(reason);
+  for (const auto &ofShape : executors)
+    for (const std::unique_ptr<Executor> &executor : ofShape)
+      executor->stop();
+}
+
+void LocalRanks::requireHealthy() const {
+  if (isAborted)
+    throw Error("the trainer is unusable, since it was aborted");
+  if (!failure.empty())
+    throw Error("the trainer is unusable after an earlier error: " + failure);
+}
+
+} // namespace autopar

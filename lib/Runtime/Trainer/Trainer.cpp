@@ -1,0 +1,243 @@
+#include "autopar/Runtime/Trainer.h"
+
+#include "BatchComparison.h"
+#include "ShapeChoice.h"
+#include "autopar/Core/Executable.h"
+#include "autopar/Core/Means.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Text.h"
+
+#include <algorithm>
+#include <cmath>
+#include <sstream>
+
+namespace autopar {
+
+/// The index of the tensor with this name, among those that `isEligible` accepts. Throws Error.
+static int findTensor(std::span<const TensorSpec> specs, std::string_view name,
+                      std::string_view kind, FunctionRef<bool(const TensorSpec &)> isEligible) {
+  for (int i = 0; i < std::ssize(specs); ++i)
+    if (isEligible(specs[i]) && std::ranges::count(specs[i].names, name) > 0)
+      return i;
+  std::vector<std::string> names;
+  for (const TensorSpec &spec : specs)
+    if (isEligible(spec))
+      names.insert(names.end(), spec.names.begin(), spec.names.end());
+  throw Error("the program has no " + std::string(kind) + " '" + std::string(name) + "'" +
+              suggest(name, names));
+}
+
+void Outputs::merge(const proto::Entry &entry, const Executor &executor) {
+  for (const proto::Output &output : entry.outputs()) {
+    auto &[name, own] = *storage.try_emplace(output.name()).first;
+    own.shape.assign(output.shape().begin(), output.shape().end());
+    const std::byte *data = executor.readResult(output.buffer());
+    own.bytes.assign(data, data + output.buffer().bytes());
+    std::vector<NamedTensor> &list = name.starts_with(meanPartPrefix) ? meanParts : tensors;
+    auto place = std::ranges::find(list, name.c_str(), &NamedTensor::name);
+    (place != list.end() ? *place : list.emplace_back()) = {
+        name.c_str(), makeTensor(own.bytes.data(), getHostType(output.dtype()), own.shape)};
+  }
+}
+
+Trainer::Trainer(Executables executables, const TrainerOptions &options)
+    : ranks(std::move(executables), options), comparison(std::make_unique<BatchComparison>(ranks)) {
+  for (int each = 0; each < ranks.getNumShapes(); ++each)
+    arguments.resize(std::max(arguments.size(), ranks.getExecutable(each).getInputs().size()));
+  inputs.assign(ranks.getExecutors().size(),
+                std::vector<std::optional<DLTensor>>(arguments.size()));
+  stepTimings.ranks.resize(inputs.size());
+}
+
+Trainer::~Trainer() = default;
+
+std::vector<int> Trainer::getRanks() const {
+  std::vector<int> numbers;
+  for (const std::unique_ptr<Executor> &executor : ranks.getExecutors())
+    numbers.push_back(executor->getRank());
+  return numbers;
+}
+
+const proto::Program &Trainer::getFirstProgram() const {
+  return ranks.getExecutable(shape).getProgram(ranks.getExecutors(shape).front()->getRank());
+}
+
+void Trainer::withRanks(FunctionRef<void(LocalRanks &)> access) {
+  std::scoped_lock lock(mutex);
+  ranks.requireHealthy();
+  access(ranks);
+}
+
+void Trainer::bindRank(int index, std::span<const NamedTensor> tensors, bool isSharded) {
+  std::span<const TensorSpec> specs = ranks.getExecutable(shape).getInputs();
+  const Executor &executor = *ranks.getExecutors(shape)[index];
+  std::vector<std::optional<DLTensor>> &own = inputs[index];
+  std::ranges::fill(own, std::nullopt);
+  for (const auto &[name, tensor] : tensors) {
+    int input = findTensor(specs, name, "input", [](const TensorSpec &spec) {
+      return spec.role == proto::Tensor::BATCH;
+    });
+    if (own[input])
+      throw Error(std::string("input '") + name + "' is given twice");
+    checkTensor(tensor, specs[input].dtype,
+                isSharded ? executor.getInputShape(input) : specs[input].shape, Conversion::Numbers,
+                isSharded ? "the shard of input" : "input", name, &executor.getDevice());
+    own[input] = tensor;
+  }
+  for (size_t i = 0; i < specs.size(); ++i) {
+    if (specs[i].role == proto::Tensor::ARGUMENT)
+      own[i] = makeTensor(&arguments[i], getHostType(proto::F64), {});
+    else if (!own[i])
+      throw Error("the batch lacks input '" + specs[i].getName() + "'");
+  }
+}
+
+void Trainer::bindInputs(const Batch &batch, std::optional<double> learningRate) {
+  if (learningRate && !(std::isfinite(*learningRate) && *learningRate >= 0)) {
+    std::ostringstream message;
+    message << "the learning rate 'lr' is " << *learningRate
+            << "; it must be finite and not negative";
+    throw Error(message.str());
+  }
+  std::span<const TensorSpec> specs = ranks.getExecutable(shape).getInputs();
+  for (size_t i = 0; i < specs.size(); ++i)
+    arguments[i] =
+        learningRate && specs[i].getName() == "lr" ? *learningRate : specs[i].defaultValue;
+  if (!batch.isSharded)
+    return bindRank(0, batch.tensors, /*isSharded=*/false);
+
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    std::span<const NamedTensor> tensors = getRankTensors(ranks, batch, index);
+    withContext("rank " + std::to_string(ranks.getExecutors(shape)[index]->getRank()), [&] {
+      bindRank(static_cast<int>(index), tensors,
+               /*isSharded=*/true);
+    });
+  }
+}
+
+void Trainer::examineChecks(std::string_view entryName) const {
+  for (const std::unique_ptr<Executor> &executor : ranks.getExecutors(shape))
+    executor->examineChecks(entryName);
+}
+
+bool Trainer::hasChecks(std::string_view entryName) const {
+  return std::ranges::any_of(ranks.getExecutable(shape).getMessage().programs(),
+                             [&](const proto::Program &program) {
+                               const proto::Entry *entry = findEntry(program, entryName);
+                               return entry != nullptr && entry->checks_size() > 0;
+                             });
+}
+
+const proto::Entry *Trainer::findFollower(const proto::Entry &entry) {
+  const proto::Entry *chosen = nullptr;
+  for (const proto::Follower &follower : entry.followers()) {
+    if (*ranks.getExecutors(shape).front()->readResult(follower.condition()) == std::byte{0})
+      continue;
+    if (chosen != nullptr)
+      ranks.fail("malformed executable: both '" + chosen->name() + "' and '" + follower.entry() +
+                 "' are to follow entry '" + entry.name() + "'");
+    chosen = findEntry(getFirstProgram(), follower.entry());
+  }
+  return chosen;
+}
+
+void Trainer::runEntry(const std::string &name, Interrupt *interrupt) {
+  ranks.run([&](int, Executor &executor) { executor.run(name, interrupt); }, shape);
+  if (interrupt == nullptr || interrupt->hold())
+    return;
+  for (const std::unique_ptr<Executor> &executor : ranks.getExecutors(shape))
+    executor->undo(name);
+  throw Interrupted();
+}
+
+void Trainer::run(std::string_view entryName, const Batch &batch,
+                  std::optional<double> learningRate, Outputs &outputs) {
+  shape = chooseShape(ranks, batch);
+  if (findEntry(getFirstProgram(), entryName) == nullptr)
+    throw Error(entryName == "train" ? "the program is compiled for inference only; to train it, "
+                                       "set an optimizer in the strategy"
+                                     : "the executable has no entry " + quote(entryName));
+  bool areAlike = ranks.getWorld().agree(checkingTheBatch, [&] {
+    bindInputs(batch, learningRate);
+    ranks.run(
+        [&](int index, Executor &executor) {
+          const std::vector<std::optional<DLTensor>> &own = inputs[batch.isSharded ? index : 0];
+          for (int i = 0; i < std::ssize(own); ++i)
+            if (const std::optional<DLTensor> &input = own[i])
+              executor.setInput(i, *input, batch.isSharded);
+          executor.run("check");
+          // Another process may still refuse the batch, after which the caller's tensors are gone.
+          if (ranks.getWorld().getNumProcesses() > 1 &&
+              !std::ranges::all_of(batch.tensors, isOnHost, &NamedTensor::tensor))
+            executor.getDevice().finish();
+        },
+        shape);
+    examineChecks("check");
+    return comparison->record({shape, entryName == "train", batch.isSharded, inputs});
+  });
+  comparison->compare(areAlike);
+
+  // Processes have no moment at which to agree on dropping a step, and a GPU runs it as a whole.
+  bool canDrop =
+      ranks.getWorld().getNumProcesses() == 1 && !isForGpu(ranks.getExecutable().getMessage());
+  auto release = [](Interrupt *held) { held->release(); };
+  std::unique_ptr<Interrupt, decltype(release)> interrupt(canDrop ? Interrupt::getCurrent()
+                                                                  : nullptr);
+  for (const proto::Entry *entry = findEntry(getFirstProgram(), entryName); entry != nullptr;
+       entry = findFollower(*entry)) {
+    runEntry(entry->name(), interrupt.get());
+    // A check may belong to one stage alone, whereas conditions are alike on all ranks.
+    if (hasChecks(entry->name()))
+      ranks.getWorld().together("checking indices", [&] { examineChecks(entry->name()); });
+    if (entry->name() == entryName)
+      outputs.clear();
+    outputs.merge(*entry, *ranks.getExecutors(shape).front());
+  }
+}
+
+void Trainer::step(const Batch &batch, std::optional<double> learningRate, Outputs &outputs) {
+  withRanks([&](LocalRanks &) {
+    auto begin = std::chrono::steady_clock::now();
+    ranks.resetTimings();
+    run("train", batch, learningRate, outputs);
+    stepTimings.wallSeconds =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count();
+    std::ranges::copy(ranks.getTimings(), stepTimings.ranks.begin());
+    hasStepped = true;
+  });
+}
+
+void Trainer::refuseBatch(const std::string &reason) {
+  withRanks([&](LocalRanks &) {
+    ranks.getWorld().together(checkingTheBatch, [&] { throw Error(reason); });
+  });
+}
+
+Timings Trainer::getTimings() {
+  std::scoped_lock lock(mutex);
+  ranks.requireHealthy();
+  if (!hasStepped)
+    throw Error("there are no timings yet; run a step first");
+  return stepTimings;
+}
+
+void Trainer::evaluate(const Batch &batch, Outputs &outputs) {
+  withRanks([&](LocalRanks &) { run("evaluate", batch, std::nullopt, outputs); });
+}
+
+void Trainer::copyState(std::string_view name, const DLTensor &target) {
+  withRanks([&](LocalRanks &) {
+    std::span<const TensorSpec> state = ranks.getExecutable().getState();
+    int index = 0;
+    ranks.getWorld().together("copying the state", [&] {
+      index = findTensor(state, name, "state tensor", [](const TensorSpec &) { return true; });
+      checkTensor(target, state[index].dtype, state[index].shape, Conversion::None,
+                  "the target for", name);
+      if (!isDense(target))
+        throw Error("the target for '" + std::string(name) + "' is not dense");
+    });
+    ranks.gatherState(index, getData(target));
+  });
+}
+
+} // namespace autopar

@@ -1,0 +1,54 @@
+#ifndef AUTOPAR_LIB_SHARDING_FACTOR_H
+#define AUTOPAR_LIB_SHARDING_FACTOR_H
+
+#include "autopar/Sharding/Layout.h"
+
+namespace autopar {
+
+/// However the splits nest, the pieces of `size` over `ranks` have this size or one less.
+inline int64_t getLargestPiece(int64_t size, int64_t ranks) {
+  return size / ranks + (size % ranks == 0 ? 0 : 1);
+}
+
+/// Whether an axis of `axisSize` splits the pieces of `size` over `ranks` just as its major part
+/// followed by its minor part does. The axis gives the spare elements to its first ranks and its
+/// parts spread them out, which agrees only if none, one or all but one of the ranks get one.
+inline bool canDivide(int64_t axisSize, int64_t size, int64_t ranks) {
+  auto agrees = [&](int64_t piece) {
+    int64_t spare = piece % axisSize;
+    return spare <= 1 || spare == axisSize - 1;
+  };
+  return agrees(size / ranks) && agrees(getLargestPiece(size, ranks));
+}
+
+/// The major part of `axis` that has `majorSize` positions, and the rest.
+inline std::pair<Axis, Axis> divide(const Axis &axis, int64_t majorSize) {
+  int64_t minorSize = axis.size / majorSize;
+  return {{axis.index, axis.stride * minorSize, majorSize}, {axis.index, axis.stride, minorSize}};
+}
+
+/// Two factors with the shards of `factor`, the first of `majorSize`, a proper divisor of its size.
+std::optional<std::pair<Factor, Factor>> cutFactor(const Factor &factor, int64_t majorSize);
+
+/// A factor of two aligned layouts: split over `common` and then `removed` in the first, over
+/// `common` and then `added` in the second.
+struct FactorChange {
+  int64_t size = 1;
+  Axes common, removed, added;
+
+  bool isChanged() const { return !removed.empty() || !added.empty(); }
+  /// Whether both sides cut the factor into the same pieces, whichever ranks hold them.
+  bool keepsPieces() const;
+};
+
+/// Nothing if the factors of the two layouts do not align.
+std::optional<std::vector<FactorChange>> compareFactors(const DimLayout &source,
+                                                        const DimLayout &target);
+
+inline void append(Axes &axes, std::span<const Axis> more) {
+  axes.insert(axes.end(), more.begin(), more.end());
+}
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_SHARDING_FACTOR_H

@@ -1,0 +1,247 @@
+#include "autopar/Strategy/Cluster.h"
+
+#include "Support/JsonPlace.h"
+#include "autopar/Sharding/Mesh.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Text.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+namespace autopar {
+
+Cluster::Link Cluster::getLink(int source, int target) const {
+  if (auto link = links.find({source, target}); link != links.end())
+    return link->second;
+  const Device &from = devices[source], &to = devices[target];
+  auto network = networks.find({from.machine, to.machine});
+  if (network == networks.end())
+    return from.machine == to.machine ? intraLink : interLink;
+  return {std::min({network->second.bandwidth, from.nicBandwidth, to.nicBandwidth}),
+          network->second.latency};
+}
+
+namespace {
+
+constexpr double giga = 1e9, gibibyte = 0x1p30;
+
+Cluster::Figures readFigures(const JsonPlace &device, bool isGpu) {
+  double single = device["sp_gflops"].getPositive();
+  double bandwidth = device["memory_bandwidth"].getPositive(isGpu ? 2000 : single / 12);
+  return {.flops64 = device["dp_gflops"].getPositive(single / 2) * giga,
+          .flops32 = single * giga,
+          .flops16 = device["hp_gflops"].getPositive(isGpu ? 8 * single : single) * giga,
+          .memoryBytes = device["memory"].getBytes(gibibyte),
+          .memoryBandwidth = bandwidth * giga,
+          .cacheBandwidth = device["cache_bandwidth"].getPositive(2 * bandwidth) * giga,
+          .operations = device["kernel_gops"].getPositive(single / (isGpu ? 2 : 4)) * giga};
+}
+
+Cluster::Link readLink(const JsonPlace &link) {
+  link.checkSpelling({"source_global_id", "target_global_id", "bandwidth", "latency"});
+  Cluster::Link result;
+  result.bandwidth = link["bandwidth"].getPositive(result.bandwidth / giga) * giga;
+  if (double milliseconds = link["latency"].getPositive(0); milliseconds > 0)
+    result.latency = milliseconds * 1e-3;
+  return result;
+}
+
+void readLatencies(const JsonPlace &all, Cluster &cluster) {
+  all.checkSpelling({"base", "intra", "inter", "switch"});
+  auto read = [](const JsonPlace &place, double &seconds) {
+    seconds = std::min(place.findNumber().value_or(seconds * 1e6), 1e9) * 1e-6;
+  };
+  for (auto [key, member] : {std::pair{"base", &Cluster::Latencies::base},
+                             std::pair{"intra", &Cluster::Latencies::intra},
+                             std::pair{"inter", &Cluster::Latencies::inter}}) {
+    all[key].checkSpelling({"ring", "tree"});
+    for (auto [name, algorithm] : {std::pair{"ring", &cluster.ring}, {"tree", &cluster.tree}}) {
+      // A link's type may stand for the figures, which are then the usual ones.
+      JsonPlace place = all[key].isString() ? all[key] : all[key][name];
+      std::string word = toLower(place.getText());
+      if (word == "phb")
+        algorithm->*member = algorithm == &cluster.ring ? 5.7e-6 : 28e-6;
+      else if (word != "nvl" && word != "net")
+        read(place, algorithm->*member);
+    }
+  }
+  read(all["switch"], cluster.switchLatency);
+}
+
+/// The links from one machine's NICs to another's.
+struct Network {
+  void add(int64_t source, int64_t target, const Cluster::Link &link) {
+    senders[source] = std::max(senders[source], link.bandwidth);
+    receivers[target] = std::max(receivers[target], link.bandwidth);
+    latency = std::max(latency, link.latency);
+  }
+
+  /// NICs work side by side, and each is as fast as its best link.
+  double getBandwidth() const {
+    auto add = [](const std::map<int64_t, double> &nics) {
+      double total = 0;
+      for (auto [id, bandwidth] : nics)
+        total += bandwidth;
+      return total;
+    };
+    return std::min(add(senders), add(receivers));
+  }
+
+  /// Bandwidths by global id.
+  std::map<int64_t, double> senders, receivers;
+  std::optional<double> latency;
+};
+
+class Reader {
+public:
+  explicit Reader(bool wantsGpus) { cluster.hasGpus = wantsGpus; }
+
+  Cluster read(const JsonPlace &root) {
+    root.checkSpelling({"machines", "devices_per_machine", "device", "hostnames", "intra_link",
+                        "inter_link", "alpha_latency"});
+    JsonPlace machines = root["machines"];
+    if (machines.isList())
+      readMachines(machines);
+    else
+      readShortForm(root);
+    if (cluster.devices.empty())
+      throw Error(std::string("it has no ") + (cluster.hasGpus ? "GPU" : "CPU") +
+                  ", which the strategy's 'target' asks for" +
+                  (cluster.hasGpus ? "" : "; GPUs need the target 'cuda'"));
+    cluster.intraLink = readLink(root["intra_link"]);
+    cluster.interLink = readLink(root["inter_link"]);
+    readLatencies(root["alpha_latency"], cluster);
+    return std::move(cluster);
+  }
+
+private:
+  /// What a global id stands for.
+  struct Endpoint {
+    int64_t id;
+    int machine;
+    /// In the cluster's devices, or -1 for one of another kind.
+    int index;
+    bool isNic;
+  };
+
+  bool isWanted(const JsonPlace &device) const {
+    device.checkSpelling({"type", "global_id", "local_id", "memory", "sp_gflops", "dp_gflops",
+                          "hp_gflops", "memory_bandwidth", "cache_bandwidth", "kernel_gops"});
+    std::string type = toLower(device["type"].getText());
+    if (!std::set<std::string>{"gpu", "cpu", "nic", "xpu", "dcu", "npu", "unknown"}.contains(type))
+      device["type"].fail("must be GPU, CPU, NIC, XPU, DCU or UNKNOWN, not " + quote(type));
+    return type == (cluster.hasGpus ? "gpu" : "cpu");
+  }
+
+  void addMachine(Cluster::Machine machine, const JsonPlace &name) {
+    auto isBlank = [](unsigned char letter) { return letter <= ' '; };
+    if (machine.hostname.empty() || std::ranges::any_of(machine.hostname, isBlank))
+      name.fail("must be a host's name, not " + quote(machine.hostname));
+    cluster.machines.push_back(std::move(machine));
+  }
+
+  void readMachines(const JsonPlace &machines) {
+    for (const JsonPlace &machine : machines.getItems()) {
+      machine.checkSpelling({"hostname", "addr", "port", "devices", "links"});
+      auto number = static_cast<int>(cluster.machines.size());
+      std::string address = machine["addr"].getText();
+      addMachine({machine["hostname"].getText(address.empty() ? "localhost" : address), address,
+                  machine["port"].getText()},
+                 machine["hostname"]);
+      std::set<int64_t> localIds;
+      for (const JsonPlace &device : machine["devices"].getItems()) {
+        int index = isWanted(device) ? static_cast<int>(cluster.devices.size()) : -1;
+        if (JsonPlace id = device["global_id"]; id.isPresent()) {
+          Endpoint own{id.getCount(0, INT32_MAX), number, index,
+                       toLower(device["type"].getText()) == "nic"};
+          if (!endpoints.emplace(own.id, own).second)
+            id.fail("is " + id.getText() + ", like that of an earlier device");
+        }
+        if (index < 0)
+          continue;
+        JsonPlace id = device["local_id"];
+        int64_t local = id.isPresent() ? id.getCount(0, INT32_MAX) : std::ssize(localIds);
+        if (!localIds.insert(local).second)
+          id.fail("is " + std::to_string(local) + ", like that of an earlier device");
+        cluster.devices.push_back({number, local, readFigures(device, cluster.hasGpus)});
+      }
+    }
+    for (const JsonPlace &machine : machines.getItems())
+      for (const JsonPlace &link : machine["links"].getItems())
+        addLink(link);
+    shareNetworks();
+  }
+
+  const Endpoint &findEndpoint(const JsonPlace &id) const {
+    auto found = endpoints.find(id.getCount(0, INT32_MAX));
+    if (found == endpoints.end())
+      id.fail("is " + id.getText() + ", which is no device's global_id");
+    return found->second;
+  }
+
+  void addLink(const JsonPlace &place) {
+    Cluster::Link link = readLink(place);
+    const Endpoint &source = findEndpoint(place["source_global_id"]),
+                   &target = findEndpoint(place["target_global_id"]);
+    int device = std::max(source.index, target.index);
+    if (source.index >= 0 && target.index >= 0) {
+      cluster.links[{source.index, target.index}] = link;
+    } else if (source.machine != target.machine) {
+      if (source.isNic && target.isNic)
+        networks[{source.machine, target.machine}].add(source.id, target.id, link);
+    } else if (device >= 0 && (source.isNic || target.isNic)) {
+      double &best = cluster.devices[device].nicBandwidth;
+      best = std::isinf(best) ? link.bandwidth : std::max(best, link.bandwidth);
+    }
+  }
+
+  /// The cost model gives each GPU a link of its own, but a machine's GPUs share its NICs.
+  void shareNetworks() {
+    std::vector<int> counts(cluster.machines.size());
+    for (const Cluster::Device &device : cluster.devices)
+      counts[device.machine] += cluster.hasGpus ? 1 : 0;
+    for (const auto &[ends, network] : networks)
+      cluster.networks[ends] = {network.getBandwidth() /
+                                    std::max({counts[ends.first], counts[ends.second], 1}),
+                                network.latency};
+  }
+
+  void readShortForm(const JsonPlace &root) {
+    if (!root["machines"].isPresent())
+      root["machines"].fail("is missing; it must be a list of machines, or their number");
+    int64_t machines = root["machines"].getCount(1, Mesh::maxRanks);
+    int64_t each = root["devices_per_machine"].getCount(1, Mesh::maxRanks / machines);
+    std::vector<JsonPlace> names = root["hostnames"].getItems();
+    if (!names.empty() && std::ssize(names) != machines)
+      root["hostnames"].fail("must have one name for each of the " + std::to_string(machines) +
+                             " machines");
+    if (!isWanted(root["device"]))
+      return;
+    Cluster::Figures figures = readFigures(root["device"], cluster.hasGpus);
+    for (int machine = 0; machine < machines; ++machine) {
+      std::string usual = machines == 1 ? "localhost" : "node" + std::to_string(machine);
+      addMachine({names.empty() ? usual : names[machine].getText()}, root["hostnames"]);
+      for (int64_t local = 0; local < each; ++local)
+        cluster.devices.push_back({machine, local, figures});
+    }
+  }
+
+  Cluster cluster;
+  std::map<int64_t, Endpoint> endpoints;
+  /// By source and target machine.
+  std::map<std::pair<int, int>, Network> networks;
+};
+
+} // namespace
+
+Cluster parseCluster(std::string_view text, std::string_view origin, bool wantsGpus) {
+  try {
+    nlohmann::json root = parseJson(text);
+    return Reader(wantsGpus).read(JsonPlace(root));
+  } catch (const Error &error) {
+    throw Error(std::string(origin) + ": " + error.what());
+  }
+}
+
+} // namespace autopar

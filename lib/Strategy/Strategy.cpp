@@ -1,0 +1,157 @@
+#include "autopar/Strategy/Strategy.h"
+
+#include "Keys.h"
+#include "Support/Encoding.h"
+#include "Text.h"
+#include "autopar/Core/File.h"
+#include "autopar/Sharding/Mesh.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Text.h"
+
+#include <map>
+
+namespace autopar {
+
+static constexpr int64_t maxMicroBatches = 65536;
+static constexpr const char *emptyFile = "the strategy's file is empty; write {} for the defaults";
+
+/// Returns the entries with no spaces, and with the names of roles in lower case.
+static std::string completeLayout(std::string_view entries, const Mesh &mesh) {
+  Axes used;
+  std::string complete;
+  for (std::string_view entry : split(entries, ',')) {
+    if (entry.empty())
+      throw Error(quote(entries) + " has an empty entry; write '_' for a whole dimension");
+    complete += complete.empty() ? "" : ",";
+    if (entry == "_") {
+      complete += entry;
+      continue;
+    }
+    for (std::string_view name : split(entry, '+')) {
+      Axis axis = mesh.parseAxis(name);
+      if (mesh.getRole(axis.index) == AxisRole::Pipeline && mesh.getAxis(axis.index).size > 1)
+        throw Error(
+            quote(entries) + " uses axis " + quote(name) +
+            ", which is for stages; place modules with 'pipeline.cuts', or rename the axis");
+      for (const Axis &other : used)
+        if (other == axis || other.overlaps(axis))
+          throw Error(quote(entries) + " uses axis " + quote(name) + " twice");
+      used.push_back(axis);
+      complete += name.data() == entry.data() ? "" : "+";
+      complete += mesh.getRole(axis.index) == AxisRole::Plain ? std::string(name) : toLower(name);
+    }
+  }
+  return complete;
+}
+
+static void completeMicroBatches(proto::Strategy &strategy, const Mesh &mesh) {
+  int64_t count = strategy.has_micro_batches() ? strategy.micro_batches() : 1;
+  strategy.set_micro_batches(checkCount("micro_batches", count, 1, maxMicroBatches));
+  if (count * mesh.getNumRanks() > Mesh::maxRanks)
+    throw Error("'micro_batches' times the ranks of mesh " + quote(mesh.str()) +
+                " must be at most " + std::to_string(Mesh::maxRanks));
+}
+
+static void completeTarget(proto::Strategy &strategy) {
+  strategy.set_target(
+      checkWord("target", strategy.target().empty() ? "cpu" : strategy.target(), {"cpu", "cuda"}));
+  auto requireTarget = [&](bool isSet, const std::string &key, const std::string &target) {
+    if (isSet && strategy.target() != target)
+      throw Error(quote(key) + " is for the target " + quote(target) + ", but 'target' is " +
+                  quote(strategy.target()));
+  };
+  requireTarget(!strategy.cpu_features().empty(), "cpu_features", "cpu");
+  requireTarget(!strategy.cuda_arch().empty(), "cuda_arch", "cuda");
+  requireTarget(strategy.tf32(), "tf32", "cuda");
+  if (strategy.target() == "cuda")
+    strategy.set_cuda_arch(checkWord(
+        "cuda_arch", strategy.cuda_arch().empty() ? "sm_80" : strategy.cuda_arch(),
+        {"sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120", "sm_121"}));
+}
+
+/// What depends on the mesh is checked for each one that the planner tries.
+static void completeAuto(proto::Strategy &strategy, const Mesh &mesh) {
+  proto::Auto &options = *strategy.mutable_auto_();
+  options.set_algorithm(checkWord("auto.algorithm",
+                                  options.algorithm().empty() ? "exhaustive" : options.algorithm(),
+                                  {"exhaustive", "mcmc"}));
+  if (options.has_memory_limit())
+    checkCount("auto.memory_limit", options.memory_limit(), 1, INT64_MAX);
+  if (options.has_devices())
+    checkCount("auto.devices", options.devices(), 1, Mesh::maxRanks);
+  if (mesh.getNumAxes() > 0 && options.has_devices() && options.devices() != mesh.getNumRanks())
+    throw Error("'auto.devices' is " + std::to_string(options.devices()) + ", but mesh " +
+                quote(mesh.str()) + " has " + std::to_string(mesh.getNumRanks()) + " ranks");
+  if (const proto::Communication &own = strategy.communication();
+      mesh.getNumAxes() == 0 && (own.has_local_sgd() || own.has_dgc()))
+    throw Error("under local SGD or gradient compression the number of replicas changes the "
+                "result, so 'auto' may not choose it; give a 'mesh'");
+}
+
+void completeStrategy(proto::Strategy &strategy) {
+  Mesh mesh = Mesh::parse(strategy.mesh());
+  if (mesh.findAxis(AxisRole::Time))
+    throw Error("mesh " + quote(mesh.str()) +
+                ": the axis name 'micro' is reserved; set 'micro_batches', or choose another name");
+  strategy.set_mesh(mesh.str());
+  if (strategy.has_cluster() && trim(strategy.cluster()).empty())
+    throw Error("'cluster' is empty; it is the path of a cluster file");
+  if (strategy.has_optimizer())
+    completeOptimizer(*strategy.mutable_optimizer());
+  if (strategy.has_amp())
+    completeAmp(strategy);
+  if (strategy.has_recompute())
+    completeRecompute(strategy);
+  if (strategy.has_gradient_merge())
+    completeGradientMerge(strategy);
+  completeTarget(strategy);
+  if (strategy.has_auto_())
+    return completeAuto(strategy, mesh);
+
+  // Sorted, so that the same one of several faults is reported on every run.
+  std::map<std::string, std::string> layouts(strategy.layouts().begin(), strategy.layouts().end());
+  for (const auto &[pattern, entries] : layouts) {
+    try {
+      (*strategy.mutable_layouts())[pattern] = completeLayout(entries, mesh);
+    } catch (const Error &error) {
+      throw Error("layout of " + quote(pattern) + ": " + error.what());
+    }
+  }
+  if (strategy.has_communication())
+    completeCommunication(strategy, mesh);
+  if (strategy.has_sharding())
+    completeSharding(strategy, mesh);
+  completeMicroBatches(strategy, mesh);
+  if (std::optional<Axis> stages = mesh.findAxis(AxisRole::Pipeline);
+      strategy.has_pipeline() || (stages && stages->size > 1))
+    completePipeline(strategy, mesh);
+  if (strategy.sequence_parallel())
+    checkSequenceParallel(mesh);
+  strategy.set_sequence_parallel(strategy.sequence_parallel());
+}
+
+proto::Strategy parseStrategy(std::string_view text, std::string_view origin,
+                              const StrategyEdit &edit) {
+  try {
+    std::string lines = decodeText(text);
+    if (trim(lines).empty() && !trim(text).empty())
+      throw Error(emptyFile);
+    bool isJson = trim(lines).starts_with('{') || trim(lines).starts_with('[');
+    proto::Strategy strategy = isJson ? parseJsonStrategy(lines) : parseTextStrategy(lines);
+    if (edit)
+      edit(strategy);
+    completeStrategy(strategy);
+    return strategy;
+  } catch (const Error &error) {
+    throw Error(std::string(origin) + ": " + error.what());
+  }
+}
+
+proto::Strategy readStrategy(const std::string &path, const StrategyEdit &edit) {
+  std::string text = readFile(path, maxSettingsBytes);
+  if (trim(text).empty())
+    throw Error(path + ": " + emptyFile);
+  return parseStrategy(text, path, edit);
+}
+
+} // namespace autopar

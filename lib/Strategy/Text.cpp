@@ -1,0 +1,154 @@
+#include "Text.h"
+
+#include "autopar/Support/ByteSize.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Text.h"
+
+#include <algorithm>
+#include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <google/protobuf/text_format.h>
+#include <optional>
+#include <set>
+#include <utility>
+
+namespace autopar {
+
+namespace pb = google::protobuf;
+
+bool countsBytes(std::string_view key) { return key == "memory_limit" || key.ends_with("_bytes"); }
+
+std::string describeUnknownKey(const pb::Descriptor &message, const std::string &prefix,
+                               const std::string &key) {
+  std::string path = prefix + key;
+  if (key == "reduce_after" || key == "no_scale")
+    return "key " + quote(path) +
+           " has no meaning in autopar: the loss's own mean does the scaling, so for unscaled "
+           "gradients let the loss be a sum";
+  std::vector<std::string> names;
+  names.reserve(message.field_count());
+  for (int i = 0; i < message.field_count(); ++i)
+    names.emplace_back(message.field(i)->name());
+  return "unknown key " + quote(path) + suggest(key, names);
+}
+
+/// The place of the message named `name` within `message`.
+static std::optional<std::string> findPrefix(const pb::Descriptor &message, std::string_view name) {
+  if (message.full_name() == name)
+    return "";
+  for (int i = 0; i < message.field_count(); ++i)
+    if (const pb::Descriptor *nested = message.field(i)->message_type())
+      if (std::optional<std::string> prefix = findPrefix(*nested, name))
+        return std::string(message.field(i)->name()) + "." + *prefix;
+  return std::nullopt;
+}
+
+/// The parser tells of an unknown field only in words: `Message type "T" has no field named "f".`
+static std::string rephrase(const std::string &message) {
+  std::vector<std::string_view> pieces = split(message, '"');
+  if (pieces.size() != 5 || pieces[2] != "has no field named")
+    return message;
+  const pb::Descriptor &root = *proto::Strategy::descriptor();
+  const pb::Descriptor *type = root.file()->pool()->FindMessageTypeByName(std::string(pieces[1]));
+  if (!type)
+    return message;
+  return describeUnknownKey(*type, findPrefix(root, pieces[1]).value_or(""),
+                            std::string(pieces[3]));
+}
+
+namespace {
+struct FirstError : pb::io::ErrorCollector {
+  void AddError(int line, pb::io::ColumnNumber, const std::string &message) override {
+    if (text.empty())
+      text = "line " + std::to_string(line + 1) + ": " + rephrase(message);
+  }
+
+  std::string text;
+};
+} // namespace
+
+/// Whether a word after a number is meant as its unit, and is not the next key.
+static bool isUnit(const std::string &word) {
+  std::string lower = toLower(word);
+  return lower == "bytes" ||
+         (lower.size() <= 3 && lower.find_first_not_of("kmgtpib") == std::string::npos);
+}
+
+/// Reads the value of a key that counts bytes: a string, or a number with or without a unit.
+static std::string takeByteSize(pb::io::Tokenizer &tokens, const std::string &key) {
+  using Tokenizer = pb::io::Tokenizer;
+  const Tokenizer::Token first = tokens.current();
+  std::string size = first.text;
+  tokens.Next();
+  if (first.type == Tokenizer::TYPE_STRING) {
+    size.clear();
+    Tokenizer::ParseStringAppend(first.text, &size);
+  } else if (const Tokenizer::Token &next = tokens.current();
+             next.type == Tokenizer::TYPE_IDENTIFIER && next.line == first.line &&
+             isUnit(next.text)) {
+    size += next.text;
+    tokens.Next();
+  } else if (first.type == Tokenizer::TYPE_INTEGER) {
+    return size;
+  }
+  return std::to_string(
+      parseByteSize(size, "line " + std::to_string(first.line + 1) + ": " + quote(key)));
+}
+
+/// The text as Protocol Buffers reads it, with each token on its line: keys and words in lower
+/// case, and sizes in bytes.
+static std::string normalize(std::string_view text) {
+  using Tokenizer = pb::io::Tokenizer;
+  FirstError error;
+  pb::io::ArrayInputStream stream(text.data(), static_cast<int>(text.size()));
+  Tokenizer tokens(&stream, &error);
+  tokens.set_comment_style(Tokenizer::SH_COMMENT_STYLE);
+  tokens.set_allow_f_after_float(true);
+  tokens.set_require_space_after_number(false);
+  std::string result, key;
+  int line = 0;
+  for (tokens.Next(); tokens.current().type != Tokenizer::TYPE_END && error.text.empty();) {
+    const Tokenizer::Token &token = tokens.current();
+    result.append(token.line - line, '\n') += ' ';
+    line = token.line;
+    bool isWord = token.type == Tokenizer::TYPE_IDENTIFIER;
+    if (!isWord && token.type != Tokenizer::TYPE_SYMBOL && countsBytes(key)) {
+      result += takeByteSize(tokens, std::exchange(key, ""));
+      continue;
+    }
+    if (token.text != ":")
+      key = isWord ? toLower(token.text) : "";
+    result += isWord ? key : token.text;
+    tokens.Next();
+  }
+  if (!error.text.empty())
+    throw Error(error.text);
+  return result;
+}
+
+/// Until its first use as a map, reflection still shows every entry that the parser added.
+static void refuseRepeatedPatterns(const proto::Strategy &strategy) {
+  const pb::Reflection &reflection = *proto::Strategy::GetReflection();
+  const pb::FieldDescriptor *field =
+      proto::Strategy::descriptor()->FindFieldByNumber(proto::Strategy::kLayoutsFieldNumber);
+  std::set<std::string> patterns;
+  for (int i = 0; i < reflection.FieldSize(strategy, field); ++i) {
+    const pb::Message &entry = reflection.GetRepeatedMessage(strategy, field, i);
+    std::string pattern = entry.GetReflection()->GetString(entry, field->message_type()->map_key());
+    if (!patterns.insert(pattern).second)
+      throw Error("key " + quote("layouts." + pattern) + " appears twice");
+  }
+}
+
+proto::Strategy parseTextStrategy(std::string_view text) {
+  FirstError error;
+  pb::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&error);
+  proto::Strategy strategy;
+  if (!parser.ParseFromString(normalize(text), &strategy) || !error.text.empty())
+    throw Error(error.text);
+  refuseRepeatedPatterns(strategy);
+  return strategy;
+}
+
+} // namespace autopar

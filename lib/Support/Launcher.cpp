@@ -1,0 +1,60 @@
+#include "autopar/Support/Launcher.h"
+
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Text.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <climits>
+#include <cstdlib>
+
+namespace autopar {
+
+std::string getVariable(const char *name) {
+  const char *value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+int getNumberVariable(const char *name, int least, int most) {
+  std::string text = getVariable(name);
+  int number = 0;
+  auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (status != std::errc() || end != text.data() + text.size() || number < least || number > most)
+    throw Error(std::string("the environment's ") + name + " is " + quote(text) +
+                ", which is no number from " + std::to_string(least) + " to " +
+                std::to_string(most));
+  return number;
+}
+
+std::string Launcher::describe() const {
+  std::string count = std::to_string(numProcesses);
+  return std::string(kind == Kind::Torchrun ? "torchrun"
+                     : kind == Kind::Srun   ? "srun"
+                                            : "mpirun") +
+         " has started " + count + (numProcesses == 1 ? " process (" : " processes (") + variable +
+         "=" + count + ")";
+}
+
+std::optional<Launcher> findLauncher() {
+  using enum Launcher::Kind;
+  auto isSet = [](const char *name) { return !getVariable(name).empty(); };
+  auto read = [](Launcher::Kind kind, const char *name) {
+    return Launcher{kind, getNumberVariable(name, 1, INT_MAX), name};
+  };
+  // Some clusters set torchrun's variables once for each machine, on which mpirun then starts more.
+  bool isInherited = !isSet("TORCHELASTIC_RUN_ID") && isSet("OMPI_COMM_WORLD_SIZE") &&
+                     getVariable("OMPI_COMM_WORLD_SIZE") != getVariable("WORLD_SIZE");
+  if (!isInherited &&
+      std::ranges::all_of(std::array{"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}, isSet))
+    return read(Torchrun, "WORLD_SIZE");
+  for (const char *name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"})
+    if (isSet(name))
+      return read(Mpirun, name);
+  // Not SLURM_NTASKS, which a batch script has too.
+  if (isSet("SLURM_STEP_NUM_TASKS"))
+    return read(Srun, "SLURM_STEP_NUM_TASKS");
+  return std::nullopt;
+}
+
+} // namespace autopar

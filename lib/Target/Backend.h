@@ -1,0 +1,59 @@
+#ifndef AUTOPAR_LIB_TARGET_BACKEND_H
+#define AUTOPAR_LIB_TARGET_BACKEND_H
+
+#include "autopar/Analysis/Kernel.h"
+#include "autopar/executable.pb.h"
+#include "autopar/strategy.pb.h"
+
+namespace autopar {
+
+/// What an executable's writer asks of its target. It collects the kernels, each distinct one once.
+/// An instruction may use the workspace from `workspaceStart` on.
+class Backend {
+public:
+  virtual ~Backend() = default;
+
+  virtual bool isGpu() const = 0;
+  /// What runs the kernel, in order. The ops that it refers to must live until `compile` has run.
+  virtual std::vector<proto::Launch> launch(const Kernel &kernel, ArrayRef<proto::Buffer> arguments,
+                                            int64_t workspaceStart) = 0;
+  virtual proto::Instruction select(const proto::TopK &top) = 0;
+  /// Adds what the target's library needs.
+  virtual void complete(proto::Product &product, int64_t workspaceStart) {}
+  virtual void complete(proto::Convolution &convolution, int64_t workspaceStart) {}
+  /// Sets the sizes of the memories that are the target's own, once the program's entries are
+  /// written.
+  virtual void finish(proto::Program &program, const proto::Executable &executable) = 0;
+  /// Throws Error.
+  virtual proto::KernelLibrary compile() const = 0;
+
+  /// Notes that the program uses the workspace up to `end`.
+  void reserveWorkspace(int64_t end) { workspaceEnd = std::max(workspaceEnd, end); }
+  /// Holds a module whose ops kernels refer to.
+  void keep(OwningOpRef<ModuleOp> module) { modules.push_back(std::move(module)); }
+
+protected:
+  int64_t workspaceEnd = 0;
+
+private:
+  std::vector<OwningOpRef<ModuleOp>> modules;
+};
+
+/// Sets the launch's elements, bytes and operations.
+void describeWork(const Kernel &kernel, proto::Launch &launch);
+
+/// Both throw Error.
+std::unique_ptr<Backend> createCpuBackend(MLIRContext &context, const proto::Strategy &strategy);
+std::unique_ptr<Backend> createGpuBackend(MLIRContext &context, const proto::Strategy &strategy);
+
+/// Names a library's `count` kernels, and compiles them in parallel, in modules that do not depend
+/// on the number of cores. Kernel k is in module k % (number of modules). `emit(module, symbol, k)`
+/// adds it to a module, and `compile` turns that into code.
+std::vector<std::string> compileKernels(MLIRContext &context, size_t count,
+                                        proto::KernelLibrary &library,
+                                        function_ref<void(ModuleOp, StringRef, size_t)> emit,
+                                        function_ref<std::string(ModuleOp)> compile);
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_TARGET_BACKEND_H

@@ -1,0 +1,69 @@
+#include "Schedule.h"
+#include "Target.h"
+#include "Target/Backend.h"
+#include "autopar/Executable/Workspace.h"
+#include "llvm/ADT/StringMap.h"
+
+namespace autopar {
+namespace {
+
+class CpuBackend final : public Backend {
+public:
+  CpuBackend(MLIRContext &context, StringRef features) : context(context), target(features) {}
+
+  bool isGpu() const override { return false; }
+
+  std::vector<proto::Launch> launch(const Kernel &kernel, ArrayRef<proto::Buffer> arguments,
+                                    int64_t) override {
+    auto [entry, isNew] = numbers.try_emplace(kernel.getKey(), static_cast<int>(kernels.size()));
+    if (isNew)
+      kernels.emplace_back(kernel, scheduleKernel(kernel, target.getVectorBytes()));
+    proto::Launch launch;
+    launch.set_kernel(entry->second);
+    launch.set_tasks(kernels[entry->second].second.tasks);
+    describeWork(kernel, launch);
+    launch.mutable_arguments()->Assign(arguments.begin(), arguments.end());
+    return {launch};
+  }
+
+  proto::Instruction select(const proto::TopK &top) override {
+    proto::Instruction instruction;
+    *instruction.mutable_top_k() = top;
+    return instruction;
+  }
+
+  void finish(proto::Program &program, const proto::Executable &) override {
+    for (const proto::Entry &entry : program.entries())
+      program.set_workspace_bytes(std::max(program.workspace_bytes(), workspaceBytes(entry)));
+  }
+
+  proto::KernelLibrary compile() const override {
+    proto::KernelLibrary library;
+    library.set_architecture(target.getArchitecture());
+    for (const std::string &feature : target.getFeatures())
+      library.add_cpu_features(feature);
+    std::vector<std::string> objects = compileKernels(
+        context, kernels.size(), library,
+        [&](ModuleOp module, StringRef symbol, size_t number) {
+          emitKernel(module, symbol, kernels[number].first, kernels[number].second);
+        },
+        [&](ModuleOp module) { return target.compile(module); });
+    if (!objects.empty())
+      library.set_shared_object(linkSharedObject(objects));
+    return library;
+  }
+
+private:
+  MLIRContext &context;
+  CpuTarget target;
+  std::vector<std::pair<Kernel, KernelSchedule>> kernels;
+  llvm::StringMap<int> numbers;
+};
+
+} // namespace
+
+std::unique_ptr<Backend> createCpuBackend(MLIRContext &context, const proto::Strategy &strategy) {
+  return std::make_unique<CpuBackend>(context, strategy.cpu_features());
+}
+
+} // namespace autopar

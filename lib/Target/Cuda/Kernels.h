@@ -1,0 +1,20 @@
+#ifndef AUTOPAR_LIB_TARGET_CUDA_KERNELS_H
+#define AUTOPAR_LIB_TARGET_CUDA_KERNELS_H
+
+#include "Plan.h"
+#include "autopar/executable.pb.h"
+
+namespace autopar {
+
+/// Adds the kernel to the module's gpu.module. `alignments` are those of its tensors and
+/// temporaries. If it has parameters, they are its first argument.
+void emitGpuKernel(ModuleOp module, StringRef symbol, const GpuKernel &plan,
+                   ArrayRef<int64_t> alignments);
+
+/// Likewise a kernel that does what the instruction describes, with a block for each row. Its
+/// arguments are the input and the positions.
+void emitTopK(ModuleOp module, StringRef symbol, const proto::TopK &top);
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_TARGET_CUDA_KERNELS_H

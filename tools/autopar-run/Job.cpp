@@ -1,0 +1,328 @@
+#include "Job.h"
+
+#include "HeldOut.h"
+#include "OutputFiles.h"
+#include "Plan.h"
+#include "Scalars.h"
+#include "Signals.h"
+#include "Trace.h"
+#include "autopar/Core/File.h"
+#include "autopar/Runtime/Checkpoint.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Text.h"
+
+#include <cmath>
+
+namespace autopar::run {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+Field measureSince(Clock::time_point begin) {
+  return {"seconds", std::chrono::duration<double>(Clock::now() - begin).count(), true};
+}
+
+/// The most steps between two looks at the state while the outputs are not finite.
+constexpr int64_t longestInspectionGap = 64;
+
+/// Every process runs one. They decide alike, from the options or through the world.
+class Job {
+public:
+  explicit Job(const Options &given);
+  int run();
+
+private:
+  void requireSamePlan();
+  void resume();
+  void requireSoundStart();
+  void train();
+  void step();
+  /// Throws Error if the state has diverged.
+  void inspect();
+  void evaluate();
+  /// Does nothing without a folder, or if this step has been saved or tried before.
+  void save();
+  /// Does nothing before the last step.
+  void saveFinalWeights();
+  /// Whether any process has a reason to stop.
+  bool agreeToStop();
+  bool isDue(std::optional<int64_t> interval) const {
+    return status.step == plan.steps || (interval && status.step % *interval == 0);
+  }
+  void report(const std::string &kind, std::vector<Field> facts, std::vector<Field> scalars = {}) {
+    if (reporter)
+      reporter->report({kind, status.step, std::move(facts), std::move(scalars)});
+  }
+  void note(const std::string &message) { report("note", {{"message", message}}); }
+
+  Plan plan;
+  const Options &options = plan.options;
+  std::unique_ptr<Trainer> trainer;
+  World *world = nullptr;
+  /// Only in process 0.
+  std::optional<Reporter> reporter;
+  std::optional<Trace> trace;
+  Status status;
+  int64_t savedStep = 0;
+  Outputs outputs;
+  /// The newest that this run has saved or resumed from.
+  std::optional<int64_t> lastCheckpoint;
+  /// Before this step, an output that is not finite does not lead to an inspection.
+  int64_t nextInspection = 0, inspectionGap = 1;
+  int stopSignal = 0;
+  std::string failure;
+};
+
+Job::Job(const Options &given) : plan(given) {
+  TrainerOptions trainerOptions;
+  trainerOptions.world.transport = options.transport;
+  trainerOptions.world.timeoutSeconds = options.timeoutSeconds.value_or(0);
+  if (!options.mapping.empty())
+    trainerOptions.world.mapping = parseMapping(readFile(options.mapping), options.mapping);
+  trainer = options.weights.empty()
+                ? std::make_unique<Trainer>(plan.executable, trainerOptions)
+                : Trainer::fromFile(plan.executable, trainerOptions, options.weights);
+  trainer->withRanks([&](LocalRanks &ranks) { world = &ranks.getWorld(); });
+  if (!options.checkpoints.empty() || world->getNumProcesses() > 1)
+    status = plan.getFirstStatus();
+  requireSamePlan();
+  world->together("opening the outputs", [&] {
+    if (world->getProcess() != 0)
+      return;
+    prepareOutputs(options);
+    reporter.emplace(options.format, options.log, options.logEvery, plan.steps);
+  });
+  if (const std::string &warning = trainer->getWeightsWarning(); !warning.empty())
+    note(warning);
+}
+
+/// A stale copy of the data on one machine would otherwise go unnoticed.
+void Job::requireSamePlan() {
+  if (world->getNumProcesses() == 1)
+    return;
+  std::string own = std::to_string(plan.steps) + " steps on " + status.data + ", " + status.order +
+                    ", " + status.rates;
+  if (plan.heldOut)
+    own += ", held out " + plan.heldOut->describe();
+  std::vector<std::string> all = world->gather(own, "comparing the data and options");
+  for (size_t process = 1; process < all.size(); ++process)
+    if (all[process] != all[0])
+      throw Error("process 0 has " + all[0] + ", but process " + std::to_string(process) + " has " +
+                  all[process] + "; give all the same data and options");
+}
+
+void Job::resume() {
+  LoadOptions loadOptions;
+  loadOptions.number = options.resumeFrom;
+  loadOptions.ignoreEmpty = !options.resumeFrom;
+  loadOptions.partial = options.loadsPartially;
+  std::optional<LoadedCheckpoint> loaded =
+      loadCheckpoint(*trainer, options.checkpoints, loadOptions);
+  if (!loaded && options.weights.empty())
+    throw Error("--weights is missing, and " + quote(options.checkpoints) + " holds no checkpoint");
+  if (!loaded)
+    return;
+  std::string subject =
+      "checkpoint " + std::to_string(loaded->number) + " in " + quote(options.checkpoints);
+  if (options.weights.empty() && !loaded->keptWeights.empty())
+    throw Error("--weights is missing, and " + subject + " does not supply " +
+                quote(loaded->keptWeights.front()));
+  std::optional<Status> saved;
+  withContext(subject, [&] { saved = parseStatus(loaded->status); });
+  std::string change =
+      saved ? describeDataChange(*saved, status) : "it has no step and no place in the data";
+  if (!change.empty() && !options.allowsNewData)
+    throw Error("cannot resume from " + subject + ": " + change +
+                "; to go on from the start of the present data, give --allow-new-data");
+  status.step = savedStep = saved ? saved->step : 0;
+  status.position = change.empty() ? saved->position : 0;
+  if (status.step > plan.steps)
+    throw Error(subject + " is at step " + std::to_string(status.step) + ", but this run ends at " +
+                std::to_string(plan.steps) + "; --steps counts from the start of training");
+  lastCheckpoint = loaded->number;
+  report("resume", {{"checkpoint", loaded->number}});
+  if (!change.empty())
+    note("the data starts anew, because the checkpoint differs: " + change);
+  if (saved && saved->rates != status.rates)
+    note("the learning rate was " + saved->rates + ", and is now " + status.rates);
+}
+
+/// Otherwise the run would find out at its first save that it cannot save.
+void Job::requireSoundStart() {
+  std::string fault = options.onlyEvaluates ? "" : trainer->findDivergence(StateScope::All);
+  if (!fault.empty() && lastCheckpoint)
+    throw Error("checkpoint " + std::to_string(*lastCheckpoint) + " in " +
+                quote(options.checkpoints) + " has diverged: " + fault +
+                "; choose an earlier one with --resume-from");
+  if (!fault.empty())
+    throw Error("--weights " + quote(options.weights) + " has diverged: " + fault);
+}
+
+void Job::step() {
+  Clock::time_point begin = Clock::now();
+  int64_t number = status.step + 1;
+  std::optional<double> rate = plan.rate ? std::optional(plan.rate->at(number)) : std::nullopt;
+  std::span<const NamedTensor> batch = plan.data.getBatch(status.position, options.shuffleSeed);
+  auto call = [&] {
+    if (options.onlyEvaluates)
+      trainer->evaluate(batch, outputs);
+    else
+      trainer->step(batch, rate, outputs);
+  };
+  withContext("step " + std::to_string(number),
+              [&] { trace ? trace->record(number, call) : call(); });
+  status.step = number;
+  status.position += plan.data.getBatchSize();
+
+  double epochs =
+      static_cast<double>(status.position) / static_cast<double>(plan.data.getNumSamples());
+  std::vector<Field> facts = {{"epochs", epochs, true}, measureSince(begin)};
+  if (rate)
+    facts.push_back({"lr", *rate, options.decay == Decay::Constant && options.warmupSteps == 0});
+  std::vector<Field> scalars = readScalars(outputs.getTensors());
+  bool isSuspect = std::ranges::any_of(scalars, [](const Field &scalar) {
+    const double *value = std::get_if<double>(&scalar.value);
+    return value != nullptr && !std::isfinite(*value);
+  });
+  report("step", std::move(facts), std::move(scalars));
+  // A loss may be NaN step after step while its gradients are finite, and a look at all state is
+  // slow on a GPU.
+  if (isSuspect && number >= nextInspection) {
+    inspect();
+    nextInspection = number + inspectionGap;
+    inspectionGap = std::min(2 * inspectionGap, longestInspectionGap);
+  }
+}
+
+void Job::inspect() {
+  std::string fault = options.onlyEvaluates ? "" : trainer->findDivergence(StateScope::All);
+  if (fault.empty())
+    return;
+  savedStep = status.step;
+  throw Error("training has diverged by step " + std::to_string(status.step) + ": " + fault +
+              "; nothing more is saved" +
+              (lastCheckpoint
+                   ? ", and the run's last checkpoint is " + std::to_string(*lastCheckpoint) +
+                         " in " + quote(options.checkpoints)
+                   : ""));
+}
+
+void Job::evaluate() {
+  Clock::time_point begin = Clock::now();
+  if (!plan.heldOut)
+    return;
+  HeldOutMeans means(*trainer, *plan.heldOut);
+  for (int64_t index = 0; index < plan.evaluationSteps; ++index) {
+    if (agreeToStop())
+      return;
+    withContext("held-out batch " + std::to_string(index + 1), [&] { means.addBatch(index); });
+  }
+  if (!means.getInexactOutput().empty())
+    note(quote(means.getInexactOutput()) +
+         " is no sum over samples, so the last held-out batch is filled with the first samples, "
+         "and counts in proportion");
+  report("evaluation", {{"batches", plan.evaluationSteps}, measureSince(begin)}, means.get());
+}
+
+void Job::save() {
+  if (options.checkpoints.empty() || std::exchange(savedStep, status.step) == status.step)
+    return;
+  Clock::time_point begin = Clock::now();
+  try {
+    lastCheckpoint =
+        saveCheckpoint(*trainer, options.checkpoints, {printStatus(status), options.keepLast});
+  } catch (const Error &) {
+    // If that is why the save was refused, this says more.
+    inspect();
+    throw;
+  }
+  report("checkpoint", {{"number", *lastCheckpoint}, measureSince(begin)});
+}
+
+void Job::saveFinalWeights() {
+  if (status.step != plan.steps || options.output.empty())
+    return;
+  if (int64_t pending = plan.steps % plan.stepsPerUpdate; pending != 0)
+    note("the weights lack the gradients of the last " + std::to_string(pending) +
+         " steps, since gradient_merge updates every " + std::to_string(plan.stepsPerUpdate));
+  trainer->saveWeights(options.output);
+}
+
+bool Job::agreeToStop() {
+  // A byte for the signal, then why writing failed.
+  std::string own = static_cast<char>(getStopSignal()) + (reporter ? reporter->getFailure() : "");
+  std::vector<std::string> all = world->gather(own, "agreeing whether to go on");
+  failure = all[0].substr(1);
+  for (const std::string &vote : all)
+    stopSignal = std::max<int>(stopSignal, static_cast<unsigned char>(vote[0]));
+  return stopSignal != 0 || !failure.empty();
+}
+
+void Job::train() {
+  int64_t firstStep = status.step;
+  // The command that started the run must also be able to finish it.
+  if (!options.trace.empty() && options.traceSkip >= plan.steps - firstStep)
+    note("there is no trace, since the run has only " + std::to_string(plan.steps - firstStep) +
+         " steps left");
+  bool stops = false;
+  while (status.step < plan.steps && !stops) {
+    if (!options.trace.empty() && status.step - firstStep == options.traceSkip)
+      trace.emplace(*trainer);
+    step();
+    // A save looks for itself.
+    if (status.step == plan.steps && options.checkpoints.empty())
+      inspect();
+    // Before the evaluation, which may be long, or fail.
+    if (isDue(options.checkpointEvery))
+      save();
+    saveFinalWeights();
+    if (isDue(options.evaluateEvery))
+      evaluate();
+    stops = agreeToStop();
+    if (stops)
+      save();
+    if (trace &&
+        (stops || status.step == plan.steps || trace->getNumSteps() == options.traceSteps)) {
+      trace->write(options.trace);
+      trace.reset();
+    }
+  }
+  if (firstStep == plan.steps) {
+    saveFinalWeights();
+    evaluate();
+  }
+}
+
+int Job::run() {
+  if (!options.checkpoints.empty())
+    resume();
+  requireSoundStart();
+  catchStopSignals();
+  try {
+    train();
+  } catch (const Error &) {
+    // A refusal, such as of a bad token, comes in all processes and leaves the state whole. After
+    // any other failure the trainer refuses to save.
+    try {
+      save();
+    } catch (const Error &) {
+      note("the steps since the last checkpoint could not be saved");
+    }
+    throw;
+  }
+
+  if (stopSignal != 0) {
+    report("stop", {{"signal", int64_t{stopSignal}}});
+    return getExitStatus(stopSignal);
+  }
+  agreeToStop();
+  if (!failure.empty())
+    throw Error(failure);
+  return 0;
+}
+
+} // namespace
+
+int runJob(const Options &options) { return Job(options).run(); }
+
+} // namespace autopar::run

@@ -1,0 +1,66 @@
+#include "OutputFiles.h"
+
+#include "Dataset.h"
+#include "autopar/IO/WeightFiles.h"
+#include "autopar/Runtime/Checkpoint.h"
+#include "autopar/Support/Error.h"
+#include "autopar/Support/Paths.h"
+#include "autopar/Support/Text.h"
+
+#include <filesystem>
+#include <unistd.h>
+
+namespace autopar::run {
+namespace {
+
+void checkWritable(const std::filesystem::path &path) {
+  std::filesystem::path folder = std::filesystem::path(resolvePath(path)).parent_path();
+  std::error_code ignored;
+  if (is_directory(path, ignored))
+    throw Error("cannot write '" + path.string() + "': it is a folder");
+  if (!is_directory(folder, ignored) || access(folder.c_str(), W_OK) != 0)
+    throw Error("cannot write '" + path.string() + "': its folder is missing or read-only");
+}
+
+void makeWritableFolder(const std::string &path) {
+  checkCheckpointFolder(path);
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error || access(path.c_str(), W_OK) != 0)
+    throw Error("cannot write to --checkpoints " + quote(path) + ": " +
+                (error ? error.message() : "it is read-only"));
+}
+
+std::vector<NamedPath> listInputs(const Options &options) {
+  std::vector<NamedPath> inputs = {{"the executable", options.executable},
+                                   {"--mapping", options.mapping}};
+  auto add = [&](const char *role, const std::vector<std::string> &paths) {
+    for (const std::string &path : paths)
+      inputs.push_back({role, path});
+  };
+  add("--weights", listWeightFiles(options.weights));
+  add("the data", listDataFiles(options.data));
+  add("the held-out data", listDataFiles(options.heldOut));
+  return inputs;
+}
+
+} // namespace
+
+void prepareOutputs(const Options &options) {
+  // First, since the other files may lie in it.
+  if (!options.checkpoints.empty())
+    makeWritableFolder(options.checkpoints);
+  std::string weights = options.output;
+  if (std::error_code ignored; std::filesystem::is_directory(weights, ignored))
+    weights += std::string("/") + modelFileName;
+  std::vector<NamedPath> outputs = {
+      {"--output", weights}, {"--trace", options.trace}, {"--log", options.log}};
+  requireSeparateOutputs(listInputs(options), outputs);
+  for (const NamedPath &output : outputs)
+    requireOutsideCheckpoints(output.role, output.path, options.checkpoints);
+  for (const std::string &path : {weights, options.trace})
+    if (!path.empty())
+      checkWritable(path);
+}
+
+} // namespace autopar::run
