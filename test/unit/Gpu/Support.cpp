@@ -1,6 +1,7 @@
 #include "Support.h"
 
 #include "../Transport/Job.h"
+#include "autopar/Core/Executable.h"
 
 #include <thread>
 
@@ -28,14 +29,6 @@ std::vector<std::string> runJob(int numRanks, const std::function<void(int, Worl
     });
   threads.clear();
   return errors;
-}
-
-static proto::Buffer makeBuffer(proto::Buffer::Space space, int64_t offset, int64_t bytes) {
-  proto::Buffer buffer;
-  buffer.set_space(space);
-  buffer.set_offset(offset);
-  buffer.set_bytes(bytes);
-  return buffer;
 }
 
 static void addEvaluation(proto::Program &program, int numRanks) {

@@ -18,14 +18,6 @@ proto::KernelLibrary getTestKernels(int variant) {
   return library;
 }
 
-proto::Buffer makeBuffer(proto::Buffer::Space space, int64_t offset, int64_t bytes) {
-  proto::Buffer buffer;
-  buffer.set_space(space);
-  buffer.set_offset(offset);
-  buffer.set_bytes(bytes);
-  return buffer;
-}
-
 proto::Launch makeLaunch(TestKernel kernel, const std::vector<proto::Buffer> &arguments,
                          int64_t tasks) {
   proto::Launch launch;

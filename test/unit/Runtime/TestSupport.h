@@ -1,6 +1,7 @@
 #ifndef AUTOPAR_TEST_RUNTIME_TESTSUPPORT_H
 #define AUTOPAR_TEST_RUNTIME_TESTSUPPORT_H
 
+#include "autopar/Core/Executable.h"
 #include "autopar/IO/HostTensor.h"
 #include "autopar/Support/Error.h"
 
@@ -16,7 +17,6 @@ namespace autopar::test {
 enum TestKernel : uint8_t { Identify, Increment, CopyMask, FindWorst, Pick, Descend, Call };
 proto::KernelLibrary getTestKernels(int variant = 1);
 
-proto::Buffer makeBuffer(proto::Buffer::Space space, int64_t offset, int64_t bytes);
 proto::Launch makeLaunch(TestKernel kernel, const std::vector<proto::Buffer> &arguments,
                          int64_t tasks = 1);
 
