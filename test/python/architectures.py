@@ -3,16 +3,21 @@
 Only what draws random numbers is turned off, since PyTorch draws other ones.
 """
 
-import datetime
+import functools
 import os
 import re
+from fractions import Fraction
 
 import torch
 import transformers
 
+from stack import Imported
+
 transformers.logging.set_verbosity_error()
 
 ROWS, LENGTH, WORDS, CLASSES = 5, 8, 61, 3
+# Of two ranks, the busier one gets 3 of the 5 samples. No split may leave a rank more of the FLOPs.
+LARGEST_SHARE = Fraction(3, 5)
 _RANDOM = re.compile(r"drop(out|_path|_connect)|pdrop|layerdrop|mask_(time|feature)_prob|jitter")
 
 STACK = {"hidden_size": 32, "intermediate_size": 44, "num_hidden_layers": 2}
@@ -202,6 +207,8 @@ ARCHITECTURES = {
         BART | {"num_mel_bins": 6, "max_source_positions": 10, "max_target_positions": 16},
     ),
 }
+# In f32, PyTorch's own update is 0.5% off its update in f64, so these are compared in f64.
+ILL_CONDITIONED = {"mobilenet_v2"}
 
 
 class Contrastive(torch.nn.Module):
@@ -235,13 +242,18 @@ def build(name, steps=2):
         for parameter in model.parameters():
             parameter += 0.1 * torch.randn_like(parameter)
     batches = [make_batch() for _ in range(steps)]
+    if name in ILL_CONDITIONED:
+        model.double()
+        batches = [each | {"pixel_values": each["pixel_values"].double()} for each in batches]
     return Contrastive(model) if make_batch is captioned_images else model, batches
 
 
-def todays(cases, count):
-    """At most `count` cases, spread over the list. They change daily, so all get their turn."""
-    cases = list(cases)
-    if os.environ.get("AUTOPAR_ALL_ARCHITECTURES"):
-        return cases
-    stride = -(-len(cases) // count)
-    return cases[datetime.date.today().toordinal() % stride :: stride]
+def selected(cases, usual):
+    """The `usual` ones of the cases, or all of them under AUTOPAR_ALL_ARCHITECTURES=1."""
+    assert set(usual) <= set(cases)
+    return list(cases if os.environ.get("AUTOPAR_ALL_ARCHITECTURES") else usual)
+
+
+@functools.cache
+def imported(name):
+    return Imported(*build(name))

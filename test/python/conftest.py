@@ -6,6 +6,16 @@ import gpu_doubles
 pytest.register_assert_rewrite("training")
 
 
+def pytest_collectstart():
+    """PyTorch's default seed is random, and test files draw constants when they are imported."""
+    torch.manual_seed(0)
+
+
+def pytest_runtest_setup():
+    """What a test and its fixtures draw does not depend on the tests that ran before."""
+    torch.manual_seed(0)
+
+
 @pytest.fixture(autouse=True)
 def validating_distributions():
     """`torch.compile` turns PyTorch's default off for the rest of the process."""

@@ -1,17 +1,16 @@
 """BERT, T5, ViT and ResNet, unmodified, under every kind of strategy.
 
-Every run takes the strategies that combine several kinds, and a few of the single kinds, by the
-day. AUTOPAR_ALL_ARCHITECTURES=1 takes all.
+Every run takes the strategies that combine several kinds, and two single kinds that those
+lack. AUTOPAR_ALL_ARCHITECTURES=1 takes all.
 """
-
-import functools
 
 import pytest
 import torch
 
 import autopar
-from architectures import build, todays
-from training import SGD, assert_same_training, train, train_in_pytorch
+from architectures import LARGEST_SHARE, build, imported, selected
+from stack import most
+from training import assert_same_training, train_in_pytorch
 
 BLOCKS = {
     "bert": "bert.encoder.layer.*",
@@ -44,23 +43,27 @@ def kinds(name):
     return strategies
 
 
-@functools.cache
-def prepared(name):
-    model, batches = build(name)
-    return model, batches, autopar.from_torch(model, batches[0])
-
-
-SINGLE = [(name, kind) for name in BLOCKS for kind in kinds(name) if kind != "combined"]
+CASES = [(name, kind) for name in BLOCKS for kind in kinds(name)]
+USUAL = [(name, "combined") for name in BLOCKS]
+USUAL += [("bert", "sequence_parallel"), ("vit", "zero_bubble")]
+# Why a pipeline leaves a stage more than its share of the FLOPs.
+UNBALANCED = {("t5", "zero_bubble"): "a decoder block costs more than an encoder block"} | {
+    ("resnet", kind): "the first convolution has 94% of the FLOPs"
+    for kind in ("pp", "zero_bubble", "combined")
+}
 
 
 @pytest.mark.filterwarnings("ignore:.*take turns")
-@pytest.mark.parametrize(
-    ("name", "kind"), [(name, "combined") for name in BLOCKS] + todays(SINGLE, 2)
-)
-def test_trains_like_pytorch(name, kind):
-    model, batches, program = prepared(name)
-    actual = train(model, batches, program=program, **kinds(name)[kind])
-    assert_same_training(model, actual, train_in_pytorch(model, batches))
+@pytest.mark.parametrize(("name", "kind"), selected(CASES, USUAL))
+def test_trains_like_pytorch_and_each_axis_divides_the_flops(name, kind, request):
+    case, strategy = imported(name), kinds(name)[kind]
+    compiled = case.compile(**strategy)
+    assert_same_training(case.model, case.run(compiled), train_in_pytorch(case.model, case.batches))
+    serial = case.report(**{key: strategy[key] for key in strategy.keys() & {"recompute"}})
+    share = LARGEST_SHARE ** strategy.get("mesh", "").count("=")
+    if reason := UNBALANCED.get((name, kind)):
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+    assert most(compiled.report(), "flops") <= share * most(serial, "flops")
 
 
 def _update(model, history):
@@ -70,11 +73,15 @@ def _update(model, history):
 PRECISIONS = [(name, *amp) for name in BLOCKS for amp in [("bf16", "O2"), ("f16", "O1")]]
 
 
-@pytest.mark.parametrize(("name", "dtype", "level"), todays(PRECISIONS, 2))
+@pytest.mark.parametrize(
+    ("name", "dtype", "level"),
+    selected(PRECISIONS, [("t5", "bf16", "O2"), ("resnet", "f16", "O1")]),
+)
 def test_mixed_precision_errs_no_more_than_pytorch_in_16_bits(name, dtype, level):
-    model, (batch, *_), program = prepared(name)
+    case = imported(name)
+    model, batch = case.model, case.batches[0]
     amp = {"dtype": dtype, "level": level} | ({"init_loss_scaling": 64} if dtype == "f16" else {})
-    actual = train(model, [batch], program=program, mesh="dp=2,tp=2", amp=amp)
+    actual = case.train([batch], mesh="dp=2,tp=2", amp=amp)
     exact = train_in_pytorch(model, [batch])
     low = {"bf16": torch.bfloat16, "f16": torch.float16}[dtype]
     with torch.autocast("cpu", low):
@@ -86,10 +93,8 @@ def test_mixed_precision_errs_no_more_than_pytorch_in_16_bits(name, dtype, level
 
 
 def test_evaluate_uses_the_running_statistics_of_batch_norm():
-    model, batches, program = prepared("resnet")
-    compiled = autopar.compile(program, {"mesh": "dp=2", "optimizer": SGD})
-    trained, _ = build("resnet")
-    with autopar.Trainer(compiled, model.state_dict()) as trainer:
+    trained, batches = build("resnet")
+    with autopar.Trainer(imported("resnet").compile(mesh="dp=2"), trained.state_dict()) as trainer:
         trainer.step(batches[0])
         loss = trainer.evaluate(batches[1])["loss"]
         trained.load_state_dict(trainer.state_dict())
@@ -99,4 +104,4 @@ def test_evaluate_uses_the_running_statistics_of_batch_norm():
 
 def test_batch_norm_is_refused_in_micro_batches():
     with pytest.raises(autopar.Error, match=r"'resnet\..*normalization' combines the whole batch"):
-        autopar.compile(prepared("resnet")[2], {"optimizer": SGD, "micro_batches": 2})
+        imported("resnet").compile(micro_batches=2)

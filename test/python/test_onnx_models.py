@@ -1,6 +1,6 @@
 """Models from `torch.onnx.export` give PyTorch's outputs, and train as in PyTorch.
 
-Every run takes the default export of each model, and a few other exports, by the day.
+Every run takes the default export of each model, and three other exports.
 AUTOPAR_ALL_ARCHITECTURES=1 takes all.
 """
 
@@ -38,6 +38,7 @@ WAYS = {
     "traced_opset_20": {**TRACING, "opset_version": 20},
 }
 OTHERS = [(name, way) for name in NAMES for way in WAYS if way != "default"]
+USUAL = [("bert", "opset_23"), ("resnet", "traced_opset_14"), ("gpt2", "symbolic")]
 
 
 def export(model, batch, path, **options):
@@ -111,7 +112,7 @@ def test_the_default_export_gives_pytorchs_outputs_and_learns(name, tmp_path):
     assert losses == sorted(set(losses), reverse=True)
 
 
-@pytest.mark.parametrize(("name", "way"), architectures.todays(OTHERS, 3))
+@pytest.mark.parametrize(("name", "way"), architectures.selected(OTHERS, USUAL))
 def test_an_export_that_keeps_the_weights_trains_like_pytorch(name, way, tmp_path):
     model, batches, program, said = export_and_compare_outputs(name, way, tmp_path / "m.onnx")
     assert not said
