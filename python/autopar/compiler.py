@@ -61,7 +61,7 @@ def make_request(caller: str, program: Program, strategy: Strategy) -> compiler_
         text, origin = json.dumps(_as_json(strategy or {}, "strategy")).encode(), "strategy"
     else:
         raise Error(f"a strategy is a dict or a file's path, not {describe_type(strategy)}")
-    code = str(program).encode()
+    code = bytes(program)
     return compiler_api.Request(code, len(code), encode(program.origin), text, encode(origin))
 
 

@@ -16,20 +16,23 @@ if TYPE_CHECKING:
 class Program:
     """A serial forward program in the `ap` dialect. `str(program)` is its MLIR."""
 
-    def __init__(self, text: str, origin: str = "<program>") -> None:
+    def __init__(self, text: str | bytes, origin: str = "<program>") -> None:
         """`origin` names the program in errors. The text is checked when it is compiled."""
         self._text = text
         self.origin = origin
 
     def __str__(self) -> str:
-        return self._text
+        return self._text.decode() if isinstance(self._text, bytes) else self._text
+
+    def __bytes__(self) -> bytes:
+        return self._text if isinstance(self._text, bytes) else self._text.encode()
 
     def __repr__(self) -> str:
         return f"<autopar.Program from {self.origin}>"
 
     def save(self, path: files.StrPath) -> None:
         """Writes the MLIR text, which `load_program` and the tools read."""
-        files.write(path, self._text.encode())
+        files.write(path, bytes(self))
 
     def prune(self, outputs: Sequence[str] = (), inputs: Sequence[str] = ()) -> Program:
         """The program for inference, with only what `outputs` need; by default all of its own.
@@ -38,7 +41,7 @@ class Program:
         `inputs` are given, the outputs must need exactly those.
         """
         text = compiler_api.prune_program(
-            self._text.encode(), self.origin, _names(outputs, "outputs"), _names(inputs, "inputs")
+            bytes(self), self.origin, _names(outputs, "outputs"), _names(inputs, "inputs")
         )
         return Program(text.decode(errors="replace"), self.origin)
 

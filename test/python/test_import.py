@@ -3,12 +3,17 @@
 import collections
 import copy
 import dataclasses
+import gc
 import inspect
+import itertools
 import re
+import tracemalloc
+from unittest import mock
 
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 import autopar
 import models
@@ -250,3 +255,39 @@ def test_hooks_that_a_model_adds_as_it_runs_are_not_left_behind():
     assert not model.child._forward_hooks
     with autopar.Trainer(compiled, model.state_dict()) as trainer:
         assert trainer.evaluate(batch)["loss"] == pytest.approx(model(**batch).item(), rel=1e-5)
+
+
+def test_a_large_constant_is_held_once_as_text():
+    table = torch.randn(3, 1_000_000).T
+    model = Expression(lambda x, w: (table @ (w * x).T).sum(), w=torch.ones(3))
+    autopar.from_torch(Expression(lambda x: x.sum()), X)
+    tracemalloc.start()
+    try:
+        text = bytes(autopar.from_torch(model, X))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.5 * len(text)
+    (digits,) = re.findall(rb'dense<"0x(\w+)"> : tensor<1000000x3xf32>', text)
+    assert bytes.fromhex(digits.decode()) == table.numpy().tobytes()
+
+
+def test_large_constants_that_differ_between_runs_are_refused():
+    numbers = itertools.count()
+    model = Expression(lambda x: x.sum() * torch.tensor([*range(999), next(numbers)]).sum())
+    with pytest.raises(autopar.Error, match="another program each time"):
+        autopar.from_torch(model, X)
+
+
+def test_the_shapes_of_equal_layers_are_inferred_once():
+    def count_inferences(layers):
+        model = models.llama(layers=layers)
+        original = FakeTensorMode.dispatch
+        with mock.patch.object(
+            FakeTensorMode, "dispatch", autospec=True, side_effect=original
+        ) as spy:
+            autopar.from_torch(model, models.token_batches(masked=True)[0])
+        return spy.call_count
+
+    assert 0 < count_inferences(4) < 1.2 * count_inferences(2)
+    assert gc.isenabled()

@@ -15,8 +15,8 @@ from ..errors import Error, describe_type
 from . import masks
 from .adapting import as_if_compiling
 from .arguments import bare_model, example_batch, usual_types
-from .dispatch import fake_mode
 from .failures import Refusal, explain
+from .fake import FakeMode
 from .globals import Globals
 from .graph import lower
 from .precision import Autocasts
@@ -30,14 +30,14 @@ def import_model(
     loss: LossFunction | None,
     *,
     is_steady: bool = False,
-) -> str:
+) -> bytes:
     """With `is_steady`, dropout is off and each other draw is a constant."""
     model, batch = bare_model(model), example_batch(batch)
     if loss is not None and not callable(loss):
         raise Error(f"loss must be a function of (model, batch), but is {describe_type(loss)}")
     # It refuses unfit weights and inputs before the model runs.
     Globals(model, batch)
-    subject = Subject(model, batch, loss, fake_mode(), is_steady)
+    subject = Subject(model, batch, loss, FakeMode(), is_steady)
     try:
         return _import_by_any_path(subject)
     except Error:
@@ -47,7 +47,7 @@ def import_model(
     return _import_by_any_path(replace(subject, types=types))
 
 
-def _import_by_any_path(subject: Subject) -> str:
+def _import_by_any_path(subject: Subject) -> bytes:
     """Takes the path that the model has for compilers only if its eager one cannot be imported."""
     try:
         return _import_honestly_if_need_be(subject)
@@ -57,7 +57,7 @@ def _import_by_any_path(subject: Subject) -> str:
         raise
 
 
-def _import_honestly_if_need_be(subject: Subject) -> str:
+def _import_honestly_if_need_be(subject: Subject) -> bytes:
     """A model that computes something else under autocast must be told that it is off."""
     subject.autocasts = autocasts = Autocasts()
     while True:
@@ -68,7 +68,7 @@ def _import_honestly_if_need_be(subject: Subject) -> str:
                 raise
 
 
-def _import(subject: Subject) -> str:
+def _import(subject: Subject) -> bytes:
     try:
         traces = trace(subject)
     except Error:

@@ -62,6 +62,8 @@ def lower_call(
     except Unsupported as reason:
         return refuse(f"is not supported {reason}")
     results = [lowered] if isinstance(lowered, Value | Complex) else list(lowered)
+    if len(results) >= len(call.results):
+        return results
     return results + refuse("is supported without this result only")[len(results) :]
 
 

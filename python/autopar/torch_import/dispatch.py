@@ -15,7 +15,6 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 Op = OpOverload[..., Any]
@@ -56,22 +55,6 @@ def register_new_ops() -> None:
         kernel = functools.partial(_kernel, namespace, *name.partition(".")[::2])
         _library(namespace).impl(name, kernel, _KEY_NAME, with_keyset=True)
         _registered.add(full_name)
-
-
-class _FakeMode(FakeTensorMode):
-    def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # PyTorch also calls a mode past the dispatcher, to copy a tensor's header.
-        with unrecorded(), _C.DisableTorchFunction():
-            # Its fake kernel takes only the types that GPUs do.
-            if func is torch.ops.aten._grouped_mm.default and args[0].dim() + 1 == args[1].dim():
-                with self:
-                    return args[0].new_empty([args[0].shape[0], args[1].shape[-1]])
-            return super().dispatch(func, types, args, kwargs or {})
-
-
-def fake_mode() -> FakeTensorMode:
-    """Tensors without values, on which `recording` runs."""
-    return _FakeMode(shape_env=ShapeEnv(), static_shapes=True, allow_non_fake_inputs=True)
 
 
 @contextlib.contextmanager

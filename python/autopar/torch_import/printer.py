@@ -1,7 +1,8 @@
 """Prints globals and entries as an MLIR module."""
 
+import io
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from . import syntax
 from .source import Location
@@ -92,9 +93,9 @@ def _with_attributes(op: Value) -> str:
 
 def print_module(
     declarations: Sequence[str], entries: Sequence[Entry], sensitive: Sequence[str]
-) -> str:
+) -> bytes:
     """`sensitive` names inputs that the program lacks, and that would change its result."""
-    constants: dict[str, str] = {}
+    constants: dict[str, tuple[str, Value]] = {}
     locations: dict[Location, str] = {}
     body = [f"  {declaration}" for declaration in declarations]
     random_ops = 0
@@ -105,9 +106,10 @@ def print_module(
             text = _with_attributes(op)
             if RANDOM_ID in text:
                 text, random_ops = text.replace(RANDOM_ID, str(random_ops)), random_ops + 1
-            if len(text) > _INLINE_CONSTANT_LENGTH and text.startswith("ap.constant "):
-                literal = text.removeprefix("ap.constant ")
-                text = f"ap.constant {constants.setdefault(literal, f'#data{len(constants)}')}"
+            is_long = len(text) > _INLINE_CONSTANT_LENGTH and text.startswith("ap.constant ")
+            if is_long or op.data is not None:
+                alias, _ = constants.setdefault(text, (f"#data{len(constants)}", op))
+                text = f"ap.constant {alias}"
             for operand in op.operands:
                 text = text.replace(OPERAND, names[operand], 1)
             if op.has_result:
@@ -116,11 +118,24 @@ def print_module(
             alias = locations.setdefault(op.location or Location(), f"#loc{len(locations)}")
             body.append(f"    {text} loc({alias})")
         body.append("  }")
-    lines = [f"{alias} = {literal}" for literal, alias in constants.items()]
     listed = f"attributes {{ap.sensitive_to = [{', '.join(map(syntax.string, sensitive))}]}} "
-    lines += [f"module {listed if sensitive else ''}{{", *body, "}"]
+    lines = [f"module {listed if sensitive else ''}{{", *body, "}"]
     lines += [f"{alias} = loc({_location(place)})" for place, alias in locations.items()]
-    return "\n".join(lines) + "\n"
+    # A BytesIO hands over its buffer, so the text of a large constant is never copied.
+    output = io.BytesIO()
+    for alias, op in constants.values():
+        output.writelines(_constant_definition(alias, op))
+    output.writelines(f"{line}\n".encode() for line in lines)
+    return output.getvalue()
+
+
+def _constant_definition(alias: str, op: Value) -> Iterator[bytes]:
+    if op.data is None:
+        yield f"{alias} = {op.text.removeprefix('ap.constant ')}\n".encode()
+    else:
+        yield f"{alias} = dense<".encode()
+        yield from syntax.hex_chunks(op.data)
+        yield f"> : {op.type}\n".encode()
 
 
 def _location(place: Location) -> str:

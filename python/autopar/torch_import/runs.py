@@ -1,6 +1,7 @@
 """Runs a model on fake tensors, once or several times in a row, and leaves it as it was."""
 
 import contextlib
+import gc
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -98,6 +99,10 @@ def _trace(subject: Subject, branches: Branches) -> Traces:
 def _runs(subject: Subject, branches: Branches) -> Iterator["_Runs"]:
     dispatch.register_new_ops()
     with contextlib.ExitStack() as stack:
+        # What the runs allocate stays alive until they end, so collecting would only take time.
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
         stack.enter_context(dispatch.quietly())
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.random.fork_rng(devices=[]))

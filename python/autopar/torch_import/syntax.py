@@ -1,9 +1,10 @@
 """MLIR's spelling of types, names and constants."""
 
+import base64
 import functools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -23,6 +24,7 @@ ELEMENT_TYPES = {
     torch.float64: "f64",
 }
 _BITS_OF_SIZE = {2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
+_CHUNK_BYTES = 1 << 20
 
 
 class TensorType(NamedTuple):
@@ -93,5 +95,18 @@ def elements(tensor: torch.Tensor) -> str:
         return scalar(tensor.item(), tensor.dtype)
     if tensor.numel() <= 16:
         return f"[{', '.join(map(elements, tensor))}]"
-    raw = tensor.contiguous().view(-1).view(torch.uint8)
-    return f'"0x{raw.numpy().tobytes().hex().upper()}"'
+    return b"".join(hex_chunks(tensor)).decode()
+
+
+def raw_bytes(tensor: torch.Tensor) -> memoryview:
+    """The elements in row-major order. A contiguous tensor on the CPU is not copied."""
+    return tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data
+
+
+def hex_chunks(tensor: torch.Tensor) -> Iterator[bytes]:
+    """The bytes as a string literal in hex, in pieces of a bounded size."""
+    raw = raw_bytes(tensor)
+    yield b'"0x'
+    for start in range(0, len(raw), _CHUNK_BYTES):
+        yield base64.b16encode(raw[start : start + _CHUNK_BYTES])
+    yield b'"'

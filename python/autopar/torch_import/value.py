@@ -5,6 +5,7 @@ Building a value has no side effect: only what an entry's outputs reach is ever 
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ from .syntax import Number, TensorType
 # In an op's text, these stand for its operands and for its identity as a random op.
 OPERAND = "%_"
 RANDOM_ID = "%id"
+_LARGE_CONSTANT_BYTES = 128
 
 
 @dataclass(eq=False, repr=False)
@@ -32,9 +34,11 @@ class Value:
     has_result: bool = True
     # The one value of a constant whose elements are all equal.
     splat: Number | None = None
-    never_negative: bool = False
     # Whether such a constant makes the ops that use it f32 under `amp`, as a number does not.
     promotes: bool = False
+    # The elements of a large constant. Its `text` has their hash, so that ops compare by text.
+    data: torch.Tensor | None = None
+    never_negative: bool = False
     # Why this op cannot be imported. It matters only if the result is needed.
     refusal: str | None = None
     location: Location | None = None
@@ -153,15 +157,21 @@ def splat(number: Number, shape: Sequence[int], dtype: torch.dtype) -> Value:
 
 
 def constant(tensor: torch.Tensor) -> Value:
-    tensor = tensor.detach().cpu()
-    first = tensor.reshape(-1)[0]
-    if bool((tensor == first).all()):
-        return splat(first.item(), tensor.shape, tensor.dtype)
+    tensor, result = tensor.detach(), TensorType.of(tensor)
+    least, greatest = tensor.aminmax()
+    if least == greatest:
+        return splat(tensor[(0,) * tensor.dim()].item(), *result)
     if tensor.dtype == torch.bool:
         # MLIR's hex form of booleans differs between its versions.
-        return constant(tensor.to(torch.int8)).to(torch.bool)
-    value = plain(f"constant dense<{syntax.elements(tensor)}>", [], TensorType.of(tensor))
-    value.never_negative = bool((tensor >= 0).all())
+        return constant(tensor.view(torch.int8)).to(torch.bool)
+    if tensor.nbytes <= _LARGE_CONSTANT_BYTES:
+        value = plain(f"constant dense<{syntax.elements(tensor)}>", [], result)
+    else:
+        value = plain(
+            f"constant {hashlib.sha256(syntax.raw_bytes(tensor)).hexdigest()}", [], result
+        )
+        value.data = tensor
+    value.never_negative = bool(least >= 0)
     return value
 
 

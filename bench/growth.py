@@ -1,0 +1,80 @@
+"""Measures how CPU time and peak memory grow when a job becomes ten times as large.
+
+Each measurement runs in a process of its own, after a warm-up at the smallest size.
+"""
+
+import argparse
+import multiprocessing
+import re
+import time
+from pathlib import Path
+
+import torch
+import transformers
+
+import autopar
+
+
+def import_layers(layers):
+    config = transformers.LlamaConfig(
+        vocab_size=61,
+        hidden_size=32,
+        intermediate_size=44,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        num_hidden_layers=layers,
+    )
+    model, tokens = transformers.LlamaForCausalLM(config), torch.randint(61, (2, 8))
+    return lambda: autopar.from_torch(model, {"input_ids": tokens, "labels": tokens})
+
+
+class Lookup(torch.nn.Module):
+    def __init__(self, mebibytes):
+        super().__init__()
+        self.head = torch.nn.Linear(256, 1)
+        self.register_buffer("table", torch.randn(1024 * mebibytes, 256), persistent=False)
+
+    def forward(self, ids):
+        return self.head(self.table[ids]).square().mean()
+
+
+def import_constant(mebibytes):
+    model = Lookup(mebibytes)
+    return lambda: autopar.from_torch(model, {"ids": torch.arange(4)})
+
+
+#: By name: a function that prepares the job of a size and returns it, the usual size, and its unit.
+CASES = {
+    "import-layers": (import_layers, 8, "layers"),
+    "import-constant": (import_constant, 10, "MiB"),
+}
+
+
+def resident_mebibytes(field):
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def measure(prepare, size):
+    """Returns the job's CPU seconds, and how many MiB it adds to the resident set at its peak."""
+    prepare(1)()
+    job = prepare(size)
+    # Linux then forgets the peak so far.
+    Path("/proc/self/clear_refs").write_text("5")
+    before, start = resident_mebibytes("VmRSS"), time.process_time()
+    job()
+    return time.process_time() - start, resident_mebibytes("VmHWM") - before
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    for name in parser.parse_args().cases:
+        prepare, usual, unit = CASES[name]
+        for size in (usual, 10 * usual):
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                seconds, mebibytes = pool.apply(measure, (prepare, size))
+            print(f"{name}, {size} {unit}: {seconds:.2f} s, {mebibytes:.0f} MiB", flush=True)
+
+
+if __name__ == "__main__":
+    main()
