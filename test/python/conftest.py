@@ -28,3 +28,12 @@ def doubles(tmp_path_factory):
         pytest.skip("the build has no GPU runtime")
     gpu_doubles.load(tmp_path_factory.mktemp("kernels"))
     return gpu_doubles
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    # Importing `transformers` takes seconds, which test files without it need not pay.
+    import models
+    from stack import Imported
+
+    return Imported(models.gpt2(layers=3), models.token_batches(masked=True))

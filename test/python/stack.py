@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import autopar
-from training import SGD, History
+from training import SGD, assert_same_training, run_steps, train_in_pytorch
 
 # Each with its default number of chunks per stage.
 SCHEDULES = {"gpipe": 1, "1f1b": 1, "interleaved": 2, "zb-h1": 1, "zb-v": 2}
@@ -55,9 +55,11 @@ class Imported:
         return self.run(self.compile(**strategy), batches)
 
     def run(self, compiled, batches=None):
-        with autopar.Trainer(compiled, self.model.state_dict()) as trainer:
-            outputs = [trainer.step(batch) for batch in batches or self.batches]
-            return History(outputs, trainer.state_dict())
+        return run_steps(compiled, self.model.state_dict(), batches or self.batches)
+
+    def assert_trains_like_pytorch(self, optimizer=SGD, **strategy):
+        expected = train_in_pytorch(self.model, self.batches, optimizer)
+        assert_same_training(self.model, self.train(optimizer=optimizer, **strategy), expected)
 
 
 @functools.cache

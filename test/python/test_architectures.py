@@ -11,7 +11,6 @@ import autopar
 from architectures import ARCHITECTURES, LARGEST_SHARE, imported, selected
 from models_page import named_under
 from stack import most
-from training import assert_trains_like_pytorch
 
 REFUSED = ["longformer", "switch_transformers"]
 TRAINED = [name for name in ARCHITECTURES if name not in REFUSED]
@@ -29,8 +28,7 @@ UNDIVIDED = {
 
 @pytest.mark.parametrize("name", selected(TRAINED, USUAL))
 def test_trains_like_pytorch(name):
-    case = imported(name)
-    assert_trains_like_pytorch(case.model, case.batches, program=case.program, mesh="dp=2,tp=2")
+    imported(name).assert_trains_like_pytorch(mesh="dp=2,tp=2")
 
 
 @functools.cache

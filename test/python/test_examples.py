@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 import autopar
-from training import History, assert_same_training, train_in_pytorch
+from training import assert_same_training, run_steps, train_in_pytorch
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -62,9 +62,8 @@ def train_example(name, folder, steps):
     inputs = load_file(folder / "batches.safetensors")
     batches = [{key: tensor[step] for key, tensor in inputs.items()} for step in range(steps)]
     program = autopar.load_program(EXAMPLES / f"{name}.mlir")
-    with autopar.Trainer(autopar.compile(program, EXAMPLES / CASES[name][1]), weights) as trainer:
-        history = History([trainer.step(batch) for batch in batches], trainer.state_dict())
-    return weights, batches, history
+    compiled = autopar.compile(program, EXAMPLES / CASES[name][1])
+    return weights, batches, run_steps(compiled, weights, batches)
 
 
 @pytest.mark.parametrize("name", CASES)

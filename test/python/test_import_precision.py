@@ -8,18 +8,16 @@ import torch.nn.functional as F
 
 import autopar
 from models import Expression
-from training import assert_trains_like_pytorch
+from training import assert_trains_like_pytorch, evaluate
 
 # 1000 + 1/8 is 1000 in both 16-bit types, and 300 squared is infinite in f16.
 FINE = {"x": torch.tensor([[1000.125, 0], [0, 1000.375]])}
 LARGE = {"x": torch.tensor([[300.0, 1], [2, 280]])}
 
 
-def evaluate(function, batch, **amp):
+def output_of(function, batch, **amp):
     model = Expression(lambda x, w: {"y": function(x, w), "lowered": x @ w}, w=torch.eye(2))
-    compiled = autopar.compile(autopar.from_torch(model, batch), {"amp": amp})
-    with autopar.Trainer(compiled, model.state_dict()) as trainer:
-        return trainer.evaluate(batch)["y"]
+    return evaluate(model, batch, amp=amp)["y"]
 
 
 def _only_if_on():
@@ -55,11 +53,11 @@ def _within(block):
     ids=["cpu", "cuda", "only_if_on", "decorator", "custom_fwd"],
 )
 def test_a_matmul_without_autocast_is_exact(function, level):
-    assert torch.equal(evaluate(function, FINE, level=level), FINE["x"])
+    assert torch.equal(output_of(function, FINE, level=level), FINE["x"])
 
 
 def test_a_matmul_after_float_is_not():
-    result = evaluate(lambda x, w: x.float() @ w.float(), FINE)
+    result = output_of(lambda x, w: x.float() @ w.float(), FINE)
     assert torch.equal(result, FINE["x"].bfloat16().float())
 
 
@@ -84,7 +82,7 @@ def test_a_matmul_after_float_is_not():
     ],
 )
 def test_an_upcast_or_autocasts_list_prevents_overflow(function):
-    result = evaluate(lambda x, w: function(x @ w), LARGE, dtype="f16")
+    result = output_of(lambda x, w: function(x @ w), LARGE, dtype="f16")
     torch.testing.assert_close(result, function(LARGE["x"]))
 
 
@@ -97,7 +95,7 @@ def test_an_upcast_or_autocasts_list_prevents_overflow(function):
     ],
 )
 def test_what_autocast_leaves_in_16_bits_stays_there(function):
-    assert evaluate(lambda x, w: function(x @ w), LARGE, dtype="f16").isinf().any()
+    assert output_of(lambda x, w: function(x @ w), LARGE, dtype="f16").isinf().any()
 
 
 def test_a_model_is_not_told_of_autocast_if_it_would_compute_something_else():
@@ -118,7 +116,7 @@ def test_one_path_for_autocast_does_not_hide_another_request_for_f32():
         x = x.bfloat16().float() if torch.is_autocast_enabled("cpu") else x
         return _within(_only_if_on)(x, w)
 
-    assert torch.equal(evaluate(function, FINE), FINE["x"])
+    assert torch.equal(output_of(function, FINE), FINE["x"])
 
 
 def test_a_hook_on_an_upcast_is_on_the_tensor_itself():

@@ -6,7 +6,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-import autopar
 import models
 from models import Expression
 from stack import SCHEDULES, Imported, calls, per_stage
@@ -14,17 +13,12 @@ from training import (
     assert_same_training,
     assert_trains_like_pytorch,
     compile_model,
+    evaluate,
     train,
     train_in_pytorch,
 )
 
 UNIT_STEP = {"type": "sgd", "lr": 1.0}
-
-
-def evaluate(model, batch, **strategy):
-    compiled = autopar.compile(autopar.from_torch(model, batch), strategy)
-    with autopar.Trainer(compiled, model.state_dict()) as trainer:
-        return trainer.evaluate(batch)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import architectures
 import autopar
 import models
 from onnx_graphs import evaluate
-from training import SGD, History, assert_same_training, train_in_pytorch
+from training import SGD, assert_same_training, run_steps, train_in_pytorch
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning",
@@ -55,8 +55,7 @@ def export(model, batch, path, **options):
 
 def train(program, batches, **strategy):
     compiled = autopar.compile(program, {"optimizer": SGD, **strategy})
-    with autopar.Trainer(compiled, program.weights()) as trainer:
-        return History([trainer.step(batch) for batch in batches], trainer.state_dict())
+    return run_steps(compiled, program.weights(), batches)
 
 
 def assert_trains_like_pytorch(model, batches, program):

@@ -29,28 +29,20 @@ def program():
     return autopar.from_torch(Regression(), regression_batches()[0])
 
 
+def assert_like_pytorch(name, **options):
+    options |= {"program": program(), "optimizer": OPTIMIZERS[name]}
+    assert_trains_like_pytorch(Regression(), regression_batches(), **options)
+
+
 @pytest.mark.parametrize("strategy", [{}, SPLIT], ids=["serial", "split"])
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_matches_torch_optim(name, strategy):
-    assert_trains_like_pytorch(
-        Regression(),
-        regression_batches(),
-        program=program(),
-        optimizer=OPTIMIZERS[name],
-        **strategy,
-    )
+    assert_like_pytorch(name, **strategy)
 
 
 @pytest.mark.parametrize("name", ["momentum", "adamw"])
 def test_a_learning_rate_holds_for_one_step(name):
-    assert_trains_like_pytorch(
-        Regression(),
-        regression_batches(),
-        program=program(),
-        optimizer=OPTIMIZERS[name],
-        rates=[0.3, None, 0.0, 0.01],
-        **SPLIT,
-    )
+    assert_like_pytorch(name, rates=[0.3, None, 0.0, 0.01], **SPLIT)
 
 
 def test_a_zero_gradient_still_decays_its_weight():

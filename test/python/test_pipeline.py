@@ -31,11 +31,6 @@ from wired import (
 pytestmark = pytest.mark.filterwarnings("ignore:with one micro-batch")
 
 
-@pytest.fixture(scope="module")
-def gpt2():
-    return Imported(models.gpt2(layers=3), models.token_batches(masked=True))
-
-
 # Of 7 rows: one micro-batch, fewer than the stages, uneven ones, and more than the rows.
 @pytest.mark.parametrize(("stages", "count"), [(3, 1), (4, 2), (2, 5), (3, 9)])
 @pytest.mark.parametrize("schedule", SCHEDULES)

@@ -24,11 +24,6 @@ from wired import (
 pytestmark = pytest.mark.filterwarnings("ignore:with one micro-batch")
 
 
-@pytest.fixture(scope="module")
-def gpt2():
-    return Imported(models.gpt2(layers=3), models.token_batches(masked=True))
-
-
 @pytest.mark.parametrize("schedule", ["1f1b", "interleaved", "zb-v"])
 def test_recomputation_moves_nothing_to_another_stage(gpt2, schedule):
     def placed(**options):

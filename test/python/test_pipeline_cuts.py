@@ -16,11 +16,6 @@ def get_cuts(case, **strategy):
     return case.report(micro_batches=2, **strategy)["strategy"]["pipeline"]["cuts"]
 
 
-@pytest.fixture(scope="module")
-def gpt2():
-    return Imported(models.gpt2(layers=3), models.token_batches(masked=True))
-
-
 @pytest.mark.parametrize(
     ("cuts", "linears"),
     [

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 import autopar
 import models
-from training import SGD, assert_equal_states, assert_same_training, train
+from training import SGD, assert_equal_states, assert_same_training, evaluate, train
 
 SIZE = (150, 101)
 
@@ -32,10 +32,7 @@ DISTRIBUTIONS = {
 @functools.cache
 def draws(mesh, seed=0):
     model = models.Expression(lambda x: {k: draw(x) for k, (draw, *_) in DISTRIBUTIONS.items()})
-    batch = {"x": torch.ones(SIZE)}
-    compiled = autopar.compile(autopar.from_torch(model, batch), {"mesh": mesh, "seed": seed})
-    with autopar.Trainer(compiled, {}) as trainer:
-        return trainer.evaluate(batch)
+    return evaluate(model, {"x": torch.ones(SIZE)}, mesh=mesh, seed=seed)
 
 
 @pytest.mark.parametrize("name", DISTRIBUTIONS)

@@ -11,7 +11,7 @@ import autopar
 import models
 from models import Expression
 from stack import Imported, calls, collectives, most, traffic
-from training import SGD, assert_same_training, train_in_pytorch
+from training import SGD, assert_same_training
 
 CLIPPED = {**SGD, "momentum": 0.9, "clip_norm": 0.5}
 ROWS, WIDTH = 5, 24
@@ -45,8 +45,7 @@ def report_context(name, ranks):
 
 
 def assert_like_pytorch(case, **strategy):
-    expected = train_in_pytorch(case.model, case.batches, CLIPPED)
-    assert_same_training(case.model, case.train(optimizer=CLIPPED, **strategy), expected)
+    case.assert_trains_like_pytorch(CLIPPED, **strategy)
 
 
 def in_block(report, name, number, **wanted):

@@ -17,7 +17,14 @@ from torch import nn
 
 import autopar
 from test_mpi import LOOPBACK
-from training import SGD, History, assert_equal_states, assert_same_training, train_in_pytorch
+from training import (
+    SGD,
+    History,
+    assert_equal_states,
+    assert_same_training,
+    run_steps,
+    train_in_pytorch,
+)
 
 ADAMW = {"type": "adamw", "lr": 0.01, "eps": 1e-3, "clip_norm": 1.0}
 
@@ -62,8 +69,7 @@ def compile_shapes(shapes=SHAPES, **strategy):
 
 
 def train(executables, batches=BATCHES):
-    with autopar.Trainer(executables, MODEL.state_dict()) as trainer:
-        return History([trainer.step(batch) for batch in batches], trainer.state_dict())
+    return run_steps(executables, MODEL.state_dict(), batches)
 
 
 def assert_like_pytorch(history):

@@ -4,22 +4,17 @@ import pytest
 import torch
 import transformers.integrations.moe  # noqa: F401 - defines the op
 
-import autopar
 from models import Expression
-from training import assert_trains_like_pytorch, train
-
-
-def evaluate(function, batch, **strategy):
-    compiled = autopar.compile(autopar.from_torch(Expression(function).eval(), batch), strategy)
-    with autopar.Trainer(compiled, {}) as trainer:
-        return trainer.evaluate(batch)
+from training import assert_trains_like_pytorch, evaluate, train
 
 
 @pytest.mark.parametrize("largest", [True, False])
 def test_topk_of_long_rows(largest):
     x = torch.randint(300, (3, 40001), generator=torch.Generator().manual_seed(0)).float()
     x[1, 2:], x[2, :-2] = torch.nan, -torch.inf
-    actual = evaluate(lambda x: x.topk(5, largest=largest), {"x": x}, mesh="dp=2")
+    actual = evaluate(
+        Expression(lambda x: x.topk(5, largest=largest)).eval(), {"x": x}, mesh="dp=2"
+    )
     expected = x.argsort(dim=1, descending=largest, stable=True)[:, :5]
     assert torch.equal(actual["output.1"], expected)
 
@@ -32,7 +27,9 @@ def test_the_network_for_long_sorts_is_stable(monkeypatch):
 
     x = torch.randint(5, (3, 13), generator=torch.Generator().manual_seed(0)).float()
     x[1, ::7] = torch.nan
-    assert torch.equal(evaluate(order, {"x": x}, mesh="dp=2")["order"], order(x)["order"])
+    assert torch.equal(
+        evaluate(Expression(order).eval(), {"x": x}, mesh="dp=2")["order"], order(x)["order"]
+    )
 
 
 def test_randperm_is_one_permutation_on_every_mesh():
@@ -40,7 +37,8 @@ def test_randperm_is_one_permutation_on_every_mesh():
         return {"shuffled": x[torch.randperm(len(x))]}
 
     x = torch.arange(50)
-    serial, split = (evaluate(shuffle, {"x": x}, mesh=m)["shuffled"] for m in ("dp=1", "dp=3"))
+    model = Expression(shuffle).eval()
+    serial, split = (evaluate(model, {"x": x}, mesh=m)["shuffled"] for m in ("dp=1", "dp=3"))
     assert torch.equal(serial, split)
     assert torch.equal(serial.sort().values, x)
     assert (serial == x).sum() < 10
@@ -51,7 +49,8 @@ def test_gumbel_softmax_picks_by_the_softmax():
         return {"shares": torch.nn.functional.gumbel_softmax(x, hard=True).mean(0)}
 
     chances = torch.tensor([0.1, 0.3, 0.6])
-    actual = evaluate(shares, {"x": chances.log().repeat(4000, 1)}, mesh="dp=2")["shares"]
+    batch = {"x": chances.log().repeat(4000, 1)}
+    actual = evaluate(Expression(shares).eval(), batch, mesh="dp=2")["shares"]
     torch.testing.assert_close(actual, chances, rtol=0, atol=0.03)
 
 

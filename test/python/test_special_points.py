@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 import autopar
 from models import Expression
+from training import evaluate
 
 POINTS = torch.tensor([0, 1, -1, 0.1, -3, 89, math.pi / 2, 1e-4, math.inf, -math.inf, math.nan])
 X, Y = torch.cartesian_prod(POINTS, POINTS).T
@@ -92,12 +93,6 @@ def test_values_and_finite_gradients_are_pytorchs(name, results):
         torch.testing.assert_close(gradient[is_finite], offset.grad[is_finite])
 
 
-def evaluate(function, batch, **strategy):
-    compiled = autopar.compile(autopar.from_torch(Expression(function).eval(), batch), strategy)
-    with autopar.Trainer(compiled, {}) as trainer:
-        return trainer.evaluate(batch)
-
-
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
 def test_sine_and_cosine_are_accurate_for_every_angle(target, request):
     """Random bits are angles of every size. Multiples of pi / 2 are next to the zeros, and no f32
@@ -108,7 +103,8 @@ def test_sine_and_cosine_are_accurate_for_every_angle(target, request):
     zeros = (torch.arange(-500, 500).double() * math.pi / 2).float()
     special = torch.tensor([16367173 * 2.0**72, -0.0, math.inf])
     x = torch.cat([bits.int().view(torch.float32), zeros, special])
-    actual = evaluate(lambda x: {"sin": x.sin(), "cos": x.cos()}, {"x": x}, target=target)
+    model = Expression(lambda x: {"sin": x.sin(), "cos": x.cos()}).eval()
+    actual = evaluate(model, {"x": x}, target=target)
     for name, result in actual.items():
         exact = getattr(x.double(), name)()
         torch.testing.assert_close(result.double(), exact, rtol=2**-22, atol=0, equal_nan=True)
@@ -123,4 +119,5 @@ def test_integer_powers_and_shifts_take_any_count():
     x, count = torch.cartesian_prod(torch.tensor([-7, -1, 0, 1, 2, 3]), counts).T
     for dtype in (torch.int64, torch.int32):
         batch = {"x": x.to(dtype), "count": count.to(dtype)}
-        torch.testing.assert_close(evaluate(results, batch), results(**batch), rtol=0, atol=0)
+        actual = evaluate(Expression(results).eval(), batch)
+        torch.testing.assert_close(actual, results(**batch), rtol=0, atol=0)

@@ -7,13 +7,13 @@ import torch
 
 import autopar
 import models
-from training import SGD, assert_equal_states, assert_same_training, train, train_in_pytorch
+from stack import Imported
+from training import SGD, assert_equal_states, train, train_in_pytorch
 
 
 @functools.cache
 def prepared(name, attention="sdpa", masked=False):
-    model, batches = getattr(models, name)(attention=attention), models.token_batches(masked)
-    return model, batches, autopar.from_torch(model, batches[0])
+    return Imported(getattr(models, name)(attention=attention), models.token_batches(masked))
 
 
 def strategy(name, mesh):
@@ -23,31 +23,26 @@ def strategy(name, mesh):
 @pytest.mark.parametrize("name", ["gpt2", "llama"])
 @pytest.mark.parametrize("mesh", ["dp=1", "dp=2", "dp=7", "tp=2", "tp=5", "dp=2,tp=3"])
 def test_trains_like_pytorch(name, mesh):
-    model, batches, program = prepared(name)
-    actual = train(model, batches, program=program, **strategy(name, mesh))
-    assert_same_training(model, actual, train_in_pytorch(model, batches))
+    prepared(name).assert_trains_like_pytorch(**strategy(name, mesh))
 
 
 @pytest.mark.parametrize("name", ["gpt2", "llama"])
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
 def test_trains_like_pytorch_with_an_attention_mask(name, attention):
-    model, batches, program = prepared(name, attention, masked=True)
+    case = prepared(name, attention, masked=True)
     optimizer = {**SGD, "momentum": 0.9, "clip_norm": 0.5}
-    options = strategy(name, "dp=2,tp=2")
-    actual = train(model, batches, program=program, optimizer=optimizer, **options)
-    assert_same_training(model, actual, train_in_pytorch(model, batches, optimizer))
+    case.assert_trains_like_pytorch(optimizer, **strategy(name, "dp=2,tp=2"))
 
 
 @pytest.mark.parametrize("name", ["gpt2", "llama"])
 def test_data_parallelism_only_reduces(name):
-    _, _, program = prepared(name, masked=True)
-    report = autopar.compile(program, {"mesh": "dp=2", "optimizer": SGD}).report()
+    report = prepared(name, masked=True).report(mesh="dp=2")
     kinds = {c["kind"] for ranks in report["programs"] for c in ranks["collectives"]}
     assert kinds == {"all_reduce"}
 
 
 def test_a_model_on_the_meta_device_asks_for_its_constants():
-    model, batches, _ = prepared("llama")
+    model, batches = models.llama(), models.token_batches()
     with torch.device("meta"):
         hollow = type(model)(model.config)
     compiled = autopar.compile(autopar.from_torch(hollow, batches[0]), {"optimizer": SGD})

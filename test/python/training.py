@@ -42,14 +42,24 @@ def compile_model(model, batch, **strategy):
     return autopar.compile(autopar.from_torch(model, batch), {"optimizer": SGD, **strategy})
 
 
+def evaluate(model, batch, **strategy):
+    compiled = autopar.compile(autopar.from_torch(model, batch), strategy)
+    with autopar.Trainer(compiled, model.state_dict()) as trainer:
+        return trainer.evaluate(batch)
+
+
+def run_steps(compiled, weights, batches, rates=None):
+    with autopar.Trainer(compiled, weights) as trainer:
+        rates = rates or [None] * len(batches)
+        outputs = [trainer.step(batch, rate) for batch, rate in zip(batches, rates, strict=True)]
+        return History(outputs, trainer.state_dict())
+
+
 def train(model, batches, *, program=None, rates=None, **strategy):
     """`program`, if given, saves importing the model again."""
     program = program or autopar.from_torch(model, batches[0])
     compiled = autopar.compile(program, {"optimizer": SGD, **strategy})
-    with autopar.Trainer(compiled, model.state_dict()) as trainer:
-        rates = rates or [None] * len(batches)
-        outputs = [trainer.step(batch, rate) for batch, rate in zip(batches, rates, strict=True)]
-        return History(outputs, trainer.state_dict())
+    return run_steps(compiled, model.state_dict(), batches, rates)
 
 
 def assert_same_training(model, actual, expected):

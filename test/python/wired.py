@@ -6,7 +6,6 @@ import torch
 from torch import nn
 
 from stack import SCHEDULES, Block, Imported
-from training import assert_same_training, train_in_pytorch
 
 CLIPPED = {"type": "adamw", "lr": 0.01, "eps": 1e-2, "weight_decay": 0.1, "clip_norm": 0.5}
 WIDTH = 4
@@ -49,8 +48,7 @@ def a_block_each(schedule="1f1b", micro_batches=3, mesh=""):
 
 
 def assert_like_pytorch(case, optimizer=CLIPPED, **strategy):
-    expected = train_in_pytorch(case.model, case.batches, optimizer)
-    assert_same_training(case.model, case.train(optimizer=optimizer, **strategy), expected)
+    case.assert_trains_like_pytorch(optimizer, **strategy)
 
 
 def masks_and_indices(model, x, y):

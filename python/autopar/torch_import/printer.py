@@ -2,14 +2,11 @@
 
 import io
 import itertools
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from . import syntax
 from .source import Location
 from .value import OPERAND, RANDOM_ID, Value
-
-# A longer constant is printed once, as an alias, however many entries use it.
-_INLINE_CONSTANT_LENGTH = 200
 
 
 class Entry:
@@ -95,7 +92,10 @@ def print_module(
     declarations: Sequence[str], entries: Sequence[Entry], sensitive: Sequence[str]
 ) -> bytes:
     """`sensitive` names inputs that the program lacks, and that would change its result."""
-    constants: dict[str, tuple[str, Value]] = {}
+    # A BytesIO hands over its buffer, so the text of a large constant is never copied.
+    output = io.BytesIO()
+    # A large constant is printed once, as an alias, however many entries use it.
+    constants: dict[str, str] = {}
     locations: dict[Location, str] = {}
     body = [f"  {declaration}" for declaration in declarations]
     random_ops = 0
@@ -106,10 +106,13 @@ def print_module(
             text = _with_attributes(op)
             if RANDOM_ID in text:
                 text, random_ops = text.replace(RANDOM_ID, str(random_ops)), random_ops + 1
-            is_long = len(text) > _INLINE_CONSTANT_LENGTH and text.startswith("ap.constant ")
-            if is_long or op.data is not None:
-                alias, _ = constants.setdefault(text, (f"#data{len(constants)}", op))
-                text = f"ap.constant {alias}"
+            if op.data is not None:
+                if text not in constants:
+                    constants[text] = f"#data{len(constants)}"
+                    output.write(f"{constants[text]} = ".encode())
+                    output.writelines(syntax.hex_attribute(op.data))
+                    output.write(b"\n")
+                text = f"ap.constant {constants[text]}"
             for operand in op.operands:
                 text = text.replace(OPERAND, names[operand], 1)
             if op.has_result:
@@ -121,21 +124,8 @@ def print_module(
     listed = f"attributes {{ap.sensitive_to = [{', '.join(map(syntax.string, sensitive))}]}} "
     lines = [f"module {listed if sensitive else ''}{{", *body, "}"]
     lines += [f"{alias} = loc({_location(place)})" for place, alias in locations.items()]
-    # A BytesIO hands over its buffer, so the text of a large constant is never copied.
-    output = io.BytesIO()
-    for alias, op in constants.values():
-        output.writelines(_constant_definition(alias, op))
     output.writelines(f"{line}\n".encode() for line in lines)
     return output.getvalue()
-
-
-def _constant_definition(alias: str, op: Value) -> Iterator[bytes]:
-    if op.data is None:
-        yield f"{alias} = {op.text.removeprefix('ap.constant ')}\n".encode()
-    else:
-        yield f"{alias} = dense<".encode()
-        yield from syntax.hex_chunks(op.data)
-        yield f"> : {op.type}\n".encode()
 
 
 def _location(place: Location) -> str:

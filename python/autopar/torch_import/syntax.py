@@ -90,12 +90,10 @@ def _float(text: str, dtype: torch.dtype) -> str:
 
 
 def elements(tensor: torch.Tensor) -> str:
-    """The contents of a `dense<...>`: nested lists if they are few, else the bytes in hex."""
+    """The contents of a `dense<...>`, as nested lists."""
     if tensor.dim() == 0:
         return scalar(tensor.item(), tensor.dtype)
-    if tensor.numel() <= 16:
-        return f"[{', '.join(map(elements, tensor))}]"
-    return b"".join(hex_chunks(tensor)).decode()
+    return f"[{', '.join(map(elements, tensor))}]"
 
 
 def raw_bytes(tensor: torch.Tensor) -> memoryview:
@@ -103,10 +101,10 @@ def raw_bytes(tensor: torch.Tensor) -> memoryview:
     return tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data
 
 
-def hex_chunks(tensor: torch.Tensor) -> Iterator[bytes]:
-    """The bytes as a string literal in hex, in pieces of a bounded size."""
+def hex_attribute(tensor: torch.Tensor) -> Iterator[bytes]:
+    """A `dense<...>` with the bytes in hex and the type, in pieces of a bounded size."""
     raw = raw_bytes(tensor)
-    yield b'"0x'
+    yield b'dense<"0x'
     for start in range(0, len(raw), _CHUNK_BYTES):
         yield base64.b16encode(raw[start : start + _CHUNK_BYTES])
-    yield b'"'
+    yield f'"> : {TensorType.of(tensor)}'.encode()

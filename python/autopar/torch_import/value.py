@@ -18,7 +18,7 @@ from .syntax import Number, TensorType
 # In an op's text, these stand for its operands and for its identity as a random op.
 OPERAND = "%_"
 RANDOM_ID = "%id"
-_LARGE_CONSTANT_BYTES = 128
+_MOST_INLINE_ELEMENTS = 16
 
 
 @dataclass(eq=False, repr=False)
@@ -164,12 +164,11 @@ def constant(tensor: torch.Tensor) -> Value:
     if tensor.dtype == torch.bool:
         # MLIR's hex form of booleans differs between its versions.
         return constant(tensor.view(torch.int8)).to(torch.bool)
-    if tensor.nbytes <= _LARGE_CONSTANT_BYTES:
+    if tensor.numel() <= _MOST_INLINE_ELEMENTS:
         value = plain(f"constant dense<{syntax.elements(tensor)}>", [], result)
     else:
-        value = plain(
-            f"constant {hashlib.sha256(syntax.raw_bytes(tensor)).hexdigest()}", [], result
-        )
+        digest = hashlib.sha256(syntax.raw_bytes(tensor)).hexdigest()
+        value = plain(f"constant {digest}", [], result)
         value.data = tensor
     value.never_negative = bool(least >= 0)
     return value

@@ -1,6 +1,6 @@
 """The importer's entries: one small function for each ATen op, kept by family."""
 
-from . import (
+from . import (  # noqa: F401 - importing a family registers its entries
     activations,
     angles,
     arithmetic,
@@ -26,30 +26,4 @@ from . import (
 )
 from .registry import COMPLEX_LOWERINGS, LOWERINGS, Unsupported
 
-__all__ = [
-    "COMPLEX_LOWERINGS",
-    "LOWERINGS",
-    "Unsupported",
-    "activations",
-    "angles",
-    "arithmetic",
-    "batch_norm",
-    "bits",
-    "complex_numbers",
-    "convolution",
-    "creation",
-    "division",
-    "fourier",
-    "grouped",
-    "indexing",
-    "layers",
-    "logic",
-    "losses",
-    "movement",
-    "pooling",
-    "products",
-    "reductions",
-    "resampling",
-    "scans",
-    "sorting",
-]
+__all__ = ["COMPLEX_LOWERINGS", "LOWERINGS", "Unsupported"]
