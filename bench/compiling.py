@@ -10,7 +10,7 @@ from timing import alternate, summary, timed
 from workloads import ADAMW, GPT, WORKLOADS
 
 WORKLOAD = WORKLOADS["gpt2-124m"]
-#: A mesh of 8 ranks, and one of 512, and what else their strategy says.
+#: Each item is a mesh of 8 ranks, one of 512, and the rest of their strategy.
 PAIRS = [
     ("dp=8", "dp=512", {}),
     ("dp=8", "dp=512", {"sharding": {"stage": 3}}),
@@ -18,14 +18,14 @@ PAIRS = [
 ]
 
 
-def import_program(rows):
+def import_program(batch_size):
     with torch.device("meta"):
-        model, tokens = GPT(WORKLOAD), torch.zeros(rows, WORKLOAD.length, dtype=torch.long)
+        model, tokens = GPT(WORKLOAD), torch.zeros(batch_size, WORKLOAD.length, dtype=torch.long)
     return autopar.from_torch(model, {"tokens": tokens, "targets": tokens.clone()})
 
 
 def measure(program, strategy, _number):
-    """Has no loss to compare."""
+    """Returns 0 in place of a loss, and the compile time."""
     strategy = strategy | {"optimizer": {"type": "adamw", **ADAMW}}
     return 0, timed(autopar.compile, program, strategy)[1]
 
@@ -42,7 +42,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=5)
     turns = parser.parse_args().turns
-    time_meshes(import_program(WORKLOAD.rows), ["dp=2"], {}, turns)
+    time_meshes(import_program(WORKLOAD.batch_size), ["dp=2"], {}, turns)
     program = import_program(512)
     for few, many, options in PAIRS:
         seconds = time_meshes(program, [few, many], options, turns)

@@ -24,8 +24,8 @@ STATE_FIELDS = ("parameter_bytes", "gradient_bytes", "optimizer_bytes")
 # Bytes a parameter at stages 0 to 3. The mixed ones assume resident 16-bit weights and gradients.
 F32_FORMULAS = (16, 8 + 8 / RANKS, 4 + 12 / RANKS, 16 / RANKS)
 MIXED_FORMULAS = (16, 4 + 12 / RANKS, 2 + 14 / RANKS, 16 / RANKS)
-# Large enough to start the product library, and too small to need memory.
-IDLE = Workload(layers=1, width=16, heads=1, vocabulary=16, rows=2 * RANKS, length=8)
+# This is large enough to start the matmul library, and too small to need memory.
+IDLE = Workload(layers=1, width=16, heads=1, vocabulary=16, batch_size=2 * RANKS, length=8)
 
 
 class Case(NamedTuple):
@@ -58,7 +58,7 @@ RECOMPUTED = [Case(stage, recompute=True) for stage in (0, 3)]
 
 
 def most_anonymous_bytes(command, threads=RANKS):
-    """Runs a command. Pages of mapped files, such as its weights, do not count."""
+    """Runs a command and returns its peak memory, without mapped files such as its weights."""
     # The report counts the workspace of one thread a rank.
     environment = {**os.environ, "AUTOPAR_THREADS": str(threads)}
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as child:
@@ -151,7 +151,7 @@ def main():
     built = Path(__file__).resolve().parents[1] / "build" / "bin" / "autopar-run"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", nargs="?", choices=WORKLOADS, default="gpt2-124m")
-    parser.add_argument("--rows", type=int, default=2 * RANKS, help="of the global batch")
+    parser.add_argument("--rows", type=int, default=2 * RANKS, help="the global batch size")
     parser.add_argument("--runner", type=Path, default=built, help="the path of autopar-run")
     parser.add_argument("--report-only", action="store_true", help="compile, but run nothing")
     options = parser.parse_args()
@@ -159,21 +159,21 @@ def main():
         parser.error(f"--rows must be at least {2 * RANKS}, one for each rank and micro-batch")
     if not options.report_only and not options.runner.is_file():
         parser.error(f"there is no {options.runner}: build it, or give --runner")
-    workload = WORKLOADS[options.workload]._replace(rows=options.rows)
+    workload = WORKLOADS[options.workload]._replace(batch_size=options.rows)
     runner = options.runner.resolve()
 
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(workload, Path(folder, "model"), runner)
         print(
             f"{options.workload}, {bench.parameters:,} parameters, AdamW, dp={RANKS}, "
-            f"{workload.rows} x {workload.length} tokens in 2 micro-batches"
+            f"{workload.batch_size} x {workload.length} tokens in 2 micro-batches"
         )
         print(f"* marks a difference of more than {TOLERANCE:.0%}.")
         show_state(bench)
         show_rank(bench)
         show_recompute(bench)
         if not options.report_only:
-            # Many steps, or it would end between two samples.
+            # It takes many steps, so that it does not end between two samples.
             show_peaks(bench, Bench(IDLE, Path(folder, "idle"), runner).measured(Case(), steps=200))
 
 

@@ -66,10 +66,10 @@ def compare_schedules(workload, options):
 
 
 def compare_compile_times(workload, options):
-    # With a row for each micro-batch, none is empty.
-    workload = workload._replace(rows=MANY)
+    # With a sample for each micro-batch, none is empty.
+    workload = workload._replace(batch_size=MANY)
     program = autopar.from_torch(workload.model(), workload.batch(0))
-    print(f"compile time at {MANY} micro-batches over that at {FEW}, with {MANY} rows")
+    print(f"compile time at {MANY} micro-batches over that at {FEW}, at batch size {MANY}")
     for name in SCHEDULES:
         seconds = {FEW: [], MANY: []}
         for _ in range(options.compilations):

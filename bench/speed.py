@@ -21,7 +21,7 @@ from pathlib import Path
 from safetensors.torch import save_file
 
 import autopar
-import products
+import matmuls
 from memory import most_anonymous_bytes
 from peers import processes
 from peers.processes import Peer
@@ -108,10 +108,10 @@ class Contest:
             seconds = alternate(sides, self.turns, tolerance, quiet=True)
             return seconds, running.most_bytes(arrays(self.workload.batch(0)))
 
-    def shares_of_product_rate(self):
-        """For each turn and library: its FLOP/s, and the planned step's share of that."""
+    def shares_of_matmul_rate(self):
+        """Yields, for each turn, each library's FLOP/s and the planned step's share of that."""
         with contextlib.ExitStack() as stack:
-            side, meters = self.side("planned", stack), stack.enter_context(products.start(CORES))
+            side, meters = self.side("planned", stack), stack.enter_context(matmuls.start(CORES))
             side(0)
             for number in range(self.turns):
                 rates = {}
@@ -150,7 +150,7 @@ def run(contest, peers):
     )
     print("|---" * 6 + "|", *rows, sep="\n")
     if contest.workload is not RESNET_18:
-        turns = list(contest.shares_of_product_rate())
+        turns = list(contest.shares_of_matmul_rate())
         for library in turns[0]:
             rates, shares = zip(*(turn[library] for turn in turns), strict=True)
             print(

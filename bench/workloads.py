@@ -17,31 +17,33 @@ class Workload(NamedTuple):
     width: int
     heads: int
     vocabulary: int
-    rows: int
+    batch_size: int
     length: int
 
     def model(self):
-        """The same weights in every process."""
+        """Builds the model, with the same weights in every process."""
         torch.manual_seed(0)
         return GPT(self)
 
     def batch(self, step):
         generator = torch.Generator().manual_seed(step)
         # Squaring favours low ids, so there is something to learn and a wrong update shows.
-        draws = torch.rand(self.rows, self.length + 1, generator=generator)
+        draws = torch.rand(self.batch_size, self.length + 1, generator=generator)
         tokens = (draws.square() * self.vocabulary).long()
         return {"tokens": tokens[:, :-1].contiguous(), "targets": tokens[:, 1:].contiguous()}
 
     def flops(self):
-        """Of a step's products, with attention's counted below the diagonal only."""
+        """The FLOPs of a step's matmuls, with attention's counted below the diagonal only."""
         weights = (12 * self.layers * self.width + self.vocabulary) * self.width
-        return 6 * self.rows * self.length * (weights + self.layers * self.length * self.width)
+        return (
+            6 * self.batch_size * self.length * (weights + self.layers * self.length * self.width)
+        )
 
 
 class Images(NamedTuple):
-    """For ResNet-18, as `transformers` builds it."""
+    """A workload of images for ResNet-18, as `transformers` builds it."""
 
-    rows: int
+    batch_size: int
     side: int
     classes: int
 
@@ -60,17 +62,19 @@ class Images(NamedTuple):
     def batch(self, step):
         generator = torch.Generator().manual_seed(step)
         return {
-            "images": torch.randn(self.rows, 3, self.side, self.side, generator=generator),
-            "labels": torch.randint(self.classes, [self.rows], generator=generator),
+            "images": torch.randn(self.batch_size, 3, self.side, self.side, generator=generator),
+            "labels": torch.randint(self.classes, [self.batch_size], generator=generator),
         }
 
 
 WORKLOADS = {
-    "gpt-tiny": Workload(layers=4, width=128, heads=4, vocabulary=512, rows=8, length=64),
-    "gpt-mini": Workload(layers=6, width=384, heads=6, vocabulary=8192, rows=8, length=256),
-    "gpt2-124m": Workload(layers=12, width=768, heads=12, vocabulary=50257, rows=4, length=128),
+    "gpt-tiny": Workload(layers=4, width=128, heads=4, vocabulary=512, batch_size=8, length=64),
+    "gpt-mini": Workload(layers=6, width=384, heads=6, vocabulary=8192, batch_size=8, length=256),
+    "gpt2-124m": Workload(
+        layers=12, width=768, heads=12, vocabulary=50257, batch_size=4, length=128
+    ),
 }
-RESNET_18 = Images(rows=16, side=224, classes=1000)
+RESNET_18 = Images(batch_size=16, side=224, classes=1000)
 
 
 class Classifier(nn.Module):
@@ -104,7 +108,7 @@ class Block(nn.Module):
 class GPT(nn.Module):
     def __init__(self, size):
         super().__init__()
-        self.words = nn.Embedding(size.vocabulary, size.width)
+        self.embed = nn.Embedding(size.vocabulary, size.width)
         self.positions = nn.Embedding(size.length, size.width)
         self.blocks = nn.Sequential(*(Block(size.width, size.heads) for _ in range(size.layers)))
         self.norm = nn.LayerNorm(size.width)
@@ -113,9 +117,9 @@ class GPT(nn.Module):
                 nn.init.normal_(parameter, std=0.02)
 
     def encode(self, tokens):
-        x = self.words(tokens) + self.positions(torch.arange(tokens.shape[1], device=tokens.device))
+        x = self.embed(tokens) + self.positions(torch.arange(tokens.shape[1], device=tokens.device))
         return self.norm(self.blocks(x))
 
     def forward(self, tokens, targets):
-        logits = F.linear(self.encode(tokens), self.words.weight)
+        logits = F.linear(self.encode(tokens), self.embed.weight)
         return F.cross_entropy(logits.flatten(0, 1), targets.flatten())

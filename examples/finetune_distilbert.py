@@ -6,7 +6,7 @@ import transformers
 from finetuning import finetune, parse_options
 
 MODEL = "distilbert/distilbert-base-uncased"
-ROWS, LENGTH = 8, 16
+BATCH_SIZE, LENGTH = 8, 16
 # PyTorch draws other dropout masks, so the losses could not be compared with it on.
 NO_DROPOUT = {"dropout": 0.0, "attention_dropout": 0.0, "seq_classif_dropout": 0.0}
 
@@ -27,7 +27,7 @@ def main():
     model = transformers.AutoModelForSequenceClassification.from_pretrained(MODEL, **NO_DROPOUT)
 
     def make_batch():
-        labels = torch.randint(len(VERDICTS), (ROWS,))
+        labels = torch.randint(len(VERDICTS), (BATCH_SIZE,))
         texts = [f"{pick(SUBJECTS)} {pick(VERDICTS[label])}." for label in labels]
         batch = tokenizer(texts, padding="max_length", max_length=LENGTH, return_tensors="pt")
         batch["labels"] = labels

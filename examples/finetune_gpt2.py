@@ -16,7 +16,7 @@ from tqdm import tqdm
 import autopar
 
 MODEL = "distilbert/distilgpt2"
-ROWS, LENGTH = 4, 64
+BATCH_SIZE, LENGTH = 4, 64
 CLIP_NORM = 1.0
 HELD_OUT_BATCHES = 4
 # PyTorch draws other dropout masks, so the curves could not be compared with it on.
@@ -125,7 +125,7 @@ def read_texts():
 
 def make_batches(tokens, steps):
     tokens = torch.tensor(tokens)
-    starts = torch.randint(len(tokens) - LENGTH, (steps, ROWS, 1))
+    starts = torch.randint(len(tokens) - LENGTH, (steps, BATCH_SIZE, 1))
     return [{"input_ids": ids, "labels": ids} for ids in tokens[starts + torch.arange(LENGTH)]]
 
 
@@ -159,7 +159,7 @@ def print_summary(runs):
     print(f"\n{'':8}{'tokens/s':>10}{'memory per rank':>18}{'held-out loss':>18}")
     for run in runs:
         memory = f"{run.bytes_per_rank / 2**20:,.0f} MiB" if run.bytes_per_rank else "-"
-        speed = ROWS * LENGTH / statistics.median(run.seconds)
+        speed = BATCH_SIZE * LENGTH / statistics.median(run.seconds)
         held_out = " -> ".join(f"{loss:.3f}" for loss in run.held_out_losses) or "-"
         print(f"{run.name:8}{speed:10,.0f}{memory:>18}{held_out:>18}")
 
@@ -179,7 +179,7 @@ def main():
     text, held_out_text = read_texts()
     batches = make_batches(tokenize(text), options.steps)
     held_out = make_batches(tokenize(held_out_text), HELD_OUT_BATCHES)
-    print(f"{model.num_parameters() / 1e6:.1f}M parameters, {ROWS} x {LENGTH} tokens a step")
+    print(f"{model.num_parameters() / 1e6:.1f}M parameters, {BATCH_SIZE} x {LENGTH} tokens a step")
     runs = [train_in_pytorch(model.train(), batches[: options.serial_steps], lr)]
     program = autopar.from_torch(model, batches[0])
     for strategy in STRATEGIES:

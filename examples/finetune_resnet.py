@@ -8,14 +8,17 @@ import transformers
 from finetuning import finetune, parse_options
 
 MODEL = "microsoft/resnet-50"
-ROWS, SIZE, DIRECTIONS = 16, 64, 4
+BATCH_SIZE, SIZE, DIRECTIONS = 16, 64, 4
 
 
 def make_batch():
-    labels = torch.arange(ROWS) % DIRECTIONS
-    angle = (labels * math.pi / DIRECTIONS).view(ROWS, 1, 1, 1)
+    labels = torch.arange(BATCH_SIZE) % DIRECTIONS
+    angle = (labels * math.pi / DIRECTIONS).view(BATCH_SIZE, 1, 1, 1)
     along = torch.arange(SIZE) * angle.cos() + torch.arange(SIZE)[:, None] * angle.sin()
-    frequency, phase = 0.3 + 0.5 * torch.rand(ROWS, 1, 1, 1), math.tau * torch.rand(ROWS, 3, 1, 1)
+    frequency, phase = (
+        0.3 + 0.5 * torch.rand(BATCH_SIZE, 1, 1, 1),
+        math.tau * torch.rand(BATCH_SIZE, 3, 1, 1),
+    )
     stripes = (along * frequency + phase).sin()
     return {"pixel_values": stripes + 0.3 * torch.randn_like(stripes), "labels": labels}
 

@@ -13,7 +13,7 @@ import transformers
 import autopar
 from finetuning import pytorch_losses
 
-ROWS, LR = 2, 5e-5
+BATCH_SIZE, LR = 2, 5e-5
 # Both sides round to bf16, but not in the same places.
 TOLERANCE = 0.02
 
@@ -22,22 +22,22 @@ def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M", help="a name or a folder")
     parser.add_argument("--steps", type=int, default=8)
-    parser.add_argument("--length", type=int, default=512, help="tokens in a row")
+    parser.add_argument("--length", type=int, default=512, help="tokens in a sample")
     parser.add_argument("--mesh", default="dp=2", help="for example dp=2 or tp=2")
     parser.add_argument("--reentrant", action="store_true", help="use reentrant checkpoints")
     options = parser.parse_args()
     if options.steps < 1 or options.length < 2:
-        parser.error("it takes at least one step, and two tokens in a row")
+        parser.error("it takes at least one step, and two tokens in a sample")
     return options
 
 
 def make_batches(tokenizer, options):
     text = "\n\n".join(topic for _, topic in sorted(pydoc_data.topics.topics.items()))
-    tokens, needed = tokenizer(text).input_ids, options.steps * ROWS * options.length
+    tokens, needed = tokenizer(text).input_ids, options.steps * BATCH_SIZE * options.length
     if needed > len(tokens):
         sys.exit(f"the text has {len(tokens)} tokens, and these steps need {needed}")
-    rows = torch.tensor(tokens[:needed]).view(options.steps, ROWS, options.length)
-    return [{"input_ids": each, "labels": each} for each in rows]
+    samples = torch.tensor(tokens[:needed]).view(options.steps, BATCH_SIZE, options.length)
+    return [{"input_ids": each, "labels": each} for each in samples]
 
 
 def main():

@@ -32,7 +32,7 @@ def mlp(random, steps):
 
 
 def gpt(random, steps):
-    """A sequence repeats its first three words, so the next one is found only by looking back."""
+    """A sequence repeats its first three tokens, so the next one is found only by looking back."""
     weights = {
         "tokens.weight": normal(random, 61, 32, scale=0.1),
         "positions.weight": normal(random, 16, 32, scale=0.1),

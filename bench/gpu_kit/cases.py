@@ -7,8 +7,8 @@ import torch
 from workloads import ADAMW, WORKLOADS, Workload
 
 # Its length suits every release of cuDNN, and its vocabulary divides by no mesh.
-SMALL = Workload(layers=2, width=32, heads=2, vocabulary=203, rows=2, length=128)
-TIMED = WORKLOADS["gpt2-124m"]._replace(rows=8, length=1024)
+SMALL = Workload(layers=2, width=32, heads=2, vocabulary=203, batch_size=2, length=128)
+TIMED = WORKLOADS["gpt2-124m"]._replace(batch_size=8, length=1024)
 CHECKED_STEPS = 3
 # Adam's step is the gradient's sign where that is tiny, unless its epsilon is this large.
 CHECKED_ADAMW = {"lr": 1e-2, "eps": 1e-2, "weight_decay": 0.01}
@@ -16,7 +16,7 @@ CHECKED_ADAMW = {"lr": 1e-2, "eps": 1e-2, "weight_decay": 0.01}
 MEGATRON = {
     **dict.fromkeys(("*.query.weight", "*.key.weight", "*.value.weight", "*.up.weight"), "tp,_"),
     **dict.fromkeys(("*.out.weight", "*.down.weight"), "_,tp"),
-    "words.weight": "tp,_",
+    "embed.weight": "tp,_",
 }
 BF16 = {"amp": {"dtype": "bf16"}}
 
@@ -44,7 +44,7 @@ class Case(NamedTuple):
 
     @property
     def tolerance(self) -> float:
-        """Of the weights' distance from PyTorch's in f32, over the distance that those moved."""
+        """Limits the weights' distance from PyTorch's in f32, relative to how far those moved."""
         return 0.05 if "amp" in self.options else 1e-3
 
 

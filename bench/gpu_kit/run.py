@@ -19,7 +19,7 @@ from cases import CHECKS
 
 KIT = Path(__file__).resolve().parent
 DEADLINE = time.monotonic() + 450
-# Of the loss after 25 steps in bf16.
+# This limits the loss's error after 25 steps in bf16.
 LOSS_TOLERANCE = 0.02
 
 
@@ -30,7 +30,7 @@ def make_environment() -> dict[str, str]:
     folders += [folder for root in roots for folder in sorted(Path(root).glob("nvidia/*/lib"))]
     folders.append(Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "lib64"))
     return {
-        # Every rank is on this machine.
+        # Every rank is on this node.
         "NCCL_SOCKET_IFNAME": "lo",
         "AUTOPAR_TIMEOUT": "30",
         **os.environ,

@@ -71,7 +71,7 @@ def check_tool(name: str) -> None:
     """Has autopar-run take one step from files."""
     case = CASES[name]
     model, size = case.model(), case.workload
-    ids = torch.randint(size.vocabulary, (size.rows * size.length + 1,))
+    ids = torch.randint(size.vocabulary, (size.batch_size * size.length + 1,))
     with tempfile.TemporaryDirectory() as folder:
         with make_trainer(name, model) as trainer:
             trainer.save_weights(folder)
@@ -81,7 +81,7 @@ def check_tool(name: str) -> None:
         command += ["--weights", folder, "--tokens", tokens, "--token-type", "u16"]
         output = subprocess.check_output([*command, "--feed", "tokens=ids,targets=next"])
     loss = json.loads(output.splitlines()[0])["outputs"]["loss"]
-    wanted = model(ids[:-1].view(size.rows, -1), ids[1:].view(size.rows, -1)).item()
+    wanted = model(ids[:-1].view(size.batch_size, -1), ids[1:].view(size.batch_size, -1)).item()
     torch.testing.assert_close(loss, wanted, rtol=case.tolerance / 10, atol=0)
     print(f"its loss is {loss:.5f}, and PyTorch's {wanted:.5f}")
 

@@ -12,7 +12,7 @@ from peers.processes import serve
 BETAS, EPSILON = (0.9, 0.999), 1e-8
 
 
-def compute_loss(weights, tokens, targets, layers, heads, vocabulary, keep_rows):
+def compute_loss(weights, tokens, targets, layers, heads, vocabulary, shard_batch):
     def linear(name, x):
         return x @ weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
@@ -20,8 +20,8 @@ def compute_loss(weights, tokens, targets, layers, heads, vocabulary, keep_rows)
         normal = jax.nn.standardize(x, epsilon=1e-5)
         return normal * weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
-    x = keep_rows(weights["words.weight"][tokens] + weights["positions.weight"])
-    # XLA's products are fastest on matrices.
+    x = shard_batch(weights["embed.weight"][tokens] + weights["positions.weight"])
+    # XLA's matmuls are fastest on operands of rank 2.
     x = x.reshape(tokens.size, -1)
     for block in (f"blocks.{number}" for number in range(layers)):
         normal = norm(f"{block}.attention_norm", x)
@@ -30,10 +30,10 @@ def compute_loss(weights, tokens, targets, layers, heads, vocabulary, keep_rows)
             for name in ("query", "key", "value")
         )
         attended = jax.nn.dot_product_attention(*parts, is_causal=True).reshape(x.shape)
-        x = keep_rows(x + linear(f"{block}.out", attended))
+        x = shard_batch(x + linear(f"{block}.out", attended))
         hidden = jax.nn.gelu(linear(f"{block}.up", norm(f"{block}.mlp_norm", x)))
-        x = keep_rows(x + linear(f"{block}.down", hidden))
-    logits = norm("norm", x) @ weights["words.weight"].T
+        x = shard_batch(x + linear(f"{block}.down", hidden))
+    logits = norm("norm", x) @ weights["embed.weight"].T
     if logits.shape[1] > vocabulary:
         logits = jnp.where(jnp.arange(logits.shape[1]) < vocabulary, logits, -jnp.inf)
     picked = jnp.take_along_axis(logits, targets.reshape(-1, 1), axis=1)[:, 0]
@@ -42,7 +42,7 @@ def compute_loss(weights, tokens, targets, layers, heads, vocabulary, keep_rows)
 
 def choose_layout(name, split):
     module, kind = name.split(".")[-2:]
-    if split == "sharded" or (split == "tensor" and module == "words"):
+    if split == "sharded" or (split == "tensor" and module == "embed"):
         return PartitionSpec("x")
     if split == "tensor" and module in ("query", "key", "value", "up"):
         return PartitionSpec(None, "x") if kind == "weight" else PartitionSpec("x")
@@ -56,12 +56,12 @@ def prepare(job):
     devices = 1 if split == "whole" else job.threads
     jax.config.update("jax_num_cpu_devices", devices)
     mesh = Mesh(jax.devices(), ("x",))
-    rows = NamedSharding(mesh, PartitionSpec("x" if split in ("data", "sharded") else None))
+    by_batch = NamedSharding(mesh, PartitionSpec("x" if split in ("data", "sharded") else None))
 
     def place(name, array):
         if name.startswith("blocks."):
             array = array.T
-        elif name == "words.weight":
+        elif name == "embed.weight":
             # JAX splits only what divides.
             array = jnp.pad(array, [(0, -len(array) % devices), (0, 0)])
         return jax.device_put(array, NamedSharding(mesh, choose_layout(name, split)))
@@ -72,7 +72,7 @@ def prepare(job):
     objective = functools.partial(
         compute_loss,
         **{key: size[key] for key in ("layers", "heads", "vocabulary")},
-        keep_rows=lambda x: jax.lax.with_sharding_constraint(x, rows),
+        shard_batch=lambda x: jax.lax.with_sharding_constraint(x, by_batch),
     )
 
     def update(gradient, count, weight, mean, square):
@@ -96,7 +96,7 @@ def prepare(job):
     def step(batch):
         nonlocal state, count
         count += 1
-        state, loss = jax.block_until_ready(train(state, count, jax.device_put(batch, rows)))
+        state, loss = jax.block_until_ready(train(state, count, jax.device_put(batch, by_batch)))
         return float(loss)
 
     return step

@@ -47,7 +47,7 @@ class Job(NamedTuple):
 
 
 def anonymous_bytes(pid):
-    """Pages of mapped files do not count. A process that has just ended has none."""
+    """Returns a process's memory without mapped files, or 0 if it has just ended."""
     found = re.search(r"^RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text(), re.MULTILINE)
     return 1024 * int(found[1]) if found else 0
 

@@ -22,11 +22,11 @@ def split_tensors(model, mesh):
     for block in model.blocks:
         block.heads //= mesh.size()
         tp.parallelize_module(block, mesh, plan)
-    tp.parallelize_module(model.words, mesh, tp.RowwiseParallel(input_layouts=Replicate()))
+    tp.parallelize_module(model.embed, mesh, tp.RowwiseParallel(input_layouts=Replicate()))
 
     def compute_loss(tokens, targets):
         hidden = DTensor.from_local(model.encode(tokens).flatten(0, 1), mesh, [Replicate()])
-        return F.cross_entropy(F.linear(hidden, model.words.weight), targets.flatten())
+        return F.cross_entropy(F.linear(hidden, model.embed.weight), targets.flatten())
 
     return compute_loss
 
@@ -42,7 +42,7 @@ def parallelize(model, job):
         return torch.compile(model) if job.peer.compiled else model
     mesh = init_device_mesh("cpu", (job.ranks,))
     compute_loss = split_tensors(model, mesh) if job.peer.split == "tensor" else model
-    # The hooks of both stand between the blocks, so it is the blocks that are compiled.
+    # The hooks of FSDP and tensor parallelism run between the blocks, so each is compiled alone.
     for block in model.blocks:
         if job.peer.compiled:
             block.compile()

@@ -9,7 +9,7 @@ from typing import Any
 from ._native import dlpack
 from .errors import Error, describe_type
 
-# What a tokenizer adds about the text. No model reads these.
+# A tokenizer adds these keys about the text, and no model reads them.
 _BOOKKEEPING = ("offset_mapping", "overflow_to_sample_mapping", "special_tokens_mask")
 _TOKENIZER_INPUTS = ("attention_mask", "token_type_ids")
 _MAX_DIMENSIONS = 64
@@ -18,23 +18,23 @@ _MAX_DIMENSIONS = 64
 def to_tensors(
     batch: Mapping[str, Any], inputs: Collection[str] = (), sensitive: Collection[str] = ()
 ) -> dlpack.NamedTensors:
-    """Given the names of the program's `inputs`, leaves out other keys that have no effect.
+    """Converts a batch, without the keys that are not among `inputs` and have no effect.
 
-    A key that the model is `sensitive` to has one, whatever it holds.
+    A key in `sensitive` always has an effect, whatever it holds.
     """
     if not isinstance(batch, Mapping):
         raise Error(f"the batch must map names to tensors, but is {describe_type(batch)}")
     tensors = {}
     for name, value in batch.items():
         subject = f"'{name}' in the batch"
-        if inputs and name not in inputs and _is_idle(name, value, subject, name in sensitive):
+        if inputs and name not in inputs and _is_inert(name, value, subject, name in sensitive):
             continue
         is_plain = isinstance(value, list | tuple | int | float)
         tensors[name] = _from_lists(value, subject) if is_plain else value
     return dlpack.NamedTensors(tensors, "the batch")
 
 
-def _is_idle(name: str, value: Any, subject: str, is_sensitive: bool) -> bool:
+def _is_inert(name: str, value: Any, subject: str, is_sensitive: bool) -> bool:
     if value is None or name in _BOOKKEEPING:
         return True
     if (
@@ -44,7 +44,7 @@ def _is_idle(name: str, value: Any, subject: str, is_sensitive: bool) -> bool:
     ):
         return True
     if name in _TOKENIZER_INPUTS:
-        # Token types of 0 are not idle: GPT-2 adds an embedding for them.
+        # Even token types of 0 have an effect: GPT-2 adds an embedding for them.
         raise Error(
             f"the program has no input '{name}', which may change the result: put it in the "
             "example batch of from_torch, or take it out of this batch"
@@ -53,7 +53,7 @@ def _is_idle(name: str, value: Any, subject: str, is_sensitive: bool) -> bool:
 
 
 def _check_depth(value: Any, subject: str) -> None:
-    """Follows the first elements only, since `_flatten` stops where the others go deeper."""
+    """Checks the first elements only, since `_flatten` stops where others nest deeper."""
     for _ in range(_MAX_DIMENSIONS + 1):
         if not isinstance(value, list | tuple) or not value:
             return
@@ -81,13 +81,13 @@ def _flatten(value: Any, subject: str) -> tuple[list[Any], list[int]]:
         items = [element for item in items for element in item]
 
 
-def _is_pytorch_row(item: object) -> bool:
+def _is_pytorch_sample(item: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(item, torch.Tensor) and item.ndim > 0
 
 
 def _from_lists(value: Any, subject: str) -> dlpack.Owned:
-    if isinstance(value, list | tuple) and any(map(_is_pytorch_row, value)):
+    if isinstance(value, list | tuple) and any(map(_is_pytorch_sample, value)):
         raise Error(
             f"{subject} is a list of tensors, which may be its rows or, from a DataLoader that "
             "collated lists, its columns; stack them"

@@ -14,23 +14,23 @@ from .errors import Error
 _Result = TypeVar("_Result")
 _Work = Callable[[Session], _Result]
 
-# How long a call gives way to the call of another process, and how often it asks again.
+# A call yields to another process's call for this long, and retries at this interval.
 _PATIENCE_SECONDS, _RETRY_SECONDS = 5.0, 0.02
-# What a process announces for `step` and `evaluate`, and what it adds once it gives way no longer.
+# A process announces `step` and `evaluate` by one name, and adds the mark on its last try.
 _BATCH_CALL, _LAST_TRY = "step or evaluate", "!"
 
 
-class _GivesWayError(Exception):
+class _RetryError(Exception):
     def __str__(self) -> str:
         return "another process was making another call, so it has changed nothing"
 
 
 class Calls:
-    """Owns a session, which only its worker uses.
+    """Owns a session, which only its worker thread uses.
 
     A signal reaches the processes of a job at different moments, so one may be saving from its
-    handler while another has begun the next step. Each call is therefore announced. Calls that
-    differ give way for a while, in which the other processes' handlers make their calls too.
+    handler while another has begun the next step. Each call is therefore announced. If the calls
+    differ, they are retried for a while, so that the other processes' handlers can run too.
     """
 
     def __init__(self, create: Callable[[], Session], num_ranks: int, *, is_for_gpu: bool) -> None:
@@ -58,13 +58,13 @@ class Calls:
         return session
 
     def run_locally(self, name: str, work: _Work[_Result]) -> _Result:
-        """For a call that changes nothing, and that other processes need not make."""
+        """Runs a call that changes nothing, and that other processes need not make."""
         return self._run(Call(name, lambda: work(self.require_open()), is_droppable=True))
 
     def run(self, name: str, work: _Work[_Result], *, saves: bool = False) -> _Result:
-        """For a call that runs to its end once all processes have come to it.
+        """Runs a call that cannot be dropped once all processes have reached it.
 
-        One that saves also does so if its caller is interrupted before that.
+        With `saves`, it also finishes if its caller is interrupted before that.
         """
         return self._run_together(name, name, work, is_droppable=False, saves=saves)
 
@@ -78,7 +78,7 @@ class Calls:
         def free() -> None:
             session, self._session = self._session, None
             self._worker.stop()
-            # Otherwise it goes with the reference that `_abort` holds.
+            # During an abort, the session is freed when `_abort` drops its reference.
             if session is not None and not self._aborting:
                 session.close()
 
@@ -107,14 +107,14 @@ class Calls:
                 time.sleep(_RETRY_SECONDS)
                 # Only a caller that still waits can try again.
                 if not (call.is_abandoned and saves):
-                    raise _GivesWayError
+                    raise _RetryError
             call.must_finish, call.waits_since = own != _BATCH_CALL, math.inf
             return work(session)
 
         while True:
             call = Call(name, announced, is_droppable=is_droppable)
             call.must_finish = saves
-            with contextlib.suppress(_GivesWayError):
+            with contextlib.suppress(_RetryError):
                 return self._run(call)
 
     def _run(self, call: Call[_Result]) -> _Result:
@@ -125,7 +125,7 @@ class Calls:
         return self._worker.run(call)
 
     def _abort(self) -> None:
-        """The one use of the session outside the worker."""
+        """Aborts the running call. Nothing else uses the session outside the worker."""
         self._aborting.append(None)
         try:
             if (session := self._session) is not None:

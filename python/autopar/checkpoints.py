@@ -99,20 +99,20 @@ def _download(session: Session, place: RemoteFolder, number: int | None, stage: 
 
 @contextlib.contextmanager
 def _together(session: Session, purpose: str) -> Iterator[None]:
-    """What fails in one process fails in all, which would otherwise wait for it."""
+    """Raises one process's error in all, which would otherwise wait for that process."""
     try:
         yield
     except Exception as error:
         with contextlib.suppress(Error):
             checkpoint_api.gather(session, purpose, f"rank {session.ranks[0]}: {error}")
         raise
-    for complaint in checkpoint_api.gather(session, purpose, ""):
-        if complaint:
-            raise Error(complaint)
+    for message in checkpoint_api.gather(session, purpose, ""):
+        if message:
+            raise Error(message)
 
 
 def _ask_first(session: Session, purpose: str, question: Callable[[], _Answer]) -> _Answer:
-    """Runs `question` in process 0, and gives all its answer, which JSON must hold."""
+    """Runs `question` in process 0, and broadcasts its answer as JSON."""
     with _together(session, purpose):
         text = json.dumps(question()) if session.ranks[0] == 0 else ""
     answer: _Answer = json.loads(checkpoint_api.gather(session, purpose, text)[0])

@@ -17,9 +17,9 @@ from .torch_import.eager import Settings, Step, eager_step
 from .torch_import.runs import LossFunction
 from .trainer import Trainer
 
-# How far a tensor may be from PyTorch's in any case, over its norm, by the narrowest type in use.
+# A tensor's relative error may always reach this, for the narrowest type in use.
 _TOLERANCES = {torch.bfloat16: 3e-2, torch.float16: 4e-3, torch.float32: 1e-4, torch.float64: 1e-9}
-# Or how many times as far as rounding moves PyTorch's own.
+# The error may also be this many times what rounding causes in PyTorch itself.
 _NOISE_FACTOR = 8
 _FOR_GPUS = ("target", "cuda_arch", "tf32", "cpu_features", "cluster")
 
@@ -85,7 +85,7 @@ def verify_model(
 
 
 def _comparable(asked: dict[str, Any]) -> tuple[dict[str, Any], Settings]:
-    """The strategy on CPUs, with an optimizer that shows the gradients, and PyTorch's settings."""
+    """Returns the strategy for CPUs, with an optimizer that shows gradients, and eager settings."""
     if {"local_sgd", "dgc"} & asked.get("communication", {}).keys():
         raise Error(
             "verify: local SGD and gradient compression differ from PyTorch by design; verify the "
@@ -118,7 +118,7 @@ def _compiled_step(
     how: Settings,
     expected: Step,
 ) -> Step:
-    """A step at the rate 0 shows the state, and one so large that it hides them, the gradients."""
+    """Reads the state from a step at the rate 0, and the gradients from one at a huge rate."""
     if "init_loss_scaling" in strategy.get("amp", {}):
         strategy["amp"] = strategy["amp"] | {"init_loss_scaling": how.loss_scale}
     with warnings.catch_warnings():

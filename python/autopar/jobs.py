@@ -1,4 +1,4 @@
-"""Which checkpoints at a URL are a trainer's to remove. A store has no locks that would tell."""
+"""Decides which checkpoints at a URL a trainer may remove, since a store has no locks."""
 
 import os
 import re
@@ -10,14 +10,14 @@ from pathlib import Path
 
 from ._native.runtime_api import Session
 
-# A numbered folder, and the name of the job that wrote it if it has one.
+# An entry is a folder's number, and the name of the job that wrote it, if known.
 Entry = tuple[int, str | None]
 
 _NAME = re.compile(r"([0-9a-f]{8})-([0-9]{1,9})-[0-9a-f]+")
 
 
 class Job:
-    """One trainer's life. It takes over what it finds at a URL from jobs that have ended."""
+    """One trainer's run. It takes over the checkpoints that ended jobs have left at a URL."""
 
     def __init__(self) -> None:
         self.name = f"{_hash_host()}-{os.getpid()}-{uuid.uuid4().hex[:16]}"
@@ -33,10 +33,10 @@ class Job:
         self._found_by_load.setdefault(url, set(entries))
 
     def choose_own(self, url: str, entries: Iterable[Entry]) -> list[int]:
-        """The numbers, ascending, of those that this job has written or taken over."""
+        """Returns the numbers of the checkpoints that this job wrote or took over, ascending."""
         present = set(entries)
         found = self._inherited.get(url, self._found_by_load.get(url, present))
-        # Whoever has written since then is alive, wherever it runs.
+        # A job that has written since the first listing is alive, wherever it runs.
         rivals = {name for _, name in present - found if name is not None}
         self._inherited[url] = {
             (number, name)
@@ -63,7 +63,7 @@ def _hash_host() -> str:
 
 
 def has_ended(name: str | None, resumes: bool = False) -> bool:
-    """Of a job on another host nothing is known, except that a job which resumes succeeds it."""
+    """A job on another host counts as ended only if the caller `resumes` from the same folder."""
     if name is None:
         return True
     match = _NAME.fullmatch(name)

@@ -26,7 +26,7 @@ def plan(program: Program, strategy: Strategy = None) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Explanation:
-    """A plan's time, memory, layouts, collectives and runners-up. `str` gives them as text."""
+    """A plan's time, memory, layouts, collectives and alternatives. `str` gives them as text."""
 
     report: dict[str, Any] = field(repr=False)
     text: str = field(repr=False)

@@ -102,7 +102,7 @@ class RemoteFolder:
             raise Error(f"checkpoint {number} is saved, but older ones remain: {error}") from error
 
     def download(self, number: int, names: list[str], target: Path) -> None:
-        """Leaves out a file that is absent, which the load reports as damage."""
+        """Downloads the named files, but skips an absent one, which the load reports as damage."""
         with _reaching(self.url):
             for name in names:
                 with contextlib.suppress(FileNotFoundError):
@@ -112,7 +112,7 @@ class RemoteFolder:
         return posixpath.join(self._root, str(number), *name)
 
     def _list(self, path: str) -> dict[str, int | None]:
-        """The sizes by name."""
+        """Returns the size of each file in a folder, by name."""
         try:
             entries = self._system.ls(path, detail=True)
         except FileNotFoundError:
@@ -120,7 +120,7 @@ class RemoteFolder:
         return {posixpath.basename(entry["name"].rstrip("/")): entry["size"] for entry in entries}
 
     def _reserve(self, number: int, job: Job) -> bool:
-        """Of two jobs that want one number, at least one sees the other's file and moves on."""
+        """If two jobs reserve one number, at least one sees the other's file and takes the next."""
         mark = JOB_PREFIX + job.name
         self._system.makedirs(self._path(number), exist_ok=True)
         self._system.pipe_file(self._path(number, mark), b"")
@@ -131,7 +131,7 @@ class RemoteFolder:
         return False
 
     def _survey(self) -> list[_Folder]:
-        """By ascending number, without the user's own folders."""
+        """Lists the folders that autopar wrote, by ascending number."""
         self._system.invalidate_cache()
         folders = []
         for number in sorted(map(int, filter(_NUMBER.fullmatch, self._list(self._root)))):
@@ -164,12 +164,12 @@ class RemoteFolder:
         return [folder for folder in folders if folder.number in numbers]
 
     def _remove(self, folder: _Folder) -> None:
-        """Leaves the files that the user has put there."""
+        """Removes a checkpoint, but not the files that the user has put in its folder."""
         own = filter(_FILE.fullmatch, folder.names)
         for name in sorted(own, key=lambda name: (name != MANIFEST, name.startswith(JOB_PREFIX))):
             self._system.rm_file(self._path(folder.number, name))
         self._system.invalidate_cache()
-        # On an object store a folder ends with its last file.
+        # On an object store, a folder disappears with its last file.
         path = self._path(folder.number)
         if self._system.exists(path) and not self._list(path):
             self._system.rmdir(path)
@@ -184,7 +184,7 @@ def locate(folder: files.StrPath) -> Path | RemoteFolder:
     if isinstance(folder, os.PathLike):
         folder = os.fspath(folder)
     if folder == "":
-        # As a Path it would be the working folder.
+        # As a Path, the empty string would mean the working folder.
         raise Error("the checkpoint folder's path is empty")
     if not isinstance(folder, str) or not _URL.match(folder):
         return files.as_path(folder)

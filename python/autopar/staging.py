@@ -13,7 +13,7 @@ _PREFIX = "autopar-stage-"
 
 @contextlib.contextmanager
 def make_folder() -> Iterator[Path]:
-    """An empty folder. Its user holds a lock, so one without a lock is a killed process's."""
+    """Makes an empty folder and locks it, so an unlocked one belongs to a killed process."""
     # A TMPDIR may be shared by nodes that do not see each other's locks.
     prefix = f"{_PREFIX}{os.uname().nodename}@"
     for other in Path(tempfile.gettempdir()).iterdir():

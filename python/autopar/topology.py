@@ -24,10 +24,10 @@ class Stage:
 
 
 class Topology:
-    """Who is where on a mesh, and who forms a group with whom.
+    """The coordinates of each rank on a mesh, and the process groups.
 
-    An axis answers to each spelling of its role, and a role that the mesh lacks is an axis of size
-    1. `axes` is one axis or several fused, as in "dp+sep", of which the first is major.
+    An axis can be named by any spelling of its role, and a role that the mesh lacks is an axis of
+    size 1. `axes` is one axis or several fused, as in "dp+sep", of which the first is major.
     """
 
     def __init__(self, mesh: str) -> None:
@@ -92,7 +92,7 @@ class Topology:
         return dict(zip(self.names, values, strict=True))
 
     def with_coordinates(self, rank: int, /, **coordinates: int) -> int:
-        """The rank at the coordinates that is like `rank` on the other axes."""
+        """Returns the rank with these coordinates, and with those of `rank` on the other axes."""
         values = as_values(coordinates, "coordinate")
         return self._native.number(library().autoparTopologyWithCoordinates, _rank(rank), *values)
 
@@ -103,7 +103,7 @@ class Topology:
         return self._native.numbers(count, query, _axes(axes), as_int(index, "the index"))
 
     def groups(self, axes: str) -> list[list[int]]:
-        """Every rank is in one. They are ordered by their first ranks."""
+        """Returns the groups along `axes`, ordered by their first ranks. Every rank is in one."""
         size = self.size(axes)
         ranks = self._native.numbers(self.world_size, library().autoparTopologyGroups, _axes(axes))
         return [ranks[first : first + size] for first in range(0, len(ranks), size)]

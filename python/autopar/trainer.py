@@ -51,7 +51,7 @@ class Trainer:
         The transport is "threads", "mpi" or "gloo" on CPUs, and "nccl" on GPUs. With the last three
         this process is one rank, and all processes make the same calls. By default the processes
         that mpirun, srun or torchrun has started join, and one process runs all ranks. `gpu` is the
-        ordinal of its GPU; by default the ranks of a machine take theirs in order.
+        ordinal of its GPU; by default the ranks of a node take theirs in order.
 
         A rank that waits for a peer for `timeout` seconds stops the job; the default is
         AUTOPAR_TIMEOUT, or else 30 minutes.
@@ -119,7 +119,7 @@ class Trainer:
         return self._calls.run_on_batch("evaluate", lambda session: session.evaluate(tensors))
 
     def state_dict(self) -> dict[str, torch.Tensor]:
-        """A copy of the whole parameters and buffers. The names of a tied one share a tensor."""
+        """A copy of the full parameters and buffers. The names of a tied one share a tensor."""
 
         def copy(session: runtime_api.Session) -> dict[str, torch.Tensor]:
             state: dict[str, torch.Tensor] = {}
@@ -159,7 +159,7 @@ class Trainer:
         )
 
     def save_weights(self, path: files.StrPath) -> None:
-        """Writes the whole weights as a safetensors file, or as a folder's model.safetensors."""
+        """Writes the full weights as a safetensors file, or as a folder's model.safetensors."""
         self._calls.run(
             "save_weights", lambda session: checkpoints.save_weights(session, path), saves=True
         )
@@ -182,12 +182,12 @@ class Trainer:
 
     @contextlib.contextmanager
     def _preparing_batch(self, name: str) -> Iterator[None]:
-        """That happens on the caller's thread, whose CUDA stream the tensors are exported from."""
+        """The caller's thread prepares a batch, since the tensors are exported from its stream."""
         self._calls.require_open()
         try:
             yield
         except Error as error:
-            # Any other exception may be a signal handler's, which is no verdict on the batch.
+            # Any other exception may come from a signal handler, and says nothing about the batch.
             reason = str(error)
             with contextlib.suppress(Error):
                 self._calls.run_on_batch(name, lambda session: session.refuse_batch(reason))

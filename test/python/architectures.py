@@ -1,6 +1,6 @@
 """Tiny instances of the architectures in `transformers`, unmodified, and batches for them.
 
-Only what draws random numbers is turned off, since PyTorch draws other ones.
+Only the random features are turned off, since PyTorch draws other numbers.
 """
 
 import functools
@@ -15,14 +15,14 @@ from stack import Imported
 
 transformers.logging.set_verbosity_error()
 
-ROWS, LENGTH, WORDS, CLASSES = 5, 8, 61, 3
+BATCH_SIZE, LENGTH, VOCAB_SIZE, CLASSES = 5, 8, 61, 3
 # Of two ranks, the busier one gets 3 of the 5 samples. No split may leave a rank more of the FLOPs.
 LARGEST_SHARE = Fraction(3, 5)
 _RANDOM = re.compile(r"drop(out|_path|_connect)|pdrop|layerdrop|mask_(time|feature)_prob|jitter")
 
 STACK = {"hidden_size": 32, "intermediate_size": 44, "num_hidden_layers": 2}
 STACK |= {"num_attention_heads": 4}
-TOKENS = {"vocab_size": WORDS, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+TOKENS = {"vocab_size": VOCAB_SIZE, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 TEXT = STACK | TOKENS
 GROUPED = TEXT | {"num_key_value_heads": 2, "head_dim": 8}
 EXPERTS = GROUPED | {"num_experts_per_tok": 2}
@@ -42,26 +42,26 @@ TOWERS = {"text_config": TEXT, "vision_config": STACK | {"image_size": 32, "patc
 
 
 def _classes():
-    return torch.randint(CLASSES, (ROWS,))
+    return torch.randint(CLASSES, (BATCH_SIZE,))
 
 
-def words():
-    ids = torch.randint(3, WORDS, (ROWS, LENGTH))
+def texts():
+    ids = torch.randint(3, VOCAB_SIZE, (BATCH_SIZE, LENGTH))
     present = torch.arange(LENGTH) < torch.tensor([[8], [3], [6], [2], [8]])
     labels = ids.masked_fill(~present, -100)
     return {"input_ids": ids, "attention_mask": present.long(), "labels": labels}
 
 
 def images():
-    return {"pixel_values": torch.randn(ROWS, 3, 32, 32), "labels": _classes()}
+    return {"pixel_values": torch.randn(BATCH_SIZE, 3, 32, 32), "labels": _classes()}
 
 
 def segmented_images():
-    return images() | {"labels": torch.randint(CLASSES, (ROWS, 32, 32))}
+    return images() | {"labels": torch.randint(CLASSES, (BATCH_SIZE, 32, 32))}
 
 
 def captioned_images():
-    batch = words() | images()
+    batch = texts() | images()
     del batch["labels"]
     return batch
 
@@ -69,46 +69,46 @@ def captioned_images():
 def waves():
     present = torch.arange(120) < torch.tensor([[120], [70], [100], [50], [120]])
     return {
-        "input_values": torch.randn(ROWS, 120),
+        "input_values": torch.randn(BATCH_SIZE, 120),
         "attention_mask": present.long(),
         "labels": _classes(),
     }
 
 
 def spectrograms():
-    return {"input_values": torch.randn(ROWS, 26, 16), "labels": _classes()}
+    return {"input_values": torch.randn(BATCH_SIZE, 26, 16), "labels": _classes()}
 
 
 def speech():
-    return {"input_features": torch.randn(ROWS, 6, 20), "labels": words()["labels"]}
+    return {"input_features": torch.randn(BATCH_SIZE, 6, 20), "labels": texts()["labels"]}
 
 
 # By name: the class, the batch, and the settings of the configuration.
 ARCHITECTURES = {
     # Decoders
-    "bloom": ("BloomForCausalLM", words, TOKENS | {"hidden_size": 32, "n_layer": 2, "n_head": 4}),
-    "falcon": ("FalconForCausalLM", words, TEXT),
-    "gemma2": ("Gemma2ForCausalLM", words, GROUPED | {"sliding_window": 3}),
-    "gemma3": ("Gemma3ForCausalLM", words, GROUPED | {"sliding_window": 3}),
-    "gpt_bigcode": ("GPTBigCodeForCausalLM", words, GPT),
-    "gpt_neox": ("GPTNeoXForCausalLM", words, TEXT),
-    "gptj": ("GPTJForCausalLM", words, GPT | {"rotary_dim": 4, "n_positions": 16}),
-    "mistral": ("MistralForCausalLM", words, GROUPED | {"sliding_window": 3}),
-    "olmo2": ("Olmo2ForCausalLM", words, GROUPED),
-    "opt": ("OPTForCausalLM", words, TEXT | {"ffn_dim": 44, "word_embed_proj_dim": 16}),
-    "phi3": ("Phi3ForCausalLM", words, GROUPED),
-    "qwen3": ("Qwen3ForCausalLM", words, GROUPED),
+    "bloom": ("BloomForCausalLM", texts, TOKENS | {"hidden_size": 32, "n_layer": 2, "n_head": 4}),
+    "falcon": ("FalconForCausalLM", texts, TEXT),
+    "gemma2": ("Gemma2ForCausalLM", texts, GROUPED | {"sliding_window": 3}),
+    "gemma3": ("Gemma3ForCausalLM", texts, GROUPED | {"sliding_window": 3}),
+    "gpt_bigcode": ("GPTBigCodeForCausalLM", texts, GPT),
+    "gpt_neox": ("GPTNeoXForCausalLM", texts, TEXT),
+    "gptj": ("GPTJForCausalLM", texts, GPT | {"rotary_dim": 4, "n_positions": 16}),
+    "mistral": ("MistralForCausalLM", texts, GROUPED | {"sliding_window": 3}),
+    "olmo2": ("Olmo2ForCausalLM", texts, GROUPED),
+    "opt": ("OPTForCausalLM", texts, TEXT | {"ffn_dim": 44, "word_embed_proj_dim": 16}),
+    "phi3": ("Phi3ForCausalLM", texts, GROUPED),
+    "qwen3": ("Qwen3ForCausalLM", texts, GROUPED),
     # Mixtures of experts and state-space models
-    "mixtral": ("MixtralForCausalLM", words, EXPERTS | {"output_router_logits": True}),
+    "mixtral": ("MixtralForCausalLM", texts, EXPERTS | {"output_router_logits": True}),
     "qwen3_moe": (
         "Qwen3MoeForCausalLM",
-        words,
+        texts,
         EXPERTS | {"num_experts": 5, "moe_intermediate_size": 12},
     ),
-    "gpt_oss": ("GptOssForCausalLM", words, EXPERTS | {"num_local_experts": 4}),
+    "gpt_oss": ("GptOssForCausalLM", texts, EXPERTS | {"num_local_experts": 4}),
     "deepseek_v3": (
         "DeepseekV3ForCausalLM",
-        words,
+        texts,
         TEXT
         | {"num_key_value_heads": 4, "first_k_dense_replace": 1, "moe_intermediate_size": 12}
         | {"n_routed_experts": 8, "n_group": 2, "topk_group": 1, "num_experts_per_tok": 2}
@@ -117,12 +117,12 @@ ARCHITECTURES = {
     ),
     "llama4": (
         "Llama4ForCausalLM",
-        words,
+        texts,
         EXPERTS | {"num_local_experts": 4, "intermediate_size_mlp": 44},
     ),
     "qwen3_next": (
         "Qwen3NextForCausalLM",
-        words,
+        texts,
         EXPERTS
         | {"num_experts": 4, "moe_intermediate_size": 12, "shared_expert_intermediate_size": 12}
         | {"layer_types": ["linear_attention", "full_attention"]}
@@ -131,36 +131,36 @@ ARCHITECTURES = {
     ),
     "switch_transformers": (
         "SwitchTransformersForConditionalGeneration",
-        words,
+        texts,
         T5 | {"num_experts": 2, "num_sparse_encoder_layers": 1, "num_sparse_decoder_layers": 1},
     ),
-    "mamba": ("MambaForCausalLM", words, TEXT | {"state_size": 4, "intermediate_size": 64}),
+    "mamba": ("MambaForCausalLM", texts, TEXT | {"state_size": 4, "intermediate_size": 64}),
     "mamba2": (
         "Mamba2ForCausalLM",
-        words,
+        texts,
         TEXT | {"num_heads": 8, "head_dim": 8, "n_groups": 2, "state_size": 4, "chunk_size": 3},
     ),
     # Encoders
-    "bert": ("BertForMaskedLM", words, TEXT),
-    "albert": ("AlbertForMaskedLM", words, TEXT | {"embedding_size": 16}),
+    "bert": ("BertForMaskedLM", texts, TEXT),
+    "albert": ("AlbertForMaskedLM", texts, TEXT | {"embedding_size": 16}),
     "deberta_v2": (
         "DebertaV2ForMaskedLM",
-        words,
+        texts,
         TEXT | {"relative_attention": True, "position_buckets": 4, "pos_att_type": ["p2c", "c2p"]},
     ),
-    "distilbert": ("DistilBertForMaskedLM", words, TEXT | {"hidden_dim": 44}),
-    "electra": ("ElectraForMaskedLM", words, TEXT | {"embedding_size": 16}),
-    "fnet": ("FNetForMaskedLM", words, TEXT),
-    "longformer": ("LongformerForMaskedLM", words, TEXT | {"attention_window": 4}),
-    "modernbert": ("ModernBertForMaskedLM", words, TEXT | {"local_attention": 4}),
-    "mpnet": ("MPNetForMaskedLM", words, TEXT),
-    "roberta": ("RobertaForMaskedLM", words, TEXT),
+    "distilbert": ("DistilBertForMaskedLM", texts, TEXT | {"hidden_dim": 44}),
+    "electra": ("ElectraForMaskedLM", texts, TEXT | {"embedding_size": 16}),
+    "fnet": ("FNetForMaskedLM", texts, TEXT),
+    "longformer": ("LongformerForMaskedLM", texts, TEXT | {"attention_window": 4}),
+    "modernbert": ("ModernBertForMaskedLM", texts, TEXT | {"local_attention": 4}),
+    "mpnet": ("MPNetForMaskedLM", texts, TEXT),
+    "roberta": ("RobertaForMaskedLM", texts, TEXT),
     # Encoder-decoders
-    "t5": ("T5ForConditionalGeneration", words, T5),
-    "bart": ("BartForConditionalGeneration", words, BART),
-    "m2m_100": ("M2M100ForConditionalGeneration", words, BART),
-    "marian": ("MarianMTModel", words, BART | {"decoder_vocab_size": WORDS}),
-    "pegasus": ("PegasusForConditionalGeneration", words, BART),
+    "t5": ("T5ForConditionalGeneration", texts, T5),
+    "bart": ("BartForConditionalGeneration", texts, BART),
+    "m2m_100": ("M2M100ForConditionalGeneration", texts, BART),
+    "marian": ("MarianMTModel", texts, BART | {"decoder_vocab_size": VOCAB_SIZE}),
+    "pegasus": ("PegasusForConditionalGeneration", texts, BART),
     # Vision
     "vit": ("ViTForImageClassification", images, PATCHES),
     "resnet": ("ResNetForImageClassification", images, STAGES | {"embedding_size": 8}),
@@ -212,7 +212,7 @@ ILL_CONDITIONED = {"mobilenet_v2"}
 
 
 class Contrastive(torch.nn.Module):
-    """A pair of towers gives its loss only if asked."""
+    """Wraps a two-tower model, which returns its loss only if asked."""
 
     def __init__(self, towers):
         super().__init__()
@@ -231,7 +231,7 @@ def _turn_off_chance(config):
 
 
 def build(name, steps=2):
-    """Returns the model and its batches. Every weight is off its start, so that it matters."""
+    """Returns the model and its batches. Every weight is perturbed, so that none is 0 or 1."""
     class_name, make_batch, settings = ARCHITECTURES[name]
     family = getattr(transformers, class_name)
     config = family.config_class(**settings)

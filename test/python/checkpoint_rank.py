@@ -16,7 +16,7 @@ BATCH = safetensors.numpy.load_file(FOLDER / "batch.safetensors")
 
 
 class Shelf(LocalFileSystem):
-    """A store that all processes reach, and that they take for a remote one."""
+    """A file system that all processes share, and that autopar treats as remote."""
 
     protocol, local_file = "shelf", False
     is_broken, moved = False, frozenset()

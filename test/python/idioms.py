@@ -10,8 +10,8 @@ from torch.utils.checkpoint import checkpoint, checkpoint_sequential
 WIDTH = 4
 # By name, a function that makes the layer.
 IDIOMS = {}
-# Those that compute on the whole batch at once, which micro-batches refuse.
-WHOLE_BATCH = set()
+# These idioms compute on the full batch at once, which micro-batching refuses.
+FULL_BATCH = set()
 
 
 class Layer(nn.Module):
@@ -26,11 +26,11 @@ class Layer(nn.Module):
         return self.function(self, x)
 
 
-def idiom(prepare=None, *, whole_batch=False):
+def idiom(prepare=None, *, full_batch=False):
     def register(function):
         IDIOMS[function.__name__] = functools.partial(Layer, function, prepare)
-        if whole_batch:
-            WHOLE_BATCH.add(function.__name__)
+        if full_batch:
+            FULL_BATCH.add(function.__name__)
         return function
 
     return register
@@ -363,12 +363,12 @@ def _normalized(self, y):
     return y
 
 
-@idiom(_add_norm, whole_batch=True)
+@idiom(_add_norm, full_batch=True)
 def checkpointed_norm(self, x):
     return checkpoint(_normalized, self, self.a(x).sin(), use_reentrant=False)
 
 
-@idiom(_add_norm, whole_batch=True)
+@idiom(_add_norm, full_batch=True)
 def reentrant_norm(self, x):
     return checkpoint(_normalized, self, self.a(x).sin(), use_reentrant=True)
 

@@ -63,7 +63,7 @@ def give_up_a_lone_save():
 
 
 def train():
-    """All that a healthy job of two can show, since starting one takes seconds."""
+    """Runs every check on a healthy job of two processes, since starting one takes seconds."""
     report = {"other_size": refusal(start, "three.apx")}
     with start("three.apx", transport="threads") as alone:
         report["alone"] = alone.ranks

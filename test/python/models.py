@@ -75,7 +75,7 @@ def mistral(layers=2):
 
 
 def token_batches(masked=False, steps=3, length=9):
-    """Rows have different numbers of labels, and one has none."""
+    """The samples have different numbers of labels, and one has none."""
     generator = torch.Generator().manual_seed(2)
     lengths = torch.tensor([length, 2, length - 2, 1, length])
     batches = []

@@ -47,7 +47,7 @@ def train():
 
 
 def run_pair():
-    """Two steps. Rank 1 meets the scenario's fate between them, or after them."""
+    """Takes two steps. Rank 1 fails as the scenario says, between them or after them."""
     trainer = start(autopar.load_executable(FOLDER / "pair.apx"), timeout=TIMEOUT)
     is_victim = trainer.ranks == [1]
     trainer.step(BATCH)

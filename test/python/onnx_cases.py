@@ -15,14 +15,14 @@ def real(*shape, low=-2.0, high=2.0):
     return _random.uniform(low, high, shape).astype(np.float32)
 
 
-def whole(*shape, low=-9, high=9):
+def integers(*shape, low=-9, high=9):
     return _random.integers(low, high, shape)
 
 
 X, ROW, CUBE, IMAGES = real(3, 4), real(4), real(2, 3, 4), real(2, 4, 5, 6)
 POSITIVE, UNIT = real(3, 4, low=1.1, high=9), real(3, 4, low=-0.99, high=0.99)
 SPECIAL = np.array([0, -1.5, 2.5, np.inf, -np.inf, np.nan], np.float32)
-N, DIVISORS, FLAGS = whole(3, 4), np.array([2, -3, 5, -4]), whole(3, 4) > 0
+N, DIVISORS, FLAGS = integers(3, 4), np.array([2, -3, 5, -4]), integers(3, 4) > 0
 LABELS = np.array([[1, 0, 2, 1], [2, 2, 1, 0]])
 
 
@@ -85,12 +85,12 @@ MOVEMENT = [
     Op("SequenceAt", Op("SplitToSequence", X, 3, axis=1), -1),
     Op("SequenceLength", Op("SplitToSequence", X, keepdims=0)),
     Op("ConcatFromSequence", Op("SequenceConstruct", X, UNIT), axis=1, new_axis=1),
-    Op("Gather", X, whole(2, 5, low=-3, high=3)),
+    Op("Gather", X, integers(2, 5, low=-3, high=3)),
     Op("Gather", CUBE, [[3, -1], [0, 2]], axis=2),
     Op("Gather", CUBE, -1, axis=1),
-    Op("GatherElements", X, whole(3, 2, low=-4, high=4), axis=1),
-    Op("GatherND", CUBE, whole(5, 2, low=-2, high=2)),
-    Op("GatherND", CUBE, whole(2, 1, low=0, high=3), batch_dims=1),
+    Op("GatherElements", X, integers(3, 2, low=-4, high=4), axis=1),
+    Op("GatherND", CUBE, integers(5, 2, low=-2, high=2)),
+    Op("GatherND", CUBE, integers(2, 1, low=0, high=3), batch_dims=1),
     Op("ScatterElements", X, np.array([[3, 0], [1, -2]]), real(2, 2), axis=1),
     Op("ScatterND", X, np.array([[2], [0], [2]]), UNIT, reduction="add"),
     Op("Constant", value_floats=[1.5, 2.0]),
@@ -98,7 +98,7 @@ MOVEMENT = [
     Op("ConstantOfShape", [2, 3], value=helper.make_tensor("", TensorProto.INT32, [1], [7])),
     Op("Range", 10, 3, -3),
     Op("Range", 0.5, 2.0, 0.25),
-    Op("OneHot", whole(5, low=-3, high=3), 3, [0.5, 2.0], axis=0),
+    Op("OneHot", integers(5, low=-3, high=3), 3, [0.5, 2.0], axis=0),
     Op("EyeLike", X, k=1),
     Op("Trilu", CUBE, -1, upper=0),
 ]
@@ -139,7 +139,7 @@ def _recurrent(kind, gates, ways, *more, **attributes):
     return Op(kind, CUBE, *weights, *more, hidden_size=2, **attributes)
 
 
-PRODUCTS = [
+MATMULS = [
     Op("MatMul", real(2, 1, 3, 4), real(5, 4, 2)),
     Op("MatMul", ROW, real(2, 4, 3)),
     Op("Gemm", X, real(5, 3), real(5), transA=1, transB=1, alpha=0.5, beta=2.0),
@@ -148,7 +148,7 @@ PRODUCTS = [
     Op("Attention", _QUERY, _KEY, _VALUE, real(3, 5), scale=0.3),
     Op("Attention", _QUERY, _KEY, _VALUE, np.arange(15).reshape(3, 5) % 3 > 0),
     Op("Attention", CUBE, real(2, 3, 2), real(2, 3, 2), q_num_heads=2, kv_num_heads=1, is_causal=1),
-    Op("RotaryEmbedding", _QUERY, real(5, 2), real(5, 2), whole(2, 3, low=0, high=5)),
+    Op("RotaryEmbedding", _QUERY, real(5, 2), real(5, 2), integers(2, 3, low=0, high=5)),
     Op("RotaryEmbedding", _QUERY, real(2, 3, 2), real(2, 3, 2), interleaved=1),
     _recurrent("RNN", 1, 1, outputs=2),
     _recurrent("GRU", 3, 1, None, real(1, 3, 2), outputs=2, linear_before_reset=1),
@@ -217,7 +217,7 @@ GROUPS = {
         "elementwise": ELEMENTWISE,
         "movement": MOVEMENT,
         "reductions": REDUCTIONS,
-        "products": PRODUCTS,
+        "matmuls": MATMULS,
         "opset_13": OPSET_13,
         "shapes": SHAPES,
     }.items()
@@ -227,9 +227,9 @@ GROUPS = {
 STRUCTURED = """
     model (float[batch, 4] x) => (float[batch, 4] y) {
         scaled = own.leak <slope = 0.5> (x)
-        rows = Shape <end = 1> (x)
+        batch_size = Shape <end = 1> (x)
         two = Constant <value_int = 2> ()
-        many = Greater (rows, two)
+        many = Greater (batch_size, two)
         y = If (many) <then_branch = wide () => (float[batch, 4] a) { a = own.leak (scaled) },
                        else_branch = slim () => (float[batch, 4] b) { b = Mul (scaled, w) }>
     }

@@ -15,7 +15,7 @@ SPLIT_MESH = "x=2,y=3"
 
 
 class Result(NamedTuple):
-    """Both map "case.name" to a tensor."""
+    """The results of a run. Both fields map "case.name" to a tensor."""
 
     values: dict
     gradients: dict
@@ -107,7 +107,7 @@ def imported(group, only, dtype):
 
 
 def random_layout(name, rank, seed):
-    """Depends on the name and the seed alone, so a case has the same layouts in any company."""
+    """A layout depends only on the name and the seed, not on the other cases in the program."""
     choose = random.Random(f"{name} {seed}")
     dims = [[] for _ in range(rank)]
     for axis in choose.choice(["x", "y", "xy", "yx"]):
@@ -140,7 +140,7 @@ def _run_group(group, dtype, seed, target):
 
 
 def in_autopar(group, case, dtype, seed, target):
-    """If the group's program is refused, the case runs alone, so that the guilty one stands out."""
+    """If the group's program is refused, the case runs alone, so that only the faulty one fails."""
     result = _run_group(group, dtype, seed, target)
     if isinstance(result, autopar.Error):
         return _run(group, case, dtype, seed, target)

@@ -89,16 +89,16 @@ class RandomModel(nn.Module):
         if dtype != torch.float64:
             self.features -= {"routing", "choices"}
         self.loss = draw.choice(LOSSES)
-        heads, words = draw.choice([1, 2, 3]), draw.choice([7, 12])
+        heads, vocab = draw.choice([1, 2, 3]), draw.choice([7, 12])
         width = heads * draw.choice([4, 5])
-        self.rows, length = draw.choice([2, 3, 5, 6, 8]), draw.choice([3, 4, 6, 7])
+        self.batch_size, length = draw.choice([2, 3, 5, 6, 8]), draw.choice([3, 4, 6, 7])
         depth = draw.randint(1, 3) + 2 * ("deep" in self.features)
 
-        self.first = (nn.Embedding if "embedding" in self.features else nn.Linear)(words, width)
+        self.first = (nn.Embedding if "embedding" in self.features else nn.Linear)(vocab, width)
         if "positions" in self.features:
             self.positions = nn.Embedding(length + 1, width)
         self.blocks = nn.ModuleList(Block(draw, self.features, width, heads) for _ in range(depth))
-        self.head = nn.Linear(width, words, bias=False)
+        self.head = nn.Linear(width, vocab, bias=False)
         with torch.no_grad():
             for parameter in self.parameters():
                 parameter.mul_(0.5).add_(0.1 * torch.randn_like(parameter))
@@ -115,16 +115,18 @@ class RandomModel(nn.Module):
                 module.requires_grad_(False)
         self.to(dtype)
 
-        self.batches = [self._draw_batch((self.rows, length), words, dtype) for _ in range(STEPS)]
+        self.batches = [
+            self._draw_batch((self.batch_size, length), vocab, dtype) for _ in range(STEPS)
+        ]
 
-    def _draw_batch(self, shape, words, dtype):
-        """Rows have different numbers of labels, and some have none."""
+    def _draw_batch(self, shape, vocab, dtype):
+        """The samples have different numbers of labels, and some have none."""
         lengths = torch.randint(shape[1] + 1, (shape[0], 1))
         lengths[torch.randint(shape[0], ())] = shape[1]
-        labels = torch.randint(words, shape).masked_fill(torch.arange(shape[1]) >= lengths, -100)
+        labels = torch.randint(vocab, shape).masked_fill(torch.arange(shape[1]) >= lengths, -100)
         if "embedding" in self.features:
-            return {"x": torch.randint(words, shape), "labels": labels}
-        return {"x": torch.randn(*shape, words, dtype=dtype), "labels": labels}
+            return {"x": torch.randint(vocab, shape), "labels": labels}
+        return {"x": torch.randn(*shape, vocab, dtype=dtype), "labels": labels}
 
     def extra_repr(self):
         return f"{sorted(self.features)}, {self.loss}, {tuple(self.batches[0]['x'].shape)}"

@@ -164,7 +164,7 @@ class RandomProgram:
         return self.move(tensor, f"reduce {combiner}", x, f"dims {dims}")
 
     def finish(self, ends):
-        """Every loose end is part of the loss, in which each element has its own weight."""
+        """Every unused value becomes part of the loss, in which each element has its own weight."""
         loss = self.source("parameter", [])
         for number, x in enumerate(ends):
             if self.random.random() < 0.5:
@@ -223,7 +223,7 @@ class RandomProgram:
         kept = [dim for dim in range(rank) if dim not in dims]
         return self.combine(x, self.spread(statistic, x.shape, kept))
 
-    def product(self, x):
+    def matmul(self, x):
         left = "abcd"[: len(x.shape)]
         sizes = dict(zip(left, x.shape, strict=True))
         shared = [left[dim] for dim in self.draw_dims(x, 1)]
@@ -323,6 +323,6 @@ class RandomProgram:
     DIM_STEPS = (slice_or_pad, slice_or_pad, halves, concat, scan, softmax, lookup)
     STEPS = (
         *(unary, binary, along_one_dim) * 4,
-        *(transpose, reshape, normalize, product) * 2,
+        *(transpose, reshape, normalize, matmul) * 2,
         *(select, broadcast, reduce, constrain, update_buffer),
     )

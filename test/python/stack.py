@@ -8,7 +8,7 @@ from torch import nn
 import autopar
 from training import SGD, assert_same_training, run_steps, train_in_pytorch
 
-# Each with its default number of chunks per stage.
+# This maps each schedule to its default number of chunks per stage.
 SCHEDULES = {"gpipe": 1, "1f1b": 1, "interleaved": 2, "zb-h1": 1, "zb-v": 2}
 
 
@@ -23,14 +23,14 @@ class Block(nn.Module):
 
 
 class Stack(nn.Module):
-    """Its loss is a mean over rows. Tests share instances, so they must not change one."""
+    """Its loss is a mean over the batch. Tests share instances, so they must not change one."""
 
-    def __init__(self, layers, width, rows, dropout, dtype):
+    def __init__(self, layers, width, batch_size, dropout, dtype):
         super().__init__()
         torch.manual_seed(0)
         self.blocks = nn.Sequential(*(Block(width, dropout) for _ in range(layers))).to(dtype)
         self.batches = [
-            {name: torch.randn(rows, width, dtype=dtype) for name in "xy"} for _ in range(7)
+            {name: torch.randn(batch_size, width, dtype=dtype) for name in "xy"} for _ in range(7)
         ]
         self.elements = sum(parameter.numel() for parameter in self.parameters())
 
@@ -63,8 +63,8 @@ class Imported:
 
 
 @functools.cache
-def stack(layers=2, width=6, rows=7, dropout=0.0, dtype=torch.float64):
-    model = Stack(layers, width, rows, dropout, dtype)
+def stack(layers=2, width=6, batch_size=7, dropout=0.0, dtype=torch.float64):
+    model = Stack(layers, width, batch_size, dropout, dtype)
     return Imported(model, model.batches)
 
 
@@ -78,16 +78,16 @@ def per_stage(report, field):
 
 
 def collectives(report, stage=0, **wanted):
-    """Those of the stage's first rank that have the `wanted` fields."""
+    """The collectives of the stage's first rank that have the `wanted` fields."""
     program = next(program for program in report["programs"] if program["stage"] == stage)
     return [c for c in program["collectives"] if wanted.items() <= c.items()]
 
 
 def calls(report, **wanted):
-    """Per step."""
+    """The number of matching collectives in a step."""
     return sum(c["count"] for c in collectives(report, **wanted))
 
 
 def traffic(report, **wanted):
-    """Bytes per step."""
+    """The bytes of the matching collectives in a step."""
     return sum(c["bytes"] * c["count"] for c in collectives(report, **wanted))

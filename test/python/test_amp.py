@@ -27,14 +27,14 @@ class Probes(torch.nn.Module):
         self.gain = torch.nn.Parameter(torch.tensor(FINE))
 
     def forward(self, one, fine):
-        product = self.first(one)
+        matmul = self.first(one)
         return {
-            "first": product,
+            "first": matmul,
             "second": self.second(one),
-            "exp": product.exp(),
-            "tanh": product.tanh(),
-            "times_input": product * fine,
-            "times_parameter": product * self.gain,
+            "exp": matmul.exp(),
+            "tanh": matmul.tanh(),
+            "times_input": matmul * fine,
+            "times_parameter": matmul * self.gain,
         }
 
 
@@ -59,7 +59,7 @@ def rounded(value, dtype=torch.bfloat16):
 
 @pytest.mark.parametrize("level", ["O1", "O2"])
 @pytest.mark.parametrize(("name", "dtype"), [("bf16", torch.bfloat16), ("f16", torch.float16)])
-def test_products_are_low_and_other_ops_follow_their_operands(probe, name, dtype, level):
+def test_matmuls_are_low_and_other_ops_follow_their_operands(probe, name, dtype, level):
     expected = {
         "first": 1,
         "second": 1,
@@ -89,7 +89,7 @@ def test_an_override_changes_only_what_it_names(probe, amp, changes):
 @pytest.mark.parametrize(
     "amp", [{"custom_black_list": ["matmul_v2"]}, {"custom_black_varnames": ["one"]}]
 )
-def test_sparing_every_product_warns(probe, amp):
+def test_sparing_every_matmul_warns(probe, amp):
     with pytest.warns(autopar.StrategyWarning, match="nothing runs in low precision"):
         assert probe(**amp)["first"] == FINE
 
@@ -102,7 +102,7 @@ def test_an_f64_model_warns_and_stays_exact():
 
 @pytest.fixture(scope="module")
 def linear():
-    """The gradient of w is the sum of the rows of x."""
+    """The gradient of w is the sum of the samples in x."""
     model = Expression(lambda x, w: F.linear(x, w).sum(), w=torch.ones(1, 4))
     return Imported(model, [CLEAN])
 
@@ -129,7 +129,7 @@ def test_masters_keep_updates_that_low_precision_would_lose(linear, sharding):
 @pytest.mark.parametrize("level", ["O1", "O2"])
 def test_low_precision_halves_the_activations_of_a_block(level):
     def get_growth(**strategy):
-        small, large = (stack(layers=n, rows=512, dtype=torch.float32) for n in (2, 3))
+        small, large = (stack(layers=n, batch_size=512, dtype=torch.float32) for n in (2, 3))
         kept = [most(model.report(**strategy), "activation_bytes") for model in (small, large)]
         return kept[1] - kept[0]
 

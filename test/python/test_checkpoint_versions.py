@@ -33,7 +33,7 @@ def assert_next_step_is(trainer, count):
 
 
 @pytest.mark.parametrize("folder", ["checkpoint-v1-adam", "checkpoint-v2"])
-def test_a_stored_checkpoint_loads_whole(compiled, folder):
+def test_a_stored_checkpoint_loads_in_full(compiled, folder):
     """Each was saved after three steps. They must never be written anew."""
     with autopar.Trainer(compiled, ZEROS) as trainer:
         trainer.load(FIXTURES / folder)

@@ -130,11 +130,11 @@ def test_a_merge_goes_on_with_other_replicas(wide, tmp_path, second):
 )
 def test_half_merged_gradients_are_dropped_only_on_request(wide, tmp_path, second, cause):
     wide.run({"mesh": "dp=3", **MERGE}, tmp_path / "half", 5)
-    wide.run({"mesh": "dp=3", **MERGE}, tmp_path / "whole", 3)
+    wide.run({"mesh": "dp=3", **MERGE}, tmp_path / "full", 3)
     with pytest.raises(autopar.Error, match=f"2 of 3 steps.*{cause}.*partial"):
         wide.resume(second, tmp_path / "half", 5)
     dropped = wide.resume(second, tmp_path / "half", 5, partial=True)
-    assert_bitwise(dropped, wide.resume(second, tmp_path / "whole", 5))
+    assert_bitwise(dropped, wide.resume(second, tmp_path / "full", 5))
 
 
 def test_a_merge_of_another_length_starts_afresh(wide, tmp_path):
@@ -161,7 +161,7 @@ def test_replicas_that_drifted_apart_load_elsewhere_as_their_mean(wide, tmp_path
 
 
 def test_dgc_keeps_its_total_on_other_replicas(wide, tmp_path):
-    # While DGC is dense it is linear in its rows, so the number of replicas does not matter.
+    # While DGC is dense it is linear in the replicas' gradients, so their number does not matter.
     dense = {**DGC, "communication": {"dgc": {"rampup_begin_step": 99}}}
     straight = wide.run({"mesh": "dp=3", **dense}, tmp_path, 3)
     assert_same_training(wide.model, wide.resume({"mesh": "dp=2", **dense}, tmp_path, 3), straight)

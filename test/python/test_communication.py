@@ -61,7 +61,7 @@ def test_the_precision_of_a_reduction(in_f32, total):
     assert history.state["w"].item() == -total
 
 
-def test_a_hierarchy_sends_one_share_across_machines():
+def test_a_hierarchy_sends_one_share_across_nodes():
     keys = {"hierarchical_allreduce": True, "ranks_per_machine": 3}
     report, total = stack().report(mesh="dp=6", communication=keys), 8 * stack().model.elements
     kinds = ("reduce_scatter", "all_reduce", "all_gather")
@@ -78,7 +78,7 @@ def test_buckets_rotate_over_the_communicators():
 
 
 def get_shares(models, batch):
-    """Each replica's share of a loss that is a mean over rows."""
+    """Each replica's share of a loss that is a mean over the batch."""
     parts = zip(*(batch[name].tensor_split(len(models)) for name in "xy"), strict=True)
     return [m(x, y) * len(x) / len(batch["x"]) for m, (x, y) in zip(models, parts, strict=True)]
 
@@ -196,7 +196,7 @@ def test_under_local_sgd_grad_norm_is_the_replicas_mean():
 
 
 class Branching(torch.nn.Module):
-    """The gradients of its weights branch, and pass products, on their way from the samples."""
+    """The gradients of its weights branch, and pass through matmuls, on their way from the loss."""
 
     def __init__(self):
         super().__init__()
@@ -309,13 +309,13 @@ def train_with_dgc(case, replicas, sparsities, decay):
     for batch, sparsity in zip(case.batches, sparsities, strict=True):
         shares = get_shares([lambda x, y: model(x=x, y=y)] * replicas, batch)
         outputs.append({"loss": sum(shares).item()})
-        terms = zip(*(torch.autograd.grad(share, parameters) for share in shares), strict=True)
-        for parameter, term, velocity, rest in zip(
-            parameters, terms, velocities, held, strict=True
+        partials = zip(*(torch.autograd.grad(share, parameters) for share in shares), strict=True)
+        for parameter, partial, velocity, rest in zip(
+            parameters, partials, velocities, held, strict=True
         ):
             weight = parameter.data.view(-1)
             velocity *= MOMENTUM["momentum"]
-            velocity += torch.stack(term).flatten(1) + decay * weight / replicas
+            velocity += torch.stack(partial).flatten(1) + decay * weight / replicas
             sent = velocity
             if sparsity is not None and len(weight) >= FEWEST_ELEMENTS:
                 rest += velocity
@@ -348,7 +348,7 @@ def test_dgc(large, keys, sparsities, decay, replicas, strategy):
     assert_same_training(large.model, history, train_with_dgc(large, replicas, sparsities, decay))
 
 
-def test_dgc_compresses_each_replicas_term_of_a_gradient_that_branches(large):
+def test_dgc_compresses_each_replicas_partial_sum_of_a_gradient_that_branches(large):
     def loss(x, y, w, v):
         return ((x @ (12 * w / w.norm())).tanh() @ v - y).square().mean()
 

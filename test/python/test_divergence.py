@@ -1,4 +1,4 @@
-"""State that training has made NaN or infinite is never saved, and nothing else is taken for it."""
+"""State that training has made NaN or infinite is never saved, but all other state is."""
 
 import math
 

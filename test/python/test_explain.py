@@ -78,7 +78,7 @@ def test_its_figures_add_up(explanation):
         assert other["why_it_lost"] in str(explanation)
 
 
-def test_it_warns_of_a_split_that_is_gathered_whole(model):
+def test_it_warns_of_a_split_that_is_fully_gathered(model):
     def warnings(**strategy):
         return autopar.explain(model.program, {"optimizer": SGD, **strategy}).report["warnings"]
 

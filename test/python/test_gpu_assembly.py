@@ -1,4 +1,4 @@
-"""The PTX of whole models, as NVIDIA's assembler takes it."""
+"""The PTX of entire models, as NVIDIA's assembler takes it."""
 
 import re
 import shutil

@@ -22,8 +22,8 @@ def attend(q, k, v, **options):
 
 
 def qkv(length, width=8, dtype=torch.float64):
-    whole = draw(3, 2, length, 2, width, dtype=dtype)
-    return dict(zip("qkv", whole.clone(), strict=True))
+    qkv = draw(3, 2, length, 2, width, dtype=dtype)
+    return dict(zip("qkv", qkv.clone(), strict=True))
 
 
 IDS = torch.randint(50, (3000,), generator=torch.Generator().manual_seed(0))

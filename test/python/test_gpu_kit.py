@@ -44,7 +44,7 @@ def test_its_checks_pass(kit, doubles):
 
 
 def test_a_wrong_result_fails_it(kit, doubles):
-    # The first product reports success and computes nothing.
+    # The first matmul reports success and computes nothing.
     result = run(kit, doubles, "run", "--only", "f32", AUTOPAR_DOUBLE_INJECT="cublasLtMatmul:1:0")
     assert result.returncode == 1
     assert "FAILED f32" in result.stdout

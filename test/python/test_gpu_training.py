@@ -1,4 +1,4 @@
-"""Whole trainings through the GPU device and the NCCL transport, on the doubles."""
+"""Full training runs through the GPU device and the NCCL transport, on the doubles."""
 
 import json
 import shutil
@@ -130,7 +130,7 @@ def test_a_recomputed_maximum_over_the_batch_is_reduced_as_floats(tmp_path, doub
 @needs_mpi
 @pytest.mark.parametrize("name", ["dp", "tp", "pp", "zero-3"])
 def test_gpus_give_the_serial_result_under_amp(job, name):
-    """As close to the serial f32 run as the CPU's serial run with the same AMP is, within 2."""
+    """The error against serial f32 is at most twice that of the CPU's serial run under AMP."""
     actual = job.train({"optimizer": SGD, **STRATEGIES[name], **BF16})
     exact, rounded = job.train_serially(), job.train_serially(**BF16)
 
@@ -161,7 +161,7 @@ def test_compression_picks_what_it_picks_on_the_cpu(job):
 
 @needs_mpi
 def test_a_split_maximum_and_minimum_keep_a_nan(job):
-    """Three ranks have two rows, so one has an empty shard."""
+    """Three ranks share two samples, so one has an empty shard."""
 
     def extremes(a, x):
         y = (x * a).detach()
@@ -178,13 +178,13 @@ def test_a_split_maximum_and_minimum_keep_a_nan(job):
 
 @needs_mpi
 def test_gpus_resume_bit_for_bit(job):
-    whole = job.train({"optimizer": ADAMW, **STRATEGIES["zero-3"]})
+    uninterrupted = job.train({"optimizer": ADAMW, **STRATEGIES["zero-3"]})
     job.read(job.run(3, "--checkpoints", "saved", "--steps", "2"))
     resumed = job.read(
         job.run(3, "--checkpoints", "saved", "--trace", "t.json", "--trace-skip", "0")
     )
     assert len(resumed.outputs) == 2
-    assert_equal_states(resumed.state, whole.state)
+    assert_equal_states(resumed.state, uninterrupted.state)
 
 
 def test_torchrun_starts_the_ranks(job):
@@ -206,14 +206,14 @@ def test_torchrun_starts_the_ranks(job):
         ({"AUTOPAR_DOUBLE_SM": "75"}, "sm_80"),
     ],
 )
-def test_a_machine_that_cannot_run_it_says_so_before_the_first_step(job, setting, message):
+def test_a_node_that_cannot_run_it_says_so_before_the_first_step(job, setting, message):
     result = job.run(job.compile({"optimizer": SGD}), **setting)
     assert (result.returncode, result.stdout) == (1, "")
     assert message in result.stderr
 
 
 @pytest.mark.skipif(Path("/proc/driver/nvidia").exists(), reason="this machine has a driver")
-def test_a_machine_without_a_driver_says_so(job):
+def test_a_node_without_a_driver_says_so(job):
     result = job.run(job.compile({"optimizer": SGD}), LD_LIBRARY_PATH="")
     assert result.returncode == 1
     assert "the executable is for GPUs, which need NVIDIA's driver" in result.stderr
@@ -249,7 +249,7 @@ def test_a_cudnn_that_is_wrong_is_found_and_not_used(tmp_path, doubles):
 
 @needs_mpi
 @pytest.mark.parametrize(
-    ("machines", "visible", "message"),
+    ("nodes", "visible", "message"),
     [
         ([{"0": [5], "1": [2]}], "2,5", None),
         ([{"0": [5], "1": [2]}], "0,5", "the mapping gives it GPU 2, which CUDA_VISIBLE_DEVICES"),
@@ -258,8 +258,8 @@ def test_a_cudnn_that_is_wrong_is_found_and_not_used(tmp_path, doubles):
         ([{"0": [0]}], None, "the mesh has 2 ranks, but the mapping has 1"),
     ],
 )
-def test_a_mapping_gives_the_ranks_their_gpus(job, machines, visible, message):
-    (job.folder / "mapping.json").write_text(json.dumps([{"ranks": own} for own in machines]))
+def test_a_mapping_gives_the_ranks_their_gpus(job, nodes, visible, message):
+    (job.folder / "mapping.json").write_text(json.dumps([{"ranks": own} for own in nodes]))
     setting = {"CUDA_VISIBLE_DEVICES": visible} if visible else {}
     ranks = job.compile({"optimizer": SGD, "mesh": "dp=2"})
     result = job.run(ranks, "--mapping", "mapping.json", "--steps", "1", **setting)

@@ -1,4 +1,4 @@
-"""autopar-run's held-out loss is what PyTorch gives for one batch with all the rows."""
+"""autopar-run's held-out loss is what PyTorch gives for one batch with all the samples."""
 
 import json
 import subprocess
@@ -13,7 +13,7 @@ from models import Expression
 from training import assert_equal_states, compile_model
 
 TOOL = Path(__file__).parents[2] / "build" / "bin" / "autopar-run"
-ROWS = 4
+BATCH_SIZE = 4
 
 
 def each_token(w, x, y):
@@ -33,7 +33,7 @@ LOSSES = {
     ),
     "divided_first": lambda w, x, y: (each_token(w, x, y) / ((y >= 0).sum() + 1e-8)).sum(),
     "ratio_of_means": lambda w, x, y: each_token(w, x, y).mean() / (y >= 0).float().mean(),
-    "mean_of_rows": lambda w, x, y: (each_token(w, x, y).sum(1) / (y + 101).sum(1)).mean(),
+    "mean_of_samples": lambda w, x, y: (each_token(w, x, y).sum(1) / (y + 101).sum(1)).mean(),
     "stacked": lambda w, x, y: torch.stack([mean(w, x, y), mean(w, x[:, :1], y[:, :1])]).mean(),
     "nan_to_num": lambda w, x, y: mean(w, x, y).nan_to_num(),
     "difference": lambda w, x, y: each_token(w, x, y).sum() / (y.numel() - (y < 0).sum()),
@@ -47,26 +47,26 @@ LOSSES = {
 }
 
 
-def make_data(rows):
+def make_data(samples):
     generator = torch.Generator().manual_seed(0)
-    y = torch.randint(3, (rows, 6), generator=generator)
-    y[torch.rand(rows, 6, generator=generator) < torch.linspace(0, 0.7, rows)[:, None]] = -100
+    y = torch.randint(3, (samples, 6), generator=generator)
+    y[torch.rand(samples, 6, generator=generator) < torch.linspace(0, 0.7, samples)[:, None]] = -100
     # The second batch has no label at all.
-    y[ROWS : 2 * ROWS] = -100
-    return {"x": torch.randn(rows, 6, 5, generator=generator), "y": y}
+    y[BATCH_SIZE : 2 * BATCH_SIZE] = -100
+    return {"x": torch.randn(samples, 6, 5, generator=generator), "y": y}
 
 
 def evaluate(folder, loss, sizes, **strategy):
     """For each size of the held-out data: autopar-run's events, and PyTorch's loss."""
     model = Expression(loss, w=torch.linspace(-1, 2, 15).view(5, 3).sin())
-    compile_model(model, make_data(ROWS), **strategy).save(folder / "model")
+    compile_model(model, make_data(BATCH_SIZE), **strategy).save(folder / "model")
     safetensors.torch.save_file(model.state_dict(), folder / "weights")
-    safetensors.torch.save_file(make_data(ROWS), folder / "train")
+    safetensors.torch.save_file(make_data(BATCH_SIZE), folder / "train")
     options = "model --weights weights --samples train --eval-samples held --lr 0 --format json"
-    for rows in sizes:
-        safetensors.torch.save_file(make_data(rows), folder / "held")
+    for samples in sizes:
+        safetensors.torch.save_file(make_data(samples), folder / "held")
         printed = subprocess.check_output([TOOL, *options.split()], cwd=folder)
-        yield list(map(json.loads, printed.splitlines())), model(**make_data(rows)).item()
+        yield list(map(json.loads, printed.splitlines())), model(**make_data(samples)).item()
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_every_token_counts_alike(name, strategy, tmp_path):
         assert events[-1]["outputs"] == {"loss": pytest.approx(expected, rel=1e-5)}
 
 
-def test_a_loss_that_couples_the_rows_is_not_extrapolated(tmp_path):
+def test_a_loss_that_couples_the_samples_is_not_extrapolated(tmp_path):
     def spread(w, x, y):
         return (x @ w).var(0).mean()
 
@@ -90,13 +90,13 @@ def test_a_loss_that_couples_the_rows_is_not_extrapolated(tmp_path):
     assert events[-1]["outputs"]["loss"] == pytest.approx(expected.item(), rel=1e-5)
 
 
-def run_on_pairs(folder, loss, batch, rows):
+def run_on_pairs(folder, loss, batch, samples):
     """Returns the finished tool, the model, and the held-out batches, of which the last wraps."""
-    a, noise = torch.randn(2, rows, 32, generator=torch.Generator().manual_seed(0))
+    a, noise = torch.randn(2, samples, 32, generator=torch.Generator().manual_seed(0))
     data, model = {"a": a.clone(), "b": a + 0.3 * noise}, Expression(loss, w=torch.eye(32))
     batches = [
-        {name: x[torch.arange(first, first + batch) % rows] for name, x in data.items()}
-        for first in range(0, rows, batch)
+        {name: x[torch.arange(first, first + batch) % samples] for name, x in data.items()}
+        for first in range(0, samples, batch)
     ]
     compile_model(model, batches[0]).save(folder / "model")
     for name, tensors in {"weights": model.state_dict(), "train": batches[0], "held": data}.items():
@@ -117,9 +117,9 @@ def refuses_copies(w, a, b):
 
 @pytest.mark.parametrize(("loss", "batch"), [(contrastive, 128), (refuses_copies, 8)])
 def test_a_coupled_loss_counts_its_last_batch_in_proportion(loss, batch, tmp_path):
-    tool, model, (whole, last) = run_on_pairs(tmp_path, loss, batch, batch + batch // 4)
+    tool, model, (full, last) = run_on_pairs(tmp_path, loss, batch, batch + batch // 4)
     *_, note, evaluation = map(json.loads, tool.stdout.splitlines())
-    expected = (model(**whole) + model(**last) / 4) / 1.25
+    expected = (model(**full) + model(**last) / 4) / 1.25
     assert "no sum over samples" in note["message"]
     assert evaluation["outputs"]["loss"] == pytest.approx(expected.item(), rel=1e-4)
 

@@ -21,7 +21,7 @@ def compiled():
     return compile_model(MODEL, BATCH, mesh="tp=2", layouts=models.MEGATRON["gpt2"])
 
 
-@pytest.mark.parametrize("saved", [MODEL, MODEL.transformer], ids=["whole", "base"])
+@pytest.mark.parametrize("saved", [MODEL, MODEL.transformer], ids=["full", "base"])
 @pytest.mark.parametrize("size", ["1GB", "8KB"])
 def test_a_folder_supplies_the_weights(compiled, tmp_path, saved, size):
     saved.save_pretrained(tmp_path, max_shard_size=size)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import autopar
-from idioms import IDIOMS, WHOLE_BATCH, WIDTH
+from idioms import FULL_BATCH, IDIOMS, WIDTH
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad"),
@@ -79,7 +79,7 @@ def test_state_is_written_beside_a_custom_gradient_and_a_checkpoint():
 def draw_strategy(choose, names):
     mesh = choose.choice(["dp=1", "dp=2", "dp=3", "dp=2,tp=2", "pp=2", "dp=2,pp=2", "sep=2"])
     strategy = {"mesh": mesh, "optimizer": choose.choice([SGD, ADAMW])}
-    if WHOLE_BATCH.isdisjoint(names) and choose.random() < 0.5:
+    if FULL_BATCH.isdisjoint(names) and choose.random() < 0.5:
         strategy["micro_batches"] = choose.choice([2, 3])
     if "dp" in mesh and mesh != "dp=1" and choose.random() < 0.5:
         strategy["sharding"] = {"stage": choose.choice([1, 2, 3])}

@@ -323,9 +323,9 @@ def test_a_parameter_outside_the_model():
 
 
 def test_a_tensor_computed_from_a_parameter_beforehand():
-    model = Model(lambda self, x: x @ self.product)
-    model.product = model.a.weight @ model.b.weight
-    assert_refused(model, "'product' was computed from parameters")
+    model = Model(lambda self, x: x @ self.merged)
+    model.merged = model.a.weight @ model.b.weight
+    assert_refused(model, "'merged' was computed from parameters")
 
 
 def test_a_tensor_subclass_matters_only_if_it_changes_ops():

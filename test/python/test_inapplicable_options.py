@@ -115,9 +115,9 @@ def test_warnings(strategy, parts):
         assert part in str(warning.message)
 
 
-def test_micro_batches_of_one_row_warn():
+def test_micro_batches_of_one_sample_warn():
     with pytest.warns(autopar.StrategyWarning, match="no input has more than one row"):
-        stack(rows=1).compile(micro_batches=2)
+        stack(batch_size=1).compile(micro_batches=2)
 
 
 def test_options_that_apply_give_no_warning():

@@ -23,10 +23,10 @@ class Scorer(nn.Module):
         torch.manual_seed(0)
         self.weight = nn.Parameter(torch.randn(2, 4))
         self.module = nn.Linear(4, 2, bias=False)
-        self.words = nn.Embedding(5, 4)
+        self.embed = nn.Embedding(5, 4)
 
     def forward(self, input_ids, keep, scale):
-        x = (self.words(input_ids) * scale[..., None]).masked_fill(~keep[..., None], 0)
+        x = (self.embed(input_ids) * scale[..., None]).masked_fill(~keep[..., None], 0)
         return (self.module(x).sin() @ self.weight).square().mean()
 
 
@@ -184,8 +184,8 @@ def test_weights_of_a_wrapped_model(compiled, wrapper, tmp_path):
 @pytest.mark.parametrize(
     ("extra", "message"),
     [
-        ("_orig_mod.words.weight", "'words.weight' and '_orig_mod.words.weight'.*values differ"),
-        ("module.words.weight", "no weight 'module.words.weight'"),
+        ("_orig_mod.embed.weight", "'embed.weight' and '_orig_mod.embed.weight'.*values differ"),
+        ("module.embed.weight", "no weight 'module.embed.weight'"),
     ],
 )
 def test_two_values_for_one_weight_are_refused(compiled, extra, message):

@@ -71,7 +71,7 @@ def compiled():
     ],
     ids=["zero", "pipeline", "merge"],
 )
-def test_an_interrupted_step_is_whole_or_absent_as_its_note_says(strategy):
+def test_an_interrupted_step_is_complete_or_absent_as_its_note_says(strategy):
     model, batch = Slow("micro_batches" not in strategy), {"x": torch.randn(512, 256)}
     compiled = compile_model(model, batch, optimizer=ADAMW, **strategy)
     with autopar.Trainer(compiled, model.state_dict()) as trainer:
@@ -103,7 +103,7 @@ def test_an_interrupted_step_is_whole_or_absent_as_its_note_says(strategy):
         assert_equal_states(trainer.state_dict(), state)
 
 
-def _many_products(model, batch):
+def _many_matmuls(model, batch):
     x = batch["x"]
     for _ in range(60):
         x = (x @ x).tanh()
@@ -116,7 +116,7 @@ def test_ctrl_c_ends_long_work(name):
     model, batch = nn.Linear(4, 4), {"x": torch.zeros(1, 1).expand(3072, 3072)}
     if name not in ("step", "evaluate"):
         batch = {"x": torch.zeros(1024, 1024)}
-    program = autopar.from_torch(model, batch, loss=_many_products)
+    program = autopar.from_torch(model, batch, loss=_many_matmuls)
     threads = threading.active_count()
     with contextlib.ExitStack() as stack:
         if name in ("step", "evaluate"):

@@ -28,7 +28,7 @@ UNIT_STEP = {"type": "sgd", "lr": 1.0}
     ids=str,
 )
 def test_the_loss_is_not_a_mean_of_means(strategy):
-    """The rows' token losses are [4], [0, 0, 0] and none at all."""
+    """The samples' token losses are [4], [0, 0, 0] and none at all."""
     logits = torch.tensor([[0.0, math.log(math.expm1(4))], [0.0, -100.0], [0.0, 0.0]])
     batch = {
         "logits": logits[:, None].repeat(1, 3, 1),
@@ -44,27 +44,27 @@ def test_the_loss_is_not_a_mean_of_means(strategy):
 
 def test_the_clip_norm_counts_a_replicated_gradient_once():
     model = Expression(
-        lambda split, whole: split @ torch.tensor([3.0, 4.0]) + 12 * whole.sum(),
+        lambda split, replicated: split @ torch.tensor([3.0, 4.0]) + 12 * replicated.sum(),
         split=torch.zeros(2),
-        whole=torch.zeros(1),
+        replicated=torch.zeros(1),
     )
     optimizer = {**UNIT_STEP, "clip_norm": 1.3}
     history = train(model, [{}], mesh="dp=2,tp=2", layouts={"split": "tp"}, optimizer=optimizer)
     assert history.outputs[0]["grad_norm"] == pytest.approx(13)
-    assert history.state["whole"].item() == pytest.approx(-1.2)
+    assert history.state["replicated"].item() == pytest.approx(-1.2)
 
 
 def test_the_clip_norm_counts_each_stage_once():
     model = Expression(
-        lambda x, split, whole: (((x @ split)[:, None] + 6) @ whole).sum(),
+        lambda x, split, replicated: (((x @ split)[:, None] + 6) @ replicated).sum(),
         split=torch.zeros(2),
-        whole=torch.ones(1),
+        replicated=torch.ones(1),
     )
     case = Imported(model, [{"x": torch.tensor([[1.5, 2.0]] * 2)}])
     strategy = {
         "mesh": "pp=2,tp=2",
         "layouts": {"split": "tp"},
-        "pipeline": {"cuts": ["whole"]},
+        "pipeline": {"cuts": ["replicated"]},
         "micro_batches": 2,
         "optimizer": {**UNIT_STEP, "clip_norm": 1.3},
     }
@@ -72,7 +72,7 @@ def test_the_clip_norm_counts_each_stage_once():
     history = case.train(**strategy)
     assert history.outputs[0]["grad_norm"] == pytest.approx(13)
     assert history.state["split"].tolist() == pytest.approx([-0.3, -0.4])
-    assert history.state["whole"].item() == pytest.approx(1 - 1.2)
+    assert history.state["replicated"].item() == pytest.approx(1 - 1.2)
 
 
 @pytest.mark.parametrize("stage", [1, 2, 3])
@@ -167,7 +167,7 @@ def test_a_scan_runs_across_shards():
     assert outputs["output"].tolist() == [1, 2, 3, 4, 5, 6, 7, 8]
 
 
-def test_a_running_mean_sees_the_whole_batch_once():
+def test_a_running_mean_sees_the_full_batch_once():
     model = Expression(lambda norm, x: norm(x).sum())
     model.norm = torch.nn.BatchNorm1d(1, momentum=0.1)
     state = train(model, [{"x": torch.tensor([[0.0], [0.0], [2.0], [2.0]])}], mesh="dp=2").state
@@ -197,7 +197,7 @@ def test_a_parameter_without_a_gradient_does_not_decay():
     [{"mesh": "tp=2", "layouts": {"w": "tp"}}]
     + [{"mesh": "dp=2", "sharding": {"stage": stage}} for stage in (1, 2, 3)],
 )
-def test_lamb_takes_the_norm_of_a_whole_tensor(strategy):
+def test_lamb_takes_the_norm_of_the_unsharded_tensor(strategy):
     """Adam's first step is [1, 0], so w moves by lr times its norm."""
     model = Expression(lambda w, x: (w * x).sum(), w=torch.tensor([3.0, 4.0]))
     batch = {"x": torch.tensor([[1.0, 0.0], [1.0, 0.0]])}
@@ -207,7 +207,7 @@ def test_lamb_takes_the_norm_of_a_whole_tensor(strategy):
 
 @pytest.fixture(scope="module")
 def chain():
-    """As little work as makes eight chunks, with rows for nine micro-batches."""
+    """The smallest model with eight chunks, and a batch size that allows nine micro-batches."""
     torch.manual_seed(0)
     model = Expression(lambda x, layers: layers(x).square().mean())
     model.layers = torch.nn.Sequential(*(torch.nn.Linear(2, 2, bias=False) for _ in range(8)))

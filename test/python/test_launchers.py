@@ -118,7 +118,7 @@ def test_autopar_run_joins_under_torchrun(folder):
 
 
 @needs_gloo
-def test_a_job_on_two_machines_resumes_when_torchrun_restarts_it(folder):
+def test_a_job_on_two_nodes_resumes_when_torchrun_restarts_it(folder):
     node = [*TORCHRUN, f"--rdzv-endpoint=127.0.0.1:{find_free_port()}", "--nnodes=2"]
     node += ["--max-restarts=1"]
     run_at_once(folder, *([*node, f"--rdzv-conf=is_host={n}", *RANK, "restart"] for n in (1, 0)))

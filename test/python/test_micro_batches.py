@@ -65,7 +65,7 @@ def test_batch_statistics_are_refused_with_a_way_out():
     [lambda x, w: (x @ w).cumsum(0).sin().sum(), lambda x, w: ((x @ w) @ x.T).logsumexp(1).sum()],
     ids=["scan", "contrastive"],
 )
-def test_rows_that_see_each_other_are_exact_or_refused(function):
+def test_samples_that_see_each_other_are_exact_or_refused(function):
     case = imported(function)
     try:
         history = case.train(micro_batches=2)
@@ -90,9 +90,9 @@ def test_evaluate_returns_every_sample_in_order(split):
 
 
 def test_micro_batches_cut_activations_and_add_no_work():
-    tall = stack(rows=64)
+    tall = stack(batch_size=64)
     one, four = (tall.report(mesh="dp=2", micro_batches=count) for count in (1, 4))
-    # A micro-batch also keeps its rows of an input, and the loss's gradient.
+    # A micro-batch also keeps its part of an input, and the loss's gradient.
     extra = tall.batches[0]["x"].nbytes / (2 * 4) + 8
     assert most(four, "activation_bytes") <= most(one, "activation_bytes") / 4 + extra
     assert (most(four, "flops"), traffic(four)) == (most(one, "flops"), traffic(one))
@@ -103,9 +103,9 @@ def test_micro_batches_cut_activations_and_add_no_work():
 )
 def test_bf16_gradients_accumulate_in_f32(dtype, strategy):
     model = Expression(lambda w, x: (x @ w).sum(), w=torch.zeros(1, 1, dtype=dtype))
-    rows, strategy = torch.ones(512, 1, dtype=dtype), {"optimizer": UNIT_STEP, **strategy}
-    split = Imported(model, [{"x": rows}]).train(micro_batches=512, **strategy)
-    calls = Imported(model, [{"x": rows[:1]}] * 512)
+    samples, strategy = torch.ones(512, 1, dtype=dtype), {"optimizer": UNIT_STEP, **strategy}
+    split = Imported(model, [{"x": samples}]).train(micro_batches=512, **strategy)
+    calls = Imported(model, [{"x": samples[:1]}] * 512)
     merged = calls.train(gradient_merge={"k_steps": 512, "avg": False}, **strategy)
     assert split.state["w"].item() == merged.state["w"].item() == -512
 

@@ -20,7 +20,7 @@ from training import assert_equal_states, assert_trains_like_pytorch
 
 TOOL = Path(__file__).parents[2] / "build" / "bin" / "autopar"
 WEIGHTS = {"w": real(4, 4), "b": real(4), "scale": np.float32(0.5)}
-ROWS = {"batch": 3}
+DIMS = {"batch": 3}
 
 
 def layers(**options):
@@ -49,14 +49,14 @@ def test_an_attached_loss_trains_a_tied_weight(loss, tmp_path):
         **{name: torch.tensor(WEIGHTS[name]) for name in "wb"},
     )
     labels = torch.tensor(real(3, 4) if loss == "mse" else [3, -100, 1])
-    program = load(layers(), tmp_path, dims=ROWS, loss=loss)
+    program = load(layers(), tmp_path, dims=DIMS, loss=loss)
     assert_equal_states(program.weights(), model.state_dict())
     batches = [{"x": torch.tensor(X), "labels": labels}] * 2
     assert_trains_like_pytorch(model, batches, program=program, mesh="dp=2")
 
 
 def test_the_loss_goes_on_the_named_output(tmp_path):
-    program = load(layers(), tmp_path, dims=ROWS, loss="mse", loss_output="hidden")
+    program = load(layers(), tmp_path, dims=DIMS, loss="mse", loss_output="hidden")
     expected = np.mean((X @ WEIGHTS["w"] + WEIGHTS["b"] - X) ** 2)
     assert evaluate(program, {"x": X, "labels": X}) == {"loss": pytest.approx(expected, rel=1e-5)}
 
@@ -71,7 +71,7 @@ def test_the_loss_goes_on_the_named_output(tmp_path):
     ],
 )
 def test_trainable_chooses_the_parameters(trainable, expected, tmp_path):
-    program = load(layers(), tmp_path, dims=ROWS, trainable=trainable)
+    program = load(layers(), tmp_path, dims=DIMS, trainable=trainable)
     assert kinds(program) == {"x": "input", **expected}
 
 
@@ -100,12 +100,12 @@ def test_a_dimension_without_a_name_is_bound_by_its_place(tmp_path):
 )
 def test_bad_options_are_refused(options, message, tmp_path):
     with pytest.raises(autopar.Error, match=message):
-        load(layers(), tmp_path, **{"dims": ROWS, **options})
+        load(layers(), tmp_path, **{"dims": DIMS, **options})
 
 
 def test_weights_of_a_replaced_file_are_refused(tmp_path):
-    program = load(layers(), tmp_path, dims=ROWS)
-    load(parse("m (float[batch] x) => (float[batch] y) { y = Relu (x) }"), tmp_path, dims=ROWS)
+    program = load(layers(), tmp_path, dims=DIMS)
+    load(parse("m (float[batch] x) => (float[batch] y) { y = Relu (x) }"), tmp_path, dims=DIMS)
     with pytest.raises(autopar.Error, match="now holds another model"):
         program.weights()
 
@@ -125,7 +125,7 @@ def stored_at(location, **place):
 def test_external_data_is_read_from_the_models_folder(tmp_path):
     (tmp_path / "parts").mkdir()
     (tmp_path / "parts/w.bin").write_bytes(b"odd" + WEIGHTS["w"].tobytes())
-    program = load(stored_at("parts/w.bin", offset=3, length=64), tmp_path, dims=ROWS)
+    program = load(stored_at("parts/w.bin", offset=3, length=64), tmp_path, dims=DIMS)
     np.testing.assert_array_equal(program.weights()["w"], WEIGHTS["w"])
     with pytest.raises(autopar.Error, match="would overwrite"):
         program.save_weights(tmp_path / "parts/w.bin")
@@ -154,7 +154,7 @@ def test_bad_external_data_is_refused(location, place, message, tmp_path):
     (folder / "up").symlink_to(tmp_path)
     os.mkfifo(folder / "pipe")
     with pytest.raises(autopar.Error, match=f"the tensor 'w': .*{message}"):
-        load(stored_at(location.format(root=tmp_path), **place), folder, dims=ROWS)
+        load(stored_at(location.format(root=tmp_path), **place), folder, dims=DIMS)
 
 
 # Bad files
@@ -179,7 +179,7 @@ def test_what_is_no_file_is_refused(tmp_path):
 @pytest.mark.parametrize("opset", [12, NEWEST + 1])
 def test_other_opsets_are_refused(opset, tmp_path):
     with pytest.raises(autopar.Error, match=f"has opset {opset}, .* reads opsets 13 to {NEWEST}"):
-        load(layers(opset=opset), tmp_path, dims=ROWS)
+        load(layers(opset=opset), tmp_path, dims=DIMS)
 
 
 @pytest.mark.parametrize(
@@ -273,7 +273,7 @@ def test_the_tool_writes_the_program_and_the_weights(tmp_path):
     onnx.save(layers(), tmp_path / "net.onnx", save_as_external_data=True, size_threshold=0)
     result = run_tool(tmp_path, "net.onnx", "--dim", "batch=3", "--loss=mse", "--trainable=w,b")
     assert (result.returncode, result.stderr) == (0, "")
-    program = autopar.from_onnx(tmp_path / "net.onnx", dims=ROWS, loss="mse")
+    program = autopar.from_onnx(tmp_path / "net.onnx", dims=DIMS, loss="mse")
     assert str(autopar.load_program(tmp_path / "net.mlir")) == str(program)
     program.save_weights(tmp_path / "again.safetensors")
     for name in ("net.weights.safetensors", "again.safetensors"):

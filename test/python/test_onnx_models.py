@@ -89,8 +89,8 @@ def export_and_compare_outputs(name, way, path):
     model, batches = build(name)
     options, dims = {"output_names": ["loss", "logits"], **WAYS[way]}, {}
     if way == "symbolic":
-        options["dynamic_shapes"] = {key: {0: "rows"} for key in batches[0]}
-        dims = {"rows": len(batches[0]["labels"])}
+        options["dynamic_shapes"] = {key: {0: "batch"} for key in batches[0]}
+        dims = {"batch": len(batches[0]["labels"])}
     export(model, batches[0], path, **options)
     outputs = evaluate(autopar.from_onnx(path, dims=dims, loss="none"), batches[1])
     torch.testing.assert_close(outputs["logits"], copy.deepcopy(model).eval()(**batches[1]).logits)

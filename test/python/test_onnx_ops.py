@@ -39,11 +39,11 @@ def test_ops_give_the_reference_values(group, tmp_path):
     assert_like_the_reference(model, batch, evaluate(load(model, tmp_path, loss="none"), batch))
 
 
-@pytest.mark.parametrize("rows", [2, 3])
-def test_functions_are_inlined_and_branches_chosen(rows, tmp_path):
-    x, w = real(rows, 4), real(4)
-    program = load(parse(STRUCTURED, w=w), tmp_path, dims={"batch": rows})
-    expected = np.where(x > 0, x, x / 8) if rows > 2 else np.where(x > 0, x, x / 2) * w
+@pytest.mark.parametrize("batch_size", [2, 3])
+def test_functions_are_inlined_and_branches_chosen(batch_size, tmp_path):
+    x, w = real(batch_size, 4), real(4)
+    program = load(parse(STRUCTURED, w=w), tmp_path, dims={"batch": batch_size})
+    expected = np.where(x > 0, x, x / 8) if batch_size > 2 else np.where(x > 0, x, x / 2) * w
     np.testing.assert_array_equal(evaluate(program, {"x": x})["y"], expected)
 
 

@@ -9,7 +9,7 @@ from op_harness import group_error, in_autopar, in_pytorch
 # A few roundings of each type. Errors are relative to the tensor's largest finite element.
 TOLERANCES = {torch.float64: 1e-11, torch.float32: 4e-6, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 # The groups whose code depends on the type: they compute, rather than move.
-NUMERIC = ("arithmetic", "functions", "activations", "sums", "products", "layers", "attention")
+NUMERIC = ("arithmetic", "functions", "activations", "sums", "matmuls", "layers", "attention")
 WINDOWS = ("convolutions", "pools")
 
 RUNS = {
@@ -18,7 +18,7 @@ RUNS = {
     "f64-split-otherwise": (torch.float64, 1, GROUPS),
     "f32": (torch.float32, None, (*NUMERIC, "kinks", "statistics", "losses", "angles", *WINDOWS)),
     "bf16-split": (torch.bfloat16, 2, (*NUMERIC, "extremes", "writes", "sorts", "convolutions")),
-    "f16": (torch.float16, None, ("arithmetic", "activations", "products", "attention")),
+    "f16": (torch.float16, None, ("arithmetic", "activations", "matmuls", "attention")),
 }
 # The same on one GPU, which is a double.
 RUNS |= {

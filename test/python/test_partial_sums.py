@@ -1,4 +1,4 @@
-"""A sum that is split over ranks or micro-batches meets infinities as the whole sum does."""
+"""Partial sums over ranks or micro-batches treat infinities as the unsharded sum does."""
 
 import pytest
 import torch
@@ -8,7 +8,7 @@ from models import Expression
 from stack import Imported, calls
 from training import assert_trains_like_pytorch
 
-# The terms are 3 and -1, which give inf - inf if each is scaled by itself.
+# The partial sums are 3 and -1, which give inf - inf if each is scaled by itself.
 BATCH = {"x": torch.tensor([[3.0], [-1.0]]), "zero": torch.zeros(1, 1)}
 SCALINGS = {
     "over_zero": lambda total, zero: total / zero,
@@ -23,7 +23,7 @@ SCALINGS = {
 
 def test_scaling_a_split_sum_gives_an_infinity():
     def loss(x, zero, w):
-        # The second sum makes it pay to put the first one's reduction off.
+        # The second sum makes it cheaper to defer the first one's reduction.
         return {
             name: scale((x * (w + i)).sum(0, True), zero) + (x * (w + i)).square().sum(0, True)
             for i, (name, scale) in enumerate(SCALINGS.items())

@@ -31,7 +31,7 @@ from wired import (
 pytestmark = pytest.mark.filterwarnings("ignore:with one micro-batch")
 
 
-# Of 7 rows: one micro-batch, fewer than the stages, uneven ones, and more than the rows.
+# The batch size is 7. There is one micro-batch, fewer than stages, uneven ones, or empty ones.
 @pytest.mark.parametrize(("stages", "count"), [(3, 1), (4, 2), (2, 5), (3, 9)])
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_every_schedule(schedule, stages, count, monkeypatch):

@@ -53,7 +53,7 @@ def test_a_weight_on_distant_stages_is_reduced_between_those_alone():
 
 
 @pytest.mark.parametrize("stage", [0, 1, 2, 3], ids="zero{}".format)
-def test_tied_weights_meet_once_per_step(gpt2, stage):
+def test_tied_weights_are_reduced_once_per_step(gpt2, stage):
     sharding = {"sharding": {"stage": stage}} if stage else {}
     report = gpt2.report(mesh="pp=3,dp=2", micro_batches=2, **sharding)
     tied = gpt2.model.lm_head.weight.nbytes
@@ -73,21 +73,21 @@ def test_tied_weights_on_one_stage_need_no_reduction(gpt2):
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_each_micro_batch_crosses_each_cut_once_each_way(schedule):
-    case, count = stack(layers=8, width=16, rows=64), 8
+    case, count = stack(layers=8, width=16, batch_size=64), 8
     report = case.report(mesh="pp=4", pipeline={"schedule": schedule}, micro_batches=count)
     # The two chunks at the tip of the V are on one stage.
     cuts = {"interleaved": 7, "zb-v": 6}.get(schedule, 3)
-    rows = case.batches[0]["x"].nbytes / count
+    micro_batch_bytes = case.batches[0]["x"].nbytes / count
     for kind in ("send", "recv"):
         for phase in ("forward", "backward"):
-            wanted = {"kind": kind, "phase": phase, "bytes": rows, "axes": ["pp"]}
+            wanted = {"kind": kind, "phase": phase, "bytes": micro_batch_bytes, "axes": ["pp"]}
             assert sum(calls(report, stage=n, **wanted) for n in range(4)) == cuts * count
     assert [(p["stage"], p["ranks"]) for p in report["programs"]] == [(n, [n]) for n in range(4)]
     assert sum(per_stage(report, "flops")) == per_stage(case.report(), "flops")[0]
 
 
 def test_nothing_else_travels_but_the_loss():
-    case = stack(layers=8, width=16, rows=64)
+    case = stack(layers=8, width=16, batch_size=64)
     report = case.report(mesh="pp=2", micro_batches=8)
     assert traffic(report) == 2 * case.batches[0]["x"].nbytes + 8
 
@@ -101,8 +101,8 @@ def test_a_constant_gradient_does_not_copy_the_last_stages_weight():
 
 @functools.cache
 def equal_stages(count):
-    """Four equal stages, and four rows in each micro-batch. The first block gets the gradient of
-    its input too, so that forward, input gradient and weight gradient take one time everywhere."""
+    """Four equal stages, and four samples in each micro-batch. The first block gets its input's
+    gradient too, so that forward, input gradient and weight gradient take equal time everywhere."""
 
     model = models.Expression(
         lambda x, y, scale, blocks: (blocks(x * scale) - y).square().mean(), scale=torch.ones(16)
@@ -143,7 +143,7 @@ def test_zb_v_idles_only_until_the_first_micro_batch_arrives():
     ],
 )
 def test_activations_follow_the_schedule(schedule, count, held):
-    """On the two inner stages, whose chunks are all alike."""
+    """It checks the two inner stages, whose chunks are all alike."""
     one = per_stage(report_equal_stages("gpipe", 8), "activation_bytes")[1] / 8
     actual = per_stage(report_equal_stages(schedule, count), "activation_bytes")
     assert actual[1:3] == [micro_batches * one for micro_batches in held]

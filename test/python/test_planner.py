@@ -21,10 +21,10 @@ from training import SGD, History, assert_same_training
 ADAMW = {"type": "adamw", "lr": 0.01, "eps": 1e-3, "clip_norm": 1.0}
 
 
-def write_gpus(folder, machines, each=8, memory=80):
+def write_gpus(folder, nodes, each=8, memory=80):
     path = folder / "cluster.json"
     device = {"type": "GPU", "memory": memory, "sp_gflops": 67000, "hp_gflops": 989000}
-    cluster = {"machines": machines, "devices_per_machine": each, "device": device}
+    cluster = {"machines": nodes, "devices_per_machine": each, "device": device}
     path.write_text(json.dumps(cluster | {"intra_link": {"bandwidth": 450}}))
     return path
 

@@ -83,7 +83,7 @@ def draw_mesh(draw, model, strategy):
 
 
 def draw_cuts(draw, model, count):
-    """Of names that all start at different places. None if there are too few."""
+    """Draws module names that all start at different places, or None if there are too few."""
     inner = ["up", "activation", draw.choice(["down", "down.weight"])]
     if "attention" in model.features:
         inner += ["attention", "attention.out"]
@@ -137,7 +137,7 @@ def draw_sharding(draw, model, strategy):
 
 
 def draw_micro_batches(draw, model, strategy):
-    count = draw.choice([2, 2, 3, 4, model.rows, model.rows + 1])
+    count = draw.choice([2, 2, 3, 4, model.batch_size, model.batch_size + 1])
     return count if draw.random() < (0.8 if "pipeline" in strategy else 0.6) else None
 
 
@@ -152,9 +152,9 @@ def draw_communication(draw, model, strategy):
     if "amp" in strategy:
         keys |= some_keys(draw, fp32_allreduce=[False])
     ranks = math.prod(get_axes(strategy).values())
-    machines = [size for size in range(2, ranks) if ranks % size == 0]
-    if machines and draw.random() < 0.7:
-        keys |= {"hierarchical_allreduce": True, "ranks_per_machine": draw.choice(machines)}
+    node_sizes = [size for size in range(2, ranks) if ranks % size == 0]
+    if node_sizes and draw.random() < 0.7:
+        keys |= {"hierarchical_allreduce": True, "ranks_per_machine": draw.choice(node_sizes)}
     return keys
 
 

@@ -10,14 +10,14 @@ from models import gpt2, llama, token_batches
 from stack import Imported, most, stack
 from training import SGD, assert_same_training, assert_trains_like_pytorch, compile_model
 
-LAYERS, WIDTH, ROWS = 6, 8, 512
-# Of the first product of a block. The second's result is the block's, which is never needed again.
-UP_FLOPS = 2 * ROWS * WIDTH * 2 * WIDTH
+LAYERS, WIDTH, BATCH_SIZE = 6, 8, 512
+# These are the FLOPs of a block's first matmul. The second's result is never needed again.
+UP_FLOPS = 2 * BATCH_SIZE * WIDTH * 2 * WIDTH
 
 
 @pytest.fixture(scope="module")
 def deep():
-    return stack(layers=LAYERS, width=WIDTH, rows=ROWS)
+    return stack(layers=LAYERS, width=WIDTH, batch_size=BATCH_SIZE)
 
 
 @pytest.fixture(scope="module")
@@ -54,24 +54,24 @@ def test_state_is_updated_once():
 
 
 @pytest.mark.parametrize(
-    ("recompute", "products"),
+    ("recompute", "matmuls"),
     [
         ({"modules": ["blocks.*"]}, LAYERS),
         ({"modules": ["blocks.[02]", "blocks.2.up"]}, 2),
         ({"checkpoints": ["blocks.*"]}, LAYERS),
-        # Three first products, and the two second ones between them.
+        # Three blocks repeat their first matmul, and two of them also their second.
         ({"checkpoints": ["blocks.2"]}, 5),
     ],
 )
-def test_only_the_products_that_the_gradients_need_run_again(deep, plain, recompute, products):
+def test_only_the_matmuls_that_the_gradients_need_run_again(deep, plain, recompute, matmuls):
     report = deep.report(recompute=recompute)
-    assert most(report, "flops") - most(plain, "flops") == products * UP_FLOPS
+    assert most(report, "flops") - most(plain, "flops") == matmuls * UP_FLOPS
     assert most(report, "activation_bytes") < most(plain, "activation_bytes")
 
 
 def test_blocks_keep_only_their_inputs(deep, plain):
     report = deep.report(recompute={"modules": ["blocks.*"]})
-    assert most(report, "activation_bytes") <= (LAYERS + 2) * ROWS * WIDTH * 8
+    assert most(report, "activation_bytes") <= (LAYERS + 2) * BATCH_SIZE * WIDTH * 8
     assert most(report, "peak_bytes") < 0.75 * most(plain, "peak_bytes")
 
 
@@ -117,8 +117,8 @@ def test_auto_takes_the_parts_of_a_block_where_they_cost_less():
     def report(**recompute):
         return autopar.compile(program, {"optimizer": SGD, "recompute": recompute}).report()
 
-    whole, parts = report(modules=["transformer.h.0"]), report(modules=["transformer.h.0.*"])
-    assert most(parts, "flops") < most(whole, "flops")
+    full, parts = report(modules=["transformer.h.0"]), report(modules=["transformer.h.0.*"])
+    assert most(parts, "flops") < most(full, "flops")
     chosen = report(auto=True, memory_limit=most(parts, "peak_bytes"))
     assert most(chosen, "flops") <= most(parts, "flops")
 

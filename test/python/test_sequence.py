@@ -14,7 +14,7 @@ from stack import Imported, calls, collectives, most, traffic
 from training import SGD, assert_same_training
 
 CLIPPED = {**SGD, "momentum": 0.9, "clip_norm": 0.5}
-ROWS, WIDTH = 5, 24
+BATCH_SIZE, WIDTH = 5, 24
 BLOCKS = {"gpt2": "transformer.h", "llama": "model.layers"}
 
 
@@ -25,7 +25,7 @@ def imported(name, length=12, masked=False, **settings):
 
 
 def prime(name):
-    """Of 11 positions, with a padding mask."""
+    """A model whose sequence length is the prime 11, with a padding mask."""
     attention = "eager" if name == "gpt2" else "sdpa"
     return imported(name, 11, masked=True, attention=attention, layers=1)
 
@@ -75,7 +75,7 @@ def test_dropout_draws_the_serial_masks():
 
 @pytest.mark.parametrize("name", BLOCKS)
 def test_a_block_needs_no_more_collectives_than_megatrons(name):
-    activation, report = ROWS * 12 * WIDTH * 4, report_split(name)
+    activation, report = BATCH_SIZE * 12 * WIDTH * 4, report_split(name)
     for phase, gathers in [("forward", 2), ("backward", 4)]:
         found = in_block(report, name, 1, phase=phase)
         kinds = sorted(c["kind"] for c in found for _ in range(c["count"]))
@@ -87,16 +87,16 @@ def test_a_block_needs_no_more_collectives_than_megatrons(name):
 def test_the_forward_pass_all_reduces_only_for_the_loss(name):
     found = collectives(report_split(name), kind="all_reduce", phase="forward")
     assert 0 < len(found) <= 3
-    assert max(c["bytes"] for c in found) == ROWS * 12 * 4
+    assert max(c["bytes"] for c in found) == BATCH_SIZE * 12 * 4
 
 
 @pytest.mark.parametrize("name", BLOCKS)
 def test_the_gradients_of_norms_share_one_all_reduce(name):
-    """So do those of the biases that are added after a reduce-scatter."""
+    """The gradients of the biases that are added after a reduce-scatter share it too."""
     (bucket,) = collectives(report_split(name), kind="all_reduce", phase="backward")
     parameters = imported(name).model.named_parameters()
-    whole = [p for key, p in parameters if re.search(r"ln_|norm|c_proj\.bias", key)]
-    assert (bucket["count"], bucket["bytes"]) == (1, sum(p.nbytes for p in whole))
+    replicated = [p for key, p in parameters if re.search(r"ln_|norm|c_proj\.bias", key)]
+    assert (bucket["count"], bucket["bytes"]) == (1, sum(p.nbytes for p in replicated))
 
 
 @pytest.mark.parametrize("name", BLOCKS)
@@ -191,7 +191,7 @@ def test_gathered_keys_and_values_are_not_kept(name):
 
 
 def test_grouped_keys_travel_before_they_are_repeated():
-    two_of_six_heads = ROWS * 12 * WIDTH * 4 / 3
+    two_of_six_heads = BATCH_SIZE * 12 * WIDTH * 4 / 3
     found = in_block(report_context("llama", 4), "llama", 1)
     assert [c["bytes"] for c in found] == [two_of_six_heads] * 6
 
@@ -210,8 +210,8 @@ def test_every_gradient_is_summed_over_the_sequence_in_one_bucket():
         (both_ways, 8, 2, "8:sep"),
     ],
 )
-def test_under_a_causal_mask_the_positions_are_dealt_out_in_turn(function, length, ranks, layout):
-    """So every rank has early queries, which see few keys, and late ones."""
+def test_under_a_causal_mask_the_positions_are_striped(function, length, ranks, layout):
+    """Striping gives every rank early queries, which see few keys, and late ones."""
     report = small(function, length).report(mesh=f"sep={ranks}")
     gathers = collectives(report, kind="all_gather", phase="backward")
     assert len(gathers) == 2

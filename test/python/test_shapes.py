@@ -44,12 +44,12 @@ class Decoder(nn.Module):
     def __init__(self):
         super().__init__()
         torch.manual_seed(0)
-        self.words, self.places = nn.Embedding(11, 6), nn.Parameter(torch.randn(8, 6))
+        self.embedding, self.places = nn.Embedding(11, 6), nn.Parameter(torch.randn(8, 6))
         self.blocks = nn.Sequential(Block(), Block())
 
     def forward(self, ids):
-        x = self.blocks(self.words(ids) + self.places[: ids.shape[1]])
-        logits = F.linear(x, self.words.weight)
+        x = self.blocks(self.embedding(ids) + self.places[: ids.shape[1]])
+        logits = F.linear(x, self.embedding.weight)
         return F.cross_entropy(logits.flatten(0, 1), ids.roll(-1, 1).flatten())
 
 
@@ -130,15 +130,15 @@ def test_one_update_merges_the_gradients_of_several_shapes():
 
 
 def test_a_checkpoint_does_not_depend_on_the_shapes(sharded, tmp_path):
-    whole = train(sharded)
-    assert_like_pytorch(whole)
+    uninterrupted = train(sharded)
+    assert_like_pytorch(uninterrupted)
     with autopar.Trainer(sharded[1:], MODEL.state_dict()) as trainer:
         outputs = [trainer.step(batch) for batch in BATCHES[:2]]
         trainer.save(tmp_path)
     with autopar.Trainer(sharded[::-1], MODEL.state_dict()) as trainer:
         trainer.load(tmp_path)
-        assert outputs + [trainer.step(batch) for batch in BATCHES[2:]] == whole.outputs
-        assert_equal_states(trainer.state_dict(), whole.state)
+        assert outputs + [trainer.step(batch) for batch in BATCHES[2:]] == uninterrupted.outputs
+        assert_equal_states(trainer.state_dict(), uninterrupted.state)
 
 
 def test_evaluation_chooses_a_shape_too(sharded):

@@ -17,26 +17,26 @@ LAYERS = 8
 @pytest.fixture(scope="module")
 def wide():
     """Its weights outweigh its activations, and four ranks split them evenly."""
-    return stack(layers=LAYERS, width=64, rows=8, dtype=torch.float32)
+    return stack(layers=LAYERS, width=64, batch_size=8, dtype=torch.float32)
 
 
 @pytest.mark.parametrize("degree", [2, 4])
 @pytest.mark.parametrize("stage", [1, 2, 3])
 def test_each_stage_shards_one_more_kind_of_state(wide, stage, degree):
     report = wide.report(mesh="dp=4", sharding={"stage": stage, "degree": degree}, optimizer=ADAM)
-    whole = 4 * wide.model.elements
-    assert most(report, "optimizer_bytes") == 2 * whole / degree
-    assert most(report, "gradient_bytes") == whole / (degree if stage >= 2 else 1)
-    assert most(report, "parameter_bytes") == whole / (degree if stage == 3 else 1)
+    full = 4 * wide.model.elements
+    assert most(report, "optimizer_bytes") == 2 * full / degree
+    assert most(report, "gradient_bytes") == full / (degree if stage >= 2 else 1)
+    assert most(report, "parameter_bytes") == full / (degree if stage == 3 else 1)
 
 
 @pytest.mark.parametrize(("stage", "scatters", "gathers"), [(1, 1, 1), (2, 2, 1), (3, 2, 4)])
 def test_traffic_with_two_micro_batches(wide, stage, scatters, gathers):
     report = wide.report(mesh="dp=4", sharding={"stage": stage}, micro_batches=2)
-    whole = 4 * wide.model.elements
-    assert traffic(report, kind="reduce_scatter") == scatters * whole
+    full = 4 * wide.model.elements
+    assert traffic(report, kind="reduce_scatter") == scatters * full
     # The backward pass needs no bias, nor the first weight.
-    assert 0.9 * gathers * whole < traffic(report, kind="all_gather") <= gathers * whole
+    assert 0.9 * gathers * full < traffic(report, kind="all_gather") <= gathers * full
     assert traffic(report, kind="all_reduce") == 4
 
 
@@ -54,7 +54,7 @@ def test_stage_3_frees_the_weights_that_it_gathers(wide):
         assert 0 < further - nearer <= 1.1 * block
 
     # A further block adds its shards and activations, but no gathered copy.
-    shallow = stack(layers=LAYERS // 2, width=64, rows=8, dtype=torch.float32)
+    shallow = stack(layers=LAYERS // 2, width=64, batch_size=8, dtype=torch.float32)
     half = most(shallow.report(mesh="dp=4", sharding={"stage": 3}), "peak_bytes")
     assert (peaks[1] - half) / (LAYERS // 2) < 0.6 * block
 

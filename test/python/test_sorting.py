@@ -1,4 +1,4 @@
-"""Sorts and grouped products at the sizes and in the forms that the op cases do not reach."""
+"""Sorts and grouped matmuls at the sizes and in the forms that the op cases do not reach."""
 
 import pytest
 import torch
@@ -54,7 +54,7 @@ def test_gumbel_softmax_picks_by_the_softmax():
     torch.testing.assert_close(actual, chances, rtol=0, atol=0.03)
 
 
-def test_a_grouped_product_takes_runs_of_any_length():
+def test_a_grouped_matmul_takes_runs_of_any_length():
     def loss(x, ends, w):
         return torch.ops.transformers.grouped_mm_fallback(x * w[0, :, 0], w, ends).sin().sum()
 
@@ -68,7 +68,7 @@ def test_a_grouped_product_takes_runs_of_any_length():
     assert_trains_like_pytorch(model, batches, mesh="tp=3", layouts={"w": "tp,_,_"})
 
 
-def test_a_grouped_product_in_bf16():
+def test_a_grouped_matmul_in_bf16():
     def loss(x, ends, w):
         return torch.nn.functional.grouped_mm(x, w, offs=ends).float().square().mean()
 

@@ -132,7 +132,7 @@ def test_a_closed_trainer_refuses_every_call(compiled):
 
 
 def test_ranks_that_hold_one_shard_must_be_given_the_same_values():
-    """Only the C API takes shards. On a mesh without a data axis, each is the whole batch."""
+    """Only the C API takes shards. On a mesh without a data axis, each is the full batch."""
     compiled = compile_model(MODEL, BATCH, mesh="tp=2")
     session = runtime_api.Session(
         [runtime_api.Executable(bytes(compiled), "model")],

@@ -31,7 +31,7 @@ def import_model(
     *,
     is_steady: bool = False,
 ) -> bytes:
-    """With `is_steady`, dropout is off and each other draw is a constant."""
+    """Returns MLIR text. With `is_steady`, dropout is off and other random ops are constants."""
     model, batch = bare_model(model), example_batch(batch)
     if loss is not None and not callable(loss):
         raise Error(f"loss must be a function of (model, batch), but is {describe_type(loss)}")
@@ -85,7 +85,7 @@ def _import(subject: Subject) -> bytes:
         _raise_refusals([again])
         if (place := entry.first_difference(again)) or first.trained != later.trained:
             raise Error(f"{place or 'the model'}: {traces.suspicion}")
-    # As a net under the tracer: autograd's graph and the recorded one were walked apart.
+    # This cross-checks the tracer: autograd's graph and the recorded one were walked separately.
     if disputed := traces.training[0].reached() ^ traces.training[0].trained:
         raise Error(
             f"the model cannot be imported: PyTorch and the traced program disagree on whether "

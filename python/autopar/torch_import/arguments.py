@@ -48,7 +48,7 @@ def _example(name: str, value: Any) -> torch.Tensor:
 def usual_types(
     model: torch.nn.Module, batch: Mapping[str, torch.Tensor]
 ) -> dict[str, torch.dtype]:
-    """For each input that has another: int64, or the floating-point type of the first weight."""
+    """Maps each input of an unusual type to int64, or to the float type of the first weight."""
     floats = (weight.dtype for weight in model.parameters() if weight.is_floating_point())
     real = next(floats, torch.get_default_dtype())
     return {

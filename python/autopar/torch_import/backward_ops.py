@@ -63,9 +63,9 @@ def _transposed(
     sizes: Sizes,
     along: Callable[[torch.Tensor, int], torch.Tensor],
 ) -> torch.Tensor:
-    """The gradient of a linear op that treats each of the last dimensions alone, which have `sizes`
-    in its input. `along(rows, number)` applies it to the columns of an image, as it is applied to
-    dimension `number` of those. Of the identity, that makes the dimension's matrix."""
+    """The gradient of a linear op that treats the last dimensions, of `sizes`, independently.
+    `along(image, number)` does to an image's last dimension what the op does to dimension `number`.
+    Applied to the identity, it gives that dimension's matrix."""
     for number, size in enumerate(sizes):
         identity = torch.eye(size, dtype=gradient.dtype, device=gradient.device)
         matrix, dim = along(identity[None, None], number)[0, 0], number - len(sizes)

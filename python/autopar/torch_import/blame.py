@@ -32,7 +32,7 @@ class _Moment(NamedTuple):
     number: int
 
 
-# By a reader's name and the moment at which its value changed, the place in the model.
+# This maps a reader's name and the moment at which its value changed to the place in the model.
 _Changes = dict[tuple[str, _Moment], Location]
 
 
@@ -59,8 +59,8 @@ def blame(
 def _changes(
     run: Run, readers: Readers, paths: dict[int, str], among: set[_Moment]
 ) -> tuple[_Changes, bool]:
-    """The changes at the moments `among`, or at all if it is empty, and whether there was no other.
-    A change while PyTorch runs is another thread's, and is passed over."""
+    """Returns the changes at the moments `among` (all if empty), and whether there was no other. A
+    change while PyTorch runs is another thread's, and is ignored."""
     found: _Changes = {}
     role = _Roles({moment.function for moment in among}).of
     executions: collections.Counter[tuple[_Function, int]] = collections.Counter()
@@ -69,7 +69,7 @@ def _changes(
     unexplained: set[str] = set()
 
     def changed() -> list[str]:
-        """Since the last call."""
+        """Returns the readers whose values have changed since the last call."""
         before = dict(values)
         values.update((name, read()) for name, read in readers.items())
         return [name for name in values if values[name] != before[name]]
@@ -116,7 +116,7 @@ class _Roles:
     def __init__(self, watched: set[_Function]) -> None:
         """If `watched` is empty, all of the user's functions are."""
         self._watched = watched
-        # By id, because a code object is slow to hash. Holding it keeps the id taken.
+        # The key is the id, since a code object is slow to hash. Holding the object reserves it.
         self._known: dict[int, tuple[_Role, CodeType]] = {}
 
     def of(self, frame: FrameType) -> _Role:

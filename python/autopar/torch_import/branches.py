@@ -42,8 +42,8 @@ class Branches:
         self._visits.clear()
 
     def decide(self, stack: Hashable, place: Location) -> Guard:
-        """The layers of a model share their trials. The first turns of a loop have their own, since
-        each may raise another message."""
+        """Chooses an answer. A model's layers share their trials, but the first iterations of a
+        loop have their own, since each may raise another message."""
         self._visits[stack, place] += 1
         site = stack, min(self._visits[stack, place], _MOST_TURNS)
         if self._trial and self._trial[0] == site:
@@ -94,7 +94,7 @@ def describe(kind: type, text: str) -> str:
 
 
 def _is_deliberate(failure: Exception) -> bool:
-    """Whether a `raise` or an `assert` made it, and not an op that tracing could not run."""
+    """Whether the failure comes from a `raise` or `assert`, and not from an untraceable op."""
     frames = [frame for frame, _ in traceback.walk_tb(failure.__traceback__)]
     if any(frame.f_globals.get("__name__") == "torch._subclasses.fake_tensor" for frame in frames):
         return False

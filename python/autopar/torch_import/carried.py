@@ -1,4 +1,4 @@
-"""Stands for Python values that each run changes, and notices when the model reads them.
+"""Replaces the Python values that each run changes, to detect when the model reads them.
 
 Two runs may be alike although the hundredth is not, so comparing runs is not enough.
 """
@@ -26,7 +26,7 @@ def carried_value(name: str) -> str:
 
 
 class Counter(Number):
-    """The model may count on, print it, and decide by it whether to print."""
+    """A number that the model may increment, print, and test to decide whether to print."""
 
     def __init__(self, name: str) -> None:
         self._name = name

@@ -25,7 +25,7 @@ _UNIFORM = {"random": "random uniform", "numpy.random": "random rand random_samp
 
 
 def _common_outcome(function: Callable[..., Any], *operands: Any) -> bool | None:
-    """Each operand is a number, or a pair of extremes."""
+    """The result if it is the same at both extremes. An operand is a number or its extremes."""
     outcomes = {
         function(*(x[end] if isinstance(x, tuple) else x for x in operands)) for end in (0, 1)
     }
@@ -93,7 +93,7 @@ def global_generators() -> dict[str, Any]:
 
 
 def state_getter(x: Any) -> Callable[[], Any] | None:
-    """If `x` is a random generator of Python or NumPy: how to get its state."""
+    """Returns a function that reads the state of `x`, if that is a Python or NumPy generator."""
     if x is random or (isinstance(x, random.Random) and not isinstance(x, random.SystemRandom)):
         return x.getstate
     if x is numpy.random or isinstance(x, numpy.random.RandomState):

@@ -36,7 +36,7 @@ _LOSSY = (
 
 
 class _Recomputed(BaseException):
-    """The backward pass has all that it needs."""
+    """Stops a recomputation once the backward pass has all that it needs."""
 
 
 def _autocast_type() -> torch.dtype | None:
@@ -54,7 +54,7 @@ class _Region:
     assigns: bool = False
     saves: int = 0
     read: set[Storage] = field(default_factory=set)
-    # What the backward pass takes from the second run.
+    # The backward pass takes these values from the recomputation.
     results: list[Ref] = field(default_factory=list)
 
     @property
@@ -64,7 +64,7 @@ class _Region:
 
 class Checkpoints:
     def __init__(self, recorder: ModelRecorder, assignments: Callable[[], Any]) -> None:
-        """What `assignments` returns changes when the model gives state another storage."""
+        """The result of `assignments` changes whenever the model gives state another storage."""
         self._recorder, self._assignments = recorder, assignments
         self._regions: list[_Region] = []
         self._is_own_hook = False
@@ -115,7 +115,7 @@ class Checkpoints:
                 self._run_again(region)
 
     def _used(self, numbers: set[int | None]) -> list[_Region]:
-        """In the order of the backward pass."""
+        """Lists the regions with these numbers, in the order of the backward pass."""
         return [region for number, region in enumerate(self._regions) if number in numbers][::-1]
 
     def _run_again(self, region: _Region) -> None:
@@ -138,7 +138,7 @@ class Checkpoints:
     def _region(
         self, run: Callable[[], Any], *, stops_early: bool = False, is_reentrant: bool = False
     ) -> Iterator[_Region]:
-        """Of nested regions, the outermost counts."""
+        """Records a checkpointed region. A nested one becomes part of the outermost."""
         region = _Region(run, self._recorder.here(), stops_early, is_reentrant=is_reentrant)
         if self._recorder.watch or not torch.is_grad_enabled():
             yield region

@@ -11,7 +11,7 @@ from .ops import LOWERINGS
 
 aten = torch.ops.aten
 
-# PyTorch's default table keeps these whole, but it can decompose them.
+# PyTorch has decompositions for these ops, but its default table leaves them out.
 _ALSO_DECOMPOSED = """
     affine_grid_generator batch_norm_backward col2im grid_sampler_2d im2col native_group_norm
     native_layer_norm reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d
@@ -59,10 +59,10 @@ def _viewed(
     return order, positions
 
 
-def _whole_order(
+def _permutation_order(
     x: torch.Tensor, shape: Sequence[int], strides: Sequence[int], *_: Any
 ) -> list[int] | None:
-    """If a view takes each element once: the order of its dimensions in memory. It is then a
+    """The order of a view's dimensions in memory, if it takes each element once. Such a view is a
     reshape and a transpose, which a mesh can split."""
     order = sorted(range(len(shape)), key=lambda dim: -strides[dim])
     view = torch.empty_strided(shape, strides, device=x.device)
@@ -73,9 +73,9 @@ def _as_strided(x: torch.Tensor, *view: Any) -> Any:
     if not (viewed := _viewed(x, *view)):
         return NotImplemented
     order, positions = viewed
-    if own := _whole_order(x, *view):
-        whole = x.permute(order).reshape([positions.shape[dim] for dim in own])
-        return whole.movedim(tuple(range(len(own))), own)
+    if own := _permutation_order(x, *view):
+        reshaped = x.permute(order).reshape([positions.shape[dim] for dim in own])
+        return reshaped.movedim(tuple(range(len(own))), own)
     return aten.index(x.permute(order).reshape(-1), [positions])
 
 
@@ -83,7 +83,7 @@ def _as_strided_scatter(x: torch.Tensor, source: torch.Tensor, *view: Any) -> An
     if not (viewed := _viewed(x, *view)):
         return NotImplemented
     order, positions = viewed
-    if own := _whole_order(x, *view):
+    if own := _permutation_order(x, *view):
         written = source.permute(own)
     else:
         written = aten.index_put(x.permute(order).reshape(-1), [positions], source)

@@ -15,7 +15,7 @@ from .snapshot import Snapshot
 
 
 class Step(NamedTuple):
-    """Each maps names to tensors on the CPU."""
+    """The results of a step. Each field maps names to tensors on the CPU."""
 
     outputs: dict[str, torch.Tensor]
     # The parameters and buffers before the update.
@@ -27,7 +27,7 @@ class Settings(NamedTuple):
     trains: bool
     autocast: torch.dtype | None = None
     loss_scale: float = 1
-    # Over how many calls the gradients add up, and whether each counts for its share.
+    # Gradients accumulate over this many calls, and `averages` divides them by that number.
     calls: int = 1
     averages: bool = True
     # Whether the weights move by a rounding error first, to show how much that matters.
@@ -102,7 +102,7 @@ def _without_chance() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _restored(model: torch.nn.Module, loss: LossFunction | None) -> Iterator[None]:
-    """A copy of the model would lose its hooks, and what its tensors share."""
+    """Restores the model afterwards. A copy would lose its hooks and its tensors' aliasing."""
     snapshot = Snapshot({"": model, "loss": loss})
     tensors = [x for _, x in snapshot.tensors.values() if x.is_leaf and not x.is_inference()]
     saved = [(x, x.data, x.data.clone(), x.grad, x.requires_grad) for x in tensors]

@@ -38,11 +38,11 @@ class Edges:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
         self._held: dict[Edge, _Held] = {}
-        # For the base of some views: its storage's value, with the base's gradient.
-        self._wholes: dict[Edge, _Held] = {}
+        # This maps the base of a view to its storage's value, with the base's gradient.
+        self._full_values: dict[Edge, _Held] = {}
         # By id, the tensors that gradients end at: the model's own, and their stand-ins.
         self.leaves: dict[int, torch.Tensor] = {}
-        # They stay alive, so that no other tensor gets their ids.
+        # The stand-ins are kept alive, so that no other tensor gets their ids.
         self._stand_ins: list[torch.Tensor] = []
         # The ATen op that made each node, and its results by their number.
         self.calls: dict[Node, tuple[Call, dict[int, Ref]]] = {}
@@ -50,7 +50,7 @@ class Edges:
         self.foreign: dict[Node, dict[int, Ref]] = {}
 
     def clear(self) -> None:
-        for table in (self._held, self._wholes, self.leaves, self.calls, self.foreign):
+        for table in (self._held, self._full_values, self.leaves, self.calls, self.foreign):
             table.clear()
         self._stand_ins.clear()
 
@@ -65,12 +65,12 @@ class Edges:
             if is_primitive:
                 self.calls.setdefault(node, (value.call, {}))[1][tensor.output_nr] = value
 
-    def add_whole(self, tensor: torch.Tensor, value: Ref) -> None:
-        """`value` is for all of the tensor's storage."""
+    def add_full_value(self, tensor: torch.Tensor, value: Ref) -> None:
+        """Records `value` as that of the tensor's entire storage."""
         base, storage = _base(tensor), self._memory.find(tensor)
         if not base.grad_fn or not storage:
             return
-        self._wholes[edge_of(base)] = _Held(value, storage.contents)
+        self._full_values[edge_of(base)] = _Held(value, storage.contents)
         if edge_of(base) not in self._held and (geometry := Geometry.of(base)):
             self._hold(edge_of(base), base, storage.view(value, geometry, value.call.origin))
 
@@ -85,7 +85,7 @@ class Edges:
             if edge[1] is None:
                 return stopped(self._memory.read(tensor, origin), origin)
             if storage and geometry and _is_plain_view(tensor):
-                value = storage.view(self.whole(tensor, storage, origin), geometry, origin)
+                value = storage.view(self.full_value(tensor, storage, origin), geometry, origin)
             else:
                 value = self._add_foreign(edge, self._memory.read(tensor, origin), origin)
             self._hold(edge, tensor, value)
@@ -94,13 +94,13 @@ class Edges:
             return held.value
         return _with_gradient_of(held.value, self._memory.read(tensor, origin), origin)
 
-    def whole(self, tensor: torch.Tensor, storage: Storage, origin: Origin) -> Ref:
+    def full_value(self, tensor: torch.Tensor, storage: Storage, origin: Origin) -> Ref:
         """What the tensor's storage holds, with the gradient of the tensor's base."""
         base = _base(tensor)
         geometry, data = Geometry.of(base), stopped(storage.contents, origin)
         if not base.requires_grad or not geometry:
             return data
-        if not (held := self._wholes.get(edge_of(base))):
+        if not (held := self._full_values.get(edge_of(base))):
             return storage.scatter(data, geometry, self.value(base, origin), origin)
         if held.contents is storage.contents:
             return held.value
@@ -119,7 +119,7 @@ class Edges:
         self._held[edge] = _Held(value, storage.contents if storage else None)
 
     def _add_foreign(self, edge: Any, data: Ref, origin: Origin) -> Ref:
-        """Its backward pass is traced later. Its inputs get their values first."""
+        """Adds a result of a node that no recorded op made. Its backward pass is traced later."""
         node, number = edge
         if node not in self.foreign:
             for source in self.inputs(node):
@@ -132,7 +132,7 @@ class Edges:
         return value
 
     def _add_unseen(self, edge: Any, origin: Origin) -> Ref:
-        """For a tensor that no op has read, so that only its gradient matters."""
+        """Adds a tensor that no op has read, so that only its gradient matters."""
         metadata = edge[0]._input_metadata[edge[1]]
         geometry = Geometry.dense(tuple(metadata.shape), metadata.dtype)
         return self._add_foreign(edge, zeros(geometry, origin), origin)

@@ -60,7 +60,7 @@ def _signature(x: Any) -> Any:
 class FakeMode(FakeTensorMode):
     def __init__(self) -> None:
         super().__init__(shape_env=ShapeEnv(), static_shapes=True, allow_non_fake_inputs=True)
-        # For each call: its result, and whether that shares the first argument's storage.
+        # This maps a call to its result, and to whether that shares the first argument's storage.
         self._results: dict[Hashable, tuple[_Metadata, bool]] = {}
 
     def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -74,7 +74,7 @@ class FakeMode(FakeTensorMode):
                 key = func, defaults, _signature(args), _signature(tuple(kwargs.items()))
             if known := self._results.get(key):
                 return self._make(*known, args)
-            # Its fake kernel takes only the types that GPUs do.
+            # The fake kernel of this op accepts only the types that GPUs do.
             if func is aten._grouped_mm.default and args[0].dim() + 1 == args[1].dim():
                 with self:
                     return args[0].new_empty([args[0].shape[0], args[1].shape[-1]])

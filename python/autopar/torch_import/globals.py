@@ -15,7 +15,7 @@ class Globals:
     """A weight is known by its identity, so a tied one is one global with several names."""
 
     def __init__(self, model: torch.nn.Module, batch: Mapping[str, torch.Tensor]) -> None:
-        # Each one's text and attributes, and the tensor.
+        # Each item is a global's declaration, its attributes and its tensor.
         self._declared: list[tuple[str, list[str], torch.Tensor]] = []
         self._taken: set[str] = set()
         self._symbols: dict[int, str] = {}
@@ -53,7 +53,7 @@ class Globals:
         return plain(f"read {self._symbols[id(tensor)]}", [], result)
 
     def symbol(self, key: int) -> str:
-        """Of the tensor with that id."""
+        """Returns the symbol of the tensor whose id is `key`."""
         return self._symbols[key]
 
     def declarations(self, trained: Collection[int]) -> list[str]:

@@ -43,7 +43,7 @@ class Gradients:
         self.regions: set[int | None] = set()
 
     def follow(self, loss: torch.Tensor) -> None:
-        # For each node, the results that get a gradient. Its users are all later than it is.
+        # This maps each node to its results that get a gradient. A node's users are all later.
         reached: dict[Node, set[int]] = {}
         pending: list[tuple[int, int, Node]] = []
         leaves: dict[Any, list[Origin]] = {}

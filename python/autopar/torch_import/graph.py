@@ -101,7 +101,7 @@ class _Lowering:
             results = [self._lower_marker(call, result, *args) for result in call.results]
         else:
             results = lower_call(call, args, kwargs, lambda: self._decompose(call))
-        # What has no place of its own, such as a weight, stands where it is first used.
+        # A value without a location, such as a weight, is printed where it is first used.
         if call.op not in (Marker.READ, Marker.INPUT) and call.origin != Origin():
             self.add(results, call.origin)
         self._results[call] = results

@@ -15,7 +15,7 @@ def by_name(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, An
 
 
 def with_defaults(op: Op, args: Sequence[Any]) -> list[Any]:
-    """The dispatcher leaves out default arguments, and the other op may have none."""
+    """Adds the default arguments, which the dispatcher omits and the functional op may need."""
     rest = op._schema.arguments[len(args) :]
     return [*args, *(formal.default_value for formal in rest if not formal.kwarg_only)]
 
@@ -36,7 +36,7 @@ def is_inplace_view(name: str) -> bool:
 
 @functools.cache
 def functional_variant(op: Op) -> Op | None:
-    """Its last results are the new values of what `op` writes."""
+    """Finds the op without writes. Its last results are the new values of what `op` writes."""
     wanted = [(x.name, str(x.type)) for x in op._schema.arguments if not x.is_out]
     for other in _relatives(op):
         own = [(x.name, str(x.type)) for x in other._schema.arguments]

@@ -20,7 +20,7 @@ class Leaks:
             self._tensors.append(weakref.ref(tensor))
 
     def mend(self) -> None:
-        """Call it once tracing holds no tensor any more."""
+        """Makes the surviving fake tensors real. Tracing must hold no tensor any more."""
         alive = {id(x): x for held in self._tensors if (x := held()) is not None}
         known = KnownValues()
         for tensor in alive.values():

@@ -21,15 +21,15 @@ MASK = "attention_mask"
 
 
 def would_matter(subject: Subject, unmasked: Trace) -> bool:
-    """For a subject whose batch has no mask, and its trace."""
-    rows = [x for name, x in sorted(subject.batch.items(), key=_tokens_first) if x.dim() in (2, 3)]
+    """Whether adding a mask of ones to the batch could change the `unmasked` trace's result."""
+    texts = [x for name, x in sorted(subject.batch.items(), key=_tokens_first) if x.dim() in (2, 3)]
     if (
         MASK in subject.batch
-        or not rows
+        or not texts
         or not (subject.loss or _takes_mask(subject.model.forward))
     ):
         return False
-    mask = torch.empty(rows[0].shape[:2], dtype=torch.int64, device="meta")
+    mask = torch.empty(texts[0].shape[:2], dtype=torch.int64, device="meta")
     try:
         masked = trace_once(replace(subject, batch={**subject.batch, MASK: mask}))
     except (Exception, Refusal) as failure:

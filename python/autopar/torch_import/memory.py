@@ -35,7 +35,7 @@ def storage_of(tensor: torch.Tensor) -> int:
 
 @dataclass(eq=False)
 class Storage:
-    # It keeps the storage alive, so that its address is not used again.
+    # This reference keeps the storage alive, so that its address is not used again.
     tensor: Any
     root: Geometry
     contents: Ref
@@ -60,22 +60,22 @@ class Storage:
             self._values[geometry] = self.view(self.contents, geometry, origin)
         return self._values[geometry]
 
-    def view(self, whole: Ref, geometry: Geometry, origin: Origin) -> Ref:
-        """The part of `whole`, a value for the storage, that a geometry shows."""
+    def view(self, full: Ref, geometry: Geometry, origin: Origin) -> Ref:
+        """Returns the part that a geometry shows of `full`, a value for the entire storage."""
         if geometry == self.root:
-            return whole
+            return full
         parent, step = self._step(geometry, origin)
-        source = self.view(whole, parent, origin)
+        source = self.view(full, parent, origin)
         results = [result.geometry for result in step.call.results]
         again = Call(step.call.op, [source, *step.call.args[1:]], step.call.kwargs, results, origin)
         return again.results[step.index]
 
-    def scatter(self, whole: Ref, geometry: Geometry, part: Ref, origin: Origin) -> Ref:
-        """`whole`, with `part` in the place of what a geometry shows."""
+    def scatter(self, full: Ref, geometry: Geometry, part: Ref, origin: Origin) -> Ref:
+        """`full`, with `part` in the place of what a geometry shows."""
         while geometry != self.root:
             geometry, step = self._step(geometry, origin)
             part = _undo(
-                step, geometry, lambda g=geometry: self.view(whole, g, origin), part, origin
+                step, geometry, lambda g=geometry: self.view(full, g, origin), part, origin
             )
         return part
 
@@ -101,8 +101,8 @@ def _undo(step: Ref, parent: Geometry, old: Callable[..., Ref], part: Ref, origi
     assert step.geometry
     if packet is None or (step.geometry.dtype != parent.dtype and packet not in _COMPLEX_INVERSES):
         return refusal("a tensor is written through a view of another type", parent, origin)
-    is_whole = math.prod(step.geometry.shape) == math.prod(parent.shape)
-    if packet in _RESHAPES or (packet is aten.expand and is_whole):
+    is_full = math.prod(step.geometry.shape) == math.prod(parent.shape)
+    if packet in _RESHAPES or (packet is aten.expand and is_full):
         return make(aten.view.default, part, list(parent.shape))
     if packet in _OWN_INVERSES:
         return make(op, part, *settings, **keywords)

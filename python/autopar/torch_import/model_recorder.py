@@ -74,20 +74,20 @@ class ModelRecorder(Recorder):
         self.known = KnownValues()
         self.leaks = Leaks(self.memory)
         self.autocasts = autocasts
-        # What the next op's origin has, unless the op knows better.
+        # The next op gets this origin, except for the fields that it can fill in itself.
         self.context = Origin()
         # Whether dropout is off, and each other draw a constant.
         self._is_steady = is_steady
         # The sequence number of this run's first autograd node.
         self.first_node = 0
-        # For each call within an op that has an entry: that op's call, and its result as built
-        # from such calls.
+        # This maps each call within a composite op to the composite's call, and to its result as
+        # computed from those parts.
         self.composites: dict[Call, tuple[Call, Ref]] = {}
-        # The storages that were read, and the results that got a gradient, while someone watches.
+        # Within a checkpoint, this collects the storages read and the results with a gradient.
         self.watch: tuple[set[Storage], list[Ref]] | None = None
-        # Raised in place of the next op.
+        # If set, this is raised in place of the next op.
         self.halt: BaseException | None = None
-        # Where ranges of autograd's sequence numbers start and end, whose nodes pass no gradient.
+        # These are the bounds of the ranges of sequence numbers whose nodes pass no gradient.
         self.sealed: list[int] = []
         self._paths, self._branches = paths, branches
         self._upcast: dict[int, torch.Tensor] = {}
@@ -108,7 +108,7 @@ class ModelRecorder(Recorder):
         torch.default_generator.manual_seed(_FIRST_SEED + self._draws)
 
     def finish(self) -> None:
-        """Lets go of every tensor, so that those which remain are the model's."""
+        """Releases every tensor, so that only the model's references remain."""
         self.edges.clear()
         self.stand_ins.renew(everything=True)
         self._upcast.clear()
@@ -174,7 +174,7 @@ class ModelRecorder(Recorder):
         return alias
 
     def dissolve_upcast(self, alias: torch.Tensor) -> torch.Tensor:
-        """From now on the alias is its source, as in PyTorch, and that stays f32 in its place."""
+        """Replaces the alias by its source from now on, as in PyTorch. The source stays f32."""
         if (source := self.without_upcast(alias)) is not alias:
             self._dissolved[id(alias)] = self._upcast[id(source)] = source
         return source
@@ -273,7 +273,7 @@ class ModelRecorder(Recorder):
         return [args[0], indices, *args[2:]]
 
     def _record_composite(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
-        """Its parts are recorded too: autograd saves their results, and may be asked for them."""
+        """Records a composite op and its parts, whose results autograd saves and may hand out."""
         tensors = leaves(torch.Tensor, args, kwargs)
         if not torch.is_grad_enabled() or not any(x.requires_grad for x in tensors):
             return self._record_primitive(op, args, kwargs)
@@ -297,7 +297,7 @@ class ModelRecorder(Recorder):
             self.composites[call] = value.call, parts
         self.memory.bind(result, value)
         self.edges.add_result(result, value, is_primitive=False)
-        self.edges.add_whole(result, value)
+        self.edges.add_full_value(result, value)
         return result
 
     def _as_differentiated(
@@ -349,17 +349,17 @@ class ModelRecorder(Recorder):
             if self.watch:
                 self.watch[1].append(value)
 
-    def _whole_before_write(self, tensor: torch.Tensor) -> Ref | None:
+    def _full_value_before_write(self, tensor: torch.Tensor) -> Ref | None:
         if not (storage := self.memory.find(tensor)):
             return None
         if not torch.is_grad_enabled():
             return stopped(storage.contents, self.origin)
         with unrecorded():
-            return self.edges.whole(tensor, storage, self.origin)
+            return self.edges.full_value(tensor, storage, self.origin)
 
-    def _write(self, tensor: torch.Tensor, storage: Storage, whole: Ref, value: Ref) -> None:
-        super()._write(tensor, storage, whole, value)
+    def _write(self, tensor: torch.Tensor, storage: Storage, full: Ref, value: Ref) -> None:
+        super()._write(tensor, storage, full, value)
         self._note_result(tensor, value)
         if tensor.requires_grad and torch.is_grad_enabled():
             with unrecorded():
-                self.edges.add_whole(tensor, storage.contents)
+                self.edges.add_full_value(tensor, storage.contents)

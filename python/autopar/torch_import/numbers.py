@@ -1,4 +1,4 @@
-"""Python numbers whose values the program must not depend on, as objects that notice their uses."""
+"""Stand-ins for Python numbers that the program must not depend on. They detect their uses."""
 
 import operator
 from collections.abc import Callable
@@ -13,7 +13,7 @@ _COMPARISONS = "lt le gt ge eq ne"
 
 
 class Number:
-    """Arithmetic gives another of its kind, and printing is harmless. Other uses need its value."""
+    """A stand-in that allows arithmetic and printing. Any other use would need its value."""
 
     def compute(self, function: Callable[..., Any], *operands: Any) -> Any:
         raise NotImplementedError

@@ -70,7 +70,7 @@ def asks_for_f32(
 
 
 class _Pretended(int):
-    """The answer True, in a form that is known again if the model hands it back to autocast."""
+    """A True that can be recognized if the model passes it back to autocast."""
 
 
 class Autocasts:
@@ -82,7 +82,7 @@ class Autocasts:
     def __init__(self) -> None:
         self.pretends = False
         self.has_pretended = False
-        # The questions that get that answer, if not all; and those that a block then followed.
+        # If set, only the call sites in `_sites` get True. The `_useful` ones then turned it off.
         self._sites: set[Hashable] | None = None
         self._useful: set[Hashable] = set()
         self._asked: list[Hashable] = []
@@ -94,7 +94,7 @@ class Autocasts:
         return bool(self._blocks) and self._blocks[-1]
 
     def pretend_less(self) -> bool:
-        """First only where the model then turns autocast off, and then nowhere."""
+        """Narrows the pretence to the call sites that then turn autocast off, and next to none."""
         if not self.has_pretended:
             return False
         self._sites = self._useful if self._sites is None else set()
@@ -130,7 +130,7 @@ class Autocasts:
         return original(block)
 
     def _just_asked(self) -> list[Hashable]:
-        """The questions since the last op."""
+        """Returns the call sites that have asked about autocast since the last op."""
         previous, self._time = self._time, now()
         self._asked = self._asked if self._time == previous + 1 else []
         return self._asked

@@ -70,14 +70,14 @@ def reduce(combiner: str, x: Value, dims: Iterable[int]) -> Value:
 
 
 def least(dtype: torch.dtype) -> Number:
-    """What no `max` is changed by."""
+    """The identity element of `max`."""
     if dtype.is_floating_point:
         return -math.inf
     return False if dtype == torch.bool else torch.iinfo(dtype).min
 
 
 def greatest(dtype: torch.dtype) -> Number:
-    """What no `min` is changed by."""
+    """The identity element of `min`."""
     if dtype.is_floating_point:
         return math.inf
     return True if dtype == torch.bool else torch.iinfo(dtype).max

@@ -49,13 +49,13 @@ def tensors_in(results: Any) -> list[torch.Tensor]:
 
 
 class Recorder:
-    """Knows nothing of autograd: a gradient flows through every op but `detach`."""
+    """Records ops without autograd: a gradient flows through every op but `detach`."""
 
     def __init__(self, origin: Origin) -> None:
         self.memory = Memory()
         self.checks: list[Ref] = []
         self.origin = origin
-        # What gave each size or number that depends on the data.
+        # This maps each size or number that depends on the data to the call that gave it.
         self._symbols: dict[Any, Ref] = {}
 
     def __call__(self, op: Op, keys: Any, args: Arguments, kwargs: Keywords) -> Any:
@@ -101,7 +101,7 @@ class Recorder:
         return self._record_primitive(op, args, kwargs)
 
     def _record_composite(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
-        """For an op that has an entry, although PyTorch builds it from others."""
+        """Records an op that has an entry, although PyTorch builds it from others."""
         return self._record_primitive(op, args, kwargs)
 
     def _record_primitive(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
@@ -162,7 +162,7 @@ class Recorder:
             storage.add_view(parent, value)
 
     def _record_new_geometry(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
-        """For an op that changes which elements a tensor shows, such as `squeeze_`."""
+        """Records an op that changes which elements a tensor shows, such as `squeeze_`."""
         tensor, variant = args[0], inplace.functional_variant(op)
         operands, before = mapped(torch.Tensor, self.use, args, kwargs), Geometry.of(tensor)
         with unrecorded():
@@ -177,7 +177,7 @@ class Recorder:
         return tensor
 
     def _note_result(self, tensor: torch.Tensor, value: Ref) -> None:
-        """An op that is not the tensor's first has given it a value."""
+        """Is called when a write or an in-place view has given the tensor a new value."""
 
     def _record_write(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
         args = inplace.with_defaults(op, args)
@@ -186,7 +186,7 @@ class Recorder:
         outs = [formal.name for formal in op._schema.arguments if formal.is_out]
         kept = {name: value for name, value in kwargs.items() if name not in outs}
         operands, keywords = mapped(torch.Tensor, self.use, args, kept)
-        before = [(Geometry.of(x), self._whole_before_write(x)) for x in targets]
+        before = [(Geometry.of(x), self._full_value_before_write(x)) for x in targets]
         with unrecorded():
             results = op(*args, **kwargs)
 
@@ -202,14 +202,14 @@ class Recorder:
             values = self._call(variant, operands, keywords, _results(variant, operands, keywords))
         for tensor, value in zip(own, values, strict=False):
             self._add_result(tensor, value, args)
-        for tensor, value, (geometry, whole) in zip(
+        for tensor, value, (geometry, full) in zip(
             targets, values[len(own) :], before, strict=True
         ):
             storage, after = self.memory.find(tensor), Geometry.of(tensor)
             if value.geometry and after and value.geometry != after:
                 value = _stored_as(value, after)
-            if storage and whole and geometry == after:
-                self._write(tensor, storage, whole, value)
+            if storage and full and geometry == after:
+                self._write(tensor, storage, full, value)
                 storage.written = values[0].call.time
                 # What an op writes besides its results is a running statistic.
                 storage.overwritten = storage.overwritten if own else storage.written
@@ -218,13 +218,13 @@ class Recorder:
                 self._note_result(tensor, value)
         return results
 
-    def _whole_before_write(self, tensor: torch.Tensor) -> Ref | None:
+    def _full_value_before_write(self, tensor: torch.Tensor) -> Ref | None:
         storage = self.memory.find(tensor)
         return storage.contents if storage else None
 
-    def _write(self, tensor: torch.Tensor, storage: Storage, whole: Ref, value: Ref) -> None:
+    def _write(self, tensor: torch.Tensor, storage: Storage, full: Ref, value: Ref) -> None:
         if geometry := Geometry.of(tensor):
-            storage.fill(storage.scatter(whole, geometry, value, self.origin), {geometry: value})
+            storage.fill(storage.scatter(full, geometry, value, self.origin), {geometry: value})
         else:
             storage.fill(refusal(None, storage.root, self.origin, value))
 

@@ -33,7 +33,7 @@ LossFunction = Callable[[Any, dict[str, torch.Tensor]], Any]
 
 @dataclass
 class Subject:
-    """What is traced."""
+    """The model to trace, with its example batch and settings."""
 
     model: torch.nn.Module
     batch: Mapping[str, torch.Tensor]
@@ -59,7 +59,7 @@ class Traces:
 
     training: tuple[Trace, Trace]
     evaluation: tuple[Trace, Trace]
-    # Why they might not be.
+    # This is the error message if the two differ.
     suspicion: str
 
 
@@ -82,7 +82,7 @@ def _trace(subject: Subject, branches: Branches) -> Traces:
     with _runs(subject, branches) as runs:
         first = runs.first()
         if subject.autocasts.has_pretended:
-            # What that run has cached must not make the next one agree with it.
+            # Values that the first run cached must not make the next one agree with it.
             runs.rewind()
             runs.first(pretends=False)
         training = first, runs.again()
@@ -165,7 +165,7 @@ class _Runs:
             self._subject.autocasts.pretends = False
 
     def again(self, *, evaluates: bool = False) -> Trace:
-        """What a first run draws may be a cache. What a later one draws is drawn in each step."""
+        """Runs a later step. A first run's random draw may fill a cache, but this one's recurs."""
         self._next()
         with uniform_draws_as_intervals():
             traced = self._run(evaluates, recomputes=True)
@@ -190,7 +190,7 @@ class _Runs:
             raise refusal.with_traceback(failure.__traceback__) from None
 
     def _blame(self, readers: Readers, *, evaluates: bool = False) -> tuple[str, Location] | None:
-        """What the model itself draws from or writes, and on which line."""
+        """Finds the generator or array that the model itself changes, and the line that does so."""
 
         def next_run() -> Run:
             self._next()

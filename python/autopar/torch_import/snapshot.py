@@ -44,7 +44,7 @@ class _Variable:
 class Change(NamedTuple):
     name: str
     store: Any
-    # None if the store is no dictionary and changed as a whole.
+    # The key is None if the store is a list, set or deque.
     key: Any
     old: Any
     new: Any
@@ -52,7 +52,7 @@ class Change(NamedTuple):
 
 class Snapshot:
     def __init__(self, roots: Mapping[str, Any]) -> None:
-        """The roots' names start those of what they hold."""
+        """Each object's name is its path from one of the `roots`."""
         # By id, a name for each tensor.
         self.tensors: dict[int, tuple[str, torch.Tensor]] = {}
         self._dictionaries: list[tuple[str, Any, dict[Any, Any]]] = []
@@ -60,7 +60,7 @@ class Snapshot:
         self._collections: list[tuple[str, Any, list[Any]]] = []
         self._arrays: list[tuple[str, Any, Any]] = []
         self._generators: dict[str, tuple[Callable[[], bytes], bytes]] = {}
-        # Those that the model's modules come from, and those of plain records.
+        # Objects are searched if they come from these packages, which include the modules' own.
         self._packages = {"types", "argparse"}
         self._seen: dict[int, Any] = {}
         pending = collections.deque([*global_generators().items(), *roots.items()])
@@ -94,11 +94,11 @@ class Snapshot:
         return found
 
     def arrays_changed(self) -> dict[str, Callable[[], bytes]]:
-        """By name, how to read each of them."""
+        """Returns a reader for each array that has changed, by name."""
         return {name: x.tobytes for name, x, old in self._arrays if x.tobytes() != old.tobytes()}
 
     def generators_used(self) -> dict[str, Callable[[], bytes]]:
-        """By name, how to read the state of each."""
+        """Returns a reader for the state of each generator that has drawn, by name."""
         return {name: read for name, (read, old) in self._generators.items() if read() != old}
 
     def restore(self) -> None:
@@ -152,7 +152,7 @@ class Snapshot:
             yield from ((kind.__name__, kind) for kind in type(x).__mro__)
 
     def _is_looked_into(self, x: Any) -> bool:
-        """Other libraries' objects, such as loggers, belong to other threads too."""
+        """Skips other libraries' objects, such as loggers, which other threads also change."""
         package = type(x).__module__.partition(".")[0]
         if isinstance(x, torch.nn.Module | torch.Tensor):
             self._packages.add(package)

@@ -40,11 +40,11 @@ class State:
         ]
 
     def assigned(self) -> list[int]:
-        """It changes when the model assigns one of them."""
+        """Returns the ids of the current tensors, which change when the model assigns one."""
         return [id(dict(store.items()).get(key)) for store, key, _ in self._slots]
 
     def take_writes(self, recorder: ModelRecorder) -> list[tuple[torch.Tensor, Ref]]:
-        """The new values. What the model has assigned gives way to its own tensors again."""
+        """Returns the new values of the state, and undoes the model's assignments to it."""
         current = {key: recorder.stand_ins.find(own) for key, own in self.tensors.items()}
         for store, attribute, own in self._slots:
             if (new := dict(store.items()).get(attribute)) is own:

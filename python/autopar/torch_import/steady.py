@@ -1,4 +1,4 @@
-"""Takes chance out of a model's ops, in the same way for PyTorch and for the importer."""
+"""Makes a model's random ops deterministic, in the same way for PyTorch and for the importer."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from .inplace import by_name
 from .tape import leaves, mapped
 
 _RATES = ("dropout_p", "dropout")
-# Of these, the first operand gives only a shape.
+# In ops with these suffixes, the first operand gives only a shape.
 _FILLS = ("_like", "_")
 
 
@@ -33,7 +33,7 @@ def is_draw(op: Op) -> bool:
 def fixed_draw(
     op: Op, args: Sequence[Any], kwargs: dict[str, Any], admit: Callable[[torch.Tensor], Any]
 ) -> Any:
-    """Gives the same numbers each time. `admit` makes them a tensor of the model's kind."""
+    """Returns the same numbers each time. `admit` converts them to a real or a fake tensor."""
     operands = leaves(torch.Tensor, args, kwargs)
     if len(operands) > op._opname.endswith(_FILLS):
         raise Refusal(

@@ -26,7 +26,7 @@ _clock = itertools.count()
 
 
 def now() -> int:
-    """Later than every call so far."""
+    """Returns a time that is later than every call so far."""
     return next(_clock)
 
 
@@ -42,7 +42,7 @@ class Geometry(NamedTuple):
 
     @staticmethod
     def of(x: torch.Tensor) -> Geometry | None:
-        """None if the shape depends on the data."""
+        """Returns the tensor's geometry, or None if its shape depends on the data."""
         if x._has_symbolic_sizes_strides:
             return None
         offset = int(x.storage_offset())

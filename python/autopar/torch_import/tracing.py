@@ -27,7 +27,7 @@ Function = Callable[..., Any]
 Hooks = dict[int, Function]
 
 _Tensor: Any = torch.Tensor
-_PRODUCTS = {"linear", "matmul", "__matmul__", "mm", "bmm", "addmm", "conv1d", "conv2d", "conv3d"}
+_MATMULS = {"linear", "matmul", "__matmul__", "mm", "bmm", "addmm", "conv1d", "conv2d", "conv3d"}
 _READS = {"item", "tolist", "numpy", "__array__", "equal", "allclose"}
 _FLAG_SETTERS = (_Tensor.requires_grad_, _Tensor.requires_grad.__set__)
 _SETTERS = (*_FLAG_SETTERS, _Tensor.data.__set__)
@@ -106,7 +106,7 @@ class Tracer(TorchFunctionMode):
             self.rebound[id(args[0])] = args[0], now()
         elif func in _FROM_DATA:
             args = [self._numbers(x) if isinstance(x, list | tuple) else x for x in args]
-        elif name in _PRODUCTS and not precision.is_autocast_enabled("cpu"):
+        elif name in _MATMULS and not precision.is_autocast_enabled("cpu"):
             _check_one_type(name, args)
         result = func(*args, **kwargs)
         if (

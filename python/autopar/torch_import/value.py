@@ -34,7 +34,7 @@ class Value:
     has_result: bool = True
     # The one value of a constant whose elements are all equal.
     splat: Number | None = None
-    # Whether such a constant makes the ops that use it f32 under `amp`, as a number does not.
+    # Whether a splat makes the ops that use it f32 under `amp`. A Python number does not.
     promotes: bool = False
     # The elements of a large constant. Its `text` has their hash, so that ops compare by text.
     data: torch.Tensor | None = None

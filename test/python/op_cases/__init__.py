@@ -40,7 +40,7 @@ GROUPS = {
     "adaptive_pools": windows.ADAPTIVE_POOLS,
     "resampling": windows.RESAMPLING,
     "backward": windows.BACKWARD,
-    "products": layers.PRODUCTS,
+    "matmuls": layers.MATMULS,
     "layers": layers.LAYERS,
     "attention": layers.ATTENTION,
     "losses": layers.LOSSES,

@@ -138,7 +138,7 @@ INTEGERS = {
     "unsigned": lambda uint8: (uint8 // 7, uint8 > 127, uint8.amax(1), uint8.float(), uint8.sum()),
     "conversions": lambda kinks, i: (kinks.long(), kinks.bool(), i.to(torch.int8), i.half()),
     "sums": lambda int8, mask: (int8.sum(1), int8.cumsum(0), mask.sum(), mask.cumsum(1)),
-    "product": lambda i, j: i @ j.T,
+    "matmul": lambda i, j: i @ j.T,
 }
 
 LOGIC = {

@@ -3,7 +3,7 @@ import torch.nn.functional as F
 from torch.nn.functional import scaled_dot_product_attention as attend
 from torch.utils.checkpoint import checkpoint
 
-PRODUCTS = {
+MATMULS = {
     "matrices": lambda x, matrix: (x @ matrix, x.mm(matrix)),
     "vectors": lambda row, shift: (row @ shift, row.dot(shift), torch.outer(row, shift)),
     "matrix_vector": lambda x, row, matrix: (x @ row, row @ matrix, x.mv(row)),

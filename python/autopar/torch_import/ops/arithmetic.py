@@ -99,7 +99,7 @@ def fmin(x: Value, y: Value) -> Value:
 
 @functools.cache
 def _slope_at_bound(tensor_bound: bool) -> float:
-    """Asked of PyTorch itself, because its versions differ: 1 in older ones, then 0 or a half."""
+    """The slope of `clamp` at a bound, measured because it differs between PyTorch's versions."""
     with torch.inference_mode(False), torch.enable_grad():
         x = torch.zeros((), device="cpu", requires_grad=True)
         clamped = x.clamp(min=x.detach()) if tensor_bound else x.clamp(min=0)
@@ -172,7 +172,7 @@ def log10(x: Value) -> Value:
 
 
 def _logarithm(x: Value, base: int) -> Value:
-    """Exact at the powers of `base`, where callers round the result to an integer."""
+    """A logarithm that is exact at the powers of `base`, where callers round it to an integer."""
     estimate = unary("log", x) / math.log(base)
     nearest = unary("round", estimate)
     is_power = binary("pow", base, nearest).eq(x) & (abs(estimate) < math.inf)

@@ -1,4 +1,4 @@
-"""Shifts, as products with and quotients by powers of two."""
+"""Shifts, as multiplications and divisions by powers of two."""
 
 import torch
 
@@ -7,7 +7,7 @@ from .registry import elementwise
 
 
 def _two_to(count: Value) -> Value:
-    """For a count in [0, 64)."""
+    """Returns 2 to the power of `count`, which is in [0, 64)."""
     if count.splat is not None:
         return splat(1 << (int(count.splat) & 63), count.shape, count.dtype)
     result = splat(1, (), count.dtype)

@@ -18,7 +18,7 @@ def _signs_differ(rest: Value, y: Value) -> Value:
 
 
 def _floor_quotient(x: Value, y: Value) -> Value:
-    """Not the floor of x / y, which may have been rounded up to a whole number."""
+    """Floor division. Flooring x / y would be wrong, since that may round up to an integer."""
     rest = binary("rem", x, y)
     quotient = (x - rest) / y
     quotient = select(_signs_differ(rest, y), quotient - 1, quotient)

@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms, as products with their matrices: n * n operations, not n log n."""
+"""Discrete Fourier transforms, as matmuls: they take n * n operations, not n log n."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from ..primitives import narrow
 from ..syntax import TensorType
 from ..value import Value, binary, broadcast, iota, select, splat, unary
 from .complex_numbers import Complex
-from .products import einsum
+from .matmuls import einsum
 from .registry import COMPLEX_LOWERINGS, lowers
 
 _LETTERS = "abcdefghijklmnopqrstuvwxy"
@@ -48,7 +48,7 @@ def fft_of_real(
 def inverse_to_real(
     out: TensorType, x: Complex, dims: Sequence[int], scaling: int, size: int
 ) -> Value:
-    """The last of `dims` holds half of the terms. Most stand for their conjugates too."""
+    """The last of `dims` holds half of the spectrum, whose other half is its conjugate."""
     *others, last = dims
     x, position = fft(out, x, others, scaling, False), iota([size // 2 + 1], 0)
     weight = select((position > 0) & (position * 2 < size), splat(2, (), out.dtype), 1)

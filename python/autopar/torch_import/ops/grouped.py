@@ -141,13 +141,13 @@ def embedding_bag(
 
 
 @lowers("_grouped_mm transformers::grouped_mm_fallback")
-def grouped_product(
+def grouped_matmul(
     out: TensorType, x: Value, weights: Value, ends: Value | None, bias: Any = None, *_: Any
 ) -> Value:
     """Multiplies each run of rows by its own matrix, as a mixture of experts does.
 
-    Each run is padded to whole blocks of the mean run's length. That makes fewer than twice the
-    rows, however they are divided, and each block meets one matrix.
+    Each run is padded to full blocks of the mean run's length. That makes fewer than twice the
+    rows, however they are divided, and each block is multiplied by one matrix.
     """
     if ends is None or bias is not None or (x.rank, weights.rank) != (2, 3):
         raise Unsupported("except for rows, a stack of matrices and offsets")
@@ -169,7 +169,7 @@ def grouped_product(
     owner = broadcast(owner, [blocks, inner, columns], [0])
     operands = [reshape(padded, [blocks, height, inner]), gather(weights, [owner], [-1, 1, 2])]
     operands[1] = operands[1].to(out.dtype)
-    product = functional('dot "bmk,bkn->bmn" %_, %_', operands, [blocks, height, columns])
-    product = reshape(product, [blocks * height, columns])
-    result = gather(product, [unreduce(slot, out.shape, [1])], [-1, 1])
+    multiplied = functional('dot "bmk,bkn->bmn" %_, %_', operands, [blocks, height, columns])
+    multiplied = reshape(multiplied, [blocks * height, columns])
+    result = gather(multiplied, [unreduce(slot, out.shape, [1])], [-1, 1])
     return select(unreduce(is_used, out.shape, [1]), result, 0)

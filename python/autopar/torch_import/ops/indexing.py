@@ -40,17 +40,17 @@ def _along(dim: int, index: Value) -> Selection:
 
 
 def _advanced(x: Value, indices: Sequence[Value | None], *, wrap: bool = True) -> Selection:
-    """The selection of `x[indices]`, where None stands for a whole dimension."""
+    """The selection of `x[indices]`, where None stands for a full slice."""
     given = {dim: index for dim, index in enumerate(indices) if index is not None}
     if any(index.dtype in (torch.bool, torch.uint8) for index in given.values()):
         raise Unsupported("with a mask, unless it sets one value: use torch.where")
     block = common_shape(*given.values())
-    whole = [dim for dim in range(x.rank) if dim not in given]
+    kept = [dim for dim in range(x.rank) if dim not in given]
     # The indices' dimensions stand in place of the indexed ones if those are adjacent, else first.
     at = min(given) if max(given) - min(given) + 1 == len(given) else 0
-    shape = [x.shape[dim] for dim in whole]
+    shape = [x.shape[dim] for dim in kept]
     shape[at:at] = block
-    places = {dim: rank + len(block) * (rank >= at) for rank, dim in enumerate(whole)}
+    places = {dim: rank + len(block) * (rank >= at) for rank, dim in enumerate(kept)}
 
     def spread(index: Value, size: int) -> Value:
         index = index.to(torch.int64)
@@ -103,8 +103,8 @@ def _turns(selection: Selection) -> Value:
 
 
 def _assigned(x: Value, selection: Selection, source: Operand) -> Value:
-    """Of several writes to one element the last wins, as in PyTorch on one thread. As there, each
-    of them gets the element's gradient."""
+    """If several writes hit one element, the last wins and each gets the element's gradient, as in
+    PyTorch on one thread."""
     if isinstance(source, Value) and source.splat is not None:
         return _filled_in(x, selection, splat(source.splat, (), source.dtype))
     if not isinstance(source, Value):
@@ -233,8 +233,8 @@ def flip(out: TensorType, x: Value, dims: Sequence[int]) -> Value:
 def diagonal(out: TensorType, x: Value, offset: int, first: int, second: int) -> Value:
     starts = {axis(first, x.rank): max(-offset, 0), axis(second, x.rank): max(offset, 0)}
     indices = [iota(out.shape, x.rank - 2) + starts[dim] for dim in sorted(starts)]
-    whole = [dim for dim in range(x.rank) if dim not in starts]
-    return gather(x, indices, [-1 if dim in starts else whole.index(dim) for dim in range(x.rank)])
+    kept = [dim for dim in range(x.rank) if dim not in starts]
+    return gather(x, indices, [-1 if dim in starts else kept.index(dim) for dim in range(x.rank)])
 
 
 @lowers("unfold")

@@ -12,7 +12,7 @@ from .activations import along
 from .gradients import with_slopes
 from .registry import lowers
 
-# By the numbers that ATen gives them.
+# These are in the order of ATen's numbers for them.
 _REDUCTIONS = ("none", "mean", "sum")
 # 1e-12, as an f32.
 _LEAST_DIVISOR = 9.999999960041972e-13

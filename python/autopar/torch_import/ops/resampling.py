@@ -7,7 +7,7 @@ import torch
 
 from ..syntax import TensorType
 from ..value import Value, constant, widened
-from .products import einsum
+from .matmuls import einsum
 from .registry import Unsupported, lowers
 
 

@@ -34,7 +34,7 @@ _register_scan("logcumsumexp", lambda x, dim: _doubled(x, dim, logaddexp))
 def _register_extreme(name: str, predicate: str) -> None:
     @lowers(name)
     def entry(out: TensorType, x: Value, dim: int) -> list[Value]:
-        """Of equal elements the last wins, and so does a NaN."""
+        """Among equal elements the last wins, and a NaN beats any number."""
         x, dim = reshape(x, x.shape or [1]), axis(dim, x.rank)
         keys, dims = widened(unary("stop_gradient", x)), resized(range(x.rank), dim, -1)
 

@@ -1,4 +1,4 @@
-"""Matrix products, all as einsums."""
+"""Matmuls, all as einsums."""
 
 import string
 from collections.abc import Sequence
@@ -44,8 +44,8 @@ def _simplified(term: _Term, sizes: dict[str, int]) -> _Term:
     return _Term(value, labels)
 
 
-def _product(lhs: _Term, rhs: _Term, needed: str) -> _Term:
-    """The product of two terms, with the labels of `needed` that they have, in that order."""
+def _contract_pair(lhs: _Term, rhs: _Term, needed: str) -> _Term:
+    """Multiplies two terms, and keeps the labels of `needed` that they have, in that order."""
     lhs, rhs = _summed(lhs, needed + rhs.labels), _summed(rhs, needed + lhs.labels)
     sizes = lhs.sizes | rhs.sizes
     labels = "".join(label for label in dict.fromkeys(needed) if label in sizes)
@@ -76,7 +76,7 @@ def _contract(terms: Sequence[_Term], result: str) -> Value:
     running, *rest = (_simplified(term, sizes) for term in terms)
     while rest:
         factor, *rest = rest
-        running = _product(running, factor, result + "".join(term.labels for term in rest))
+        running = _contract_pair(running, factor, result + "".join(term.labels for term in rest))
     return _ordered(_summed(running, result), result)
 
 
@@ -108,20 +108,20 @@ def matmul(out: TensorType, x: Value, y: Value) -> Value:
 
 @lowers("addmm baddbmm addmv")
 def addmm(out: TensorType, bias: Value, x: Value, y: Value, beta: Number, alpha: Number) -> Value:
-    product = matmul(out, x, y) * alpha
-    return product if beta == 0 else product + bias * beta
+    result = matmul(out, x, y) * alpha
+    return result if beta == 0 else result + bias * beta
 
 
 @lowers("addbmm")
 def addbmm(out: TensorType, bias: Value, x: Value, y: Value, beta: Number, alpha: Number) -> Value:
-    product = einsum(out, "bmk,bkn->mn", [x, y]) * alpha
-    return product if beta == 0 else product + bias * beta
+    result = einsum(out, "bmk,bkn->mn", [x, y]) * alpha
+    return result if beta == 0 else result + bias * beta
 
 
 @lowers("bilinear")
 def bilinear(out: TensorType, x: Value, y: Value, weight: Value, bias: Value | None) -> Value:
-    product = einsum(out, "...i,oij,...j->...o", [x, weight, y])
-    return product if bias is None else product + bias
+    result = einsum(out, "...i,oij,...j->...o", [x, weight, y])
+    return result if bias is None else result + bias
 
 
 @lowers("linear")
@@ -131,5 +131,5 @@ def linear(out: TensorType, x: Value, weight: Value, bias: Value | None) -> Valu
             return functional("linear %_, %_", [x, weight], out.shape)
         if bias.shape == weight.shape[:1]:
             return functional("linear %_, %_, %_", [x, weight, bias], out.shape)
-    product = matmul(out, x, transpose(weight, range(weight.rank)[::-1]))
-    return product if bias is None else product + bias
+    result = matmul(out, x, transpose(weight, range(weight.rank)[::-1]))
+    return result if bias is None else result + bias

@@ -1,4 +1,4 @@
-"""The machine's rate on large f32 products, by each library at hand."""
+"""Measures the FLOP/s of large f32 matmuls in each available library."""
 
 import contextlib
 import ctypes
@@ -36,7 +36,7 @@ def start(cores):
     sgemm.argtypes = [*[ctypes.c_char] * 2, *[size] * 3, scalar, *matrix * 2, scalar, *matrix]
     views = [(each.data_ptr(), SIDE) for each in (a, b, c)]
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "product.mlir")
+        path = Path(folder, "matmul.mlir")
         path.write_text(_PROGRAM)
         compiled = autopar.compile(autopar.load_program(path))
 
