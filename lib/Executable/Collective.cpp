@@ -123,7 +123,7 @@ static void addTransfers(ResolvedCollective &resolved, const Step &step, const M
       receive(findPartner(members, self, &Member::target, &Member::source));
     return;
   }
-  // Within one stage of the group, each element or each of its terms has exactly one holder.
+  // Within one stage of the group, each element or each of its partial sums has exactly one holder.
   for (const Member &member : members) {
     if (isSupplier(step.source, self.stage, member.stage))
       send(member);
@@ -137,9 +137,9 @@ static void addPeers(ResolvedCollective &resolved, const Step &step, Axes axes, 
   std::optional<Axis> time = mesh.findAxis(AxisRole::Time);
   bool spansTime =
       time && std::erase_if(axes, [&](const Axis &axis) { return axis.index == time->index; }) > 0;
-  const char *complaint = "it would run along the time axis";
+  const char *error = "it would run along the time axis";
   if (spansTime && step.kind != StepKind::Exchange)
-    throw Error(complaint);
+    throw Error(error);
 
   if (!resolved.source.present && !resolved.target.present)
     return;
@@ -154,7 +154,7 @@ static void addPeers(ResolvedCollective &resolved, const Step &step, Axes axes, 
   for (const Transfer &receive : resolved.receives)
     received += receive.part.getNumElements();
   if (spansTime && received != resolved.target.getNumElements())
-    throw Error(complaint);
+    throw Error(error);
 }
 
 static std::string describe(const proto::Collective &collective, const Step &step,

@@ -6,10 +6,10 @@
 namespace autopar {
 namespace {
 
-/// The ranks, as they run one entry and meet in the real groups of its collectives.
-class RankRendezvous : public Rendezvous {
+/// Steps all ranks through one entry, with the real groups of its collectives.
+class RankDeadlockFinder : public DeadlockFinder {
 public:
-  RankRendezvous(const LoadedExecutable &executable, const std::string &entryName)
+  RankDeadlockFinder(const LoadedExecutable &executable, const std::string &entryName)
       : executable(executable) {
     for (int rank = 0; rank < executable.getMesh().getNumRanks(); ++rank)
       cursors.emplace_back().entry = findEntry(executable.getProgram(rank), entryName);
@@ -23,7 +23,7 @@ private:
     std::vector<int> group;
   };
 
-  std::optional<Meeting> advance(int rank) override {
+  std::optional<Rendezvous> advance(int rank) override {
     Cursor &cursor = cursors[rank];
     while (cursor.next < cursor.entry->instructions_size()) {
       const proto::Instruction &instruction = cursor.entry->instructions(cursor.next++);
@@ -35,14 +35,16 @@ private:
         continue;
       cursor.description = std::move(collective.description);
       cursor.group = std::move(collective.group);
-      return Meeting{.identity = cursor.description, .members = cursor.group};
+      return Rendezvous{.identity = cursor.description, .members = cursor.group};
     }
     return std::nullopt;
   }
 
-  std::string describeNode(int rank) const override { return "rank " + std::to_string(rank); }
+  std::string describeParticipant(int rank) const override {
+    return "rank " + std::to_string(rank);
+  }
 
-  std::string describeMeeting(int rank) const override {
+  std::string describeRendezvous(int rank) const override {
     const Cursor &cursor = cursors[rank];
     const std::string &location = cursor.entry->instructions(cursor.next - 1).location();
     return location.empty() ? cursor.description : cursor.description + " (" + location + ")";
@@ -55,7 +57,7 @@ private:
 } // namespace
 
 void LoadedExecutable::checkCollectives(const std::string &entryName) const {
-  RankRendezvous ranks(*this, entryName);
+  RankDeadlockFinder ranks(*this, entryName);
   if (std::optional<std::string> waits = ranks.findDeadlock(mesh.getNumRanks()))
     throw Error("the ranks disagree about the collectives that they share:" + *waits);
 }

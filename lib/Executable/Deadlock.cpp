@@ -15,15 +15,15 @@ namespace {
 
 constexpr int noMicroBatch = -1;
 
-/// A start, ready to be met in any micro-batch.
+/// The start of a collective, which may run in any micro-batch.
 struct Start {
   const proto::Instruction *instruction;
   std::string identity;
-  /// Programs.
+  /// The programs that take part.
   std::span<const int> members;
 };
 
-/// The starts of one list, met once in each of the micro-batches [first, first + count).
+/// The starts of one list, which run once in each of the micro-batches [first, first + count).
 struct Stretch {
   std::span<const Start> starts;
   int first, count;
@@ -50,7 +50,8 @@ public:
     }
   }
 
-  /// Nothing if the instruction starts no collective, or one that passes the program's stages by.
+  /// Returns nothing if the instruction starts no collective, or one that involves none of the
+  /// program's stages.
   std::optional<Start> read(const proto::Instruction &instruction, int program, bool isTimed) {
     if (!instruction.has_start())
       return std::nullopt;
@@ -156,18 +157,18 @@ private:
       stretches.push_back(next);
   }
 
-  /// What the stretches point into. A list keeps its storage when it moves.
+  /// The lists that the stretches point into. A list keeps its storage when it moves.
   std::vector<std::vector<Start>> lists;
   std::vector<Stretch> stretches;
   size_t stretch = 0, position = 0;
   int iteration = 0;
 };
 
-/// The programs, as they run one entry.
-class ProgramRendezvous : public Rendezvous {
+/// Steps all programs through the collectives of one entry.
+class ProgramDeadlockFinder : public DeadlockFinder {
 public:
-  ProgramRendezvous(const proto::Executable &executable, const std::string &name,
-                    StartReader &reader)
+  ProgramDeadlockFinder(const proto::Executable &executable, const std::string &name,
+                        StartReader &reader)
       : executable(executable), reader(reader) {
     for (int program = 0; program < executable.programs_size(); ++program) {
       const auto &entries = executable.programs(program).entries();
@@ -177,24 +178,25 @@ public:
           throw Error("only other ranks have it");
         streams.emplace_back(*entry, program, reader);
       } catch (const Error &error) {
-        throw Error("entry " + quote(name) + " of " + describeNode(program) + ": " + error.what());
+        throw Error("entry " + quote(name) + " of " + describeParticipant(program) + ": " +
+                    error.what());
       }
     }
   }
 
 private:
-  std::optional<Meeting> advance(int program) override {
+  std::optional<Rendezvous> advance(int program) override {
     Stream &stream = streams[program];
     if (!stream.advance())
       return std::nullopt;
-    return Meeting{stream.start->identity, stream.microBatch, stream.start->members};
+    return Rendezvous{stream.start->identity, stream.microBatch, stream.start->members};
   }
 
-  std::string describeNode(int program) const final {
+  std::string describeParticipant(int program) const final {
     return reader.describeRank(executable.programs(program).ranks(0));
   }
 
-  std::string describeMeeting(int program) const override {
+  std::string describeRendezvous(int program) const override {
     const Stream &stream = streams[program];
     const proto::Instruction &instruction = *stream.start->instruction;
     const proto::Collective &collective = instruction.start();
@@ -222,7 +224,7 @@ void proveNoDeadlock(const proto::Executable &executable) {
     for (const proto::Entry &entry : program.entries()) {
       if (!proven.insert(entry.name()).second)
         continue;
-      ProgramRendezvous programs(executable, entry.name(), reader);
+      ProgramDeadlockFinder programs(executable, entry.name(), reader);
       if (std::optional<std::string> waits = programs.findDeadlock(executable.programs_size()))
         throw Error("entry " + quote(entry.name()) + " would deadlock:" + *waits);
     }

@@ -1,4 +1,5 @@
-// A bound, from layouts, on what Runtime/Nccl/Plan.cpp decides from a rank's shards.
+// Bounds, from layouts alone, the staging memory that Runtime/Collectives/Nccl/Lowering.cpp derives
+// from a rank's shards.
 
 #include "autopar/Executable/Staging.h"
 
@@ -8,14 +9,6 @@
 #include <algorithm>
 
 namespace autopar {
-
-static int64_t getLargestTile(const Layout &layout) {
-  int64_t elements = 1;
-  for (const DimLayout &dim : layout.dims)
-    for (const Factor &factor : dim.factors)
-      elements *= getLargestPiece(factor.size, getGroupSize(factor.axes));
-  return elements;
-}
 
 namespace {
 /// How the shards of another layout cut a rank's own.
@@ -57,20 +50,20 @@ int64_t getStagingBytes(const proto::Collective &collective, const Mesh &mesh) {
   int64_t width = getByteWidth(collective.dtype());
   // NCCL has no 16-bit integers, so they are reduced as 32-bit ones.
   bool widens = collective.dtype() == proto::I16;
-  auto pad = [](const Layout &whole, const Layout &pieces, int64_t width, bool isForced) {
-    Cut cut = getCut(whole, pieces);
+  auto pad = [](const Layout &full, const Layout &pieces, int64_t width, bool isForced) {
+    Cut cut = getCut(full, pieces);
     if (cut.isContiguous && cut.isEven && !isForced)
       return int64_t{0};
-    return cut.numParts * getLargestPiece(getLargestTile(pieces) * width, stagingAlignment) *
+    return cut.numParts * getLargestPiece(countLargestShard(pieces) * width, stagingAlignment) *
            stagingAlignment;
   };
   auto pack = [&](const Layout &own, const Layout &other) {
-    return getCut(own, other).isContiguous ? 0 : getLargestTile(own) * width;
+    return getCut(own, other).isContiguous ? 0 : countLargestShard(own) * width;
   };
 
   switch (collective.kind()) {
   case proto::Collective::ALL_REDUCE:
-    return widens ? getLargestTile(source) * 4 : 0;
+    return widens ? countLargestShard(source) * 4 : 0;
   case proto::Collective::ALL_GATHER:
     return pad(target, source, width, /*isForced=*/false);
   case proto::Collective::REDUCE_SCATTER:

@@ -47,7 +47,7 @@ void BatchFile::addInput(const NamedTensor &stored, const TensorSpec &spec) {
   int64_t count = countBatches(getShape(stored.tensor), spec.shape);
   if (count == 0)
     throw Error("input '" + spec.getName() + "' has shape " + printShape(getShape(stored.tensor)) +
-                ", which is not one or more whole batches of " + printShape(spec.shape));
+                ", which is not one or more full batches of " + printShape(spec.shape));
   if (!batch.empty() && count != numBatches)
     throw Error("input '" + spec.getName() + "' has " + std::to_string(count) + " batches, but '" +
                 batch.front().name + "' has " + std::to_string(numBatches));

@@ -96,7 +96,7 @@ Converter findConverter(DLDataType source, DLDataType target, Conversion convers
   if (isAllowed(source, target, conversion))
     visitType(source, [&]<typename From>(From) {
       visitType(target, [&]<typename To>(To) {
-        // Values fit, so an integer target's sign does not matter.
+        // The values are known to fit, so an integer target's sign does not matter.
         if constexpr (!std::is_integral_v<To>)
           converter = convertRun<From, To>;
         else if constexpr (std::is_integral_v<From>)

@@ -11,7 +11,7 @@ struct Run {
   int64_t strideBytes, count;
 };
 
-/// Writes a run densely in another type. Its values fit that.
+/// Writes a run densely in another type, into which its values must fit.
 using Converter = void (*)(Run, std::byte *);
 
 /// Null if `conversion` does not take the one type to the other.
@@ -20,8 +20,8 @@ Converter findConverter(DLDataType source, DLDataType target,
 
 /// Whether a conversion that exists has to be checked with `findMisfit`.
 bool mayMisfit(DLDataType source, DLDataType target, Conversion conversion);
-/// An integer that `target` cannot hold exactly, or a finite float that is infinite in it. "" if
-/// there is none.
+/// Prints the first integer that `target` cannot hold exactly, or finite float that would be
+/// infinite in it. Returns "" if there is none.
 std::string findMisfit(Run run, DLDataType source, DLDataType target);
 
 } // namespace autopar

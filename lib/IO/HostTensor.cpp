@@ -10,15 +10,15 @@
 namespace autopar {
 namespace {
 
-/// Visits a shard's elements in order, from dimension `dim` on. A null shard is the whole tensor.
+/// Visits a shard's elements in order, from dimension `dim` on. A null shard is the full tensor.
 void forEachRun(const DLTensor &tensor, const Shard *shard, int dim, const std::byte *data,
                 FunctionRef<void(Run)> visit) {
   int64_t width = tensor.dtype.bits / 8;
   if (tensor.ndim == 0)
     return visit({data, width, 1});
   int64_t stride = getStride(tensor, dim) * width;
-  const Interval whole{0, tensor.shape[dim]};
-  for (Interval range : shard != nullptr ? std::span(shard->dims[dim]) : std::span(&whole, 1)) {
+  const Interval full{0, tensor.shape[dim]};
+  for (Interval range : shard != nullptr ? std::span(shard->dims[dim]) : std::span(&full, 1)) {
     if (dim + 1 == tensor.ndim)
       visit({data + range.begin * stride, stride, range.size()});
     else

@@ -31,7 +31,7 @@ public:
   std::string_view readString() {
     char mark = accept("'") ? '\'' : accept("\"") ? '"' : '\0';
     size_t end = rest.find(mark);
-    // No key or type is longer or has other characters, and messages cite them.
+    // Messages cite keys and types, so longer strings and other characters are refused here.
     if (mark == '\0' || end > 32 ||
         !std::ranges::all_of(rest.substr(0, end), [](char c) { return c >= ' ' && c <= '~'; }))
       fail("a short string");

@@ -151,7 +151,7 @@ void SafetensorsFile::parse(std::string_view bytes, UnknownTypes unknown) {
 
 int64_t streamSafetensors(const std::string &path, std::span<const NamedTensor> tensors,
                           FunctionRef<const std::byte *(size_t, int64_t)> lend) {
-  // Widest first, so that every tensor is aligned without gaps.
+  // The widest types go first, so that every tensor is aligned without gaps.
   std::vector<size_t> order(tensors.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(
@@ -194,7 +194,7 @@ void writeSafetensors(const std::string &path, std::span<const NamedTensor> tens
                       FunctionRef<void(size_t, std::byte *)> produce) {
   std::vector<std::byte> buffer;
   streamSafetensors(path, tensors, [&](size_t index, int64_t bytes) {
-    // Emptied first, so that growing neither copies nor holds two tensors.
+    // The buffer is emptied first, so that growing neither copies nor holds two tensors.
     if (std::ssize(buffer) < bytes) {
       buffer = std::vector<std::byte>();
       buffer.resize(bytes);

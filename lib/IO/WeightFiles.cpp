@@ -17,7 +17,7 @@ constexpr const char *indexName = "model.safetensors.index.json";
 struct Renaming {
   std::string from, to;
 
-  /// Empty if the name has another start.
+  /// Returns "" if the name has another prefix.
   std::string apply(std::string name) const {
     for (auto [old, present] :
          {std::pair<std::string_view, const char *>{".gamma", ".weight"}, {".beta", ".bias"}})
@@ -28,7 +28,7 @@ struct Renaming {
   auto operator<=>(const Renaming &) const = default;
 };
 
-/// Up to and including the first dot, or empty.
+/// The name up to and including its first dot, or "".
 std::string getPrefix(std::string_view name) {
   return std::string(name.substr(0, name.find('.') + 1));
 }
@@ -161,7 +161,7 @@ void WeightFiles::adoptNames(std::span<const TensorSpec> state) {
     candidates.insert({"", getPrefix(entry.first)});
   for (const NamedTensor *tensor : strangers)
     candidates.insert({getPrefix(tensor->name), ""});
-  // One renaming serves the whole folder. If two serve equally well, either would be a guess.
+  // One renaming applies to all of the folder. If two fit equally well, either would be a guess.
   const Renaming *best = nullptr;
   int64_t most = 0;
   for (const Renaming &candidate : candidates) {

@@ -22,7 +22,7 @@ struct Slot {
   /// Orders the tasks by their ends, each after all that it waits for. Only a task that takes no
   /// time can end together with one that it waits for.
   auto getKey() const { return std::tuple(span.end, span.begin == span.end, span.sequence); }
-  /// Holds for the tasks up to some key, and for all that `later` waits for.
+  /// Is true for the tasks up to some key, which include all that `later` waits for.
   bool endsBefore(const Slot &later) const {
     return span.end <= later.span.begin && getKey() < later.getKey();
   }

@@ -10,7 +10,7 @@
 
 namespace autopar {
 
-/// By Action::Kind. A Run has its task's letter instead.
+/// The verb of each Action::Kind. A Run has its task's letter instead.
 static constexpr std::string_view verbs[] = {"", "send", "recv", "wait", "copy"};
 
 std::string printActions(std::span<const Action> actions) {

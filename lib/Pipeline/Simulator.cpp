@@ -12,7 +12,7 @@ namespace {
 
 using enum TaskKind;
 
-/// What a schedule says of the pipeline that it is for.
+/// The pipeline's sizes and kinds of tasks, as read from a schedule.
 struct Contents {
   struct Chunk {
     int stage = -1;

@@ -49,7 +49,7 @@ void advanceStages(int stages, Advance advance) {
   }
 }
 
-/// Throws Error if one is negative or not finite.
+/// Throws Error if a cost is negative or not finite.
 void checkCosts(std::span<const ChunkCost> costs);
 
 } // namespace autopar

@@ -16,7 +16,7 @@ struct Stage {
   size_t next = 0;
   double time = 0;
   int inFlight = 0;
-  /// Oldest first.
+  /// The Weights tasks that are put off, oldest first.
   std::deque<Task> postponed;
 };
 
@@ -104,7 +104,8 @@ Schedule placeWeightsTasks(const Schedule &order, int microBatches,
                            std::span<const ChunkCost> costs, int limit) {
   Schedule best;
   double bestTime = 0;
-  // The first is not quite 0, so that rounding cannot keep a task out of a gap of its own length.
+  // The first overhang is not quite 0, so that rounding cannot keep a task out of a gap of its own
+  // length.
   for (double overhang : {1e-6, 0.25, 0.5, 0.75, 0.99}) {
     Placement placement(order, microBatches, costs, limit, overhang);
     if (best.empty() || placement.totalTime < bestTime) {

@@ -10,6 +10,15 @@ inline int64_t getLargestPiece(int64_t size, int64_t ranks) {
   return size / ranks + (size % ranks == 0 ? 0 : 1);
 }
 
+/// The number of elements on the rank that holds the most.
+inline int64_t countLargestShard(const Layout &layout) {
+  int64_t elements = 1;
+  for (const DimLayout &dim : layout.dims)
+    for (const Factor &factor : dim.factors)
+      elements *= getLargestPiece(factor.size, getGroupSize(factor.axes));
+  return elements;
+}
+
 /// Whether an axis of `axisSize` splits the pieces of `size` over `ranks` just as its major part
 /// followed by its minor part does. The axis gives the spare elements to its first ranks and its
 /// parts spread them out, which agrees only if none, one or all but one of the ranks get one.
@@ -41,7 +50,7 @@ struct FactorChange {
   bool keepsPieces() const;
 };
 
-/// Nothing if the factors of the two layouts do not align.
+/// Compares the two layouts factor by factor. Returns nothing if their factors do not align.
 std::optional<std::vector<FactorChange>> compareFactors(const DimLayout &source,
                                                         const DimLayout &target);
 

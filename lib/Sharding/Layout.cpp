@@ -1,4 +1,5 @@
 #include "autopar/Sharding/Layout.h"
+#include "Factor.h"
 
 #include <algorithm>
 
@@ -44,18 +45,6 @@ Layout Layout::canonical() const {
   return result;
 }
 
-/// The number of elements of the rank that holds the most.
-static int64_t getLargestTile(const Layout &layout) {
-  int64_t elements = 1;
-  for (const DimLayout &dim : layout.dims) {
-    for (const Factor &factor : dim.factors) {
-      int64_t ranks = getGroupSize(factor.axes);
-      elements *= factor.size / ranks + (factor.size % ranks != 0 ? 1 : 0);
-    }
-  }
-  return elements;
-}
-
 Layout splitFurther(const Layout &layout, const Axes &axes) {
   if (overlap(layout.getSplitAxes(), axes) || overlap(layout.partial, axes))
     return layout;
@@ -64,7 +53,7 @@ Layout splitFurther(const Layout &layout, const Axes &axes) {
   for (DimLayout &dim : trial.dims) {
     for (Factor &factor : dim.factors) {
       factor.axes.insert(factor.axes.end(), axes.begin(), axes.end());
-      if (!best || getLargestTile(trial) < getLargestTile(*best))
+      if (!best || countLargestShard(trial) < countLargestShard(*best))
         best = trial;
       factor.axes.resize(factor.axes.size() - axes.size());
     }

@@ -7,7 +7,7 @@
 
 namespace autopar {
 
-/// Indexed by Reduction.
+/// The keyword of each Reduction.
 static constexpr std::string_view partialWords[] = {"partial", "partial_max", "partial_min"};
 /// Leaves room to count the bytes of any element type in an int64_t.
 static constexpr int64_t maxElements = int64_t{1} << 59;
@@ -113,13 +113,13 @@ private:
     } while (accept(","));
     expect(")");
 
-    Axes whole = {*pipeline};
+    Axes stageAxis = {*pipeline};
     if (std::ssize(layout.stages) == pipeline->size)
       layout.stages.clear();
-    else if (overlap(layout.getSplitAxes(), whole) ||
-             (overlap(layout.partial, whole) && !subtract(whole, layout.partial).empty()))
+    else if (overlap(layout.getSplitAxes(), stageAxis) ||
+             (overlap(layout.partial, stageAxis) && !subtract(stageAxis, layout.partial).empty()))
       throw Error("with stages, axis " + quote(mesh.str(*pipeline)) +
-                  " can split no dimension and be partial only as a whole");
+                  " can split no dimension, and no part of it alone can be partial");
   }
 
   const Mesh &mesh;

@@ -130,29 +130,29 @@ Axis Mesh::parseAxis(std::string_view text) const {
   size_t slash = head.find('/');
   std::string_view name = trim(head.substr(0, slash));
 
-  std::optional<Axis> whole;
+  std::optional<Axis> meshAxis;
   if (auto found = std::ranges::find(names, name); found != names.end())
-    whole = getAxis(static_cast<int>(found - names.begin()));
+    meshAxis = getAxis(static_cast<int>(found - names.begin()));
   else if (findRole(name) != AxisRole::Plain)
-    whole = findAxis(findRole(name));
-  if (!whole && names.empty())
+    meshAxis = findAxis(findRole(name));
+  if (!meshAxis && names.empty())
     throw Error("unknown axis " + quote(name) + ": the mesh has no axes");
-  if (!whole)
+  if (!meshAxis)
     throw Error("unknown axis " + quote(name) + " in mesh " + quote(str()) + suggest(name, names));
 
   std::optional<int64_t> stride = 1;
   if (slash != std::string_view::npos)
     stride = parseCount(trim(head.substr(slash + 1)));
-  if (stride && whole->size % *stride == 0) {
-    std::optional<int64_t> size = whole->size / *stride;
+  if (stride && meshAxis->size % *stride == 0) {
+    std::optional<int64_t> size = meshAxis->size / *stride;
     if (percent != std::string_view::npos)
       size = parseCount(trim(text.substr(percent + 1)));
-    if (size && whole->size % (*stride * *size) == 0)
-      return {whole->index, *stride, *size};
+    if (size && meshAxis->size % (*stride * *size) == 0)
+      return {meshAxis->index, *stride, *size};
   }
   throw Error(quote(text) + " is no part of axis " + quote(name) +
               ": in name/stride%size, stride times size must divide " +
-              std::to_string(whole->size));
+              std::to_string(meshAxis->size));
 }
 
 std::string Mesh::str(const Axis &axis) const {

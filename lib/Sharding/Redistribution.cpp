@@ -1,5 +1,5 @@
-// A plan has up to five parts: drop the stages that need nothing; reduce and move within the
-// source's stages; exchange whatever that could not reach; drop stages again; unreduce.
+// A redistribution has up to five parts: drop the stages that need nothing; reduce and move within
+// the source's stages; exchange whatever that could not reach; drop stages again; unreduce.
 
 #include "autopar/Sharding/Redistribution.h"
 
@@ -15,7 +15,7 @@ static Axes getKeptPartial(const Layout &source, const Layout &target, const Axe
   if (source.reduction != target.reduction || !unite(source.partial, target.partial))
     return {};
   Axes kept = subtract(source.partial, subtract(source.partial, target.partial));
-  // Terms stay on their stages, so the target must have those, and zeros for its others.
+  // Partial sums stay on their stages, so the target must have those, and zeros for its others.
   bool gainsStages = !source.stages.empty() && target.reduction == Reduction::Sum &&
                      subtract(pipeline, kept).empty() &&
                      std::ranges::all_of(source.stages, [&](int i) { return target.isOnStage(i); });
@@ -40,9 +40,9 @@ static Layout getLastStop(const Layout &source, const Layout &target, const Axes
 }
 
 namespace {
-class Plan {
+class StepBuilder {
 public:
-  Plan(Layout source, const Mesh &mesh) : current(std::move(source)), mesh(mesh) {}
+  StepBuilder(Layout source, const Mesh &mesh) : current(std::move(source)), mesh(mesh) {}
 
   /// Takes the step if its kind can lead to `next`.
   bool tryStep(StepKind kind, const Layout &next);
@@ -56,7 +56,7 @@ private:
 };
 } // namespace
 
-bool Plan::tryStep(StepKind kind, const Layout &next) {
+bool StepBuilder::tryStep(StepKind kind, const Layout &next) {
   if (next == current)
     return true;
   Step step = {kind, current, next};
@@ -71,7 +71,7 @@ bool Plan::tryStep(StepKind kind, const Layout &next) {
   return true;
 }
 
-void Plan::moveTo(const Layout &stop, const Axes &pipeline) {
+void StepBuilder::moveTo(const Layout &stop, const Axes &pipeline) {
   if (stop.stages != current.stages && !overlap(current.getSplitAxes(), pipeline))
     tryStep(StepKind::Slice, {current.dims, current.partial, current.reduction, stop.stages});
 
@@ -83,8 +83,8 @@ void Plan::moveTo(const Layout &stop, const Axes &pipeline) {
   bool isStaged = !current.stages.empty();
   bool crossesStages =
       isStaged && (stop.stages.empty() || !std::ranges::includes(current.stages, stop.stages));
-  // A step's own two layouts can align otherwise than the route's ends did, as when split factors
-  // of size 1 stand side by side. Such a step is not valid, and the general way finishes the plan.
+  // A step's own two layouts can align differently from the route's ends, as when split factors of
+  // size 1 stand side by side. Such a step is not valid, and an exchange does the rest.
   for (const Step &step : findRoute(current, stop, isStaged ? pipeline : Axes(), crossesStages))
     if (!tryStep(step.kind, step.target))
       break;
@@ -99,13 +99,13 @@ std::vector<Step> planRedistribution(const Layout &source, const Layout &target,
   Axes pipeline;
   if (std::optional<Axis> axis = mesh.findAxis(AxisRole::Pipeline))
     pipeline = {*axis};
-  Plan plan(source.canonical(), mesh);
+  StepBuilder builder(source.canonical(), mesh);
   Layout end = target.canonical();
   if (source.getShape() == target.getShape())
-    plan.moveTo(getLastStop(plan.current, end, pipeline), pipeline);
-  if (!plan.tryStep(StepKind::Unreduce, end))
+    builder.moveTo(getLastStop(builder.current, end, pipeline), pipeline);
+  if (!builder.tryStep(StepKind::Unreduce, end))
     throw Error("cannot redistribute " + source.str(mesh) + " to " + target.str(mesh));
-  return std::move(plan.steps);
+  return std::move(builder.steps);
 }
 
 } // namespace autopar

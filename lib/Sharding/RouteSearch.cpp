@@ -25,14 +25,6 @@ static bool contains(const Axes &axes, const Axis &axis) {
   return std::ranges::find(axes, axis) != axes.end();
 }
 
-static double getTile(const Layout &layout) {
-  double tile = 1;
-  for (const DimLayout &dim : layout.dims)
-    for (const Factor &factor : dim.factors)
-      tile *= static_cast<double>(getLargestPiece(factor.size, getGroupSize(factor.axes)));
-  return tile;
-}
-
 /// Divides the axes that follow `common` on a factor wherever one of `others` begins or ends.
 static void divideLike(Axes &axes, const FactorChange &factor, const Axes &others) {
   int64_t ranks = getGroupSize(factor.common);
@@ -55,7 +47,7 @@ static void divideLike(Axes &axes, const FactorChange &factor, const Axes &other
 
 namespace {
 struct State {
-  /// Of each open factor, the axes after the common ones.
+  /// For each factor that differs, the axes after the common ones.
   std::vector<Axes> axes;
   Axes pending;
 
@@ -75,7 +67,7 @@ public:
 
 private:
   void addDim(const DimLayout &from, const DimLayout &to);
-  double getTile(const State &state) const;
+  double getShardSize(const State &state) const;
   Layout getLayout(const State &state) const;
 
   void offer(const State &from, State to, StepKind kind, double traffic);
@@ -106,7 +98,7 @@ private:
 
 RouteSearch::RouteSearch(const Layout &source, const Layout &target, Axes reserved)
     : source(source), kept(target.partial), reserved(std::move(reserved)),
-      bound(std::max(autopar::getTile(source), autopar::getTile(target))) {
+      bound(static_cast<double>(std::max(countLargestShard(source), countLargestShard(target)))) {
   start.pending = subtract(source.partial, kept);
   for (size_t i = 0; i < source.dims.size(); ++i)
     addDim(source.dims[i], target.dims[i]);
@@ -154,17 +146,17 @@ void RouteSearch::addDim(const DimLayout &from, const DimLayout &to) {
   }
 }
 
-double RouteSearch::getTile(const State &state) const {
-  double tile = 1;
+double RouteSearch::getShardSize(const State &state) const {
+  double elements = 1;
   auto axes = state.axes.begin();
   for (const std::vector<FactorChange> &dim : dims) {
     for (const FactorChange &factor : dim) {
       int64_t ranks =
           getGroupSize(factor.common) * (factor.isChanged() ? getGroupSize(*axes++) : 1);
-      tile *= static_cast<double>(getLargestPiece(factor.size, ranks));
+      elements *= static_cast<double>(getLargestPiece(factor.size, ranks));
     }
   }
-  return tile;
+  return elements;
 }
 
 Layout RouteSearch::getLayout(const State &state) const {
@@ -182,13 +174,14 @@ Layout RouteSearch::getLayout(const State &state) const {
   return layout.canonical();
 }
 
-/// `traffic` is the share of the larger of the step's two tiles that a rank sends.
+/// `traffic` is the fraction of the larger of the step's two shards that a rank sends.
 void RouteSearch::offer(const State &from, State to, StepKind kind, double traffic) {
-  double tile = getTile(to);
-  if (tile > bound)
+  double elements = getShardSize(to);
+  if (elements > bound)
     return;
   double overhead = (bound + 1) / (kind == StepKind::Slice ? 1 << 20 : 1 << 10);
-  double cost = arrivals.at(from).cost + traffic * std::max(tile, getTile(from)) + overhead;
+  double cost =
+      arrivals.at(from).cost + traffic * std::max(elements, getShardSize(from)) + overhead;
   auto [entry, isNew] = arrivals.try_emplace(std::move(to));
   if (isNew || cost < entry->second.cost) {
     entry->second = {cost, kind, &from};
@@ -196,12 +189,12 @@ void RouteSearch::offer(const State &from, State to, StepKind kind, double traff
   }
 }
 
-/// The share of a tile that belongs to the other ranks along `axes`.
+/// The fraction of a shard that belongs to the other ranks along `axes`.
 static double getRemoteShare(std::span<const Axis> axes) {
   return 1 - 1 / static_cast<double>(getGroupSize(axes));
 }
 
-/// Slices and reduce-scatters: any run of the axes that the factor lacks.
+/// Offers slices and reduce-scatters over any run of the axes that the factor lacks.
 void RouteSearch::offerSplits(const State &state, size_t factor) {
   Axes missing = goal.axes[factor];
   std::erase_if(missing, [&](const Axis &axis) { return contains(state.axes[factor], axis); });
@@ -226,7 +219,8 @@ void RouteSearch::offerSplits(const State &state, size_t factor) {
   }
 }
 
-/// The factor's own axes in the target's order, then those to gather, then those that move on.
+/// Puts the factor's own axes first, in the target's order, then those to gather, then those that
+/// move on.
 void RouteSearch::sortForTarget(std::span<Axis> axes, size_t factor) const {
   const Axes &own = goal.axes[factor];
   std::ranges::sort(axes, {}, [&](const Axis &axis) {
@@ -235,7 +229,8 @@ void RouteSearch::sortForTarget(std::span<Axis> axes, size_t factor) const {
   });
 }
 
-/// All-gathers and all-to-alls: any run of the factor's minor-most axes that are out of place.
+/// Offers all-gathers and all-to-alls over any run of the factor's minor-most axes that are out of
+/// place.
 void RouteSearch::offerRemovals(const State &state, size_t factor) {
   const Axes &axes = state.axes[factor];
   size_t settled = std::ranges::mismatch(axes, goal.axes[factor]).in1 - axes.begin();
@@ -255,7 +250,7 @@ void RouteSearch::offerRemovals(const State &state, size_t factor) {
   }
 }
 
-/// Everything at once, or everything that no reduce-scatter can take.
+/// Offers an all-reduce over all partial axes, or over those that no reduce-scatter can take.
 void RouteSearch::offerAllReduces(const State &state) {
   for (const Axes &axes : {state.pending, subtract(state.pending, wanted)})
     if (!axes.empty())
@@ -263,7 +258,8 @@ void RouteSearch::offerAllReduces(const State &state) {
             2 * getRemoteShare(axes));
 }
 
-/// Straight to the goal, or to each factor's axes in the order in which they can leave.
+/// Offers a permute straight to the goal, or to each factor's axes in the order in which they can
+/// leave.
 void RouteSearch::offerPermutes(const State &state) {
   auto keepsPieces = [&](size_t factor, const Axes &axes) {
     return FactorChange{open[factor]->size, open[factor]->common, state.axes[factor], axes}

@@ -6,7 +6,7 @@
 namespace autopar {
 
 /// The cheapest slices and collectives from `source` to the dimensions and partial axes of
-/// `target`, on the source's stages, with no tile larger than the larger of the two. The target's
+/// `target`, on the source's stages, with no shard larger than the larger of the two. The target's
 /// partial axes are among the source's. No step splits a dimension over `reserved`.
 ///
 /// If there are none, or if `onlyReduce` says that an exchange follows anyway, gives the cheapest

@@ -116,10 +116,10 @@ Shard intersect(const Shard &a, const Shard &b) {
   return result;
 }
 
-/// Where each interval of `part` starts among the indices of `whole`.
-static std::vector<int64_t> locate(const Intervals &part, const Intervals &whole) {
+/// Where each interval of `part` starts among the indices of `outer`.
+static std::vector<int64_t> locate(const Intervals &part, const Intervals &outer) {
   std::vector<int64_t> offsets;
-  auto around = whole.begin();
+  auto around = outer.begin();
   int64_t skipped = 0;
   for (const Interval &interval : part) {
     for (; around->end <= interval.begin; ++around)

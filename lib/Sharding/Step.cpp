@@ -76,7 +76,8 @@ static std::optional<Axes> getUnreduceAxes(const Step &step, const Mesh &mesh) {
   return getExtraPartial(target, source);
 }
 
-/// The kinds that change how factors are split, given the partial axes that the step reduces.
+/// Like getStepAxes, for the kinds that change how factors are split, given the partial axes that
+/// the step reduces.
 static std::optional<Axes> getMoveAxes(const Step &step, const Axes &reduced) {
   auto changes = getChanges(step);
   if (!changes)
@@ -125,7 +126,7 @@ std::optional<Axes> getStepAxes(const Step &step, const Mesh &mesh) {
   if (!coversStages(source, target, mesh) || !coversStages(target, source, mesh)) {
     bool canChange = kind == StepKind::Exchange ||
                      (kind == StepKind::Slice && coversStages(source, target, mesh));
-    // Each stage of a value that is partial over the pipeline holds a term of its own.
+    // Each stage of a value that is partial over the pipeline holds a partial sum of its own.
     if (!canChange || overlap(source.partial, getPipeline(mesh)))
       return std::nullopt;
   }

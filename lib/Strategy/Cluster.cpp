@@ -69,7 +69,7 @@ void readLatencies(const JsonPlace &all, Cluster &cluster) {
   read(all["switch"], cluster.switchLatency);
 }
 
-/// The links from one machine's NICs to another's.
+/// The links from one node's NICs to another's.
 struct Network {
   void add(int64_t source, int64_t target, const Cluster::Link &link) {
     senders[source] = std::max(senders[source], link.bandwidth);
@@ -120,7 +120,7 @@ private:
   struct Endpoint {
     int64_t id;
     int machine;
-    /// In the cluster's devices, or -1 for one of another kind.
+    /// The index among the cluster's devices, or -1 for a device of another kind.
     int index;
     bool isNic;
   };
@@ -196,7 +196,7 @@ private:
     }
   }
 
-  /// The cost model gives each GPU a link of its own, but a machine's GPUs share its NICs.
+  /// The cost model gives each GPU a link of its own, but a node's GPUs share its NICs.
   void shareNetworks() {
     std::vector<int> counts(cluster.machines.size());
     for (const Cluster::Device &device : cluster.devices)
@@ -209,13 +209,13 @@ private:
 
   void readShortForm(const JsonPlace &root) {
     if (!root["machines"].isPresent())
-      root["machines"].fail("is missing; it must be a list of machines, or their number");
+      root["machines"].fail("is missing; it must be a list of nodes, or their number");
     int64_t machines = root["machines"].getCount(1, Mesh::maxRanks);
     int64_t each = root["devices_per_machine"].getCount(1, Mesh::maxRanks / machines);
     std::vector<JsonPlace> names = root["hostnames"].getItems();
     if (!names.empty() && std::ssize(names) != machines)
       root["hostnames"].fail("must have one name for each of the " + std::to_string(machines) +
-                             " machines");
+                             " nodes");
     if (!isWanted(root["device"]))
       return;
     Cluster::Figures figures = readFigures(root["device"], cluster.hasGpus);
@@ -229,7 +229,7 @@ private:
 
   Cluster cluster;
   std::map<int64_t, Endpoint> endpoints;
-  /// By source and target machine.
+  /// The network of each source and target node.
   std::map<std::pair<int, int>, Network> networks;
 };
 

@@ -39,9 +39,9 @@ static void completeDgc(proto::Strategy &strategy, const Mesh &mesh) {
   refuseWith(key, strategy.amp().has_init_loss_scaling(), "the loss scaling of 'amp'",
              keepsOverflow);
   refuseWith(key, optimizer.has_clip_norm(), "'optimizer.clip_norm'",
-             "no rank sees the whole gradient, so its norm is unknown");
+             "no rank sees the full gradient, so its norm is unknown");
   refuseWith(key, strategy.has_sharding(), "'sharding'",
-             "each replica holds back a whole gradient of its own");
+             "each replica holds back a full gradient of its own");
   requireReplicas(key, mesh);
 
   proto::Dgc &dgc = *strategy.mutable_communication()->mutable_dgc();

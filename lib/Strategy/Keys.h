@@ -12,7 +12,7 @@ namespace autopar {
 
 /// `range` says in words what `isInRange` tests.
 double checkNumber(const std::string &key, double value, bool isInRange, const char *range);
-/// By default a count fits in 32 bits, so that sums and products of two cannot overflow.
+/// By default a count fits in 32 bits, so that adding or multiplying two cannot overflow.
 int64_t checkCount(const std::string &key, int64_t value, int64_t lowest,
                    int64_t highest = INT32_MAX);
 void checkNames(const std::string &key,

@@ -21,7 +21,7 @@ static std::string completeLayout(std::string_view entries, const Mesh &mesh) {
   std::string complete;
   for (std::string_view entry : split(entries, ',')) {
     if (entry.empty())
-      throw Error(quote(entries) + " has an empty entry; write '_' for a whole dimension");
+      throw Error(quote(entries) + " has an empty entry; write '_' for an unsharded dimension");
     complete += complete.empty() ? "" : ",";
     if (entry == "_") {
       complete += entry;
@@ -69,7 +69,8 @@ static void completeTarget(proto::Strategy &strategy) {
         {"sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120", "sm_121"}));
 }
 
-/// What depends on the mesh is checked for each one that the planner tries.
+/// Checks `auto`. The keys that depend on the mesh are checked later, for each mesh that the
+/// planner tries.
 static void completeAuto(proto::Strategy &strategy, const Mesh &mesh) {
   proto::Auto &options = *strategy.mutable_auto_();
   options.set_algorithm(checkWord("auto.algorithm",
@@ -108,7 +109,7 @@ void completeStrategy(proto::Strategy &strategy) {
   if (strategy.has_auto_())
     return completeAuto(strategy, mesh);
 
-  // Sorted, so that the same one of several faults is reported on every run.
+  // The patterns are sorted, so that every run reports the same one of several errors.
   std::map<std::string, std::string> layouts(strategy.layouts().begin(), strategy.layouts().end());
   for (const auto &[pattern, entries] : layouts) {
     try {

@@ -11,7 +11,7 @@ namespace autopar {
 int64_t parseByteSize(std::string_view text, const std::string &subject) {
   text = trim(text);
   const char *begin = text.data(), *end = begin + text.size();
-  // A double would round the largest.
+  // Integers are parsed as such, since a double would round the largest.
   int64_t count = 0;
   if (auto whole = std::from_chars(begin, end, count); whole.ec == std::errc() && whole.ptr == end)
     return count;

@@ -57,7 +57,8 @@ bool copyPermissions(const fs::path &source, int target) {
   if (stat(source.c_str(), &old) != 0)
     return true;
   mode_t mode = old.st_mode & 07777;
-  // Only root can keep another's ownership. Another group gets no more than everybody had.
+  // Only root can keep another user's ownership. If the group changes, it gets no more rights than
+  // everybody had.
   if (fchown(target, old.st_uid, old.st_gid) != 0 &&
       fchown(target, static_cast<uid_t>(-1), old.st_gid) != 0)
     mode &= ~S_IRWXG | (mode & S_IRWXO) << 3;
@@ -77,7 +78,7 @@ bool copyPermissions(const fs::path &source, int target) {
 FileDraft::FileDraft(std::string given) : path(std::move(given)), target(resolvePath(path)) {
   std::string host = hashHostName(), file = hashName(target.filename());
   removeAbandoned(target.parent_path(), host, file);
-  // What replaces a private file is never open to others.
+  // The draft that replaces a private file must never be readable by others.
   mode_t mode = access(target.c_str(), F_OK) == 0 ? 0600 : 0666;
   std::string stem = std::string(prefix) + host + "-" + file + "-";
   // Until it is locked, another writer may take the draft for an abandoned one.

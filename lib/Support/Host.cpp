@@ -99,7 +99,7 @@ int64_t getAvailableBytes() {
   for (int64_t kibibytes = 0; table >> key >> kibibytes && std::getline(table, rest);)
     if (key == "MemAvailable:")
       available = kibibytes * 1024;
-  // In a container the table describes the whole machine.
+  // In a container /proc/meminfo describes the host, so the cgroup's limit counts too.
   for (const char *path :
        {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"})
     if (int64_t limit = 0; std::ifstream(path) >> limit)

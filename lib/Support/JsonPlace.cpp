@@ -12,8 +12,8 @@
 
 namespace autopar {
 
-void JsonPlace::fail(const std::string &complaint) const {
-  throw Error((path.empty() ? "the file" : quote(path)) + " " + complaint);
+void JsonPlace::fail(const std::string &message) const {
+  throw Error((path.empty() ? "the file" : quote(path)) + " " + message);
 }
 
 void JsonPlace::expected(const std::string &kind) const {
@@ -44,7 +44,7 @@ JsonPlace JsonPlace::operator[](std::string_view key) const {
   return member;
 }
 
-/// Whether the two differ only by separators, a unit at the end, or a slip of the hand.
+/// Whether the two differ only by separators, a unit at the end, or a typo.
 static bool isNearMiss(std::string key, std::string known) {
   for (std::string *word : {&key, &known})
     std::erase_if(*word,

@@ -21,12 +21,12 @@ public:
   std::vector<std::string> getKeys() const;
   /// Refuses a key that looks like a misspelling of one that is `used`. Any other is ignored.
   void checkSpelling(const std::vector<std::string> &used) const;
-  /// None if it is absent.
+  /// The list's items, or none if it is absent.
   std::vector<JsonPlace> getItems() const;
 
-  /// A string or a number.
+  /// The text of a string or a number.
   std::string getText(std::string_view otherwise = "") const;
-  /// Finite and not negative. It may be written as a string.
+  /// The number, which must be finite and not negative. It may be written as a string.
   std::optional<double> findNumber() const;
   /// Without `otherwise` it must be present. If there is one, 0 counts as absent.
   double getPositive(std::optional<double> otherwise = std::nullopt) const;
@@ -34,7 +34,7 @@ public:
   double getBytes(double unit) const;
   int64_t getCount(int64_t lowest, int64_t highest) const;
 
-  [[noreturn]] void fail(const std::string &complaint) const;
+  [[noreturn]] void fail(const std::string &message) const;
 
 private:
   JsonPlace(const nlohmann::json *value, std::string path) : value(value), path(std::move(path)) {}

@@ -12,7 +12,8 @@ namespace {
 
 using Json = nlohmann::json;
 
-/// A pass of its own, since the parser that takes a callback is quadratic in a list's length.
+/// Checks for repeated keys and deep nesting in a separate pass, since the parser that takes a
+/// callback is quadratic in a list's length.
 class Checker final : public Json::json_sax_t {
 public:
   bool null() override { return true; }

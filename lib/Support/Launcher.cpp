@@ -42,7 +42,8 @@ std::optional<Launcher> findLauncher() {
   auto read = [](Launcher::Kind kind, const char *name) {
     return Launcher{kind, getNumberVariable(name, 1, INT_MAX), name};
   };
-  // Some clusters set torchrun's variables once for each machine, on which mpirun then starts more.
+  // Some clusters set torchrun's variables once for each node, on which mpirun then starts more
+  // processes.
   bool isInherited = !isSet("TORCHELASTIC_RUN_ID") && isSet("OMPI_COMM_WORLD_SIZE") &&
                      getVariable("OMPI_COMM_WORLD_SIZE") != getVariable("WORLD_SIZE");
   if (!isInherited &&
@@ -51,7 +52,7 @@ std::optional<Launcher> findLauncher() {
   for (const char *name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"})
     if (isSet(name))
       return read(Mpirun, name);
-  // Not SLURM_NTASKS, which a batch script has too.
+  // SLURM_NTASKS would not do, since a batch script has it too.
   if (isSet("SLURM_STEP_NUM_TASKS"))
     return read(Srun, "SLURM_STEP_NUM_TASKS");
   return std::nullopt;

@@ -17,7 +17,7 @@ static size_t skipString(std::string_view text, size_t at) {
   return at;
 }
 
-/// With its sigil: "#loc3".
+/// The alias that starts the text, with its sigil: "#loc3".
 static std::string_view getAlias(std::string_view text) {
   const auto *end = std::find_if_not(text.begin() + 1, text.end(), [](unsigned char letter) {
     return std::isalnum(letter) || letter == '_' || letter == '$' || letter == '.';

@@ -9,7 +9,7 @@ namespace autopar {
 
 namespace fs = std::filesystem;
 
-/// As in Linux. A longer chain is a cycle.
+/// This is Linux's limit. A longer chain counts as a cycle.
 constexpr int mostLinks = 40;
 
 std::string resolvePath(const std::string &path) {

@@ -7,57 +7,58 @@
 
 namespace autopar {
 
-std::optional<std::string> Rendezvous::findDeadlock(int numNodes) {
-  std::vector<std::optional<Meeting>> meetings(numNodes);
-  auto findAbsent = [&](const Meeting &meeting) -> std::optional<int> {
-    for (int member : meeting.members)
-      if (const std::optional<Meeting> &other = meetings[member];
-          !other || other->round != meeting.round || other->identity != meeting.identity)
+std::optional<std::string> DeadlockFinder::findDeadlock(int numParticipants) {
+  std::vector<std::optional<Rendezvous>> places(numParticipants);
+  auto findAbsent = [&](const Rendezvous &rendezvous) -> std::optional<int> {
+    for (int member : rendezvous.members)
+      if (const std::optional<Rendezvous> &other = places[member];
+          !other || other->round != rendezvous.round || other->identity != rendezvous.identity)
         return member;
     return std::nullopt;
   };
 
-  // The last member to arrive frees all. A node that is free is at no meeting.
-  std::vector<int> free(numNodes);
+  // The last member to arrive frees all. A participant that is free is at no rendezvous.
+  std::vector<int> free(numParticipants);
   std::iota(free.rbegin(), free.rend(), 0);
   while (!free.empty()) {
-    int node = free.back();
+    int participant = free.back();
     free.pop_back();
-    meetings[node] = advance(node);
-    if (!meetings[node] || findAbsent(*meetings[node]))
+    places[participant] = advance(participant);
+    if (!places[participant] || findAbsent(*places[participant]))
       continue;
-    for (std::span<const int> members = meetings[node]->members; int member : members) {
-      meetings[member].reset();
+    for (std::span<const int> members = places[participant]->members; int member : members) {
+      places[member].reset();
       free.push_back(member);
     }
   }
 
-  auto stuck = std::ranges::find_if(meetings, [](const auto &at) { return at.has_value(); });
-  if (stuck == meetings.end())
+  auto stuck = std::ranges::find_if(places, [](const auto &at) { return at.has_value(); });
+  if (stuck == places.end())
     return std::nullopt;
   return describeDeadlock(
-      static_cast<int>(stuck - meetings.begin()), [&](int node) { return describeNode(node); },
-      [&](int node) -> std::optional<Blockage> {
-        if (!meetings[node])
+      static_cast<int>(stuck - places.begin()),
+      [&](int participant) { return describeParticipant(participant); },
+      [&](int participant) -> std::optional<Blockage> {
+        if (!places[participant])
           return std::nullopt;
-        return Blockage{describeMeeting(node), findAbsent(*meetings[node]).value()};
+        return Blockage{describeRendezvous(participant), findAbsent(*places[participant]).value()};
       });
 }
 
-std::string describeDeadlock(int node, const std::function<std::string(int)> &getName,
+std::string describeDeadlock(int participant, const std::function<std::string(int)> &getName,
                              const std::function<std::optional<Blockage>(int)> &getBlockage) {
   std::vector<std::string> hops;
-  std::map<int, size_t> hopOfNode;
-  while (hopOfNode.emplace(node, hops.size()).second) {
-    std::optional<Blockage> blockage = getBlockage(node);
+  std::map<int, size_t> hopOf;
+  while (hopOf.emplace(participant, hops.size()).second) {
+    std::optional<Blockage> blockage = getBlockage(participant);
     if (!blockage)
-      return hops.back() + "\n  " + getName(node) + " has finished";
-    hops.push_back("\n  " + getName(node) + " waits for " + getName(blockage->awaited) + " at " +
-                   blockage->place);
-    node = blockage->awaited;
+      return hops.back() + "\n  " + getName(participant) + " has finished";
+    hops.push_back("\n  " + getName(participant) + " waits for " + getName(blockage->awaited) +
+                   " at " + blockage->place);
+    participant = blockage->awaited;
   }
   std::string text;
-  for (const std::string &hop : std::span(hops).subspan(hopOfNode[node]))
+  for (const std::string &hop : std::span(hops).subspan(hopOf[participant]))
     text += hop;
   return text;
 }

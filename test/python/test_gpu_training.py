@@ -254,7 +254,7 @@ def test_a_cudnn_that_is_wrong_is_found_and_not_used(tmp_path, doubles):
         ([{"0": [5], "1": [2]}], "2,5", None),
         ([{"0": [5], "1": [2]}], "0,5", "the mapping gives it GPU 2, which CUDA_VISIBLE_DEVICES"),
         ([{"0": [0], "1": [8]}], None, "there is no GPU 8"),
-        ([{"0": [0]}, {"1": [0]}], None, "has ranks 0 and 1 on different machines"),
+        ([{"0": [0]}, {"1": [0]}], None, "has ranks 0 and 1 on different nodes"),
         ([{"0": [0]}], None, "the mesh has 2 ranks, but the mapping has 1"),
     ],
 )

@@ -25,7 +25,7 @@ int64_t getBatchSize(std::span<const TensorSpec> inputs) {
   for (const TensorSpec &spec : inputs)
     if (spec.shape.empty() || spec.shape[0] == 0 || spec.shape[0] != inputs[0].shape[0])
       throw Error("input " + quote(spec.getName()) + " has shape " + printShape(spec.shape) +
-                  ", but every input needs one row for each sample of a batch; give whole batches "
+                  ", but every input needs one row for each sample of a batch; give full batches "
                   "with --batches");
   return inputs[0].shape[0];
 }
@@ -120,7 +120,7 @@ Dataset openDataset(const DataOptions &options, std::span<const TensorSpec> allI
   withContext(options.batches + options.tokens + listAlternatives(options.samples), [&] {
     for (const auto &[name, tensor] : data.getBatch(0, std::nullopt)) {
       const TensorSpec &spec = findInput(inputs, name);
-      // Tokens are no values for an input of floats.
+      // Token ids are not accepted for an input of floats.
       checkTensor(tensor, spec.dtype, spec.shape,
                   options.tokens.empty() ? Conversion::Numbers : Conversion::Integers, "input",
                   name);

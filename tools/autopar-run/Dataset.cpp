@@ -5,7 +5,7 @@
 
 namespace autopar::run {
 
-/// Of a column, the checksum reads at most this many blocks.
+/// The checksum reads at most this many blocks of a column.
 constexpr int64_t checkedBlocks = 256, blockBytes = 65536;
 
 Dataset::Dataset(std::vector<Column> given, int64_t numSamples, int64_t batchSize)

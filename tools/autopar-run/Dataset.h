@@ -11,7 +11,7 @@ namespace autopar::run {
 struct Column {
   std::string name;
   DLDataType type;
-  /// Of the input, so of a whole batch.
+  /// The input's shape, which is that of a full batch.
   Shape shape;
   /// Sample i starts at `data + i * stride`.
   const std::byte *data;
@@ -28,7 +28,7 @@ public:
 
   int64_t getNumSamples() const { return numSamples; }
   int64_t getBatchSize() const { return batchSize; }
-  /// The whole batches in an epoch.
+  /// The number of full batches in an epoch.
   int64_t getNumBatches() const { return numSamples / batchSize; }
 
   /// The samples from `position` of the stream on; in the files' order if there is no seed. Valid
@@ -48,7 +48,7 @@ private:
 
   std::vector<Column> columns;
   int64_t numSamples, batchSize;
-  /// By column.
+  /// The batch's memory for each column.
   std::vector<std::vector<std::byte>> buffers;
   std::vector<NamedTensor> batch;
 };

@@ -24,7 +24,7 @@ std::string printText(const Event &event) {
   return start + (event.kind == "step" ? "" : "  " + event.kind) + printFields(event);
 }
 
-/// Each member after ", ".
+/// Prints the fields as JSON members, each after ", ".
 static std::string printMembers(const std::vector<Field> &fields) {
   struct Printer {
     std::string operator()(bool value) const { return value ? "true" : "false"; }

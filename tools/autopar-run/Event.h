@@ -10,7 +10,7 @@ namespace autopar::run {
 struct Field {
   std::string name;
   std::variant<bool, int64_t, double, std::string> value;
-  /// Whether only JSON has it.
+  /// Whether the field appears only in JSON.
   bool isDetail = false;
 };
 

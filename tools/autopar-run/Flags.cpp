@@ -8,7 +8,7 @@ std::span<const Flag> getFlags() {
       {"--steps", "N", "stop after step N (default: once over the data)"},
       {"--evaluate", "", "run forward only"},
       {"--output", "PATH", "write the trained weights as safetensors, to a file or into a folder"},
-      {"--batches", "FILE", "data: safetensors with whole batches of every input"},
+      {"--batches", "FILE", "data: safetensors with full batches of every input"},
       {"--samples", "FILE", "data: a row for each sample; safetensors or NAME=FILE.npy; repeats",
        true},
       {"--tokens", "FILE", "data: token ids, cut into windows; flat, .npy, llm.c's or Megatron's"},

@@ -8,7 +8,7 @@
 
 namespace autopar::run {
 
-/// Relative to a whole batch. It allows for an output that is rounded to bf16.
+/// The tolerance, relative to a full batch. It allows for an output that is rounded to bf16.
 constexpr double roundingLimit = 1.0 / 128;
 
 static double toNumber(const Field &field) {
@@ -55,9 +55,9 @@ void HeldOutMeans::addBatch(int64_t index) {
   }
 }
 
-/// An executable takes only whole batches. So copies of one sample fill this one up, and a batch
-/// of nothing but such copies shows how much to take away again. If the output is a sum over
-/// samples, another filler gives the same, and a batch of both fillers lies in between theirs.
+/// An executable takes only full batches. So the short one is padded with copies of one sample, and
+/// a batch of nothing but such copies shows how much to subtract. If the output is a sum over
+/// samples, another filler gives the same result, and a batch of both fillers lies between theirs.
 HeldOutMeans::Totals HeldOutMeans::measureWithFillers(int64_t first) {
   int64_t end = data.getNumSamples(), size = data.getBatchSize(), half = size / 2;
   double fillerShare = static_cast<double>(size - (end - first)) / static_cast<double>(size);
@@ -87,11 +87,11 @@ void HeldOutMeans::addShortBatch(int64_t first) {
   try {
     exact = measureWithFillers(first);
   } catch (const Error &) {
-    // A check that couples the samples may refuse their copies. Any other failure comes again.
+    // A check that couples the samples may refuse their copies. Any other failure recurs below.
   }
-  for (const auto &[key, whole] : measure(data.getBatch(first, std::nullopt))) {
+  for (const auto &[key, full] : measure(data.getBatch(first, std::nullopt))) {
     bool isExact = exact.contains(key);
-    Fraction term = isExact ? exact[key] : Fraction{share * whole.sum, share * whole.count};
+    Fraction term = isExact ? exact[key] : Fraction{share * full.sum, share * full.count};
     if (!isExact && std::isfinite(term.sum))
       inexactOutput = key.first;
     totals[key].sum += term.sum;

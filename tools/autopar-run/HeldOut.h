@@ -16,16 +16,16 @@ public:
   /// The last batch may be short. Throws Error.
   void addBatch(int64_t index);
   std::vector<Field> get() const;
-  /// An output in which a sample's part depends on the others in its batch, so that the short batch
-  /// was filled with the first samples and counted in proportion. Or "".
+  /// The name of an output in which samples depend on each other, or "". For such an output the
+  /// short batch was padded with the first samples, and weighted by its share of real ones.
   const std::string &getInexactOutput() const { return inexactOutput; }
 
 private:
-  /// Both add up over samples.
+  /// A mean's numerator and denominator, both of which add up over samples.
   struct Fraction {
     double sum = 0, count = 0;
   };
-  /// By output and then by the number of the term.
+  /// The totals, by the output's name and then by the number of its term.
   using Totals = std::map<std::pair<std::string, std::string>, Fraction>;
 
   Totals measure(std::span<const NamedTensor> batch);

@@ -2,8 +2,8 @@
 
 #include "HeldOut.h"
 #include "OutputFiles.h"
-#include "Plan.h"
 #include "Scalars.h"
+#include "Setup.h"
 #include "Signals.h"
 #include "Trace.h"
 #include "autopar/Core/File.h"
@@ -22,17 +22,17 @@ Field measureSince(Clock::time_point begin) {
   return {"seconds", std::chrono::duration<double>(Clock::now() - begin).count(), true};
 }
 
-/// The most steps between two looks at the state while the outputs are not finite.
+/// The most steps between two checks of the state while the outputs are not finite.
 constexpr int64_t longestInspectionGap = 64;
 
-/// Every process runs one. They decide alike, from the options or through the world.
+/// A run, as one process sees it. All processes decide alike, from the options or by communicating.
 class Job {
 public:
   explicit Job(const Options &given);
   int run();
 
 private:
-  void requireSamePlan();
+  void requireSameSetup();
   void resume();
   void requireSoundStart();
   void train();
@@ -47,7 +47,7 @@ private:
   /// Whether any process has a reason to stop.
   bool agreeToStop();
   bool isDue(std::optional<int64_t> interval) const {
-    return status.step == plan.steps || (interval && status.step % *interval == 0);
+    return status.step == setup.steps || (interval && status.step % *interval == 0);
   }
   void report(const std::string &kind, std::vector<Field> facts, std::vector<Field> scalars = {}) {
     if (reporter)
@@ -55,17 +55,17 @@ private:
   }
   void note(const std::string &message) { report("note", {{"message", message}}); }
 
-  Plan plan;
-  const Options &options = plan.options;
+  Setup setup;
+  const Options &options = setup.options;
   std::unique_ptr<Trainer> trainer;
   World *world = nullptr;
-  /// Only in process 0.
+  /// Only process 0 has a reporter.
   std::optional<Reporter> reporter;
   std::optional<Trace> trace;
   Status status;
   int64_t savedStep = 0;
   Outputs outputs;
-  /// The newest that this run has saved or resumed from.
+  /// The newest checkpoint that this run has saved or resumed from.
   std::optional<int64_t> lastCheckpoint;
   /// Before this step, an output that is not finite does not lead to an inspection.
   int64_t nextInspection = 0, inspectionGap = 1;
@@ -73,37 +73,37 @@ private:
   std::string failure;
 };
 
-Job::Job(const Options &given) : plan(given) {
+Job::Job(const Options &given) : setup(given) {
   TrainerOptions trainerOptions;
   trainerOptions.world.transport = options.transport;
   trainerOptions.world.timeoutSeconds = options.timeoutSeconds.value_or(0);
   if (!options.mapping.empty())
     trainerOptions.world.mapping = parseMapping(readFile(options.mapping), options.mapping);
   trainer = options.weights.empty()
-                ? std::make_unique<Trainer>(plan.executable, trainerOptions)
-                : Trainer::fromFile(plan.executable, trainerOptions, options.weights);
+                ? std::make_unique<Trainer>(setup.executable, trainerOptions)
+                : Trainer::fromFile(setup.executable, trainerOptions, options.weights);
   trainer->withRanks([&](LocalRanks &ranks) { world = &ranks.getWorld(); });
   if (!options.checkpoints.empty() || world->getNumProcesses() > 1)
-    status = plan.getFirstStatus();
-  requireSamePlan();
+    status = setup.getFirstStatus();
+  requireSameSetup();
   world->together("opening the outputs", [&] {
     if (world->getProcess() != 0)
       return;
     prepareOutputs(options);
-    reporter.emplace(options.format, options.log, options.logEvery, plan.steps);
+    reporter.emplace(options.format, options.log, options.logEvery, setup.steps);
   });
   if (const std::string &warning = trainer->getWeightsWarning(); !warning.empty())
     note(warning);
 }
 
-/// A stale copy of the data on one machine would otherwise go unnoticed.
-void Job::requireSamePlan() {
+/// A stale copy of the data on one node would otherwise go unnoticed.
+void Job::requireSameSetup() {
   if (world->getNumProcesses() == 1)
     return;
-  std::string own = std::to_string(plan.steps) + " steps on " + status.data + ", " + status.order +
+  std::string own = std::to_string(setup.steps) + " steps on " + status.data + ", " + status.order +
                     ", " + status.rates;
-  if (plan.heldOut)
-    own += ", held out " + plan.heldOut->describe();
+  if (setup.heldOut)
+    own += ", held out " + setup.heldOut->describe();
   std::vector<std::string> all = world->gather(own, "comparing the data and options");
   for (size_t process = 1; process < all.size(); ++process)
     if (all[process] != all[0])
@@ -136,9 +136,9 @@ void Job::resume() {
                 "; to go on from the start of the present data, give --allow-new-data");
   status.step = savedStep = saved ? saved->step : 0;
   status.position = change.empty() ? saved->position : 0;
-  if (status.step > plan.steps)
+  if (status.step > setup.steps)
     throw Error(subject + " is at step " + std::to_string(status.step) + ", but this run ends at " +
-                std::to_string(plan.steps) + "; --steps counts from the start of training");
+                std::to_string(setup.steps) + "; --steps counts from the start of training");
   lastCheckpoint = loaded->number;
   report("resume", {{"checkpoint", loaded->number}});
   if (!change.empty())
@@ -161,8 +161,8 @@ void Job::requireSoundStart() {
 void Job::step() {
   Clock::time_point begin = Clock::now();
   int64_t number = status.step + 1;
-  std::optional<double> rate = plan.rate ? std::optional(plan.rate->at(number)) : std::nullopt;
-  std::span<const NamedTensor> batch = plan.data.getBatch(status.position, options.shuffleSeed);
+  std::optional<double> rate = setup.rate ? std::optional(setup.rate->at(number)) : std::nullopt;
+  std::span<const NamedTensor> batch = setup.data.getBatch(status.position, options.shuffleSeed);
   auto call = [&] {
     if (options.onlyEvaluates)
       trainer->evaluate(batch, outputs);
@@ -172,10 +172,10 @@ void Job::step() {
   withContext("step " + std::to_string(number),
               [&] { trace ? trace->record(number, call) : call(); });
   status.step = number;
-  status.position += plan.data.getBatchSize();
+  status.position += setup.data.getBatchSize();
 
   double epochs =
-      static_cast<double>(status.position) / static_cast<double>(plan.data.getNumSamples());
+      static_cast<double>(status.position) / static_cast<double>(setup.data.getNumSamples());
   std::vector<Field> facts = {{"epochs", epochs, true}, measureSince(begin)};
   if (rate)
     facts.push_back({"lr", *rate, options.decay == Decay::Constant && options.warmupSteps == 0});
@@ -209,10 +209,10 @@ void Job::inspect() {
 
 void Job::evaluate() {
   Clock::time_point begin = Clock::now();
-  if (!plan.heldOut)
+  if (!setup.heldOut)
     return;
-  HeldOutMeans means(*trainer, *plan.heldOut);
-  for (int64_t index = 0; index < plan.evaluationSteps; ++index) {
+  HeldOutMeans means(*trainer, *setup.heldOut);
+  for (int64_t index = 0; index < setup.evaluationSteps; ++index) {
     if (agreeToStop())
       return;
     withContext("held-out batch " + std::to_string(index + 1), [&] { means.addBatch(index); });
@@ -221,7 +221,7 @@ void Job::evaluate() {
     note(quote(means.getInexactOutput()) +
          " is no sum over samples, so the last held-out batch is filled with the first samples, "
          "and counts in proportion");
-  report("evaluation", {{"batches", plan.evaluationSteps}, measureSince(begin)}, means.get());
+  report("evaluation", {{"batches", setup.evaluationSteps}, measureSince(begin)}, means.get());
 }
 
 void Job::save() {
@@ -232,7 +232,7 @@ void Job::save() {
     lastCheckpoint =
         saveCheckpoint(*trainer, options.checkpoints, {printStatus(status), options.keepLast});
   } catch (const Error &) {
-    // If that is why the save was refused, this says more.
+    // If the save was refused because training has diverged, this gives the better message.
     inspect();
     throw;
   }
@@ -240,16 +240,16 @@ void Job::save() {
 }
 
 void Job::saveFinalWeights() {
-  if (status.step != plan.steps || options.output.empty())
+  if (status.step != setup.steps || options.output.empty())
     return;
-  if (int64_t pending = plan.steps % plan.stepsPerUpdate; pending != 0)
+  if (int64_t pending = setup.steps % setup.stepsPerUpdate; pending != 0)
     note("the weights lack the gradients of the last " + std::to_string(pending) +
-         " steps, since gradient_merge updates every " + std::to_string(plan.stepsPerUpdate));
+         " steps, since gradient_merge updates every " + std::to_string(setup.stepsPerUpdate));
   trainer->saveWeights(options.output);
 }
 
 bool Job::agreeToStop() {
-  // A byte for the signal, then why writing failed.
+  // Each process sends a byte for its signal, and then the reason why writing failed.
   std::string own = static_cast<char>(getStopSignal()) + (reporter ? reporter->getFailure() : "");
   std::vector<std::string> all = world->gather(own, "agreeing whether to go on");
   failure = all[0].substr(1);
@@ -261,18 +261,18 @@ bool Job::agreeToStop() {
 void Job::train() {
   int64_t firstStep = status.step;
   // The command that started the run must also be able to finish it.
-  if (!options.trace.empty() && options.traceSkip >= plan.steps - firstStep)
-    note("there is no trace, since the run has only " + std::to_string(plan.steps - firstStep) +
+  if (!options.trace.empty() && options.traceSkip >= setup.steps - firstStep)
+    note("there is no trace, since the run has only " + std::to_string(setup.steps - firstStep) +
          " steps left");
   bool stops = false;
-  while (status.step < plan.steps && !stops) {
+  while (status.step < setup.steps && !stops) {
     if (!options.trace.empty() && status.step - firstStep == options.traceSkip)
       trace.emplace(*trainer);
     step();
-    // A save looks for itself.
-    if (status.step == plan.steps && options.checkpoints.empty())
+    // A save checks the state itself.
+    if (status.step == setup.steps && options.checkpoints.empty())
       inspect();
-    // Before the evaluation, which may be long, or fail.
+    // The save comes before the evaluation, which may take long or fail.
     if (isDue(options.checkpointEvery))
       save();
     saveFinalWeights();
@@ -282,12 +282,12 @@ void Job::train() {
     if (stops)
       save();
     if (trace &&
-        (stops || status.step == plan.steps || trace->getNumSteps() == options.traceSteps)) {
+        (stops || status.step == setup.steps || trace->getNumSteps() == options.traceSteps)) {
       trace->write(options.trace);
       trace.reset();
     }
   }
-  if (firstStep == plan.steps) {
+  if (firstStep == setup.steps) {
     saveFinalWeights();
     evaluate();
   }
@@ -301,7 +301,7 @@ int Job::run() {
   try {
     train();
   } catch (const Error &) {
-    // A refusal, such as of a bad token, comes in all processes and leaves the state whole. After
+    // A refusal, such as of a bad token, comes in all processes and leaves the state intact. After
     // any other failure the trainer refuses to save.
     try {
       save();

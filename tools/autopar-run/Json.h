@@ -17,7 +17,7 @@ std::string printJson(double value);
 // is absent or of another type.
 
 std::optional<std::string> findJsonString(std::string_view text, const std::string &pointer);
-/// From 0 to 2^62.
+/// The count must be from 0 to 2^62.
 std::optional<int64_t> findJsonCount(std::string_view text, const std::string &pointer);
 
 } // namespace autopar::run

@@ -14,7 +14,7 @@ struct LearningRate {
   Decay decay = Decay::Constant;
   int64_t warmupSteps = 0, steps = 1;
 
-  /// For a step from 1 to `steps`.
+  /// The rate of a step from 1 to `steps`.
   double at(int64_t step) const;
 };
 

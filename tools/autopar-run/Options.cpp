@@ -121,7 +121,7 @@ Options readOptions(const Arguments &arguments) {
     throw Error("--min-lr has no meaning without --lr-decay linear or cosine");
   if (arguments.has("--log-every") && options.format == Format::Bar && options.log.empty())
     throw Error("--log-every has no meaning with --format bar, unless there is a --log");
-  // Who asks for fewer lines expects lines.
+  // Asking for fewer lines implies lines, and not a progress bar.
   if (arguments.has("--log-every") && options.format == Format::Auto && options.log.empty())
     options.format = Format::Text;
 

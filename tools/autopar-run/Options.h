@@ -19,7 +19,7 @@ struct DataOptions {
   std::vector<std::string> samples;
   std::string tokens;
   std::optional<DLDataType> tokenType;
-  /// By input.
+  /// The feed of each input, by name.
   std::map<std::string, Feed> feeds;
   /// Held-out data need not fill a batch.
   bool isHeldOut = false;

@@ -47,7 +47,7 @@ std::vector<NamedPath> listInputs(const Options &options) {
 } // namespace
 
 void prepareOutputs(const Options &options) {
-  // First, since the other files may lie in it.
+  // The folder is made first, since the other files may lie in it.
   if (!options.checkpoints.empty())
     makeWritableFolder(options.checkpoints);
   std::string weights = options.output;

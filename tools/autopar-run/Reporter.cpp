@@ -56,7 +56,7 @@ std::string printBar(const Event &event, int64_t lastStep, std::optional<double>
     text += "  " + printDuration(*secondsPerStep * static_cast<double>(lastStep - event.step)) +
             " left";
   text += printFields(event);
-  // Half a number would mislead, so whole fields go.
+  // Half a number would mislead, so fields are dropped entirely.
   return text.size() <= columns ? text
                                 : text.substr(0, std::min(text.rfind("  ", columns), columns));
 }

@@ -11,14 +11,14 @@ namespace autopar::run {
 struct Status {
   /// The steps that are done.
   int64_t step = 0;
-  /// The samples of this data in this order that they took.
+  /// The number of samples that those steps took from this data in this order.
   int64_t position = 0;
-  /// In words, to be compared and cited.
+  /// Descriptions of the run, which resuming compares and messages cite.
   std::string data, order, rates;
 };
 
 std::string printStatus(const Status &status);
-/// None if another program wrote it. Throws Error if a newer version of this one did.
+/// Returns nothing if another program wrote the status. Throws Error if a newer autopar-run did.
 std::optional<Status> parseStatus(std::string_view text);
 
 /// How the samples after `saved` would differ in the `present` run; empty if they would not.

@@ -44,7 +44,7 @@ static std::string describe(const proto::Instruction &instruction) {
 }
 
 Trace::Trace(Trainer &trainer) : trainer(trainer) {
-  // Machines have different clocks, but leave a gather at about the same time.
+  // Nodes have different clocks, but leave a gather at about the same time.
   trainer.withRanks([](LocalRanks &ranks) { ranks.getWorld().gather("", "starting the trace"); });
   origin = Time::clock::now();
   for (int rank : trainer.getRanks())

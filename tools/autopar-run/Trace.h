@@ -26,7 +26,7 @@ private:
 
   Trainer &trainer;
   Time origin;
-  /// Each after a comma.
+  /// The events in JSON, each after a comma.
   std::string events;
   int64_t numSteps = 0, numCollectives = 0;
 };

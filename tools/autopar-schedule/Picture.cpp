@@ -16,7 +16,7 @@ Picture::Picture(const PipelineShape &shape, int microBatches, const ChunkCost &
   run = simulate(schedule, costs);
 }
 
-/// The peak is in micro-batches on a whole stage, so that all schedules count alike.
+/// The peak counts micro-batches on all of a stage's chunks, so that schedules are comparable.
 std::string Picture::getSummary() const {
   std::ostringstream text;
   text << getName(shape.kind) << ": time " << run.totalTime << ", bubble "

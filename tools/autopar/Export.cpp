@@ -31,7 +31,7 @@ void writeState(const LocalRanks &ranks, const std::string &path) {
 class ExportCommand final : public Command {
 public:
   explicit ExportCommand(cl::OptionCategory &category)
-      : Command("export", "Write a pruned inference program and its whole weights", category) {}
+      : Command("export", "Write a pruned inference program and its unsharded weights", category) {}
 
   void run() override {
     if (weights.empty() == checkpoint.empty())
@@ -62,10 +62,10 @@ public:
   }
 
 private:
-  /// What was pruned is meant to go, so the file is compared with the whole program.
+  /// What was pruned is meant to go, so the file is compared with the unpruned program.
   void warnOfUnused(const std::string &text) const {
-    LoadedExecutable whole(compileState({text, program}), program);
-    WeightFiles files(weights, whole.getState());
+    LoadedExecutable unpruned(compileState({text, program}), program);
+    WeightFiles files(weights, unpruned.getState());
     if (!files.getWarning().empty())
       llvm::errs() << "autopar: warning: " << files.getWarning() << '\n';
   }

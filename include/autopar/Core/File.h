@@ -11,7 +11,7 @@ namespace autopar {
 
 /// Throws Error, naming the path and the system's reason, or the limit that the file exceeds.
 std::string readFile(const std::string &path, int64_t maxBytes = maxFileBytes);
-/// Replaces the file at once, so that a failure leaves the old one whole, and keeps its
+/// Replaces the file atomically, so that a failure leaves the old one intact, and keeps its
 /// permissions. Removes the drafts that killed writers left in the folder. Throws Error.
 void writeFile(const std::string &path, std::string_view bytes);
 

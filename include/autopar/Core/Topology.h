@@ -7,14 +7,14 @@
 
 namespace autopar {
 
-/// Who is where on a mesh, and who forms a group with whom.
+/// The coordinates of the ranks on a mesh, and the groups that they form.
 ///
 /// An axis answers to each spelling of its role, and a role that the mesh lacks is an axis of size
 /// 1. A parameter called `axes` also takes several fused, "dp+sep", of which the first is major.
 /// Every query throws Error for an unknown axis, and for a rank or an index out of range.
 class Topology {
 public:
-  /// A coordinate or a degree.
+  /// An axis with a coordinate on it, or with its degree.
   struct AxisValue {
     std::string_view axis;
     int value = 0;
@@ -30,7 +30,8 @@ public:
   };
 
   explicit Topology(Mesh mesh) : mesh(std::move(mesh)) {}
-  /// The mesh dp, pp, sharding, sep, tp, whatever the order of `degrees`. One left out is 1.
+  /// Builds the mesh dp, pp, sharding, sep, tp, whatever the order of `degrees`. A degree that is
+  /// left out is 1.
   static Topology fromDegrees(const std::vector<AxisValue> &degrees);
 
   const Mesh &getMesh() const { return mesh; }
@@ -40,21 +41,21 @@ public:
   /// The first of "pipeline", "tensor", "context" and "sharding" whose axis is above 1, or "data".
   const char *getParallelMode() const;
 
-  /// Only axes of size 1 may be left out.
+  /// The rank at `coordinates`, which may leave out only axes of size 1.
   int getRank(const std::vector<AxisValue> &coordinates) const;
-  /// In the order of the names.
+  /// The rank's coordinates, in the order of getNames.
   std::vector<int> getCoordinates(int rank) const;
   /// The rank at `coordinates` that is like `rank` on the other axes.
   int withCoordinates(int rank, const std::vector<AxisValue> &coordinates) const;
 
   /// The ranks at one index, ascending.
   std::vector<int> getRanksAt(std::string_view axes, int index) const;
-  /// Every rank is in one. They are ordered by their first ranks.
+  /// All groups along `axes`, ordered by their first ranks. Every rank is in one.
   std::vector<std::vector<int>> getGroups(std::string_view axes) const;
 
   /// The ranks that differ from `rank` only on `axes`, ordered by their index.
   std::vector<int> getGroup(int rank, std::string_view axes) const;
-  /// For the axes of a layout, which belong to the mesh and do not overlap.
+  /// The same, for parsed axes that belong to the mesh and do not overlap.
   std::vector<int> getGroup(int rank, std::span<const Axis> axes) const;
   /// The rank's position in its group.
   int getIndex(int rank, std::string_view axes) const;

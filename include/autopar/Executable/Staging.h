@@ -6,7 +6,7 @@
 
 namespace autopar {
 
-/// A padded piece is a multiple of this, because NCCL is slower on others.
+/// Padded pieces are multiples of this many bytes, because NCCL is slower on other sizes.
 inline constexpr int64_t stagingAlignment = 16;
 
 /// The most memory in which any rank packs and pads the collective on a GPU. `mesh` is the one that

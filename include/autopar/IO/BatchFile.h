@@ -13,9 +13,9 @@ public:
   /// Throws Error, naming the file and the input. `inputs` must outlive this object.
   BatchFile(const std::string &path, std::span<const TensorSpec> inputs);
 
-  /// At least 1.
+  /// The number of batches, which is at least 1.
   int64_t getNumBatches() const { return numBatches; }
-  /// Valid until the next call.
+  /// The batch's tensors, which are valid until the next call.
   std::span<const NamedTensor> getBatch(int64_t index);
 
 private:
@@ -24,7 +24,7 @@ private:
   SafetensorsFile file;
   int64_t numBatches = 0;
   std::vector<NamedTensor> batch;
-  /// By input, the bytes from one batch to the next.
+  /// For each input, the bytes from one batch to the next.
   std::vector<int64_t> strides;
 };
 

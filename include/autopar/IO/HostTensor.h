@@ -15,10 +15,11 @@ class DeviceTensors {
 public:
   virtual ~DeviceTensors() = default;
 
-  /// Takes in a caller's tensor that is not in the host's memory. Returns why it cannot, as the end
-  /// of a sentence about the tensor, or "".
+  /// Accepts a caller's tensor that is not in the host's memory, and returns "". If it cannot, it
+  /// returns the reason as the end of a sentence about the tensor.
   virtual std::string admit(const DLTensor &tensor) = 0;
-  /// An admitted or a host tensor in the host's memory, for which it may use `storage`.
+  /// Returns a host tensor with the values of an admitted or host tensor. It may copy them into
+  /// `storage`.
   virtual DLTensor fetch(const DLTensor &tensor, std::vector<std::byte> &storage) = 0;
 };
 
@@ -38,7 +39,7 @@ std::string printShape(std::span<const int64_t> shape);
 DLTensor makeTensor(const void *data, DLDataType type, std::span<const int64_t> shape);
 std::span<const int64_t> getShape(const DLTensor &tensor);
 std::byte *getData(const DLTensor &tensor);
-/// In elements.
+/// The stride of dimension `dim`, in elements.
 int64_t getStride(const DLTensor &tensor, int dim);
 bool isOnHost(const DLTensor &tensor);
 bool isDense(const DLTensor &tensor);

@@ -15,17 +15,18 @@ enum class UnknownTypes : uint8_t { Refuse, Keep };
 /// A safetensors file, mapped into memory, so that only the parts that are used get read.
 class SafetensorsFile {
 public:
-  /// Throws Error, naming the file, unless its tensors tile its data exactly.
+  /// Throws Error, naming the file, unless its tensors cover its data with no gap or overlap.
   explicit SafetensorsFile(const std::string &path, Links links = Links::Follow,
                            UnknownTypes unknown = UnknownTypes::Refuse);
   SafetensorsFile(const SafetensorsFile &) = delete;
   SafetensorsFile &operator=(const SafetensorsFile &) = delete;
 
-  /// Dense, read only, in the order of their names, and alive as long as this object.
+  /// The tensors, sorted by name. They are dense and read only, and live as long as this object.
   std::span<const NamedTensor> getTensors() const { return tensors; }
-  /// Null if there is none.
+  /// The tensor with this name, or null.
   const NamedTensor *find(std::string_view name) const;
-  /// By tensor, the file's word for each unknown dtype. These tensors' elements have 0 bits.
+  /// Maps each tensor of an unknown dtype to the file's name for that dtype. Such a tensor's
+  /// elements have 0 bits.
   const std::map<std::string, std::string> &getUnknownTypes() const { return unknownTypes; }
   int64_t getSize() const { return std::ssize(file.getBytes()); }
 

@@ -19,7 +19,7 @@ public:
   /// if `state` needs a tensor of an unknown dtype.
   WeightFiles(const std::string &path, std::span<const TensorSpec> state);
 
-  /// Alive as long as this object.
+  /// The tensors live as long as this object.
   std::span<const NamedTensor> getTensors() const { return tensors; }
   /// A sentence that names the tensors for which `state` has no place, or "".
   const std::string &getWarning() const { return warning; }
@@ -34,7 +34,7 @@ private:
 
   std::map<std::string, SafetensorsFile> files;
   std::vector<NamedTensor> tensors;
-  /// By tensor: the file's word for its dtype, in quotes, if that is unknown, and otherwise "".
+  /// For each tensor, the file's quoted name of its dtype if that is unknown, and otherwise "".
   std::vector<std::string> unknownTypes;
   std::string warning;
 };

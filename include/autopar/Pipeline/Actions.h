@@ -17,9 +17,9 @@ struct Action {
   enum class Kind : uint8_t { Run, Send, Receive, Wait, Copy };
 
   Kind kind = Kind::Run;
-  /// Of a transfer, only the micro-batch counts, and the rest is as in `Task()`.
+  /// The task to run. A transfer uses only its micro-batch, and leaves the rest as in `Task()`.
   Task task;
-  /// Of a transfer: its index among the links.
+  /// A transfer's index among the links.
   int link = 0;
 
   auto operator<=>(const Action &) const = default;

@@ -36,7 +36,7 @@ enum class ScheduleKind : uint8_t { GPipe, OneForwardOneBackward, Interleaved, Z
 ScheduleKind parseScheduleKind(std::string_view name);
 std::string_view getName(ScheduleKind kind);
 
-/// What a schedule is made for.
+/// The kind of schedule, and the numbers of stages and chunks that it is made for.
 struct PipelineShape {
   ScheduleKind kind = ScheduleKind::OneForwardOneBackward;
   int stages = 1;
@@ -55,7 +55,7 @@ using Schedule = std::vector<std::vector<Task>>;
 /// takes the micro-batches in ascending order. Throws Error if the shape does not suit its kind.
 Schedule makeSchedule(const PipelineShape &shape, int microBatches,
                       std::span<const ChunkCost> costs);
-/// For a program without a backward pass: Forward tasks only.
+/// The schedule of a program without a backward pass, which has only Forward tasks.
 Schedule makeForwardSchedule(const PipelineShape &shape, int microBatches);
 
 } // namespace autopar

@@ -10,10 +10,10 @@ namespace autopar {
 struct Simulation {
   struct Span {
     double begin = 0, end = 0;
-    /// Differs for all tasks, and is larger than that of any task that this one waits for.
+    /// A number that is unique to the task, and larger than that of any task that it waits for.
     int sequence = 0;
   };
-  /// One for each task of the schedule.
+  /// The span of each task of the schedule.
   std::vector<std::vector<Span>> spans;
   double totalTime = 0;
   /// Idle time over total time, on average over the stages; 0 if nothing takes time.

@@ -33,17 +33,18 @@ private:
     std::vector<std::byte> bytes;
   };
 
-  /// By name, and kept across calls, since some outputs come only now and then.
+  /// The outputs' memory, by name. It is kept across calls, since only some steps have some
+  /// outputs.
   std::map<std::string, Storage> storage;
   std::vector<NamedTensor> tensors, meanParts;
 };
 
 /// The inputs of one call.
 struct Batch {
-  /// The whole tensors, from which each rank takes its shards.
+  /// Takes the full tensors, from which each rank extracts its shards.
   Batch(std::span<const NamedTensor> tensors = {}) : tensors(tensors) {}
   Batch(const std::vector<NamedTensor> &tensors) : tensors(tensors) {}
-  /// For each rank of this process in turn, its shard of every input.
+  /// Takes the shards of all inputs for each rank of this process in turn.
   static Batch ofShards(std::span<const NamedTensor> tensors) {
     Batch batch(tensors);
     batch.isSharded = true;
@@ -81,10 +82,10 @@ public:
   /// Stands in for `step` or `evaluate` in a process that has no batch. Throws Error with `reason`,
   /// here and from that call in the other processes.
   void refuseBatch(const std::string &reason);
-  /// Of the last `step` that succeeded. Throws Error if there is none.
+  /// The timings of the last `step` that succeeded. Throws Error if there is none.
   Timings getTimings();
 
-  /// Copies a whole state tensor into a dense one of its dtype and shape.
+  /// Copies a full, unsharded state tensor into a dense one of its dtype and shape.
   void copyState(std::string_view name, const DLTensor &target);
   /// Writes the parameters and buffers as safetensors, a tied one under its first name. If `path`
   /// is a folder, the file is its model.safetensors. Refuses weights that have diverged.
@@ -119,13 +120,13 @@ private:
   std::shared_ptr<SaveHistory> saveHistory;
   std::string weightsWarning;
   std::unique_ptr<BatchComparison> comparison;
-  /// The executable of the present call.
+  /// The index of the executable that the present call runs.
   int shape = 0;
   /// For each rank, or for all at once, the present call's tensor for each input.
   std::vector<std::vector<std::optional<DLTensor>>> inputs;
-  /// By input: the scalars that arguments point to.
+  /// For each input, the scalar that it points to if it is an argument.
   std::vector<double> arguments;
-  /// Sized once, so that a step does not allocate.
+  /// It is sized once, so that a step does not allocate.
   Timings stepTimings;
   bool hasStepped = false;
 };

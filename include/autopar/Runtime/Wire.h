@@ -40,7 +40,7 @@ public:
   /// well. Returns false if their buffers may still be touched, and these are then never freed.
   virtual bool close() noexcept = 0;
 
-  /// True the first time only: a wire serves one world.
+  /// Returns true only the first time, since a wire serves one world.
   bool claim() { return !isClaimed.test_and_set(); }
 
 private:

@@ -58,7 +58,7 @@ struct Layout {
   Axes partial;
   Reduction reduction = Reduction::Sum;
   /// The positions on the pipeline axis that hold the value, ascending. Empty means all. With
-  /// stages, that axis splits no dimension and is partial as a whole or not at all.
+  /// stages, that axis splits no dimension, and either all of it is partial or none.
   std::vector<int> stages;
 
   static Layout whole(std::span<const int64_t> shape);
@@ -78,8 +78,9 @@ struct Layout {
   auto operator<=>(const Layout &) const = default;
 };
 
-/// `layout` with `axes` at the minor end of the factor on which they leave the smallest largest
-/// tile; of equals, the first. Canonical. Unchanged if it is a scalar or already uses one of them.
+/// Shards `layout` further over `axes`, at the minor end of the first factor that makes the largest
+/// shard smallest. The result is canonical. A scalar, or a layout that already uses one of the
+/// axes, is unchanged.
 Layout splitFurther(const Layout &layout, const Axes &axes);
 
 } // namespace autopar

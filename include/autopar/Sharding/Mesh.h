@@ -43,12 +43,13 @@ class Mesh {
 public:
   static constexpr int maxRanks = 1 << 20;
 
-  /// One rank.
+  /// A mesh of one rank.
   Mesh() = default;
   /// Reads "dp=2,tp=4"; the empty string is one rank. Throws Error.
   static Mesh parse(std::string_view text);
   std::string str() const;
-  /// This mesh under a time axis, so that its ranks keep their numbers at time 0. Throws Error.
+  /// This mesh with a time axis in front, so that its ranks keep their numbers at time 0. Throws
+  /// Error.
   Mesh withTime(int64_t microBatches) const;
 
   int getNumRanks() const;

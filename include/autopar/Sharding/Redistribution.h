@@ -29,7 +29,7 @@ enum class StepKind : uint8_t {
 
 struct Step {
   StepKind kind;
-  /// Canonical.
+  /// Both layouts are canonical.
   Layout source, target;
 };
 
@@ -44,8 +44,8 @@ std::optional<Axes> getStepAxes(const Step &step, const Mesh &mesh);
 /// stage counts as position 0.
 bool keepsValue(const Step &step, const Mesh &mesh, int rank);
 
-/// The cheapest steps from `source` to `target`, two layouts of one shape, such that no tile on
-/// the way is larger than the larger of their tiles. Empty if the layouts are equal. Reads layouts
+/// The cheapest steps from `source` to `target`, two layouts of one shape, such that no shard on
+/// the way is larger than the larger of their shards. Empty if the layouts are equal. Reads layouts
 /// alone, so its time does not grow with the number of ranks.
 std::vector<Step> planRedistribution(const Layout &source, const Layout &target, const Mesh &mesh);
 

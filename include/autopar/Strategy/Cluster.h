@@ -9,18 +9,18 @@
 
 namespace autopar {
 
-/// The machines that a job may run on, with their CPUs or their GPUs. All figures are in bytes,
+/// The nodes that a job may run on, with their CPUs or their GPUs. All figures are in bytes,
 /// operations and seconds.
 struct Cluster {
   struct Machine {
     std::string hostname, address, port;
   };
 
-  /// What one device does while all others are busy too.
+  /// The performance of one device while all others are busy too.
   struct Figures {
     double flops64 = 0, flops32 = 0, flops16 = 0;
     double memoryBytes = 0, memoryBandwidth = 0;
-    /// Of a CPU's shared cache.
+    /// The bandwidth of a CPU's shared cache.
     double cacheBandwidth = 0;
     /// The scalar operations that kernels do in a second.
     double operations = 0;
@@ -30,32 +30,33 @@ struct Cluster {
     int machine = 0;
     int64_t localId = 0;
     Figures figures;
-    /// Of its best link with one of its machine's NICs.
+    /// The bandwidth of the device's best link to one of its node's NICs.
     double nicBandwidth = std::numeric_limits<double>::infinity();
   };
 
   struct Link {
     double bandwidth = 24e9;
-    /// Default: that of a ring's step.
+    /// It defaults to the latency of a ring's step.
     std::optional<double> latency;
   };
 
-  /// Of a collective's algorithm: once, and for each step within a machine or between two.
+  /// The latencies of a collective's algorithm: a fixed part, and one for each step within a node
+  /// or between two.
   struct Latencies {
     double base, intra, inter;
   };
 
-  /// From one of `devices` to another.
+  /// The link between two devices, given by their indices in `devices`.
   Link getLink(int source, int target) const;
 
   bool hasGpus = false;
   std::vector<Machine> machines;
-  /// By machine.
+  /// The devices, ordered by node.
   std::vector<Device> devices;
   std::map<std::pair<int, int>, Link> links;
-  /// From machine to machine: one device's share of the links between their NICs.
+  /// For each source and target node, one device's share of the links between their NICs.
   std::map<std::pair<int, int>, Link> networks;
-  /// For the pairs that both lack.
+  /// The links of the pairs of devices that neither map lists.
   Link intraLink, interLink;
   Latencies ring = {8.4e-6, 3.4e-6, 9.6e-6}, tree = {0, 28e-6, 28e-6};
   double switchLatency = 10e-6;

@@ -9,15 +9,15 @@ namespace autopar {
 struct Mapping {
   struct Place {
     int machine = 0;
-    /// A GPU's number on its machine, or a core's.
+    /// The number of a GPU or a core on its node.
     int64_t device = 0;
     bool operator==(const Place &) const = default;
   };
 
   std::vector<Cluster::Machine> machines;
-  /// By rank.
+  /// The place of each rank.
   std::vector<Place> places;
-  /// The cores from its own on that a rank is bound to, or 0 for no binding.
+  /// How many cores a rank is bound to, starting at its own, or 0 for no binding.
   int coresPerRank = 0;
 };
 

@@ -6,7 +6,8 @@
 
 namespace autopar {
 
-/// Ends work that was interrupted. It is no Error, so that nothing takes it for a refusal.
+/// The exception that ends interrupted work. It is not an Error, so that nothing takes it for a
+/// refusal.
 class Interrupted : public std::exception {
 public:
   const char *what() const noexcept override { return "interrupted"; }
@@ -28,7 +29,7 @@ public:
   }
   void release() { state &= ~held; }
 
-  /// The one that this thread's calls obey, or null.
+  /// The Interrupt that this thread's calls obey, or null.
   static Interrupt *getCurrent();
   static void setCurrent(Interrupt *interrupt);
 

@@ -4,13 +4,13 @@
 #include <cstdint>
 #include <string_view>
 
-// What the readers refuse at once. docs/limits.md lists them.
+// The limits on inputs, which readers check before they parse. docs/limits.md lists them.
 
 namespace autopar {
 
-/// Of a file that is read whole, such as a program or an executable.
+/// The largest file that is read into memory, such as a program or an executable.
 inline constexpr int64_t maxFileBytes = int64_t{2} << 30;
-/// Of a strategy or a cluster file, and of whatever comes from a device, which may never end.
+/// The largest strategy or cluster file. It also bounds a character device, which may never end.
 inline constexpr int64_t maxSettingsBytes = int64_t{64} << 20;
 inline constexpr int maxJsonDepth = 64;
 inline constexpr int maxProgramDepth = 256;

@@ -11,7 +11,7 @@ std::string resolvePath(const std::string &path);
 
 /// A file that a command reads or writes. An empty path is none.
 struct NamedPath {
-  /// What messages call it: "--log", "the program".
+  /// The file's name in messages, such as "--log" or "the program".
   std::string role;
   std::string path;
 };

@@ -2,11 +2,11 @@
 
 namespace autopar {
 
-/// The positions of `part` among the indices of `whole`, times `scale`, with neighbours joined.
+/// The positions of `part` among the indices of `outer`, times `scale`, with neighbours joined.
 static std::vector<Interval> findPositions(const std::vector<Interval> &part,
-                                           const std::vector<Interval> &whole, int64_t scale) {
+                                           const std::vector<Interval> &outer, int64_t scale) {
   std::vector<Interval> positions;
-  auto around = whole.begin();
+  auto around = outer.begin();
   int64_t skipped = 0;
   for (const Interval &interval : part) {
     for (; around->end <= interval.begin; ++around)

@@ -28,7 +28,7 @@ private:
     int64_t index = 0;
   };
 
-  /// Minor to major.
+  /// The dimensions, from minor to major.
   std::vector<Level> levels;
 };
 

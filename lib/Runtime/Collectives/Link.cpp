@@ -6,16 +6,16 @@
 
 namespace autopar {
 
-Link::Link(Wire &wire, int peer, Lane lane, bool isOutgoing, int64_t bufferBytes)
-    : wire(wire), peer(peer), lane(lane), isOutgoing(isOutgoing), bufferBytes(bufferBytes),
+Link::Link(Wire &wire, int peer, LinkKind kind, bool isOutgoing, int64_t bufferBytes)
+    : wire(wire), peer(peer), kind(kind), isOutgoing(isOutgoing), bufferBytes(bufferBytes),
       buffers(std::make_unique_for_overwrite<std::byte[]>(depth * bufferBytes)) {}
 
 int64_t Link::reserve(int64_t count) { return std::exchange(reserved, reserved + count); }
 
 void Link::post(int64_t bytes) {
   std::span<std::byte> buffer(getBuffer(posted), bytes);
-  tickets[posted % depth] = isOutgoing ? wire.send(peer, static_cast<int>(lane), buffer)
-                                       : wire.receive(peer, static_cast<int>(lane), buffer);
+  tickets[posted % depth] = isOutgoing ? wire.send(peer, static_cast<int>(kind), buffer)
+                                       : wire.receive(peer, static_cast<int>(kind), buffer);
   ++posted;
 }
 
@@ -31,7 +31,7 @@ bool Link::poll() {
 void Link::leakBuffers() {
   if (completed == posted)
     return;
-  // Never destroyed, since the wire may be at work until the process ends.
+  // This list is never destroyed, since the wire may be at work until the process ends.
   static auto *leaked = new std::vector<std::unique_ptr<std::byte[]>>();
   static std::mutex mutex;
   std::scoped_lock lock(mutex);

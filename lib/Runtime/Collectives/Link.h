@@ -8,8 +8,9 @@
 
 namespace autopar {
 
-/// The results of all-reduces have their own lane, so that they flow while later terms still do.
-enum class Lane : uint8_t { Terms, Results, Notices };
+/// Each kind of link has a lane of the wire. The results of all-reduces have their own, so that
+/// they flow while later partial sums still do.
+enum class LinkKind : uint8_t { Data, Results, Exit };
 
 /// The messages to one peer, or from it, in one lane. They are numbered, and pass through a ring of
 /// staging buffers. The wire thus never sees a rank's own memory, which may be freed after a
@@ -20,7 +21,7 @@ class Link {
 public:
   static constexpr int depth = 4;
 
-  Link(Wire &wire, int peer, Lane lane, bool isOutgoing, int64_t bufferBytes);
+  Link(Wire &wire, int peer, LinkKind kind, bool isOutgoing, int64_t bufferBytes);
 
   int getPeer() const { return peer; }
   /// Numbers the next `count` messages, and returns the first number.
@@ -47,10 +48,10 @@ public:
 private:
   Wire &wire;
   int peer;
-  Lane lane;
+  LinkKind kind;
   bool isOutgoing;
   int64_t bufferBytes;
-  /// Not initialised, so that the pages that no message reaches take no memory.
+  /// The buffers are not initialised, so that the pages that no message reaches take no memory.
   std::unique_ptr<std::byte[]> buffers;
   std::array<Wire::Ticket, depth> tickets{};
   int64_t released = 0, completed = 0, posted = 0, reserved = 0;

@@ -5,8 +5,8 @@
 
 namespace autopar {
 
-/// A job whose processes have one GPU each. `hosts`, a wire's world, carries the start-up and the
-/// news of failures. It may be null if the options have a communicator of NCCL's.
+/// A job whose processes have one GPU each. `hosts`, a wire's world, carries start-up messages and
+/// errors. It may be null if the options have an NCCL communicator.
 std::unique_ptr<World> createNcclWorld(std::unique_ptr<World> hosts, const WorldOptions &options,
                                        int numRanks, double timeoutSeconds);
 

@@ -16,7 +16,7 @@ static void *findEntry(const std::string &transport, const char *symbol, const c
     throw Error("the transport '" + transport + "' cannot find the runtime's folder");
   auto path =
       std::filesystem::path(runtime.dli_fname).replace_filename("libautopar_" + transport + ".so");
-  // It is never closed: MPI can start only once in a process.
+  // The library is never closed, since MPI can start only once in a process.
   void *library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void *entry = library != nullptr ? dlsym(library, symbol) : nullptr;
   if (entry == nullptr)

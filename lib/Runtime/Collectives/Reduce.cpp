@@ -9,7 +9,7 @@
 
 namespace autopar {
 
-/// Short enough that the reads of all sources are in flight together.
+/// A block is short enough that the reads of all sources are in flight together.
 static constexpr int64_t blockSize = 128;
 
 template <Reduction Kind, typename T>

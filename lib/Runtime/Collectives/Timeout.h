@@ -11,8 +11,8 @@ namespace autopar {
 /// `requested`, or if that is 0, AUTOPAR_TIMEOUT or the default. Throws Error.
 double chooseTimeout(double requested);
 
-/// What is left of a time-out. A long gap between two looks means that this process was suspended
-/// too, as by Ctrl-Z or a scheduler, and counts as a short one.
+/// The time left until a time-out. A long gap between two checks means that this process was
+/// suspended too, as by Ctrl-Z or a scheduler, and counts as a short one.
 class Patience {
 public:
   static constexpr std::chrono::milliseconds longestSleep{100};

@@ -4,7 +4,8 @@
 // A send holds up only later sends to the same peer.
 //
 // In an all-reduce each member sums one range, and sends every piece of it on as soon as it is
-// done. That is safe in place: a piece of a result comes only after this rank has sent its term.
+// done. That is safe in place: a piece of a result comes only after this rank has sent its
+// partial sum.
 
 #include "WireRequest.h"
 
@@ -32,24 +33,25 @@ WireRequest::~WireRequest() {
     transport.abort("rank " + std::to_string(transport.getRank()) + " gave up " + description);
 }
 
-WireRequest::Flow WireRequest::makeFlow(int peer, Lane lane, bool isOutgoing, int64_t elements) {
-  return {peer == transport.getRank() ? nullptr : &transport.getLink(peer, lane, isOutgoing),
+WireRequest::Flow WireRequest::makeFlow(int peer, LinkKind kind, bool isOutgoing,
+                                        int64_t elements) {
+  return {peer == transport.getRank() ? nullptr : &transport.getLink(peer, kind, isOutgoing),
           elements};
 }
 
 void WireRequest::addTransfers(const ResolvedCollective &collective) {
   for (const auto &[peer, part, peerShard] : collective.sends)
     if (peer != collective.rank)
-      sends.push_back({makeFlow(peer, Lane::Terms, true, part.getNumElements()),
+      sends.push_back({makeFlow(peer, LinkKind::Data, true, part.getNumElements()),
                        Cursor(part, collective.source)});
   bool reduces = collective.kind == StepKind::ReduceScatter;
   for (const auto &[peer, part, peerShard] : collective.receives) {
     if (!reduces || sinks.empty())
       sinks.push_back({{}, Cursor(part, collective.target)});
     Sink &sink = sinks.back();
-    sink.terms.push_back(makeFlow(peer, Lane::Terms, false, part.getNumElements()));
+    sink.inflows.push_back(makeFlow(peer, LinkKind::Data, false, part.getNumElements()));
     if (peer == collective.rank)
-      sink.ownTerm.emplace(part, collective.source);
+      sink.ownPart.emplace(part, collective.source);
     if (reduces)
       sink.reducer = getReducer(collective.dtype, collective.reduction);
   }
@@ -69,15 +71,15 @@ void WireRequest::addAllReduce(const ResolvedCollective &collective) {
     sinks.push_back(
         {{}, Cursor(own), Cursor(own), getReducer(collective.dtype, collective.reduction)});
     for (int member : group) {
-      sinks.front().terms.push_back(makeFlow(member, Lane::Terms, false, own.size()));
+      sinks.front().inflows.push_back(makeFlow(member, LinkKind::Data, false, own.size()));
       if (member != collective.rank)
-        sends.push_back({makeFlow(member, Lane::Results, true, own.size()), Cursor(own), true});
+        sends.push_back({makeFlow(member, LinkKind::Results, true, own.size()), Cursor(own), true});
     }
   }
   for (int member : group) {
     if (Interval range = getRange(member); member != collective.rank && range.size() > 0) {
-      sends.push_back({makeFlow(member, Lane::Terms, true, range.size()), Cursor(range)});
-      sinks.push_back({{makeFlow(member, Lane::Results, false, range.size())}, Cursor(range)});
+      sends.push_back({makeFlow(member, LinkKind::Data, true, range.size()), Cursor(range)});
+      sinks.push_back({{makeFlow(member, LinkKind::Results, false, range.size())}, Cursor(range)});
     }
   }
 }
@@ -108,10 +110,10 @@ void WireRequest::enqueue() {
     send.cursor.rewind();
   }
   for (Sink &sink : sinks) {
-    std::ranges::for_each(sink.terms, reserve);
+    std::ranges::for_each(sink.inflows, reserve);
     sink.cursor.rewind();
-    if (sink.ownTerm)
-      sink.ownTerm->rewind();
+    if (sink.ownPart)
+      sink.ownPart->rewind();
     sink.written = 0;
   }
   hasCompleted = false;
@@ -132,7 +134,7 @@ bool WireRequest::advance() {
   hasCompleted = true;
   for (Sink &sink : sinks) {
     hasMoved |= advance(sink);
-    hasCompleted &= sink.written == sink.terms.front().elements;
+    hasCompleted &= sink.written == sink.inflows.front().elements;
   }
   for (Send &send : sends) {
     hasMoved |= advance(send);
@@ -200,15 +202,16 @@ bool WireRequest::receive(Flow &flow) {
 
 bool WireRequest::advance(Sink &sink) {
   bool hasMoved = false;
-  for (int round = 0; round < Link::depth && sink.written < sink.terms.front().elements; ++round) {
-    bool hasAllTerms = true;
-    for (Flow &term : sink.terms) {
-      if (term.link == nullptr)
+  for (int round = 0; round < Link::depth && sink.written < sink.inflows.front().elements;
+       ++round) {
+    bool hasAllInflows = true;
+    for (Flow &inflow : sink.inflows) {
+      if (inflow.link == nullptr)
         continue;
-      hasMoved |= receive(term);
-      hasAllTerms &= term.read > term.first && term.link->canRead(term.read);
+      hasMoved |= receive(inflow);
+      hasAllInflows &= inflow.read > inflow.first && inflow.link->canRead(inflow.read);
     }
-    if (!hasAllTerms)
+    if (!hasAllInflows)
       break;
     writePiece(sink);
     hasMoved = true;
@@ -217,49 +220,49 @@ bool WireRequest::advance(Sink &sink) {
 }
 
 void WireRequest::writePiece(Sink &sink) {
-  int64_t count = std::min(pieceElements, sink.terms.front().elements - sink.written);
+  int64_t count = std::min(pieceElements, sink.inflows.front().elements - sink.written);
   for (int64_t done = 0, length = 0; done < count; done += length) {
     Interval run = sink.cursor.getRun();
-    Interval own = sink.ownTerm ? sink.ownTerm->getRun() : run;
+    Interval own = sink.ownPart ? sink.ownPart->getRun() : run;
     length = std::min({run.size(), own.size(), count - done});
-    for (size_t i = 0; i < sink.terms.size(); ++i) {
-      const Flow &term = sink.terms[i];
-      addresses[i] =
-          term.link ? term.link->getBuffer(term.read) + done * width : source + own.begin * width;
+    for (size_t i = 0; i < sink.inflows.size(); ++i) {
+      const Flow &inflow = sink.inflows[i];
+      addresses[i] = inflow.link ? inflow.link->getBuffer(inflow.read) + done * width
+                                 : source + own.begin * width;
     }
     if (sink.reducer)
-      sink.reducer({addresses.data(), sink.terms.size()}, 0, {&target, 1}, run.begin, length);
+      sink.reducer({addresses.data(), sink.inflows.size()}, 0, {&target, 1}, run.begin, length);
     else
       std::memcpy(target + run.begin * width, addresses.front(), length * width);
     sink.cursor.skip(length);
-    if (sink.ownTerm)
-      sink.ownTerm->skip(length);
+    if (sink.ownPart)
+      sink.ownPart->skip(length);
   }
   sink.written += count;
-  for (Flow &term : sink.terms) {
-    ++term.read;
-    if (term.link)
-      term.link->release();
+  for (Flow &inflow : sink.inflows) {
+    ++inflow.read;
+    if (inflow.link)
+      inflow.link->release();
   }
 }
 
-/// Only those of the first kind that has any: headers that have not come, then pieces, then sends.
-/// A later kind may be late only because its peer waits for the same rank as this one.
+/// Returns the unfinished flows of the first kind that has any: missing headers, then pieces, then
+/// sends. A later kind may be late only because its peer waits for the same rank as this one.
 std::vector<const WireRequest::Flow *> WireRequest::getUnfinishedFlows() const {
   std::vector<const Flow *> flows;
   auto addReceives = [&](auto isLate) {
     for (const Sink &sink : sinks) {
-      for (const Flow &term : sink.terms)
-        if (term.link && term.read < term.end && isLate(term))
-          flows.push_back(&term);
-      // An all-reduce's results need the same terms.
+      for (const Flow &inflow : sink.inflows)
+        if (inflow.link && inflow.read < inflow.end && isLate(inflow))
+          flows.push_back(&inflow);
+      // An all-reduce's results are late because of the same partial sums.
       if (sink.reducer && !flows.empty())
         return;
     }
   };
-  addReceives([](const Flow &term) { return term.read == term.first; });
+  addReceives([](const Flow &inflow) { return inflow.read == inflow.first; });
   if (flows.empty())
-    addReceives([](const Flow &term) { return !term.link->canRead(term.read); });
+    addReceives([](const Flow &inflow) { return !inflow.link->canRead(inflow.read); });
   if (flows.empty())
     for (const Send &send : sends)
       if (!send.flow.link->isComplete(send.flow.end - 1))
@@ -281,8 +284,8 @@ bool WireRequest::isBehind(const WireRequest &other) const {
     });
   };
   for (const Sink &sink : other.sinks)
-    for (const Flow &term : sink.terms)
-      if (term.read < term.end && isAhead(term))
+    for (const Flow &inflow : sink.inflows)
+      if (inflow.read < inflow.end && isAhead(inflow))
         return true;
   return std::ranges::any_of(other.sends, [&](const Send &send) {
     return !send.flow.link->isComplete(send.flow.end - 1) && isAhead(send.flow);

@@ -27,10 +27,10 @@ public:
   void wait() override;
 
   const std::string &getDescription() const { return description; }
-  /// Not while the request is started.
+  /// It may not be called while the request is started.
   void setDescription(std::string_view text) { description = text; }
 
-  /// Takes the flows' places in their links.
+  /// Reserves the flows' places in their links.
   void enqueue();
   /// Does a bounded amount of work, and returns whether there was any.
   bool advance();
@@ -56,18 +56,18 @@ private:
     /// It reads the part of the target that the first sink writes, and not the source.
     bool isResult = false;
   };
-  /// A part of the target, and the flows that give it: one to copy, or a reduction's terms.
+  /// A part of the target, and the flows that fill it: one to copy, or the partial sums to reduce.
   struct Sink {
-    std::vector<Flow> terms;
+    std::vector<Flow> inflows;
     Cursor cursor;
-    std::optional<Cursor> ownTerm;
+    std::optional<Cursor> ownPart;
     Reducer reducer = nullptr;
     int64_t written = 0;
   };
 
   void addTransfers(const ResolvedCollective &collective);
   void addAllReduce(const ResolvedCollective &collective);
-  Flow makeFlow(int peer, Lane lane, bool isOutgoing, int64_t elements);
+  Flow makeFlow(int peer, LinkKind kind, bool isOutgoing, int64_t elements);
   Header makeHeader(const Flow &flow) const;
   int64_t countElements(const Flow &flow, int64_t message) const;
   std::vector<const Flow *> getUnfinishedFlows() const;
@@ -82,7 +82,7 @@ private:
   int64_t width, pieceElements;
   std::vector<Send> sends;
   std::vector<Sink> sinks;
-  /// Where the terms of a run lie.
+  /// The address of each partial sum of the run that is being reduced.
   std::vector<const std::byte *> addresses;
 
   const std::byte *source = nullptr;

@@ -17,7 +17,7 @@ static std::chrono::nanoseconds chooseNap(std::chrono::nanoseconds idle) {
 
 WireTransport::WireTransport(std::shared_ptr<Wire> given, int64_t pieceBytes, double timeoutSeconds)
     : wire(std::move(given)), rank(wire->getRank()), numRanks(wire->getNumRanks()),
-      pieceBytes(pieceBytes), timeoutSeconds(timeoutSeconds), links(numRanks), notices(*wire),
+      pieceBytes(pieceBytes), timeoutSeconds(timeoutSeconds), links(numRanks), exitMessages(*wire),
       progress([this] { runInBackground(); }) {}
 
 WireTransport::~WireTransport() {
@@ -30,10 +30,10 @@ WireTransport::~WireTransport() {
   if (failure)
     tellPeers(*failure);
   else
-    sendNotices(Notice::Kind::Left, "");
+    sendExitMessages(ExitMessage::Kind::Left, "");
   if (wire->close())
     return;
-  notices.leakBuffers();
+  exitMessages.leakBuffers();
   for (auto &ofPeer : links)
     for (auto &entry : ofPeer)
       entry.second.leakBuffers();
@@ -58,10 +58,10 @@ std::unique_ptr<Request> WireTransport::prepare(ResolvedCollective collective) {
   return request;
 }
 
-Link &WireTransport::getLink(int peer, Lane lane, bool isOutgoing) {
+Link &WireTransport::getLink(int peer, LinkKind kind, bool isOutgoing) {
   std::unique_lock lock = enter();
   int64_t bytes = std::max<int64_t>(pieceBytes, sizeof(WireRequest::Header));
-  auto entry = links[peer].try_emplace({lane, isOutgoing}, *wire, peer, lane, isOutgoing, bytes);
+  auto entry = links[peer].try_emplace({kind, isOutgoing}, *wire, peer, kind, isOutgoing, bytes);
   return entry.first->second;
 }
 
@@ -117,7 +117,7 @@ void WireTransport::runInBackground() {
     } else if (advance()) {
       lastMove = Clock::now();
     } else {
-      // Each look interrupts a thread that computes, so these come more rarely than in a wait.
+      // Each poll interrupts a thread that computes, so polls are rarer here than in a wait.
       hasWork.wait_for(lock, 4 * chooseNap(Clock::now() - lastMove));
     }
   }
@@ -129,8 +129,8 @@ bool WireTransport::advance() {
     for (WireRequest *request : running)
       hasMoved |= request->advance();
     std::erase_if(running, [](WireRequest *request) { return request->isComplete(); });
-    if (!hasMoved && Clock::now() >= nextNoticeTime)
-      readNotices();
+    if (!hasMoved && Clock::now() >= nextExitPollTime)
+      readExitMessages();
   } catch (const std::exception &error) {
     stop("rank " + std::to_string(rank) + ": " + error.what());
     tellPeers(*failure);
@@ -138,21 +138,21 @@ bool WireTransport::advance() {
   return hasMoved;
 }
 
-void WireTransport::readNotices() {
-  nextNoticeTime = Clock::now() + 2ms + numRanks * 20us;
+void WireTransport::readExitMessages() {
+  nextExitPollTime = Clock::now() + 2ms + numRanks * 20us;
   std::optional<int> leaver;
   for (int peer = 0; peer < numRanks; ++peer) {
-    const Notice *notice = peer == rank ? nullptr : notices.find(peer);
-    if (notice == nullptr)
+    const ExitMessage *message = peer == rank ? nullptr : exitMessages.find(peer);
+    if (message == nullptr)
       continue;
-    if (notice->kind == Notice::Kind::Left) {
-      if (countMessages(peer) > notice->numMessages)
+    if (message->kind == ExitMessage::Kind::Left) {
+      if (countMessages(peer) > message->numMessages)
         leaver = peer;
       continue;
     }
-    std::string reason = notice->reason.data();
+    std::string reason = message->reason.data();
     // The first rank to time out may have waited for one that itself waits for the culprit.
-    std::string own = notice->kind == Notice::Kind::TimedOut && !running.empty()
+    std::string own = message->kind == ExitMessage::Kind::TimedOut && !running.empty()
                           ? "; rank " + std::to_string(rank) + " was waiting " +
                                 describeOldestWait(*running.front())
                           : "";
@@ -172,7 +172,7 @@ int64_t WireTransport::countMessages(int peer) const {
   return count;
 }
 
-/// A request may stand in line behind an older one, and then waits for whom that one does.
+/// A request may be queued behind an older one, and then waits for the same peers as that one.
 std::string WireTransport::describeOldestWait(const WireRequest &request) const {
   const WireRequest *oldest = &request;
   for (auto other = running.rbegin(); other != running.rend(); ++other)
@@ -187,26 +187,26 @@ void WireTransport::abort(const std::string &reason) {
   tellPeers(reason);
 }
 
-const Notice *WireTransport::findNotice(int peer) {
+const ExitMessage *WireTransport::findExitMessage(int peer) {
   std::unique_lock lock = enter();
   try {
-    return peer == rank ? nullptr : notices.find(peer);
+    return peer == rank ? nullptr : exitMessages.find(peer);
   } catch (const std::exception &) {
     // Without the wire, the time-out still ends the wait.
     return nullptr;
   }
 }
 
-void WireTransport::notify(Notice::Kind kind, const std::string &reason) {
+void WireTransport::announceExit(ExitMessage::Kind kind, const std::string &reason) {
   std::unique_lock lock = enter();
-  sendNotices(kind, reason);
+  sendExitMessages(kind, reason);
 }
 
-void WireTransport::sendNotices(Notice::Kind kind, const std::string &reason) {
+void WireTransport::sendExitMessages(ExitMessage::Kind kind, const std::string &reason) {
   for (int peer = 0; peer < numRanks; ++peer)
     if (peer != rank)
-      notices.send(peer, kind, countMessages(peer), reason);
-  notices.flush();
+      exitMessages.send(peer, kind, countMessages(peer), reason);
+  exitMessages.flush();
 }
 
 void WireTransport::stop(const std::string &reason) {
@@ -218,7 +218,7 @@ void WireTransport::stop(const std::string &reason) {
 void WireTransport::tellPeers(const std::string &reason) {
   if (std::exchange(hasToldPeers, true))
     return;
-  sendNotices(hasTimedOut ? Notice::Kind::TimedOut : Notice::Kind::Failed, reason);
+  sendExitMessages(hasTimedOut ? ExitMessage::Kind::TimedOut : ExitMessage::Kind::Failed, reason);
   wire->abort();
 }
 

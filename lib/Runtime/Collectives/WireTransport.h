@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_LIB_RUNTIME_COLLECTIVES_WIRETRANSPORT_H
 #define AUTOPAR_LIB_RUNTIME_COLLECTIVES_WIRETRANSPORT_H
 
-#include "Notices.h"
+#include "ExitMessages.h"
 #include "autopar/Runtime/Collectives/Transport.h"
 
 #include <atomic>
@@ -29,17 +29,17 @@ public:
   std::unique_ptr<Request> prepare(ResolvedCollective collective) override;
   void abort(const std::string &reason) override;
 
-  // For a transport that only spreads its failures on the wire.
+  // The NCCL transport uses these two to spread its errors on the wire.
 
-  /// The peer's notice, or null if none has come.
-  const Notice *findNotice(int peer);
-  /// Sends every peer this rank's one notice, and goes on listening.
-  void notify(Notice::Kind kind, const std::string &reason);
+  /// The peer's exit message, or null if none has come.
+  const ExitMessage *findExitMessage(int peer);
+  /// Sends every peer this rank's one exit message, and goes on listening.
+  void announceExit(ExitMessage::Kind kind, const std::string &reason);
 
-  // For requests.
+  // WireRequest calls these.
 
   int64_t getPieceBytes() const { return pieceBytes; }
-  Link &getLink(int peer, Lane lane, bool isOutgoing);
+  Link &getLink(int peer, LinkKind kind, bool isOutgoing);
   void start(WireRequest &request);
   void wait(WireRequest &request);
 
@@ -54,12 +54,12 @@ private:
 
   /// Returns whether anything moved. An error stops the job and is not thrown.
   bool advance();
-  void readNotices();
+  void readExitMessages();
   int64_t countMessages(int peer) const;
   std::string describeOldestWait(const WireRequest &request) const;
   /// From here on, nothing touches a request or its buffers.
   void stop(const std::string &reason);
-  void sendNotices(Notice::Kind kind, const std::string &reason);
+  void sendExitMessages(ExitMessage::Kind kind, const std::string &reason);
   void tellPeers(const std::string &reason);
   void throwIfStopped() const;
 
@@ -72,10 +72,10 @@ private:
   std::mutex mutex;
   /// The threads that want the lock, or wait for a request.
   std::atomic<int> callers = 0;
-  /// By peer, then by lane and direction.
-  std::vector<std::map<std::pair<Lane, bool>, Link>> links;
-  Notices notices;
-  Clock::time_point nextNoticeTime;
+  /// The links to each peer, by kind and direction.
+  std::vector<std::map<std::pair<LinkKind, bool>, Link>> links;
+  ExitMessages exitMessages;
+  Clock::time_point nextExitPollTime;
   /// The started and incomplete requests, oldest first. It has room for all that were prepared.
   std::vector<WireRequest *> running;
   size_t numPrepared = 0;

@@ -16,7 +16,7 @@ namespace {
 
 /// Where a process runs.
 struct Place {
-  /// The same for all processes under one kernel, which share its cores.
+  /// The kernel's boot id. Processes with the same one share their cores.
   std::array<char, 64> boot;
   /// Containers under one kernel have their own names, and their own limits on memory.
   std::array<char, 256> host;
@@ -66,7 +66,7 @@ public:
   int getProcess() const override { return transport->getRank(); }
   int getNumProcesses() const override { return transport->getNumRanks(); }
   std::span<const std::unique_ptr<Transport>> getTransports() override { return {&transport, 1}; }
-  std::vector<int> getRanksOnMachine() const override { return ranksOnMachine; }
+  std::vector<int> getRanksOnNode() const override { return ranksOnNode; }
   int getNumRanksOnCores() const override { return numRanksOnCores; }
 
   std::vector<std::string> gather(std::string_view bytes, std::string_view purpose) override {
@@ -115,7 +115,7 @@ private:
       if (other.boot != own.boot)
         continue;
       if (other.host == own.host)
-        ranksOnMachine.push_back(rank);
+        ranksOnNode.push_back(rank);
       CPU_AND(&other.cores, &other.cores, &own.cores);
       if (CPU_COUNT(&other.cores) > 0)
         ++numRanksOnCores;
@@ -123,10 +123,10 @@ private:
   }
 
   std::unique_ptr<Transport> transport;
-  /// By process, of the present gather.
+  /// The size that each process passes in the present gather.
   std::vector<int64_t> sizes;
   WireRequest sizeRequest;
-  std::vector<int> ranksOnMachine;
+  std::vector<int> ranksOnNode;
   int numRanksOnCores = 0;
 };
 

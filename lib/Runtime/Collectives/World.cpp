@@ -31,14 +31,15 @@ bool World::agree(std::string_view purpose, FunctionRef<uint64_t()> attempt) {
     attempt();
     return true;
   }
-  // A checksum travels as a number below this one, and so neither passes for a size.
+  // The number that a process sends if it has failed. Checksums travel as numbers below it, so
+  // neither can be taken for a size.
   constexpr int64_t failed = -1;
   int64_t own = failed;
-  std::string complaint;
+  std::string failure;
   try {
     own = failed - 1 - static_cast<int64_t>(attempt() >> 2);
   } catch (const std::exception &error) {
-    complaint = "rank " + std::to_string(getTransports().front()->getRank()) + ": " + error.what();
+    failure = "rank " + std::to_string(getTransports().front()->getRank()) + ": " + error.what();
   }
   std::span<const int64_t> all = gatherNumbers(own, purpose);
   if (auto size = std::ranges::find_if(all, [](int64_t number) { return number >= 0; });
@@ -46,7 +47,7 @@ bool World::agree(std::string_view purpose, FunctionRef<uint64_t()> attempt) {
     throw Error(describeOtherCall(size - all.begin(), purpose));
   if (auto first = std::ranges::find(all, failed); first != all.end()) {
     auto process = first - all.begin();
-    throw Error(gather(complaint, purpose)[process]);
+    throw Error(gather(failure, purpose)[process]);
   }
   return std::ranges::count(all, own) == std::ssize(all);
 }
@@ -69,7 +70,7 @@ public:
   std::span<const std::unique_ptr<Transport>> getTransports() override { return transports; }
   int getNumRanksOnCores() const override { return static_cast<int>(transports.size()); }
 
-  std::vector<int> getRanksOnMachine() const override {
+  std::vector<int> getRanksOnNode() const override {
     std::vector<int> ranks(transports.size());
     std::iota(ranks.begin(), ranks.end(), 0);
     return ranks;
@@ -136,7 +137,7 @@ static bool isUnderTorchrun() {
   return launcher && launcher->kind == Launcher::Kind::Torchrun;
 }
 
-/// The wire between processes that a launcher has started, or the embedder's MPI.
+/// Joins the processes that a launcher has started, or those of the embedder's MPI communicator.
 static std::unique_ptr<World> joinProcesses(const WorldOptions &options, int numRanks,
                                             double timeout) {
   bool usesGloo = options.transport == "gloo";
@@ -156,12 +157,12 @@ static std::unique_ptr<World> joinProcesses(const WorldOptions &options, int num
 static std::optional<int> follow(const Mapping &mapping, World &world, bool isForGpu) {
   int rank = world.getTransports().front()->getRank();
   const Mapping::Place &own = mapping.places[rank];
-  std::vector<int> neighbours = world.getRanksOnMachine();
+  std::vector<int> neighbours = world.getRanksOnNode();
   for (int other = 0; other < std::ssize(mapping.places); ++other)
     if (bool isHere = std::ranges::binary_search(neighbours, other);
         isHere != (mapping.places[other].machine == own.machine))
       throw Error("the mapping has ranks " + std::to_string(rank) + " and " +
-                  std::to_string(other) + (isHere ? " on different machines" : " on one machine") +
+                  std::to_string(other) + (isHere ? " on different nodes" : " on one node") +
                   ", but they were not started so; give mpirun the rank file of the same plan");
   if (!isForGpu)
     return std::nullopt;

@@ -41,19 +41,19 @@ BatchComparison::BatchComparison(LocalRanks &ranks) : ranks(ranks), inputs(ranks
   rows.resize(width * ranks.getExecutors().size());
 }
 
-/// Of the elements in the program's type, so that neither strides nor the given type matter.
-uint64_t BatchComparison::hash(const DLTensor &tensor, const Shard &whole, proto::DType dtype,
+/// Hashes the elements in the program's type, so that neither strides nor the given type matter.
+uint64_t BatchComparison::hash(const DLTensor &tensor, const Shard &full, proto::DType dtype,
                                Device &device) {
-  if (whole.getNumElements() == 0)
+  if (full.getNumElements() == 0)
     return 0;
   DLTensor onHost = device.fetch(tensor, fetched);
   if (isDense(onHost) && isSameType(onHost.dtype, getHostType(dtype)))
-    return XXH3_64bits(getData(onHost), whole.getNumElements() * (onHost.dtype.bits / 8));
+    return XXH3_64bits(getData(onHost), full.getNumElements() * (onHost.dtype.bits / 8));
   XXH3_state_t state{};
   XXH3_64bits_reset(&state);
   alignas(8) std::array<std::byte, 1 << 14> piece{};
   size_t filled = 0;
-  streamShard(onHost, whole, dtype, [&](size_t bytes) {
+  streamShard(onHost, full, dtype, [&](size_t bytes) {
     if (filled == piece.size())
       XXH3_64bits_update(&state, piece.data(), std::exchange(filled, 0));
     std::span<std::byte> next(piece.data() + filled, std::min(bytes, piece.size() - filled));
@@ -83,7 +83,7 @@ uint64_t BatchComparison::record(const Call &call) {
       if (!tensor || (isShard && input.holders.empty()))
         continue;
       uint64_t &checksum = row[firstInputColumn + i];
-      checksum = hash(*tensor, isShard ? executor.getDenseInput(i) : input.whole, specs[i].dtype,
+      checksum = hash(*tensor, isShard ? executor.getDenseInput(i) : input.full, specs[i].dtype,
                       executor.getDevice());
       if (!isShard)
         common = XXH3_64bits_withSeed(&checksum, sizeof(checksum), common);

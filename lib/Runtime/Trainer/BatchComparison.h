@@ -13,7 +13,8 @@ public:
   struct Call {
     int shape = 0;
     bool trains = false, isSharded = false;
-    /// By input: of each rank of this process if the call is sharded, and otherwise once.
+    /// The tensor of each input: one list for each local rank if the call is sharded, and otherwise
+    /// a single list.
     std::span<const std::vector<std::optional<DLTensor>>> inputs;
   };
 
@@ -21,21 +22,22 @@ public:
 
   /// Takes the checksums, and returns one number for what all processes must have alike.
   uint64_t record(const Call &call);
-  /// All processes call it next, and throw the same Error. `areAlike` is about those numbers.
+  /// All processes call it after `record`, and throw the same Error. `areAlike` says whether
+  /// `record` returned the same number in all.
   void compare(bool areAlike);
 
 private:
   struct Input {
-    Shard whole;
-    /// By rank, the first one that holds the same shard. Empty if no two do.
+    Shard full;
+    /// For each rank, the first rank that holds the same shard. Empty if no two do.
     std::vector<int> holders;
   };
 
-  uint64_t hash(const DLTensor &tensor, const Shard &whole, proto::DType dtype, Device &device);
+  uint64_t hash(const DLTensor &tensor, const Shard &full, proto::DType dtype, Device &device);
   void compareRows(std::span<const uint64_t> all) const;
 
   LocalRanks &ranks;
-  /// By shape and input.
+  /// The inputs of each shape.
   std::vector<std::vector<Input>> inputs;
   Call last;
   /// A row for each rank of this process: the kind of call, and then a checksum for each input.

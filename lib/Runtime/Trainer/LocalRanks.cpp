@@ -78,7 +78,7 @@ void LocalRanks::allocate(const TrainerOptions &options) {
     int64_t bytes = 0;
     for (int rank : isForGpu(getExecutable().getMessage())
                         ? std::vector{transports.front()->getRank()}
-                        : world->getRanksOnMachine())
+                        : world->getRanksOnNode())
       if (bytes < int64_t{1} << 60)
         bytes += Arenas::getRequiredBytes(getPrograms(rank), *devices.front());
     devices.front()->requireMemory(bytes);

@@ -5,7 +5,7 @@
 
 namespace autopar {
 
-/// The purpose of the first meeting of the processes in a step or an evaluation.
+/// What errors call the processes' first rendezvous in a step or an evaluation.
 inline constexpr std::string_view checkingTheBatch = "checking the batch";
 
 /// The tensors of this process's `index`-th rank. Throws Error if the ranks cannot have as many.

@@ -177,7 +177,8 @@ void Trainer::run(std::string_view entryName, const Batch &batch,
   });
   comparison->compare(areAlike);
 
-  // Processes have no moment at which to agree on dropping a step, and a GPU runs it as a whole.
+  // Processes have no rendezvous at which to agree on dropping a step, and a GPU runs a step
+  // without pause.
   bool canDrop =
       ranks.getWorld().getNumProcesses() == 1 && !isForGpu(ranks.getExecutable().getMessage());
   auto release = [](Interrupt *held) { held->release(); };

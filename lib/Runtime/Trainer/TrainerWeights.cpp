@@ -66,7 +66,7 @@ void Trainer::saveWeights(const std::string &path) {
     for (int i = 0; i < std::ssize(state); ++i)
       if (state[i].role == proto::Tensor::PARAMETER || state[i].role == proto::Tensor::BUFFER)
         indices.push_back(i);
-    // The order in which the file wants them.
+    // The tensors are gathered in the order in which the file stores them.
     std::ranges::stable_sort(indices, std::greater(),
                              [&](int i) { return getByteWidth(state[i].dtype); });
     std::vector<NamedTensor> tensors;
@@ -78,7 +78,7 @@ void Trainer::saveWeights(const std::string &path) {
     std::string file =
         std::filesystem::is_directory(path, ignored) ? path + "/" + modelFileName : path;
     ranks.getWorld().together("saving the weights", [&] {
-      // Behind a link lies a file that others share, as in Hugging Face's cache.
+      // A link may point to a file that others share, as in Hugging Face's cache.
       if (ranks.getWorld().getProcess() == 0 && std::filesystem::is_symlink(file, ignored))
         requireSeparateOutputs(getSaveHistory().sources, {{"saving through this link", file}});
     });

@@ -118,7 +118,7 @@ TEST(Cluster, NamesWhatIsWrong) {
     std::string text = twoMachines;
     return text.replace(text.find(from), from.size(), to);
   };
-  for (const auto &[text, complaint] : std::vector<std::pair<std::string, std::string>>{
+  for (const auto &[text, error] : std::vector<std::pair<std::string, std::string>>{
            {"", "invalid JSON"},
            {"[]", "the file must be an object"},
            {"{}", "'machines' is missing"},
@@ -134,7 +134,7 @@ TEST(Cluster, NamesWhatIsWrong) {
            {changed(R"("1")", "0"), "'machines[0].devices[1].local_id' is 0, like that of"},
            {changed(R"("target_global_id": 9)", R"("target_global_id": 8)"), "no device's"},
            {changed(R"("a")", R"("a b")"), "must be a host's name"}})
-    EXPECT_THAT([&] { readCluster(text); }, refuses("c.json: ", complaint));
+    EXPECT_THAT([&] { readCluster(text); }, refuses("c.json: ", error));
 }
 
 TEST(Mapping, IsPaddlesFileAndARankFile) {
@@ -147,13 +147,13 @@ TEST(Mapping, IsPaddlesFileAndARankFile) {
   EXPECT_EQ(printRankFile(mapping), "rank 0=b slot=*\nrank 1=a slot=*\nrank 2=a slot=*\n");
   mapping.coresPerRank = 2;
   EXPECT_EQ(printRankFile(mapping), "rank 0=b slot=0-1\nrank 1=a slot=3-4\nrank 2=a slot=1-2\n");
-  for (const auto &[wrong, complaint] : std::vector<std::pair<std::string, std::string>>{
+  for (const auto &[wrong, error] : std::vector<std::pair<std::string, std::string>>{
            {"[]", "rank 0 has no place"},
            {R"([{"ranks": {"0": [0], "2": [1]}}])", "rank 1 has no place"},
            {R"([{"ranks": {"0": [0]}}, {"ranks": {"0": [0]}}])", "'[1].ranks.0' appears twice"},
            {R"([{"ranks": {"0": [0, 1]}}])", "must name one device"},
            {R"([{"ranks": {"x": [0]}}])", "is no rank's number"}})
-    EXPECT_THAT([&] { parseMapping(wrong, "m"); }, refuses("m: ", complaint));
+    EXPECT_THAT([&] { parseMapping(wrong, "m"); }, refuses("m: ", error));
 }
 
 } // namespace

@@ -90,7 +90,7 @@ TEST(Layout, AlignsFactors) {
   EXPECT_EQ(align("12:x", "3 x 4:y"), "none");
 }
 
-TEST(Layout, SplitsFurtherWhereTheLargestTileIsSmallest) {
+TEST(Layout, SplitsFurtherWhereTheLargestShardIsSmallest) {
   auto split = [](const std::string &text) {
     return splitFurther(Layout::parse(text, mesh), {mesh.parseAxis("tp")}).str(mesh);
   };

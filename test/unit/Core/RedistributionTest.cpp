@@ -27,11 +27,11 @@ bool connects(StepKind kind, const char *source, const char *target) {
       .has_value();
 }
 
-int64_t getTile(const Layout &layout, const Mesh &mesh) {
-  int64_t tile = 0;
+int64_t getShardSize(const Layout &layout, const Mesh &mesh) {
+  int64_t largest = 0;
   for (int rank = 0; rank < mesh.getNumRanks(); ++rank)
-    tile = std::max(tile, getShard(layout, mesh, rank).getNumElements());
-  return tile;
+    largest = std::max(largest, getShard(layout, mesh, rank).getNumElements());
+  return largest;
 }
 
 TEST(Redistribution, PlainCasesTakeOneStep) {
@@ -67,7 +67,7 @@ TEST(Redistribution, NeverRematerialises) {
   EXPECT_EQ(plan(source, target), "all_to_all(x) all_to_all(y)");
   for (const Step &step :
        planRedistribution(Layout::parse(source, mesh), Layout::parse(target, mesh), mesh))
-    EXPECT_EQ(getTile(step.target, mesh), 512);
+    EXPECT_EQ(getShardSize(step.target, mesh), 512);
 }
 
 TEST(Redistribution, GathersLast) {
@@ -124,12 +124,12 @@ TEST(Redistribution, RandomPlansAreChainsOfValidStepsWithinTheBound) {
     Layout current = random.drawAny(shape).canonical();
     Layout target = random.drawAny(shape).canonical();
     SCOPED_TRACE(mesh.str() + ": " + current.str(mesh) + " to " + target.str(mesh));
-    int64_t bound = std::max(getTile(current, mesh), getTile(target, mesh));
+    int64_t bound = std::max(getShardSize(current, mesh), getShardSize(target, mesh));
     for (const Step &step : planRedistribution(current, target, mesh)) {
       EXPECT_EQ(step.source, current);
       EXPECT_EQ(step.target, Layout::parse(step.target.str(mesh), mesh));
       EXPECT_TRUE(getStepAxes(step, mesh));
-      EXPECT_LE(getTile(step.target, mesh), bound);
+      EXPECT_LE(getShardSize(step.target, mesh), bound);
       current = step.target;
     }
     EXPECT_EQ(current, target);

@@ -42,7 +42,7 @@ TEST_F(RunToolTest, DescribesItself) {
 TEST_F(RunToolTest, RefusesBadArguments) {
   EXPECT_THAT(run("", 1), HasSubstr("the executable is missing"));
   EXPECT_THAT(run("model --weights weights", 1), HasSubstr("--batches is missing"));
-  for (const auto &[arguments, complaint] : std::vector<std::pair<std::string, std::string>>{
+  for (const auto &[arguments, error] : std::vector<std::pair<std::string, std::string>>{
            {"--step 3", "did you mean '--steps'?"},
            {"--steps", "--steps needs a value"},
            {"--steps 0", "--steps is '0'"},
@@ -55,7 +55,7 @@ TEST_F(RunToolTest, RefusesBadArguments) {
            {"--output absent/trained", "cannot write 'absent/trained'"},
            {"other", "unexpected argument 'other'"},
        })
-    EXPECT_THAT(run(files + arguments, 1), HasSubstr(complaint));
+    EXPECT_THAT(run(files + arguments, 1), HasSubstr(error));
 }
 
 TEST_F(RunToolTest, RefusesBadFiles) {
@@ -83,7 +83,7 @@ TEST_F(RunToolTest, NoOutputReplacesAnInputOrAnotherOutput) {
   writeFile(folder / "held.npy", makeNpy("|u1", "(1,)", toBytes<uint8_t>({1})));
   run(files + "--checkpoints saved");
   std::string hub = "model --weights hub --batches batches ";
-  for (const auto &[arguments, complaint] : std::vector<std::pair<std::string, std::string>>{
+  for (const auto &[arguments, error] : std::vector<std::pair<std::string, std::string>>{
            {files + "--output weights", "--output would overwrite --weights"},
            {files + "--log ./model", "--log would overwrite the executable"},
            {files + "--trace link", "--trace would overwrite the data"},
@@ -94,7 +94,7 @@ TEST_F(RunToolTest, NoOutputReplacesAnInputOrAnotherOutput) {
            {hub + "--output hub", "--output would overwrite --weights"},
            {hub + "--log hub/shard", "--log would overwrite --weights"},
        })
-    EXPECT_THAT(run(arguments, 1), HasSubstr(complaint));
+    EXPECT_THAT(run(arguments, 1), HasSubstr(error));
   EXPECT_THAT(run(hub + "--checkpoints saved --log saved/log --output saved"), HasSubstr("resume"));
 }
 
@@ -113,7 +113,7 @@ TEST_F(RunToolTest, PrintsOutputsThatOnlySomeStepsHave) {
 }
 
 TEST_F(RunToolTest, RefusesFlagsThatCannotApply) {
-  for (const auto &[arguments, complaint] : std::vector<std::pair<std::string, std::string>>{
+  for (const auto &[arguments, error] : std::vector<std::pair<std::string, std::string>>{
            {"--tokens t", "give only one of --batches, --samples or --tokens"},
            {"--eval-tokens t --eval-samples s", "give only one of --eval-batches"},
            {"--token-type u16", "--token-type has no meaning without --tokens"},
@@ -145,7 +145,7 @@ TEST_F(RunToolTest, RefusesFlagsThatCannotApply) {
            {"--timeout 0", "--timeout is '0'"},
            {"--transport tcp", "--transport is 'tcp'; it must be threads, mpi, gloo or nccl"},
        })
-    EXPECT_THAT(run(files + arguments, 1), HasSubstr(complaint));
+    EXPECT_THAT(run(files + arguments, 1), HasSubstr(error));
 }
 
 TEST_F(RunToolTest, RefusesToRunAJobInEachOfSeveralTasksUnasked) {

@@ -9,20 +9,20 @@ namespace {
 
 using Values = std::vector<int32_t>;
 
-/// What the ranks that hold one term of a partial value have in common.
-Shape getTerm(const Layout &layout, const Mesh &mesh, int rank) {
-  Shape term;
+/// What the ranks that hold the same partial sum have in common.
+Shape getPartialIndex(const Layout &layout, const Mesh &mesh, int rank) {
+  Shape partial;
   for (const Axis &axis : layout.partial)
-    term.push_back(mesh.getCoordinate(rank, axis));
-  return term;
+    partial.push_back(mesh.getCoordinate(rank, axis));
+  return partial;
 }
 
-/// Gives every term of every element its own value, of either sign.
+/// Gives every partial sum of every element its own value, of either sign.
 std::vector<Values> scatter(const Layout &layout, const Mesh &mesh) {
   std::vector<Values> shards(mesh.getNumRanks());
   for (int rank = 0; rank < mesh.getNumRanks(); ++rank) {
     for (uint64_t hash : getOwnedElements(layout, mesh, rank)) {
-      for (int64_t coordinate : getTerm(layout, mesh, rank))
+      for (int64_t coordinate : getPartialIndex(layout, mesh, rank))
         hash = hash * 31 + coordinate;
       hash = (hash + 1) * 0x9e3779b97f4a7c15;
       hash = (hash ^ (hash >> 29)) * 0xbf58476d1ce4e5b9;
@@ -35,20 +35,20 @@ std::vector<Values> scatter(const Layout &layout, const Mesh &mesh) {
 /// The global tensor that the shards stand for. Fails the test if replicas disagree.
 std::map<int64_t, int32_t> gather(const std::vector<Values> &shards, const Layout &layout,
                                   const Mesh &mesh) {
-  std::map<Shape, std::map<int64_t, int32_t>> terms;
+  std::map<Shape, std::map<int64_t, int32_t>> partials;
   int disagreements = 0;
   for (int rank = 0; rank < mesh.getNumRanks(); ++rank) {
-    std::map<int64_t, int32_t> &term = terms[getTerm(layout, mesh, rank)];
+    std::map<int64_t, int32_t> &partial = partials[getPartialIndex(layout, mesh, rank)];
     std::vector<int64_t> owned = getOwnedElements(layout, mesh, rank);
     for (size_t i = 0; i < owned.size(); ++i)
-      if (term.try_emplace(owned[i], shards[rank].at(i)).first->second != shards[rank][i])
+      if (partial.try_emplace(owned[i], shards[rank].at(i)).first->second != shards[rank][i])
         ++disagreements;
   }
   EXPECT_EQ(disagreements, 0);
 
   std::map<int64_t, int32_t> tensor;
-  for (const auto &term : terms) {
-    for (auto [index, value] : term.second) {
+  for (const auto &partial : partials) {
+    for (auto [index, value] : partial.second) {
       auto [entry, isFirst] = tensor.try_emplace(index, value);
       int32_t &total = entry->second;
       if (layout.reduction == Reduction::Sum)
@@ -90,7 +90,7 @@ void runStep(const Step &step, const Mesh &mesh, int rank, ThreadRanks &ranks, V
   request.wait();
 }
 
-size_t getTile(const std::vector<Values> &shards) {
+size_t getShardSize(const std::vector<Values> &shards) {
   return std::ranges::max(shards, {}, &Values::size).size();
 }
 
@@ -113,7 +113,8 @@ void checkPlan(const Layout &source, const Layout &target, const std::vector<Ste
   ASSERT_THAT(errors, testing::Each(""));
   EXPECT_TRUE(gather(shards.back(), target, mesh) == expected);
   for (const std::vector<Values> &between : shards)
-    EXPECT_LE(getTile(between), std::max(getTile(shards.front()), getTile(shards.back())));
+    EXPECT_LE(getShardSize(between),
+              std::max(getShardSize(shards.front()), getShardSize(shards.back())));
 }
 
 TEST(TransportReshard, RandomLayoutsKeepTheirValueWithinTheMemoryBound) {

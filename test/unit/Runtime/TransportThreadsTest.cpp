@@ -17,9 +17,9 @@ using testing::HasSubstr;
 template <typename T>
 std::vector<std::vector<T>> allReduce(std::vector<std::vector<T>> values, proto::DType dtype,
                                       const std::string &partial = "partial") {
-  std::string whole = "[" + std::to_string(values.front().size()) + "]";
+  std::string replicated = "[" + std::to_string(values.front().size()) + "]";
   Collective collective =
-      makeCollective(Collective::ALL_REDUCE, dtype, whole + partial + "(x)", whole);
+      makeCollective(Collective::ALL_REDUCE, dtype, replicated + partial + "(x)", replicated);
   collective.mutable_target()->set_offset(0);
   ThreadRanks ranks(Mesh::parse("x=" + std::to_string(values.size())));
   auto errors = ranks.run([&](int rank) {
@@ -95,7 +95,7 @@ TEST(TransportThreads, RanksWaitAtDifferentPlacesWithManyCollectivesInFlight) {
   struct Case {
     Collective::Kind kind;
     const char *source, *target;
-    int32_t terms;
+    int32_t numPartials;
   };
   const std::vector<Case> cases = {{Collective::ALL_REDUCE, "[2:y] partial(x)", "[2:y]", 2},
                                    {Collective::ALL_GATHER, "[2:y]", "[2]", 1},
@@ -128,7 +128,7 @@ TEST(TransportThreads, RanksWaitAtDifferentPlacesWithManyCollectivesInFlight) {
         }
       }
       for (int i = 0; i < count; ++i)
-        EXPECT_THAT(targets[i], Each(cases[i % cases.size()].terms * (step * count + i)));
+        EXPECT_THAT(targets[i], Each(cases[i % cases.size()].numPartials * (step * count + i)));
     }
   });
   EXPECT_THAT(errors, Each(""));
@@ -193,9 +193,9 @@ TEST(TransportThreads, AWaitDoesNotNeedOlderSendsToBeReceived) {
 TEST(TransportThreads, AServedAllReduceKeepsItsBuffersUntilItsOwnWait) {
   ThreadRanks ranks(Mesh::parse("x=3,y=2"));
   constexpr int size = 400'000;
-  std::string whole = "[" + std::to_string(size) + "]";
+  std::string replicated = "[" + std::to_string(size) + "]";
   Collective large =
-      makeCollective(Collective::ALL_REDUCE, proto::I32, whole + " partial(x)", whole);
+      makeCollective(Collective::ALL_REDUCE, proto::I32, replicated + " partial(x)", replicated);
   auto errors = ranks.run([&](int rank) {
     Request &older = ranks.prepare(rank, large), &newer = ranks.prepare(rank, sumOver("y"));
     std::vector<int32_t> values, one;

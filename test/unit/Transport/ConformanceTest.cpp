@@ -40,7 +40,7 @@ const auto cases = std::to_array<Case>({
 });
 const Case sumOfAll = {Collective::ALL_REDUCE, "[9] partial(x, y)", "[9]"};
 
-/// Magnitudes differ widely, so that a sum depends on the order of its terms.
+/// Magnitudes differ widely, so that a sum depends on the order of its addends.
 template <typename T>
 std::vector<T> makeSource(const Case &test, int rank) {
   std::vector<T> values(test.resolve(rank).source.getNumElements());
@@ -60,19 +60,20 @@ std::vector<float> widen(const std::vector<T> &values) {
 template <typename T>
 std::vector<float> predict(const Case &test, int rank) {
   ResolvedCollective own = test.resolve(rank);
-  std::vector<Transfer> terms = own.receives;
+  std::vector<Transfer> inflows = own.receives;
   if (own.kind == StepKind::AllReduce)
     for (int member : own.group)
-      terms.push_back({member, own.target, own.target});
+      inflows.push_back({member, own.target, own.target});
   std::vector<float> target(own.target.getNumElements(), NAN);
-  for (const Transfer &term : terms) {
-    std::vector<float> source = widen(makeSource<T>(test, term.peer));
-    RunList(term.part, term.peerShard, own.target).forEach([&](auto from, auto to, auto length) {
-      for (; length-- > 0; ++from, ++to)
-        target[to] = std::isnan(target[to])            ? source[from]
-                     : own.reduction == Reduction::Sum ? target[to] + source[from]
-                                                       : std::max(target[to], source[from]);
-    });
+  for (const Transfer &inflow : inflows) {
+    std::vector<float> source = widen(makeSource<T>(test, inflow.peer));
+    RunList(inflow.part, inflow.peerShard, own.target)
+        .forEach([&](auto from, auto to, auto length) {
+          for (; length-- > 0; ++from, ++to)
+            target[to] = std::isnan(target[to])            ? source[from]
+                         : own.reduction == Reduction::Sum ? target[to] + source[from]
+                                                           : std::max(target[to], source[from]);
+        });
   }
   for (float &value : target)
     value = static_cast<float>(static_cast<T>(value));

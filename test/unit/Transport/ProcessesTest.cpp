@@ -228,7 +228,7 @@ TEST_P(Processes, ShareOnlyTheCoresThatTheirBindingsShare) {
     std::unique_ptr<World> world = createWorld(own, numRanks);
     sched_setaffinity(0, sizeof(all), &all);
     EXPECT_EQ(world->getNumRanksOnCores(), rank == 0 ? 1 : 3);
-    EXPECT_THAT(world->getRanksOnMachine(), ElementsAre(0, 1, 2, 3));
+    EXPECT_THAT(world->getRanksOnNode(), ElementsAre(0, 1, 2, 3));
   });
 }
 

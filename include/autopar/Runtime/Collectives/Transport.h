@@ -42,7 +42,7 @@ public:
   /// reason given. Any thread may call it.
   virtual void abort(const std::string &reason) = 0;
 
-  // The rest does something on a GPU only.
+  // The remaining members do something only on a GPU.
 
   /// Makes the requests prepared so far ready to start. All ranks call it together. `stream` is the
   /// CUstream that computes, and `staging` is device memory; both must outlive the requests. A

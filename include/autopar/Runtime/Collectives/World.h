@@ -18,31 +18,33 @@ public:
 
   virtual int getProcess() const = 0;
   virtual int getNumProcesses() const = 0;
-  /// Those of the ranks in this process, ascending. Process 0 has rank 0.
+  /// The transports of this process's ranks, in rank order. Process 0 has rank 0.
   virtual std::span<const std::unique_ptr<Transport>> getTransports() = 0;
-  /// The ranks that share this machine's memory, ascending.
-  virtual std::vector<int> getRanksOnMachine() const = 0;
+  /// The ranks that share this node's memory, ascending.
+  virtual std::vector<int> getRanksOnNode() const = 0;
   /// The number of ranks that divide the cores on which this process may run.
   virtual int getNumRanksOnCores() const = 0;
   /// The ordinal of this process's GPU, if the job prescribes one.
   std::optional<int> getGpu() const { return gpu; }
   void setGpu(std::optional<int> ordinal) { gpu = ordinal; }
 
-  /// What each process passes, by process. Throws Error, naming `purpose`, if one does not come.
+  /// Returns the bytes that each process passes. Throws Error, naming `purpose`, if a process does
+  /// not arrive.
   virtual std::vector<std::string> gather(std::string_view bytes, std::string_view purpose) = 0;
 
-  /// Runs `attempt`. If it throws in any process, throws the first one's message in all, so that
-  /// they go on alike.
+  /// Runs `attempt`. If it throws in any process, all processes throw the first one's message, so
+  /// that they stay in step.
   void together(std::string_view purpose, FunctionRef<void()> attempt);
-  /// The same, and says whether it has returned the same checksum in all. That costs no message.
+  /// Like `together`, and returns whether `attempt` gave the same checksum in all processes. That
+  /// costs no extra message.
   bool agree(std::string_view purpose, FunctionRef<uint64_t()> attempt);
-  /// For the first exchange of `gather`. Throws Error if a number is no size, since that process is
-  /// in another call.
+  /// Checks the sizes that `gather` exchanges first. Throws Error if a number is not a size, which
+  /// means that its process is in another call.
   static void requireSizes(std::span<const int64_t> numbers, std::string_view purpose);
 
 protected:
-  /// The number of each process, valid until the next call. Every step asks for it, so it does not
-  /// allocate. `gather` begins with the same exchange, of sizes.
+  /// Returns the number that each process passes, valid until the next call. Every step calls it,
+  /// so it does not allocate. `gather` begins with the same exchange, of sizes.
   virtual std::span<const int64_t> gatherNumbers(int64_t own, std::string_view purpose) = 0;
 
 private:
@@ -59,18 +61,18 @@ struct WorldOptions {
   /// What MPI_Comm_c2f gives for the job's communicator, which chooses "mpi" on CPUs. Default:
   /// MPI_COMM_WORLD.
   std::optional<int64_t> mpiCommunicator;
-  /// A transport of the embedder's own, in the place of the named one. It serves one trainer.
-  /// On GPUs it stands in for MPI, and carries only the start-up and the news of a failure.
+  /// The embedder's own transport, used instead of the named one. It serves one trainer. On GPUs it
+  /// replaces MPI, and carries only start-up messages and errors.
   std::shared_ptr<Wire> wire;
   /// The longest message on a wire: a multiple of 8 up to 2^30, the same on all ranks. 0 chooses it
   /// by the number of ranks.
   int64_t pieceBytes = 0;
   /// For "nccl": an ncclComm_t of all ranks, in the place of MPI. It is split, and then left alone.
   void *ncclCommunicator = nullptr;
-  /// For "nccl": the ordinal of this process's GPU. Default: by the rank's place on its machine.
+  /// For "nccl": the ordinal of this process's GPU. Default: by the rank's place on its node.
   std::optional<int> gpu;
-  /// Gives each rank its GPU. It is an error if the launcher has grouped the ranks on machines
-  /// otherwise.
+  /// Gives each rank its GPU. It is an error if the launcher has grouped the ranks into nodes
+  /// differently.
   std::optional<Mapping> mapping;
 };
 

@@ -21,13 +21,13 @@ struct TrainerOptions {
 /// Where the time of one step went. A rank was idle for `wallSeconds - seconds + blockedSeconds`.
 struct Timings {
   struct Rank {
-    /// Copying its inputs and running its entries.
+    /// The time spent copying the rank's inputs and running its entries.
     double seconds = 0;
-    /// The part of that in which a wait had nothing to do.
+    /// The part of `seconds` in which the rank was blocked in a wait.
     double blockedSeconds = 0;
   };
   double wallSeconds = 0;
-  /// Those of this process.
+  /// The ranks of this process.
   std::vector<Rank> ranks;
 };
 
@@ -38,11 +38,11 @@ public:
   /// executables, these can share a state, and each process has the memory for them.
   LocalRanks(Executables executables, const TrainerOptions &options);
 
-  /// A shape is an index into the executables. For the state, any serves.
+  /// A shape is an index into the executables. All of them describe the same state.
   int getNumShapes() const { return static_cast<int>(executables.size()); }
   const LoadedExecutable &getExecutable(int shape = 0) const { return *executables[shape]; }
   World &getWorld() const { return *world; }
-  /// By ascending rank.
+  /// The executors of this process's ranks, in rank order.
   std::span<const std::unique_ptr<Executor>> getExecutors(int shape = 0) const {
     return executors[shape];
   }
@@ -50,11 +50,11 @@ public:
   /// Runs `job(index, executor)` on the thread of each rank. If one throws, all ranks of the job
   /// stop, and this object is no longer healthy.
   void run(FunctionRef<void(int, Executor &)> job, int shape = 0);
-  /// What `run` has taken since `resetTimings`.
+  /// The time that `run` has taken on each rank since `resetTimings`.
   std::span<const Timings::Rank> getTimings() const { return timings; }
   void resetTimings();
 
-  /// Writes a whole state tensor densely to `target`, in every process whose target is not null.
+  /// Writes a full state tensor densely to `target`, in every process whose target is not null.
   /// Under local SGD, floats are the mean of the replicas' values.
   void gatherState(int index, std::byte *target) const;
 
@@ -74,10 +74,11 @@ private:
 
   Executables executables;
   std::vector<std::unique_ptr<Device>> devices;
-  /// By device. Like the devices, they outlive the transports that use the staging memory.
+  /// The arenas of each device. Like the devices, they outlive the transports that use the staging
+  /// memory.
   std::vector<Arenas> arenas;
   std::unique_ptr<World> world;
-  /// By shape.
+  /// The executors of each shape.
   std::vector<std::vector<std::unique_ptr<Executor>>> executors;
   std::unique_ptr<Workers> threads;
   std::vector<Timings::Rank> timings;

@@ -17,7 +17,7 @@ namespace autopar {
 class GlooChannel {
 public:
   GlooChannel(gloo::Context &context, int peer, int slot, bool isOutgoing);
-  /// Gives up what is incomplete.
+  /// Abandons the incomplete messages.
   ~GlooChannel();
 
   /// Starts a message, and returns its number.
@@ -38,7 +38,7 @@ private:
 
   std::mutex mutex;
   std::condition_variable changed;
-  /// Oldest first. Null stands for a message that Gloo has refused.
+  /// The incomplete messages, oldest first. Null stands for one that Gloo has refused.
   std::deque<std::unique_ptr<gloo::transport::UnboundBuffer>> pending;
   bool isClosing = false;
   std::thread thread;

@@ -55,7 +55,7 @@ public:
     else
       place.iface = setup.interface;
     std::shared_ptr<gloo::transport::Device> device = gloo::transport::tcp::CreateDevice(place);
-    // It applies only to connecting, which all ranks have come to.
+    // This time-out applies only to connecting, which all ranks have reached.
     context.setTimeout(
         std::chrono::seconds(static_cast<int>(std::clamp(setup.timeoutSeconds, 1.0, 120.0))));
     SetupStore store(setup);
@@ -77,12 +77,12 @@ public:
   bool test(Ticket ticket) override {
     size_t index = ticket % channels.size();
     const GlooChannel &channel = *channels[index];
-    // In this order, since a message may complete just before the connection closes.
+    // The connection's state is read first, since a message may complete just before it closes.
     bool isBroken = channel.isBroken();
     if (channel.isComplete(static_cast<int64_t>(ticket / channels.size())))
       return true;
-    // Ranks listen for notices all the time, also from peers that have finished.
-    if (!isBroken || index % numLanes == static_cast<size_t>(Lane::Notices))
+    // Ranks listen for exit messages all the time, also from peers that have finished.
+    if (!isBroken || index % numLanes == static_cast<size_t>(LinkKind::Exit))
       return false;
     if (!brokenSince)
       brokenSince = Clock::now();
@@ -131,8 +131,8 @@ private:
   }
 
   gloo::rendezvous::Context context;
-  /// By peer, direction and lane. A ticket is a message's number times their number, plus the
-  /// index.
+  /// The channels, indexed by peer, direction and lane. A ticket is a message's number times the
+  /// number of channels, plus the channel's index.
   std::vector<std::unique_ptr<GlooChannel>> channels;
   std::optional<Clock::time_point> brokenSince;
   bool hasFailed = false;

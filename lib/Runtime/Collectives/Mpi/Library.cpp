@@ -16,7 +16,7 @@ namespace {
 
 std::mutex mutex;
 std::atomic<bool> hasFailed = false;
-/// The newest trainer's.
+/// The time-out of the newest trainer.
 std::atomic<double> exitTimeout = 0;
 /// The process that has initialised MPI.
 std::atomic<pid_t> owner = 0;

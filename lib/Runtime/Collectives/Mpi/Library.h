@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-/// MPI as the whole process sees it.
+/// The process-wide state of MPI.
 namespace autopar::mpi {
 
 /// Initialises MPI if nobody has, and then also finalises it at exit. Throws Error.
@@ -12,7 +12,7 @@ void start(double timeoutSeconds);
 /// ends them, and fails.
 void markFailed();
 
-/// To be held around every MPI call. Throws Error if MPI has been finalised.
+/// Returns the lock that every MPI call needs. Throws Error if MPI has been finalised.
 std::unique_lock<std::mutex> lock();
 /// Throws Error unless `status` is MPI_SUCCESS.
 void check(int status, const char *call);

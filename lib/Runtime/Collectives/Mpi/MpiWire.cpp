@@ -18,7 +18,7 @@ public:
     check(MPI_Comm_set_errhandler(communicator, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
     check(MPI_Comm_rank(communicator, &rank), "MPI_Comm_rank");
     check(MPI_Comm_size(communicator, &numRanks), "MPI_Comm_size");
-    // More than the runtime ever has in flight, so that a step does not allocate.
+    // This is more than the runtime ever has in flight, so that a step does not allocate.
     size_t most = size_t{32} * numRanks;
     operations.reserve(most);
     unused.reserve(most);
@@ -94,7 +94,7 @@ private:
 
   MPI_Comm communicator;
   int rank = 0, numRanks = 0;
-  /// By ticket.
+  /// The operations, indexed by ticket.
   std::vector<Operation> operations;
   std::vector<Ticket> unused;
 };

@@ -24,8 +24,9 @@ public:
   void call(const Wait &wait, FunctionRef<void(ncclComm_t)> calls);
   /// Waits for its work, and starts to free it.
   void close(const Wait &wait);
-  /// Aborts it unless it is closed, and waits until it is freed. That may need the peers of the
-  /// same machine, so after `deadline` it goes on in the background. No graph may hold its kernels.
+  /// Aborts the communicator unless it is closed, and waits until it is freed. That may need the
+  /// peers on the same node, so after `deadline` it goes on in the background. No graph may hold
+  /// its kernels.
   void release(std::chrono::steady_clock::time_point deadline);
 
   // Neither of these blocks, and any thread may call them.
@@ -34,16 +35,16 @@ public:
   void abort();
 
 private:
-  /// What the thread that frees it needs, which may outlive this object.
+  /// The state of the thread that frees the communicator, which may outlive this object.
   struct Shared {
     cuda::Context gpu;
-    /// Held around each use of the handle.
+    /// This lock is held around each use of the handle.
     std::timed_mutex use;
     std::atomic<ncclComm_t> handle = nullptr;
   };
 
   void adopt(ncclComm_t made);
-  /// Has a thread call `function`, the first time only.
+  /// Calls `function` on a new thread. Later calls do nothing.
   void end(decltype(&ncclCommAbort) function);
 
   Watchdog &watchdog;

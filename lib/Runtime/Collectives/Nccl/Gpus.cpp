@@ -17,12 +17,12 @@ std::vector<int> assignGpus(std::span<const std::string> lists) {
       throw Error("too few GPUs: rank " + std::to_string(rank) + " is one of " +
                   std::to_string(std::ranges::count(lists, list)) + " ranks that share " +
                   std::to_string(count) + (count == 1 ? " GPU" : " GPUs") +
-                  ", but each needs its own; start fewer on that machine, or check "
+                  ", but each needs its own; start fewer on that node, or check "
                   "CUDA_VISIBLE_DEVICES");
     auto [owner, isFree] = owners.try_emplace(list.substr(position * uuidBytes, uuidBytes), rank);
     if (!isFree)
       throw Error("ranks " + std::to_string(owner->second) + " and " + std::to_string(rank) +
-                  " would use the same GPU; let the ranks of a machine see either the same GPUs or "
+                  " would use the same GPU; let the ranks of a node see either the same GPUs or "
                   "different ones in CUDA_VISIBLE_DEVICES");
     positions.push_back(static_cast<int>(position));
   }

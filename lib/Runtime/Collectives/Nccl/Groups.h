@@ -9,9 +9,9 @@ namespace autopar::nccl {
 
 /// Names a communicator.
 struct Group {
-  /// Which of those with these ranks.
+  /// Tells apart the communicators that have the same ranks.
   int number = 0;
-  /// In the communicator's order.
+  /// The ranks, in the communicator's order.
   std::vector<int> ranks;
 
   auto operator<=>(const Group &) const = default;

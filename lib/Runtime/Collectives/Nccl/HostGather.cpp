@@ -11,12 +11,14 @@ using cuda::toDevice;
 
 static constexpr size_t bufferBytes = size_t{8} << 20, pieceAlignment = 16;
 
-HostGather::HostGather(const Lane &lane, Communicator &everyone, Watchdog &watchdog, int numRanks)
-    : lane(lane), everyone(everyone), watchdog(watchdog),
+HostGather::HostGather(const CommStream &commStream, Communicator &everyone, Watchdog &watchdog,
+                       int numRanks)
+    : commStream(commStream), everyone(everyone), watchdog(watchdog),
       wait{.group = std::vector<int>(numRanks), .needsAll = true}, numRanks(numRanks),
       pieceBytes((bufferBytes / numRanks / pieceAlignment + 1) * pieceAlignment),
-      pinned(lane.allocatePinned(pieceBytes * numRanks)),
-      onGpu(lane.allocate(pieceBytes * numRanks, "the transport's messages")), numbers(numRanks) {
+      pinned(commStream.allocatePinned(pieceBytes * numRanks)),
+      onGpu(commStream.allocate(pieceBytes * numRanks, "the transport's messages")),
+      numbers(numRanks) {
   std::iota(wait.group.begin(), wait.group.end(), 0);
 }
 
@@ -25,13 +27,14 @@ void HostGather::gatherPieces(std::string_view own, size_t bytes) {
   std::byte *place = onGpu.get() + watchdog.getRank() * bytes;
   std::memset(pinned.get(), 0, bytes);
   own.copy(reinterpret_cast<char *>(pinned.get()), bytes);
-  driver.cuMemcpyHtoDAsync(toDevice(place), pinned.get(), bytes, lane.getStream());
+  driver.cuMemcpyHtoDAsync(toDevice(place), pinned.get(), bytes, commStream.getStream());
   everyone.call(wait, [&](ncclComm_t handle) {
-    getNccl().ncclAllGather(place, onGpu.get(), bytes, ncclUint8, handle, lane.getStream());
+    getNccl().ncclAllGather(place, onGpu.get(), bytes, ncclUint8, handle, commStream.getStream());
   });
-  driver.cuMemcpyDtoHAsync(pinned.get(), toDevice(onGpu.get()), bytes * numRanks, lane.getStream());
+  driver.cuMemcpyDtoHAsync(pinned.get(), toDevice(onGpu.get()), bytes * numRanks,
+                           commStream.getStream());
   watchdog.await(wait, [&] {
-    CUresult status = driver.cuStreamQuery.unchecked(lane.getStream());
+    CUresult status = driver.cuStreamQuery.unchecked(commStream.getStream());
     if (status != CUDA_ERROR_NOT_READY)
       driver.cuStreamQuery.check(status);
     return status == CUDA_SUCCESS;
@@ -39,7 +42,7 @@ void HostGather::gatherPieces(std::string_view own, size_t bytes) {
 }
 
 std::span<const int64_t> HostGather::gatherNumbers(int64_t own, std::string_view purpose) {
-  cuda::Context::Scope scope(lane);
+  cuda::Context::Scope scope(commStream);
   wait.description = purpose;
   gatherPieces({reinterpret_cast<const char *>(&own), sizeof(own)}, sizeof(own));
   std::memcpy(numbers.data(), pinned.get(), numRanks * sizeof(own));
@@ -48,7 +51,7 @@ std::span<const int64_t> HostGather::gatherNumbers(int64_t own, std::string_view
 
 std::vector<std::string> HostGather::gatherBytes(std::string_view own,
                                                  std::span<const int64_t> sizes) {
-  cuda::Context::Scope scope(lane);
+  cuda::Context::Scope scope(commStream);
   const auto *pieces = reinterpret_cast<const char *>(pinned.get());
   std::vector<std::string> parts;
   parts.reserve(numRanks);

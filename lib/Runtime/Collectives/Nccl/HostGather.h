@@ -1,21 +1,23 @@
 #ifndef AUTOPAR_LIB_RUNTIME_COLLECTIVES_NCCL_HOSTGATHER_H
 #define AUTOPAR_LIB_RUNTIME_COLLECTIVES_NCCL_HOSTGATHER_H
 
+#include "CommStream.h"
 #include "Communicator.h"
-#include "Lane.h"
 
 namespace autopar::nccl {
 
-/// Gathers strings of the hosts through NCCL, in pieces that pass through buffers made once.
+/// Gathers the hosts' strings through NCCL, in pieces that pass through preallocated buffers.
 class HostGather {
 public:
   /// `everyone` has all ranks, in their order.
-  HostGather(const Lane &lane, Communicator &everyone, Watchdog &watchdog, int numRanks);
-  ~HostGather() { lane.drain(); }
+  HostGather(const CommStream &commStream, Communicator &everyone, Watchdog &watchdog,
+             int numRanks);
+  ~HostGather() { commStream.drain(); }
 
-  // What each rank passes. All call these together. They throw Error, naming `purpose`.
+  // These return what each rank passes. All ranks call them together. They throw Error, naming
+  // `purpose`.
 
-  /// Valid until the next call.
+  /// The result is valid until the next call.
   std::span<const int64_t> gatherNumbers(int64_t own, std::string_view purpose);
   /// `sizes` is what `gatherNumbers` has just given for the size of `own`.
   std::vector<std::string> gatherBytes(std::string_view own, std::span<const int64_t> sizes);
@@ -24,7 +26,7 @@ private:
   /// Leaves `bytes` of each rank, the first of which are its `own`, side by side in `pinned`.
   void gatherPieces(std::string_view own, size_t bytes);
 
-  const Lane &lane;
+  const CommStream &commStream;
   Communicator &everyone;
   Watchdog &watchdog;
   Wait wait;

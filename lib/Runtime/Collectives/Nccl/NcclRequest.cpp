@@ -34,17 +34,20 @@ static ncclRedOp_t getReduction(Reduction reduction) {
   return reduction == Reduction::Max ? ncclMax : ncclMin;
 }
 
-NcclRequest::NcclRequest(Plan given, Wait wait, const Connection &connection, const Lane &lane,
-                         Communicator *communicator, Watchdog &watchdog)
-    : plan(std::move(given)), waited(std::move(wait)), connection(connection), lane(lane),
-      communicator(communicator), watchdog(watchdog), number(watchdog.add(waited)),
-      position(std::ranges::find(plan.group, watchdog.getRank()) - plan.group.begin()),
-      ready(lane.createEvent()), done(lane.createEvent()) {}
+NcclRequest::NcclRequest(LoweredCollective given, Wait wait, const Connection &connection,
+                         const CommStream &commStream, Communicator *communicator,
+                         Watchdog &watchdog)
+    : lowered(std::move(given)), waited(std::move(wait)), connection(connection),
+      commStream(commStream), communicator(communicator), watchdog(watchdog),
+      number(watchdog.add(waited)),
+      position(std::ranges::find(lowered.group, watchdog.getRank()) - lowered.group.begin()),
+      ready(commStream.createEvent()), done(commStream.createEvent()) {}
 
-/// After a failure between a start and its wait, only the lane knows that it uses the buffers.
+/// After a failure between a start and its wait, the communication stream may still use the
+/// buffers.
 NcclRequest::~NcclRequest() {
   if (isStarted)
-    lane.drain();
+    commStream.drain();
 }
 
 void NcclRequest::start(const std::byte *source, std::byte *target) {
@@ -53,56 +56,57 @@ void NcclRequest::start(const std::byte *source, std::byte *target) {
     throw Error(waited.description + " is started before the transport is connected");
   if (isStarted)
     throw Error(waited.description + " is started again before its wait");
-  cuda::Context::Scope scope(lane);
+  cuda::Context::Scope scope(commStream);
   isStarted = true;
   getDriver().cuEventRecord(ready.get(), connection.compute);
-  getDriver().cuStreamWaitEvent(lane.getStream(), ready.get(), CU_EVENT_WAIT_DEFAULT);
+  getDriver().cuStreamWaitEvent(commStream.getStream(), ready.get(), CU_EVENT_WAIT_DEFAULT);
 
   std::byte *staging = connection.staging.data();
-  if (plan.clearsStaging)
-    lane.fill(staging, std::byte{0}, plan.stagingBytes);
+  if (lowered.clearsStaging)
+    commStream.fill(staging, std::byte{0}, lowered.stagingBytes);
   if (source != target)
-    lane.copyBoxes(plan.keeps, target, source);
-  lane.copyBoxes(plan.packs, staging, source);
-  if (plan.operation || !plan.sends.empty() || !plan.receives.empty()) {
-    lane.mark(number);
+    commStream.copyBoxes(lowered.keeps, target, source);
+  commStream.copyBoxes(lowered.packs, staging, source);
+  if (lowered.operation || !lowered.sends.empty() || !lowered.receives.empty()) {
+    commStream.mark(number);
     communicator->call(waited, [&](ncclComm_t handle) {
-      if (plan.operation)
+      if (lowered.operation)
         callOperation(handle, source, target);
       else
         callMessages(handle, source, target);
     });
-    lane.mark(0);
+    commStream.mark(0);
   }
-  lane.copyBoxes(plan.unpacks, target, staging);
-  getDriver().cuEventRecord(done.get(), lane.getStream());
+  commStream.copyBoxes(lowered.unpacks, target, staging);
+  getDriver().cuEventRecord(done.get(), commStream.getStream());
 }
 
 void NcclRequest::wait() {
   watchdog.check();
   if (!isStarted)
     throw Error(waited.description + " is waited for, but was not started");
-  cuda::Context::Scope scope(lane);
+  cuda::Context::Scope scope(commStream);
   getDriver().cuStreamWaitEvent(connection.compute, done.get(), CU_EVENT_WAIT_DEFAULT);
   isStarted = false;
 }
 
 void NcclRequest::callOperation(ncclComm_t handle, const std::byte *source,
                                 std::byte *target) const {
-  const auto &[kind, dtype, reduction, count] = plan.operation.value();
-  if (plan.stagingBytes > 0) {
-    // In place, a member's own piece lies where it does in the whole.
-    std::byte *whole = connection.staging.data();
-    std::byte *own = whole + position * count * getByteWidth(dtype);
-    source = kind == StepKind::AllGather ? own : whole;
-    target = kind == StepKind::ReduceScatter ? own : whole;
+  const auto &[kind, dtype, reduction, count] = lowered.operation.value();
+  if (lowered.stagingBytes > 0) {
+    // In place, a member's own piece lies where it does in the full buffer.
+    std::byte *full = connection.staging.data();
+    std::byte *own = full + position * count * getByteWidth(dtype);
+    source = kind == StepKind::AllGather ? own : full;
+    target = kind == StepKind::ReduceScatter ? own : full;
   }
   const Nccl &nccl = getNccl();
   if (kind == StepKind::AllGather)
-    nccl.ncclAllGather(source, target, count, getType(dtype), handle, lane.getStream());
+    nccl.ncclAllGather(source, target, count, getType(dtype), handle, commStream.getStream());
   else
     (kind == StepKind::AllReduce ? nccl.ncclAllReduce : nccl.ncclReduceScatter)(
-        source, target, count, getType(dtype), getReduction(reduction), handle, lane.getStream());
+        source, target, count, getType(dtype), getReduction(reduction), handle,
+        commStream.getStream());
 }
 
 void NcclRequest::callMessages(ncclComm_t handle, const std::byte *source,
@@ -111,14 +115,14 @@ void NcclRequest::callMessages(ncclComm_t handle, const std::byte *source,
   std::byte *staging = connection.staging.data();
   nccl.ncclGroupStart();
   try {
-    for (const auto &[peer, isStaged, offset, bytes] : plan.sends)
+    for (const auto &[peer, isStaged, offset, bytes] : lowered.sends)
       nccl.ncclSend((isStaged ? staging : source) + offset, bytes, ncclUint8, peer, handle,
-                    lane.getStream());
-    for (const auto &[peer, isStaged, offset, bytes] : plan.receives)
+                    commStream.getStream());
+    for (const auto &[peer, isStaged, offset, bytes] : lowered.receives)
       nccl.ncclRecv((isStaged ? staging : target) + offset, bytes, ncclUint8, peer, handle,
-                    lane.getStream());
+                    commStream.getStream());
   } catch (const Error &) {
-    // The group is the thread's, which the embedder goes on to use.
+    // NCCL's group belongs to the thread, which the embedder goes on to use.
     nccl.ncclGroupEnd.unchecked();
     throw;
   }

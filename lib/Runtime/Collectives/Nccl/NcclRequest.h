@@ -1,25 +1,25 @@
 #ifndef AUTOPAR_LIB_RUNTIME_COLLECTIVES_NCCL_NCCLREQUEST_H
 #define AUTOPAR_LIB_RUNTIME_COLLECTIVES_NCCL_NCCLREQUEST_H
 
+#include "CommStream.h"
 #include "Communicator.h"
-#include "Lane.h"
-#include "Plan.h"
+#include "Lowering.h"
 
 namespace autopar::nccl {
 
-/// What a request learns only once all ranks have said what they need.
+/// The compute stream and the staging memory, which are known only once the transport is connected.
 struct Connection {
   CUstream compute = nullptr;
   std::span<std::byte> staging;
 };
 
-/// Runs a plan on a lane. `start` makes the lane wait for the compute stream, and `wait` the
-/// reverse, so both can be captured.
+/// Runs a lowered collective on a communication stream. `start` makes that stream wait for the
+/// compute stream, and `wait` does the reverse, so both can be captured.
 class NcclRequest final : public Request {
 public:
-  /// `communicator` is null if the plan has no group.
-  NcclRequest(Plan plan, Wait waited, const Connection &connection, const Lane &lane,
-              Communicator *communicator, Watchdog &watchdog);
+  /// `communicator` is null if the collective has no group.
+  NcclRequest(LoweredCollective lowered, Wait waited, const Connection &connection,
+              const CommStream &commStream, Communicator *communicator, Watchdog &watchdog);
   ~NcclRequest() override;
 
   void start(const std::byte *source, std::byte *target) override;
@@ -29,14 +29,14 @@ private:
   void callOperation(ncclComm_t handle, const std::byte *source, std::byte *target) const;
   void callMessages(ncclComm_t handle, const std::byte *source, std::byte *target) const;
 
-  Plan plan;
+  LoweredCollective lowered;
   Wait waited;
   const Connection &connection;
-  const Lane &lane;
+  const CommStream &commStream;
   Communicator *communicator;
   Watchdog &watchdog;
   uint32_t number;
-  /// This rank's place in the plan's group.
+  /// This rank's position in the collective's group.
   int64_t position;
   cuda::Event ready, done;
   bool isStarted = false;

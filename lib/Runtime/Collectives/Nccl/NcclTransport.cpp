@@ -11,7 +11,7 @@ namespace autopar::nccl {
 
 /// How long closing waits for peers that are not closing too.
 static constexpr int closingSeconds = 5;
-static constexpr int exchangeLane = -1;
+static constexpr int exchangeStream = -1;
 
 NcclTransport::NcclTransport(cuda::Context gpu, WireTransport *wire, int rank, int numRanks,
                              double timeoutSeconds)
@@ -25,7 +25,7 @@ NcclTransport::~NcclTransport() {
   watchdog.beginClosing(closingSeconds);
   try {
     cuda::Context::Scope scope(gpu);
-    // The map's order is one for all ranks.
+    // The map has the same order on all ranks.
     for (auto &[group, communicator] : communicators)
       communicator.close({"closing", group.ranks});
   } catch (const std::exception &error) {
@@ -42,14 +42,14 @@ void NcclTransport::join(const ncclUniqueId &id) {
   cuda::Context::Scope scope(gpu);
   getEveryone().join(id, getRank(), getNumRanks(), startUp);
   made.insert({0, startUp.group});
-  hostGather.emplace(getLane(0), getEveryone(), watchdog, getNumRanks());
+  hostGather.emplace(getCommStream(0), getEveryone(), watchdog, getNumRanks());
 }
 
 void NcclTransport::join(ncclComm_t parent) {
   cuda::Context::Scope scope(gpu);
   Communicator(gpu, watchdog, parent).split(&getEveryone(), 0, getRank(), startUp);
   made.insert({0, startUp.group});
-  hostGather.emplace(getLane(0), getEveryone(), watchdog, getNumRanks());
+  hostGather.emplace(getCommStream(0), getEveryone(), watchdog, getNumRanks());
 }
 
 std::span<const int64_t> NcclTransport::gatherNumbers(int64_t own, std::string_view purpose) {
@@ -72,9 +72,9 @@ std::vector<std::string> NcclTransport::gather(std::string_view bytes, std::stri
   }
 }
 
-Lane &NcclTransport::getLane(int number) {
+CommStream &NcclTransport::getCommStream(int number) {
   std::scoped_lock lock(mutex);
-  return lanes.try_emplace(number, gpu).first->second;
+  return commStreams.try_emplace(number, gpu).first->second;
 }
 
 Communicator &NcclTransport::getCommunicator(const Group &group) {
@@ -87,26 +87,27 @@ std::unique_ptr<Request> NcclTransport::prepare(ResolvedCollective collective) {
       std::ranges::any_of(collective.group, [&](int peer) { return peer >= getNumRanks(); }))
     throw Error(collective.description + " was not resolved for rank " + std::to_string(getRank()) +
                 " of " + std::to_string(getNumRanks()));
-  Plan plan = makePlan(collective);
-  Wait wait = {collective.description, plan.group};
+  LoweredCollective lowered = lowerCollective(collective);
+  Wait wait = {collective.description, lowered.group};
   if (!collective.location.empty())
     wait.description += " at " + collective.location;
   Communicator *communicator = nullptr;
-  if (Group group = {collective.communicator, plan.group}; !group.ranks.empty()) {
+  if (Group group = {collective.communicator, lowered.group}; !group.ranks.empty()) {
     communicator = &getCommunicator(group);
     if (!made.contains(group))
       wanted.insert(std::move(group));
   }
-  stagingBytes = std::max(stagingBytes, plan.stagingBytes);
+  stagingBytes = std::max(stagingBytes, lowered.stagingBytes);
   if (!ordersImplicitly && collective.communicator > 0 && getRank() == 0 &&
       !std::exchange(hasWarned, true))
     std::cerr << "autopar: warning: the communicators of nccl_comm_num take turns; to let them run "
                  "at once, start the job with NCCL_LAUNCH_ORDER_IMPLICIT=1\n";
-  // There is one staging memory, so its users take turns on one lane. A send waits until the next
-  // stage is between two tasks, and had better not hold up this one's collectives meanwhile.
-  int number = collective.kind == StepKind::Exchange ? exchangeLane : collective.communicator;
-  const Lane &lane = getLane(plan.stagingBytes > 0 || !ordersImplicitly ? 0 : number);
-  return std::make_unique<NcclRequest>(std::move(plan), std::move(wait), connection, lane,
+  // There is one staging memory, so its users take turns on one stream. A send waits until the next
+  // stage is between two tasks, and should not hold up this stage's collectives meanwhile.
+  int number = collective.kind == StepKind::Exchange ? exchangeStream : collective.communicator;
+  const CommStream &commStream =
+      getCommStream(lowered.stagingBytes > 0 || !ordersImplicitly ? 0 : number);
+  return std::make_unique<NcclRequest>(std::move(lowered), std::move(wait), connection, commStream,
                                        communicator, watchdog);
 }
 
@@ -145,8 +146,8 @@ void NcclTransport::check() const {
 std::optional<uint32_t> NcclTransport::findWait() const {
   std::scoped_lock lock(mutex);
   std::optional<uint32_t> first;
-  for (const auto &[number, lane] : lanes)
-    if (uint32_t mark = lane.getMark(); mark != 0)
+  for (const auto &[number, commStream] : commStreams)
+    if (uint32_t mark = commStream.getMark(); mark != 0)
       first = std::min(mark, first.value_or(mark));
   return first;
 }

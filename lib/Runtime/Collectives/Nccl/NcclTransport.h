@@ -10,11 +10,11 @@
 namespace autopar::nccl {
 
 /// Runs collectives with NCCL. Kernels of several communicators deadlock unless they start in one
-/// order on all GPUs, so all share one lane. If NCCL keeps the host's order itself, as
-/// NCCL_LAUNCH_ORDER_IMPLICIT asks, each communicator number has a lane, and exchanges another.
+/// order on all GPUs, so all share one stream. If NCCL keeps the host's order itself, as
+/// NCCL_LAUNCH_ORDER_IMPLICIT asks, each communicator number has a stream, and exchanges another.
 class NcclTransport final : public Transport, Watchdog::Subject {
 public:
-  /// `wire` carries the news of failures, and may be null. It must outlive the transport.
+  /// `wire` carries errors between ranks, and may be null. It must outlive the transport.
   NcclTransport(cuda::Context gpu, WireTransport *wire, int rank, int numRanks,
                 double timeoutSeconds);
   ~NcclTransport() override;
@@ -40,7 +40,7 @@ private:
   std::optional<std::string> findError() override;
   void endWaits() override;
 
-  Lane &getLane(int number);
+  CommStream &getCommStream(int number);
   Communicator &getCommunicator(const Group &group);
   Communicator &getEveryone() { return getCommunicator({0, startUp.group}); }
 
@@ -54,7 +54,7 @@ private:
 
   /// Guards the two maps against the watchdog's thread.
   mutable std::mutex mutex;
-  std::map<int, Lane> lanes;
+  std::map<int, CommStream> commStreams;
   std::map<Group, Communicator> communicators;
   std::optional<HostGather> hostGather;
   mutable Watchdog watchdog;

@@ -45,8 +45,8 @@ public:
   int getProcess() const override { return transport->getRank(); }
   int getNumProcesses() const override { return numRanks; }
   std::span<const std::unique_ptr<Transport>> getTransports() override { return {&transport, 1}; }
-  std::vector<int> getRanksOnMachine() const override {
-    return hosts ? hosts->getRanksOnMachine() : std::vector{getProcess()};
+  std::vector<int> getRanksOnNode() const override {
+    return hosts ? hosts->getRanksOnNode() : std::vector{getProcess()};
   }
   int getNumRanksOnCores() const override { return hosts ? hosts->getNumRanksOnCores() : 1; }
 

@@ -55,7 +55,7 @@ void Watchdog::await(const Wait &wait, FunctionRef<bool()> isDone) {
         std::this_thread::sleep_for(std::min<Clock::duration>(idle / 16, 1ms));
     }
   } catch (const std::exception &error) {
-    // A peer that aborts breaks its connections, and its notice says why.
+    // A peer that aborts breaks its connections, and its exit message says why.
     fail(listen(wait).value_or("rank " + std::to_string(rank) + " failed in " + wait.description +
                                ": " + error.what()));
   }
@@ -84,7 +84,7 @@ void Watchdog::check() const {
 void Watchdog::beginClosing(double seconds) {
   isClosing = true;
   if (wire != nullptr && !hasFailed)
-    wire->notify(Notice::Kind::Left, "");
+    wire->announceExit(ExitMessage::Kind::Left, "");
   timeoutSeconds = seconds;
 }
 
@@ -123,21 +123,21 @@ std::optional<std::string> Watchdog::examine(const Wait &wait, bool isDue, bool 
   if (error)
     return "rank " + std::to_string(rank) + " failed in " + wait.description + ": " + *error;
   if (isDue)
-    return callRoll(describeTimeout(rank, timeoutSeconds, "in " + wait.description), wait);
+    return reportTimeout(describeTimeout(rank, timeoutSeconds, "in " + wait.description), wait);
   return std::nullopt;
 }
 
 std::optional<std::string> Watchdog::listen(const Wait &wait) {
   std::optional<std::string> reason, departure;
   for (int peer = 0; wire != nullptr && peer < wire->getNumRanks(); ++peer) {
-    const Notice *notice = wire->findNotice(peer);
-    if (notice == nullptr)
+    const ExitMessage *message = wire->findExitMessage(peer);
+    if (message == nullptr)
       continue;
-    if (notice->kind == Notice::Kind::TimedOut)
-      return callRoll(notice->reason.data(), wait) + "; rank " + std::to_string(rank) +
+    if (message->kind == ExitMessage::Kind::TimedOut)
+      return reportTimeout(message->reason.data(), wait) + "; rank " + std::to_string(rank) +
              " was waiting in " + wait.description;
-    if (notice->kind == Notice::Kind::Failed)
-      reason = notice->reason.data();
+    if (message->kind == ExitMessage::Kind::Failed)
+      reason = message->reason.data();
     else if (wait.needsAll)
       departure = "rank " + std::to_string(peer) + " has left the job, but rank " +
                   std::to_string(rank) + " waits for it in " + wait.description;
@@ -147,22 +147,22 @@ std::optional<std::string> Watchdog::listen(const Wait &wait) {
 
 /// NCCL does not say who is missing. But each rank that waits hears of the time-out and passes it
 /// on, so those that stay silent are elsewhere, stalled or dead.
-std::string Watchdog::callRoll(std::string reason, const Wait &wait) {
+std::string Watchdog::reportTimeout(std::string reason, const Wait &wait) {
   std::vector<int> silent;
   if (wire != nullptr && !isClosing) {
-    wire->notify(Notice::Kind::TimedOut, reason);
+    wire->announceExit(ExitMessage::Kind::TimedOut, reason);
     silent.resize(wire->getNumRanks());
     std::iota(silent.begin(), silent.end(), 0);
     for (Patience patience(0.5 + 3 * listeningInterval.count());
          !silent.empty() && !patience.isSpent(); std::this_thread::sleep_for(tick))
       std::erase_if(silent, [&](int peer) {
-        const Notice *notice = wire->findNotice(peer);
-        return peer == rank || (notice != nullptr && notice->kind != Notice::Kind::Left);
+        const ExitMessage *message = wire->findExitMessage(peer);
+        return peer == rank || (message != nullptr && message->kind != ExitMessage::Kind::Left);
       });
   }
   if (silent.empty())
     std::ranges::remove_copy(wait.group, std::back_inserter(silent), rank);
-  // A time-out on the wire has named them already.
+  // The message of a time-out on the wire already names the missing ranks.
   size_t unit = reason.find(" s ");
   if (silent.empty() || unit == std::string::npos || reason.compare(unit, 6, " s in ") != 0)
     return reason;

@@ -41,36 +41,36 @@ public:
   uint32_t add(Wait wait);
   /// Polls `isDone` on the calling thread. Throws Error if the job fails first.
   void await(const Wait &wait, FunctionRef<bool()> isDone);
-  /// Says that a wait which looks like the last one seen is another run of it.
+  /// Records progress, so that a wait with the number last seen counts as a new run of it.
   void noteProgress() { ++progress; }
 
   /// Stops the job, unless it has stopped. Any thread may call it.
   void fail(const std::string &reason);
   /// Throws Error with the first reason.
   void check() const;
-  /// Tells the peers that this rank has left. From now on a failure is its own affair, and it waits
-  /// for at most `seconds`.
+  /// Tells the peers that this rank has left. From now on its failures are not sent to them, and it
+  /// waits for at most `seconds`.
   void beginClosing(double seconds);
 
 private:
   void run();
-  /// Why the job must stop, if it must.
+  /// Returns the reason why the job must stop, if there is one.
   std::optional<std::string> examine(const Wait &wait, bool isDue, bool listens);
   std::optional<std::string> listen(const Wait &wait);
   /// Tells the peers of a time-out, and adds to its message those that do not answer.
-  std::string callRoll(std::string reason, const Wait &wait);
+  std::string reportTimeout(std::string reason, const Wait &wait);
 
   Subject &subject;
   WireTransport *wire;
   int rank;
   std::atomic<double> timeoutSeconds;
-  /// How often a rank that waits asks the wire for news.
+  /// How often a waiting rank polls the wire for exit messages.
   std::chrono::duration<double> listeningInterval;
   std::atomic<uint64_t> progress = 0;
   std::atomic<bool> hasFailed = false, isClosing = false;
 
   std::mutex mutex;
-  /// Constant once `hasFailed` is set.
+  /// The first reason to stop. It is constant once `hasFailed` is set.
   std::string failure;
   std::deque<Wait> waits;
   const Wait *hostWait = nullptr;

@@ -9,7 +9,7 @@
 
 namespace autopar {
 
-/// A few times what it costs to sleep and be woken.
+/// A rank spins for a few times what it costs to sleep and be woken.
 static constexpr std::chrono::microseconds spinTime(200);
 
 static int countCores() {

@@ -19,7 +19,8 @@ struct Offer {
   std::string description;
   /// The peers that still use the buffers.
   std::atomic<int64_t> users = 0;
-  /// The elements of an all-reduce that members have taken on. Only the first member's counts.
+  /// How many elements of an all-reduce its members have claimed. Only the first member's counter
+  /// is used.
   std::atomic<int64_t> claimed = 0;
 };
 
@@ -53,7 +54,7 @@ public:
   void release(Offer &offer);
   /// Blocks until the offer has no users; false after the time-out. Throws Error after an abort.
   bool awaitRelease(const Offer &offer);
-  /// The time that the rank has spent blocked in those two.
+  /// The time that the rank has spent blocked in `take` and `awaitRelease`.
   std::chrono::nanoseconds getBlockedTime(int rank) const { return mailboxes[rank].blocked; }
 
   void abort(const std::string &why);
@@ -72,7 +73,7 @@ private:
   bool await(int rank, Condition isMet);
 
   std::vector<Mailbox> mailboxes;
-  /// False where a spinning rank would take the core from the one that it waits for.
+  /// Whether waiting ranks spin. They do not where that would take a core from an awaited rank.
   bool spins;
   double timeoutSeconds;
   std::once_flag firstAbort;

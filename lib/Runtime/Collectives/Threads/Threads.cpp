@@ -47,7 +47,7 @@ public:
   void wait() override;
 
 private:
-  /// A rank whose source this one reads. No channel means itself.
+  /// A rank whose source this one reads. The channel is null for this rank itself.
   struct Supplier {
     Channel *channel;
     Offer *offer = nullptr;
@@ -196,7 +196,8 @@ void ThreadRequest::takeOffer(Supplier &supplier) {
   hub.throwIfAborted();
 }
 
-/// Those that have not come, or else all, since one of them is stuck while it reads.
+/// Returns the readers that have not taken the offer. If all have, one of them is stuck while it
+/// reads, so it returns all.
 std::vector<int> ThreadRequest::findLateReaders() const {
   std::vector<int> all, absent;
   for (const Reader &reader : readers) {
@@ -237,8 +238,8 @@ void ThreadRequest::reduce() {
       reducer(sources, from, {&offer.target, 1}, to, length);
     });
   } else {
-    // Whoever is waiting does the work, and writes the result for all. The order of the terms is
-    // the group's in any case.
+    // Whichever rank is waiting does the work, and writes the result for all. The partial sums are
+    // added in the group's order in any case.
     std::atomic<int64_t> &claimed = suppliers.front().offer->claimed;
     for (int64_t begin = 0; (begin = claimed.fetch_add(claimSize)) < elements;)
       reducer(sources, begin, targets, begin, std::min(claimSize, elements - begin));

@@ -28,7 +28,7 @@ static std::string getGreetingKey(int rank) { return "autopar/greeting/" + std::
 static std::string getAnswerKey(const std::string &name) { return "autopar/answer/" + name; }
 static std::string getReportKey(int rank) { return "joined/" + std::to_string(rank); }
 
-/// False after the time-out.
+/// Polls until the condition holds. Returns false after the time-out.
 static bool poll(double timeoutSeconds, FunctionRef<bool()> isDone) {
   Patience patience(timeoutSeconds);
   for (auto nap = 1ms; !isDone(); nap = std::min(2 * nap, 50ms)) {
@@ -76,7 +76,8 @@ void Group::welcomeOthers() {
   std::iota(missing.begin(), missing.end(), 1);
   std::vector<std::string> answered(numRanks);
   auto hasJoined = [&](int peer) {
-    // In this order, since a rank that has reported may already greet for its next trainer.
+    // The greeting is read first, since a rank that has reported may already greet for its next
+    // trainer.
     std::optional<std::string> name = store.find(getGreetingKey(peer));
     if (take(getReportKey(peer)))
       return true;

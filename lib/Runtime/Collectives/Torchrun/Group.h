@@ -17,7 +17,7 @@ public:
   std::string getLocalAddress() const { return store.getLocalAddress(); }
 
   void set(const std::string &key, std::string_view value) { store.set(prefix + key, value); }
-  /// Removes what it finds.
+  /// Returns the key's value, if it is set, and removes the key.
   std::optional<std::string> take(const std::string &key);
   /// Waits until the key is set. Throws Error after the time-out.
   std::string await(const std::string &key);

@@ -23,7 +23,7 @@ enum class Query : uint8_t { Validate = 0, Set = 1, Get = 3, Check = 5, DeleteKe
 constexpr uint32_t magicNumber = 0x3C85F7CE;
 constexpr uint8_t keysAreReady = 0;
 constexpr uint64_t mostValueBytes = 1 << 26;
-/// For one attempt to connect, and for an answer, which a server that lives gives at once.
+/// The time-outs of one attempt to connect and of an answer, which a live server gives at once.
 constexpr timeval connectionTime = {5, 0}, answerTime = {120, 0};
 
 template <typename Number>
@@ -40,7 +40,7 @@ void setOption(const Descriptor &socket, int level, int name, const Value &value
   setsockopt(socket.get(), level, name, &value, sizeof(value));
 }
 
-/// No descriptor, and a `failure`, if none of the host's addresses answers.
+/// If none of the host's addresses answers, sets `failure` and returns no descriptor.
 Descriptor tryToConnect(const std::string &host, int port, std::string &failure) {
   addrinfo hints = {.ai_socktype = SOCK_STREAM}, *found = nullptr;
   if (int status = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found)) {

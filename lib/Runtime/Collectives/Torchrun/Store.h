@@ -20,7 +20,7 @@ public:
   std::optional<std::string> find(const std::string &key);
   void remove(const std::string &key);
 
-  /// The address of this machine from which the server is reached.
+  /// The address of this node from which the server is reached.
   std::string getLocalAddress() const;
 
 private:

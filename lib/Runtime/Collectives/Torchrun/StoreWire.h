@@ -8,7 +8,8 @@
 
 namespace autopar::torchrun {
 
-/// Each message is a key. That suits start-up and the news of a failure, and nothing larger.
+/// A wire on which each message is a key of the store. It suits start-up messages and errors, and
+/// nothing larger.
 std::shared_ptr<Wire> createStoreWire(Group group);
 
 } // namespace autopar::torchrun

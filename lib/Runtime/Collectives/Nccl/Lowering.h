@@ -1,5 +1,5 @@
-#ifndef AUTOPAR_LIB_RUNTIME_COLLECTIVES_NCCL_PLAN_H
-#define AUTOPAR_LIB_RUNTIME_COLLECTIVES_NCCL_PLAN_H
+#ifndef AUTOPAR_LIB_RUNTIME_COLLECTIVES_NCCL_LOWERING_H
+#define AUTOPAR_LIB_RUNTIME_COLLECTIVES_NCCL_LOWERING_H
 
 #include "Boxes.h"
 #include "autopar/Runtime/Collectives/Transport.h"
@@ -19,7 +19,7 @@ struct Operation {
 
 /// A send or a receive.
 struct Message {
-  /// A position in the group.
+  /// The peer's position in the group.
   int peer = 0;
   /// Whether it lies in the staging memory, and not in the source or the target.
   bool isStaged = false;
@@ -27,26 +27,26 @@ struct Message {
 };
 
 /// How one rank runs a collective with NCCL's calls and the driver's copies, in the fields' order.
-struct Plan {
+struct LoweredCollective {
   /// The communicator's ranks in its order. Empty if the collective needs none, on any member.
   std::vector<int> group;
   int64_t stagingBytes = 0;
 
   bool clearsStaging = false;
-  /// From the source to the target.
+  /// The copies from the source to the target.
   std::vector<Box> keeps;
-  /// From the source to the staging memory.
+  /// The copies from the source to the staging memory.
   std::vector<Box> packs;
-  /// If there is staging memory, it runs there in place.
+  /// NCCL's collective. If there is staging memory, it runs there in place.
   std::optional<Operation> operation;
-  /// These progress together.
+  /// The point-to-point messages, which progress together.
   std::vector<Message> sends, receives;
-  /// From the staging memory to the target.
+  /// The copies from the staging memory to the target.
   std::vector<Box> unpacks;
 };
 
-Plan makePlan(const ResolvedCollective &collective);
+LoweredCollective lowerCollective(const ResolvedCollective &collective);
 
 } // namespace autopar::nccl
 
-#endif // AUTOPAR_LIB_RUNTIME_COLLECTIVES_NCCL_PLAN_H
+#endif // AUTOPAR_LIB_RUNTIME_COLLECTIVES_NCCL_LOWERING_H

@@ -2,7 +2,7 @@
 
 #include "../Core/RandomLayouts.h"
 #include "../Runtime/TransportSupport.h"
-#include "Runtime/Collectives/Nccl/Plan.h"
+#include "Runtime/Collectives/Nccl/Lowering.h"
 #include "autopar/Executable/Staging.h"
 
 #include <cstring>
@@ -13,8 +13,8 @@ namespace {
 using proto::Collective;
 using Bytes = std::vector<std::byte>;
 
-Plan planFor(const Collective &collective, const char *mesh, int rank) {
-  return makePlan(resolveCollective(collective, Mesh::parse(mesh), rank));
+LoweredCollective lowerFor(const Collective &collective, const char *mesh, int rank) {
+  return lowerCollective(resolveCollective(collective, Mesh::parse(mesh), rank));
 }
 
 void copy(std::span<const Box> boxes, const Bytes &source, Bytes &target) {
@@ -33,7 +33,7 @@ void copy(std::span<const Box> boxes, const Bytes &source, Bytes &target) {
 }
 
 struct Rank {
-  Plan plan;
+  LoweredCollective lowered;
   Bytes source, staging, target;
 
   Bytes &getInput() { return staging.empty() ? source : staging; }
@@ -45,37 +45,37 @@ void communicate(std::vector<Rank> &ranks) {
   std::vector<Rank> before = ranks;
   for (int rank = 0; rank < std::ssize(ranks); ++rank) {
     Rank &own = ranks[rank];
-    const std::vector<int> &group = own.plan.group;
+    const std::vector<int> &group = own.lowered.group;
     auto position = static_cast<int>(std::ranges::find(group, rank) - group.begin());
     for (int member : group) {
-      ASSERT_EQ(before[member].plan.group, group);
-      ASSERT_TRUE(before[member].plan.operation == own.plan.operation);
+      ASSERT_EQ(before[member].lowered.group, group);
+      ASSERT_TRUE(before[member].lowered.operation == own.lowered.operation);
     }
-    for (const Message &message : own.plan.receives) {
+    for (const Message &message : own.lowered.receives) {
       Rank &peer = before[group.at(message.peer)];
-      auto send = std::ranges::find(peer.plan.sends, position, &Message::peer);
-      ASSERT_TRUE(send != peer.plan.sends.end() && send->bytes == message.bytes);
+      auto send = std::ranges::find(peer.lowered.sends, position, &Message::peer);
+      ASSERT_TRUE(send != peer.lowered.sends.end() && send->bytes == message.bytes);
       copy({{{{send->offset}, {message.offset}, message.bytes}}},
            send->isStaged ? peer.staging : peer.source,
            message.isStaged ? own.staging : own.target);
     }
-    if (!own.plan.operation)
+    if (!own.lowered.operation)
       continue;
-    auto [kind, dtype, reduction, count] = *own.plan.operation;
+    auto [kind, dtype, reduction, count] = *own.lowered.operation;
     int64_t isStaged = own.staging.empty() ? 0 : 1;
     for (int64_t i = 0; kind == StepKind::AllGather && i < std::ssize(group); ++i)
       copy({{{{isStaged * i * count}, {i * count}, count}}}, before[group[i]].getInput(),
            own.getOutput());
     int64_t first = kind == StepKind::ReduceScatter ? position * count : 0;
     for (int64_t i = 0; kind != StepKind::AllGather && i < count; ++i) {
-      std::vector<int32_t> terms(group.size());
+      std::vector<int32_t> partials(group.size());
       for (size_t j = 0; j < group.size(); ++j)
-        std::memcpy(&terms[j], &before[group[j]].getInput().at((first + i) * 4 + 3) - 3, 4);
+        std::memcpy(&partials[j], &before[group[j]].getInput().at((first + i) * 4 + 3) - 3, 4);
       int32_t result =
-          reduction == Reduction::Max ? std::ranges::max(terms)
+          reduction == Reduction::Max ? std::ranges::max(partials)
           : reduction == Reduction::Min
-              ? std::ranges::min(terms)
-              : static_cast<int32_t>(std::accumulate(terms.begin(), terms.end(), int64_t{0}));
+              ? std::ranges::min(partials)
+              : static_cast<int32_t>(std::accumulate(partials.begin(), partials.end(), int64_t{0}));
       std::memcpy(&own.getOutput().at((isStaged * first + i) * 4 + 3) - 3, &result, 4);
     }
   }
@@ -87,15 +87,15 @@ void compareWithThreads(const Collective &collective, const Mesh &mesh, int64_t 
   std::mt19937 random;
   for (int rank = 0; rank < mesh.getNumRanks(); ++rank) {
     ResolvedCollective resolved = resolveCollective(collective, mesh, rank);
-    auto &[plan, source, staging, target] = ranks[rank];
-    plan = makePlan(resolved);
-    ASSERT_LE(plan.stagingBytes, getStagingBytes(collective, mesh));
+    auto &[lowered, source, staging, target] = ranks[rank];
+    lowered = lowerCollective(resolved);
+    ASSERT_LE(lowered.stagingBytes, getStagingBytes(collective, mesh));
     source.resize(resolved.source.getNumElements() * width);
     std::ranges::generate(source, [&] { return static_cast<std::byte>(random()); });
-    staging.assign(plan.stagingBytes, plan.clearsStaging ? std::byte{0} : std::byte{0xff});
+    staging.assign(lowered.stagingBytes, lowered.clearsStaging ? std::byte{0} : std::byte{0xff});
     target = expected.emplace_back(resolved.target.getNumElements() * width);
-    copy(plan.keeps, source, target);
-    copy(plan.packs, source, staging);
+    copy(lowered.keeps, source, target);
+    copy(lowered.packs, source, staging);
   }
   communicate(ranks);
 
@@ -106,12 +106,12 @@ void compareWithThreads(const Collective &collective, const Mesh &mesh, int64_t 
     request.wait();
   });
   for (int rank = 0; rank < mesh.getNumRanks(); ++rank) {
-    copy(ranks[rank].plan.unpacks, ranks[rank].staging, ranks[rank].target);
+    copy(ranks[rank].lowered.unpacks, ranks[rank].staging, ranks[rank].target);
     ASSERT_TRUE(ranks[rank].target == expected[rank]) << "rank " << rank;
   }
 }
 
-TEST(NcclPlan, RandomStepsGiveWhatThreadsGiveWithinThePlannedStaging) {
+TEST(NcclLowering, RandomStepsGiveWhatThreadsGiveWithinThePlannedStaging) {
   for (int seed = 0; seed < getCaseCount(500) && !HasFailure(); ++seed) {
     RandomLayouts random(seed, 16);
     const Mesh &mesh = random.mesh;
@@ -132,7 +132,7 @@ TEST(NcclPlan, RandomStepsGiveWhatThreadsGiveWithinThePlannedStaging) {
   }
 }
 
-TEST(NcclPlan, EqualContiguousShardsNeedNoStaging) {
+TEST(NcclLowering, EqualContiguousShardsNeedNoStaging) {
   for (const Collective &collective : {
            makeCollective(Collective::ALL_REDUCE, proto::F32, "[7:y] partial(x)", "[7:y]"),
            makeCollective(Collective::ALL_GATHER, proto::BF16, "[8:y+x, 5]", "[8, 5]"),
@@ -145,25 +145,26 @@ TEST(NcclPlan, EqualContiguousShardsNeedNoStaging) {
        }) {
     SCOPED_TRACE(collective.source_layout());
     EXPECT_EQ(getStagingBytes(collective, Mesh::parse("pp=2,x=2,y=2")), 0);
-    EXPECT_EQ(planFor(collective, "pp=2,x=2,y=2", 1).stagingBytes, 0);
+    EXPECT_EQ(lowerFor(collective, "pp=2,x=2,y=2", 1).stagingBytes, 0);
   }
 }
 
-TEST(NcclPlan, AStridedPieceIsOneCopy) {
-  Plan rows =
-      planFor(makeCollective(Collective::ALL_GATHER, proto::F32, "[64, 3 x 5:x x 8]", "[64, 120]"),
-              "x=2", 1);
+TEST(NcclLowering, AStridedPieceIsOneCopy) {
+  LoweredCollective rows =
+      lowerFor(makeCollective(Collective::ALL_GATHER, proto::F32, "[64, 3 x 5:x x 8]", "[64, 120]"),
+               "x=2", 1);
   EXPECT_EQ(rows.packs.size(), 1U);
   EXPECT_EQ(rows.unpacks.size(), 2U);
   EXPECT_EQ(rows.stagingBytes, 2 * 64 * 3 * 3 * 8 * 4);
-  Plan blocks = planFor(makeCollective(Collective::EXCHANGE, proto::F32, "[9, 8, 6] stages(0)",
-                                       "[9, 8:x, 6:y] stages(1)"),
-                        "pp=2,x=2,y=2", 0);
+  LoweredCollective blocks =
+      lowerFor(makeCollective(Collective::EXCHANGE, proto::F32, "[9, 8, 6] stages(0)",
+                              "[9, 8:x, 6:y] stages(1)"),
+               "pp=2,x=2,y=2", 0);
   ASSERT_EQ(blocks.packs.size(), 1U);
   EXPECT_EQ(blocks.packs[0].depth, 9);
 }
 
-TEST(NcclPlan, AProgramStagesItsLargestCollective) {
+TEST(NcclLowering, AProgramStagesItsLargestCollective) {
   proto::Executable executable;
   executable.set_mesh("x=2");
   executable.set_micro_batches(2);

@@ -1,4 +1,4 @@
-#include "Plan.h"
+#include "Setup.h"
 
 #include "Json.h"
 #include "autopar/Core/Executable.h"
@@ -7,8 +7,8 @@
 
 namespace autopar::run {
 
-static std::optional<LearningRate> planRate(const Options &options,
-                                            const LoadedExecutable &executable, int64_t steps) {
+static std::optional<LearningRate> chooseRate(const Options &options,
+                                              const LoadedExecutable &executable, int64_t steps) {
   std::span<const TensorSpec> inputs = executable.getInputs();
   auto input = std::ranges::find_if(inputs, [](const TensorSpec &spec) {
     return spec.role == proto::Tensor::ARGUMENT && spec.getName() == "lr";
@@ -28,7 +28,7 @@ static std::optional<LearningRate> planRate(const Options &options,
   return rate;
 }
 
-Plan::Plan(Options given)
+Setup::Setup(Options given)
     : options(std::move(given)),
       executable(std::make_shared<LoadedExecutable>(
           parseExecutable(readFile(options.executable), options.executable), options.executable)),
@@ -45,7 +45,7 @@ Plan::Plan(Options given)
           .value_or(1),
       1);
   if (!options.onlyEvaluates)
-    rate = planRate(options, *executable, steps);
+    rate = chooseRate(options, *executable, steps);
   if (!options.heldOut.isGiven())
     return;
   heldOut.emplace(openDataset(options.heldOut, executable->getInputs()));
@@ -57,7 +57,7 @@ Plan::Plan(Options given)
                 ", but the held-out data has " + std::to_string(batches) + " batches");
 }
 
-Status Plan::getFirstStatus() const {
+Status Setup::getFirstStatus() const {
   Status status{.data = data.describe(),
                 .order = options.shuffleSeed ? "--shuffle " + std::to_string(*options.shuffleSeed)
                                              : "no --shuffle"};

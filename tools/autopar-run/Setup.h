@@ -1,5 +1,5 @@
-#ifndef AUTOPAR_TOOLS_RUN_PLAN_H
-#define AUTOPAR_TOOLS_RUN_PLAN_H
+#ifndef AUTOPAR_TOOLS_RUN_SETUP_H
+#define AUTOPAR_TOOLS_RUN_SETUP_H
 
 #include "Dataset.h"
 #include "Status.h"
@@ -7,11 +7,11 @@
 namespace autopar::run {
 
 /// The options, checked against the executable and the data before any weight is read.
-struct Plan {
+struct Setup {
   /// Throws Error.
-  explicit Plan(Options options);
+  explicit Setup(Options options);
 
-  /// Of a run that has not started. Reads data for the checksum.
+  /// The status of a run that has not started. Reads data for the checksum.
   Status getFirstStatus() const;
 
   Options options;
@@ -19,7 +19,7 @@ struct Plan {
   Dataset data;
   std::optional<Dataset> heldOut;
   int64_t steps, evaluationSteps = 0;
-  /// Gradient merge's k.
+  /// The number of steps whose gradients are accumulated (`gradient_merge.k_steps`).
   int64_t stepsPerUpdate;
   /// None if the run does not train, or the program takes no rate.
   std::optional<LearningRate> rate;
@@ -27,4 +27,4 @@ struct Plan {
 
 } // namespace autopar::run
 
-#endif // AUTOPAR_TOOLS_RUN_PLAN_H
+#endif // AUTOPAR_TOOLS_RUN_SETUP_H

@@ -1,4 +1,4 @@
-#include "Plan.h"
+#include "Lowering.h"
 
 #include "autopar/Core/Executable.h"
 #include "autopar/Executable/Staging.h"
@@ -17,24 +17,24 @@ struct Array {
   int64_t stride = 0;
 };
 
-class Planner {
+class Lowering {
 public:
-  explicit Planner(const ResolvedCollective &collective)
+  explicit Lowering(const ResolvedCollective &collective)
       : collective(collective), width(getByteWidth(collective.dtype)),
         widens(collective.dtype == proto::I16 && collective.kind != StepKind::AllGather) {}
 
-  Plan run() {
+  LoweredCollective run() {
     if (collective.kind == StepKind::AllReduce)
-      planAllReduce();
+      lowerAllReduce();
     else if (collective.group.size() > 1 &&
              (collective.kind == StepKind::AllGather || collective.kind == StepKind::ReduceScatter))
-      planPieces();
+      lowerPieces();
     else
-      planMessages();
-    plan.keeps = keeps.finish();
-    plan.packs = packs.finish();
-    plan.unpacks = unpacks.finish();
-    return std::move(plan);
+      lowerMessages();
+    lowered.keeps = keeps.finish();
+    lowered.packs = packs.finish();
+    lowered.unpacks = unpacks.finish();
+    return std::move(lowered);
   }
 
 private:
@@ -59,13 +59,13 @@ private:
   }
 
   int findPosition(int rank) const {
-    return static_cast<int>(std::ranges::find(plan.group, rank) - plan.group.begin());
+    return static_cast<int>(std::ranges::find(lowered.group, rank) - lowered.group.begin());
   }
 
   /// Groups that differ only in their order then share a communicator.
   void useSortedGroup() {
-    plan.group = collective.group;
-    std::ranges::sort(plan.group);
+    lowered.group = collective.group;
+    std::ranges::sort(lowered.group);
   }
 
   /// An i16 is reduced as the upper half of an i32, which wraps and compares as it does.
@@ -75,11 +75,11 @@ private:
 
   void setReduction(int64_t count) {
     proto::DType dtype = collective.dtype == proto::BOOL ? proto::U8 : collective.dtype;
-    plan.operation = {collective.kind, widens ? proto::I32 : dtype, collective.reduction, count};
-    plan.clearsStaging = widens;
+    lowered.operation = {collective.kind, widens ? proto::I32 : dtype, collective.reduction, count};
+    lowered.clearsStaging = widens;
   }
 
-  void planAllReduce() {
+  void lowerAllReduce() {
     const Shard &shard = collective.source;
     if (collective.group.size() < 2 || shard.getNumElements() == 0)
       return copy(keeps, shard, {shard}, {shard});
@@ -87,31 +87,32 @@ private:
     setReduction(shard.getNumElements());
     if (!widens)
       return;
-    plan.stagingBytes = shard.getNumElements() * 4;
+    lowered.stagingBytes = shard.getNumElements() * 4;
     copy(packs, shard, {shard}, getStaged(shard, 0));
     copy(unpacks, shard, getStaged(shard, 0), {shard});
   }
 
-  /// All members see the same pieces of the same whole, and so decide alike.
-  void planPieces() {
+  /// All members see the same pieces of the same full buffer, and so decide alike.
+  void lowerPieces() {
     bool gathers = collective.kind == StepKind::AllGather;
     const std::vector<Transfer> &pieces = gathers ? collective.receives : collective.sends;
-    const Shard &whole = gathers ? collective.target : collective.source;
+    const Shard &full = gathers ? collective.target : collective.source;
     if (pieces.empty())
       return;
-    plan.group = collective.group;
+    lowered.group = collective.group;
     int64_t count = 0;
     for (const Transfer &piece : pieces)
       count = std::max(count, piece.part.getNumElements());
     auto isInPlace = [&](const Transfer &piece) {
       return piece.part.getNumElements() == count &&
-             findRun(piece.part, whole) == (&piece - pieces.data()) * count * width;
+             findRun(piece.part, full) == (&piece - pieces.data()) * count * width;
     };
-    if (widens || pieces.size() != plan.group.size() || !std::ranges::all_of(pieces, isInPlace)) {
+    if (widens || pieces.size() != lowered.group.size() ||
+        !std::ranges::all_of(pieces, isInPlace)) {
       int64_t stride = widens ? 4 : width;
       int64_t slot = (count * stride + stagingAlignment - 1) / stagingAlignment * stagingAlignment;
       count = slot / stride;
-      plan.stagingBytes = slot * std::ssize(plan.group);
+      lowered.stagingBytes = slot * std::ssize(lowered.group);
       for (const auto &[peer, part, peerShard] : pieces) {
         Array staged = getStaged(part, findPosition(peer) * slot);
         if (!gathers || peer == collective.rank)
@@ -121,12 +122,12 @@ private:
       }
     }
     if (gathers)
-      plan.operation = {StepKind::AllGather, proto::U8, Reduction::Sum, count * width};
+      lowered.operation = {StepKind::AllGather, proto::U8, Reduction::Sum, count * width};
     else
       setReduction(count);
   }
 
-  void planMessages() {
+  void lowerMessages() {
     if (collective.group.size() > 1)
       useSortedGroup();
     // Peers that hold replicas get the same part, which is packed once.
@@ -142,12 +143,12 @@ private:
         message = place(part, collective.source);
       if (isNew && message.isStaged)
         copy(packs, part, {collective.source}, {part, message.offset});
-      plan.sends.emplace_back(message).peer = findPosition(peer);
+      lowered.sends.emplace_back(message).peer = findPosition(peer);
     }
     for (const auto &[peer, part, peerShard] : collective.receives) {
       if (peer == collective.rank)
         continue;
-      Message &message = plan.receives.emplace_back(place(part, collective.target));
+      Message &message = lowered.receives.emplace_back(place(part, collective.target));
       message.peer = findPosition(peer);
       if (message.isStaged)
         copy(unpacks, part, {part, message.offset}, {collective.target});
@@ -158,19 +159,21 @@ private:
     int64_t bytes = part.getNumElements() * width;
     if (std::optional<int64_t> offset = findRun(part, shard))
       return {.offset = *offset, .bytes = bytes};
-    plan.stagingBytes += bytes;
-    return {.isStaged = true, .offset = plan.stagingBytes - bytes, .bytes = bytes};
+    lowered.stagingBytes += bytes;
+    return {.isStaged = true, .offset = lowered.stagingBytes - bytes, .bytes = bytes};
   }
 
   const ResolvedCollective &collective;
   int64_t width;
   bool widens;
-  Plan plan;
+  LoweredCollective lowered;
   BoxBuilder keeps, packs, unpacks;
 };
 
 } // namespace
 
-Plan makePlan(const ResolvedCollective &collective) { return Planner(collective).run(); }
+LoweredCollective lowerCollective(const ResolvedCollective &collective) {
+  return Lowering(collective).run();
+}
 
 } // namespace autopar::nccl

@@ -1,0 +1,34 @@
+#ifndef AUTOPAR_LIB_RUNTIME_COLLECTIVES_NCCL_COMMSTREAM_H
+#define AUTOPAR_LIB_RUNTIME_COLLECTIVES_NCCL_COMMSTREAM_H
+
+#include "Boxes.h"
+#include "Runtime/Device/Cuda/Gpu.h"
+
+#include <span>
+
+namespace autopar::nccl {
+
+/// A CUDA stream for communication, with a higher priority than the compute stream. A marker in
+/// host memory says which wait it is in, since events cannot be queried inside a graph.
+class CommStream : public cuda::Gpu {
+public:
+  explicit CommStream(const cuda::Context &gpu);
+  ~CommStream() { drain(); }
+
+  // These go on the stream. The context must be current.
+
+  void copyBoxes(std::span<const Box> boxes, std::byte *target, const std::byte *source) const;
+  /// Sets the marker to the number of a wait, or to 0 for none.
+  void mark(uint32_t wait) const;
+
+  /// The last mark that the stream has reached. Any thread may ask.
+  uint32_t getMark() const { return *reinterpret_cast<const volatile uint32_t *>(marker.get()); }
+
+private:
+  std::shared_ptr<std::byte> marker;
+  CUdeviceptr markerOnGpu = 0;
+};
+
+} // namespace autopar::nccl
+
+#endif // AUTOPAR_LIB_RUNTIME_COLLECTIVES_NCCL_COMMSTREAM_H
