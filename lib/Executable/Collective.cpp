@@ -1,7 +1,6 @@
 #include "autopar/Executable/Collective.h"
 
 #include "autopar/Core/Executable.h"
-#include "autopar/Core/Topology.h"
 #include "autopar/Support/Error.h"
 
 #include <algorithm>
@@ -68,7 +67,9 @@ namespace {
 struct Member {
   int rank;
   int stage;
-  Shard source, target;
+  std::shared_ptr<const Shard> source, target;
+  /// Whether those shards have any elements.
+  bool hasSource, hasTarget;
 };
 } // namespace
 
@@ -83,43 +84,52 @@ static bool isSupplier(const Layout &source, int supplier, int stage) {
 /// The peer in a permutation that has on side `theirs` what `self` has on side `mine`. Ranks that
 /// already hold their target keep it, and the others pair up in order, so each sends at most once.
 static const Member &findPartner(const std::vector<Member> &members, const Member &self,
-                                 Shard Member::*mine, Shard Member::*theirs) {
-  if (self.source == self.target)
+                                 std::shared_ptr<const Shard> Member::*mine,
+                                 std::shared_ptr<const Shard> Member::*theirs) {
+  if (*self.source == *self.target)
     return self;
   size_t position = 0;
   std::vector<const Member *> partners;
   for (const Member &member : members) {
-    if (member.source == member.target)
+    if (*member.source == *member.target)
       continue;
-    if (&member < &self && member.*mine == self.*mine)
+    if (&member < &self && *(member.*mine) == *(self.*mine))
       ++position;
-    if (member.*theirs == self.*mine)
+    if (*(member.*theirs) == *(self.*mine))
       partners.push_back(&member);
   }
   return *partners.at(position);
 }
 
-static void addTransfers(ResolvedCollective &resolved, const Step &step, const Mesh &mesh) {
-  std::vector<Member> members;
-  members.reserve(resolved.group.size());
-  for (int rank : resolved.group)
-    members.push_back({rank, mesh.getStage(rank), getShard(step.source, mesh, rank),
-                       getShard(step.target, mesh, rank)});
-  const Member &self = *std::ranges::find(members, resolved.rank, &Member::rank);
+/// The elements that one member sends to another, or null if there are none.
+static std::shared_ptr<const Shard> findPart(StepKind kind, const Member &from, const Member &to) {
+  if (!from.hasSource || !to.hasTarget)
+    return nullptr;
+  // In these two, one shard contains the other.
+  if (kind == StepKind::AllGather)
+    return from.source;
+  if (kind == StepKind::ReduceScatter)
+    return to.target;
+  Shard part = intersect(*from.source, *to.target);
+  return part.getNumElements() > 0 ? std::make_shared<const Shard>(std::move(part)) : nullptr;
+}
 
-  auto add = [](std::vector<Transfer> &transfers, int peer, const Shard &own, const Shard &other) {
-    if (Shard part = intersect(own, other); part.getNumElements() > 0)
-      transfers.push_back({peer, std::move(part), other});
+static void addTransfers(ResolvedCollective &resolved, const Step &step,
+                         const std::vector<Member> &members) {
+  const Member &self = *std::ranges::find(members, resolved.rank, &Member::rank);
+  auto send = [&](const Member &to) {
+    if (std::shared_ptr<const Shard> part = findPart(step.kind, self, to))
+      resolved.sends.push_back({to.rank, std::move(part), to.target});
   };
-  auto send = [&](const Member &to) { add(resolved.sends, to.rank, self.source, to.target); };
   auto receive = [&](const Member &from) {
-    add(resolved.receives, from.rank, self.target, from.source);
+    if (std::shared_ptr<const Shard> part = findPart(step.kind, from, self))
+      resolved.receives.push_back({from.rank, std::move(part), from.source});
   };
 
   if (step.kind == StepKind::Permute) {
-    if (self.source.getNumElements() > 0)
+    if (self.hasSource)
       send(findPartner(members, self, &Member::source, &Member::target));
-    if (self.target.getNumElements() > 0)
+    if (self.hasTarget)
       receive(findPartner(members, self, &Member::target, &Member::source));
     return;
   }
@@ -132,89 +142,159 @@ static void addTransfers(ResolvedCollective &resolved, const Step &step, const M
   }
 }
 
-static void addPeers(ResolvedCollective &resolved, const Step &step, Axes axes, const Mesh &mesh) {
-  // An exchange's axes only bound where its boxes lie, so it may find them all at its own time.
-  std::optional<Axis> time = mesh.findAxis(AxisRole::Time);
-  bool spansTime =
-      time && std::erase_if(axes, [&](const Axis &axis) { return axis.index == time->index; }) > 0;
-  const char *error = "it would run along the time axis";
-  if (spansTime && step.kind != StepKind::Exchange)
-    throw Error(error);
-
-  if (!resolved.source.present && !resolved.target.present)
-    return;
-  for (int member : Topology(mesh).getGroup(resolved.rank, axes))
-    if (int stage = mesh.getStage(member);
-        step.source.isOnStage(stage) || step.target.isOnStage(stage))
-      resolved.group.push_back(member);
-  if (step.kind != StepKind::AllReduce)
-    addTransfers(resolved, step, mesh);
-
-  int64_t received = 0;
-  for (const Transfer &receive : resolved.receives)
-    received += receive.part.getNumElements();
-  if (spansTime && received != resolved.target.getNumElements())
-    throw Error(error);
-}
-
-static std::string describe(const proto::Collective &collective, const Step &step,
-                            const Mesh &mesh) {
-  std::string text = std::string(getName(step.kind)) + " of " +
-                     std::string(getName(collective.dtype())) + " from " + step.source.str(mesh) +
-                     " to " + step.target.str(mesh);
-  if (collective.has_micro_batch())
-    text += " in micro-batch " + std::to_string(collective.micro_batch());
-  if (collective.communicator() != 0)
-    text += " on communicator " + std::to_string(collective.communicator());
-  return text;
-}
-
-/// `mesh` is the one that the layouts are on.
-static ResolvedCollective resolve(const proto::Collective &collective, const Mesh &mesh, int rank) {
-  Step step = {getStepKind(collective.kind()), Layout::parse(collective.source_layout(), mesh),
-               Layout::parse(collective.target_layout(), mesh)};
-  ResolvedCollective resolved = {step.kind, collective.dtype(), step.source.reduction, rank};
-  resolved.description = describe(collective, step, mesh);
-  resolved.communicator = collective.communicator();
-  try {
-    std::optional<Axes> axes = getStepAxes(step, mesh);
-    if (!axes)
-      throw Error("no step of that kind connects these layouts");
-    if (collective.communicator() < 0)
-      throw Error("its communicator is negative");
-    bool reduces = step.kind == StepKind::AllReduce || step.kind == StepKind::ReduceScatter;
-    if (reduces && resolved.dtype == proto::BOOL && resolved.reduction == Reduction::Sum)
-      throw Error("booleans are reduced with max and min only");
-    checkBuffers(collective, step, mesh, rank);
-    resolved.source = getShard(step.source, mesh, rank);
-    resolved.target = getShard(step.target, mesh, rank);
-    addPeers(resolved, step, std::move(*axes), mesh);
-  } catch (const Error &error) {
-    throw Error(resolved.description + ": " + error.what());
+/// What the collectives of one kind between two layouts share. In its calls, `rank` is a real rank,
+/// and `rank + shift` is that rank in the collective's micro-batch.
+class CollectiveResolver::Pattern {
+public:
+  /// `on` is the mesh that the layouts are on.
+  Pattern(const proto::Collective &collective, Mesh on, int numRealRanks)
+      : mesh(std::move(on)), numRealRanks(numRealRanks),
+        step{getStepKind(collective.kind()), Layout::parse(collective.source_layout(), mesh),
+             Layout::parse(collective.target_layout(), mesh)},
+        layoutsText(" from " + step.source.str(mesh) + " to " + step.target.str(mesh)),
+        axes(getStepAxes(step, mesh)) {
+    std::optional<Axis> time = mesh.findAxis(AxisRole::Time);
+    if (!time || !axes)
+      return;
+    auto isTime = [&](const Axis &axis) { return axis.index == time->index; };
+    spansTime = std::erase_if(*axes, isTime) > 0;
+    variesInTime = std::ranges::any_of(step.source.getSplitAxes(), isTime) ||
+                   std::ranges::any_of(step.target.getSplitAxes(), isTime);
   }
-  return resolved;
-}
 
-ResolvedCollective resolveCollective(const proto::Collective &collective, const Mesh &mesh,
-                                     int rank, int numMicroBatches) {
+  Membership check(const proto::Collective &collective, int rank) {
+    std::string description = describe(collective);
+    try {
+      if (!axes)
+        throw Error("no step of that kind connects these layouts");
+      if (collective.communicator() < 0)
+        throw Error("its communicator is negative");
+      bool reduces = step.kind == StepKind::AllReduce || step.kind == StepKind::ReduceScatter;
+      if (reduces && collective.dtype() == proto::BOOL && step.source.reduction == Reduction::Sum)
+        throw Error("booleans are reduced with max and min only");
+      checkBuffers(collective, step, mesh, rank + getShift(collective));
+      if (spansTime && !staysInItsTime(collective, rank))
+        throw Error("it would run along the time axis");
+    } catch (const Error &error) {
+      throw Error(description + ": " + error.what());
+    }
+    return {std::move(description), getGroup(rank)};
+  }
+
+  /// The collective must have passed `check`.
+  ResolvedCollective resolve(const proto::Collective &collective, int rank) {
+    int shift = getShift(collective);
+    std::span<const int> group = getGroup(rank);
+    ResolvedCollective resolved = {.kind = step.kind,
+                                   .dtype = collective.dtype(),
+                                   .reduction = step.source.reduction,
+                                   .rank = rank,
+                                   .group = {group.begin(), group.end()},
+                                   .source = getShard(step.source, mesh, rank + shift),
+                                   .target = getShard(step.target, mesh, rank + shift),
+                                   .description = describe(collective),
+                                   .communicator = collective.communicator()};
+    if (!group.empty() && step.kind != StepKind::AllReduce)
+      addTransfers(resolved, step, getMembers(group, shift));
+    return resolved;
+  }
+
+private:
+  int getShift(const proto::Collective &collective) const {
+    return variesInTime ? collective.micro_batch() * numRealRanks : 0;
+  }
+
+  std::string describe(const proto::Collective &collective) const {
+    std::string text = std::string(getName(step.kind)) + " of " +
+                       std::string(getName(collective.dtype())) + layoutsText;
+    if (collective.has_micro_batch())
+      text += " in micro-batch " + std::to_string(collective.micro_batch());
+    if (collective.communicator() != 0)
+      text += " on communicator " + std::to_string(collective.communicator());
+    return text;
+  }
+
+  /// An exchange's axes only bound where its boxes lie, so it may find them all at its own time.
+  bool staysInItsTime(const proto::Collective &collective, int rank) {
+    if (step.kind != StepKind::Exchange)
+      return false;
+    ResolvedCollective resolved = resolve(collective, rank);
+    int64_t received = 0;
+    for (const Transfer &receive : resolved.receives)
+      received += receive.part->getNumElements();
+    return received == resolved.target.getNumElements();
+  }
+
+  bool takesPart(int rank) const {
+    int stage = mesh.getStage(rank);
+    return step.source.isOnStage(stage) || step.target.isOnStage(stage);
+  }
+
+  std::span<const int> getGroup(int rank) {
+    if (!takesPart(rank))
+      return {};
+    for (const Axis &axis : axes.value())
+      rank = mesh.withCoordinate(rank, axis, 0);
+    std::vector<int> &group = groups[rank];
+    if (group.empty()) {
+      group = mesh.getGroup(rank, axes.value());
+      std::erase_if(group, [&](int member) { return !takesPart(member); });
+    }
+    return group;
+  }
+
+  const std::vector<Member> &getMembers(std::span<const int> group, int shift) {
+    std::vector<Member> &members = membersOfGroups[group.front() + shift];
+    for (int rank : group.subspan(members.size())) {
+      auto source = std::make_shared<const Shard>(getShard(step.source, mesh, rank + shift));
+      auto target = std::make_shared<const Shard>(getShard(step.target, mesh, rank + shift));
+      members.push_back({rank, mesh.getStage(rank), source, target, source->getNumElements() > 0,
+                         target->getNumElements() > 0});
+    }
+    return members;
+  }
+
+  Mesh mesh;
+  int numRealRanks;
+  Step step;
+  std::string layoutsText;
+  /// The step's axes without the time axis, or nothing if the step is invalid.
+  std::optional<Axes> axes;
+  /// Whether the step's axes had the time axis, and whether the shards depend on the micro-batch.
+  bool spansTime = false, variesInTime = false;
+  /// The groups so far, by the rank that is at 0 on their axes.
+  std::map<int, std::vector<int>> groups;
+  /// The members of the groups so far, by the first one's shifted rank.
+  std::map<int, std::vector<Member>> membersOfGroups;
+};
+
+CollectiveResolver::Pattern &CollectiveResolver::getPattern(const proto::Collective &collective,
+                                                            int rank) {
   if (rank < 0 || rank >= mesh.getNumRanks())
     throw Error("the mesh has no rank " + std::to_string(rank));
-  if (!collective.has_micro_batch())
-    return resolve(collective, mesh, rank);
-
-  Mesh timed = mesh.withTime(numMicroBatches);
-  if (collective.micro_batch() < 0 || collective.micro_batch() >= numMicroBatches)
+  bool isTimed = collective.has_micro_batch();
+  if (isTimed && (collective.micro_batch() < 0 || collective.micro_batch() >= numMicroBatches))
     throw Error("a collective is in micro-batch " + std::to_string(collective.micro_batch()) +
                 " of " + std::to_string(numMicroBatches));
-  int first = collective.micro_batch() * mesh.getNumRanks();
-  ResolvedCollective resolved = resolve(collective, timed, first + rank);
-  resolved.rank = rank;
-  for (int &member : resolved.group)
-    member -= first;
-  for (std::vector<Transfer> *transfers : {&resolved.sends, &resolved.receives})
-    for (Transfer &transfer : *transfers)
-      transfer.peer -= first;
-  return resolved;
+  std::shared_ptr<Pattern> &pattern = patterns[{
+      collective.kind(), isTimed, collective.source_layout(), collective.target_layout()}];
+  if (!pattern)
+    pattern = std::make_shared<Pattern>(collective, isTimed ? mesh.withTime(numMicroBatches) : mesh,
+                                        mesh.getNumRanks());
+  return *pattern;
+}
+
+CollectiveResolver::Membership CollectiveResolver::check(const proto::Collective &collective,
+                                                         int rank) {
+  std::scoped_lock lock(mutex);
+  return getPattern(collective, rank).check(collective, rank);
+}
+
+ResolvedCollective CollectiveResolver::resolve(const proto::Collective &collective, int rank) {
+  std::scoped_lock lock(mutex);
+  Pattern &pattern = getPattern(collective, rank);
+  pattern.check(collective, rank);
+  return pattern.resolve(collective, rank);
 }
 
 } // namespace autopar

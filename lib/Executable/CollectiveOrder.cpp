@@ -10,7 +10,7 @@ namespace {
 class RankDeadlockFinder : public DeadlockFinder {
 public:
   RankDeadlockFinder(const LoadedExecutable &executable, const std::string &entryName)
-      : executable(executable) {
+      : resolver(executable.getMesh(), executable.getNumMicroBatches()) {
     for (int rank = 0; rank < executable.getMesh().getNumRanks(); ++rank)
       cursors.emplace_back().entry = findEntry(executable.getProgram(rank), entryName);
   }
@@ -20,7 +20,6 @@ private:
     const proto::Entry *entry = nullptr;
     int next = 0;
     std::string description;
-    std::vector<int> group;
   };
 
   std::optional<Rendezvous> advance(int rank) override {
@@ -29,13 +28,11 @@ private:
       const proto::Instruction &instruction = cursor.entry->instructions(cursor.next++);
       if (!instruction.has_start())
         continue;
-      ResolvedCollective collective = resolveCollective(instruction.start(), executable.getMesh(),
-                                                        rank, executable.getNumMicroBatches());
-      if (collective.group.size() < 2)
+      auto [description, group] = resolver.check(instruction.start(), rank);
+      if (group.size() < 2)
         continue;
-      cursor.description = std::move(collective.description);
-      cursor.group = std::move(collective.group);
-      return Rendezvous{.identity = cursor.description, .members = cursor.group};
+      cursor.description = std::move(description);
+      return Rendezvous{.identity = cursor.description, .members = group};
     }
     return std::nullopt;
   }
@@ -50,7 +47,7 @@ private:
     return location.empty() ? cursor.description : cursor.description + " (" + location + ")";
   }
 
-  const LoadedExecutable &executable;
+  CollectiveResolver resolver;
   std::vector<Cursor> cursors;
 };
 

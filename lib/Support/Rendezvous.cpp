@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <tuple>
 #include <vector>
 
 namespace autopar {
@@ -17,6 +18,8 @@ std::optional<std::string> DeadlockFinder::findDeadlock(int numParticipants) {
     return std::nullopt;
   };
 
+  // How many members are at each open rendezvous, by its first member, round and identity.
+  std::map<std::tuple<int, int, std::string_view>, size_t> arrivals;
   // The last member to arrive frees all. A participant that is free is at no rendezvous.
   std::vector<int> free(numParticipants);
   std::iota(free.rbegin(), free.rend(), 0);
@@ -24,9 +27,14 @@ std::optional<std::string> DeadlockFinder::findDeadlock(int numParticipants) {
     int participant = free.back();
     free.pop_back();
     places[participant] = advance(participant);
-    if (!places[participant] || findAbsent(*places[participant]))
+    if (!places[participant])
       continue;
-    for (std::span<const int> members = places[participant]->members; int member : members) {
+    auto [identity, round, members] = *places[participant];
+    auto count = arrivals.try_emplace({members.front(), round, identity}).first;
+    if (++count->second < members.size())
+      continue;
+    arrivals.erase(count);
+    for (int member : members) {
       places[member].reset();
       free.push_back(member);
     }

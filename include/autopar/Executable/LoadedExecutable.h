@@ -1,6 +1,7 @@
 #ifndef AUTOPAR_EXECUTABLE_LOADEDEXECUTABLE_H
 #define AUTOPAR_EXECUTABLE_LOADEDEXECUTABLE_H
 
+#include "autopar/Executable/Collective.h"
 #include "autopar/Sharding/Layout.h"
 #include "autopar/executable.pb.h"
 
@@ -42,6 +43,9 @@ public:
   std::span<const TensorSpec> getInputs() const { return inputs; }
   const proto::Program &getProgram(int rank) const { return *places[rank].program; }
   std::span<const int64_t> getRankTable(int rank) const { return places[rank].table; }
+  ResolvedCollective resolve(const proto::Collective &collective, int rank) const {
+    return resolver.resolve(collective, rank);
+  }
 
   LoadedExecutable(const LoadedExecutable &) = delete;
   LoadedExecutable &operator=(const LoadedExecutable &) = delete;
@@ -61,6 +65,7 @@ private:
   Mesh mesh;
   std::vector<TensorSpec> state, inputs;
   std::vector<Place> places;
+  mutable CollectiveResolver resolver{mesh, getNumMicroBatches()};
 };
 
 /// Null if there is none.

@@ -42,16 +42,16 @@ WireRequest::Flow WireRequest::makeFlow(int peer, LinkKind kind, bool isOutgoing
 void WireRequest::addTransfers(const ResolvedCollective &collective) {
   for (const auto &[peer, part, peerShard] : collective.sends)
     if (peer != collective.rank)
-      sends.push_back({makeFlow(peer, LinkKind::Data, true, part.getNumElements()),
-                       Cursor(part, collective.source)});
+      sends.push_back({makeFlow(peer, LinkKind::Data, true, part->getNumElements()),
+                       Cursor(*part, collective.source)});
   bool reduces = collective.kind == StepKind::ReduceScatter;
   for (const auto &[peer, part, peerShard] : collective.receives) {
     if (!reduces || sinks.empty())
-      sinks.push_back({{}, Cursor(part, collective.target)});
+      sinks.push_back({{}, Cursor(*part, collective.target)});
     Sink &sink = sinks.back();
-    sink.inflows.push_back(makeFlow(peer, LinkKind::Data, false, part.getNumElements()));
+    sink.inflows.push_back(makeFlow(peer, LinkKind::Data, false, part->getNumElements()));
     if (peer == collective.rank)
-      sink.ownPart.emplace(part, collective.source);
+      sink.ownPart.emplace(*part, collective.source);
     if (reduces)
       sink.reducer = getReducer(collective.dtype, collective.reduction);
   }

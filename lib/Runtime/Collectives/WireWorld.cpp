@@ -35,19 +35,20 @@ Place findPlace() {
 
 /// Joins a string of bytes from each rank.
 ResolvedCollective makeAllGather(int rank, std::span<const int64_t> sizes) {
-  std::vector<Shard> parts;
+  std::vector<std::shared_ptr<const Shard>> parts;
   int64_t total = 0;
   for (int64_t size : sizes) {
-    parts.push_back({{{{total, total + size}}}});
+    parts.push_back(std::make_shared<const Shard>(Shard{{{{total, total + size}}}}));
     total += size;
   }
   ResolvedCollective collective = {StepKind::AllGather, proto::U8, Reduction::Sum, rank};
-  collective.source = parts[rank];
+  collective.source = *parts[rank];
   collective.target = Shard::whole({&total, 1});
+  auto target = std::make_shared<const Shard>(collective.target);
   for (int peer = 0; peer < std::ssize(sizes); ++peer) {
     collective.group.push_back(peer);
     if (sizes[rank] > 0)
-      collective.sends.push_back({peer, parts[rank], collective.target});
+      collective.sends.push_back({peer, parts[rank], target});
     if (sizes[peer] > 0)
       collective.receives.push_back({peer, parts[peer], parts[peer]});
   }

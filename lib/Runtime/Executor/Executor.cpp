@@ -75,8 +75,7 @@ Executor::ResolvedEntry Executor::resolve(const proto::Entry &entry) {
       if (isForGpu(executable.getMessage()) && transport.getNumRanks() == 1)
         throw Error("malformed executable: it is for one GPU, but has a collective");
       const proto::Collective &collective = instruction.start();
-      ResolvedCollective resolved = resolveCollective(
-          collective, executable.getMesh(), transport.getRank(), executable.getNumMicroBatches());
+      ResolvedCollective resolved = executable.resolve(collective, transport.getRank());
       resolved.location = instruction.location();
       requests.push_back(transport.prepare(std::move(resolved)));
       Request *request = startedBy[calls.size()] = requests.back().get();

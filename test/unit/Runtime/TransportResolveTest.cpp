@@ -19,7 +19,7 @@ ResolvedCollective resolve(Collective::Kind kind, const char *source, const char
 std::vector<std::pair<int, int64_t>> getCounts(const std::vector<Transfer> &transfers) {
   std::vector<std::pair<int, int64_t>> counts;
   for (const Transfer &transfer : transfers)
-    counts.emplace_back(transfer.peer, transfer.part.getNumElements());
+    counts.emplace_back(transfer.peer, transfer.part->getNumElements());
   return counts;
 }
 
@@ -75,6 +75,15 @@ TEST(TransportResolve, RefusesWhatCannotRun) {
   EXPECT_THAT(resolveChanged([](Collective &c) { c.mutable_target()->set_offset(20); }),
               refuses("overlap"));
   EXPECT_THAT([] { resolve(Collective::ALL_GATHER, "[6:x]", "[6]", 27); }, refuses("no rank 27"));
+}
+
+TEST(TransportResolve, TheMembersOfAGroupShareItAndTheirShards) {
+  Mesh wide = Mesh::parse("x=64");
+  CollectiveResolver resolver(wide, 1);
+  Collective gather = makeCollective(Collective::ALL_GATHER, proto::F32, "[64:x]", "[64]");
+  EXPECT_EQ(resolver.check(gather, 3).group.data(), resolver.check(gather, 60).group.data());
+  EXPECT_EQ(resolver.resolve(gather, 3).receives[7].part,
+            resolver.resolve(gather, 7).sends[0].part);
 }
 
 ResolvedCollective resolveInTime(Collective::Kind kind, const char *source, const char *target,

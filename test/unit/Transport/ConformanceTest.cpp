@@ -61,13 +61,14 @@ template <typename T>
 std::vector<float> predict(const Case &test, int rank) {
   ResolvedCollective own = test.resolve(rank);
   std::vector<Transfer> inflows = own.receives;
+  auto full = std::make_shared<const Shard>(own.target);
   if (own.kind == StepKind::AllReduce)
     for (int member : own.group)
-      inflows.push_back({member, own.target, own.target});
+      inflows.push_back({member, full, full});
   std::vector<float> target(own.target.getNumElements(), NAN);
   for (const Transfer &inflow : inflows) {
     std::vector<float> source = widen(makeSource<T>(test, inflow.peer));
-    RunList(inflow.part, inflow.peerShard, own.target)
+    RunList(*inflow.part, *inflow.peerShard, own.target)
         .forEach([&](auto from, auto to, auto length) {
           for (; length-- > 0; ++from, ++to)
             target[to] = std::isnan(target[to])            ? source[from]

@@ -102,10 +102,10 @@ private:
     lowered.group = collective.group;
     int64_t count = 0;
     for (const Transfer &piece : pieces)
-      count = std::max(count, piece.part.getNumElements());
+      count = std::max(count, piece.part->getNumElements());
     auto isInPlace = [&](const Transfer &piece) {
-      return piece.part.getNumElements() == count &&
-             findRun(piece.part, full) == (&piece - pieces.data()) * count * width;
+      return piece.part->getNumElements() == count &&
+             findRun(*piece.part, full) == (&piece - pieces.data()) * count * width;
     };
     if (widens || pieces.size() != lowered.group.size() ||
         !std::ranges::all_of(pieces, isInPlace)) {
@@ -114,11 +114,11 @@ private:
       count = slot / stride;
       lowered.stagingBytes = slot * std::ssize(lowered.group);
       for (const auto &[peer, part, peerShard] : pieces) {
-        Array staged = getStaged(part, findPosition(peer) * slot);
+        Array staged = getStaged(*part, findPosition(peer) * slot);
         if (!gathers || peer == collective.rank)
-          copy(packs, part, {collective.source}, staged);
+          copy(packs, *part, {collective.source}, staged);
         if (gathers || peer == collective.rank)
-          copy(unpacks, part, staged, {collective.target});
+          copy(unpacks, *part, staged, {collective.target});
       }
     }
     if (gathers)
@@ -134,24 +134,24 @@ private:
     std::map<Shard, Message> packed;
     for (const auto &[peer, part, peerShard] : collective.sends) {
       if (peer == collective.rank) {
-        copy(keeps, part, {collective.source}, {collective.target});
+        copy(keeps, *part, {collective.source}, {collective.target});
         continue;
       }
-      auto [entry, isNew] = packed.try_emplace(part);
+      auto [entry, isNew] = packed.try_emplace(*part);
       Message &message = entry->second;
       if (isNew)
-        message = place(part, collective.source);
+        message = place(*part, collective.source);
       if (isNew && message.isStaged)
-        copy(packs, part, {collective.source}, {part, message.offset});
+        copy(packs, *part, {collective.source}, {*part, message.offset});
       lowered.sends.emplace_back(message).peer = findPosition(peer);
     }
     for (const auto &[peer, part, peerShard] : collective.receives) {
       if (peer == collective.rank)
         continue;
-      Message &message = lowered.receives.emplace_back(place(part, collective.target));
+      Message &message = lowered.receives.emplace_back(place(*part, collective.target));
       message.peer = findPosition(peer);
       if (message.isStaged)
-        copy(unpacks, part, {part, message.offset}, {collective.target});
+        copy(unpacks, *part, {*part, message.offset}, {collective.target});
     }
   }
 

@@ -44,8 +44,19 @@ bool Hub::await(int rank, Condition isMet) {
 }
 
 Channel &Hub::getChannel(int sender, int receiver) {
-  std::scoped_lock lock(mailboxes[receiver].mutex);
-  return mailboxes[receiver].channels.try_emplace(sender, sender, receiver).first->second;
+  Mailbox &mailbox = mailboxes[receiver];
+  std::scoped_lock lock(mailbox.mutex);
+  mailbox.channels.resize(getNumRanks() / channelsPerBlock + 1);
+  std::unique_ptr<ChannelBlock> &block = mailbox.channels[sender / channelsPerBlock];
+  int position = sender % channelsPerBlock;
+  if (!block) {
+    block = std::make_unique<ChannelBlock>();
+    for (int next = sender - position; Channel &channel : *block) {
+      channel.sender = next++;
+      channel.receiver = receiver;
+    }
+  }
+  return (*block)[position];
 }
 
 void Hub::post(Channel &channel, Posting &posting) {

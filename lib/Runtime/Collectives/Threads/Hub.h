@@ -1,11 +1,15 @@
 #ifndef AUTOPAR_LIB_RUNTIME_COLLECTIVES_THREADS_HUB_H
 #define AUTOPAR_LIB_RUNTIME_COLLECTIVES_THREADS_HUB_H
 
+#include "autopar/Sharding/Shard.h"
+
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <map>
+#include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +21,8 @@ struct Offer {
   const std::byte *source = nullptr;
   std::byte *target = nullptr;
   std::string description;
+  /// In an all-gather, where the source goes in the target, which is the same for all readers.
+  std::optional<RunList> gatherRuns;
   /// The peers that still use the buffers.
   std::atomic<int64_t> users = 0;
   /// How many elements of an all-reduce its members have claimed. Only the first member's counter
@@ -61,10 +67,14 @@ public:
   void throwIfAborted() const;
 
 private:
+  static constexpr int channelsPerBlock = 64;
+  using ChannelBlock = std::array<Channel, channelsPerBlock>;
+
   struct alignas(64) Mailbox {
     std::mutex mutex;
     std::condition_variable changed;
-    std::map<int, Channel> channels;
+    /// The channels from the other ranks, in blocks that are made on first use.
+    std::vector<std::unique_ptr<ChannelBlock>> channels;
     /// Only the rank itself touches it, so it needs no lock.
     std::chrono::nanoseconds blocked{0};
   };

@@ -23,7 +23,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <list>
 
 namespace autopar {
 
@@ -53,13 +52,12 @@ private:
     Offer *offer = nullptr;
   };
   struct Reader {
-    Reader(Channel &channel, Offer &offer) : channel(&channel), posting{&offer} {}
-
-    Channel *channel;
+    Channel *channel = nullptr;
     Posting posting;
   };
   enum class Phase : uint8_t { Idle, Started, Served };
 
+  bool reduces() const { return kind == StepKind::AllReduce || kind == StepKind::ReduceScatter; }
   void addPeers(const ResolvedCollective &collective);
   void serve();
   void takeOffer(Supplier &supplier);
@@ -78,9 +76,10 @@ private:
   int64_t elements;
   Reducer reducer;
   Offer offer;
-  std::list<Reader> readers;
+  std::vector<Reader> readers;
   std::vector<Supplier> suppliers;
-  /// What to read from each supplier. Those of a reduce-scatter share one.
+  /// What to read from each supplier. The suppliers of a reduce-scatter share one entry, and those
+  /// of an all-gather have theirs in their offers.
   std::vector<RunList> runs;
   std::vector<const std::byte *> sources;
   std::vector<std::byte *> targets;
@@ -117,29 +116,35 @@ ThreadRequest::ThreadRequest(Hub &hub, Backlog &backlog, const ResolvedCollectiv
   offer.rank = collective.rank;
   offer.description = collective.description;
   addPeers(collective);
-  sources.resize(suppliers.size());
-  targets.resize(suppliers.size());
+  if (kind == StepKind::AllGather)
+    offer.gatherRuns.emplace(collective.source, collective.source, collective.target);
+  if (reduces()) {
+    sources.resize(suppliers.size());
+    targets.resize(suppliers.size());
+  }
 }
 
 void ThreadRequest::addPeers(const ResolvedCollective &collective) {
-  auto addReader = [&](int peer) {
-    if (peer != offer.rank)
-      readers.emplace_back(hub.getChannel(offer.rank, peer), offer);
-  };
-  auto addSupplier = [&](int peer) {
-    suppliers.push_back({peer == offer.rank ? nullptr : &hub.getChannel(peer, offer.rank)});
-  };
-  if (kind == StepKind::AllReduce && elements > 0) {
-    std::ranges::for_each(collective.group, addReader);
-    std::ranges::for_each(collective.group, addSupplier);
-  }
+  std::vector<int> readerRanks, supplierRanks;
+  if (kind == StepKind::AllReduce && elements > 0)
+    readerRanks = supplierRanks = collective.group;
   for (const Transfer &send : collective.sends)
-    addReader(send.peer);
+    readerRanks.push_back(send.peer);
   for (const Transfer &receive : collective.receives) {
-    addSupplier(receive.peer);
-    if (kind != StepKind::ReduceScatter || runs.empty())
-      runs.emplace_back(receive.part, receive.peerShard, collective.target);
+    supplierRanks.push_back(receive.peer);
+    if (kind == StepKind::ReduceScatter ? runs.empty() : kind != StepKind::AllGather)
+      runs.emplace_back(*receive.part, *receive.peerShard, collective.target);
   }
+
+  std::erase(readerRanks, offer.rank);
+  readers = std::vector<Reader>(readerRanks.size());
+  for (size_t i = 0; i < readers.size(); ++i) {
+    readers[i].channel = &hub.getChannel(offer.rank, readerRanks[i]);
+    readers[i].posting.offer = &offer;
+  }
+  suppliers.reserve(supplierRanks.size());
+  for (int peer : supplierRanks)
+    suppliers.push_back({peer == offer.rank ? nullptr : &hub.getChannel(peer, offer.rank)});
 }
 
 void ThreadRequest::start(const std::byte *source, std::byte *target) {
@@ -173,7 +178,7 @@ void ThreadRequest::wait() {
 }
 
 void ThreadRequest::serve() {
-  if (kind == StepKind::AllReduce || kind == StepKind::ReduceScatter)
+  if (reduces())
     reduce();
   else
     copy();
@@ -216,9 +221,10 @@ void ThreadRequest::timeOut(std::vector<int> missing) const {
 void ThreadRequest::copy() {
   for (size_t i = 0; i < suppliers.size(); ++i) {
     takeOffer(suppliers[i]);
-    const std::byte *source = suppliers[i].offer->source;
-    runs[i].forEach([&](int64_t from, int64_t to, int64_t length) {
-      std::memcpy(offer.target + to * width, source + from * width, length * width);
+    const Offer &theirs = *suppliers[i].offer;
+    const RunList &list = theirs.gatherRuns ? *theirs.gatherRuns : runs[i];
+    list.forEach([&](int64_t from, int64_t to, int64_t length) {
+      std::memcpy(offer.target + to * width, theirs.source + from * width, length * width);
     });
     if (suppliers[i].channel)
       hub.release(*suppliers[i].offer);
