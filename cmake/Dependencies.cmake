@@ -20,6 +20,8 @@ autopar_require(Protobuf_PROTOC_EXECUTABLE protoc protobuf-compiler)
 
 find_package(nlohmann_json 3 QUIET)
 autopar_require(nlohmann_json_FOUND nlohmann/json nlohmann-json3-dev)
+find_package(CLI11 2 QUIET)
+autopar_require(CLI11_FOUND CLI11 libcli11-dev)
 find_package(dlpack QUIET)
 autopar_require(dlpack_FOUND DLPack libdlpack-dev)
 # Used as a header only.

@@ -1,3 +1,4 @@
+add_subdirectory(CommandLine)
 add_subdirectory(autopar-run)
 add_subdirectory(autopar-schedule)
 if(AUTOPAR_BUILD_COMPILER)

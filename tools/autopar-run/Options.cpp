@@ -18,8 +18,6 @@ static void checkCombination(const Arguments &arguments) {
   auto has = [&](const std::string &name) { return arguments.has(name); };
   const Names data = {"--batches", "--samples", "--tokens"};
   const Names heldOut = {"--eval-batches", "--eval-samples", "--eval-tokens"};
-  if (!has(""))
-    throw Error("the executable is missing; see --help");
   if (!has("--weights") && !has("--checkpoints"))
     throw Error("--weights is missing; see --help");
   if (std::ranges::none_of(data, has))
@@ -88,7 +86,7 @@ static std::optional<double> readTimeout(const Arguments &arguments) {
 Options readOptions(const Arguments &arguments) {
   checkCombination(arguments);
   Options options{
-      .executable = arguments.getText(""),
+      .executable = arguments.getOperand(),
       .weights = arguments.getText("--weights"),
       .output = arguments.getText("--output"),
       .onlyEvaluates = arguments.has("--evaluate"),

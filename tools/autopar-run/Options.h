@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_TOOLS_RUN_OPTIONS_H
 #define AUTOPAR_TOOLS_RUN_OPTIONS_H
 
-#include "Arguments.h"
+#include "CommandLine.h"
 #include "LearningRate.h"
 #include "Reporter.h"
 
@@ -59,9 +59,6 @@ struct Options {
   std::string mapping;
   std::optional<double> timeoutSeconds;
 };
-
-std::span<const Flag> getFlags();
-std::string getUsage();
 
 /// Throws Error, naming a flag that is missing, has a bad value or cannot apply.
 Options readOptions(const Arguments &arguments);

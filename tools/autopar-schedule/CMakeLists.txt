@@ -1,5 +1,5 @@
 add_executable(autopar-schedule Main.cpp Picture.cpp)
-target_link_libraries(autopar-schedule PRIVATE autopar_core)
+target_link_libraries(autopar-schedule PRIVATE autopar_command_line)
 
 add_custom_target(pictures
   COMMAND ${CMAKE_COMMAND} -DTOOL=$<TARGET_FILE:autopar-schedule>

@@ -1,4 +1,3 @@
 autopar_sources(sources)
 add_executable(autopar ${sources})
-target_link_libraries(autopar PRIVATE autopar_compiler autopar_runtime)
-target_compile_definitions(autopar PRIVATE AUTOPAR_VERSION="${PROJECT_VERSION}")
+target_link_libraries(autopar PRIVATE autopar_compiler autopar_runtime autopar_command_line)

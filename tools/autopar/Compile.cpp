@@ -13,40 +13,27 @@ void printWarnings(const std::string &report) {
     llvm::errs() << "autopar: warning: " << warning.getAsString().value_or("") << '\n';
 }
 
-class CompileCommand final : public ProgramCommand {
-public:
-  explicit CompileCommand(cl::OptionCategory &category)
-      : ProgramCommand("compile", "Compile a serial program into an executable", category) {}
-
-  void run() override {
-    std::optional<proto::Strategy> strategy = readOptions();
-    Source source = readProgram();
-    // An executable is never printed, so here "-" is a file's name.
-    requireDistinct({{"-o", output == "-" ? "./-" : output.getValue()}, {"--report", report}},
-                    strategy);
-    proto::Executable executable = compile(source, strategy);
-    printWarnings(executable.report());
-    if (report.getNumOccurrences())
-      write(report, executable.report() + '\n');
-    writeFile(output, serializeExecutable(executable));
-  }
-
-private:
-  cl::opt<std::string> output{"o",
-                              cl::Required,
-                              cl::value_desc("FILE"),
-                              cl::sub(command),
-                              cl::desc("Where to write the executable"),
-                              cl::cat(category)};
-  cl::opt<std::string> report{"report", cl::value_desc("FILE"), cl::sub(command),
-                              cl::desc("Where to write the report, in JSON; - prints it"),
-                              cl::cat(category)};
-};
+int runCompile(const Arguments &arguments) {
+  ProgramInput input(arguments);
+  std::string output = arguments.getText("-o"), report = arguments.getText("--report");
+  // An executable is never printed, so here "-" is a file's name.
+  input.requireDistinct({{"-o", output == "-" ? "./-" : output}, {"--report", report}});
+  proto::Executable executable = compile(input.getSource(), input.getStrategy());
+  printWarnings(executable.report());
+  if (!report.empty())
+    writeOutput(report, executable.report() + '\n');
+  writeFile(output, serializeExecutable(executable));
+  return 0;
+}
 
 } // namespace
 
-std::unique_ptr<Command> createCompileCommand(cl::OptionCategory &category) {
-  return std::make_unique<CompileCommand>(category);
+Command getCompileCommand() {
+  std::vector<Flag> flags = {
+      {"-o", "FILE", "Where to write the executable", Flag::Use::Required},
+      {"--report", "FILE", "Where to write the report, in JSON; - prints it"}};
+  return {"compile", "Compile a serial program into an executable", "PROGRAM",
+          withStrategyFlags(flags), runCompile};
 }
 
 } // namespace autopar

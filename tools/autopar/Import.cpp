@@ -1,10 +1,9 @@
 #include "autopar/Compiler/Import.h"
 
 #include "Command.h"
-#include "autopar/Core/File.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Paths.h"
-#include "llvm/Support/raw_ostream.h"
+#include "llvm/ADT/StringRef.h"
 
 #include <filesystem>
 
@@ -13,84 +12,55 @@ namespace {
 
 namespace fs = std::filesystem;
 
-class ImportCommand final : public Command {
-public:
-  explicit ImportCommand(cl::OptionCategory &category)
-      : Command("import", "Turn an ONNX file into a serial program and its weights", category) {}
-
-  void run() override {
-    std::string programPath = output, weightsPath = weights;
-    if (programPath.empty())
-      programPath = fs::path(file.getValue()).filename().replace_extension(".mlir");
-    if (weightsPath.empty() && programPath != "-")
-      weightsPath = fs::path(programPath).replace_extension(".weights.safetensors");
-    std::string programFile = programPath == "-" ? "" : programPath;
-    requireSeparateOutputs({}, {{"-o", programFile}, {"--weights", weightsPath}});
-
-    OnnxModel model = importOnnx(file, readOptions());
-    checkNotSource(model, programFile);
-    for (const std::string &warning : model.warnings)
-      llvm::errs() << "autopar: warning: " << warning << '\n';
-    if (!weightsPath.empty())
-      saveWeights(model, weightsPath);
-    if (programPath == "-")
-      llvm::outs() << model.program;
-    else
-      writeFile(programPath, model.program);
+OnnxOptions readOnnxOptions(const Arguments &arguments) {
+  OnnxOptions options{.loss = arguments.getText("--loss"),
+                      .lossOutput = arguments.getText("--loss-output")};
+  for (const std::string &binding : arguments.getList("--dim")) {
+    auto [name, text] = llvm::StringRef(binding).rsplit('=');
+    int64_t size = 0;
+    if (text.getAsInteger(10, size))
+      throw Error("--dim takes NAME=SIZE, not '" + binding + "'");
+    if (!options.dims.emplace(name, size).second)
+      throw Error("--dim gives '" + name.str() + "' twice");
   }
+  if (arguments.has("--trainable"))
+    options.trainable = arguments.getList("--trainable");
+  return options;
+}
 
-private:
-  OnnxOptions readOptions() const {
-    OnnxOptions options{.loss = loss, .lossOutput = lossOutput};
-    for (const std::string &binding : dims) {
-      auto [name, text] = llvm::StringRef(binding).rsplit('=');
-      int64_t size = 0;
-      if (text.getAsInteger(10, size))
-        throw Error("--dim takes NAME=SIZE, not '" + binding + "'");
-      if (!options.dims.emplace(name, size).second)
-        throw Error("--dim gives '" + name.str() + "' twice");
-    }
-    if (!trainable.empty())
-      options.trainable.emplace(trainable.begin(), trainable.end());
-    return options;
-  }
+int runImport(const Arguments &arguments) {
+  std::string file = arguments.getOperand(), weightsPath = arguments.getText("--weights");
+  std::string programPath =
+      arguments.getText("-o", fs::path(file).filename().replace_extension(".mlir"));
+  if (weightsPath.empty() && programPath != "-")
+    weightsPath = fs::path(programPath).replace_extension(".weights.safetensors");
+  std::string programFile = programPath == "-" ? "" : programPath;
+  requireSeparateOutputs({}, {{"-o", programFile}, {"--weights", weightsPath}});
 
-  cl::opt<std::string> file{cl::Positional, cl::Required, cl::desc("MODEL.onnx"), cl::sub(command),
-                            cl::cat(category)};
-  cl::opt<std::string> output{
-      "o", cl::value_desc("FILE"), cl::sub(command),
-      cl::desc("Where to write the program; default: MODEL.mlir; - prints it"), cl::cat(category)};
-  cl::opt<std::string> weights{
-      "weights", cl::value_desc("FILE"), cl::sub(command),
-      cl::desc("Where to write the weights; default: PROGRAM.weights.safetensors"),
-      cl::cat(category)};
-  cl::list<std::string> dims{"dim",
-                             cl::CommaSeparated,
-                             cl::value_desc("NAME=SIZE"),
-                             cl::sub(command),
-                             cl::desc("The size of a symbolic dimension"),
-                             cl::cat(category)};
-  cl::list<std::string> trainable{
-      "trainable",
-      cl::CommaSeparated,
-      cl::value_desc("PATTERNS"),
-      cl::sub(command),
-      cl::desc("The initializers to train; default: the float ones of rank 1 or more"),
-      cl::cat(category)};
-  cl::opt<std::string> loss{
-      "loss", cl::value_desc("KIND"), cl::sub(command),
-      cl::desc(
-          "cross_entropy or mse adds that loss and the input 'labels'; none keeps all outputs"),
-      cl::cat(category)};
-  cl::opt<std::string> lossOutput{"loss-output", cl::value_desc("NAME"), cl::sub(command),
-                                  cl::desc("The output that the loss takes, or that is the loss"),
-                                  cl::cat(category)};
-};
+  OnnxModel model = importOnnx(file, readOnnxOptions(arguments));
+  checkNotSource(model, programFile);
+  for (const std::string &warning : model.warnings)
+    printWarning(warning);
+  if (!weightsPath.empty())
+    saveWeights(model, weightsPath);
+  writeOutput(programPath, model.program);
+  return 0;
+}
 
 } // namespace
 
-std::unique_ptr<Command> createImportCommand(cl::OptionCategory &category) {
-  return std::make_unique<ImportCommand>(category);
+Command getImportCommand() {
+  std::vector<Flag> flags = {
+      {"-o", "FILE", "Where to write the program; default: MODEL.mlir; - prints it"},
+      {"--weights", "FILE", "Where to write the weights; default: PROGRAM.weights.safetensors"},
+      {"--dim", "NAME=SIZE", "The size of a symbolic dimension", Flag::Use::Repeated},
+      {"--trainable", "PATTERNS",
+       "The initializers to train; default: the float ones of rank 1 or more", Flag::Use::Repeated},
+      {"--loss", "KIND",
+       "cross_entropy or mse adds that loss and the input 'labels'; none keeps all outputs"},
+      {"--loss-output", "NAME", "The output that the loss takes, or that is the loss"}};
+  return {"import", "Turn an ONNX file into a serial program and its weights", "MODEL", flags,
+          runImport};
 }
 
 } // namespace autopar

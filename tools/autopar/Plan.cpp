@@ -4,48 +4,37 @@
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
 
+#include <iostream>
+
 namespace autopar {
 namespace {
 
-class PlanCommand final : public ProgramCommand {
-public:
-  explicit PlanCommand(cl::OptionCategory &category)
-      : ProgramCommand("plan", "Choose the keys that a strategy leaves unset", category) {}
-
-  void run() override {
-    std::optional<proto::Strategy> strategy = readOptions(/*isAutomatic=*/true);
-    Source source = readProgram();
-    requireDistinct({{"-o", output}, {"--mapping", mapping}, {"--rankfile", rankFile}}, strategy);
-    bool maps = mapping.getNumOccurrences() + rankFile.getNumOccurrences() > 0;
-    Planned planned = plan(source, strategy, maps);
-    llvm::errs() << "autopar: " << planned.summary << '\n';
-    write(output,
-          llvm::formatv("{0:2}\n", cantFail(llvm::json::parse(printStrategy(planned.strategy)))));
-    if (planned.mapping && mapping.getNumOccurrences())
-      write(mapping, printMapping(*planned.mapping));
-    if (planned.mapping && rankFile.getNumOccurrences())
-      write(rankFile, printRankFile(*planned.mapping));
-  }
-
-private:
-  cl::opt<std::string> output{"o",
-                              cl::init("-"),
-                              cl::value_desc("FILE"),
-                              cl::sub(command),
-                              cl::desc("Where to write the strategy; default: print it"),
-                              cl::cat(category)};
-  cl::opt<std::string> mapping{"mapping", cl::value_desc("FILE"), cl::sub(command),
-                               cl::desc("Also write where each rank runs, for autopar-run"),
-                               cl::cat(category)};
-  cl::opt<std::string> rankFile{"rankfile", cl::value_desc("FILE"), cl::sub(command),
-                                cl::desc("Also write the same for mpirun --rankfile"),
-                                cl::cat(category)};
-};
+int runPlan(const Arguments &arguments) {
+  ProgramInput input(arguments, /*isAutomatic=*/true);
+  std::string output = arguments.getText("-o", "-"), mapping = arguments.getText("--mapping"),
+              rankFile = arguments.getText("--rankfile");
+  input.requireDistinct({{"-o", output}, {"--mapping", mapping}, {"--rankfile", rankFile}});
+  bool maps = !mapping.empty() || !rankFile.empty();
+  Planned planned = plan(input.getSource(), input.getStrategy(), maps);
+  std::cerr << "autopar: " << planned.summary << '\n';
+  writeOutput(output, llvm::formatv("{0:2}\n",
+                                    cantFail(llvm::json::parse(printStrategy(planned.strategy)))));
+  if (planned.mapping && !mapping.empty())
+    writeOutput(mapping, printMapping(*planned.mapping));
+  if (planned.mapping && !rankFile.empty())
+    writeOutput(rankFile, printRankFile(*planned.mapping));
+  return 0;
+}
 
 } // namespace
 
-std::unique_ptr<Command> createPlanCommand(cl::OptionCategory &category) {
-  return std::make_unique<PlanCommand>(category);
+Command getPlanCommand() {
+  std::vector<Flag> flags = {
+      {"-o", "FILE", "Where to write the strategy; default: print it"},
+      {"--mapping", "FILE", "Also write where each rank runs, for autopar-run"},
+      {"--rankfile", "FILE", "Also write the same for mpirun --rankfile"}};
+  return {"plan", "Choose the keys that a strategy leaves unset", "PROGRAM",
+          withStrategyFlags(flags), runPlan};
 }
 
 } // namespace autopar

@@ -3,52 +3,48 @@
 #include "autopar/Core/File.h"
 #include "autopar/Strategy/Strategy.h"
 #include "autopar/Support/ByteSize.h"
-#include "autopar/Support/Error.h"
-#include "llvm/Support/raw_ostream.h"
 
 namespace autopar {
 
-Source ProgramCommand::readProgram() {
-  text = readFile(program);
-  return {text, program};
+std::vector<Flag> withStrategyFlags(const std::vector<Flag> &own) {
+  std::vector<Flag> flags = {
+      {"--strategy", "FILE", "The strategy, as JSON or Protocol Buffers text"},
+      {"--cluster", "FILE", "Sets the strategy's 'cluster'"},
+      {"--devices", "N", "Sets 'auto.devices', and so plans"},
+      {"--memory-limit", "SIZE", "Sets 'auto.memory_limit', such as 80GiB, and so plans"}};
+  flags.insert(flags.end(), own.begin(), own.end());
+  return flags;
 }
 
-std::optional<proto::Strategy> ProgramCommand::readOptions(bool isAutomatic) const {
-  auto isGiven = [](const cl::Option &option) { return option.getNumOccurrences() > 0; };
-  isAutomatic |= isGiven(devices) || isGiven(memoryLimit);
-  if (!isGiven(strategy) && !isGiven(cluster) && !isAutomatic)
-    return std::nullopt;
-  int64_t limit = isGiven(memoryLimit) ? parseByteSize(memoryLimit, "--memory-limit") : 0;
+ProgramInput::ProgramInput(const Arguments &arguments, bool isAutomatic)
+    : program(arguments.getOperand()), strategyPath(arguments.getText("--strategy")),
+      text(readFile(program)) {
+  std::optional<int64_t> devices = arguments.getCount("--devices", 1), limit;
+  if (arguments.has("--memory-limit"))
+    limit = parseByteSize(arguments.getText("--memory-limit"), "--memory-limit");
   auto addFlags = [&](proto::Strategy &given) {
-    if (isGiven(cluster))
-      given.set_cluster(cluster);
+    if (arguments.has("--cluster"))
+      given.set_cluster(arguments.getText("--cluster"));
     if (isAutomatic)
       given.mutable_auto_();
-    if (isGiven(devices))
-      given.mutable_auto_()->set_devices(devices);
-    if (isGiven(memoryLimit))
-      given.mutable_auto_()->set_memory_limit(limit);
+    if (devices)
+      given.mutable_auto_()->set_devices(*devices);
+    if (limit)
+      given.mutable_auto_()->set_memory_limit(*limit);
   };
-  return isGiven(strategy)
-             ? readStrategy(strategy, addFlags)
-             : parseStrategy(getOwnStrategy({readFile(program), program}), program, addFlags);
+  if (!strategyPath.empty())
+    strategy = readStrategy(strategyPath, addFlags);
+  else if (isAutomatic || devices || limit || arguments.has("--cluster"))
+    strategy = parseStrategy(getOwnStrategy(getSource()), program, addFlags);
 }
 
-void ProgramCommand::requireDistinct(std::vector<NamedPath> outputs,
-                                     const std::optional<proto::Strategy> &options) const {
+void ProgramInput::requireDistinct(std::vector<NamedPath> outputs) const {
   std::erase_if(outputs, [](const NamedPath &output) { return output.path == "-"; });
-  proto::Strategy used =
-      options ? *options : parseStrategy(getOwnStrategy({text, program}), program);
-  requireSeparateOutputs(
-      {{"the program", program}, {"--strategy", strategy}, {"the cluster file", used.cluster()}},
-      outputs);
-}
-
-void ProgramCommand::write(const std::string &path, const std::string &text) {
-  if (path == "-")
-    llvm::outs() << text;
-  else
-    writeFile(path, text);
+  proto::Strategy used = strategy ? *strategy : parseStrategy(getOwnStrategy(getSource()), program);
+  requireSeparateOutputs({{"the program", program},
+                          {"--strategy", strategyPath},
+                          {"the cluster file", used.cluster()}},
+                         outputs);
 }
 
 } // namespace autopar

@@ -7,38 +7,26 @@
 
 namespace autopar {
 
-/// A command that takes a serial program and a strategy.
-class ProgramCommand : public Command {
-public:
-  using Command::Command;
+/// The flags that give a strategy, followed by the command's `own`.
+std::vector<Flag> withStrategyFlags(const std::vector<Flag> &own);
 
-protected:
-  /// Valid as long as the command. Throws Error.
-  Source readProgram();
-  /// The strategy's file, or else the program's own, with what the flags add; nothing without
-  /// either. With `isAutomatic` it has the key `auto`. Throws Error.
-  std::optional<proto::Strategy> readOptions(bool isAutomatic = false) const;
+/// The serial program and the strategy that a command is given.
+class ProgramInput {
+public:
+  /// With `isAutomatic` the strategy gets the key `auto`. Throws Error.
+  explicit ProgramInput(const Arguments &arguments, bool isAutomatic = false);
+
+  /// The result points into this object.
+  Source getSource() const { return {text, program}; }
+  /// The strategy's file, or else the program's own strategy, with what the flags add. Nothing if
+  /// no flag concerns the strategy.
+  const std::optional<proto::Strategy> &getStrategy() const { return strategy; }
   /// Throws Error if an output would replace an input, or another output. "-" is none.
-  /// `options`, or else the program that has been read, may name a cluster file.
-  void requireDistinct(std::vector<NamedPath> outputs,
-                       const std::optional<proto::Strategy> &options) const;
-  /// To the standard output if `path` is "-".
-  static void write(const std::string &path, const std::string &text);
+  void requireDistinct(std::vector<NamedPath> outputs) const;
 
 private:
-  cl::opt<std::string> program{cl::Positional, cl::Required, cl::desc("PROGRAM"), cl::sub(command),
-                               cl::cat(category)};
-  cl::opt<std::string> strategy{"strategy", cl::value_desc("FILE"), cl::sub(command),
-                                cl::desc("The strategy, as JSON or Protocol Buffers text"),
-                                cl::cat(category)};
-  cl::opt<std::string> cluster{"cluster", cl::value_desc("FILE"), cl::sub(command),
-                               cl::desc("Sets the strategy's 'cluster'"), cl::cat(category)};
-  cl::opt<int64_t> devices{"devices", cl::value_desc("N"), cl::sub(command),
-                           cl::desc("Sets 'auto.devices', and so plans"), cl::cat(category)};
-  cl::opt<std::string> memoryLimit{
-      "memory-limit", cl::value_desc("SIZE"), cl::sub(command),
-      cl::desc("Sets 'auto.memory_limit', such as 80GiB, and so plans"), cl::cat(category)};
-  std::string text;
+  std::string program, strategyPath, text;
+  std::optional<proto::Strategy> strategy;
 };
 
 } // namespace autopar

@@ -4,6 +4,8 @@
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/raw_ostream.h"
 
+#include <climits>
+
 namespace autopar {
 namespace {
 
@@ -101,40 +103,30 @@ json::Value describe(const Topology &topology, std::optional<int> rank, const Na
   return result;
 }
 
-class TopologyCommand final : public Command {
-public:
-  explicit TopologyCommand(cl::OptionCategory &category)
-      : Command("topology", "Show the ranks and groups of a mesh", category) {}
-
-  void run() override {
-    Topology topology(Mesh::parse(mesh));
-    Names fusions = groups.empty() ? topology.getNames() : Names(groups.begin(), groups.end());
-    auto chosen = rank.getNumOccurrences() ? std::optional(rank.getValue()) : std::nullopt;
-    // Collected first, so that a refusal prints nothing but its message.
-    std::string text;
-    llvm::raw_string_ostream out(text);
-    if (asJson)
-      out << describe(topology, chosen, fusions) << '\n';
-    else
-      printText(out, topology, chosen, fusions);
-    llvm::outs() << text;
-  }
-
-private:
-  cl::opt<std::string> mesh{cl::Positional, cl::Required, cl::desc("MESH"), cl::sub(command),
-                            cl::cat(category)};
-  cl::opt<int> rank{"rank", cl::value_desc("R"), cl::sub(command),
-                    cl::desc("Show one rank's place instead of all groups"), cl::cat(category)};
-  cl::list<std::string> groups{"groups", cl::value_desc("A+B"), cl::sub(command),
-                               cl::desc("Show these axes, fused, instead of each; may be repeated"),
-                               cl::cat(category)};
-  cl::opt<bool> asJson{"json", cl::sub(command), cl::desc("Print JSON"), cl::cat(category)};
-};
+int runTopology(const Arguments &arguments) {
+  Topology topology(Mesh::parse(arguments.getOperand()));
+  Names fusions = arguments.has("--groups") ? arguments.getAll("--groups") : topology.getNames();
+  std::optional<int> chosen = arguments.getCount("--rank", 0, INT_MAX);
+  // The text is collected first, so that a refusal prints nothing but its message.
+  std::string text;
+  llvm::raw_string_ostream out(text);
+  if (arguments.has("--json"))
+    out << describe(topology, chosen, fusions) << '\n';
+  else
+    printText(out, topology, chosen, fusions);
+  writeOutput("-", text);
+  return 0;
+}
 
 } // namespace
 
-std::unique_ptr<Command> createTopologyCommand(cl::OptionCategory &category) {
-  return std::make_unique<TopologyCommand>(category);
+Command getTopologyCommand() {
+  std::vector<Flag> flags = {{"--rank", "R", "Show one rank's place instead of all groups"},
+                             {"--groups", "A+B",
+                              "Show these axes, fused, instead of each; may be repeated",
+                              Flag::Use::Repeated},
+                             {"--json", "", "Print JSON"}};
+  return {"topology", "Show the ranks and groups of a mesh", "MESH", flags, runTopology};
 }
 
 } // namespace autopar

@@ -5,34 +5,24 @@
 namespace autopar {
 namespace {
 
-class VerifyCommand final : public ProgramCommand {
-public:
-  explicit VerifyCommand(cl::OptionCategory &category)
-      : ProgramCommand("verify", "Compare the parallel program with the serial one, op by op",
-                       category) {}
-
-  void run() override {
-    Verdict verdict =
-        verify(readProgram(), readOptions(), {.weightsPath = weights, .batchPath = batch});
-    write("-", (json ? verdict.toJson() : verdict.message) + '\n');
-    status = verdict.agrees ? 0 : 2;
-  }
-
-private:
-  cl::opt<std::string> weights{
-      "weights", cl::value_desc("PATH"), cl::sub(command),
-      cl::desc("A safetensors file or a Hugging Face folder; default: random"), cl::cat(category)};
-  cl::opt<std::string> batch{"batch", cl::value_desc("FILE"), cl::sub(command),
-                             cl::desc("Safetensors with one batch; default: random"),
-                             cl::cat(category)};
-  cl::opt<bool> json{"json", cl::sub(command), cl::desc("Print JSON instead of text"),
-                     cl::cat(category)};
-};
+int runVerify(const Arguments &arguments) {
+  ProgramInput input(arguments);
+  Verdict verdict = verify(
+      input.getSource(), input.getStrategy(),
+      {.weightsPath = arguments.getText("--weights"), .batchPath = arguments.getText("--batch")});
+  writeOutput("-", (arguments.has("--json") ? verdict.toJson() : verdict.message) + '\n');
+  return verdict.agrees ? 0 : 2;
+}
 
 } // namespace
 
-std::unique_ptr<Command> createVerifyCommand(cl::OptionCategory &category) {
-  return std::make_unique<VerifyCommand>(category);
+Command getVerifyCommand() {
+  std::vector<Flag> flags = {
+      {"--weights", "PATH", "A safetensors file or a Hugging Face folder; default: random"},
+      {"--batch", "FILE", "Safetensors with one batch; default: random"},
+      {"--json", "", "Print JSON instead of text"}};
+  return {"verify", "Compare the parallel program with the serial one, op by op", "PROGRAM",
+          withStrategyFlags(flags), runVerify};
 }
 
 } // namespace autopar

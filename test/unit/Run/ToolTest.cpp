@@ -45,6 +45,9 @@ TEST_F(RunToolTest, RefusesBadArguments) {
   for (const auto &[arguments, error] : std::vector<std::pair<std::string, std::string>>{
            {"--step 3", "did you mean '--steps'?"},
            {"--steps", "--steps needs a value"},
+           {"--output --steps 3", "--output needs a value"},
+           {"--output= trained", "--output needs a value"},
+           {"--shuffle 99999999999999999999", "it must be at most"},
            {"--steps 0", "--steps is '0'"},
            {"--steps 2.5", "--steps is '2.5'"},
            {"--steps 1 --steps 2", "given twice"},

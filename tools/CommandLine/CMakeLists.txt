@@ -1,0 +1,5 @@
+add_library(autopar_command_line STATIC Arguments.cpp CommandLine.cpp)
+target_include_directories(autopar_command_line PUBLIC .)
+target_compile_definitions(autopar_command_line PRIVATE AUTOPAR_VERSION="${PROJECT_VERSION}")
+target_compile_options(autopar_command_line PRIVATE ${AUTOPAR_CHEAP_LEVEL})
+target_link_libraries(autopar_command_line PUBLIC autopar_core PRIVATE CLI11::CLI11)
