@@ -74,30 +74,10 @@ static bool isUnit(const std::string &word) {
          (lower.size() <= 3 && lower.find_first_not_of("kmgtpib") == std::string::npos);
 }
 
-/// Reads the value of a key that counts bytes: a string, or a number with or without a unit.
-static std::string takeByteSize(pb::io::Tokenizer &tokens, const std::string &key) {
-  using Tokenizer = pb::io::Tokenizer;
-  const Tokenizer::Token first = tokens.current();
-  std::string size = first.text;
-  tokens.Next();
-  if (first.type == Tokenizer::TYPE_STRING) {
-    size.clear();
-    Tokenizer::ParseStringAppend(first.text, &size);
-  } else if (const Tokenizer::Token &next = tokens.current();
-             next.type == Tokenizer::TYPE_IDENTIFIER && next.line == first.line &&
-             isUnit(next.text)) {
-    size += next.text;
-    tokens.Next();
-  } else if (first.type == Tokenizer::TYPE_INTEGER) {
-    return size;
-  }
-  return std::to_string(
-      parseByteSize(size, "line " + std::to_string(first.line + 1) + ": " + quote(key)));
-}
-
-/// The text as Protocol Buffers reads it, with each token on its line: keys and words in lower
-/// case, and sizes in bytes.
-static std::string normalize(std::string_view text) {
+/// Replaces each size, such as `80GiB` or `"1.5 GB"`, by its number of bytes, since Protocol
+/// Buffers' parser has no hook for a field's value. Tokens stay on their lines, and identifiers
+/// become lower case.
+static std::string expandSizes(std::string_view text) {
   using Tokenizer = pb::io::Tokenizer;
   FirstError error;
   pb::io::ArrayInputStream stream(text.data(), static_cast<int>(text.size()));
@@ -105,21 +85,31 @@ static std::string normalize(std::string_view text) {
   tokens.set_comment_style(Tokenizer::SH_COMMENT_STYLE);
   tokens.set_allow_f_after_float(true);
   tokens.set_require_space_after_number(false);
+  const Tokenizer::Token &next = tokens.current();
   std::string result, key;
   int line = 0;
-  for (tokens.Next(); tokens.current().type != Tokenizer::TYPE_END && error.text.empty();) {
-    const Tokenizer::Token &token = tokens.current();
-    result.append(token.line - line, '\n') += ' ';
-    line = token.line;
-    bool isWord = token.type == Tokenizer::TYPE_IDENTIFIER;
-    if (!isWord && token.type != Tokenizer::TYPE_SYMBOL && countsBytes(key)) {
-      result += takeByteSize(tokens, std::exchange(key, ""));
-      continue;
+  for (tokens.Next(); next.type != Tokenizer::TYPE_END && error.text.empty();) {
+    Tokenizer::Token token = next;
+    tokens.Next();
+    result.append(token.line - std::exchange(line, token.line), '\n') += ' ';
+    if (token.type == Tokenizer::TYPE_IDENTIFIER) {
+      token.text = toLower(token.text);
+    } else if (token.type != Tokenizer::TYPE_SYMBOL && countsBytes(key)) {
+      std::string size = token.text;
+      if (token.type == Tokenizer::TYPE_STRING) {
+        Tokenizer::ParseString(token.text, &size);
+      } else if (next.type == Tokenizer::TYPE_IDENTIFIER && next.line == line &&
+                 isUnit(next.text)) {
+        size += next.text;
+        tokens.Next();
+      }
+      if (token.type != Tokenizer::TYPE_INTEGER || size != token.text)
+        token.text = std::to_string(
+            parseByteSize(size, "line " + std::to_string(line + 1) + ": " + quote(key)));
     }
     if (token.text != ":")
-      key = isWord ? toLower(token.text) : "";
-    result += isWord ? key : token.text;
-    tokens.Next();
+      key = token.type == Tokenizer::TYPE_IDENTIFIER ? token.text : "";
+    result += token.text;
   }
   if (!error.text.empty())
     throw Error(error.text);
@@ -145,7 +135,7 @@ proto::Strategy parseTextStrategy(std::string_view text) {
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
   proto::Strategy strategy;
-  if (!parser.ParseFromString(normalize(text), &strategy) || !error.text.empty())
+  if (!parser.ParseFromString(expandSizes(text), &strategy) || !error.text.empty())
     throw Error(error.text);
   refuseRepeatedPatterns(strategy);
   return strategy;

@@ -45,6 +45,17 @@ TEST(Strategy, JsonAndTextAgreeAndReadBack) {
             json);
 }
 
+TEST(Strategy, TextTakesSizesWithUnitsAndKeysInAnyCase) {
+  for (std::string size : {"1610612736", "0x60000000", "1.5GiB", "1536 Mi", "'1.5 GiB'"})
+    EXPECT_EQ(reprint("Auto { MEMORY_LIMIT: " + size + " devices: 2 } # memory_limit: 80G"),
+              reprint(R"({"auto": {"memory_limit": 1610612736, "devices": 2}})"));
+  EXPECT_EQ(reprint("target: 'cuda' TF32: TRUE"), reprint("target: 'cuda' tf32: true"));
+  expectRefusals({
+      {"auto {\nmemory_limit: 80G }", "line 2: 'memory_limit' is '80G', which may count"},
+      {"mesh: 'dp=4' Mesh: 'dp=2'", "mesh"},
+  });
+}
+
 TEST(Strategy, FillsInTorchDefaults) {
   EXPECT_EQ(completeOptimizer("type: 'sgd'"),
             R"(type: "sgd" lr: 0.001 momentum: 0 weight_decay: 0 master_weights: true)");
