@@ -29,6 +29,10 @@ AutoparCompilation *autoparPruneProgram(const char *program, size_t size, const 
                                         const char *const *outputs, size_t numOutputs,
                                         const char *const *inputs, size_t numInputs);
 
+/* Reads a strategy's file, in any encoding that the docs list. The output is its text in UTF-8,
+ * which the calls below take. */
+AutoparCompilation *autoparReadStrategy(const char *path);
+
 /* Compiles a serial program. The output is the executable's file. `strategy` is JSON or
  * Protocol Buffers text. */
 AutoparCompilation *autoparCompile(const char *program, size_t size, const char *origin,

@@ -13,7 +13,6 @@
 namespace autopar {
 
 static constexpr int64_t maxMicroBatches = 65536;
-static constexpr const char *emptyFile = "the strategy's file is empty; write {} for the defaults";
 
 /// Returns the entries with no spaces, and with the names of roles in lower case.
 static std::string completeLayout(std::string_view entries, const Mesh &mesh) {
@@ -135,8 +134,6 @@ proto::Strategy parseStrategy(std::string_view text, std::string_view origin,
                               const StrategyEdit &edit) {
   try {
     std::string lines = decodeText(text);
-    if (trim(lines).empty() && !trim(text).empty())
-      throw Error(emptyFile);
     bool isJson = trim(lines).starts_with('{') || trim(lines).starts_with('[');
     proto::Strategy strategy = isJson ? parseJsonStrategy(lines) : parseTextStrategy(lines);
     if (edit)
@@ -148,11 +145,20 @@ proto::Strategy parseStrategy(std::string_view text, std::string_view origin,
   }
 }
 
+std::string readStrategyText(const std::string &path) {
+  std::string bytes = readFile(path, maxSettingsBytes);
+  try {
+    std::string text = decodeText(bytes);
+    if (trim(text).empty())
+      throw Error("the strategy's file is empty; write {} for the defaults");
+    return text;
+  } catch (const Error &error) {
+    throw Error(path + ": " + error.what());
+  }
+}
+
 proto::Strategy readStrategy(const std::string &path, const StrategyEdit &edit) {
-  std::string text = readFile(path, maxSettingsBytes);
-  if (trim(text).empty())
-    throw Error(path + ": " + emptyFile);
-  return parseStrategy(text, path, edit);
+  return parseStrategy(readStrategyText(path), path, edit);
 }
 
 } // namespace autopar

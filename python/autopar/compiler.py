@@ -14,7 +14,7 @@ from .program import Program
 
 Strategy = Mapping[str, Any] | files.StrPath | None
 
-# As in autopar/Core/Limits.h.
+# As in autopar/Support/Limits.h.
 _MAX_DEPTH = 64
 
 
@@ -49,14 +49,7 @@ def make_request(caller: str, program: Program, strategy: Strategy) -> compiler_
             "make one with from_torch or load_program"
         )
     if isinstance(strategy, str | PathLike):
-        text, origin = files.read_settings(strategy), str(strategy)
-        if b"\0" in text:
-            raise Error(
-                f"{origin}: a strategy is JSON or text format, but this file is binary, or UTF-16 "
-                "with no byte-order mark"
-            )
-        if not text.strip():
-            raise Error(f"{origin}: the strategy's file is empty; write {{}} for the defaults")
+        text, origin = compiler_api.read_strategy(bytes(files.as_path(strategy))), str(strategy)
     elif strategy is None or isinstance(strategy, Mapping):
         text, origin = json.dumps(_as_json(strategy or {}, "strategy")).encode(), "strategy"
     else:

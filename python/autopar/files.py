@@ -1,6 +1,5 @@
 """Reads and writes whole files, with failures as `Error`."""
 
-import codecs
 import os
 import stat
 from pathlib import Path
@@ -10,7 +9,7 @@ from .errors import Error, describe_type
 
 StrPath = str | os.PathLike[str]
 
-# As in autopar/Core/Limits.h.
+# As in autopar/Support/Limits.h.
 MAX_FILE_BYTES, MAX_SETTINGS_BYTES = 2 << 30, 64 << 20
 
 
@@ -22,12 +21,11 @@ def as_path(path: StrPath) -> Path:
     return Path(path)
 
 
-def read(path: StrPath, max_bytes: int = MAX_FILE_BYTES) -> bytes:
+def read(path: StrPath) -> bytes:
     try:
         with as_path(path).open("rb") as file:
             status = os.fstat(file.fileno())
-            if stat.S_ISCHR(status.st_mode):
-                max_bytes = min(max_bytes, MAX_SETTINGS_BYTES)
+            max_bytes = MAX_SETTINGS_BYTES if stat.S_ISCHR(status.st_mode) else MAX_FILE_BYTES
             blocks, size = [], 0
             while max(size, status.st_size) <= max_bytes:
                 blocks.append(file.read(max(status.st_size - size, 1 << 20)))
@@ -37,21 +35,6 @@ def read(path: StrPath, max_bytes: int = MAX_FILE_BYTES) -> bytes:
     except OSError as error:
         raise Error(f"cannot read '{path}': {error.strerror}") from None
     raise Error(f"cannot read '{path}': it is larger than the limit of {max_bytes >> 20} MiB")
-
-
-def read_settings(path: StrPath) -> bytes:
-    """A text file as UTF-8. It is in that, or in what its byte-order mark says."""
-    contents = read(path, MAX_SETTINGS_BYTES)
-    if contents.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "UTF-32"
-    elif contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "UTF-16"
-    else:
-        return contents.removeprefix(codecs.BOM_UTF8)
-    try:
-        return contents.decode(encoding).encode()
-    except UnicodeError as error:
-        raise Error(f"{path}: its byte-order mark says {encoding}, but {error}") from None
 
 
 def write(path: StrPath, contents: bytes) -> None:

@@ -52,6 +52,11 @@ AutoparCompilation *autoparPruneProgram(const char *program, size_t size, const 
   });
 }
 
+AutoparCompilation *autoparReadStrategy(const char *path) {
+  return attempt(
+      [&](AutoparCompilation &result) { result.output = autopar::readStrategyText(path); });
+}
+
 AutoparCompilation *autoparCompile(const char *program, size_t size, const char *origin,
                                    const char *strategy, const char *strategyOrigin) {
   return attempt([&](AutoparCompilation &result) {

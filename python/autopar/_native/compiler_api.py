@@ -20,6 +20,7 @@ _SIGNATURES: dict[str, Signature] = {
         c_void_p,
         [c_char_p, c_size_t, c_char_p, POINTER(c_char_p), c_size_t, POINTER(c_char_p), c_size_t],
     ),
+    "autoparReadStrategy": (c_void_p, [c_char_p]),
     "autoparCompile": (c_void_p, _REQUEST),
     "autoparPlan": (c_void_p, _REQUEST),
     "autoparExplain": (c_void_p, _REQUEST),
@@ -100,6 +101,11 @@ def prune_program(
             program, len(program), encode(origin), *array(outputs), *array(inputs)
         )
     )
+
+
+def read_strategy(path: bytes) -> bytes:
+    """Returns the text of a strategy's file, in UTF-8."""
+    return _take(_library().autoparReadStrategy(path))
 
 
 class Request(NamedTuple):
