@@ -165,17 +165,9 @@ void checkTensor(const DLTensor &tensor, proto::DType dtype, std::span<const int
 
 void extractShard(const DLTensor &tensor, const Shard &shard, proto::DType dtype,
                   std::byte *target) {
-  if (shard.getNumElements() == 0)
-    return;
-  DLDataType type = getHostType(dtype);
-  int64_t width = getByteWidth(dtype);
-  Converter convert = isSameType(tensor.dtype, type) ? nullptr : findConverter(tensor.dtype, type);
-  forEachRun(tensor, &shard, 0, getData(tensor), [&](Run run) {
-    if (convert != nullptr)
-      convert(run, target);
-    else
-      copyRun(run, width, target);
-    target += run.count * width;
+  streamShard(tensor, shard, dtype, [&](size_t bytes) {
+    target += bytes;
+    return std::span(target - bytes, bytes);
   });
 }
 

@@ -116,8 +116,7 @@ Shard intersect(const Shard &a, const Shard &b) {
   return result;
 }
 
-/// Where each interval of `part` starts among the indices of `outer`.
-static std::vector<int64_t> locate(const Intervals &part, const Intervals &outer) {
+std::vector<int64_t> locateIntervals(const Intervals &part, const Intervals &outer) {
   std::vector<int64_t> offsets;
   auto around = outer.begin();
   int64_t skipped = 0;
@@ -141,8 +140,8 @@ RunList::RunList(const Shard &part, const Shard &source, const Shard &target) {
     if (!levels.empty() || sourceSize != targetSize || sourceSize != countIndices(part.dims[i])) {
       int64_t scale = levels.empty() ? sourceStride : 1;
       Level level = {{}, sourceStride / scale, targetStride / scale};
-      std::vector<int64_t> from = locate(part.dims[i], source.dims[i]);
-      std::vector<int64_t> to = locate(part.dims[i], target.dims[i]);
+      std::vector<int64_t> from = locateIntervals(part.dims[i], source.dims[i]);
+      std::vector<int64_t> to = locateIntervals(part.dims[i], target.dims[i]);
       for (size_t j = 0; j < from.size(); ++j)
         level.segments.push_back({from[j] * scale, to[j] * scale, part.dims[i][j].size() * scale});
       levels.insert(levels.begin(), std::move(level));

@@ -36,6 +36,9 @@ int64_t getLocalSize(const DimLayout &dim, const Mesh &mesh, int rank);
 Shape getLocalShape(const Layout &layout, const Mesh &mesh, int rank);
 Shard getShard(const Layout &layout, const Mesh &mesh, int rank);
 Shard intersect(const Shard &a, const Shard &b);
+/// Where each interval of `part` starts among the indices of `outer`, which contains it.
+std::vector<int64_t> locateIntervals(const std::vector<Interval> &part,
+                                     const std::vector<Interval> &outer);
 
 /// The elements of `part` as runs that are contiguous in the dense arrays of two shards that both
 /// contain it. Takes memory for the intervals of each dimension, not for their product.

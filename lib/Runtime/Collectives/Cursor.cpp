@@ -6,15 +6,12 @@ namespace autopar {
 static std::vector<Interval> findPositions(const std::vector<Interval> &part,
                                            const std::vector<Interval> &outer, int64_t scale) {
   std::vector<Interval> positions;
-  auto around = outer.begin();
-  int64_t skipped = 0;
-  for (const Interval &interval : part) {
-    for (; around->end <= interval.begin; ++around)
-      skipped += around->size();
-    int64_t begin = (skipped + interval.begin - around->begin) * scale;
+  std::vector<int64_t> offsets = locateIntervals(part, outer);
+  for (size_t i = 0; i < part.size(); ++i) {
+    int64_t begin = offsets[i] * scale;
     if (positions.empty() || positions.back().end != begin)
       positions.push_back({begin, begin});
-    positions.back().end += interval.size() * scale;
+    positions.back().end += part[i].size() * scale;
   }
   return positions;
 }
