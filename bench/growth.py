@@ -14,6 +14,8 @@ import transformers
 
 import autopar
 
+ADAMW = {"type": "adamw"}
+
 
 def import_layers(layers):
     config = transformers.LlamaConfig(
@@ -43,10 +45,42 @@ def import_constant(mebibytes):
     return lambda: autopar.from_torch(model, {"ids": torch.arange(4)})
 
 
+def compile_layers(layers):
+    program = import_layers(layers)()
+    return lambda: autopar.compile(program, {"optimizer": ADAMW})
+
+
+def compile_constant(mebibytes):
+    program = import_constant(mebibytes)()
+    return lambda: autopar.compile(program, {"optimizer": ADAMW})
+
+
+def import_mlp():
+    model = torch.nn.Sequential(*[torch.nn.Linear(256, 256) for _ in range(4)])
+    batch = {"x": torch.zeros(256, 256)}
+    return model, autopar.from_torch(model, batch, loss=lambda m, b: m(b["x"]).square().mean())
+
+
+def start_ranks(ranks):
+    model, program = import_mlp()
+    strategy = {"mesh": f"dp={ranks}", "optimizer": ADAMW, "sharding": {"stage": 3}}
+    executable = autopar.compile(program, strategy)
+    return lambda: autopar.Trainer(executable, model.state_dict()).close()
+
+
+def plan_devices(devices):
+    _, program = import_mlp()
+    return lambda: autopar.plan(program, {"optimizer": ADAMW, "auto": {"devices": devices}})
+
+
 #: By name: a function that prepares the job of a size and returns it, the usual size, and its unit.
 CASES = {
     "import-layers": (import_layers, 8, "layers"),
     "import-constant": (import_constant, 10, "MiB"),
+    "compile-layers": (compile_layers, 8, "layers"),
+    "compile-constant": (compile_constant, 10, "MiB"),
+    "start-ranks": (start_ranks, 26, "ranks"),
+    "plan-devices": (plan_devices, 104_857, "devices"),
 }
 
 

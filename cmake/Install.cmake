@@ -23,7 +23,7 @@ install(FILES LICENSE TYPE DOC COMPONENT runtime)
 install(DIRECTORY include/autopar-c TYPE INCLUDE COMPONENT development)
 # The C++ headers that the docs show, and those that they include.
 set(headers Core/Executable.h Core/File.h Core/Means.h Core/Topology.h Runtime/Checkpoint.h
-            Runtime/Trainer.h Runtime/Wire.h strategy.pb.h)
+            Runtime/Trainer.h Runtime/Wire.h report.pb.h strategy.pb.h)
 while(headers)
   list(POP_FRONT headers header)
   if(header IN_LIST installed_headers)

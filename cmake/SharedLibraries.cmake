@@ -27,7 +27,7 @@ endfunction()
 
 # Shared, because the compiler and the runtime meet in one process and Protocol Buffers registers
 # each message once.
-autopar_messages(autopar_messages strategy executable)
+autopar_messages(autopar_messages strategy report executable)
 add_library(autopar_core SHARED)
 target_link_libraries(autopar_core PUBLIC protobuf::libprotobuf Threads::Threads
                                    PRIVATE autopar_messages)
@@ -62,6 +62,10 @@ if(AUTOPAR_BUILD_COMPILER)
   target_compile_definitions(autopar_compiler_settings INTERFACE AUTOPAR_LLD="${AUTOPAR_LLD}")
   target_link_libraries(autopar_compiler_settings
     INTERFACE autopar_mlir autopar_core_settings dlpack::dlpack)
+
+  # The generated code of each dialect's attributes has the same local names.
+  set_source_files_properties(Dialect/Dist/Attributes.cpp Dialect/Exec/Dialect.cpp
+                              PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
   add_library(autopar_precompiled OBJECT ${PROJECT_BINARY_DIR}/Empty.cpp)
   file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Empty.cpp CONTENT "")

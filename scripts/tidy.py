@@ -1,7 +1,8 @@
 """Runs clang-tidy on the build's sources in parallel, skipping those known to pass.
 
 A pass is remembered under a digest of everything that can change the verdict: the tool, its
-settings, the compile command, and the contents of every file that the compiler read.
+settings, the compile command, and the contents of every file that the compiler read. Sources that
+the build compiles together are checked together.
 """
 
 import argparse
@@ -53,10 +54,18 @@ def marker(
     return CACHE / hashlib.sha256("\n".join(facts).encode()).hexdigest()
 
 
+def members(source: Path) -> list[Path]:
+    """The files of a batch that CMake has written, or else the source itself."""
+    if source.parent.name != "Unity":
+        return [source]
+    return [Path(name) for name in re.findall(r'#include "(.*)"', source.read_text())]
+
+
 def tidy(source: Path, build: Path, passed: Path | None) -> bool:
-    result = subprocess.run([TIDY, "--quiet", "-p", build, source], capture_output=True, text=True)
+    command = [TIDY, "--quiet", f"--config-file={ROOT / '.clang-tidy'}", "-p", build, source]
+    result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode != 0:
-        print(f"{source.relative_to(ROOT)} failed:\n{result.stdout}{result.stderr}", flush=True)
+        print(f"{source} failed:\n{result.stdout}{result.stderr}", flush=True)
     elif passed:
         passed.touch()
     return result.returncode == 0
@@ -77,8 +86,11 @@ def main() -> int:
     markers = {
         source: marker(command, build, dependencies, tool)
         for source, command in commands.items()
-        if not source.is_relative_to(build)
-        and any(source.is_relative_to(path.resolve()) for path in options.paths)
+        if any(
+            not file.is_relative_to(build) and file.is_relative_to(path.resolve())
+            for file in members(source)
+            for path in options.paths
+        )
     }
     stale = [source for source, passed in markers.items() if not (passed and passed.exists())]
     print(f"checking {len(stale)} of {len(markers)} files; the rest are unchanged", flush=True)

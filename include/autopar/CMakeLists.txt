@@ -1,4 +1,4 @@
-foreach(family Attention Composite CustomGradient Dist Elementwise Indexing Movement Product
+foreach(family Attention Composite CustomGradient Dist Elementwise Exec Indexing Matmul Movement
         Reduction Structure Window)
   autopar_tablegen(Dialect/${family}.h.inc Dialect/${family}.td -gen-op-decls)
   autopar_tablegen(Dialect/${family}.cpp.inc Dialect/${family}.td -gen-op-defs)
@@ -8,12 +8,19 @@ foreach(part "h;decls" "cpp;defs")
   list(GET part 0 suffix)
   list(GET part 1 kind)
   autopar_tablegen(Dialect/ApDialect.${suffix}.inc Dialect/Base.td -gen-dialect-${kind})
+  autopar_tablegen(Dialect/ApAttrs.${suffix}.inc Dialect/Base.td -gen-attrdef-${kind})
   autopar_tablegen(Dialect/Enums.${suffix}.inc Dialect/Base.td -gen-enum-${kind})
   autopar_tablegen(Dialect/Interfaces.${suffix}.inc Dialect/Interfaces.td -gen-op-interface-${kind})
   autopar_tablegen(Dialect/DistDialect.${suffix}.inc Dialect/DistBase.td -gen-dialect-${kind})
   autopar_tablegen(Dialect/DistAttrs.${suffix}.inc Dialect/DistBase.td -gen-attrdef-${kind})
   autopar_tablegen(Dialect/DistInterfaces.${suffix}.inc Dialect/DistBase.td
                    -gen-op-interface-${kind})
+  autopar_tablegen(Dialect/DistEnums.${suffix}.inc Dialect/DistBase.td -gen-enum-${kind})
+  autopar_tablegen(Dialect/ExecDialect.${suffix}.inc Dialect/ExecBase.td -gen-dialect-${kind})
+  autopar_tablegen(Dialect/ExecEnums.${suffix}.inc Dialect/ExecBase.td -gen-enum-${kind})
+  autopar_tablegen(Dialect/ExecAttrs.${suffix}.inc Dialect/ExecBase.td -gen-attrdef-${kind})
+  autopar_tablegen(Dialect/ExecTypes.${suffix}.inc Dialect/ExecBase.td -gen-typedef-${kind}
+                   -typedefs-dialect=exec)
 endforeach()
 
 autopar_tablegen(Passes/Passes.h.inc Passes/Passes.td -gen-pass-decls -name Parallel)

@@ -1,7 +1,6 @@
 #include "autopar/Analysis/Activations.h"
 
 #include "CustomGradients.h"
-#include "autopar/Dialect/Location.h"
 
 namespace autopar {
 
@@ -19,8 +18,7 @@ DenseSet<Operation *> findActivationOps(ap::EntryOp entry, const SymbolTable &sy
     for (Value operand : op.getOperands())
       own |= sources.lookup(operand.getDefiningOp());
     // Under a linear loss an activation's gradient depends on no input, but is a chunk's work.
-    if (op.getNumOperands() > 1 && getPhase(op.getLoc()) == Phase::Backward &&
-        getChunk(op.getLoc()))
+    if (op.getNumOperands() > 1 && getPhase(&op) == Phase::Backward && getChunk(&op))
       own |= input;
     sources[&op] = own;
     if (own == (weight | input) && op.getNumResults() > 0)

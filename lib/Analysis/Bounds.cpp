@@ -28,11 +28,16 @@ static Range getRange(ap::ConstantOp constant) {
   if (std::optional<double> value = getSplat(constant.getResult()))
     return std::isnan(*value) ? Range() : Range{*value, *value};
   auto values = dyn_cast<DenseFPElementsAttr>(constant.getValue());
-  if (!values)
+  // APFloat is slow, and a large table is not worth it.
+  if (!values || (!values.getElementType().isF32() && values.size() > 1 << 16))
     return {};
   Range range{HUGE_VAL, -HUGE_VAL};
-  for (const APFloat &value : values)
-    range = join(range, {value.convertToDouble(), value.convertToDouble()});
+  if (values.getElementType().isF32())
+    for (float value : values.getValues<float>())
+      range = join(range, {value, value});
+  else
+    for (const APFloat &value : values)
+      range = join(range, {value.convertToDouble(), value.convertToDouble()});
   return range;
 }
 

@@ -168,7 +168,7 @@ Kernel finish(Kernel kernel) {
 }
 
 Store lowerResult(Value result, BodyBuilder &body, const Position &at) {
-  if (auto loop = result.getDefiningOp<LoopOp>())
+  if (auto loop = result.getDefiningOp<CombiningOp>())
     return loop.lowerIteration(body, at);
   return {.value = body.evaluate(result, at), .offset = getOffset(at.coordinates, shapeOf(result))};
 }
@@ -190,7 +190,7 @@ Kernel buildKernel(ap::FusionOp fusion) {
     StageSpec &spec = specs.emplace_back(StageSpec{shapeOf(own.front()), {}, inMemory});
     for (auto [number, result] : llvm::enumerate(own)) {
       inMemory[result] = firstOutput + static_cast<int>(number);
-      if (auto loop = result.getDefiningOp<LoopOp>()) {
+      if (auto loop = result.getDefiningOp<CombiningOp>()) {
         spec.shape = shapeOf(loop->getOperand(0));
         spec.sequentialDims = loop.getSequentialDims();
       }
@@ -242,6 +242,20 @@ Value getViewBase(Value value) {
   while (value.getDefiningOp() && value.getDefiningOp()->hasTrait<View>())
     value = value.getDefiningOp()->getOperand(0);
   return value;
+}
+
+Value getStorage(Value value) {
+  value = getViewBase(value);
+  if (auto argument = dyn_cast<BlockArgument>(value))
+    return getStorage(argument.getOwner()->getParentOp()->getOperand(argument.getArgNumber()));
+  if (auto loop = value.getDefiningOp<dist::RepeatOp>())
+    return getStorage(loop.getTotals()[cast<OpResult>(value).getResultNumber()]);
+  return value;
+}
+
+exec::BufferAttr findBuffer(Value value) {
+  auto stored = cast<OpResult>(getStorage(value));
+  return exec::getBuffer(stored.getOwner(), stored.getResultNumber());
 }
 
 /// A view is a kernel that is one load, whose loops step through each dimension evenly.

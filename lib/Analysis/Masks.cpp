@@ -1,7 +1,5 @@
 #include "autopar/Analysis/Kernel.h"
 
-#include "Timeline.h"
-
 namespace autopar {
 
 /// Whether a vector is 0, 1, 2 and so on, before or after fusion.

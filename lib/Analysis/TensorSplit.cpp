@@ -7,7 +7,6 @@
 #include "autopar/Analysis/TensorSplit.h"
 
 #include "Factors.h"
-#include "autopar/Dialect/Location.h"
 
 namespace autopar {
 namespace {
@@ -72,7 +71,7 @@ private:
   }
 
   void addProduct(Operation *op, ap::GlobalOp weight) {
-    bool isInBlock = isNumbered(getBlockPath(op->getLoc()));
+    bool isInBlock = !getBlock(op).empty();
     if (isInBlock)
       inBlocks.insert(weight);
     for (int64_t dim = 0; dim < weight.getType().getRank(); ++dim) {
@@ -102,8 +101,7 @@ private:
 
   void visit(ShardableOp op) {
     for (Value operand : op->getOperands())
-      if (ap::GlobalOp weight = findWeight(operand, symbols);
-          weight && isa<ap::DotOp, ap::ConvolveOp>(*op))
+      if (ap::GlobalOp weight = findWeight(operand, symbols); weight && ap::isMatmul(op))
         addProduct(op, weight);
       else if (weight && isa<ap::GatherOp>(*op))
         tables.push_back(weight);
@@ -170,8 +168,7 @@ ap::GlobalOp findWeight(Value value, const SymbolTable &symbols) {
 }
 
 TensorSplit findTensorSplit(ModuleOp module) {
-  ap::EntryOp train = ap::findEntry(module, ap::trainEntry);
-  ap::EntryOp entry = train ? train : ap::findEntry(module, ap::evaluateEntry);
+  ap::EntryOp entry = ap::findStep(module);
   return entry ? Chooser(module, entry).run() : TensorSplit();
 }
 

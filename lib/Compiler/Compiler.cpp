@@ -8,7 +8,7 @@
 namespace autopar {
 
 void registerDialects(DialectRegistry &registry) {
-  registry.insert<ap::ApDialect, dist::DistDialect>();
+  registry.insert<ap::ApDialect, dist::DistDialect, exec::ExecDialect>();
 }
 
 namespace {
@@ -28,14 +28,19 @@ void registerPasses() {
       [](OpPassManager &passes, const ParallelizeOptions &options) {
         buildParallelPipeline(passes, options.strategy);
       });
+  static PassPipelineRegistration<> lower(
+      "ap-lower", "Fuses partitioned programs, and gives them waits and buffers",
+      [](OpPassManager &passes) { buildExecPipeline(passes); });
 }
 
 std::string printProgram(const Source &program) { return Session(program).print(); }
 
 std::string getOwnStrategy(const Source &program) {
   Session session(program);
-  auto text = session.module.get()->getAttrOfType<StringAttr>(dist::strategyName);
-  return text ? text.str() : "{}";
+  Attribute own = session.module.get()->getAttr(dist::strategyName);
+  if (auto text = dyn_cast_if_present<StringAttr>(own))
+    return text.str();
+  return own ? cast<dist::StrategyAttr>(own).getText().str() : "{}";
 }
 
 std::string prune(const Source &program, const std::vector<std::string> &outputs,

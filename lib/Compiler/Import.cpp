@@ -3,27 +3,52 @@
 #include "autopar/IO/Safetensors.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
-#include "llvm/Support/JSON.h"
 
+#include <cmath>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 
 namespace autopar {
 
 OnnxOptions parseOnnxOptions(std::string_view json) {
-  llvm::Expected<llvm::json::Value> value = llvm::json::parse(json);
-  if (!value)
-    throw Error("the options are not JSON: " + llvm::toString(value.takeError()));
+  using Json = nlohmann::json;
+  Json all = Json::parse(json, nullptr, /*allow_exceptions=*/false);
+  if (all.is_discarded())
+    throw Error("the options are not JSON");
+  auto expect = [](bool holds, const std::string &kind, const std::string &place) {
+    if (!holds)
+      throw Error("expected " + kind + " at options" + place);
+  };
+  auto readString = [&](const Json &value, const std::string &place) {
+    expect(value.is_string(), "string", place);
+    return value.get<std::string>();
+  };
+  expect(all.is_object(), "object", "");
   OnnxOptions options;
-  llvm::json::Path::Root root("options");
-  llvm::json::ObjectMapper mapper(*value, root);
-  if (!mapper || !mapper.mapOptional("dims", options.dims) ||
-      !mapper.map("trainable", options.trainable) || !mapper.mapOptional("loss", options.loss) ||
-      !mapper.mapOptional("loss_output", options.lossOutput))
-    throw Error(llvm::toString(root.getError()));
-  const std::string keys[] = {"dims", "trainable", "loss", "loss_output"};
-  for (const auto &[key, given] : *value->getAsObject())
-    if (!llvm::is_contained(keys, key.str()))
-      throw Error("there is no option " + quote(key.str()) + suggest(key.str(), keys));
+  for (const auto &[key, value] : all.get_ref<const Json::object_t &>()) {
+    if (key == "dims") {
+      expect(value.is_object(), "object", ".dims");
+      for (const auto &[name, size] : value.get_ref<const Json::object_t &>()) {
+        double number = size.is_number() ? size.get<double>() : NAN;
+        expect(std::trunc(number) == number && std::abs(number) < 0x1p63, "integer",
+               ".dims." + name);
+        options.dims[name] = size.get<int64_t>();
+      }
+    } else if (key == "trainable") {
+      if (value.is_null())
+        continue;
+      expect(value.is_array(), "array", ".trainable");
+      std::vector<std::string> &patterns = options.trainable.emplace();
+      for (const Json &pattern : value)
+        patterns.push_back(
+            readString(pattern, ".trainable[" + std::to_string(patterns.size()) + "]"));
+    } else if (key == "loss" || key == "loss_output") {
+      (key == "loss" ? options.loss : options.lossOutput) = readString(value, "." + key);
+    } else {
+      const std::string keys[] = {"dims", "trainable", "loss", "loss_output"};
+      throw Error("there is no option " + quote(key) + suggest(key, keys));
+    }
+  }
   return options;
 }
 

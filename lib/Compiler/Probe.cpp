@@ -73,15 +73,15 @@ std::string withOperands(const std::string &ops) {
 }
 
 /// The peak with which the cost model gives the measured time, at that bandwidth.
-double measureProducts(proto::DType dtype, int size, double bandwidth, int cores) {
+double measureMatmuls(proto::DType dtype, int size, double bandwidth, int cores) {
   std::string type = llvm::formatv("{0}x{0}x{1}", size, dtype == proto::F64 ? "f64" : "f32");
   double seconds = measure(withOperands(R"(%y = ap.dot "mk,kn->mn" %a, %b : ($T, $T) -> $T)"), type,
-                           cores, proto::Instruction::kProduct)
+                           cores, proto::Instruction::kMatmul)
                        .seconds;
   auto predict = [&, side = static_cast<double>(size)](double flops, double bytes) {
     Cluster one{.machines = {{}},
                 .devices = {{.figures = {flops, flops, flops, 1, bytes, bytes, 1}}}};
-    return CostModel(one, 1).getSeconds(CostModel::Product{dtype, 1, side, side, side});
+    return CostModel(one, 1).getSeconds(CostModel::Matmul{dtype, 1, side, side, side});
   };
   return predict(1e9, INFINITY) /
          std::max(seconds - predict(INFINITY, bandwidth * 1e9), seconds / 2);
@@ -127,8 +127,8 @@ std::string probeMachine(int machines) {
       R"({{"machines": {0}, "devices_per_machine": {1},
  "device": {{"type": "CPU", "memory": {2:f3}, "sp_gflops": {3:f1}, "dp_gflops": {4:f2},
             "memory_bandwidth": {5:f2}, "cache_bandwidth": {6:f2}, "kernel_gops": {7:f1}})",
-      machines, cores, memory / 0x1p30, measureProducts(proto::F32, 1024, bandwidth, cores),
-      measureProducts(proto::F64, 256, bandwidth, cores), measureBandwidth(large, cores), bandwidth,
+      machines, cores, memory / 0x1p30, measureMatmuls(proto::F32, 1024, bandwidth, cores),
+      measureMatmuls(proto::F64, 256, bandwidth, cores), measureBandwidth(large, cores), bandwidth,
       measureOperations(cores));
   if (cores > 1) {
     constexpr int64_t elements = 1 << 22;

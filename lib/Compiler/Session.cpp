@@ -1,6 +1,5 @@
 #include "Session.h"
 
-#include "autopar/Dialect/Location.h"
 #include "autopar/Passes/Passes.h"
 #include "autopar/Planner/AutoRecompute.h"
 #include "autopar/Strategy/Strategy.h"
@@ -8,11 +7,8 @@
 #include "autopar/Support/Interrupt.h"
 #include "autopar/Support/Limits.h"
 #include "autopar/Target/Executable/Writer.h"
-#include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassInstrumentation.h"
-#include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/JSON.h"
 #include "llvm/Support/SourceMgr.h"
 
 namespace autopar {
@@ -40,8 +36,10 @@ Session::Session(const Source &program)
   context.printOpOnDiagnostic(false);
   checkProgramDepth(program.bytes, program.name);
   llvm::SourceMgr sources;
-  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(program.bytes, program.name),
-                             llvm::SMLoc());
+  sources.AddNewSourceBuffer(
+      program.isTerminated ? llvm::MemoryBuffer::getMemBuffer(program.bytes, program.name)
+                           : llvm::MemoryBuffer::getMemBufferCopy(program.bytes, program.name),
+      llvm::SMLoc());
   module = parseSourceFile<ModuleOp>(sources, &context);
   check(success(module.get() != nullptr));
 }
@@ -56,7 +54,7 @@ OwningOpRef<ModuleOp> Session::copyFor(const proto::Strategy &strategy) {
   warnings.clear();
   messages.clear();
   OwningOpRef<ModuleOp> copy = module->clone();
-  copy.get()->setAttr(dist::strategyName, StringAttr::get(&context, printStrategy(strategy)));
+  dist::setStrategy(*copy, strategy);
   return copy;
 }
 
@@ -79,19 +77,17 @@ static void assess(Lowered &lowered, const std::map<std::string, double> &shares
   CostModel cost(cluster, Mesh::parse(lowered.executable.mesh()).getNumRanks());
   outcome.time = predictStep(lowered.executable, cost, shares);
 
-  llvm::json::Value report = llvm::cantFail(llvm::json::parse(lowered.executable.report()));
-  for (const llvm::json::Value &program : *report.getAsObject()->getArray("programs")) {
-    auto get = [&](StringRef key) { return program.getAsObject()->getInteger(key).value_or(0); };
-    lowered.flops = std::max(lowered.flops, program.getAsObject()->getNumber("flops").value_or(0));
-    if (get("peak_bytes") < outcome.peakBytes)
+  proto::Report &report = *lowered.executable.mutable_report();
+  report.set_predicted_step_seconds(outcome.time.seconds);
+  for (const proto::ProgramReport &program : report.programs()) {
+    lowered.flops = std::max(lowered.flops, program.flops());
+    if (program.peak_bytes() < outcome.peakBytes)
       continue;
-    outcome.peakBytes = get("peak_bytes");
-    outcome.parameterBytes = get("parameter_bytes");
-    outcome.optimizerBytes = get("optimizer_bytes");
-    outcome.activationBytes = get("activation_bytes");
+    outcome.peakBytes = program.peak_bytes();
+    outcome.parameterBytes = program.parameter_bytes();
+    outcome.optimizerBytes = program.optimizer_bytes();
+    outcome.activationBytes = program.activation_bytes();
   }
-  (*report.getAsObject())["predicted_step_seconds"] = outcome.time.seconds;
-  lowered.executable.set_report(llvm::formatv("{0}", report));
 }
 
 Lowered Session::lower(const proto::Strategy &strategy, const LowerOptions &options) {
@@ -103,22 +99,16 @@ Lowered Session::lower(const proto::Strategy &strategy, const LowerOptions &opti
   }
   buildGlobalPipeline(global);
   local.addPass(createPartitionPass());
-  bool isForGpu = strategy.target() == "cuda";
-  local.addPass(createFusePass({.foldsBiases = isForGpu, .widensConvolutions = !isForGpu}));
+  buildExecPipeline(local, options.explains);
   check(global.run(*copy));
   if (options.beforePartition)
     options.beforePartition(*copy);
   check(local.run(*copy));
-  // Only this thread knows of an interrupt.
-  context.disableMultithreading();
-  LogicalResult isValid = mlir::verify(*copy);
-  context.enableMultithreading();
-  check(isValid);
 
   Lowered lowered;
-  lowered.outcome.strategy = getStrategy(*copy).value_or(strategy);
-  lowered.executable = writeExecutable(*copy, lowered.outcome.strategy,
-                                       {warnings, options.compilesKernels, options.explains});
+  lowered.outcome.strategy = dist::getStrategy(*copy);
+  lowered.executable =
+      writeExecutable(*copy, {warnings, options.compilesKernels, options.explains});
   assess(lowered, findShares(*copy));
   return lowered;
 }
@@ -132,9 +122,7 @@ void Session::chooseRecompute(proto::Strategy &strategy) {
 }
 
 proto::Strategy Session::findStrategy(const std::optional<proto::Strategy> &strategy) const {
-  std::optional<proto::Strategy> found = strategy ? strategy : getStrategy(module.get());
-  check(success(found.has_value()));
-  return found.value_or(proto::Strategy());
+  return strategy ? *strategy : dist::getStrategy(module.get());
 }
 
 Plan Session::settle(const std::optional<proto::Strategy> &strategy) {
@@ -174,7 +162,7 @@ std::string Session::print() const {
 
 std::string Session::format(Diagnostic &diagnostic) const {
   // Line 0 stands for the program as a whole.
-  std::string place = describe(diagnostic.getLocation());
+  std::string place = describe(Site(diagnostic.getLocation()));
   bool hasPlace = !place.empty() && !place.ends_with(":0") &&
                   (!module || diagnostic.getLocation() != module.get().getLoc());
   std::string text = (hasPlace ? place + ": " : "") + diagnostic.str();
@@ -185,7 +173,7 @@ std::string Session::format(Diagnostic &diagnostic) const {
 
 void Session::record(Diagnostic &diagnostic) {
   if (diagnostic.getSeverity() == DiagnosticSeverity::Warning)
-    warnings.push_back(llvm::json::fixUTF8(format(diagnostic)));
+    warnings.push_back(toUtf8(format(diagnostic)));
   else
     messages += format(diagnostic) + "\n";
 }

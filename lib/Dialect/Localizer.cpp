@@ -17,7 +17,6 @@ RankedTensorType Localizer::getResultType(unsigned number) const {
 Tensors Localizer::clone() const {
   Operation *local = builder.clone(*op);
   local->removeDiscardableAttr(dist::shardingName);
-  local->removeDiscardableAttr(dist::loopName);
   for (auto [operand, shard] : llvm::zip_equal(local->getOpOperands(), operands))
     operand.set(shard);
   Tensors results;

@@ -3,7 +3,7 @@
 
 // What nearly every file of the compiler includes.
 
-#include "autopar/Dialect/Dist.h"
+#include "autopar/Dialect/Exec.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/Pass/Pass.h"

@@ -1,14 +1,18 @@
 #include "autopar/Core/Executable.h"
 
+#include "Upgrade.h"
+#include "autopar/Executable/LoadedExecutable.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
 
 #include <climits>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
 namespace autopar {
 
 static constexpr const char *magic = "autopar executable";
-static constexpr uint32_t formatVersion = 1;
+static constexpr uint32_t formatVersion = 2;
 /// Protocol Buffers stop at 2 GiB, and the file's other fields need a little of that.
 static constexpr size_t maxPayloadBytes = INT_MAX - 64;
 
@@ -34,7 +38,13 @@ std::string serializeExecutable(const proto::Executable &executable) {
   proto::ExecutableFile file;
   file.set_magic(magic);
   file.set_format_version(formatVersion);
-  file.set_payload(executable.SerializeAsString());
+  {
+    google::protobuf::io::StringOutputStream bytes(file.mutable_payload());
+    google::protobuf::io::CodedOutputStream stream(&bytes);
+    // The strategy has a map, whose order would otherwise change from run to run.
+    stream.SetSerializationDeterministic(true);
+    executable.SerializeToCodedStream(&stream);
+  }
   file.set_checksum(getChecksum(file.payload()));
   return file.SerializeAsString();
 }
@@ -60,6 +70,8 @@ proto::Executable parseExecutable(std::string_view bytes, std::string_view origi
   if (file.format_version() == 0 || file.checksum() != getChecksum(file.payload()) ||
       !executable.ParseFromString(file.payload()))
     throw Error(quote(origin) + " is a damaged executable: its checksum or contents are wrong");
+  if (file.format_version() == 1)
+    withContext(quote(origin) + " is a malformed executable", [&] { upgradeFormat1(executable); });
   return executable;
 }
 

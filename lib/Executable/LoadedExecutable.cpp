@@ -5,6 +5,7 @@
 #include "autopar/Sharding/Shard.h"
 #include "autopar/Support/Error.h"
 
+#include <cmath>
 #include <set>
 
 namespace autopar {
@@ -31,12 +32,17 @@ TensorSpec readTensor(const proto::Tensor &tensor, const Mesh &mesh, bool isInpu
       throw Error("it is too large");
   if (role == proto::Tensor::ARGUMENT && (tensor.dtype() != proto::F64 || !shape.empty()))
     throw Error("an argument must be an f64 scalar");
+  bool hasSlot = tensor.slot() != proto::Tensor::NO_SLOT;
+  if (hasSlot && (!proto::Tensor::Slot_IsValid(tensor.slot()) || role != getRole(tensor.slot())))
+    throw Error("its slot is invalid, or does not fit its role");
   return {{tensor.names().begin(), tensor.names().end()},
           role,
           tensor.dtype(),
           std::move(layout),
           std::move(shape),
-          tensor.default_value()};
+          tensor.default_value(),
+          tensor.slot(),
+          hasSlot ? tensor.owner() : -1};
 }
 
 std::vector<TensorSpec> readTensors(const Tensors &tensors, const Mesh &mesh, bool isInput) {
@@ -52,6 +58,26 @@ std::vector<TensorSpec> readTensors(const Tensors &tensors, const Mesh &mesh, bo
                 [&] { specs.push_back(readTensor(tensor, mesh, isInput)); });
   }
   return specs;
+}
+
+void checkOwner(const TensorSpec &spec, std::span<const TensorSpec> state) {
+  if (spec.owner == -1 && !spec.isCopy())
+    return;
+  if (spec.owner < 0 || spec.owner >= std::ssize(state) || !state[spec.owner].isWeight())
+    throw Error("the owner of '" + spec.getName() + "' is no weight or buffer");
+  const TensorSpec &owner = state[spec.owner];
+  bool isWidened =
+      spec.dtype == proto::F32 && (owner.dtype == proto::F16 || owner.dtype == proto::BF16);
+  if (spec.isCopy() && (spec.shape != owner.shape || (spec.dtype != owner.dtype && !isWidened)))
+    throw Error("'" + spec.getName() + "' cannot hold a copy of '" + owner.getName() + "'");
+}
+
+/// Checks the keys that the runtime computes with.
+void checkStrategy(const proto::Strategy &strategy) {
+  if (int64_t steps = strategy.gradient_merge().k_steps(); steps < 0 || steps > INT32_MAX)
+    throw Error("its strategy's gradient_merge.k_steps is negative or too large");
+  if (!std::isfinite(strategy.amp().init_loss_scaling()))
+    throw Error("its strategy's amp.init_loss_scaling is not finite");
 }
 
 void checkShardSizes(std::span<const TensorSpec> specs, const Buffers &buffers, const Mesh &mesh,
@@ -109,7 +135,10 @@ LoadedExecutable::LoadedExecutable(proto::Executable executable, std::string_vie
     mesh.withTime(message.micro_batches() == 0 ? 1 : message.micro_batches());
     placeRanks();
     checkKernels(message);
+    checkStrategy(message.strategy());
     state = readTensors(message.state(), mesh, /*isInput=*/false);
+    for (const TensorSpec &spec : state)
+      checkOwner(spec, state);
     inputs = readTensors(message.inputs(), mesh, /*isInput=*/true);
     for (int i = 0; i < message.programs_size(); ++i)
       withContext("program " + std::to_string(i), [&] {

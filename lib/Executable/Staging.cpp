@@ -5,6 +5,7 @@
 
 #include "Sharding/Factor.h"
 #include "autopar/Core/Executable.h"
+#include "autopar/Executable/Walk.h"
 
 #include <algorithm>
 
@@ -76,24 +77,14 @@ int64_t getStagingBytes(const proto::Collective &collective, const Mesh &mesh) {
 }
 
 int64_t getStagingBytes(const proto::Executable &executable, const proto::Program &program) {
-  Mesh mesh = Mesh::parse(executable.mesh());
-  Mesh timed = mesh.withTime(std::max(executable.micro_batches(), 1));
+  // A layout without the time axis has the same shards on this mesh.
+  Mesh timed = Mesh::parse(executable.mesh()).withTime(std::max(executable.micro_batches(), 1));
   int64_t bytes = 0;
-  auto add = [&](const proto::Instruction &instruction, bool isTimed) {
-    if (instruction.has_start())
-      bytes = std::max(bytes, getStagingBytes(instruction.start(), isTimed ? timed : mesh));
-  };
-  auto addBody = [&](const proto::Repeat &repeat) {
-    for (const proto::Instruction &instruction : repeat.body())
-      add(instruction, /*isTimed=*/true);
-  };
-  for (const proto::Entry &entry : program.entries()) {
-    std::ranges::for_each(entry.tasks(), addBody);
-    for (const proto::Instruction &instruction : entry.instructions()) {
-      add(instruction, instruction.start().has_micro_batch());
-      addBody(instruction.repeat());
-    }
-  }
+  for (const proto::Entry &entry : program.entries())
+    forEachInstruction(entry, [&](const proto::Instruction &instruction, int64_t) {
+      if (instruction.has_start())
+        bytes = std::max(bytes, getStagingBytes(instruction.start(), timed));
+    });
   return bytes;
 }
 

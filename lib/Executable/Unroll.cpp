@@ -1,14 +1,14 @@
 #include "Unroll.h"
 
 #include "autopar/Executable/LoadedExecutable.h"
+#include "autopar/Executable/Walk.h"
 #include "autopar/Support/Error.h"
 
 #include <algorithm>
 
 namespace autopar {
 
-namespace pb = google::protobuf;
-using Instructions = pb::RepeatedPtrField<proto::Instruction>;
+using Instructions = google::protobuf::RepeatedPtrField<proto::Instruction>;
 
 /// Without a call, a frame stays in the buffer, and validation refuses it there.
 static void place(proto::Buffer &buffer, int64_t iteration, const proto::Call *call) {
@@ -26,25 +26,6 @@ static void place(proto::Buffer &buffer, int64_t iteration, const proto::Call *c
   }
   buffer.set_offset(offset);
   buffer.clear_step();
-}
-
-/// Finds the buffers by reflection, so that a new kind of instruction needs nothing here.
-static void placeBuffers(pb::Message &message, int64_t iteration, const proto::Call *call) {
-  if (message.GetDescriptor() == proto::Buffer::descriptor()) {
-    place(static_cast<proto::Buffer &>(message), iteration, call);
-    return;
-  }
-  const pb::Reflection &reflection = *message.GetReflection();
-  for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
-    const pb::FieldDescriptor *field = message.GetDescriptor()->field(i);
-    if (field->message_type() == nullptr)
-      continue;
-    if (field->is_repeated())
-      for (int j = 0; j < reflection.FieldSize(message, field); ++j)
-        placeBuffers(*reflection.MutableRepeatedMessage(&message, field, j), iteration, call);
-    else if (reflection.HasField(message, field))
-      placeBuffers(*reflection.MutableMessage(&message, field), iteration, call);
-  }
 }
 
 /// Once the lists are one, a wait that points outside its own could meet another list's start.
@@ -70,7 +51,7 @@ static void appendIteration(const proto::Repeat &repeat, int iteration, const pr
   int base = list.size();
   for (const proto::Instruction &original : repeat.body()) {
     proto::Instruction &copy = *list.Add() = original;
-    placeBuffers(copy, iteration, call);
+    forEachBuffer(copy, [&](proto::Buffer &buffer) { place(buffer, iteration, call); });
     if (copy.has_start())
       copy.mutable_start()->set_micro_batch(repeat.first() + iteration);
     else if (copy.has_tap())

@@ -1,6 +1,7 @@
 #include "autopar/Executable/Workspace.h"
 
 #include "autopar/Executable/Blocking.h"
+#include "autopar/Executable/Walk.h"
 
 #include <algorithm>
 
@@ -15,12 +16,12 @@ static int64_t reserve(int64_t &bytes, int64_t elements, int64_t width) {
 
 static bool isHalf(proto::DType dtype) { return dtype == proto::F16 || dtype == proto::BF16; }
 
-ProductBlocking::ProductBlocking(const proto::Product &product) {
-  if (!isHalf(product.dtype()))
+MatmulBlocking::MatmulBlocking(const proto::Matmul &matmul) {
+  if (!isHalf(matmul.dtype()))
     return;
-  m = std::min<int64_t>(product.m(), 512);
-  n = std::min<int64_t>(product.n(), 512);
-  k = std::min<int64_t>(product.k(), 256);
+  m = std::min<int64_t>(matmul.m(), 512);
+  n = std::min<int64_t>(matmul.n(), 512);
+  k = std::min<int64_t>(matmul.k(), 256);
   lhs = reserve(bytes, m * k, sizeof(float));
   rhs = reserve(bytes, k * n, sizeof(float));
   result = reserve(bytes, m * n, sizeof(float));
@@ -54,25 +55,19 @@ AttentionBlocking::AttentionBlocking(const proto::Attention &attention) {
   }
 }
 
-static int64_t getLargest(const google::protobuf::RepeatedPtrField<proto::Instruction> &list) {
-  int64_t bytes = 0;
-  for (const proto::Instruction &instruction : list)
-    bytes = std::max(bytes, workspaceBytes(instruction));
-  return bytes;
-}
-
 int64_t workspaceBytes(const proto::Instruction &instruction) {
-  if (instruction.has_product())
-    return ProductBlocking(instruction.product()).bytes;
+  if (instruction.has_matmul())
+    return MatmulBlocking(instruction.matmul()).bytes;
   if (instruction.has_attention())
     return AttentionBlocking(instruction.attention()).bytes;
-  return getLargest(instruction.repeat().body());
+  return instruction.library().workspace().bytes();
 }
 
 int64_t workspaceBytes(const proto::Entry &entry) {
-  int64_t bytes = getLargest(entry.instructions());
-  for (const proto::Repeat &task : entry.tasks())
-    bytes = std::max(bytes, getLargest(task.body()));
+  int64_t bytes = 0;
+  forEachInstruction(entry, [&](const proto::Instruction &instruction, int64_t) {
+    bytes = std::max(bytes, workspaceBytes(instruction));
+  });
   return bytes;
 }
 

@@ -74,7 +74,7 @@ static void dropRepeats(Array &array, int64_t dim) {
   array = {resize(array.type, dim, 1), std::move(kept)};
 }
 
-/// Null unless the array counts along one dimension in even steps.
+/// Returns null unless the array counts along one dimension in even steps.
 static Tensor buildRamp(TensorBuilder &builder, const Array &array, ArrayRef<int64_t> fullShape) {
   const std::vector<Number> &values = array.values;
   const int64_t *along = llvm::find(array.type.getShape(), std::ssize(values));

@@ -34,6 +34,7 @@ static std::optional<Number> foldElement(Operation *op, Number x, Number y, Numb
       .Case([&](ap::PowOp) { return std::pow(x, y); })
       .Case([&](ap::MaxOp) { return combine(Combiner::Max, x, y); })
       .Case([&](ap::MinOp) { return combine(Combiner::Min, x, y); })
+      .Case<ap::StopGradientOp, ap::StraightThroughOp>([&](auto) { return x; })
       .Case([&](ap::NegOp) { return -x; })
       .Case([&](ap::AbsOp) { return std::abs(x); })
       .Case([&](ap::SignOp) { return (x > 0) - (x < 0); })
@@ -42,6 +43,7 @@ static std::optional<Number> foldElement(Operation *op, Number x, Number y, Numb
       .Case([&](ap::RoundOp) { return std::nearbyint(x); })
       .Case([&](ap::SqrtOp) { return std::sqrt(x); })
       .Case([&](ap::ExpOp) { return std::exp(x); })
+      .Case([&](ap::Expm1Op) { return std::expm1(x); })
       .Case([&](ap::LogOp) { return std::log(x); })
       .Case([&](ap::NotOp) { return isBoolean ? 1 - x : -1 - x; })
       .Case([&](ap::AndOp) { return bits(x) & bits(y); })
@@ -55,7 +57,7 @@ static std::optional<Number> foldElement(Operation *op, Number x, Number y, Numb
       .Default([](Operation *) { return std::nullopt; });
 }
 
-/// For the ops that compute one element at a time. A gather out of range has no value.
+/// Folds one element of an op that computes each on its own. A gather out of range has no value.
 static std::optional<Number> foldAt(Operation *op, Operands in, ArrayRef<int64_t> at) {
   if (auto iota = dyn_cast<ap::IotaOp>(op))
     return at[iota.getDim()];
@@ -83,11 +85,11 @@ static std::optional<Number> foldAt(Operation *op, Operands in, ArrayRef<int64_t
   return foldElement(op, get(0), get(1), get(2));
 }
 
-static void place(const Array &part, int64_t dim, int64_t start, Array &whole) {
+static void place(const Array &part, int64_t dim, int64_t start, Array &result) {
   forEachIndex(part.type.getShape(), [&](ArrayRef<int64_t> at) {
     Dims to(at);
     to[dim] += start;
-    whole.at(to) = part.at(at);
+    result.at(to) = part.at(at);
   });
 }
 
@@ -144,7 +146,24 @@ static bool fitToType(Array &array) {
   return llvm::all_of(array.values, [&](Number x) { return x >= least && x < least + count; });
 }
 
-/// Shapes and pads are always folded, however much went to tensors of positions.
+/// Folds a composite op's primitives, which are built in a block outside the program.
+bool Folder::foldComposite(CompositeOp op, Array &result) {
+  if (isa<ap::UniformOp, ap::DropoutOp, ap::SdpaOp>(*op))
+    return false;
+  Block primitives;
+  TensorBuilder builder(op, op);
+  builder.setInsertionPointToEnd(&primitives);
+  Decomposer decomposer{builder, nullptr};
+  const Array *folded = find(op.decompose(decomposer));
+  if (folded)
+    result.values = folded->values;
+  for (Operation &primitive : primitives)
+    for (Value value : primitive.getResults())
+      outcomes.erase(value);
+  return folded != nullptr;
+}
+
+/// A small tensor, such as a shape, is folded even after large ones have used up the allowance.
 bool Folder::isAffordable(Value value) const {
   return sizeOf(value) <= std::clamp<int64_t>(elementsLeft, 64, 1 << 18);
 }
@@ -174,7 +193,9 @@ const Array *Folder::find(Value root) {
     int64_t visited = isa<ap::ReduceOp>(op) ? sizeOf(op->getOperand(0)) : 0;
     budget.spendBytes(std::max(visited, sizeOf(value)) * static_cast<int64_t>(sizeof(Number)));
     Array result{getTensorType(value), std::vector<Number>(sizeOf(value))};
-    if (foldOp(op, in, result) && fitToType(result))
+    auto composite = dyn_cast<CompositeOp>(op);
+    if ((composite ? foldComposite(composite, result) : foldOp(op, in, result)) &&
+        fitToType(result))
       outcomes[value].array = std::make_unique<Array>(std::move(result));
     else
       outcomes[value].obstacle = op;

@@ -6,24 +6,25 @@
 namespace autopar::onnx {
 
 /// Computes values that depend on no input or weight. Shape arithmetic becomes ordinary `ap` ops,
-/// which are folded only when a node needs their value, and then die. So this knows the few
-/// primitives instead of ONNX's many ops, and masks and ranges stay formulas.
+/// which are folded only when a node needs their value, and are erased once unused. So this class
+/// knows the few primitives instead of ONNX's many ops, and masks and ranges stay formulas.
 class Folder {
 public:
   explicit Folder(Budget &budget) : budget(budget) {}
 
-  /// Null if the value is not known, or is too large.
+  /// Returns null if the value is not known, or is too large.
   const Array *find(Value value);
-  /// Why `find` gave null.
+  /// Says why `find` gave null.
   std::string explain(Value value) const;
 
 private:
   struct Outcome {
     std::unique_ptr<Array> array;
-    /// Else the op that stands in the way.
+    /// Without an array, the op that could not be folded.
     Operation *obstacle = nullptr;
   };
 
+  bool foldComposite(CompositeOp op, Array &result);
   bool isAffordable(Value value) const;
 
   Budget &budget;

@@ -1,6 +1,6 @@
 #include "Support.h"
 
-#include "llvm/Support/JSON.h"
+#include "autopar/Dialect/Origin.h"
 
 namespace autopar::onnx {
 
@@ -10,9 +10,7 @@ std::string cite(StringRef name) {
   constexpr size_t longest = 200;
   std::string text = name.take_front(longest).str();
   std::ranges::replace_if(text, [](unsigned char letter) { return letter < ' '; }, '?');
-  if (!llvm::json::isUTF8(text))
-    text = llvm::json::fixUTF8(text);
-  return "'" + text + (name.size() > longest ? "...'" : "'");
+  return "'" + toUtf8(text) + (name.size() > longest ? "...'" : "'");
 }
 
 std::string citeAll(ArrayRef<std::string> names) {
@@ -156,12 +154,6 @@ int64_t countAlong(const Tensor &x, ArrayRef<int64_t> dims) {
 
 Tensor mean(const Tensor &x, ArrayRef<int64_t> dims) {
   return x.sum(dims) / static_cast<double>(countAlong(x, dims));
-}
-
-Tensor length(const Tensor &x, ArrayRef<int64_t> dims) {
-  Tensor squares = (x * x).sum(dims), isZero = squares.is(Predicate::Eq, 0);
-  return select(isZero, squares.filled(0),
-                select(isZero, squares.filled(1), squares).map<ap::SqrtOp>());
 }
 
 Tensor atLeast(const Tensor &x, const Tensor &bound) {

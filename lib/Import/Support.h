@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_LIB_IMPORT_SUPPORT_H
 #define AUTOPAR_LIB_IMPORT_SUPPORT_H
 
-// Refusals, and builders that check what a file says before MLIR, which checks nothing, sees it.
+// Errors, and builders that validate a file's shapes and types, since MLIR's builders do not.
 
 #include "autopar/Dialect/Ops.h"
 #include "autopar/Support/Error.h"
@@ -10,18 +10,18 @@ namespace autopar::onnx {
 
 using Dims = SmallVector<int64_t>;
 
-/// Throws Error. Whoever knows the place catches it and adds that.
+/// Throws Error. A caller that knows the node catches it and adds the location.
 [[noreturn]] void refuse(const Twine &reason);
 inline void require(bool condition, const Twine &reason) {
   if (!condition)
     refuse(reason);
 }
 
-/// A name from the file in quotes, printable and not too long.
+/// Quotes a name from the file, made printable and cut to length.
 std::string cite(StringRef name);
 /// The first few of `names`, cited.
 std::string citeAll(ArrayRef<std::string> names);
-/// "[2, 3]"
+/// Prints a shape as "[2, 3]".
 std::string show(ArrayRef<int64_t> shape);
 std::string show(Type type);
 
@@ -65,8 +65,12 @@ Tensor moveLast(const Tensor &x, int64_t dim);
 Tensor spread(const Tensor &reduced, ArrayRef<int64_t> shape, ArrayRef<int64_t> dims);
 int64_t countAlong(const Tensor &x, ArrayRef<int64_t> dims);
 Tensor mean(const Tensor &x, ArrayRef<int64_t> dims);
-/// The Euclidean length, whose gradient at 0 is 0.
-Tensor length(const Tensor &x, ArrayRef<int64_t> dims);
+/// Applies a composite reduction, such as ap.prod, whose further attributes follow `dims`.
+template <typename Op, typename... Attributes>
+Tensor reduceWith(const Tensor &x, ArrayRef<int64_t> dims, Attributes... attributes) {
+  Dims shape = pick(x.shape(), otherDims(x.rank(), dims));
+  return x.make<Op>(x.type().clone(shape), Value(x), dims, attributes...);
+}
 /// The gradient at a bound goes to `x`.
 Tensor atLeast(const Tensor &x, const Tensor &bound);
 Tensor atMost(const Tensor &x, const Tensor &bound);

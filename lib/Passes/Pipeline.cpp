@@ -1,7 +1,5 @@
 #include "autopar/Passes/Passes.h"
 
-#include "mlir/Transforms/Passes.h"
-
 namespace autopar {
 
 void buildFrontPipeline(OpPassManager &passes, const std::string &strategyFile) {
@@ -9,16 +7,19 @@ void buildFrontPipeline(OpPassManager &passes, const std::string &strategyFile) 
   passes.addPass(createAmpPass());
   passes.addPass(createDecomposePass());
   passes.addPass(createMeanCountsPass());
+  passes.addPass(createVerifyPass({"frontend"}));
   passes.addPass(createFactorizePass());
 }
 
 void buildGlobalPipeline(OpPassManager &passes, const std::string &strategyFile) {
-  // What to compute.
   buildFrontPipeline(passes, strategyFile);
+  // Propagate the shardings through the forward pass, and cut it into stages.
   passes.addPass(createMicroBatchPass());
   passes.addPass(createCompletePass());
   passes.addPass(createSequencePass());
   passes.addPass(createStagesPass());
+  passes.addPass(createVerifyPass({"propagation"}));
+  // Add the backward pass and the update.
   passes.addPass(createBackwardPass());
   passes.addPass(createRecomputePass());
   passes.addPass(createRegatherPass());
@@ -28,19 +29,29 @@ void buildGlobalPipeline(OpPassManager &passes, const std::string &strategyFile)
   passes.addPass(createLocalSgdPass());
   passes.addPass(createOptimizerPass());
   passes.addPass(createChecksPass());
-  passes.addPass(createCSEPass());
+  passes.addPass(createCsePass());
   passes.addPass(createCompletePass());
-  // Who says what to whom, and when.
+  passes.addPass(createVerifyPass({"training"}));
+  // Insert and order the collectives.
   passes.addPass(createReshardPass());
   passes.addPass(createOutlinePass());
   passes.addPass(createPlacePass());
   passes.addPass(createBucketPass());
   passes.addPass(createSchedulePass());
+  passes.addPass(createVerifyPass({"spmd"}));
 }
 
 void buildParallelPipeline(OpPassManager &passes, const std::string &strategyFile) {
   buildGlobalPipeline(passes, strategyFile);
   passes.addPass(createPartitionPass());
+}
+
+void buildExecPipeline(OpPassManager &passes, bool recordsUsage) {
+  passes.addPass(createFusePass());
+  passes.addPass(createExpandPass());
+  passes.addPass(createOverlapPass());
+  passes.addPass(createAllocatePass({recordsUsage}));
+  passes.addPass(createVerifyPass({"exec"}));
 }
 
 } // namespace autopar

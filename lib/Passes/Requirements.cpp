@@ -8,11 +8,11 @@ LogicalResult requirePrimitives(ModuleOp module) {
   if (!module.getOps<dist::ProgramOp>().empty())
     return emitError(module.getLoc(), "the program is already partitioned");
   for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
-    for (Operation &op : *entry.getBody()) {
+    for (Operation *op : dist::getLeafOps(*entry.getBody())) {
       if (isa<CompositeOp>(op))
-        return op.emitOpError("is composite; run --ap-decompose first");
+        return op->emitOpError("is composite; run --ap-decompose first");
       if (!isa<ShardableOp, dist::RedistributionOp, dist::ReinterpretOp>(op))
-        return op.emitOpError("has no sharding rule");
+        return op->emitOpError("has no sharding rule");
     }
   return success();
 }
@@ -35,10 +35,10 @@ LogicalResult requireNoStages(ModuleOp module) {
   WalkResult result = module.walk([&](Operation *op) -> WalkResult {
     Sharding all = layouts.getSharding(op).value_or(Sharding());
     if (auto constraint = dyn_cast<dist::ConstrainOp>(op))
-      all.push_back(layouts.parse(constraint.getLayoutAttr()));
+      all.push_back(layouts.resolve(constraint.getLayoutAttr()));
     if (auto global = dyn_cast<ap::GlobalOp>(op); global && layouts.get(global))
       all.push_back(*layouts.get(global));
-    if (llvm::none_of(all, namesStages) && !dist::getTask(op))
+    if (llvm::none_of(all, namesStages) && !isa<dist::TaskOp>(op))
       return success();
     return op->emitOpError("has a layout on the pipeline axis, which only --ap-place may give; "
                            "'pipeline.cuts' says where the stages start");
@@ -66,60 +66,67 @@ LogicalResult requireResharded(ModuleOp module) {
 
   SymbolTable symbols(module);
   for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
-    for (Operation &op : *entry.getBody()) {
-      std::optional<Sharding> sharding = layouts.getSharding(&op);
+    for (Operation *op : dist::getLeafOps(*entry.getBody())) {
+      std::optional<Sharding> sharding = layouts.getSharding(op);
       if (!sharding || isa<dist::ConstrainOp>(op))
-        return op.emitOpError("is not resharded; run --ap-complete and --ap-reshard first");
-      for (auto [operand, taken] : llvm::zip(op.getOperands(), *sharding))
+        return op->emitOpError("is not resharded; run --ap-complete and --ap-reshard first");
+      for (auto [operand, taken] : llvm::zip(op->getOperands(), *sharding))
         if (const Layout &given = *layouts.getGiven(operand); !provides(given, taken, mesh))
-          return op.emitOpError() << "takes " << taken.str(mesh) << ", but is given "
-                                  << given.str(mesh) << "; run --ap-reshard first";
-      if (ap::GlobalOp global = ap::getAccessedGlobal(symbols, &op);
+          return op->emitOpError() << "takes " << taken.str(mesh) << ", but is given "
+                                   << given.str(mesh) << "; run --ap-reshard first";
+      if (ap::GlobalOp global = ap::getAccessedGlobal(symbols, op);
           global && (isa<ap::ReadOp>(op) ? !provides(*layouts.get(global), sharding->front(), mesh)
                                          : *layouts.get(global) != sharding->front()))
-        return op.emitOpError() << "has the layout " << sharding->front().str(mesh)
-                                << ", but its global has " << layouts.get(global)->str(mesh);
+        return op->emitOpError() << "has the layout " << sharding->front().str(mesh)
+                                 << ", but its global has " << layouts.get(global)->str(mesh);
     }
   return success();
-}
-
-/// Equal for the ops of one loop. A pipeline's tasks are one loop.
-static std::optional<int64_t> getWholeLoop(Operation *op) {
-  return dist::getTask(op) ? -1 : dist::getNumber(op, dist::loopName);
 }
 
 LogicalResult requireOutlined(ModuleOp module) {
   dist::Layouts layouts(module);
   Axes time = dist::getTimeAxes(layouts.getMesh());
-  auto crossesTime = [&](Operation &op) {
+  auto crossesTime = [&](Operation *op) {
     auto step = dyn_cast<dist::RedistributionOp>(op);
     return step && dist::communicates(step.getStepKind()) && overlap(layouts.getAxes(step), time);
   };
-  for (ap::EntryOp entry : module.getOps<ap::EntryOp>()) {
-    // The first op of each op's stretch of one loop.
-    DenseMap<Operation *, Operation *> starts;
-    for (Operation &op : *entry.getBody()) {
-      std::optional<int64_t> loop = getWholeLoop(&op);
-      Operation *previous = op.getPrevNode();
-      if (loop)
-        starts[&op] = previous && getWholeLoop(previous) == loop ? starts.lookup(previous) : &op;
-      bool isMisplaced = llvm::any_of(op.getOperands(), [&](Value operand) {
-        Operation *producer = operand.getDefiningOp(), *start = starts.lookup(producer);
-        return start && (start == starts.lookup(&op)) == layouts.isAccumulation(producer);
-      });
-      if (loop)
-        isMisplaced |= time.empty() || op.getNumResults() == 0 || isa<ap::ReadOp>(op) ||
-                       (!layouts.isAccumulation(&op) && (op.use_empty() || crossesTime(op)));
-      else if (crossesTime(op))
-        isMisplaced = true;
-      else
-        isMisplaced |= !time.empty() && llvm::any_of(op.getResults(), [&](Value result) {
-          return dist::uses(*layouts.getGiven(result), time);
-        });
-      if (isMisplaced)
-        return op.emitOpError(
+  auto isMisplaced = [&](Operation *op) {
+    auto loop = op->getParentOfType<dist::LoopOp>();
+    // A loop's accumulations are all that leaves it, and are not known inside it.
+    for (Operation *producer : llvm::map_range(op->getOperands(), dist::getProducer))
+      if (auto source = producer->getParentOfType<dist::LoopOp>();
+          source && (source == loop) == layouts.isAccumulation(producer))
+        return true;
+    if (loop)
+      return time.empty() || op->getNumResults() == 0 || isa<ap::ReadOp>(op) ||
+             (!layouts.isAccumulation(op) && (op->use_empty() || crossesTime(op)));
+    return !time.empty() && (crossesTime(op) || llvm::any_of(op->getResults(), [&](Value result) {
+                               return dist::uses(*layouts.getGiven(result), time);
+                             }));
+  };
+  for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
+    for (Operation *op : dist::getLeafOps(*entry.getBody()))
+      if (isMisplaced(op))
+        return op->emitOpError(
             "is not in the right loop over micro-batches; run --ap-outline first");
-    }
+  return success();
+}
+
+LogicalResult requireScheduled(ModuleOp module) {
+  int64_t stages = getGroupSize(dist::getPipelineAxes(dist::Layouts(module).getMesh()));
+  for (ap::EntryOp entry : module.getOps<ap::EntryOp>()) {
+    auto lists = entry->getAttrOfType<ArrayAttr>(dist::scheduleName);
+    auto tasks = llvm::filter_to_vector(dist::getLeafOps(*entry.getBody()),
+                                        [](Operation *op) { return dist::getTask(op); });
+    if (lists ? std::ssize(lists) != stages : !tasks.empty())
+      return entry.emitOpError("needs a schedule for each stage; run --ap-schedule first");
+    DenseSet<Operation *> links(llvm::from_range, dist::getLinks(entry));
+    for (Operation *op : tasks)
+      for (Value operand : op->getOperands())
+        if (auto to = dist::getTask(op), from = dist::getTask(dist::getProducer(operand));
+            from && (links.contains(op) ? from->kind == TaskKind::Weights
+                                        : to->chunk != from->chunk || to->kind < from->kind))
+          return op->emitOpError("takes a value that its task cannot have");
   }
   return success();
 }

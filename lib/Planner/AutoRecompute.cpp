@@ -5,7 +5,7 @@
 
 #include "autopar/Planner/AutoRecompute.h"
 
-#include "autopar/Dialect/Location.h"
+#include "autopar/Analysis/Blocks.h"
 #include "autopar/Support/Error.h"
 #include "llvm/ADT/SetVector.h"
 
@@ -68,13 +68,14 @@ class RecomputeSearch {
 public:
   RecomputeSearch(ap::EntryOp train, const proto::Strategy &strategy,
                   function_ref<Footprint(const proto::Strategy &)> measure)
-      : strategy(strategy), measure(measure), plain(measure(with({}))),
+      : strategy(strategy), measure(measure),
+        blocks(findBlocks(train->getParentOfType<ModuleOp>())), plain(measure(with({}))),
         mostTrials(neighbourOps / std::max<size_t>(train.getBody()->getOperations().size(), 400)) {
     for (Operation &op : *train.getBody()) {
       if (op.getNumOperands() == 0 || op.getNumResults() == 0 || op.hasTrait<View>())
         continue;
       StringRef parent;
-      for (StringRef module : getEnclosingModules(op.getLoc()))
+      for (StringRef module : getEnclosingModules(&op))
         children[std::exchange(parent, module)].insert(module);
     }
   }
@@ -192,8 +193,19 @@ private:
         });
   }
 
+  /// Equal for the same module of sibling blocks.
+  std::string getKind(StringRef module) const {
+    for (StringRef block = module; !block.empty();) {
+      StringRef parent = block.contains('.') ? block.rsplit('.').first : "";
+      if (blocks.contains(block))
+        return getModuleKind((parent + ".*" + module.drop_front(block.size())).str());
+      block = parent;
+    }
+    return getModuleKind(module);
+  }
+
   Choice estimate(StringRef module) {
-    std::string kind = getModuleKind(module);
+    std::string kind = getKind(module);
     auto [entry, isNew] = estimates.try_emplace(kind);
     if (isNew) {
       Footprint footprint = plain;
@@ -227,7 +239,7 @@ private:
       front.push_back(estimate(module));
       if (front.back().flops > 1 || front.back().savedBytes > 0) {
         useful.insert(module);
-        kinds[getModuleKind(module)].push_back(module);
+        kinds[getKind(module)].push_back(module);
       }
     }
     return prune(std::move(front));
@@ -235,6 +247,7 @@ private:
 
   const proto::Strategy &strategy;
   function_ref<Footprint(const proto::Strategy &)> measure;
+  DenseSet<StringRef> blocks;
   Footprint plain;
   DenseMap<StringRef, SetVector<StringRef>> children;
   llvm::StringMap<Choice> estimates;

@@ -82,7 +82,7 @@ double CostModel::getSpeedUp(double serialSeconds) const {
   return std::max(serialSeconds / divided, 1.0);
 }
 
-double CostModel::getSeconds(const Product &product) const {
+double CostModel::getSeconds(const Matmul &product) const {
   auto [dtype, batch, m, n, k, tf32] = product;
   auto width = static_cast<double>(getByteWidth(dtype));
   double traffic = getTrafficSeconds(batch * (m * k + k * n + m * n) * width);

@@ -22,7 +22,7 @@ Estimator::Load Estimator::getLoad(const Profile::Piece &piece, const Candidate 
     m *= rows;
     n = std::ceil(n * getShare(factor, mesh.tensor));
     auto multiply = [&](double a, double b, double c) {
-      return cost.getSeconds(CostModel::Product{dtype, 1, a, b, c, given.tf32()});
+      return cost.getSeconds(CostModel::Matmul{dtype, 1, a, b, c, given.tf32()});
     };
     load.forward += multiply(m, n, k);
     load.backward += multiply(m, k, n) + multiply(k, n, m);

@@ -2,7 +2,6 @@
 
 #include "autopar/Analysis/Kernel.h"
 #include "autopar/Analysis/TensorSplit.h"
-#include "autopar/Dialect/Location.h"
 #include "autopar/Target/Executable/Writer.h"
 
 namespace autopar {
@@ -28,18 +27,18 @@ public:
       if (!activations.contains(&op))
         continue;
       // The ops between two modules belong to the first.
-      StringRef path = getBlockPath(op.getLoc());
-      bool starts = isNumbered(path) || llvm::any_of(op.getOperands(), [&](Value operand) {
+      StringRef path = getBlockOrModule(&op);
+      bool isInBlock = !getBlock(&op).empty();
+      bool starts = isInBlock || llvm::any_of(op.getOperands(), [&](Value operand) {
                       return findWeight(operand, symbols);
                     });
       // Outside the blocks, a module may be cut before each of its products.
-      bool isAnother =
-          !isNumbered(path) && piece.flops > 0 && ap::getFlops(&op) > 0 && !piece.isBlock;
+      bool isAnother = !isInBlock && piece.flops > 0 && ap::getFlops(&op) > 0 && !piece.isBlock;
       if (!current || (starts && (isAnother || !seen.contains(path)))) {
         if (current)
           finishPiece();
         seen.insert(*(current = path));
-        piece.isBlock = isNumbered(path);
+        piece.isBlock = isInBlock;
         if (piece.isBlock)
           profile.blocks.push_back(path.str());
       }
@@ -104,7 +103,7 @@ private:
       piece.factor = std::min(piece.factor, getFactor(op));
     for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
       keep(value);
-    if (isa<ap::DotOp, ap::ConvolveOp>(op))
+    if (ap::isMatmul(op))
       return addProduct(op);
     if (auto attention = dyn_cast<ap::AttentionOp>(op)) {
       auto size = [](Value x, int dim) { return static_cast<double>(shapeOf(x)[dim]); };
@@ -136,9 +135,6 @@ private:
 
 } // namespace
 
-Profile findProfile(ModuleOp module) {
-  ap::EntryOp train = ap::findEntry(module, ap::trainEntry);
-  return Profiler(module, train ? train : ap::findEntry(module, ap::evaluateEntry)).run();
-}
+Profile findProfile(ModuleOp module) { return Profiler(module, ap::findStep(module)).run(); }
 
 } // namespace autopar

@@ -16,12 +16,12 @@ struct Profile {
   };
 
   /// [rows, k] by [k, n], of which the rows follow the batch. The split divides n.
-  struct Product {
+  struct Matmul {
     proto::DType dtype;
     double rows, n, k;
     /// The size of the split factor, or 1.
     int64_t factor;
-    bool operator==(const Product &) const = default;
+    bool operator==(const Matmul &) const = default;
   };
 
   struct Attention {
@@ -33,7 +33,7 @@ struct Profile {
   };
 
   struct Piece {
-    std::vector<Product> products;
+    std::vector<Matmul> products;
     std::vector<Attention> attentions;
     /// The bytes of the activations around those, which is about what the backward pass keeps.
     Amount activations;

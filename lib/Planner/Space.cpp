@@ -1,6 +1,5 @@
 #include "Space.h"
 
-#include "autopar/Dialect/Location.h"
 #include "autopar/Strategy/Strategy.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Interrupt.h"

@@ -38,21 +38,19 @@ double getWorkSeconds(const proto::Instruction &instruction, const CostModel &co
   switch (instruction.operation_case()) {
   case proto::Instruction::kLaunch:
     return cost.getKernelSeconds(instruction.launch().bytes(), instruction.launch().operations());
-  case proto::Instruction::kProduct: {
-    const proto::Product &op = instruction.product();
-    return cost.getSeconds(CostModel::Product{op.dtype(), real(llvm::product_of(op.batch())),
-                                              real(op.m()), real(op.n()), real(op.k()), op.tf32()});
+  case proto::Instruction::kMatmul: {
+    const proto::Matmul &op = instruction.matmul();
+    return cost.getSeconds(CostModel::Matmul{op.dtype(), real(llvm::product_of(op.batch())),
+                                             real(op.m()), real(op.n()), real(op.k()), op.tf32()});
   }
-  case proto::Instruction::kConvolution: {
-    // As a product with a row for each window.
-    const proto::Convolution &op = instruction.convolution();
-    double rows = real(op.batch()), depth = real(op.channels());
-    for (const proto::Convolution::Dimension &dim : op.dimensions()) {
-      rows *= real(dim.output());
-      depth *= real(dim.window());
-    }
-    return cost.getSeconds(CostModel::Product{op.dtype(), real(op.groups()), rows,
-                                              real(op.filters()), depth, op.tf32()});
+  case proto::Instruction::kLibrary: {
+    const proto::LibraryCall &call = instruction.library();
+    const proto::LibraryCall::Cost &work = call.cost();
+    double seconds = work.bytes() > 0 ? cost.getKernelSeconds(work.bytes(), work.operations()) : 0;
+    if (work.batch() > 0)
+      seconds += cost.getSeconds(CostModel::Matmul{call.inputs(0).dtype(), work.batch(), work.m(),
+                                                   work.n(), work.k(), call.tf32()});
+    return seconds;
   }
   case proto::Instruction::kAttention:
     return getAttentionSeconds(instruction.attention(), cost);
@@ -60,9 +58,6 @@ double getWorkSeconds(const proto::Instruction &instruction, const CostModel &co
     return cost.getKernelSeconds(2 * real(instruction.copy().target().bytes()), 0);
   case proto::Instruction::kZero:
     return cost.getKernelSeconds(real(instruction.zero().bytes()), 0);
-  case proto::Instruction::kTopK:
-    return cost.getKernelSeconds(4 * real(instruction.top_k().input().bytes()),
-                                 64 * real(instruction.top_k().input().bytes()));
   default:
     return 0;
   }

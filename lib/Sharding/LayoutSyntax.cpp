@@ -15,9 +15,9 @@ static constexpr int64_t maxElements = int64_t{1} << 59;
 namespace {
 class LayoutParser : Scanner {
 public:
-  LayoutParser(std::string_view text, const Mesh &mesh) : Scanner(text), mesh(mesh) {}
+  explicit LayoutParser(std::string_view text) : Scanner(text) {}
 
-  Layout parse() {
+  NamedLayout parse() {
     Layout layout;
     expect("[");
     if (!accept("]")) {
@@ -39,7 +39,7 @@ public:
       parseStages(layout);
     if (!isAtEnd())
       fail("'partial', 'stages' or the end");
-    return layout.canonical();
+    return {std::move(layout), std::move(names)};
   }
 
 private:
@@ -67,12 +67,8 @@ private:
     if (word.empty())
       fail("an axis");
     rest.remove_prefix(word.size());
-    Axis axis = mesh.parseAxis(word);
-    for (const Axis &other : used)
-      if (other.overlaps(axis))
-        throw Error("axis " + quote(mesh.getName(axis.index)) + " is used twice");
-    used.push_back(axis);
-    return axis;
+    names.emplace_back(word);
+    return {static_cast<int>(names.size()) - 1};
   }
 
   Axes parseAxes(std::string_view separator) {
@@ -98,42 +94,69 @@ private:
   }
 
   void parseStages(Layout &layout) {
-    std::optional<Axis> pipeline = mesh.findAxis(AxisRole::Pipeline);
-    if (!pipeline)
-      throw Error("names stages, but mesh " + quote(mesh.str()) + " has no pipeline axis");
     expect("(");
     do {
       int64_t stage = parseNumber();
-      if (stage >= pipeline->size)
-        throw Error("there is no stage " + std::to_string(stage) + " among " +
-                    std::to_string(pipeline->size));
       if (!layout.stages.empty() && stage <= layout.stages.back())
         throw Error("stages must ascend");
-      layout.stages.push_back(static_cast<int>(stage));
+      layout.stages.push_back(static_cast<int>(std::min<int64_t>(stage, Mesh::maxRanks)));
     } while (accept(","));
     expect(")");
-
-    Axes stageAxis = {*pipeline};
-    if (std::ssize(layout.stages) == pipeline->size)
-      layout.stages.clear();
-    else if (overlap(layout.getSplitAxes(), stageAxis) ||
-             (overlap(layout.partial, stageAxis) && !subtract(stageAxis, layout.partial).empty()))
-      throw Error("with stages, axis " + quote(mesh.str(*pipeline)) +
-                  " can split no dimension, and no part of it alone can be partial");
   }
 
-  const Mesh &mesh;
-  Axes used;
+  std::vector<std::string> names;
   int64_t elements = 1;
 };
 } // namespace
 
-Layout Layout::parse(std::string_view text, const Mesh &mesh) {
-  try {
-    return LayoutParser(text, mesh).parse();
-  } catch (const Error &error) {
-    throw Error("layout " + quote(text) + ": " + error.what());
+static void resolveStages(Layout &layout, const Mesh &mesh) {
+  std::optional<Axis> pipeline = mesh.findAxis(AxisRole::Pipeline);
+  if (!pipeline)
+    throw Error("names stages, but mesh " + quote(mesh.str()) + " has no pipeline axis");
+  if (layout.stages.back() >= pipeline->size)
+    throw Error("there is no stage " + std::to_string(layout.stages.back()) + " among " +
+                std::to_string(pipeline->size));
+  Axes axes = {*pipeline};
+  if (std::ssize(layout.stages) == pipeline->size)
+    layout.stages.clear();
+  else if (overlap(layout.getSplitAxes(), axes) ||
+           (overlap(layout.partial, axes) && !subtract(axes, layout.partial).empty()))
+    throw Error("with stages, axis " + quote(mesh.str(*pipeline)) +
+                " can split no dimension, and no part of it alone can be partial");
+}
+
+NamedLayout NamedLayout::parse(std::string_view text) try {
+  return LayoutParser(text).parse();
+} catch (const Error &error) {
+  throw Error("layout " + quote(text) + ": " + error.what());
+}
+
+Layout NamedLayout::resolve(const Mesh &mesh, std::string_view text) const try {
+  Axes used;
+  for (const std::string &name : axisNames) {
+    Axis axis = mesh.parseAxis(name);
+    if (overlap(used, {{axis}}))
+      throw Error("axis " + quote(mesh.getName(axis.index)) + " is used twice");
+    used.push_back(axis);
   }
+  Layout layout = structure;
+  auto lookUp = [&](Axes &axes) {
+    for (Axis &axis : axes)
+      axis = used[axis.index];
+  };
+  for (DimLayout &dim : layout.dims)
+    for (Factor &factor : dim.factors)
+      lookUp(factor.axes);
+  lookUp(layout.partial);
+  if (!layout.stages.empty())
+    resolveStages(layout, mesh);
+  return layout.canonical();
+} catch (const Error &error) {
+  throw Error("layout " + quote(text) + ": " + error.what());
+}
+
+Layout Layout::parse(std::string_view text, const Mesh &mesh) {
+  return NamedLayout::parse(text).resolve(mesh, text);
 }
 
 template <typename Item, typename Print>

@@ -83,6 +83,7 @@ Mesh Mesh::parse(std::string_view text) {
     ranks *= *size;
     if (ranks > maxRanks)
       throw refuse("has more than the limit of " + std::to_string(maxRanks) + " ranks");
+    mesh.roles.push_back(findRole(name));
     mesh.names.push_back(std::move(name));
     mesh.sizes.push_back(*size);
   }
@@ -104,6 +105,7 @@ Mesh Mesh::withTime(int64_t microBatches) const {
                 " micro-batches, not " + std::to_string(microBatches));
   Mesh mesh = *this;
   mesh.names.insert(mesh.names.begin(), "micro");
+  mesh.roles.insert(mesh.roles.begin(), AxisRole::Time);
   mesh.sizes.insert(mesh.sizes.begin(), microBatches);
   return mesh;
 }
@@ -114,8 +116,6 @@ int Mesh::getNumRanks() const {
     ranks *= size;
   return static_cast<int>(ranks);
 }
-
-AxisRole Mesh::getRole(int index) const { return findRole(names[index]); }
 
 std::optional<Axis> Mesh::findAxis(AxisRole role) const {
   for (int index = 0; index < getNumAxes(); ++index)

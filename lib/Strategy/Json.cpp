@@ -1,9 +1,10 @@
 // Both directions go by reflection, so a new key needs only its line in strategy.proto. Protocol
 // Buffers' own JSON mapping would print 64-bit numbers as strings and let duplicate keys pass.
 
-#include "Text.h"
+#include "Json.h"
 
 #include "Support/JsonPlace.h"
+#include "Text.h"
 #include "autopar/Support/ByteSize.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
@@ -119,7 +120,7 @@ proto::Strategy parseJsonStrategy(std::string_view text) {
   return strategy;
 }
 
-static Json printList(const pb::Message &message, const Field *field) {
+static Json printList(const pb::Message &message, const Field *field, bool keepsEmptyLists) {
   const pb::Reflection &reflection = *message.GetReflection();
   Json json = Json::array();
   for (int i = 0; i < reflection.FieldSize(message, field); ++i) {
@@ -127,27 +128,29 @@ static Json printList(const pb::Message &message, const Field *field) {
       json.push_back(reflection.GetRepeatedString(message, field, i));
     else if (field->cpp_type() == Field::CPPTYPE_DOUBLE)
       json.push_back(reflection.GetRepeatedDouble(message, field, i));
+    else if (field->cpp_type() == Field::CPPTYPE_INT64)
+      json.push_back(reflection.GetRepeatedInt64(message, field, i));
+    else if (field->cpp_type() == Field::CPPTYPE_MESSAGE)
+      json.push_back(toJson(reflection.GetRepeatedMessage(message, field, i), keepsEmptyLists));
     else
       throw Error("key " + quote(field->name()) + " has a type with no JSON form");
   }
   return json;
 }
 
-static Json printMessage(const pb::Message &message);
-
-static Json printField(const pb::Message &message, const Field *field) {
+static Json printField(const pb::Message &message, const Field *field, bool keepsEmptyLists) {
   const pb::Reflection &reflection = *message.GetReflection();
   if (field->is_map()) {
     Json json = Json::object();
     for (int i = 0; i < reflection.FieldSize(message, field); ++i) {
       const pb::Message &entry = reflection.GetRepeatedMessage(message, field, i);
       json[entry.GetReflection()->GetString(entry, field->message_type()->map_key())] =
-          printField(entry, field->message_type()->map_value());
+          printField(entry, field->message_type()->map_value(), keepsEmptyLists);
     }
     return json;
   }
   if (field->is_repeated())
-    return printList(message, field);
+    return printList(message, field, keepsEmptyLists);
   switch (field->cpp_type()) {
   case Field::CPPTYPE_BOOL:
     return reflection.GetBool(message, field);
@@ -160,26 +163,27 @@ static Json printField(const pb::Message &message, const Field *field) {
   case Field::CPPTYPE_UINT64:
     return reflection.GetUInt64(message, field);
   case Field::CPPTYPE_MESSAGE:
-    return printMessage(reflection.GetMessage(message, field));
+    return toJson(reflection.GetMessage(message, field), keepsEmptyLists);
   default:
     throw Error("key " + quote(field->name()) + " has a type with no JSON form");
   }
 }
 
-static Json printMessage(const pb::Message &message) {
+Json toJson(const pb::Message &message, bool keepsEmptyLists) {
   Json json = Json::object();
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const Field *field = message.GetDescriptor()->field(i);
     if (field->has_presence() && !message.GetReflection()->HasField(message, field))
       continue;
-    if (Json value = printField(message, field); !value.is_array() || !value.empty())
+    if (Json value = printField(message, field, keepsEmptyLists);
+        keepsEmptyLists || !value.is_array() || !value.empty())
       json[std::string(field->name())] = std::move(value);
   }
   return json;
 }
 
 std::string printStrategy(const proto::Strategy &strategy) {
-  return printMessage(strategy).dump(-1, ' ', false, Json::error_handler_t::replace);
+  return toJson(strategy).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 } // namespace autopar

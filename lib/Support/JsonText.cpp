@@ -5,6 +5,7 @@
 #include "autopar/Support/Limits.h"
 #include "autopar/Support/Text.h"
 
+#include <cmath>
 #include <set>
 
 namespace autopar {
@@ -81,6 +82,21 @@ Json parseJson(std::string_view bytes) {
   Checker checker;
   Json::sax_parse(text, &checker);
   return Json::parse(text);
+}
+
+static void makeIntegers(Json &value) {
+  if (value.is_structured())
+    for (Json &item : value)
+      makeIntegers(item);
+  else if (value.is_number_float())
+    if (auto number = value.get<double>();
+        std::trunc(number) == number && std::abs(number) < 0x1p63)
+      value = static_cast<int64_t>(number);
+}
+
+std::string dumpJson(Json value, int indent) {
+  makeIntegers(value);
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
 } // namespace autopar

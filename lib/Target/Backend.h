@@ -13,36 +13,26 @@ class Backend {
 public:
   virtual ~Backend() = default;
 
-  virtual bool isGpu() const = 0;
-  /// What runs the kernel, in order. The ops that it refers to must live until `compile` has run.
+  /// What runs the kernel, in order. Its last `numOutputs` arguments are written. The ops that it
+  /// refers to must live until `compile` has run.
   virtual std::vector<proto::Launch> launch(const Kernel &kernel, ArrayRef<proto::Buffer> arguments,
-                                            int64_t workspaceStart) = 0;
-  virtual proto::Instruction select(const proto::TopK &top) = 0;
-  /// Adds what the target's library needs.
-  virtual void complete(proto::Product &product, int64_t workspaceStart) {}
-  virtual void complete(proto::Convolution &convolution, int64_t workspaceStart) {}
+                                            size_t numOutputs, int64_t workspaceStart) = 0;
+  /// A kernel of the backend's own that stands in for a routine, if it has one.
+  virtual std::optional<proto::Launch> findKernel(const proto::LibraryCall &call) { return {}; }
+  /// Takes the next `bytes` of the workspace from `start` on, and moves that past them.
+  virtual proto::Buffer takeWorkspace(int64_t &start, int64_t bytes) = 0;
   /// Sets the sizes of the memories that are the target's own, once the program's entries are
   /// written.
   virtual void finish(proto::Program &program, const proto::Executable &executable) = 0;
   /// Throws Error.
   virtual proto::KernelLibrary compile() const = 0;
-
-  /// Notes that the program uses the workspace up to `end`.
-  void reserveWorkspace(int64_t end) { workspaceEnd = std::max(workspaceEnd, end); }
-  /// Holds a module whose ops kernels refer to.
-  void keep(OwningOpRef<ModuleOp> module) { modules.push_back(std::move(module)); }
-
-protected:
-  int64_t workspaceEnd = 0;
-
-private:
-  std::vector<OwningOpRef<ModuleOp>> modules;
 };
 
 /// Sets the launch's elements, bytes and operations.
 void describeWork(const Kernel &kernel, proto::Launch &launch);
 
-/// Both throw Error.
+/// These throw Error.
+std::unique_ptr<Backend> createBackend(MLIRContext &context, const proto::Strategy &strategy);
 std::unique_ptr<Backend> createCpuBackend(MLIRContext &context, const proto::Strategy &strategy);
 std::unique_ptr<Backend> createGpuBackend(MLIRContext &context, const proto::Strategy &strategy);
 

@@ -28,7 +28,7 @@ endfunction()
 
 set(fixtures ${PROJECT_SOURCE_DIR}/test/fixtures)
 autopar_fuzzer(executable SOURCES Executable.cpp ExecutableMutator.cpp
-               SEEDS ${fixtures}/executable-v*/*.apx)
+               SEEDS ${fixtures}/*/*.apx)
 autopar_fuzzer(manifest SOURCES Manifest.cpp SEEDS ${fixtures}/checkpoint-v2/0/manifest.json)
 autopar_fuzzer(safetensors SOURCES Safetensors.cpp
                SEEDS ${fixtures}/checkpoint-v*/0/*.safetensors seeds/*.safetensors)

@@ -4,7 +4,10 @@
 
 #include "Executable/Unroll.h"
 #include "Harness.h"
+#include "Runtime/Device/Convolution.h"
 #include "autopar/Executable/LoadedExecutable.h"
+#include "autopar/Executable/Report.h"
+#include "autopar/Executable/Walk.h"
 
 #include <google/protobuf/stubs/logging.h>
 
@@ -31,6 +34,16 @@ void readInput(std::string_view bytes) {
     return;
   LoadedExecutable loaded(std::move(executable), "input");
   require(getUnrolledBytes(loaded.getMessage()) == 0, "no Repeat or Call is left");
+  printReport(loaded.getMessage());
+  // A routine makes these checks when it is prepared.
+  for (const proto::Program &program : loaded.getMessage().programs())
+    for (const proto::Entry &entry : program.entries())
+      forEachInstruction(entry, [](const proto::Instruction &instruction, int64_t) {
+        if (const proto::LibraryCall &call = instruction.library(); call.routine() == "convolve")
+          require(Convolution(call).countElements(0) > 0, "a convolution is not empty");
+        else if (instruction.has_library())
+          require(RowSelection(call).rows >= 0, "the rows can be counted");
+      });
 }
 
 } // namespace autopar::fuzz

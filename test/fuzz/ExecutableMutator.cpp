@@ -1,7 +1,9 @@
 // Changes one field of an executable at a time. Changes to bytes alone mostly break the lengths of
 // the messages around them, and get no further than the parser.
 
+#include "Executable/Upgrade.h"
 #include "autopar/Core/Executable.h"
+#include "autopar/Support/Error.h"
 
 #include <google/protobuf/stubs/logging.h>
 #include <random>
@@ -147,12 +149,22 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max
   if (mutator.draw(8) == 0 || !file.ParseFromArray(data, static_cast<int>(size)) ||
       !executable.ParseFromString(file.payload()))
     return LLVMFuzzerMutate(data, size, maxSize);
+  // Half of the files of format 1 stay so, for the upgrade's sake.
+  if (file.format_version() == 1 && mutator.draw(2) == 0) {
+    try {
+      upgradeFormat1(executable);
+      file.set_format_version(2);
+    } catch (const Error &) {
+      return LLVMFuzzerMutate(data, size, maxSize);
+    }
+  }
   // These are most of the bytes, and loading does not look into them.
-  executable.clear_report();
   if (std::string &code = *executable.mutable_kernels()->mutable_shared_object(); code.size() > 4)
     code.resize(4);
   mutator.mutate(executable);
-  std::string bytes = serializeExecutable(executable);
+  // The harness repairs the checksum.
+  file.set_payload(executable.SerializeAsString());
+  std::string bytes = file.SerializeAsString();
   if (bytes.size() > maxSize)
     return LLVMFuzzerMutate(data, size, maxSize);
   std::ranges::copy(bytes, data);

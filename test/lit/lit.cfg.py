@@ -31,6 +31,7 @@ config.environment["PATH"] = os.pathsep.join(
     [folder("tools"), folder("llvm_tools"), config.environment["PATH"]]
 )
 config.substitutions.append(("%examples", str(source.parents[1] / "examples")))
+config.substitutions.append(("%source", str(source.parents[1])))
 config.substitutions.append(("%random-data", f'"{sys.executable}" "{source / "random_data.py"}"'))
 if hasattr(config, "build"):
     config.available_features.add("build-folder")

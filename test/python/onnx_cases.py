@@ -205,6 +205,7 @@ SHAPES = [
     _ones(Op("Concat", Op("Slice", _SHAPE, [-1], [0], [0], [-2]), [2], axis=0)),
     _ones(Op("Unsqueeze", Op("Gather", _SHAPE, 2), [0])),
     _ones(Op("ReduceProd", Op("Slice", _SHAPE, [1], [4]))),
+    _ones(Op("Cast", Op("Cosh", Op("Cast", Op("Slice", _SHAPE, [0], [1]), to=1)), to=7)),
     _ones(Op("ReduceMax", Op("Transpose", Op("Reshape", _SHAPE, [2, 2])), [1], keepdims=0)),
     _ones(Op("CumSum", Op("Range", 1, Op("Size", ROW), 1), 0)),
     _ones(Op("Pad", Op("Shape", ROW), [1, 1], 2)),

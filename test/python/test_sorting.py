@@ -8,27 +8,48 @@ from models import Expression
 from training import assert_trains_like_pytorch, evaluate, train
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def target(request):
+    """CPUs call a routine, and GPUs expand the sort into kernels."""
+    if request.param == "cuda":
+        request.getfixturevalue("doubles")
+    return request.param
+
+
+def spread(target):
+    """One process drives only one GPU."""
+    return {"target": target, "mesh": "dp=2" if target == "cpu" else ""}
+
+
 @pytest.mark.parametrize("largest", [True, False])
-def test_topk_of_long_rows(largest):
+def test_topk_of_long_rows(largest, target):
     x = torch.randint(300, (3, 40001), generator=torch.Generator().manual_seed(0)).float()
     x[1, 2:], x[2, :-2] = torch.nan, -torch.inf
     actual = evaluate(
-        Expression(lambda x: x.topk(5, largest=largest)).eval(), {"x": x}, mesh="dp=2"
+        Expression(lambda x: x.topk(5, largest=largest)).eval(), {"x": x}, **spread(target)
     )
     expected = x.argsort(dim=1, descending=largest, stable=True)[:, :5]
     assert torch.equal(actual["output.1"], expected)
 
 
-def test_the_network_for_long_sorts_is_stable(monkeypatch):
-    monkeypatch.setattr("autopar.torch_import.ops.sorting._LONGEST_COUNTED", 1)
+@pytest.mark.parametrize("largest", [True, False])
+def test_topk_pads_long_rows_of_integers_with_their_limits(largest, target):
+    limits = torch.iinfo(torch.int64)
+    x = torch.tensor([[limits.min], [limits.max]]).repeat(1, 515)
+    actual = evaluate(
+        Expression(lambda x: x.topk(5, largest=largest)).eval(), {"x": x}, target=target
+    )
+    assert actual["output.1"].tolist() == [[0, 1, 2, 3, 4]] * 2
 
+
+def test_a_long_sort_is_stable(target):
     def order(x):
         return {"order": x.argsort(dim=1, descending=True, stable=True)}
 
-    x = torch.randint(5, (3, 13), generator=torch.Generator().manual_seed(0)).float()
+    x = torch.randint(5, (2, 2**14 + 13), generator=torch.Generator().manual_seed(0)).float()
     x[1, ::7] = torch.nan
     assert torch.equal(
-        evaluate(Expression(order).eval(), {"x": x}, mesh="dp=2")["order"], order(x)["order"]
+        evaluate(Expression(order).eval(), {"x": x}, **spread(target))["order"], order(x)["order"]
     )
 
 

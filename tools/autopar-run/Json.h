@@ -13,7 +13,7 @@ std::string quoteJson(std::string_view text);
 /// become strings.
 std::string printJson(double value);
 
-// The value at a JSON pointer such as "/strategy/seed"; none if the text is not JSON, or the value
+// The value at a JSON pointer such as "/step"; none if the text is not JSON, or the value
 // is absent or of another type.
 
 std::optional<std::string> findJsonString(std::string_view text, const std::string &pointer);

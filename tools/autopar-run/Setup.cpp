@@ -40,10 +40,8 @@ Setup::Setup(Options given)
   if (!options.trace.empty() && options.traceSkip >= steps)
     throw Error("--trace would be empty: the run has " + std::to_string(steps) +
                 " steps, and --trace-skip is " + std::to_string(options.traceSkip));
-  stepsPerUpdate = std::max<int64_t>(
-      findJsonCount(executable->getMessage().report(), "/strategy/gradient_merge/k_steps")
-          .value_or(1),
-      1);
+  stepsPerUpdate =
+      std::max<int64_t>(executable->getMessage().strategy().gradient_merge().k_steps(), 1);
   if (!options.onlyEvaluates)
     rate = chooseRate(options, *executable, steps);
   if (!options.heldOut.isGiven())

@@ -13,6 +13,8 @@ static std::string printMicroseconds(std::chrono::steady_clock::duration time) {
 static std::string getKind(const proto::Instruction &instruction) {
   if (instruction.has_launch())
     return "kernel";
+  if (instruction.has_library())
+    return instruction.library().routine();
   if (instruction.has_attention() && instruction.attention().has_output_gradient())
     return "attention_gradient";
   const auto *field =
@@ -27,10 +29,10 @@ static std::string getKind(const proto::Collective &collective) {
 /// The event's "args".
 static std::string describe(const proto::Instruction &instruction) {
   std::string text = R"("args":{"location":)" + quoteJson(instruction.location());
-  if (instruction.has_product()) {
-    const proto::Product &product = instruction.product();
-    text += R"(,"batch":)" + printShape(Shape(product.batch().begin(), product.batch().end())) +
-            R"(,"mnk":)" + printShape(Shape{product.m(), product.n(), product.k()});
+  if (instruction.has_matmul()) {
+    const proto::Matmul &matmul = instruction.matmul();
+    text += R"(,"batch":)" + printShape(Shape(matmul.batch().begin(), matmul.batch().end())) +
+            R"(,"mnk":)" + printShape(Shape{matmul.m(), matmul.n(), matmul.k()});
   } else if (instruction.has_launch()) {
     text += R"(,"kernel":)" + std::to_string(instruction.launch().kernel()) + R"(,"elements":)" +
             std::to_string(instruction.launch().elements());

@@ -1,17 +1,13 @@
 #include "ProgramCommand.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Core/File.h"
-#include "llvm/Support/JSON.h"
+#include "autopar/Executable/Report.h"
 #include "llvm/Support/raw_ostream.h"
+
+#include <iostream>
 
 namespace autopar {
 namespace {
-
-void printWarnings(const std::string &report) {
-  llvm::json::Value parsed = llvm::cantFail(llvm::json::parse(report));
-  for (const llvm::json::Value &warning : *parsed.getAsObject()->getArray("warnings"))
-    llvm::errs() << "autopar: warning: " << warning.getAsString().value_or("") << '\n';
-}
 
 int runCompile(const Arguments &arguments) {
   ProgramInput input(arguments);
@@ -19,9 +15,10 @@ int runCompile(const Arguments &arguments) {
   // An executable is never printed, so here "-" is a file's name.
   input.requireDistinct({{"-o", output == "-" ? "./-" : output}, {"--report", report}});
   proto::Executable executable = compile(input.getSource(), input.getStrategy());
-  printWarnings(executable.report());
+  for (const std::string &warning : executable.report().warnings())
+    std::cerr << "autopar: warning: " << warning << '\n';
   if (!report.empty())
-    writeOutput(report, executable.report() + '\n');
+    writeOutput(report, printReport(executable) + '\n');
   writeFile(output, serializeExecutable(executable));
   return 0;
 }

@@ -1,8 +1,6 @@
 #include "ProgramCommand.h"
+#include "Strategy/Json.h"
 #include "autopar/Compiler/Explain.h"
-#include "autopar/Strategy/Strategy.h"
-#include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/JSON.h"
 
 #include <iostream>
 
@@ -17,8 +15,7 @@ int runPlan(const Arguments &arguments) {
   bool maps = !mapping.empty() || !rankFile.empty();
   Planned planned = plan(input.getSource(), input.getStrategy(), maps);
   std::cerr << "autopar: " << planned.summary << '\n';
-  writeOutput(output, llvm::formatv("{0:2}\n",
-                                    cantFail(llvm::json::parse(printStrategy(planned.strategy)))));
+  writeOutput(output, dumpJson(toJson(planned.strategy), /*indent=*/2) + '\n');
   if (planned.mapping && !mapping.empty())
     writeOutput(mapping, printMapping(*planned.mapping));
   if (planned.mapping && !rankFile.empty())

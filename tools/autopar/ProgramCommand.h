@@ -17,7 +17,7 @@ public:
   explicit ProgramInput(const Arguments &arguments, bool isAutomatic = false);
 
   /// The result points into this object.
-  Source getSource() const { return {text, program}; }
+  Source getSource() const { return {text, program, /*isTerminated=*/true}; }
   /// The strategy's file, or else the program's own strategy, with what the flags add. Nothing if
   /// no flag concerns the strategy.
   const std::optional<proto::Strategy> &getStrategy() const { return strategy; }

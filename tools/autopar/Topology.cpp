@@ -1,7 +1,7 @@
 #include "autopar/Core/Topology.h"
 
 #include "Command.h"
-#include "llvm/Support/JSON.h"
+#include "Support/JsonText.h"
 #include "llvm/Support/raw_ostream.h"
 
 #include <climits>
@@ -9,7 +9,7 @@
 namespace autopar {
 namespace {
 
-namespace json = llvm::json;
+using Json = nlohmann::json;
 using Names = std::vector<std::string>;
 
 constexpr const char *checkAxes[] = {"dp", "sharding"};
@@ -61,41 +61,40 @@ void printText(llvm::raw_ostream &out, const Topology &topology, std::optional<i
   }
 }
 
-json::Object describeRank(const Topology &topology, int rank, const Names &fusions) {
+Json describeRank(const Topology &topology, int rank, const Names &fusions) {
   Topology::Stage stage = topology.getStage(rank);
-  json::Object along, checkGroups;
+  Json along = Json::object(), checkGroups;
   for (const std::string &axes : fusions)
-    along[axes] = json::Object{{"index", topology.getIndex(rank, axes)},
-                               {"group", topology.getGroup(rank, axes)},
-                               {"first_rank", topology.getFirstRank(rank, axes)}};
+    along[axes] = {{"index", topology.getIndex(rank, axes)},
+                   {"group", topology.getGroup(rank, axes)},
+                   {"first_rank", topology.getFirstRank(rank, axes)}};
   for (const char *axis : checkAxes)
     checkGroups[axis] = topology.getCheckGroup(rank, axis);
-  json::Object place{{"index", stage.index},
-                     {"is_first", stage.isFirst},
-                     {"is_last", stage.isLast},
-                     {"previous_rank", stage.previousRank},
-                     {"next_rank", stage.nextRank}};
+  Json place{{"index", stage.index},
+             {"is_first", stage.isFirst},
+             {"is_last", stage.isLast},
+             {"previous_rank", stage.previousRank},
+             {"next_rank", stage.nextRank}};
   for (const Link &link : links)
-    place[link.key] = json::Array(stage.*link.ranks);
-  return json::Object{{"rank", rank},
-                      {"along", std::move(along)},
-                      {"stage", std::move(place)},
-                      {"check_groups", std::move(checkGroups)}};
+    place[link.key] = stage.*link.ranks;
+  return {{"rank", rank},
+          {"along", std::move(along)},
+          {"stage", std::move(place)},
+          {"check_groups", std::move(checkGroups)}};
 }
 
-json::Object describeGroups(const Topology &topology, const Names &fusions) {
-  json::Object groups;
+Json describeGroups(const Topology &topology, const Names &fusions) {
+  Json groups = Json::object();
   for (const std::string &axes : fusions)
     groups[axes] = topology.getGroups(axes);
-  return json::Object{{"groups", std::move(groups)}};
+  return {{"groups", std::move(groups)}};
 }
 
-json::Value describe(const Topology &topology, std::optional<int> rank, const Names &fusions) {
-  json::Object result =
-      rank ? describeRank(topology, *rank, fusions) : describeGroups(topology, fusions);
-  json::Array axes;
+Json describe(const Topology &topology, std::optional<int> rank, const Names &fusions) {
+  Json result = rank ? describeRank(topology, *rank, fusions) : describeGroups(topology, fusions);
+  Json axes = Json::array();
   for (const std::string &name : topology.getNames())
-    axes.push_back(json::Object{{"name", name}, {"size", topology.getSize(name)}});
+    axes.push_back({{"name", name}, {"size", topology.getSize(name)}});
   result["mesh"] = topology.getMesh().str();
   result["world_size"] = topology.getNumRanks();
   result["parallel_mode"] = topology.getParallelMode();
@@ -111,7 +110,7 @@ int runTopology(const Arguments &arguments) {
   std::string text;
   llvm::raw_string_ostream out(text);
   if (arguments.has("--json"))
-    out << describe(topology, chosen, fusions) << '\n';
+    out << dumpJson(describe(topology, chosen, fusions)) << '\n';
   else
     printText(out, topology, chosen, fusions);
   writeOutput("-", text);

@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_ANALYSIS_KERNEL_H
 #define AUTOPAR_ANALYSIS_KERNEL_H
 
-#include "autopar/Dialect/Ops.h"
+#include "autopar/Dialect/Exec.h"
 
 namespace autopar {
 
@@ -60,6 +60,10 @@ struct StridedView {
 
 /// What a chain of View ops starts from.
 Value getViewBase(Value value);
+/// The value whose memory `value` is: through views, and through the operands of a loop.
+Value getStorage(Value value);
+/// The buffer of that value, once it has one. Null for a constant.
+exec::BufferAttr findBuffer(Value value);
 /// Nothing if strides cannot express the chain.
 std::optional<StridedView> getStridedView(Value value);
 

@@ -23,6 +23,8 @@ void registerPasses();
 struct Source {
   std::string_view bytes;
   std::string name;
+  /// Whether a zero byte follows the bytes, which spares the parser a copy.
+  bool isTerminated = false;
 };
 
 /// Parses and verifies a program, and returns its text with locations. Throws Error.

@@ -5,7 +5,7 @@
 
 namespace autopar {
 
-/// Times products, kernels and collectives on all of this machine's cores at once, and returns a
+/// Times matmuls, kernels and collectives on all of this machine's cores at once, and returns a
 /// cluster file of `machines` like it. Takes a few seconds. Throws Error.
 std::string probeMachine(int machines = 1);
 

@@ -11,7 +11,7 @@ namespace autopar {
 /// The bytes of an executable's file. Equal executables give equal bytes.
 std::string serializeExecutable(const proto::Executable &executable);
 /// Throws Error, naming `origin`, if the bytes are of another kind, truncated, damaged, or of a
-/// newer format.
+/// newer format. An older format is upgraded.
 proto::Executable parseExecutable(std::string_view bytes, std::string_view origin);
 
 /// Whether it runs on GPUs.

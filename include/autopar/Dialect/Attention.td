@@ -5,13 +5,19 @@ include "autopar/Dialect/Interfaces.td"
 
 class Ap_AttentionBase<string mnemonic, dag leading, list<Trait> traits = []>
     : Ap_Op<mnemonic, traits # [Pure, IsolatedFromAbove, SingleBlock, AttrSizedOperandSegments,
-                                Ap_Heavy]> {
+                                KernelRegion, LowPrecision, Ap_Heavy,
+                                Ap_Library<["acceptsStrides"]>]> {
   let arguments = !con((ins Ap_Floats:$query, Ap_Floats:$key, Ap_Floats:$value), leading,
       (ins Optional<Ap_Floats>:$bias, Variadic<Ap_Tensor>:$mask_inputs,
            TypedArrayAttrBase<DenseI64ArrayAttr, "lists of dimensions">:$mask_dims,
            Ap_DoubleAttr:$scale, Ap_DoubleAttr:$keep_scale));
   let regions = (region SizedRegion<1>:$mask);
   let hasRegionVerifier = 1;
+  let extraClassDefinition = [{
+    bool $cppClass::acceptsStrides(unsigned operand, ::llvm::ArrayRef<int64_t> strides) {
+      return acceptsAttentionStrides(*this, operand, strides);
+    }
+  }];
   string tail = [{
     (`bias` `(` $bias^ `)`)? `mask` `(` $mask_inputs `)` `dims` $mask_dims attr-dict
     `:` functional-type(operands, results) $mask

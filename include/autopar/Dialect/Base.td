@@ -1,6 +1,7 @@
 #ifndef AUTOPAR_DIALECT_BASE_TD
 #define AUTOPAR_DIALECT_BASE_TD
 
+include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/EnumAttr.td"
 include "mlir/IR/OpBase.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
@@ -18,8 +19,9 @@ def Ap_Dialect : Dialect {
     A *primitive* op has a sharding rule, a gradient and a lowering. A *composite* op is shorthand
     for primitives, into which `--ap-decompose` turns it.
 
-    A location of the form `loc("module.path"("model.py":41:0))` gives errors and reports the
-    module and the source line.
+    A location of the form `loc("module.path"("model.py":41:0))` gives an op's module and its source
+    line. The first pass copies the module into `ap.origin`, and from then on locations serve
+    messages only.
 
     An op of a serial program may carry what the model itself asks for:
 
@@ -32,15 +34,18 @@ def Ap_Dialect : Dialect {
     else with that input, even if it were all ones. The report repeats the list.
   }];
   let hasConstantMaterializer = 1;
+  let hasOperationAttrVerify = 1;
+  let useDefaultAttributePrinterParser = 1;
   let extraClassDeclaration = [{
   private:
+    void addBytecodeVersion();
     void addAttentionOps();
     void addCompositeOps();
     void addCustomGradientOps();
     void addElementwiseOps();
     void addIndexingOps();
     void addMovementOps();
-    void addProductOps();
+    void addMatmulOps();
     void addReductionOps();
     void addStructureOps();
     void addWindowOps();
@@ -102,5 +107,61 @@ def Ap_ConvolutionPart : Ap_Enum<"ConvolutionPart", "one of a convolution's thre
 def Ap_LossReduction : Ap_Enum<"LossReduction", "how the samples' losses are combined", [
   I32EnumAttrCase<"Mean", 0, "mean">, I32EnumAttrCase<"Sum", 1, "sum">,
   I32EnumAttrCase<"None", 2, "none">]>;
+
+class Ap_Keyword<string name, string summary, list<I32EnumAttrCase> cases>
+    : Ap_Enum<name, summary, cases> {
+  let genSpecializedAttr = 0;
+}
+
+def Ap_Phase : Ap_Keyword<"Phase", "a part of a training step", [
+  I32EnumAttrCase<"Forward", 0, "forward">, I32EnumAttrCase<"Backward", 1, "backward">,
+  I32EnumAttrCase<"Update", 2, "update">]>;
+
+// The numbers are those of the executable's Tensor.Slot.
+def Ap_Slot : Ap_Keyword<"Slot", "what a weight's training state holds", [
+  I32EnumAttrCase<"Master", 1, "master">, I32EnumAttrCase<"BeforeMerge", 2, "before_merge">,
+  I32EnumAttrCase<"GradientSum", 3, "gradient_sum">, I32EnumAttrCase<"Velocity", 4, "velocity">,
+  I32EnumAttrCase<"Held", 5, "held">, I32EnumAttrCase<"Momentum", 6, "momentum">,
+  I32EnumAttrCase<"ExpAvg", 7, "exp_avg">, I32EnumAttrCase<"ExpAvgSq", 8, "exp_avg_sq">,
+  I32EnumAttrCase<"Step", 9, "step">]>;
+
+def Ap_OriginAttr : AttrDef<Ap_Dialect, "Origin"> {
+  let mnemonic = "origin";
+  let summary = "The part of the model and of the step that an op belongs to";
+  let description = [{
+    Once the module has an `ap.origin`, every global, entry and op of an entry must have one. A new
+    op takes that of the op that it serves. Two ops that differ only in it are merged.
+
+    | Field | Holds |
+    |---|---|
+    | the keyword | `forward`, `backward` or `update` |
+    | `module` | The path of the innermost module |
+    | `block` | The repeated block around it, such as a transformer layer |
+    | `chunk` | The pipeline chunk, from `--ap-stages` on |
+    | `checkpoint` | The region that the model itself checkpoints |
+
+    ```mlir
+    #ap.origin<backward, module = "h.0.attn", block = "h.0", chunk = 1>
+    ```
+  }];
+  let parameters = (ins EnumParameter<Ap_Phase>:$phase,
+                        OptionalParameter<"::mlir::StringAttr">:$module,
+                        OptionalParameter<"::mlir::StringAttr">:$block,
+                        OptionalParameter<"std::optional<int>">:$chunk,
+                        OptionalParameter<"std::optional<int64_t>">:$checkpoint);
+  let assemblyFormat = "`<` $phase (`,` struct($module, $block, $chunk, $checkpoint)^)? `>`";
+}
+
+def Ap_StateAttr : AttrDef<Ap_Dialect, "State"> {
+  let mnemonic = "state";
+  let summary = "What a global that training adds holds, and for which weight or buffer";
+  let description = [{
+    ```mlir
+    ap.global optimizer @w.exp_avg : tensor<4xf32> {ap.state = #ap.state<exp_avg of @w>}
+    ```
+  }];
+  let parameters = (ins EnumParameter<Ap_Slot>:$slot, "::mlir::FlatSymbolRefAttr":$owner);
+  let assemblyFormat = "`<` $slot `of` $owner `>`";
+}
 
 #endif // AUTOPAR_DIALECT_BASE_TD

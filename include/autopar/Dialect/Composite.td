@@ -23,6 +23,96 @@ def Ap_ReluOp : Ap_ActivationOp<"relu", "max(x, 0), with gradient 0 at 0">;
 def Ap_SiluOp : Ap_ActivationOp<"silu", "x * logistic(x)">;
 def Ap_GeluOp : Ap_ActivationOp<"gelu", "GELU; with `{approximate}`, its tanh form",
                                 (ins UnitAttr:$approximate)>;
+def Ap_LeakyReluOp : Ap_ActivationOp<"leaky_relu", "x if x > 0, else slope * x",
+    (ins DefaultValuedAttr<Ap_DoubleAttr, "0.01">:$slope)>;
+def Ap_EluOp : Ap_ActivationOp<"elu", "scale * (x if x > 0, else alpha * expm1(input_scale * x))",
+    (ins DefaultValuedAttr<Ap_DoubleAttr, "1.0">:$alpha,
+         DefaultValuedAttr<Ap_DoubleAttr, "1.0">:$scale,
+         DefaultValuedAttr<Ap_DoubleAttr, "1.0">:$input_scale)>;
+def Ap_HardSigmoidOp : Ap_ActivationOp<"hard_sigmoid",
+    "(x + 3) / 6 clamped to [0, 1], with gradient 0 at the bounds">;
+def Ap_HardSwishOp : Ap_ActivationOp<"hard_swish", "x * hard_sigmoid(x)">;
+def Ap_SoftplusOp : Ap_ActivationOp<"softplus",
+    "log(1 + exp(beta * x)) / beta, or x where beta * x > threshold",
+    (ins DefaultValuedAttr<Ap_DoubleAttr, "1.0">:$beta,
+         DefaultValuedAttr<Ap_DoubleAttr, "20.0">:$threshold)>;
+def Ap_MishOp : Ap_ActivationOp<"mish", "x * tanh(softplus(x))">;
+
+def Ap_TanOp : Ap_ActivationOp<"tan", "Tangent">;
+def Ap_SinhOp : Ap_ActivationOp<"sinh", "Hyperbolic sine">;
+def Ap_CoshOp : Ap_ActivationOp<"cosh", "Hyperbolic cosine">;
+def Ap_AsinOp : Ap_ActivationOp<"asin", "Inverse sine">;
+def Ap_AcosOp : Ap_ActivationOp<"acos", "Inverse cosine">;
+def Ap_AtanOp : Ap_ActivationOp<"atan", "Inverse tangent">;
+def Ap_AsinhOp : Ap_ActivationOp<"asinh", "Inverse hyperbolic sine">;
+def Ap_AcoshOp : Ap_ActivationOp<"acosh", "Inverse hyperbolic cosine">;
+def Ap_AtanhOp : Ap_ActivationOp<"atanh", "Inverse hyperbolic tangent">;
+
+class Ap_BinaryCompositeOp<string mnemonic, string text, Type type>
+    : Ap_ActivationOp<mnemonic, text> {
+  let description = "```mlir\n%z = ap." # mnemonic # " %x, %y : tensor<8xf32>\n```";
+  let arguments = (ins type:$lhs, type:$rhs);
+  let results = (outs type:$result);
+  let assemblyFormat = "$lhs `,` $rhs attr-dict `:` type($result)";
+}
+
+def Ap_Atan2Op : Ap_BinaryCompositeOp<"atan2", "The angle of the point (rhs, lhs)", Ap_Floats>;
+def Ap_ModOp : Ap_BinaryCompositeOp<"mod", "Remainder with the sign of y; of integers, 0 if y is 0",
+                                    Ap_Numbers>;
+
+// As in `ap.reduce`, `dims` ascend and the result lacks them.
+class Ap_CompositeReductionOp<string mnemonic, string text, Type type, dag attributes = (ins)>
+    : Ap_CompositeOp<mnemonic, [Pure, SameOperandsAndResultElementType]> {
+  let summary = text;
+  let description =
+      "```mlir\n%y = ap." # mnemonic # " %x dims [1] : tensor<8x4xf32> -> tensor<8xf32>\n```";
+  let arguments = !con((ins type:$input, DenseI64ArrayAttr:$dims), attributes);
+  let results = (outs type:$result);
+  let assemblyFormat = "$input `dims` $dims attr-dict `:` type($input) `->` type($result)";
+}
+
+def Ap_ProdOp : Ap_CompositeReductionOp<"prod", "The product over some dimensions", Ap_Numbers>;
+def Ap_LogSumExpOp : Ap_CompositeReductionOp<"logsumexp", "log(sum(exp(x))), without overflow",
+                                             Ap_Floats>;
+def Ap_VarianceOp : Ap_CompositeReductionOp<"variance",
+    "sum((x - mean(x))^2) / (count - correction)", Ap_Floats,
+    (ins DefaultValuedAttr<Ap_DoubleAttr, "0.0">:$correction)>;
+def Ap_VectorNormOp : Ap_CompositeReductionOp<"vector_norm",
+    "sum(|x|^order)^(1 / order), as `torch.linalg.vector_norm`", Ap_Floats,
+    (ins DefaultValuedAttr<Ap_DoubleAttr, "2.0">:$order)>;
+
+class Ap_ArgExtremeOp<string mnemonic, string extreme> : Ap_CompositeOp<mnemonic> {
+  let summary = "The position of the first " # extreme # " or NaN; with `{last}`, of the last";
+  let description =
+      "```mlir\n%at = ap." # mnemonic # " %x dim 1 : tensor<8x4xf32> -> tensor<8xi64>\n```";
+  let arguments = (ins Ap_Tensor:$input, Ap_IntAttr:$dim, UnitAttr:$last);
+  let results = (outs Ap_Indices:$result);
+  let assemblyFormat = "$input `dim` $dim attr-dict `:` type($input) `->` type($result)";
+}
+
+def Ap_ArgMaxOp : Ap_ArgExtremeOp<"argmax", "maximum">;
+def Ap_ArgMinOp : Ap_ArgExtremeOp<"argmin", "minimum">;
+
+def Ap_ScatterOp : Ap_CompositeOp<"scatter", [Pure, AllTypesMatch<["input", "result"]>,
+                                              AllElementTypesMatch<["input", "updates"]>]> {
+  let summary = "The input, with the indexed elements overwritten";
+  let description = [{
+    `dims` and `indices` are as in `ap.scatter_add`. Of several writes to one element the last wins,
+    and each gets that element's gradient, as in PyTorch.
+
+    ```mlir
+    %y = ap.scatter %table, %rows[%ids] dims [-1, 1]
+        : (tensor<97x4xf32>, tensor<8x4xf32>, tensor<8x4xi64>) -> tensor<97x4xf32>
+    ```
+  }];
+  let arguments = (ins Ap_Tensor:$input, Ap_Tensor:$updates, Variadic<Ap_Indices>:$indices,
+                       DenseI64ArrayAttr:$dims);
+  let results = (outs Ap_Tensor:$result);
+  let assemblyFormat = [{
+    $input `,` $updates `` `[` $indices `]` `dims` $dims attr-dict
+    `:` functional-type(operands, results)
+  }];
+}
 
 class Ap_SoftmaxBase<string mnemonic, string text>
     : Ap_ActivationOp<mnemonic, text, (ins Ap_IntAttr:$dim)> {
@@ -58,7 +148,7 @@ def Ap_UniformOp : Ap_CompositeOp<"uniform"> {
   let assemblyFormat = "attr-dict `:` type($result)";
 }
 
-def Ap_LinearOp : Ap_CompositeOp<"linear", [Pure, SameOperandsAndResultElementType]> {
+def Ap_LinearOp : Ap_CompositeOp<"linear", [Pure, LowPrecision, SameOperandsAndResultElementType]> {
   let summary = "x . transpose(weight) + bias";
   let description = [{
     The weight is [outputs, inputs], as in `torch.nn.Linear`. The bias is optional.
@@ -109,6 +199,36 @@ def Ap_RmsNormOp : Ap_CompositeOp<"rms_norm", [Pure, AllTypesMatch<["input", "re
                        DefaultValuedAttr<Ap_DoubleAttr, "1e-6">:$eps);
 }
 
+def Ap_BatchNormOp : Ap_CompositeOp<"batch_norm", [Pure, AllTypesMatch<["input", "result"]>]> {
+  let summary = "(x - mean) / sqrt(variance + eps) * weight + bias, for each channel";
+  let description = [{
+    The channels are dimension 1. In training, `mean` and `variance` come from `ap.reduce` and
+    `ap.variance`, and so cover the global batch. In evaluation they are the running statistics.
+
+    ```mlir
+    %y = ap.batch_norm %x, %mean, %variance, %w, %b
+        : (tensor<8x4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>)
+        -> tensor<8x4xf32>
+    ```
+  }];
+  let arguments = (ins Ap_Floats:$input, Ap_Floats:$mean, Ap_Floats:$variance, Ap_Floats:$weight,
+                       Ap_Floats:$bias, DefaultValuedAttr<Ap_DoubleAttr, "1e-5">:$eps);
+}
+
+def Ap_GroupNormOp : Ap_CompositeOp<"group_norm", [Pure, AllTypesMatch<["input", "result"]>]> {
+  let summary = "Group normalisation; with one channel in a group, instance normalisation";
+  let description = [{
+    The channels are dimension 1, and `weight` and `bias` have an element for each.
+
+    ```mlir
+    %y = ap.group_norm %x, %w, %b {groups = 2}
+        : (tensor<8x4x5xf32>, tensor<4xf32>, tensor<4xf32>) -> tensor<8x4x5xf32>
+    ```
+  }];
+  let arguments = (ins Ap_Floats:$input, Ap_Floats:$weight, Ap_Floats:$bias, Ap_IntAttr:$groups,
+                       DefaultValuedAttr<Ap_DoubleAttr, "1e-5">:$eps);
+}
+
 def Ap_CrossEntropyOp : Ap_CompositeOp<"cross_entropy",
                                        [AllElementTypesMatch<["logits", "result"]>]> {
   let summary = "Cross entropy between logits and class labels";
@@ -129,7 +249,27 @@ def Ap_CrossEntropyOp : Ap_CompositeOp<"cross_entropy",
       "$reduction $logits `,` $labels attr-dict `:` functional-type(operands, results)";
 }
 
-def Ap_SdpaOp : Ap_CompositeOp<"sdpa", [Pure, AttrSizedOperandSegments]> {
+def Ap_NllLossOp : Ap_CompositeOp<"nll_loss", [AllElementTypesMatch<["input", "result"]>]> {
+  let summary = "The negative log likelihood of class labels";
+  let description = [{
+    It is `ap.cross_entropy` for an input of log probabilities. An optional `weight` scales each
+    class's loss, and `mean` then divides by the sum of the labels' weights.
+
+    ```mlir
+    %loss = ap.nll_loss mean %x, %labels, %weight
+        : (tensor<8x97xf32>, tensor<8xi64>, tensor<97xf32>) -> tensor<f32>
+    ```
+  }];
+  let arguments = (ins Ap_LossReduction:$reduction, Ap_Floats:$input, Ap_Indices:$labels,
+                       Optional<Ap_Floats>:$weight,
+                       DefaultValuedAttr<Ap_IntAttr, "-100">:$ignore_index,
+                       DefaultValuedAttr<Ap_DoubleAttr, "0.0">:$label_smoothing);
+  let assemblyFormat = [{
+    $reduction $input `,` $labels (`,` $weight^)? attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def Ap_SdpaOp : Ap_CompositeOp<"sdpa", [Pure, LowPrecision, AttrSizedOperandSegments]> {
   let summary = "Scaled dot-product attention";
   let description = [{
     `query`, `key`, `value` and the result are [batch, head, position, width]. `key` and `value`

@@ -2,10 +2,11 @@
 #define AUTOPAR_DIALECT_DIST_H
 
 #include "autopar/Dialect/Ops.h"
-#include "autopar/Pipeline/Schedule.h"
+#include "autopar/Dialect/Parsed.h"
 #include "autopar/Sharding/Redistribution.h"
 
 #include "autopar/Dialect/DistDialect.h.inc"
+#include "autopar/Dialect/DistEnums.h.inc"
 
 #define GET_ATTRDEF_CLASSES
 #include "autopar/Dialect/DistAttrs.h.inc"
@@ -24,22 +25,60 @@ constexpr llvm::StringLiteral layoutName = "dist.layout";
 constexpr llvm::StringLiteral shardingName = "dist.sharding";
 constexpr llvm::StringLiteral gradientLayoutName = "dist.gradient_layout";
 constexpr llvm::StringLiteral updateLayoutName = "dist.update_layout";
-constexpr llvm::StringLiteral loopName = "dist.loop";
-constexpr llvm::StringLiteral bucketName = "dist.bucket";
 constexpr llvm::StringLiteral communicatorName = "dist.communicator";
 constexpr llvm::StringLiteral tapsName = "dist.taps";
 constexpr llvm::StringLiteral scheduleName = "dist.schedule";
 constexpr llvm::StringLiteral bubbleName = "dist.bubble";
 
-/// The value of a numbered `dist.loop`, `dist.bucket` or `dist.communicator`.
-std::optional<int64_t> getNumber(Operation *op, StringRef name);
-void setNumber(Operation *op, StringRef name, std::optional<int64_t> number);
+/// The attribute that `text` spells. Throws Error.
+template <typename Attr>
+Attr parseAttr(MLIRContext *context, StringRef text) {
+  return Attr::get(context, Parsed<typename Attr::Value>::parse(text));
+}
 
-/// Equal for the ops of one loop over micro-batches, or of one task of a pipeline. Null outside.
-inline Attribute getLoop(Operation *op) { return op->getAttr(loopName); }
+/// The attribute itself, or the one that a serial program's string spells. Throws Error.
+template <typename Attr>
+Attr getTyped(Attribute attribute) {
+  if (auto text = dyn_cast_if_present<StringAttr>(attribute))
+    return parseAttr<Attr>(text.getContext(), text);
+  return dyn_cast_if_present<Attr>(attribute);
+}
+
+/// A layout in an op's syntax is a plain string.
+ParseResult parseLayout(AsmParser &parser, Attribute &layout);
+void printLayout(AsmPrinter &printer, Operation *, Attribute layout);
+
+/// The module's strategy, or the default one. It lives as long as the context. Throws Error.
+const proto::Strategy &getStrategy(ModuleOp module);
+void setStrategy(ModuleOp module, const proto::Strategy &strategy);
+void setMesh(ModuleOp module, const Mesh &mesh);
+
+/// The value of an integer attribute, such as `dist.communicator`.
+std::optional<int64_t> getNumber(Operation *op, StringRef name);
+void setNumber(Operation *op, StringRef name, int64_t number);
+
+/// The value that `value` stands for, seen through loops, tasks and buckets.
+Value getSource(Value value);
+inline Operation *getProducer(Value value) { return getSource(value).getDefiningOp(); }
+/// The ops of a block in order, with those of its loops, tasks and buckets in their places.
+SmallVector<Operation *> getLeafOps(Block &block);
+
+/// Both move the ops from `first` through `last` into a new op, which yields those of their values
+/// that are used after it.
+LoopOp formLoop(Operation *first, Operation *last);
+TaskOp formTask(Operation *first, Operation *last, const Task &task);
+/// Replaces a loop or a task by the ops in it.
+void ungroup(Operation *op);
+/// Moves collectives into the empty region of `holder`, whose operands are theirs, and yields their
+/// results. Their users are left to the caller.
+void moveCollectives(ArrayRef<Operation *> collectives, Operation *holder);
+/// Replaces collectives by a bucket, which stands where the last one did.
+BucketOp formBucket(ArrayRef<Operation *> collectives);
+/// Fails unless the op's region is as moveCollectives leaves it, with collectives of one kind.
+LogicalResult verifyCollectives(Operation *holder);
+
 /// The task that an op of a pipeline belongs to, in every micro-batch.
 std::optional<Task> getTask(Operation *op);
-void setTask(Operation *op, const Task &task);
 /// The exchanges between the chunks of an entry's pipeline. A link's number is its place here.
 SmallVector<ExchangeOp> getLinks(ap::EntryOp entry);
 
@@ -77,7 +116,7 @@ Tensor localizeStep(StepKind kind, const Localizer &local);
 Value createStep(TensorBuilder &builder, StepKind kind, Value input, ShardingAttr sharding,
                  StringRef reason);
 
-/// Reads and writes the layouts of a module, and parses each distinct one once. What the verifier
+/// Reads and writes the layouts of a module, and resolves each distinct one once. What the verifier
 /// has not seen may throw Error.
 class Layouts {
 public:
@@ -85,8 +124,9 @@ public:
   explicit Layouts(Operation *op);
 
   const Mesh &getMesh() const { return mesh; }
-  const Layout &parse(StringAttr text);
-  StringAttr print(const Layout &layout);
+  /// Takes a LayoutAttr, or a serial program's string.
+  const Layout &resolve(Attribute attribute);
+  LayoutAttr getAttr(const Layout &layout);
 
   /// Null if the global has none yet.
   const Layout *get(ap::GlobalOp global);
@@ -115,9 +155,9 @@ public:
 
 private:
   MLIRContext *context;
-  Mesh mesh;
-  DenseMap<StringAttr, std::unique_ptr<Layout>> parsed;
-  std::map<Layout, StringAttr> printed;
+  const Mesh &mesh;
+  DenseMap<Attribute, std::unique_ptr<Layout>> resolved;
+  std::map<Layout, LayoutAttr> attributes;
 };
 
 } // namespace autopar::dist

@@ -17,9 +17,12 @@ def Dist_ConstrainOp : Dist_Op<"constrain", [Pure, SameOperandsAndResultType, Ap
     %y = dist.constrain %x "[8:dp, 4]" : tensor<8x4xf32>
     ```
   }];
-  let arguments = (ins Ap_Tensor:$input, StrAttr:$layout, UnitAttr:$keep_partial);
+  let arguments = (ins Ap_Tensor:$input, AnyAttrOf<[Dist_LayoutAttr, StrAttr]>:$layout,
+                       UnitAttr:$keep_partial);
   let results = (outs Ap_Tensor:$result);
-  let assemblyFormat = "$input $layout (`keep_partial` $keep_partial^)? attr-dict `:` type($result)";
+  let assemblyFormat = [{
+    $input custom<Layout>($layout) (`keep_partial` $keep_partial^)? attr-dict `:` type($result)
+  }];
   let hasVerifier = 1;
 }
 
@@ -80,6 +83,68 @@ def Dist_PermuteOp : Dist_StepOp<"permute", "Permute", "Moves whole shards betwe
 def Dist_ExchangeOp : Dist_StepOp<"exchange", "Exchange",
     "Ranks send each other the boxes they need", "[8:x, 4]", "[2 x 4:x, 4]">;
 
+// An op that only groups others. Its results are the values that it yields, with their layouts.
+class Dist_GroupOp<string mnemonic, list<Trait> traits> : Dist_Op<mnemonic, traits # [SingleBlock]> {
+  let results = (outs Variadic<Ap_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let hasRegionVerifier = 1;
+}
+
+def Dist_LoopOp : Dist_GroupOp<"loop", [HasParent<"::autopar::ap::EntryOp">]> {
+  let summary = "The ops that run once for each micro-batch";
+  let description = [{
+    Only all-reduces over the axis `micro` leave it. In a pipeline it holds only `dist.task`s.
+    `--ap-partition` turns it into `dist.repeat`s.
+
+    ```mlir
+    %sum = dist.loop -> tensor<f32> {
+      %total = dist.all_reduce %x <"[] partial(micro)" -> "[]"> : tensor<f32> -> tensor<f32>
+      ap.yield %total : tensor<f32>
+    }
+    ```
+  }];
+  let assemblyFormat = "(`->` type($results)^)? attr-dict-with-keyword $region";
+}
+
+def Dist_TaskOp : Dist_GroupOp<"task", [HasParent<"LoopOp">]> {
+  let summary = "The `forward`, `backward` or `weights` work of one pipeline chunk";
+  let description = [{
+    A value reaches another chunk only through a `dist.exchange` in the task that needs it.
+
+    ```mlir
+    %y = dist.task forward 0 -> tensor<8xf32> {
+      %0 = ap.exp %x : tensor<8xf32>
+      ap.yield %0 : tensor<8xf32>
+    }
+    ```
+  }];
+  let arguments = (ins Dist_TaskKind:$kind, ConfinedAttr<I32Attr, [IntNonNegative]>:$chunk);
+  let assemblyFormat = "$kind $chunk (`->` type($results)^)? attr-dict-with-keyword $region";
+  let extraClassDeclaration = [{
+    ::autopar::Task getTask() { return {static_cast<TaskKind>(getKind()), static_cast<int>(getChunk())}; }
+  }];
+}
+
+def Dist_BucketOp : Dist_GroupOp<"bucket", [IsolatedFromAbove]> {
+  let summary = "Collectives of one kind that start together";
+  let description = [{
+    Each takes one argument of the region and gives one result, in order. All-reduces become one
+    collective over adjacent buffers.
+
+    ```mlir
+    %s:2 = dist.bucket(%x, %y) : (tensor<4xf32>, tensor<f32>) -> (tensor<4xf32>, tensor<f32>) {
+    ^bb0(%a: tensor<4xf32>, %b: tensor<f32>):
+      %0 = dist.all_reduce %a <"[4] partial(dp)" -> "[4]"> : tensor<4xf32> -> tensor<4xf32>
+      %1 = dist.all_reduce %b <"[] partial(dp)" -> "[]"> : tensor<f32> -> tensor<f32>
+      ap.yield %0, %1 : tensor<4xf32>, tensor<f32>
+    }
+    ```
+  }];
+  let arguments = (ins Variadic<Ap_Tensor>:$inputs);
+  let assemblyFormat =
+      "`(` $inputs `)` `:` functional-type($inputs, $results) attr-dict-with-keyword $region";
+}
+
 def Dist_ProgramOp : Dist_Op<"program", [IsolatedFromAbove, NoTerminator, SingleBlock, SymbolTable,
                                          NoRegionArguments, HasParent<"::mlir::ModuleOp">]> {
   let summary = "The program of the ranks that have the same local shapes";
@@ -88,7 +153,7 @@ def Dist_ProgramOp : Dist_Op<"program", [IsolatedFromAbove, NoTerminator, Single
 
     ```mlir
     dist.program ranks [0, 1] {
-      ap.global input @x : tensor<4x4xf32> {dist.layout = "[8:dp, 4]"}
+      ap.global input @x : tensor<4x4xf32> {dist.layout = #dist.layout<"[8:dp, 4]">}
     }
     ```
   }];

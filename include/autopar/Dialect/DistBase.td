@@ -2,6 +2,7 @@
 #define AUTOPAR_DIALECT_DISTBASE_TD
 
 include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
 include "mlir/IR/OpBase.td"
 
 def Dist_Dialect : Dialect {
@@ -13,15 +14,17 @@ def Dist_Dialect : Dialect {
 
     | Attribute | On | Holds |
     |---|---|---|
-    | `dist.strategy` | the module | the strategy, as JSON or Protocol Buffers text |
-    | `dist.mesh` | the module | the mesh: `"dp=2,tp=4"` |
+    | `dist.strategy` | the module | a `#dist.strategy` |
+    | `dist.mesh` | the module | a `#dist.mesh` |
     | `dist.axes` | a global | the axes that the strategy gives each dimension: `"_,tp"` |
-    | `dist.layout` | a global | its layout: `"[768, 3 x 768:tp]"` |
+    | `dist.layout` | a global | a `#dist.layout` |
     | `dist.gradient_layout`, `dist.update_layout` | a parameter | under ZeRO, the layouts in which its gradient is kept and it is updated |
-    | `dist.loop` | an op | the loop over micro-batches that it belongs to: a number, or in a pipeline its task and chunk, as in `"F0"`, `"B0"` and `"W0"` |
-    | `dist.schedule`, `dist.bubble` | an entry | each stage's tasks and transfers in order, and the simulated idle share |
-    | `dist.bucket`, `dist.communicator` | a collective | the collectives that it starts with, and their communicator |
+    | `dist.schedule`, `dist.bubble` | an entry | a `#dist.schedule` for each stage, and the simulated idle share |
+    | `dist.communicator` | a collective | the number of its communicator |
     | `dist.sharding` | an op | the layouts in which it takes its operands and gives its results |
+
+    A serial program may give its strategy, mesh and layouts as plain strings, as in
+    `dist.mesh = "dp=2"`. The first pass parses those.
 
     A layout lists each dimension as factors, major to minor, with the axes that split them, and
     then the axes over which the value is an unreduced `partial` sum, `partial_max` or
@@ -31,7 +34,40 @@ def Dist_Dialect : Dialect {
   }];
   let useDefaultAttributePrinterParser = 1;
   let hasOperationAttrVerify = 1;
+  let extraClassDeclaration = "private: void addDistAttributes();";
   let dependentDialects = ["::autopar::ap::ApDialect"];
+}
+
+// An attribute that holds a C++ value, and is written in the syntax that the value has elsewhere.
+class Dist_ParsedAttr<string name, string type, string text, string example>
+    : AttrDef<Dist_Dialect, name> {
+  let mnemonic = !tolower(name);
+  let summary = text;
+  let description = "```mlir\n#dist." # mnemonic # "<\"" # example # "\">\n```";
+  let parameters = (ins AttrParameter<"::autopar::dist::Parsed<" # type # ">", "a string",
+                                      "const ::autopar::dist::Parsed<" # type # "> &">:$parsed);
+  let assemblyFormat = "`<` $parsed `>`";
+  let extraClassDeclaration = [{
+    using Value = }] # type # [{;
+    const Value &operator*() const { return getParsed().value; }
+    const Value *operator->() const { return &getParsed().value; }
+    ::llvm::StringRef getText() const { return getParsed().text; }
+  }];
+}
+
+def Dist_MeshAttr : Dist_ParsedAttr<"Mesh", "::autopar::Mesh", "Named axes, major first",
+                                    "dp=2,tp=4">;
+def Dist_LayoutAttr : Dist_ParsedAttr<"Layout", "::autopar::NamedLayout",
+    "How a tensor is sharded over the module's mesh", "[768, 3 x 768:tp]">;
+def Dist_StrategyAttr : Dist_ParsedAttr<"Strategy", "::autopar::proto::Strategy",
+    "A strategy, as JSON or Protocol Buffers text", "mesh: 'dp=2' micro_batches: 4">;
+def Dist_ScheduleAttr : Dist_ParsedAttr<"Schedule", "std::vector<::autopar::Action>",
+    "A pipeline stage's tasks and transfers, in order", "F0.0 send0.0 wait0.0 recv1.0 wait1.0 B0.0">;
+
+def Dist_TaskKind : I32EnumAttr<"TaskKeyword", "a kind of pipeline task", [
+    I32EnumAttrCase<"Forward", 0, "forward">, I32EnumAttrCase<"Backward", 1, "backward">,
+    I32EnumAttrCase<"Weights", 2, "weights">]> {
+  let cppNamespace = "::autopar::dist";
 }
 
 def Dist_ShardingAttr : AttrDef<Dist_Dialect, "Sharding"> {
@@ -42,8 +78,8 @@ def Dist_ShardingAttr : AttrDef<Dist_Dialect, "Sharding"> {
     #dist.sharding<"[8:dp, 4:tp]", "[4:tp, 6]" -> "[8:dp, 6] partial(tp)">
     ```
   }];
-  let parameters = (ins ArrayRefParameter<"::mlir::StringAttr">:$operands,
-                        ArrayRefParameter<"::mlir::StringAttr">:$results);
+  let parameters = (ins ArrayRefParameter<"LayoutAttr">:$operands,
+                        ArrayRefParameter<"LayoutAttr">:$results);
   let hasCustomAssemblyFormat = 1;
 }
 

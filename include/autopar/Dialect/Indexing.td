@@ -29,7 +29,7 @@ def Ap_GatherOp : Ap_Op<"gather", [Pure, AllElementTypesMatch<["input", "result"
 }
 
 def Ap_ScatterAddOp : Ap_Op<"scatter_add", [Pure, AllElementTypesMatch<["input", "result"]>,
-                                            Ap_Localized, Ap_Differentiable, Ap_Loop]> {
+                                            Ap_Localized, Ap_Differentiable, Ap_Combining]> {
   let summary = "Adds elements into zeros by index: the transpose of `ap.gather`";
   let description = [{
     `dims` has one entry per dimension of the result, with the meaning it has in `ap.gather`. Each
@@ -50,7 +50,7 @@ def Ap_ScatterAddOp : Ap_Op<"scatter_add", [Pure, AllElementTypesMatch<["input",
   let hasCanonicalizeMethod = 1;
 }
 
-def Ap_ScatterMaxOp : Ap_Op<"scatter_max", [Pure, Ap_Localized, Ap_Loop]> {
+def Ap_ScatterMaxOp : Ap_Op<"scatter_max", [Pure, Ap_Localized, Ap_Combining]> {
   let summary = "The greatest of 0 and the integers that indices send to each position";
   let description = [{
     `dims` and `indices` are as in `ap.scatter_add`. Given the writes' own numbers, it tells which
@@ -82,6 +82,7 @@ def Ap_CheckIndexOp : Ap_Op<"check_index", [Ap_Localized]> {
   }];
   let arguments = (ins Ap_Indices:$input, Ap_IntAttr:$limit, OptionalAttr<StrAttr>:$subject,
                        OptionalAttr<StrAttr>:$message);
+  let useCustomPropertiesEncoding = 1;
   let assemblyFormat = "$input `below` $limit attr-dict `:` type($input)";
   let hasCanonicalizeMethod = 1;
 }

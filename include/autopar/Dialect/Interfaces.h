@@ -5,6 +5,7 @@
 #include "autopar/Dialect/Body.h"
 #include "autopar/Dialect/Localizer.h"
 #include "autopar/Dialect/ShardingRule.h"
+#include "autopar/Dialect/Target.h"
 #include "mlir/IR/OpDefinition.h"
 
 namespace autopar {
@@ -29,6 +30,19 @@ struct Decomposer {
   Tensor operator()(Value value) const { return {builder, value}; }
 };
 
+/// What a library op's time is predicted from: a batch of matmuls that takes as long, and the
+/// bytes and scalar operations of any further work.
+struct Work {
+  double batch = 0, m = 0, n = 0, k = 0;
+  double bytes = 0, operations = 0;
+};
+
+template <typename Op>
+class LowPrecision : public OpTrait::TraitBase<Op, LowPrecision> {};
+template <typename Op>
+class FullPrecision : public OpTrait::TraitBase<Op, FullPrecision> {};
+template <typename Op>
+class KernelRegion : public OpTrait::TraitBase<Op, KernelRegion> {};
 template <typename Op>
 class View : public OpTrait::TraitBase<Op, View> {};
 

@@ -49,7 +49,7 @@ def ElementwiseOp : Ap_Interface<"ElementwiseOp"> {
       (ins "::autopar::Arithmetic &":$b, "::mlir::ValueRange":$x)>];
 }
 
-def LoopOp : Ap_Interface<"LoopOp"> {
+def CombiningOp : Ap_Interface<"CombiningOp"> {
   let description = "An op that loops over its first operand and combines elements.";
   let methods = [
     InterfaceMethod<"The operand's dimensions whose iterations depend on each other.",
@@ -59,8 +59,50 @@ def LoopOp : Ap_Interface<"LoopOp"> {
       (ins "::autopar::BodyBuilder &":$body, "const ::autopar::Position &":$at)>];
 }
 
+def LibraryOp : Ap_Interface<"LibraryOp"> {
+  let description = [{
+    An op that a routine of the runtime computes, on tensors in memory. The routine has the op's
+    name. An op overrides only what differs from the defaults.
+  }];
+  let methods = [
+    InterfaceMethod<"The numbers that the routine gets beside its tensors.",
+      "::llvm::SmallVector<int64_t>", "getParameters", (ins), [{}], [{ return {}; }]>,
+    InterfaceMethod<"What its time is predicted from.", "::autopar::Work", "getWork", (ins), [{}],
+      [{ return {}; }]>,
+    InterfaceMethod<"The temporary memory that the routine may use; on a CPU, in each thread.",
+      "int64_t", "getWorkspaceBytes", (ins "const ::autopar::Target &":$target), [{}],
+      [{ return 0; }]>,
+    InterfaceMethod<"Whether the routine reads an operand with these strides, and not only densely.",
+      "bool", "acceptsStrides", (ins "unsigned":$operand, "::llvm::ArrayRef<int64_t>":$strides),
+      [{}], [{ return false; }]>,
+    InterfaceMethod<[{
+        Returns the op, or an equal one that has replaced it, whose dense tensors have an order of
+        dimensions that the routine takes. An operand that `isAccepted` may stay as it is.
+      }], "::mlir::Operation *", "arrange",
+      (ins "::llvm::function_ref<bool(::mlir::OpOperand &)>":$isAccepted), [{}], [{ return $_op; }]>,
+    InterfaceMethod<"Whether the routine takes f16 and bf16. If not, they are converted to f32.",
+      "bool", "takes16Bits", (ins "const ::autopar::Target &":$target), [{}], [{ return true; }]>,
+    InterfaceMethod<"Whether the routine can add a further, last operand to each row of the result.",
+      "bool", "takesBias", (ins "const ::autopar::Target &":$target), [{}], [{ return false; }]>,
+    InterfaceMethod<"Builds the results from primitives if the target has no routine; else none.",
+      "::autopar::Tensors", "expand",
+      (ins "::autopar::TensorBuilder &":$builder, "const ::autopar::Target &":$target), [{}],
+      [{ return {}; }]>];
+}
+
+class Ap_Library<list<string> overridden> : DeclareOpInterfaceMethods<LibraryOp, overridden>;
+
+class Ap_Trait<string name> : NativeOpTrait<name> { let cppNamespace = "::autopar"; }
+
+// The op multiplies matrices, and so runs in 16 bits under AMP.
+def LowPrecision : Ap_Trait<"LowPrecision">;
+// The op runs in f32 under AMP, whatever the lists say.
+def FullPrecision : Ap_Trait<"FullPrecision">;
+// The op's region is the body of one kernel, and its ops need no origins.
+def KernelRegion : Ap_Trait<"KernelRegion">;
+
 // Each element of the result is one of the operand's, at an affine position.
-def View : NativeOpTrait<"View"> { let cppNamespace = "::autopar"; }
+def View : Ap_Trait<"View">;
 
 defvar Ap_Shardable = DeclareOpInterfaceMethods<ShardableOp>;
 // For an op that depends on the global position of its shard.
@@ -69,6 +111,6 @@ defvar Ap_Localized = DeclareOpInterfaceMethods<ShardableOp, ["localize"]>;
 defvar Ap_Heavy = DeclareOpInterfaceMethods<ShardableOp, ["getFlops"]>;
 defvar Ap_Differentiable = DeclareOpInterfaceMethods<DifferentiableOp>;
 defvar Ap_Fusible = DeclareOpInterfaceMethods<FusibleOp>;
-defvar Ap_Loop = DeclareOpInterfaceMethods<LoopOp>;
+defvar Ap_Combining = DeclareOpInterfaceMethods<CombiningOp>;
 
 #endif // AUTOPAR_DIALECT_INTERFACES_TD

@@ -24,7 +24,7 @@
 #define GET_OP_CLASSES
 #include "autopar/Dialect/Indexing.h.inc"
 #define GET_OP_CLASSES
-#include "autopar/Dialect/Product.h.inc"
+#include "autopar/Dialect/Matmul.h.inc"
 #define GET_OP_CLASSES
 #include "autopar/Dialect/Attention.h.inc"
 #define GET_OP_CLASSES
@@ -48,12 +48,18 @@ constexpr llvm::StringLiteral recomputeName = "ap.recompute";
 constexpr llvm::StringLiteral sensitiveName = "ap.sensitive_to";
 
 /// Adds an empty entry after the others.
-EntryOp addEntry(ModuleOp module, StringRef name);
+EntryOp addEntry(Operation *program, StringRef name);
 /// The entry of that name in a module or a rank's program, or null.
 EntryOp findEntry(Operation *program, StringRef name);
 
+/// The entry that a step starts with: @train, or else @evaluate. May be null.
+inline EntryOp findStep(Operation *program) {
+  EntryOp train = findEntry(program, trainEntry);
+  return train ? train : findEntry(program, evaluateEntry);
+}
+
 /// Adds a global before the first entry. Its symbol is `name`, or a variant if that is taken.
-GlobalOp addGlobal(SymbolTable &symbols, Location location, GlobalKind kind, StringRef name,
+GlobalOp addGlobal(SymbolTable &symbols, const Site &site, GlobalKind kind, StringRef name,
                    RankedTensorType type);
 /// The global that a read, write or gradient names; null for any other op.
 GlobalOp getAccessedGlobal(const SymbolTable &symbols, Operation *op);
@@ -61,6 +67,12 @@ Tensor read(TensorBuilder &builder, GlobalOp global);
 
 /// An iota or a constant with equal elements: it can be made anew, at no cost, in any layout.
 bool isFree(Value value);
+
+/// Whether the op is one or more matmuls, as a convolution is and attention is not.
+inline bool isMatmul(Operation *op) {
+  auto library = dyn_cast<LibraryOp>(op);
+  return library && library.getWork().batch > 0;
+}
 
 /// 0 for an op that multiplies no matrices.
 inline double getFlops(Operation *op) {
@@ -79,9 +91,14 @@ void eraseDeadOps(Block &block);
 LogicalResult rebuild(Operation *op, PatternRewriter &rewriter,
                       function_ref<Tensor(TensorBuilder &)> build);
 
+/// Fails unless every op that needs an origin has one.
+LogicalResult verifyOrigins(ModuleOp module);
+
 /// Verifier helpers.
 LogicalResult verifyDim(Operation *op, int64_t dim, Value tensor);
 LogicalResult verifyShape(Operation *op, StringRef what, Value tensor, ArrayRef<int64_t> expected);
+/// `dims` must ascend, and the op's result must have the other dimensions of its first operand.
+LogicalResult verifyReducedDims(Operation *op, ArrayRef<int64_t> dims);
 
 } // namespace autopar::ap
 

@@ -4,7 +4,7 @@
 include "autopar/Dialect/Interfaces.td"
 
 def Ap_ReduceOp : Ap_Op<"reduce", [Pure, SameOperandsAndResultElementType, Ap_Shardable,
-                                   Ap_Differentiable, Ap_Loop]> {
+                                   Ap_Differentiable, Ap_Combining]> {
   let summary = "The `sum`, `max` or `min` over some dimensions";
   let description = [{
     `dims` ascend, and the result lacks them. Booleans take `max` (any) and `min` (all). Elements
@@ -26,7 +26,7 @@ def Ap_ReduceOp : Ap_Op<"reduce", [Pure, SameOperandsAndResultElementType, Ap_Sh
 }
 
 def Ap_ScanOp : Ap_Op<"scan", [Pure, SameOperandsAndResultType, Ap_Shardable, Ap_Differentiable,
-                               Ap_Loop]> {
+                               Ap_Combining]> {
   let summary = "Cumulative sum along one dimension";
   let description = [{
     With `reverse`, it runs from the end.
@@ -42,7 +42,26 @@ def Ap_ScanOp : Ap_Op<"scan", [Pure, SameOperandsAndResultType, Ap_Shardable, Ap
   let hasVerifier = 1;
 }
 
-def Ap_TopKOp : Ap_Op<"top_k", [Pure, Ap_Shardable]> {
+def Ap_SortOp : Ap_Op<"sort", [Pure, Ap_Shardable,
+    Ap_Library<["getParameters", "getWork", "getWorkspaceBytes", "expand"]>]> {
+  let summary = "The first positions of each row's stable sort";
+  let description = [{
+    Rows run along the last dimension. A result with shorter rows is a top-k by value. NaN is the
+    largest, -0 equals +0, and equal elements keep their order in both directions. `ap.gather`
+    gives the values, and so their gradient.
+
+    ```mlir
+    %positions = ap.sort %x descending : tensor<2x100xf32> -> tensor<2x5xi64>
+    ```
+  }];
+  let arguments = (ins Ap_Tensor:$input, UnitAttr:$descending);
+  let results = (outs Ap_Indices:$result);
+  let assemblyFormat =
+      "$input (`descending` $descending^)? attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Ap_TopKOp : Ap_Op<"top_k", [Pure, FullPrecision, Ap_Shardable, Ap_Library<["getWork"]>]> {
   let summary = "The positions of each row's elements of largest magnitude";
   let description = [{
     The result's last dimension says how many. Positions ascend; of equal elements the first wins.

@@ -36,6 +36,7 @@ def Ap_GlobalOp : Ap_Op<"global", [Symbol]> {
                                  "::mlir::RankedTensorType":$type), [{
     build($_builder, $_state, kind, name, type, nullptr, nullptr, false, false);
   }]>];
+  let useCustomPropertiesEncoding = 1;
   let assemblyFormat = "$kind $sym_name `:` $type attr-dict";
   let hasVerifier = 1;
   let extraClassDeclaration = [{
@@ -45,6 +46,8 @@ def Ap_GlobalOp : Ap_Op<"global", [Symbol]> {
     bool isState() { return getKind() != GlobalKind::Input && getKind() != GlobalKind::Argument; }
     /// State that the model, rather than the passes' counting, depends on.
     bool isModelState() { return isState() && getKind() != GlobalKind::Counter; }
+    /// Null unless training has added it for a weight or buffer.
+    StateAttr getState() { return (*this)->getAttrOfType<StateAttr>(stateName); }
     bool isWeight() { return getKind() == GlobalKind::Parameter || getKind() == GlobalKind::Frozen; }
   }];
 }
@@ -137,7 +140,7 @@ def Ap_ThenOp : Ap_Op<"then", [HasParent<"EntryOp">, Ap_Shardable]> {
   let hasVerifier = 1;
 }
 
-def Ap_FusionOp : Ap_Op<"fusion", [Pure, IsolatedFromAbove, SingleBlock]> {
+def Ap_FusionOp : Ap_Op<"fusion", [Pure, IsolatedFromAbove, SingleBlock, KernelRegion]> {
   let summary = "Ops that run as one kernel";
   let description = [{
     `--ap-fuse` makes it. The kernel loops over the first `rows` dimensions, which all results
@@ -164,7 +167,7 @@ def Ap_FusionOp : Ap_Op<"fusion", [Pure, IsolatedFromAbove, SingleBlock]> {
 }
 
 def Ap_YieldOp : Ap_Op<"yield", [Pure, Terminator]> {
-  let summary = "The results of a fusion, an attention mask or a loop's body";
+  let summary = "The results of a region";
   let description = [{
     ```mlir
     ap.yield %attended, %kept : tensor<i1>, tensor<i1>

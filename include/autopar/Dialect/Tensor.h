@@ -1,14 +1,10 @@
 #ifndef AUTOPAR_DIALECT_TENSOR_H
 #define AUTOPAR_DIALECT_TENSOR_H
 
-#include "autopar/Dialect/Types.h"
-#include "mlir/IR/Builders.h"
-
-#include "autopar/Dialect/Enums.h.inc"
+#include "autopar/Dialect/Origin.h"
 
 namespace autopar {
 
-using TensorBuilder = ImplicitLocOpBuilder;
 using ap::Combiner;
 using ap::Predicate;
 

@@ -8,7 +8,7 @@ include "autopar/Dialect/Interfaces.td"
 defvar Ap_Sliding = (ins DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$padding,
                          DenseI64ArrayAttr:$dilations);
 
-def Ap_ConvOp : Ap_Op<"conv", [Pure, SameOperandsAndResultElementType,
+def Ap_ConvOp : Ap_Op<"conv", [Pure, LowPrecision, SameOperandsAndResultElementType,
                                DeclareOpInterfaceMethods<CompositeOp>]> {
   let summary = "Convolution as in PyTorch: strided, dilated, grouped or transposed";
   let description = [{
@@ -68,8 +68,9 @@ def Ap_UnfoldOp : Ap_Op<"unfold", [Pure, SameOperandsAndResultElementType, Ap_Sh
   let hasVerifier = 1;
 }
 
-def Ap_ConvolveOp : Ap_Op<"convolve", [Pure, SameOperandsAndResultElementType, Ap_Heavy,
-                                       Ap_Differentiable]> {
+def Ap_ConvolveOp : Ap_Op<"convolve", [Pure, SameOperandsAndResultElementType, LowPrecision,
+    Ap_Heavy, Ap_Differentiable,
+    Ap_Library<["getParameters", "getWork", "getWorkspaceBytes", "takes16Bits"]>]> {
   let summary = "A convolution, or one of its two transposes";
   let description = [{
     Three tensors are related by `output[n, o, g, f] = sum of input[n, i, g, c] * weight[g, f, k, c]`

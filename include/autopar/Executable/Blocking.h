@@ -10,13 +10,13 @@ namespace autopar {
 
 namespace proto {
 class Attention;
-class Product;
+class Matmul;
 } // namespace proto
 
-/// A 16-bit product converts blocks of at most `m` x `k` and `k` x `n` to f32. Other products need
+/// A 16-bit matmul converts blocks of at most `m` x `k` and `k` x `n` to f32. Other matmuls need
 /// no workspace.
-struct ProductBlocking {
-  explicit ProductBlocking(const proto::Product &product);
+struct MatmulBlocking {
+  explicit MatmulBlocking(const proto::Matmul &matmul);
 
   int64_t m = 0, n = 0, k = 0;
   /// Byte offsets of the three blocks.

@@ -6,9 +6,27 @@
 #include "autopar/executable.pb.h"
 
 #include <algorithm>
+#include <array>
 #include <functional>
 
 namespace autopar {
+
+/// How checkpoints spell the slots. The names of state end in the same words.
+constexpr auto slotWords = std::to_array<std::pair<std::string_view, proto::Tensor::Slot>>(
+    {{"master", proto::Tensor::MASTER},
+     {"before_merge", proto::Tensor::BEFORE_MERGE},
+     {"gradient_sum", proto::Tensor::GRADIENT_SUM},
+     {"velocity", proto::Tensor::VELOCITY},
+     {"held", proto::Tensor::HELD},
+     {"momentum", proto::Tensor::MOMENTUM},
+     {"exp_avg", proto::Tensor::EXP_AVG},
+     {"exp_avg_sq", proto::Tensor::EXP_AVG_SQ},
+     {"step", proto::Tensor::STEP}});
+
+/// The role of the state in a slot.
+inline proto::Tensor::Role getRole(proto::Tensor::Slot slot) {
+  return slot == proto::Tensor::STEP ? proto::Tensor::COUNTER : proto::Tensor::OPTIMIZER;
+}
 
 /// A state tensor or an input.
 struct TensorSpec {
@@ -19,12 +37,20 @@ struct TensorSpec {
   Layout layout;
   Shape shape;
   double defaultValue;
+  proto::Tensor::Slot slot = proto::Tensor::NO_SLOT;
+  /// The index of the weight that has the slot, or -1.
+  int owner = -1;
 
   const std::string &getName() const { return names.front(); }
   /// Whether the weights supply it.
   bool isWeight() const {
     return role == proto::Tensor::PARAMETER || role == proto::Tensor::BUFFER ||
            role == proto::Tensor::CONSTANT;
+  }
+  /// Whether it starts as a copy of its owner. It then has the owner's shape, and its dtype or f32
+  /// for a 16-bit float.
+  bool isCopy() const {
+    return slot == proto::Tensor::MASTER || slot == proto::Tensor::BEFORE_MERGE;
   }
 };
 

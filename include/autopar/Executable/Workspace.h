@@ -5,8 +5,8 @@
 
 namespace autopar {
 
-/// The temporary memory that one thread needs to run the instruction on a CPU. A Call counts
-/// for nothing here, because its task is in the entry.
+/// The temporary memory that one thread needs to run the instruction on a CPU. A Repeat or a Call
+/// counts for nothing here.
 int64_t workspaceBytes(const proto::Instruction &instruction);
 /// The most that any instruction of the entry or of its tasks needs.
 int64_t workspaceBytes(const proto::Entry &entry);

@@ -2,12 +2,20 @@
 #define AUTOPAR_PASSES_PASSES_H
 
 #include "autopar/Analysis/Activations.h"
-#include "autopar/Dialect/Dist.h"
-#include "autopar/strategy.pb.h"
+#include "autopar/Dialect/Exec.h"
 #include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassManager.h"
 
 namespace autopar {
+
+/// The base of the passes. It reads a serial program first, and reports an Error that `apply`
+/// throws.
+class ProgramPass : public OperationPass<ModuleOp> {
+protected:
+  using OperationPass::OperationPass;
+  void runOnOperation() override;
+  virtual LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) = 0;
+};
 
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
@@ -20,8 +28,12 @@ void buildParallelPipeline(OpPassManager &passes, const std::string &strategyFil
 void buildFrontPipeline(OpPassManager &passes, const std::string &strategyFile = "");
 void buildGlobalPipeline(OpPassManager &passes, const std::string &strategyFile = "");
 
-/// The module's `dist.strategy`, or the default strategy. Reports a malformed one.
-std::optional<proto::Strategy> getStrategy(ModuleOp module);
+/// Adds the passes that make the partitioned programs ready to be written as an executable.
+void buildExecPipeline(OpPassManager &passes, bool recordsUsage = false);
+
+/// Gives the ops of a serial program their origins, and parses the strings in its attributes. Does
+/// nothing the second time. Throws Error.
+void readProgram(ModuleOp module);
 
 /// Fails unless the module is as users may write it: globals, and @train, @evaluate or both.
 LogicalResult verifySerialProgram(ModuleOp module);
@@ -39,21 +51,22 @@ LogicalResult requireResharded(ModuleOp module);
 /// leave it.
 LogicalResult requireOutlined(ModuleOp module);
 
+/// Fails unless each pipeline has a schedule, and values cross its chunks only through links.
+LogicalResult requireScheduled(ModuleOp module);
+
 /// Fails if a layout names stages or uses the pipeline axis.
 LogicalResult requireNoStages(ModuleOp module);
 
 /// Like suggest, for a pattern that matches none of the names.
 std::string suggestPattern(StringRef pattern, ArrayRef<std::string> names);
 
-/// The body of a pass that the strategy turns on: runs `apply` if `isWanted`, and reports an Error
-/// that it throws.
-LogicalResult applyStrategy(ModuleOp module, function_ref<bool(const proto::Strategy &)> isWanted,
-                            function_ref<LogicalResult(const proto::Strategy &)> apply);
-
 /// Adds a count of the entry's runs to the state, and returns it with this run included.
 Tensor countRuns(TensorBuilder &builder, SymbolTable &symbols, StringRef name);
 /// `x` % `divisor` == 0.
 Tensor isMultiple(const Tensor &x, int64_t divisor);
+
+/// Merges the equal ops in each block of `root`, whatever their origins, and erases dead ones.
+void mergeEqualOps(Operation *root);
 
 /// Canonicalises `root` and merges its common subexpressions.
 void simplify(Operation *root);

@@ -5,9 +5,14 @@ include "mlir/Pass/PassBase.td"
 
 class Ap_Pass<string name> : Pass<"ap-" # name, "::mlir::ModuleOp"> {
   let dependentDialects = ["::autopar::ap::ApDialect", "::autopar::dist::DistDialect"];
+  let baseClass = "::autopar::ProgramPass";
 }
 
-def PrunePass : Ap_Pass<"prune"> {
+class Ap_ExecPass<string name> : Ap_Pass<name> {
+  let dependentDialects = ["::autopar::exec::ExecDialect"];
+}
+
+def PrunePass : Pass<"ap-prune", "::mlir::ModuleOp"> {
   let summary = "Turns a serial program into one for inference";
   let description = [{
     Keeps `@evaluate` alone, with the chosen outputs and only the ops, inputs and weights that they
@@ -219,6 +224,14 @@ def ChecksPass : Ap_Pass<"checks"> {
   }];
 }
 
+def CsePass : Ap_Pass<"cse"> {
+  let summary = "Merges equal ops";
+  let description = [{
+    Unlike MLIR's `--cse`, it also merges ops that differ in their `ap.origin`. The first stays.
+    Examples: `test/lit/Passes/origins.mlir`.
+  }];
+}
+
 def ReshardPass : Ap_Pass<"reshard"> {
   let summary = "Inserts the collectives";
   let description = [{
@@ -292,20 +305,73 @@ def PrintRulesPass : Ap_Pass<"print-rules"> {
   }];
 }
 
-def FusePass : Pass<"ap-fuse", "::mlir::ModuleOp"> {
+def FusePass : Ap_Pass<"fuse"> {
   let summary = "Groups ops into kernels";
   let description = [{
     Decides which values live in memory, and computes all others inside the loops that use them; a
     cheap value is recomputed in each, rather than saved for the backward pass. Results that share
     their inputs or rows become one `ap.fusion`. Reshapes, transposes, slices and broadcasts that
     remain outside a fusion are views: strides for a product or attention, with no copy.
-    Examples: `test/lit/Exec/fuse.mlir` and `fuse-biases.mlir`.
+    First each library op is fitted to the strategy's target: it takes over the bias that follows
+    it, is widened to f32, or expands into primitives.
+    Examples: `test/lit/Exec/fuse.mlir`, `fuse-biases.mlir` and `fuse-library-ops.mlir`.
   }];
-  let options = [Option<"foldsBiases", "fold-biases", "bool", "false",
-                        "Lets a product add the bias that follows it, as cuBLASLt can">,
-                 Option<"widensConvolutions", "widen-convolutions", "bool", "false",
-                        "Computes f16 and bf16 convolutions in f32, as CPUs do">];
-  let dependentDialects = ["::autopar::ap::ApDialect"];
+}
+
+def ExpandPass : Ap_ExecPass<"expand"> {
+  let summary = "Gives attention on GPUs a fallback of kernels and matmuls";
+  let description = [{
+    Each attention op, and each gradient of one, names an `exec.expansion` that computes it for one
+    block of queries after another. The runtime runs that where cuDNN cannot stand in.
+    Examples: `test/lit/Exec/expand.mlir`.
+  }];
+}
+
+def OverlapPass : Ap_ExecPass<"overlap"> {
+  let summary = "Overlaps collectives with computation";
+  let description = [{
+    Each collective or bucket becomes an `exec.start` in its place, and an `exec.wait` as late as
+    possible: before the first use of a result, or at the end of the block or task. A
+    reduce-scatter, whose operand is large, also ends before the next one starts. Writes, outputs and
+    checks move to the end of their entry. Examples: `test/lit/Exec/overlap.mlir`.
+  }];
+}
+
+def AllocatePass : Ap_ExecPass<"allocate"> {
+  let summary = "Plans memory";
+  let description = [{
+    Gives every global and every computed tensor a buffer. A tensor is computed where it is bound
+    for (state, a loop's total, its place in a bucket) if that memory is free by then, and else is
+    copied there. Another takes over the memory of an operand that dies, if its kernel allows, or is
+    packed into the scratch arena by its lifetime. Examples: `test/lit/Exec/allocate.mlir`.
+  }];
+  let options = [Option<"recordsUsage", "usage", "bool", "false", "Adds exec.usage to each entry">];
+}
+
+def VerifyPass : Ap_Pass<"verify"> {
+  let summary = "Checks what a phase of the compiler must leave behind";
+  let description = [{
+    Every compilation runs it at the end of each phase. It verifies the ops, their origins and their
+    layouts against their sharding rules, and then requires:
+
+    | After | That |
+    |---|---|
+    | `frontend` | Every op is a primitive |
+    | `propagation` | Also, every global and op has layouts |
+    | `training` | Also, no gradient is left without its update |
+    | `spmd` | Each value is taken in the layout that it is given in, and loops and tasks are closed and scheduled |
+    | `exec` | Every collective has a start and a wait, and every computed tensor a buffer of its size |
+
+    Examples: `test/lit/Passes/verify-invalid.mlir`.
+  }];
+  let options = [Option<"after", "after", "std::string", "", "The phase">];
+}
+
+def StripOriginsPass : Pass<"ap-strip-origins", "::mlir::ModuleOp"> {
+  let summary = "Removes every `ap.origin`, for reading";
+  let description = [{
+    The passes decide by origins, so run it last. Examples: `test/lit/Passes/origins.mlir`.
+  }];
 }
 
 #endif // AUTOPAR_PASSES_PASSES_TD

@@ -27,7 +27,7 @@ public:
   /// What a rank may use of its device's memory.
   int64_t getMemoryBytes() const;
 
-  struct Product {
+  struct Matmul {
     proto::DType dtype;
     double batch, m, n, k;
     bool tf32 = false;
@@ -39,7 +39,7 @@ public:
     double queries, keys, keyWidth, valueWidth;
     bool isCausal, isGradient;
   };
-  double getSeconds(const Product &product) const;
+  double getSeconds(const Matmul &product) const;
   /// On a GPU, that of cuDNN.
   double getSeconds(const Attention &attention) const;
   double getKernelSeconds(double bytes, double operations) const;

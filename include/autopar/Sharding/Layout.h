@@ -78,6 +78,18 @@ struct Layout {
   auto operator<=>(const Layout &) const = default;
 };
 
+/// A layout that names its axes, and so stays the same when the mesh gains one.
+struct NamedLayout {
+  /// Throws Error.
+  static NamedLayout parse(std::string_view text);
+  /// The canonical layout on `mesh`. Throws an Error that cites `text`.
+  Layout resolve(const Mesh &mesh, std::string_view text) const;
+
+  /// The index of each of its axes counts in `axisNames`.
+  Layout structure;
+  std::vector<std::string> axisNames;
+};
+
 /// Shards `layout` further over `axes`, at the minor end of the first factor that makes the largest
 /// shard smallest. The result is canonical. A scalar, or a layout that already uses one of the
 /// axes, is unchanged.

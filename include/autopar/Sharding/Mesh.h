@@ -56,7 +56,7 @@ public:
   int getNumAxes() const { return static_cast<int>(sizes.size()); }
   Axis getAxis(int index) const { return {index, 1, sizes[index]}; }
   const std::string &getName(int index) const { return names[index]; }
-  AxisRole getRole(int index) const;
+  AxisRole getRole(int index) const { return roles[index]; }
   std::optional<Axis> findAxis(AxisRole role) const;
 
   /// Reads an axis or a part of one. An axis with a role answers to each of the role's
@@ -77,6 +77,7 @@ private:
   int64_t getRankStride(const Axis &axis) const;
 
   std::vector<std::string> names;
+  std::vector<AxisRole> roles;
   std::vector<int64_t> sizes;
 };
 

@@ -1,12 +1,12 @@
 #include "autopar-c/Compiler.h"
 
+#include "Support/JsonText.h"
 #include "autopar/Compiler/Explain.h"
 #include "autopar/Compiler/Import.h"
 #include "autopar/Compiler/Verify.h"
 #include "autopar/Core/Executable.h"
+#include "autopar/Executable/Report.h"
 #include "autopar/Strategy/Strategy.h"
-#include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/JSON.h"
 
 struct AutoparCompilation {
   std::optional<std::string> error;
@@ -38,8 +38,7 @@ AutoparCompilation *autoparImportOnnx(const char *path, const char *options,
     if (weightsPath != nullptr)
       autopar::saveWeights(result.imported, weightsPath);
     result.output = std::move(result.imported.program);
-    result.report = llvm::formatv(
-        "{0}", llvm::json::Value(llvm::json::Object{{"warnings", result.imported.warnings}}));
+    result.report = autopar::dumpJson({{"warnings", result.imported.warnings}});
   });
 }
 
@@ -63,7 +62,7 @@ AutoparCompilation *autoparCompile(const char *program, size_t size, const char 
     autopar::proto::Executable executable = autopar::compile(
         {{program, size}, origin}, autopar::parseStrategy(strategy, strategyOrigin));
     result.output = autopar::serializeExecutable(executable);
-    result.report = executable.report();
+    result.report = autopar::printReport(executable);
   });
 }
 
@@ -82,8 +81,7 @@ AutoparCompilation *autoparExplain(const char *program, size_t size, const char 
   return attempt([&](AutoparCompilation &result) {
     auto [json, text, html] = autopar::explain({{program, size}, origin},
                                                autopar::parseStrategy(strategy, strategyOrigin));
-    result.output = llvm::formatv("{0}", llvm::json::Value(llvm::json::Object{
-                                             {"json", json}, {"text", text}, {"html", html}}));
+    result.output = autopar::dumpJson({{"json", json}, {"text", text}, {"html", html}});
   });
 }
 

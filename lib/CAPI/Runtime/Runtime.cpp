@@ -1,6 +1,7 @@
 #include "Support.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Core/File.h"
+#include "autopar/Executable/Report.h"
 #include "autopar/Runtime/Trainer.h"
 #include "autopar/Support/Interrupt.h"
 
@@ -83,10 +84,12 @@ AutoparStatus capi::guard(FunctionRef<void()> body) noexcept {
 struct AutoparExecutable {
   AutoparExecutable(std::string_view bytes, std::string_view origin)
       : loaded(std::make_shared<LoadedExecutable>(parseExecutable(bytes, origin), origin)),
-        state(loaded->getState()), inputs(loaded->getInputs()) {}
+        state(loaded->getState()), inputs(loaded->getInputs()),
+        report(printReport(loaded->getMessage())) {}
 
   std::shared_ptr<const LoadedExecutable> loaded;
   TensorList state, inputs;
+  std::string report;
 };
 
 struct AutoparOutputs {
@@ -119,7 +122,7 @@ int autoparExecutableNumRanks(const AutoparExecutable *executable) {
 }
 
 const char *autoparExecutableReport(const AutoparExecutable *executable) {
-  return executable != nullptr ? executable->loaded->getMessage().report().c_str() : "";
+  return executable != nullptr ? executable->report.c_str() : "";
 }
 
 const AutoparTensorInfo *autoparExecutableState(const AutoparExecutable *executable,

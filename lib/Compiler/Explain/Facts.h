@@ -2,35 +2,36 @@
 #define AUTOPAR_LIB_COMPILER_EXPLAIN_FACTS_H
 
 #include "autopar/Planner/Search.h"
-#include "llvm/Support/JSON.h"
+
+#include <nlohmann/json.hpp>
 
 namespace autopar {
 
-/// Reads an object of an explanation's JSON. What is absent is empty or 0.
+/// Reads an object of an explanation's JSON. A text or number that is absent is empty or 0.
 class Facts {
 public:
-  explicit Facts(const llvm::json::Value &value) : object(value.getAsObject()) {}
+  explicit Facts(const nlohmann::json &object) : object(&object) {}
 
-  std::string getText(StringRef key) const { return object->getString(key).value_or("").str(); }
-  double getNumber(StringRef key) const { return object->getNumber(key).value_or(0); }
-  std::string getBytes(StringRef key) const { return printBytes(getNumber(key)); }
-  std::string getSeconds(StringRef key) const { return printSeconds(getNumber(key)); }
-  Facts getObject(StringRef key) const { return Facts(*object->get(key)); }
-  ArrayRef<llvm::json::Value> getValues(StringRef key) const {
-    const llvm::json::Array *list = object->getArray(key);
-    return list == nullptr ? ArrayRef<llvm::json::Value>() : ArrayRef(list->data(), list->size());
+  std::string getText(const char *key) const { return object->value(key, ""); }
+  double getNumber(const char *key) const { return object->value(key, 0.0); }
+  bool getFlag(const char *key) const { return object->value(key, false); }
+  std::string getBytes(const char *key) const { return printBytes(getNumber(key)); }
+  std::string getSeconds(const char *key) const { return printSeconds(getNumber(key)); }
+  Facts getObject(const char *key) const { return Facts(object->at(key)); }
+  template <typename Value>
+  std::vector<Value> getValues(const char *key) const {
+    return object->value(key, std::vector<Value>());
   }
-  std::vector<Facts> getList(StringRef key) const {
-    ArrayRef<llvm::json::Value> values = getValues(key);
-    return std::vector<Facts>(values.begin(), values.end());
-  }
-  SmallVector<StringRef> getTexts(StringRef key) const {
-    return llvm::map_to_vector(getValues(key),
-                               [](auto &x) { return x.getAsString().value_or(""); });
+  std::vector<std::string> getTexts(const char *key) const { return getValues<std::string>(key); }
+  std::vector<Facts> getList(const char *key) const {
+    std::vector<Facts> list;
+    for (const nlohmann::json &item : object->at(key))
+      list.emplace_back(item);
+    return list;
   }
 
 private:
-  const llvm::json::Object *object;
+  const nlohmann::json *object;
 };
 
 /// Cells of plain text, the first row of which is the heading.

@@ -130,7 +130,9 @@ std::string drawTimeline(const Facts &all) {
 std::string drawMemory(const Facts &program, double limit) {
   constexpr double top = 8, bottom = 150;
   struct Layer {
-    StringRef name, key, colour;
+    StringRef name;
+    const char *key;
+    StringRef colour;
   };
   // The first two stay the same throughout.
   constexpr std::array<Layer, 6> layers = {{{"parameters", "parameter_bytes", grey},
@@ -140,7 +142,7 @@ std::string drawMemory(const Facts &program, double limit) {
                                             {"activations", "forward", blue},
                                             {"update", "update", orange}}};
   Facts memory = program.getObject("memory");
-  size_t count = memory.getValues("forward").size();
+  size_t count = memory.getValues<double>("forward").size();
   double peak = std::max(program.getNumber("peak_bytes"), 1.0);
   double highest = limit > peak && limit < 1.5 * peak ? limit : peak;
   auto getY = [&](double bytes) { return bottom - bytes / highest * (bottom - top); };
@@ -151,12 +153,11 @@ std::string drawMemory(const Facts &program, double limit) {
   Canvas canvas;
   SmallVector<std::pair<StringRef, StringRef>> legend;
   for (auto [name, key, colour] : layers) {
-    ArrayRef<llvm::json::Value> series = memory.getValues(key);
+    std::vector<double> series = memory.getValues<double>(key);
     std::string upper, lower;
     double most = 0;
     for (size_t time = 0; time < count; ++time) {
-      double bytes =
-          series.empty() ? program.getNumber(key) : series[time].getAsNumber().value_or(0);
+      double bytes = series.empty() ? program.getNumber(key) : series[time];
       constexpr const char *edge = "{0:f1},{2:f1} {1:f1},{2:f1} ";
       lower.insert(0, llvm::formatv(edge, getX(time + 1), getX(time), getY(levels[time])).str());
       upper += llvm::formatv(edge, getX(time), getX(time + 1), getY(levels[time] += bytes));

@@ -1,5 +1,5 @@
 #include "Facts.h"
-#include "autopar/Dialect/Location.h"
+#include "autopar/Dialect/Origin.h"
 #include "llvm/Support/Format.h"
 
 namespace autopar {
@@ -14,8 +14,7 @@ std::string describeStep(const Facts &all) {
 
 std::string describeRanks(const Facts &program) {
   constexpr size_t mostRuns = 4;
-  auto ranks = llvm::map_to_vector(program.getValues("ranks"),
-                                   [](auto &rank) { return rank.getAsInteger().value_or(0); });
+  std::vector<int64_t> ranks = program.getValues<int64_t>("ranks");
   SmallVector<std::string> runs;
   for (size_t begin = 0, end = 0; begin < ranks.size(); begin = end) {
     for (end = begin + 1; end < ranks.size() && ranks[end] == ranks[end - 1] + 1;)
@@ -40,9 +39,8 @@ Table listMemory(const Facts &all) {
 
 Table listAlternatives(const Facts &all) {
   Table table = {{"Plan", "Step", "Peak", "Why it lost"}};
-  for (const llvm::json::Value &value : all.getValues("alternatives")) {
-    Facts other(value);
-    std::string about = value.getAsObject()->getBoolean("compiled") == true ? "" : "about ";
+  for (const Facts &other : all.getList("alternatives")) {
+    std::string about = other.getFlag("compiled") ? "" : "about ";
     table.push_back({other.getText("summary"), about + other.getSeconds("predicted_step_seconds"),
                      about + other.getBytes("peak_bytes"), other.getText("why_it_lost")});
   }

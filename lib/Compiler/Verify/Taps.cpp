@@ -8,7 +8,7 @@ namespace autopar {
 
 void Expressions::number(Operation *op, DenseMap<Value, int> &numbers) {
   if (isa<dist::RedistributionOp, ap::AfterOp>(op)) {
-    numbers[op->getResult(0)] = numbers.lookup(op->getOperand(0));
+    numbers[op->getResult(0)] = numbers.lookup(dist::getSource(op->getOperand(0)));
     return;
   }
   std::vector<const void *> key;
@@ -20,7 +20,7 @@ void Expressions::number(Operation *op, DenseMap<Value, int> &numbers) {
     key.push_back(part->getName().getAsOpaquePointer());
     key.push_back(part->getPropertiesAsAttribute().getAsOpaquePointer());
     for (Value operand : part->getOperands())
-      addNumber(part == op ? numbers.lookup(operand)
+      addNumber(part == op ? numbers.lookup(dist::getSource(operand))
                            : inner.try_emplace(operand, inner.size()).first->second);
   });
   // A reinterpretation's value depends on the mesh.
@@ -46,19 +46,19 @@ void Taps::mark(ModuleOp module, Expressions &expressions) {
   dist::Layouts layouts(module);
   mesh = layouts.getMesh();
   numRanks = static_cast<int>(mesh.getNumRanks() / getGroupSize(dist::getTimeAxes(mesh)));
-  ap::EntryOp train = ap::findEntry(module, ap::trainEntry);
   DenseMap<Value, int> numbers;
-  for (Operation &op : *(train ? train : ap::findEntry(module, ap::evaluateEntry)).getBody()) {
-    expressions.number(&op, numbers);
+  for (Operation *op : dist::getLeafOps(*ap::findStep(module).getBody())) {
+    expressions.number(op, numbers);
     // The terms of a maximum do not add up; its reduction's result is seen instead.
-    if (op.getNumResults() == 0 || isa<ap::ReadOp, ap::ConstantOp, ap::AfterOp>(op) ||
-        layouts.getGiven(op.getResult(0))->reduction != Reduction::Sum)
+    if (op->getNumResults() == 0 || isa<ap::ReadOp, ap::ConstantOp, ap::AfterOp>(op) ||
+        layouts.getGiven(op->getResult(0))->reduction != Reduction::Sum)
       continue;
-    dist::setNumber(&op, dist::tapsName, std::ssize(taps));
-    for (Value result : op.getResults())
-      taps.push_back({numbers[result], op.getName().getStringRef(), op.getLoc(),
-                      *layouts.getGiven(result), getDType(elementOf(result)),
-                      llvm::map_to_vector(op.getOperands(), [&](Value x) { return numbers[x]; })});
+    dist::setNumber(op, dist::tapsName, std::ssize(taps));
+    for (Value result : op->getResults())
+      taps.push_back({numbers[result], op->getName().getStringRef(), op, *layouts.getGiven(result),
+                      getDType(elementOf(result)),
+                      llvm::map_to_vector(op->getOperands(),
+                                          [&](Value x) { return numbers[dist::getSource(x)]; })});
   }
 }
 

@@ -35,7 +35,7 @@ public:
   struct Tap {
     int expression;
     StringRef op;
-    Location location;
+    Site site;
     Layout layout;
     proto::DType dtype;
     /// The expressions of the op's operands.

@@ -6,15 +6,14 @@
 
 #include "Compiler/Session.h"
 #include "Inputs.h"
+#include "Support/JsonText.h"
 #include "Taps.h"
 #include "autopar/Core/Executable.h"
-#include "autopar/Dialect/Location.h"
 #include "autopar/Runtime/Trainer.h"
 #include "autopar/Strategy/Strategy.h"
 #include "autopar/Support/Error.h"
 #include "mlir/IR/AttrTypeSubElements.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/JSON.h"
 
 namespace autopar {
 namespace {
@@ -174,10 +173,10 @@ void compareOps(const Taps &parallel, const Taps &serial, Verdict &verdict) {
       continue;
     verdict.agrees = false;
     verdict.op = tap.op;
-    verdict.phase = getName(getPhase(tap.location));
-    verdict.module = getModulePath(tap.location);
-    verdict.source = getSourceLine(tap.location);
-    std::string place = describe(tap.location);
+    verdict.phase = stringifyPhase(getPhase(tap.site));
+    verdict.module = getModulePath(tap.site);
+    verdict.source = getSourceLine(tap.site.location);
+    std::string place = describe(tap.site);
     verdict.message =
         llvm::formatv("{0}the first wrong value is that of {1} in the {2} pass, {3}, which {4}",
                       place.empty() ? "" : place + ": ", verdict.op, verdict.phase,
@@ -208,15 +207,14 @@ void compareResults(const Results &parallel, const Results &serial, Verdict &ver
 } // namespace
 
 std::string Verdict::toJson() const {
-  auto text = [](const std::string &value) { return llvm::json::fixUTF8(value); };
-  return llvm::formatv("{0}", llvm::json::Value(llvm::json::Object{{"agrees", agrees},
-                                                                   {"values", numValues},
-                                                                   {"compared", numCompared},
-                                                                   {"op", op},
-                                                                   {"phase", phase},
-                                                                   {"module", text(module)},
-                                                                   {"source", text(source)},
-                                                                   {"message", text(message)}}));
+  return dumpJson({{"agrees", agrees},
+                   {"values", numValues},
+                   {"compared", numCompared},
+                   {"op", op},
+                   {"phase", phase},
+                   {"module", module},
+                   {"source", source},
+                   {"message", message}});
 }
 
 Verdict verify(const Source &program, const std::optional<proto::Strategy> &strategy,

@@ -5,6 +5,19 @@
 
 #include <map>
 
+namespace autopar::ap {
+/// Attention takes strides for every tensor whose rows are dense, and any for its bias.
+template <typename Op>
+static bool acceptsAttentionStrides(Op op, unsigned operand, ArrayRef<int64_t> strides) {
+  unsigned firstMaskInput = op->getNumOperands() - op.getMaskInputs().size();
+  ArrayRef<int64_t> shape = shapeOf(op->getOperand(operand));
+  if (operand >= firstMaskInput || shape.size() != 4)
+    return false;
+  return (op.getBias() && operand + 1 == firstMaskInput) ||
+         ((shape[3] == 1 || strides[3] == 1) && (shape[1] == 1 || strides[1] >= shape[3]));
+}
+} // namespace autopar::ap
+
 #define GET_OP_CLASSES
 #include "autopar/Dialect/Attention.cpp.inc"
 
@@ -139,7 +152,7 @@ LogicalResult verifyAttention(Op op) {
 /// Builds a mask region that computes, one element at a time, what its inputs' producers did.
 class MaskBuilder {
 public:
-  explicit MaskBuilder(AttentionOp op) : outside(op.getLoc(), op), inside(op.getContext()) {
+  explicit MaskBuilder(AttentionOp op) : outside(op, op), inside(op.getContext()) {
     inside.createBlock(&region);
   }
 

@@ -1,5 +1,4 @@
 #include "autopar/Dialect/Ops.h"
-#include "llvm/Support/JSON.h"
 
 #include <numbers>
 
@@ -35,7 +34,49 @@ Tensor GeluOp::decompose(Decomposer &in) {
   return (x * 0.5 * (step + 1)).to(elementOf(*this));
 }
 
-// Softmax and cross entropy
+Tensor LeakyReluOp::decompose(Decomposer &in) {
+  Tensor x = in(getInput()).widened();
+  return select(x.is(Predicate::Gt, 0), x, x * getSlope()).to(elementOf(*this));
+}
+
+/// The branch that is not taken gets a harmless operand, because a gradient of 0 times an infinite
+/// slope would be NaN.
+Tensor EluOp::decompose(Decomposer &in) {
+  Tensor x = in(getInput()).widened(), isPositive = x.is(Predicate::Gt, 0);
+  Tensor below = (select(isPositive, x.filled(0), x) * getInputScale()).map<Expm1Op>();
+  return (select(isPositive, x, below * getAlpha()) * getScale()).to(elementOf(*this));
+}
+
+static Tensor hardSigmoid(const Tensor &x) {
+  Tensor capped = select(x.is(Predicate::Ge, 3), x.filled(3), x);
+  return (select(x.is(Predicate::Le, -3), x.filled(-3), capped) + 3) / 6;
+}
+
+Tensor HardSigmoidOp::decompose(Decomposer &in) {
+  return hardSigmoid(in(getInput()).widened()).to(elementOf(*this));
+}
+
+Tensor HardSwishOp::decompose(Decomposer &in) {
+  Tensor x = in(getInput()).widened();
+  return (x * hardSigmoid(x)).to(elementOf(*this));
+}
+
+static Tensor softplus(const Tensor &x, double beta, double threshold) {
+  Tensor scaled = x * beta, isLinear = scaled.is(Predicate::Gt, threshold);
+  Tensor power = select(isLinear, x.filled(0), scaled).map<ExpOp>();
+  return select(isLinear, x, power.map<Log1pOp>() / beta);
+}
+
+Tensor SoftplusOp::decompose(Decomposer &in) {
+  return softplus(in(getInput()).widened(), getBeta(), getThreshold()).to(elementOf(*this));
+}
+
+Tensor MishOp::decompose(Decomposer &in) {
+  Tensor x = in(getInput()).widened();
+  return (x * softplus(x, /*beta=*/1, /*threshold=*/20).map<TanhOp>()).to(elementOf(*this));
+}
+
+// Softmax and losses
 
 namespace {
 /// The parts of a softmax along `dim`. The maximum only keeps exp in range, so it has no gradient.
@@ -67,17 +108,20 @@ Tensor LogSoftmaxOp::decompose(Decomposer &in) {
   return (parts.shifted - parts.spread(parts.total.map<LogOp>())).to(elementOf(*this));
 }
 
-LogicalResult CrossEntropyOp::verify() {
-  if (rankOf(getLogits()) == 0)
-    return emitOpError("needs logits whose last dimension is the classes");
-  if (!(getLabelSmoothing() >= 0 && getLabelSmoothing() <= 1))
-    return emitOpError("needs a label_smoothing in [0, 1]");
-  ArrayRef<int64_t> samples = shapeOf(getLogits()).drop_back();
-  if (failed(verifyShape(*this, "labels", getLabels(), samples)))
+template <typename Op>
+static LogicalResult verifyLoss(Op op, Value logits) {
+  if (rankOf(logits) == 0)
+    return op.emitOpError("needs logits whose last dimension is the classes");
+  if (!(op.getLabelSmoothing() >= 0 && op.getLabelSmoothing() <= 1))
+    return op.emitOpError("needs a label_smoothing in [0, 1]");
+  ArrayRef<int64_t> samples = shapeOf(logits).drop_back();
+  if (failed(verifyShape(op, "labels", op.getLabels(), samples)))
     return failure();
-  return verifyShape(*this, "a result", *this,
-                     getReduction() == LossReduction::None ? samples : ArrayRef<int64_t>());
+  return verifyShape(op, "a result", op,
+                     op.getReduction() == LossReduction::None ? samples : ArrayRef<int64_t>());
 }
+
+LogicalResult CrossEntropyOp::verify() { return verifyLoss(*this, getLogits()); }
 
 /// The label's logit is a masked sum, so the classes can be split.
 Tensor CrossEntropyOp::decompose(Decomposer &in) {
@@ -101,6 +145,39 @@ Tensor CrossEntropyOp::decompose(Decomposer &in) {
     loss = loss.reduceAll(Combiner::Sum);
   if (getReduction() == LossReduction::Mean)
     loss = loss / counts.to(in.builder.getI64Type()).reduceAll(Combiner::Sum).to(loss.element());
+  return loss.to(elementOf(*this));
+}
+
+LogicalResult NllLossOp::verify() {
+  if (failed(verifyLoss(*this, getInput())))
+    return failure();
+  return getWeight() ? verifyShape(*this, "a weight", getWeight(), shapeOf(getInput()).back())
+                     : success();
+}
+
+Tensor NllLossOp::decompose(Decomposer &in) {
+  int64_t dim = rankOf(getLabels()), classes = shapeOf(getInput()).back();
+  Tensor x = in(getInput()).widened(), labels = in(getLabels());
+  Tensor counts = labels.is(Predicate::Ne, static_cast<double>(getIgnoreIndex()));
+  labels = where(counts, labels);
+  CheckIndexOp::create(in.builder, labels, classes, nullptr, nullptr);
+
+  Tensor isLabel = Tensor::iota(in.builder, x.shape(), dim);
+  isLabel = isLabel.is(Predicate::Eq, labels.broadcastLeading(x.shape()));
+  Tensor weights = x.filled(1), shares = counts.to(x.element());
+  if (getWeight()) {
+    weights = in(getWeight()).to(x.element()).broadcastTrailing(x.shape());
+    shares = shares * where(isLabel, weights).sum(dim);
+  }
+  double smoothing = getLabelSmoothing();
+  Tensor loss = where(isLabel, x).sum(dim) * shares * (smoothing - 1);
+  if (smoothing > 0)
+    loss = loss - (x * weights).sum(dim) * (smoothing / static_cast<double>(classes));
+  loss = where(counts, loss);
+  if (getReduction() != LossReduction::None)
+    loss = loss.reduceAll(Combiner::Sum);
+  if (getReduction() == LossReduction::Mean)
+    loss = loss / shares.reduceAll(Combiner::Sum);
   return loss.to(elementOf(*this));
 }
 
@@ -271,7 +348,7 @@ Tensor SdpaOp::decompose(Decomposer &in) {
 // Assertions
 
 LogicalResult AssertOp::verify() {
-  if (getMessage().empty() || !llvm::json::isUTF8(getMessage()))
+  if (getMessage().empty() || !isUtf8(getMessage()))
     return emitOpError("needs a message in UTF-8");
   return success();
 }

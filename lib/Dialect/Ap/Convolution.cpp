@@ -62,6 +62,30 @@ double ConvolveOp::getFlops() {
          static_cast<double>(llvm::product_of(shapeOf(weight).drop_front(2)));
 }
 
+SmallVector<int64_t> ConvolveOp::getParameters() {
+  SmallVector<int64_t> parameters{static_cast<int64_t>(getPart())};
+  for (ArrayRef<int64_t> list : {getStrides(), getPadding(), getDilations()})
+    llvm::append_range(parameters, list);
+  return parameters;
+}
+
+/// It takes as long as a matmul for each group, with a row for each window.
+Work ConvolveOp::getWork() {
+  auto [input, weight, output] = getParts();
+  auto count = [](ArrayRef<int64_t> sizes) { return static_cast<double>(llvm::product_of(sizes)); };
+  return {count(shapeOf(weight)[0]), count(shapeOf(output).drop_back(2)), count(shapeOf(weight)[1]),
+          count(shapeOf(weight).drop_front(2))};
+}
+
+/// cuDNN's engines may want reordered copies of the tensors, and partial sums of the weight's.
+int64_t ConvolveOp::getWorkspaceBytes(const Target &target) {
+  auto [input, weight, output] = getParts();
+  int64_t bytes = bytesOf(input) + bytesOf(output) + 16 * bytesOf(weight);
+  return target.isGpu ? std::clamp<int64_t>(bytes, 1 << 20, 256 << 20) : 0;
+}
+
+bool ConvolveOp::takes16Bits(const Target &target) { return target.isGpu; }
+
 /// With the gradient in the result's place, each operand's gradient is that part.
 Tensors ConvolveOp::buildGradient(const Backward &at) {
   auto own = static_cast<int>(getPart());

@@ -1,22 +1,52 @@
 #include "autopar/Dialect/Ops.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 #include "autopar/Dialect/ApDialect.cpp.inc"
 #include "autopar/Dialect/Enums.cpp.inc"
 #include "autopar/Dialect/Interfaces.cpp.inc"
 
+#define GET_ATTRDEF_CLASSES
+#include "autopar/Dialect/ApAttrs.cpp.inc"
+
 namespace autopar::ap {
 
 void ApDialect::initialize() {
+  addAttributes<OriginAttr, StateAttr>();
+  addBytecodeVersion();
   addAttentionOps();
   addCompositeOps();
   addCustomGradientOps();
   addElementwiseOps();
   addIndexingOps();
   addMovementOps();
-  addProductOps();
+  addMatmulOps();
   addReductionOps();
   addStructureOps();
   addWindowOps();
+}
+
+LogicalResult verifyOrigins(ModuleOp module) {
+  WalkResult result = module.walk<WalkOrder::PreOrder>([](Operation *op) {
+    if (!getOrigin(op) && !op->hasTrait<OpTrait::IsTerminator>())
+      return WalkResult(op->emitOpError("has no ap.origin, which its module requires"));
+    return op->hasTrait<KernelRegion>() ? WalkResult::skip() : WalkResult::advance();
+  });
+  return failure(result.wasInterrupted());
+}
+
+LogicalResult ApDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
+  if (attribute.getName() == originName) {
+    if (getOrigin(op) && getChunk(op).value_or(0) < 0)
+      return op->emitOpError("has a negative chunk");
+    if (!getOrigin(op))
+      return op->emitOpError("needs an #ap.origin for 'ap.origin'");
+    return isa<ModuleOp>(op) ? verifyOrigins(cast<ModuleOp>(op)) : success();
+  }
+  auto state = dyn_cast<StateAttr>(attribute.getValue());
+  if (attribute.getName() == stateName && (!state || !isa<GlobalOp>(op)))
+    return op->emitOpError("may have 'ap.state' only as a global, and as an #ap.state");
+  return success();
 }
 
 Operation *ApDialect::materializeConstant(OpBuilder &builder, Attribute value, Type type,
@@ -32,7 +62,7 @@ void eraseDeadOps(Block &block) {
 
 LogicalResult rebuild(Operation *op, PatternRewriter &rewriter,
                       function_ref<Tensor(TensorBuilder &)> build) {
-  TensorBuilder builder(op->getLoc(), rewriter);
+  TensorBuilder builder(op, rewriter);
   rewriter.replaceOp(op, Value(build(builder)));
   return success();
 }

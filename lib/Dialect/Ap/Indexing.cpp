@@ -213,6 +213,33 @@ Store ScatterMaxOp::lowerIteration(BodyBuilder &body, const Position &at) {
   return lowerScatter(*this, Combiner::Max, body, at);
 }
 
+// Scatter
+
+LogicalResult ScatterOp::verify() { return verifyLookup(*this, getInput(), getUpdates()); }
+
+/// The writes that may collide are numbered from 1 in row-major order, and the highest number wins.
+Tensor ScatterOp::decompose(Decomposer &in) {
+  Tensor updates = in(getUpdates()).widened();
+  if (updates.element().isInteger(1))
+    updates = updates.to(in.builder.getI32Type());
+  Tensor turn = Tensor::splat(in.builder, updates.type().clone(in.builder.getI64Type()), 0);
+  for (int64_t dim : otherDims(turn.rank(), getDims())) {
+    turn = turn * static_cast<double>(turn.shape()[dim]);
+    turn = turn + Tensor::iota(in.builder, turn.shape(), dim);
+  }
+  turn = turn + 1;
+  Tensor last = turn.make<ScatterMaxOp>(getType().clone(turn.element()), Value(turn), getIndices(),
+                                        getDims());
+  Tensor winner = last.make<GatherOp>(turn.type(), Value(last), getIndices(), getDims());
+  Tensor lost = updates.filled(0);
+  if (lost.element().isFloat())
+    lost = lost.make<StraightThroughOp>(Value(lost), Value(updates));
+  Value kept = select(winner.is(Predicate::Eq, turn), updates, lost);
+  Tensor written =
+      last.make<ScatterAddOp>(getType().clone(lost.element()), kept, getIndices(), getDims());
+  return select(last.is(Predicate::Gt, 0), written.to(elementOf(*this)), in(getInput()));
+}
+
 // Checks
 
 ShardingRule CheckIndexOp::getShardingRule() { return getElementwiseRule(*this); }

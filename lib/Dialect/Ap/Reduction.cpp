@@ -16,15 +16,21 @@ void ApDialect::addReductionOps() {
 
 SmallVector<int64_t> ReduceOp::getKeptDims() { return otherDims(rankOf(getInput()), getDims()); }
 
-LogicalResult ReduceOp::verify() {
-  for (int64_t dim : getDims())
-    if (failed(verifyDim(*this, dim, getInput())))
+LogicalResult verifyReducedDims(Operation *op, ArrayRef<int64_t> dims) {
+  Value input = op->getOperand(0);
+  for (int64_t dim : dims)
+    if (failed(verifyDim(op, dim, input)))
       return failure();
-  if (llvm::adjacent_find(getDims(), std::greater_equal()) != getDims().end())
-    return emitOpError("needs its dims in ascending order, each once");
+  if (llvm::adjacent_find(dims, std::greater_equal()) != dims.end())
+    return op->emitOpError("needs its dims in ascending order, each once");
+  return verifyShape(op, "a result", op->getResult(0),
+                     pick(shapeOf(input), otherDims(rankOf(input), dims)));
+}
+
+LogicalResult ReduceOp::verify() {
   if (getCombiner() == Combiner::Sum && elementOf(*this).isInteger(1))
     return emitOpError("cannot sum booleans; convert them, or use max for 'any'");
-  return verifyShape(*this, "a result", *this, pick(shapeOf(getInput()), getKeptDims()));
+  return verifyReducedDims(*this, getDims());
 }
 
 /// Reduced dimensions may be split; the result is then partial.
@@ -84,17 +90,5 @@ Store ScanOp::lowerIteration(BodyBuilder &body, const Position &iteration) {
           .value = body.evaluate(getInput(), at),
           .offset = getOffset(at.coordinates, shapeOf(*this))};
 }
-
-// Top-k
-
-LogicalResult TopKOp::verify() {
-  ArrayRef<int64_t> rows = shapeOf(getInput()), positions = shapeOf(*this);
-  if (rows.empty() || positions.empty() || rows.drop_back() != positions.drop_back() ||
-      positions.back() > rows.back())
-    return emitOpError("needs a result like its input, with a last dimension that is no longer");
-  return success();
-}
-
-ShardingRule TopKOp::getShardingRule() { return getElementwiseRule(*this, {}, rankOf(*this) - 1); }
 
 } // namespace autopar::ap

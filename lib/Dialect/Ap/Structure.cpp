@@ -45,18 +45,19 @@ LogicalResult GlobalOp::verify() {
   return success();
 }
 
-GlobalOp addGlobal(SymbolTable &symbols, Location location, GlobalKind kind, StringRef name,
+GlobalOp addGlobal(SymbolTable &symbols, const Site &site, GlobalKind kind, StringRef name,
                    RankedTensorType type) {
   Block &body = symbols.getOp()->getRegion(0).front();
-  OpBuilder builder(location.getContext());
-  auto global = GlobalOp::create(builder, location, kind, name, type);
+  OpBuilder builder(site.location.getContext());
+  auto global = GlobalOp::create(builder, site.location, kind, name, type);
+  setSite(global, site);
   symbols.insert(global, llvm::find_if(body, [](Operation &op) { return isa<EntryOp>(op); }));
   return global;
 }
 
-EntryOp addEntry(ModuleOp module, StringRef name) {
-  OpBuilder builder = OpBuilder::atBlockEnd(module.getBody());
-  auto entry = EntryOp::create(builder, module.getLoc(), name);
+EntryOp addEntry(Operation *program, StringRef name) {
+  auto builder = TensorBuilder::atBlockEnd(program, &program->getRegion(0).front());
+  auto entry = EntryOp::create(builder, name);
   entry.getRegion().emplaceBlock();
   return entry;
 }
@@ -72,7 +73,7 @@ LogicalResult EntryOp::verifyRegions() {
   llvm::StringSet<> written, returned;
   for (Operation &op : *getBody()) {
     StringRef dialect = op.getName().getDialectNamespace();
-    if ((dialect != "ap" && dialect != "dist") || isa<GlobalOp, EntryOp>(op))
+    if ((dialect != "ap" && dialect != "dist" && dialect != "exec") || isa<GlobalOp, EntryOp>(op))
       return op.emitOpError("is not supported in an entry");
     if (auto write = dyn_cast<WriteOp>(op); write && !written.insert(write.getGlobal()).second)
       return write.emitOpError() << "writes @" << write.getGlobal() << " a second time";
@@ -159,7 +160,7 @@ LogicalResult FusionOp::verifyRegions() {
   if (getStages().size() != getNumResults() || !llvm::is_sorted(getStages()))
     return emitOpError("needs one stage per result, in ascending order");
   for (Operation &op : body->without_terminator())
-    if (!isa<FusibleOp, LoopOp>(op))
+    if (!isa<FusibleOp, CombiningOp>(op))
       return op.emitOpError("cannot be part of a kernel");
   return success();
 }

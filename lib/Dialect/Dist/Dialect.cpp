@@ -1,20 +1,15 @@
 #include "autopar/Dialect/Dist.h"
 #include "autopar/Sharding/Shard.h"
 #include "autopar/Support/Error.h"
-#include "autopar/Support/Interrupt.h"
-#include "mlir/IR/DialectImplementation.h"
 #include "mlir/IR/Verifier.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 namespace autopar::dist {
 static LogicalResult verifyStep(RedistributionOp op);
 } // namespace autopar::dist
 
 #include "autopar/Dialect/DistDialect.cpp.inc"
+#include "autopar/Dialect/DistEnums.cpp.inc"
 #include "autopar/Dialect/DistInterfaces.cpp.inc"
-
-#define GET_ATTRDEF_CLASSES
-#include "autopar/Dialect/DistAttrs.cpp.inc"
 
 #define GET_OP_CLASSES
 #include "autopar/Dialect/Dist.cpp.inc"
@@ -22,44 +17,11 @@ static LogicalResult verifyStep(RedistributionOp op);
 namespace autopar::dist {
 
 void DistDialect::initialize() {
-  addAttributes<ShardingAttr>();
+  addDistAttributes();
   addOperations<
 #define GET_OP_LIST
 #include "autopar/Dialect/Dist.cpp.inc"
       >();
-}
-
-// Attributes
-
-static ParseResult parseLayouts(AsmParser &parser, SmallVectorImpl<StringAttr> &layouts) {
-  std::string text;
-  if (failed(parser.parseOptionalString(&text)))
-    return success();
-  layouts.push_back(parser.getBuilder().getStringAttr(text));
-  while (succeeded(parser.parseOptionalComma())) {
-    if (parser.parseString(&text))
-      return failure();
-    layouts.push_back(parser.getBuilder().getStringAttr(text));
-  }
-  return success();
-}
-
-Attribute ShardingAttr::parse(AsmParser &parser, Type) {
-  SmallVector<StringAttr> operands, results;
-  if (parser.parseLess() || parseLayouts(parser, operands) ||
-      (succeeded(parser.parseOptionalArrow()) && parseLayouts(parser, results)) ||
-      parser.parseGreater())
-    return nullptr;
-  return get(parser.getContext(), operands, results);
-}
-
-void ShardingAttr::print(AsmPrinter &printer) const {
-  printer << '<';
-  llvm::interleaveComma(getOperands(), printer);
-  if (!getResults().empty())
-    printer << (getOperands().empty() ? "-> " : " -> ");
-  llvm::interleaveComma(getResults(), printer);
-  printer << '>';
 }
 
 /// Runs a check that reads layouts, and reports what their parser refuses.
@@ -72,22 +34,29 @@ static LogicalResult withLayouts(Operation *op, function_ref<LogicalResult(Layou
   }
 }
 
-/// The mesh positions that an op in a program runs at: its ranks, at its first micro-batch.
+/// All indices below `count`, or of very many an even sample with the first and the last. The
+/// verifier's time must not grow with the mesh, and loading an executable checks every rank.
+static SmallVector<int64_t> sampleIndices(int64_t count) {
+  int64_t chosen = std::min<int64_t>(count, 64);
+  return llvm::map_to_vector(llvm::seq(chosen), [&](int64_t number) {
+    return number * (count - 1) / std::max<int64_t>(chosen - 1, 1);
+  });
+}
+
+/// Mesh positions that an op in a program runs at: its ranks, at its first micro-batch.
 static SmallVector<int64_t> getPositions(Operation *op, const Mesh &mesh) {
   auto loop = op->getParentOfType<RepeatOp>();
   int64_t times = getGroupSize(getTimeAxes(mesh));
   int64_t time = loop ? std::clamp<int64_t>(loop.getFirst(), 0, times - 1) : 0;
-  return llvm::map_to_vector(op->getParentOfType<ProgramOp>().getRanks(), [&](int64_t rank) {
-    return time * (mesh.getNumRanks() / times) + rank;
+  ArrayRef<int64_t> ranks = op->getParentOfType<ProgramOp>().getRanks();
+  return llvm::map_to_vector(sampleIndices(std::ssize(ranks)), [&](int64_t index) {
+    return time * (mesh.getNumRanks() / times) + ranks[index];
   });
 }
 
 /// Checks that `type` is the layout's global shape or, in a program, each rank's local one.
 static LogicalResult verifyLayout(Operation *op, const Layout &layout, RankedTensorType type,
                                   const Mesh &mesh) {
-  // This looks at every rank, which for a million takes long. No exception may cross MLIR.
-  if (const Interrupt *interrupt = Interrupt::getCurrent(); interrupt && interrupt->isDue())
-    return failure();
   auto fits = [&](int64_t rank) {
     return type == getLocalType(type.getElementType(), layout, mesh, static_cast<int>(rank));
   };
@@ -102,11 +71,11 @@ static LogicalResult verifyLayouts(Operation *op, ShardingAttr attribute, Layout
   if (attribute.getOperands().size() != op->getNumOperands() ||
       attribute.getResults().size() != op->getNumResults())
     return op->emitOpError("needs one layout for each operand and each result");
-  auto texts = llvm::concat<const StringAttr>(attribute.getOperands(), attribute.getResults());
+  auto texts = llvm::concat<const LayoutAttr>(attribute.getOperands(), attribute.getResults());
   for (auto [text, value] :
        llvm::zip_equal(texts, llvm::concat<Value>(op->getOperands(), op->getResults())))
     if (!isTensorOf(value.getType(), Elements::Any) ||
-        failed(verifyLayout(op, layouts.parse(text), getTensorType(value), layouts.getMesh())))
+        failed(verifyLayout(op, layouts.resolve(text), getTensorType(value), layouts.getMesh())))
       return op->emitOpError("has layouts that do not fit its types");
   return success();
 }
@@ -135,10 +104,14 @@ static LogicalResult verifySharding(ShardableOp op, ShardingAttr attribute, Layo
 LogicalResult DistDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
   StringRef name = attribute.getName();
   auto text = dyn_cast<StringAttr>(attribute.getValue());
+  bool isLayout = isa<StringAttr, LayoutAttr>(attribute.getValue());
   auto global = dyn_cast<ap::GlobalOp>(op);
   auto sharding = dyn_cast<ShardingAttr>(attribute.getValue());
   return withLayouts(op, [&](Layouts &layouts) -> LogicalResult {
-    if (text && isa<ModuleOp>(op) && (name == meshName || name == strategyName)) {
+    if (isa<ModuleOp>(op) &&
+        (name == meshName
+             ? text || isa<MeshAttr>(attribute.getValue())
+             : name == strategyName && (text || isa<StrategyAttr>(attribute.getValue())))) {
       if (auto time = layouts.getMesh().findAxis(AxisRole::Time); time && time->index != 0)
         return op->emitOpError("needs the axis 'micro' to be the first of its mesh");
       return success();
@@ -150,28 +123,25 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op, NamedAttribut
         return op->emitOpError("needs one entry in its axes for each dimension");
       return success();
     }
-    if (text && global && name == layoutName) {
-      const Layout &layout = layouts.parse(text);
+    if (isLayout && global && name == layoutName) {
+      const Layout &layout = layouts.resolve(attribute.getValue());
       if (!layout.partial.empty())
         return op->emitOpError("cannot be partial");
       return verifyLayout(op, layout, global.getType(), layouts.getMesh());
     }
-    if (text && global && (name == gradientLayoutName || name == updateLayoutName)) {
-      const Layout &layout = layouts.parse(text), *own = layouts.get(global);
+    if (isLayout && global && (name == gradientLayoutName || name == updateLayoutName)) {
+      const Layout &layout = layouts.resolve(attribute.getValue()), *own = layouts.get(global);
       if (!own || !layout.partial.empty() || layout.getShape() != own->getShape())
         return op->emitOpError() << "needs a " << name << " with the shape of its dist.layout";
       return success();
     }
     if (auto number = dyn_cast<IntegerAttr>(attribute.getValue());
         number && number.getType().isSignlessInteger(64) && llvm::isUInt<31>(number.getInt()) &&
-        (name == loopName || name == tapsName ||
-         (isa<RedistributionOp>(op) && (name == bucketName || name == communicatorName))))
-      return success();
-    if (name == loopName && getTask(op))
+        (name == tapsName || (isa<RedistributionOp>(op) && name == communicatorName)))
       return success();
     auto list = dyn_cast<ArrayAttr>(attribute.getValue());
     if (isa<ap::EntryOp>(op) &&
-        (name == scheduleName ? list && llvm::all_of(list, llvm::IsaPred<StringAttr>)
+        (name == scheduleName ? list && llvm::all_of(list, llvm::IsaPred<ScheduleAttr>)
                               : name == bubbleName && isa<FloatAttr>(attribute.getValue())))
       return success();
     if (sharding && isa<ShardableOp>(op) && name == shardingName)
@@ -185,7 +155,7 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op, NamedAttribut
 
 LogicalResult ConstrainOp::verify() {
   return withLayouts(*this, [&](Layouts &layouts) -> LogicalResult {
-    const Layout &layout = layouts.parse(getLayoutAttr());
+    const Layout &layout = layouts.resolve(getLayoutAttr());
     if (!layout.partial.empty() || !layout.stages.empty())
       return emitOpError("fixes splits only; its layout cannot be partial or name stages");
     return verifyLayout(*this, layout, getType(), layouts.getMesh());
@@ -206,7 +176,7 @@ LogicalResult ReinterpretOp::verify() {
     if (failed(verifyLayouts(*this, getSharding(), layouts)))
       return failure();
     const Mesh &mesh = layouts.getMesh();
-    for (int rank = 0; rank < mesh.getNumRanks(); ++rank)
+    for (int rank : sampleIndices(mesh.getNumRanks()))
       if (llvm::product_of(getLocalShape(*layouts.getTaken(getInputMutable()), mesh, rank)) !=
           llvm::product_of(getLocalShape(*layouts.getGiven(getResult()), mesh, rank)))
         return emitOpError() << "changes the size of rank " << rank << "'s tile";
@@ -277,8 +247,8 @@ static LogicalResult verifyLink(Operation *op, ShardingAttr sharding, int side, 
   if (sharding.getOperands().size() != 1 || sharding.getResults().size() != 1)
     return op->emitOpError("needs a source and a target layout");
   return withLayouts(op, [&](Layouts &layouts) {
-    std::array ends{&layouts.parse(sharding.getOperands().front()),
-                    &layouts.parse(sharding.getResults().front())};
+    std::array ends{&layouts.resolve(sharding.getOperands().front()),
+                    &layouts.resolve(sharding.getResults().front())};
     return verifyLayout(op, *ends[side], getTensorType(value), layouts.getMesh());
   });
 }

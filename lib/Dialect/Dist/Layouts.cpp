@@ -28,35 +28,8 @@ std::optional<int64_t> getNumber(Operation *op, StringRef name) {
   return number ? std::optional(number.getInt()) : std::nullopt;
 }
 
-void setNumber(Operation *op, StringRef name, std::optional<int64_t> number) {
-  if (number)
-    op->setAttr(name, Builder(op->getContext()).getI64IntegerAttr(*number));
-  else
-    op->removeAttr(name);
-}
-
-/// In the order of TaskKind.
-constexpr StringLiteral taskLetters = "FBW";
-
-std::optional<Task> getTask(Operation *op) {
-  auto text = op->getAttrOfType<StringAttr>(loopName);
-  size_t kind = text && !text.empty() ? taskLetters.find(text.getValue().front()) : StringRef::npos;
-  uint16_t chunk = 0;
-  if (kind == StringRef::npos || text.getValue().drop_front().getAsInteger(10, chunk))
-    return std::nullopt;
-  return Task{static_cast<TaskKind>(kind), chunk};
-}
-
-void setTask(Operation *op, const Task &task) {
-  char letter = taskLetters[static_cast<size_t>(task.kind)];
-  op->setAttr(loopName, StringAttr::get(op->getContext(), Twine(letter) + Twine(task.chunk)));
-}
-
-SmallVector<ExchangeOp> getLinks(ap::EntryOp entry) {
-  return llvm::filter_to_vector(entry.getOps<ExchangeOp>(), [](ExchangeOp op) {
-    std::optional<Task> to = getTask(op), from = getTask(op.getInput().getDefiningOp());
-    return to && from && to->chunk != from->chunk;
-  });
+void setNumber(Operation *op, StringRef name, int64_t number) {
+  op->setAttr(name, Builder(op->getContext()).getI64IntegerAttr(number));
 }
 
 RankedTensorType getLocalType(Type element, const Layout &layout, const Mesh &mesh, int rank) {
@@ -83,38 +56,45 @@ std::optional<int64_t> getInputDim(AxisRole role) {
   return role == AxisRole::Context ? std::optional(1) : std::nullopt;
 }
 
-Layouts::Layouts(Operation *op) : context(op->getContext()) {
+static const Mesh &findMesh(Operation *op) {
+  static const Mesh oneRank;
   auto module = isa<ModuleOp>(op) ? cast<ModuleOp>(op) : op->getParentOfType<ModuleOp>();
-  if (auto text = module ? module->getAttrOfType<StringAttr>(meshName) : nullptr)
-    mesh = Mesh::parse(text.getValue());
+  auto mesh = getTyped<MeshAttr>(module ? module->getAttr(meshName) : nullptr);
+  return mesh ? *mesh : oneRank;
 }
 
-const Layout &Layouts::parse(StringAttr text) {
-  std::unique_ptr<Layout> &layout = parsed[text];
-  if (!layout)
-    layout = std::make_unique<Layout>(Layout::parse(text.getValue(), mesh));
+Layouts::Layouts(Operation *op) : context(op->getContext()), mesh(findMesh(op)) {}
+
+const Layout &Layouts::resolve(Attribute attribute) {
+  std::unique_ptr<Layout> &layout = resolved[attribute];
+  if (!layout) {
+    auto named = getTyped<LayoutAttr>(attribute);
+    if (!named)
+      throw Error("needs a string or a #dist.layout for a layout");
+    layout = std::make_unique<Layout>(named->resolve(mesh, named.getText()));
+  }
   return *layout;
 }
 
-StringAttr Layouts::print(const Layout &layout) {
-  StringAttr &text = printed[layout];
-  if (!text)
-    text = StringAttr::get(context, layout.str(mesh));
-  return text;
+LayoutAttr Layouts::getAttr(const Layout &layout) {
+  LayoutAttr &attribute = attributes[layout];
+  if (!attribute)
+    attribute = parseAttr<LayoutAttr>(context, layout.str(mesh));
+  return attribute;
 }
 
 const Layout *Layouts::get(ap::GlobalOp global) {
-  auto text = global->getAttrOfType<StringAttr>(layoutName);
-  return text ? &parse(text) : nullptr;
+  Attribute attribute = global->getAttr(layoutName);
+  return attribute ? &resolve(attribute) : nullptr;
 }
 
 const Layout *Layouts::get(ap::GlobalOp global, StringRef name) {
-  auto text = global->getAttrOfType<StringAttr>(name);
-  return text ? &parse(text) : get(global);
+  Attribute attribute = global->getAttr(name);
+  return attribute ? &resolve(attribute) : get(global);
 }
 
 void Layouts::set(ap::GlobalOp global, const Layout &layout, StringRef name) {
-  global->setAttr(name, print(layout));
+  global->setAttr(name, getAttr(layout));
 }
 
 static ShardingAttr getShardingAttr(Operation *op) {
@@ -130,17 +110,17 @@ std::optional<Sharding> Layouts::getSharding(Operation *op) {
   if (!attribute)
     return std::nullopt;
   Sharding sharding;
-  for (ArrayRef<StringAttr> texts : {attribute.getOperands(), attribute.getResults()})
-    for (StringAttr text : texts)
-      sharding.push_back(parse(text));
+  for (ArrayRef<LayoutAttr> side : {attribute.getOperands(), attribute.getResults()})
+    for (LayoutAttr layout : side)
+      sharding.push_back(resolve(layout));
   return sharding;
 }
 
 ShardingAttr Layouts::getAttr(ArrayRef<Layout> operands, ArrayRef<Layout> results) {
-  auto printAll = [&](ArrayRef<Layout> layouts) {
-    return llvm::map_to_vector(layouts, [&](const Layout &layout) { return print(layout); });
+  auto getAll = [&](ArrayRef<Layout> layouts) {
+    return llvm::map_to_vector(layouts, [&](const Layout &layout) { return getAttr(layout); });
   };
-  return ShardingAttr::get(context, printAll(operands), printAll(results));
+  return ShardingAttr::get(context, getAll(operands), getAll(results));
 }
 
 void Layouts::setSharding(Operation *op, const Sharding &sharding) {
@@ -150,14 +130,15 @@ void Layouts::setSharding(Operation *op, const Sharding &sharding) {
 }
 
 const Layout *Layouts::getGiven(Value value) {
+  value = getSource(value);
   ShardingAttr attribute = getShardingAttr(value.getDefiningOp());
-  return attribute ? &parse(attribute.getResults()[cast<OpResult>(value).getResultNumber()])
+  return attribute ? &resolve(attribute.getResults()[cast<OpResult>(value).getResultNumber()])
                    : nullptr;
 }
 
 const Layout *Layouts::getTaken(OpOperand &operand) {
   ShardingAttr attribute = getShardingAttr(operand.getOwner());
-  return attribute ? &parse(attribute.getOperands()[operand.getOperandNumber()]) : nullptr;
+  return attribute ? &resolve(attribute.getOperands()[operand.getOperandNumber()]) : nullptr;
 }
 
 Step Layouts::getStep(RedistributionOp op) {
@@ -173,7 +154,7 @@ bool Layouts::isAccumulation(Operation *op) {
 }
 
 Tensor Layouts::constrain(const Tensor &x, const Layout &layout, bool keepsPartial) {
-  return x.make<ConstrainOp>(Value(x), print(layout),
+  return x.make<ConstrainOp>(Value(x), getAttr(layout),
                              keepsPartial ? UnitAttr::get(context) : nullptr);
 }
 

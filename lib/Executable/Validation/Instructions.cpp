@@ -1,6 +1,5 @@
 #include "Instructions.h"
 
-#include "autopar/Executable/Convolution.h"
 #include "autopar/Executable/Workspace.h"
 #include "autopar/Support/Error.h"
 
@@ -11,6 +10,12 @@ int64_t getFloatWidth(proto::DType dtype) {
   require(dtype == proto::F32 || dtype == proto::F64 || dtype == proto::F16 || dtype == proto::BF16,
           "the dtype", "is not floating-point");
   return getByteWidth(dtype);
+}
+
+/// Both buffers lie inside their memories.
+bool overlap(const proto::Buffer &a, const proto::Buffer &b) {
+  return a.space() == b.space() && std::max(a.offset(), b.offset()) <
+                                       std::min(a.offset() + a.bytes(), b.offset() + b.bytes());
 }
 
 class InstructionValidator : BufferValidator {
@@ -32,68 +37,78 @@ public:
       checkBuffer(argument, Access::Read, "an argument");
   }
 
-  void checkProduct(const proto::Product &product) const {
-    int64_t width = getFloatWidth(product.dtype());
-    requireGpu(product.widens(), "a widening product");
-    requireGpu(product.has_bias(), "a product's bias");
-    requireGpu(product.tf32(), "TF32");
-    requireGpu(product.has_workspace(), "a product's workspace");
-    require(!product.widens() || width == 2, "a widening product", "is not of f16 or bf16");
-    require(!product.tf32() || product.dtype() == proto::F32, "a TF32 product", "is not of f32");
-    int64_t resultWidth = product.widens() ? 4 : width;
+  void checkMatmul(const proto::Matmul &matmul) const {
+    int64_t width = getFloatWidth(matmul.dtype());
+    requireGpu(matmul.widens(), "a widening matmul");
+    requireGpu(matmul.has_bias(), "a matmul's bias");
+    requireGpu(matmul.tf32(), "TF32");
+    requireGpu(matmul.has_workspace(), "a matmul's workspace");
+    require(!matmul.widens() || width == 2, "a widening matmul", "is not of f16 or bf16");
+    require(!matmul.tf32() || matmul.dtype() == proto::F32, "a TF32 matmul", "is not of f32");
+    int64_t resultWidth = matmul.widens() ? 4 : width;
     auto check = [&](const proto::View &view, int64_t rows, int64_t columns, Access access,
                      std::string_view name) {
-      Shape shape(product.batch().begin(), product.batch().end());
+      Shape shape(matmul.batch().begin(), matmul.batch().end());
       shape.insert(shape.end(), {rows, columns});
       checkView(view, shape, access == Access::Write ? resultWidth : width, access, name);
-      int64_t rowStride = view.strides(product.batch_size());
-      int64_t columnStride = view.strides(product.batch_size() + 1);
+      int64_t rowStride = view.strides(matmul.batch_size());
+      int64_t columnStride = view.strides(matmul.batch_size() + 1);
       require(((columnStride == 1 || columns == 1) && (rowStride >= columns || rows == 1)) ||
                   ((rowStride == 1 || rows == 1) && (columnStride >= rows || columns == 1)),
               name, "is neither row-major nor column-major");
     };
-    check(product.lhs(), product.m(), product.k(), Access::Read, "the left operand");
-    check(product.rhs(), product.k(), product.n(), Access::Read, "the right operand");
-    check(product.result(), product.m(), product.n(), Access::Write, "the result");
-    for (int dim = 0; dim < product.batch_size(); ++dim)
-      require(product.batch(dim) == 1 || product.result().strides(dim) != 0, "the result",
+    check(matmul.lhs(), matmul.m(), matmul.k(), Access::Read, "the left operand");
+    check(matmul.rhs(), matmul.k(), matmul.n(), Access::Read, "the right operand");
+    check(matmul.result(), matmul.m(), matmul.n(), Access::Write, "the result");
+    for (int dim = 0; dim < matmul.batch_size(); ++dim)
+      require(matmul.batch(dim) == 1 || matmul.result().strides(dim) != 0, "the result",
               "is broadcast");
-    if (product.has_bias()) {
-      checkArray(product.bias(), product.n(), resultWidth, Access::Read, "the bias");
-      require(product.batch().empty() && (product.result().strides(1) == 1 || product.n() == 1),
-              "a product with a bias", "has a batch, or a result that is not row-major");
+    if (matmul.has_bias()) {
+      checkArray(matmul.bias(), matmul.n(), resultWidth, Access::Read, "the bias");
+      require(matmul.batch().empty() && (matmul.result().strides(1) == 1 || matmul.n() == 1),
+              "a matmul with a bias", "has a batch, or a result that is not row-major");
     }
-    checkBuffer(product.workspace(), Access::Write, "the product's workspace");
-    require(product.workspace().offset() % 256 == 0, "the product's workspace", "is misaligned");
+    checkBuffer(matmul.workspace(), Access::Write, "the matmul's workspace");
+    require(matmul.workspace().offset() % 256 == 0, "the matmul's workspace", "is misaligned");
   }
 
-  void checkConvolution(const proto::Convolution &op) const {
-    int64_t width = getFloatWidth(op.dtype());
-    requireGpu(width == 2, "a convolution of f16 or bf16");
-    requireGpu(op.tf32(), "TF32");
-    requireGpu(op.has_workspace(), "a convolution's workspace");
-    require(proto::Convolution::Part_IsValid(op.result()), "the result", "is unknown");
-    require(op.dimensions_size() >= 1 && op.dimensions_size() <= 3, "the convolution",
-            "has not one to three dimensions");
-    for (const proto::Convolution::Dimension &dim : op.dimensions()) {
-      for (int64_t number : {dim.input(), dim.window(), dim.output(), dim.stride(), dim.dilation(),
-                             std::max<int64_t>(dim.padding(), 1)})
-        require(number > 0 && number <= INT32_MAX && dim.padding() >= 0, "a dimension",
-                "has a size that is too small or too large");
-      int64_t room = dim.input() + 2 * dim.padding() - (dim.window() - 1) * dim.dilation() - 1;
-      require(room >= 0 && room / dim.stride() + 1 == dim.output(), "the output",
-              "has not as many windows as fit");
+  void checkOperand(const proto::LibraryCall::Operand &operand, Access access,
+                    const std::string &name) const {
+    require(proto::DType_IsValid(operand.dtype()) && operand.dtype() != proto::DTYPE_UNSPECIFIED,
+            name, "has an invalid dtype");
+    Shape shape(operand.shape().begin(), operand.shape().end());
+    const proto::View &view = operand.view();
+    require(view.strides_size() == std::ssize(shape), name, "has the wrong number of strides");
+    if (countElements(shape, name) == 0)
+      return checkBuffer(view.buffer(), access, name);
+    checkView(view, shape, getByteWidth(operand.dtype()), access, name);
+    for (int dim = 0; access == Access::Write && dim < view.strides_size(); ++dim)
+      require(shape[dim] == 1 || view.strides(dim) != 0, name, "is broadcast");
+  }
+
+  /// The routine checks the rest when it is prepared.
+  void checkLibraryCall(const proto::LibraryCall &call) const {
+    requireGpu(call.tf32(), "TF32");
+    std::vector<const proto::Buffer *> used;
+    auto claim = [&](const proto::Buffer &written, const std::string &name) {
+      for (const proto::Buffer *other : used)
+        require(!overlap(written, *other), name, "overlaps another operand");
+      used.push_back(&written);
+    };
+    for (int i = 0; i < call.inputs_size(); ++i) {
+      checkOperand(call.inputs(i), Access::Read, "input " + std::to_string(i));
+      used.push_back(&call.inputs(i).view().buffer());
     }
-    std::array names{"the input", "the weight", "the output"};
-    for (int part = 0; const Shape &shape : getShapes(op)) {
-      int64_t elements = countElements(shape, names[part]);
-      require(elements > 0, names[part], "is empty");
-      checkArray(*getBuffers(op)[part], elements, width,
-                 part == op.result() ? Access::Write : Access::Read, names[part]);
-      ++part;
+    for (int i = 0; i < call.outputs_size(); ++i) {
+      checkOperand(call.outputs(i), Access::Write, "output " + std::to_string(i));
+      claim(call.outputs(i).view().buffer(), "output " + std::to_string(i));
     }
-    checkBuffer(op.workspace(), Access::Write, "the convolution's workspace");
-    require(op.workspace().offset() % 256 == 0, "the convolution's workspace", "is misaligned");
+    require(call.workspace().bytes() >= 0, "the routine's workspace", "has a negative size");
+    if (isForGpu) {
+      checkBuffer(call.workspace(), Access::Write, "the routine's workspace");
+      require(call.workspace().offset() % 256 == 0, "the routine's workspace", "is misaligned");
+      claim(call.workspace(), "the routine's workspace");
+    }
   }
 
   void checkBlockwise(const proto::Attention &op) const {
@@ -107,8 +122,8 @@ public:
     std::set<int> pending;
     for (int i = 0; const proto::Instruction &part : op.blockwise())
       withContext("blockwise instruction " + std::to_string(i++), [&] {
-        require(part.has_launch() || part.has_product() || part.has_copy() || part.has_zero(), "it",
-                "is no launch, product, copy or zero");
+        require(part.has_launch() || part.has_matmul() || part.has_copy() || part.has_zero(), "it",
+                "is no launch, matmul, copy or zero");
         checkInstruction(part, 0, pending);
       });
   }
@@ -153,22 +168,7 @@ public:
     checkBuffer(source, Access::Read, "the source");
     checkBuffer(target, Access::Write, "the target");
     require(source.bytes() == target.bytes(), "the source and the target", "differ in size");
-    require(source.space() != target.space() ||
-                std::abs(source.offset() - target.offset()) >= source.bytes(),
-            "the source and the target", "overlap");
-  }
-
-  void checkTopK(const proto::TopK &op) const {
-    const proto::Buffer &input = op.input();
-    const proto::Buffer &positions = op.positions();
-    checkArray(input, countElements(Shape{op.rows(), op.length()}, "the input"), sizeof(float),
-               Access::Read, "the input");
-    require(op.k() >= 0 && op.k() <= op.length(), "k", "is negative or exceeds the rows' length");
-    checkArray(positions, op.rows() * op.k(), sizeof(int64_t), Access::Write, "the result");
-    require(input.space() != positions.space() || positions.bytes() == 0 ||
-                input.offset() + input.bytes() <= positions.offset() ||
-                positions.offset() + positions.bytes() <= input.offset(),
-            "the input and the result", "overlap");
+    require(!overlap(source, target), "the source and the target", "overlap");
   }
 
   void checkInstruction(const proto::Instruction &instruction, int index,
@@ -177,11 +177,11 @@ public:
     case proto::Instruction::kLaunch:
       checkLaunch(instruction.launch());
       break;
-    case proto::Instruction::kProduct:
-      checkProduct(instruction.product());
+    case proto::Instruction::kMatmul:
+      checkMatmul(instruction.matmul());
       break;
-    case proto::Instruction::kConvolution:
-      checkConvolution(instruction.convolution());
+    case proto::Instruction::kLibrary:
+      checkLibraryCall(instruction.library());
       break;
     case proto::Instruction::kAttention:
       checkAttention(instruction.attention());
@@ -202,10 +202,6 @@ public:
     case proto::Instruction::kWait:
       require(pending.erase(instruction.wait()) == 1, "it", "waits for no running collective");
       break;
-    case proto::Instruction::kTopK:
-      requireCpu(true, "a TopK instruction");
-      checkTopK(instruction.top_k());
-      break;
     case proto::Instruction::kTap:
       requireCpu(true, "a Tap");
       checkBuffer(instruction.tap().buffer(), Access::Read, "the value");
@@ -213,6 +209,8 @@ public:
     case proto::Instruction::kRepeat:
     case proto::Instruction::kCall:
       throw Error("it is a Repeat or Call that was not unrolled");
+    case proto::Instruction::kFormat1TopK:
+    case proto::Instruction::kFormat1Convolution:
     case proto::Instruction::OPERATION_NOT_SET:
       throw Error("its operation is missing or unknown");
     }

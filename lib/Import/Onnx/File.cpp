@@ -52,7 +52,7 @@ RankedTensorType getType(MLIRContext *context, const TensorProto &tensor) {
   return RankedTensorType::get(shape, getElementType(context, tensor.data_type()));
 }
 
-/// Opening a pipe would wait for a writer, and a device may never end.
+/// Reads only regular files: opening a pipe would wait for a writer, and a device may never end.
 static std::unique_ptr<llvm::MemoryBuffer> mapRegularFile(const std::string &path) {
   std::error_code code;
   if (!fs::is_regular_file(path, code))

@@ -27,7 +27,7 @@ public:
   explicit File(const std::string &path);
 
   ModelProto &getModel() const { return *model; }
-  /// Of the files that have been read.
+  /// The total size of the files that have been read.
   const std::vector<std::string> &getPaths() const { return paths; }
   const int64_t &getSize() const { return size; }
   /// The elements of a tensor of that type, dense and alive as long as this object.

@@ -1,6 +1,6 @@
 #include "Graph.h"
 
-#include "autopar/Dialect/Location.h"
+#include "autopar/Dialect/Origin.h"
 #include "mlir/IR/Verifier.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -11,8 +11,8 @@ const Lowerings &getLowerings() {
   static const Lowerings lowerings = [] {
     Lowerings table;
     for (auto *add : {addActivations, addArithmetic, addAttention, addCreation, addIndexing,
-                      addLosses, addNorms, addProducts, addRanges, addRecurrence, addReductions,
-                      addResize, addShapes, addTrigonometry, addWindows})
+                      addLosses, addMatmuls, addNorms, addRanges, addRecurrence, addReductions,
+                      addResize, addShapes, addWindows})
       add(table);
     return table;
   }();
@@ -31,9 +31,9 @@ StringRef explainUnsupported(StringRef op) {
 struct Scope {
   /// The graph around a branch.
   const Scope *outer = nullptr;
-  /// Those of the function's caller.
+  /// The attributes of the node that calls the function.
   const Attributes *attributes = nullptr;
-  /// Of the node that holds the branch or calls the function.
+  /// The location of the node that holds the branch or calls the function.
   std::optional<Location> location;
   llvm::StringMap<Item> items;
   llvm::StringMap<const TensorProto *> initializers;
@@ -44,7 +44,7 @@ class Walker {
 public:
   Walker(const ModelProto &model, Entry &entry)
       : entry(entry), builder(entry.builder),
-        handler(builder.getContext(), [&](Diagnostic &error) { complaint = error.str(); }) {
+        handler(builder.getContext(), [&](Diagnostic &error) { diagnostic = error.str(); }) {
     for (const FunctionProto &function : model.functions())
       functions[{function.domain(), function.name(), function.overload()}] = &function;
   }
@@ -129,7 +129,7 @@ private:
     }
   }
 
-  /// Without a word from the exporter, a node lies in the module of its weight, "h.0.fc.weight",
+  /// Without the exporter's metadata, a node lies in the module of its weight, "h.0.fc.weight",
   /// or else where its first input was computed.
   Location guessLocation(const NodeProto &node, const Scope &scope) {
     Operation *source = nullptr;
@@ -143,7 +143,7 @@ private:
   }
 
   void record(const NodeProto &node, Location location, const std::string &reason) {
-    std::string place = describe(location), op = cite(node.op_type());
+    std::string place = describe(Site(location)), op = cite(node.op_type());
     std::string line = op.substr(1, op.size() - 2);
     if (!isStandardDomain(node.domain()))
       line += " of the domain " + cite(node.domain());
@@ -171,7 +171,7 @@ private:
     return attributes;
   }
 
-  /// None if an input has failed.
+  /// Returns nothing if an input has failed.
   std::optional<Items> runNode(const NodeProto &proto, const Scope &scope) {
     auto function = functions.find({proto.domain(), proto.op_type(), proto.overload()});
     bool isStandard = isStandardDomain(proto.domain()),
@@ -199,7 +199,7 @@ private:
       for (Value result : op.getResults())
         checkShape(shapeOf(result));
       if (failed(mlir::verify(&op, /*verifyRecursively=*/false)))
-        refuse("its inputs do not fit it: " + complaint);
+        refuse("its inputs do not fit it: " + diagnostic);
     }
     return outputs;
   }
@@ -235,7 +235,7 @@ private:
     runNodes(function.node(), scope);
     Items outputs;
     for (int number = 0; number < node.output_size(); ++number) {
-      // What the function does not compute is an error only where it is used.
+      // An output that the function does not compute is an error only where it is used.
       auto found = scope.items.find(function.output(number));
       outputs.push_back(found != scope.items.end() ? found->second : Item{.omittedBy = &node});
     }
@@ -248,7 +248,7 @@ private:
   llvm::MapVector<StringRef, std::vector<std::string>> failures;
   DenseMap<const TensorProto *, Tensor> constants;
   int depth = 0;
-  std::string complaint;
+  std::string diagnostic;
   ScopedDiagnosticHandler handler;
 };
 

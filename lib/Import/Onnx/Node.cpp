@@ -152,12 +152,12 @@ Dims Node::getInts(StringRef name, ArrayRef<int64_t> otherwise) {
   return attribute ? Dims(attribute->ints().begin(), attribute->ints().end()) : Dims(otherwise);
 }
 
-StringRef Node::getWord(StringRef name, ArrayRef<StringRef> words) {
+StringRef Node::getChoice(StringRef name, ArrayRef<StringRef> choices) {
   const AttributeProto *attribute = find(name, AttributeProto::STRING);
-  if (attribute && !llvm::is_contained(words, attribute->s()))
+  if (attribute && !llvm::is_contained(choices, attribute->s()))
     refuse(name + " " + cite(attribute->s()) + " is not supported; it may be " +
-           llvm::join(words, ", "));
-  return attribute ? attribute->s() : words.front();
+           llvm::join(choices, ", "));
+  return attribute ? attribute->s() : choices.front();
 }
 
 Type Node::getPrecision(StringRef name, Type element) {

@@ -6,7 +6,7 @@
 
 namespace autopar::onnx {
 
-/// What a name in a graph stands for. An optional input that is left out is nothing.
+/// The value of a name in a graph. It is empty for an optional input that is left out.
 struct Item {
   Tensor tensor;
   std::shared_ptr<const Tensors> sequence;
@@ -18,13 +18,13 @@ struct Item {
 using Items = SmallVector<Item, 3>;
 using Attributes = llvm::StringMap<const AttributeProto *>;
 
-/// What the nodes of one entry share.
+/// The state that the nodes of one entry share.
 struct Entry {
   TensorBuilder builder;
   Weights &weights;
   Budget &budget;
   std::set<std::string> &warnings;
-  /// If not, dropout and batch norm ignore their training mode.
+  /// If false, dropout and batch norm ignore their training mode.
   bool isTraining;
 
   Folder folder{budget};
@@ -40,17 +40,17 @@ struct Entry {
 class Node {
 public:
   Node(const NodeProto &proto, Items inputs, Attributes attributes, Entry &entry);
-  /// The outputs, given the first.
+  /// Returns all outputs, given the first.
   Items finish(const Tensor &first);
 
   int countInputs() const { return static_cast<int>(inputs.size()); }
   bool has(int number) const;
-  /// May have no elements, as the shape of a scalar.
+  /// The input may have no elements, as the shape of a scalar has.
   Tensor any(int number);
   Tensors all();
   Tensor input(int number);
   Tensor floats(int number);
-  /// In i64.
+  /// Converts the input to i64.
   Tensor indices(int number);
   const Tensors &sequence(int number);
   Item item(int number);
@@ -70,8 +70,8 @@ public:
   bool getFlag(StringRef name, bool otherwise = false) { return getInt(name, otherwise) != 0; }
   double getFloat(StringRef name, double otherwise);
   Dims getInts(StringRef name, ArrayRef<int64_t> otherwise = {});
-  /// The first of `words` is the default.
-  StringRef getWord(StringRef name, ArrayRef<StringRef> words);
+  /// The first of `choices` is the default.
+  StringRef getChoice(StringRef name, ArrayRef<StringRef> choices);
   /// The type to compute in, for an attribute that asks for a least precision.
   Type getPrecision(StringRef name, Type element);
 
@@ -96,6 +96,12 @@ private:
 using Lowering = Tensor (*)(Node &);
 using Lowerings = llvm::StringMap<Lowering>;
 
+/// Lowers a function of one floating-point tensor to the op of the same meaning.
+template <typename Op>
+Tensor lowerFunction(Node &node) {
+  return node.floats(0).map<Op>();
+}
+
 /// The lowering of a function of one floating-point tensor, which is computed in f32 at least.
 template <Tensor (*compute)(Node &, Tensor)>
 Tensor lowerWidened(Node &node) {
@@ -109,14 +115,13 @@ void addAttention(Lowerings &table);
 void addCreation(Lowerings &table);
 void addIndexing(Lowerings &table);
 void addLosses(Lowerings &table);
+void addMatmuls(Lowerings &table);
 void addNorms(Lowerings &table);
-void addProducts(Lowerings &table);
 void addRanges(Lowerings &table);
 void addRecurrence(Lowerings &table);
 void addReductions(Lowerings &table);
 void addResize(Lowerings &table);
 void addShapes(Lowerings &table);
-void addTrigonometry(Lowerings &table);
 void addWindows(Lowerings &table);
 
 } // namespace autopar::onnx

@@ -2,14 +2,14 @@
 
 #include "Graph.h"
 #include "Signature.h"
-#include "autopar/Dialect/Location.h"
+#include "autopar/Dialect/Origin.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/Verifier.h"
 
 namespace autopar::onnx {
 namespace {
 
-/// What the weights point into. The context holds their shapes.
+/// Owns the memory that the weights point into. The context holds their shapes.
 struct Storage {
   explicit Storage(const std::string &path) : file(path) {}
   File file;
@@ -21,7 +21,7 @@ void refuseEmptyTensors(Block &block) {
   for (Operation &op : block) {
     if (llvm::none_of(op.getResults(), [](Value result) { return sizeOf(result) == 0; }))
       continue;
-    std::string place = describe(op.getLoc());
+    std::string place = describe(&op);
     refuse("the model computes with a " + show(op.getResult(0).getType()) +
            (place.empty() ? "" : " at " + place) + ", and tensors need at least one element");
   }
@@ -47,7 +47,7 @@ OnnxModel importModel(const std::string &path, const OnnxOptions &options) {
   Weights weights(file, options, symbols, budget);
   std::set<std::string> warnings;
   auto build = [&](ap::EntryOp op) {
-    Entry entry{TensorBuilder::atBlockEnd(op.getLoc(), op.getBody()), weights, budget, warnings,
+    Entry entry{TensorBuilder::atBlockEnd(op, op.getBody()), weights, budget, warnings,
                 /*isTraining=*/op == train};
     buildOutputs(graph, lowerGraph(file.getModel(), inputs, entry), options, symbols, inputs);
     for (auto [buffer, value] : entry.writes)
@@ -62,10 +62,10 @@ OnnxModel importModel(const std::string &path, const OnnxOptions &options) {
   OnnxModel model{.warnings = {warnings.begin(), warnings.end()}, .storage = storage};
   weights.finish(model);
   model.sources = file.getPaths();
-  std::string complaint;
-  ScopedDiagnosticHandler handler(context, [&](Diagnostic &error) { complaint = error.str(); });
+  std::string diagnostic;
+  ScopedDiagnosticHandler handler(context, [&](Diagnostic &error) { diagnostic = error.str(); });
   if (failed(mlir::verify(*module)))
-    refuse(complaint);
+    refuse(diagnostic);
   llvm::raw_string_ostream stream(model.program);
   AsmState state(*module, OpPrintingFlags().enableDebugInfo().assumeVerified());
   module.get()->print(stream, state);

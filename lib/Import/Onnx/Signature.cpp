@@ -1,21 +1,20 @@
 #include "Signature.h"
 
+#include "autopar/Dialect/Origin.h"
 #include "llvm/ADT/StringSet.h"
-#include "llvm/Support/JSON.h"
 
 #include <set>
 
 namespace autopar::onnx {
 
 static void checkName(StringRef name) {
-  require(!name.empty() && llvm::json::isUTF8(name) && !name.contains('\0'),
+  require(!name.empty() && isUtf8(name) && !name.contains('\0'),
           cite(name) + " is not a name in UTF-8, which inputs and outputs need");
 }
 
 static ap::GlobalOp addInput(SymbolTable &symbols, StringRef name, RankedTensorType type) {
   Builder builder(type.getContext());
-  ap::GlobalOp global =
-      ap::addGlobal(symbols, builder.getUnknownLoc(), ap::GlobalKind::Input, name, type);
+  ap::GlobalOp global = ap::addGlobal(symbols, symbols.getOp(), ap::GlobalKind::Input, name, type);
   if (global.getSymName() != name)
     global.setNamesAttr(builder.getStrArrayAttr({name}));
   return global;

@@ -68,8 +68,7 @@ static SmallVector<StringRef> getFxOperands(const NodeProto &node) {
   return names;
 }
 
-/// A `detach()` that the optimizer removed matters if a parameter leads to what stands in its
-/// place.
+/// A `detach()` that the optimizer removed matters only if its operand depends on a parameter.
 static bool findLostDetach(const GraphProto &graph, function_ref<bool(StringRef)> isParameter) {
   llvm::StringSet<> computed, trained;
   for (const NodeProto &node : graph.node()) {
@@ -176,7 +175,7 @@ void TorchNotes::restoreWeights(File &file, MLIRContext *context, Budget &budget
   for (int number = 0, count = graph.node_size(); number < count; ++number) {
     NodeProto &node = *graph.mutable_node(number);
     SmallVector<StringRef> arguments = getArguments(node);
-    // A Linear may be a product and then a sum, and both nodes list all of its arguments.
+    // A Linear may be a MatMul and then an Add, and both nodes list all of its arguments.
     if (getFxNode(node).contains("aten.linear.") && arguments.size() > 1 &&
         node.op_type() != "Gemm")
       arguments = {node.op_type() != "Add" ? arguments[1]

@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_LIB_IMPORT_ONNX_TORCH_H
 #define AUTOPAR_LIB_IMPORT_ONNX_TORCH_H
 
-// What PyTorch's exporters note in a file about the model that it came from.
+// Reads the metadata that PyTorch's exporters leave about the original model.
 
 #include "File.h"
 

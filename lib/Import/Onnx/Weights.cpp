@@ -1,8 +1,7 @@
 #include "Weights.h"
 
-#include "autopar/Dialect/Location.h"
+#include "autopar/Dialect/Origin.h"
 #include "autopar/Support/Text.h"
-#include "llvm/Support/JSON.h"
 
 namespace autopar::onnx {
 
@@ -63,7 +62,7 @@ bool Weights::areFromPyTorch() const { return file.getModel().producer_name() ==
 
 ap::GlobalOp Weights::declare(const TensorProto &tensor, GlobalKind kind, StringRef name) {
   return forTensor(name, [&] {
-    require(!name.empty() && llvm::json::isUTF8(name) && !name.contains('\0'),
+    require(!name.empty() && isUtf8(name) && !name.contains('\0'),
             "a weight needs a name in UTF-8");
     RankedTensorType type = getType(context, tensor);
     Stored own{file.getBytes(tensor, type)};
@@ -90,7 +89,7 @@ Tensor Weights::readInitializer(TensorBuilder &builder, const TensorProto &tenso
   Tensor x = readConstant(builder, tensor, tensor.name());
   // A tied parameter is stored under one of its names, and a module that reads it knows another.
   StringRef role = StringRef(tensor.name()).rsplit('.').second;
-  if (std::string own = (getModulePath(builder.getLoc()) + "." + role).str();
+  if (std::string own = (getModulePath(Site(builder.getLoc())) + "." + role).str();
       notes.getOrigin(own) == Origin::Parameter)
     addAlias(x, own);
   return x;
@@ -115,8 +114,8 @@ ap::GlobalOp Weights::findGlobal(const Tensor &x) const {
 void Weights::addAlias(const Tensor &x, StringRef name) {
   ap::GlobalOp global = findGlobal(x);
   StringRef role = name.rsplit('.').second;
-  if (!global || role.empty() || role != global.getSymName().rsplit('.').second ||
-      !llvm::json::isUTF8(name) || name.contains('\0') || !names.insert(name).second)
+  if (!global || role.empty() || role != global.getSymName().rsplit('.').second || !isUtf8(name) ||
+      name.contains('\0') || !names.insert(name).second)
     return;
   std::vector<std::string> all = global.getUserNames();
   all.push_back(name.str());

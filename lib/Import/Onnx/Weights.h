@@ -16,11 +16,10 @@ public:
   Weights(File &file, const OnnxOptions &options, SymbolTable &symbols, Budget &budget);
 
   Tensor readInitializer(TensorBuilder &builder, const TensorProto &tensor);
-  /// A tensor in an attribute, which is never trained.
+  /// Reads a tensor from an attribute. Such a tensor is never trained.
   Tensor readConstant(TensorBuilder &builder, const TensorProto &tensor, StringRef name);
 
-  /// If `x` is a weight as it is stored, and `name` is one such as the model would give it, makes
-  /// that a further name of the weight.
+  /// Adds `name` as an alias, if `x` is a weight as stored and `name` looks like a parameter's.
   void addAlias(const Tensor &x, StringRef name);
   /// The value of a small weight that decides a shape. It is then no longer trained.
   std::optional<Array> fix(const Tensor &x);
@@ -29,7 +28,7 @@ public:
 
   bool areFromPyTorch() const;
 
-  /// Once the entries are whole, lists the weights that they need.
+  /// Once the entries are complete, lists the weights that they need.
   void finish(OnnxModel &model);
 
 private:
@@ -39,7 +38,7 @@ private:
   };
 
   bool isRequested(const TensorProto &tensor);
-  /// None for what the program should hold itself.
+  /// Returns nothing for a tensor that should be a constant in the program's text.
   std::optional<ap::GlobalKind> classify(const TensorProto &tensor);
   ap::GlobalOp declare(const TensorProto &tensor, ap::GlobalKind kind, StringRef name);
   ap::GlobalOp findGlobal(const Tensor &x) const;
@@ -50,7 +49,7 @@ private:
   Budget &budget;
   MLIRContext *context;
   TorchNotes notes;
-  /// What follows the globals.
+  /// The op before which new globals are inserted.
   ap::EntryOp end;
   DenseMap<const TensorProto *, ap::GlobalOp> globals;
   llvm::MapVector<ap::GlobalOp, Stored> stored;

@@ -1,4 +1,3 @@
-#include "autopar/Dialect/Location.h"
 #include "autopar/Passes/Passes.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
@@ -17,13 +16,17 @@ enum class Precision : uint8_t { Low, Full, Follow };
 class OpLists {
 public:
   OpLists(MLIRContext *context, const proto::Amp &amp) {
-    for (RegisteredOperationName name :
-         context->getRegisteredOperationsByDialect(ap::ApDialect::getDialectNamespace()))
+    auto ops = context->getRegisteredOperationsByDialect(ap::ApDialect::getDialectNamespace());
+    for (RegisteredOperationName name : ops) {
       known.push_back(name.stripDialect().str());
-    for (StringRef name : {"dot", "linear", "conv", "convolve", "sdpa", "attention"})
-      precisions[name] = Precision::Low;
-    for (StringRef name : {"exp", "expm1", "log", "log1p", "pow", "rsqrt", "reduce", "scan",
-                           "softmax", "log_softmax", "cross_entropy", "top_k"})
+      if (name.hasTrait<LowPrecision>())
+        precisions[known.back()] = Precision::Low;
+    }
+    for (StringRef name : {"exp",           "expm1",    "log",    "log1p",     "pow",
+                           "rsqrt",         "reduce",   "scan",   "softmax",   "log_softmax",
+                           "cross_entropy", "tan",      "sinh",   "cosh",      "asin",
+                           "acos",          "softplus", "prod",   "logsumexp", "variance",
+                           "vector_norm",   "argmax",   "argmin", "sort",      "nll_loss"})
       precisions[name] = Precision::Full;
 
     llvm::StringSet<> white;
@@ -40,12 +43,12 @@ public:
           throw Error("amp: " + quote(name) + " is on custom_white_list and custom_black_list");
         precisions[name] = Precision::Full;
       }
-    precisions["top_k"] = Precision::Full;
   }
 
   Precision get(Operation *op) const {
     StringRef name = op->getName().stripDialect();
-    return op->hasAttr(ap::keepF32Name) && !whitened.contains(name) ? Precision::Full : get(name);
+    bool isKept = op->hasAttr(ap::keepF32Name) && !whitened.contains(name);
+    return isKept || op->hasTrait<FullPrecision>() ? Precision::Full : get(name);
   }
 
 private:
@@ -102,7 +105,7 @@ DenseSet<Operation *> findExemptOps(ModuleOp module, const proto::Amp &amp) {
                                            [&](Value operand) { return named.contains(operand); });
       if (touches && (global || op->hasTrait<View>()))
         named.insert(op->getResult(0));
-      if (touches || llvm::any_of(getEnclosingModules(op->getLoc()), matches)) {
+      if (touches || llvm::any_of(getEnclosingModules(op), matches)) {
         exempt.insert(op);
         matched = true;
       }
@@ -155,7 +158,7 @@ private:
   Value convert(Value value, Type element, Operation *user) {
     if (elementOf(value) == element)
       return value;
-    TensorBuilder builder(user->getLoc(), user);
+    TensorBuilder builder(user, user);
     Operation *op = value.getDefiningOp();
     if (element == full || !op->hasTrait<View>() || isa<ap::CustomGradientOp>(op))
       return Tensor(builder, value).to(element);
@@ -168,7 +171,7 @@ private:
   /// How many leading operands share the op's precision. The others, such as a norm's weights,
   /// keep their types.
   static unsigned countData(Operation *op) {
-    if (isa<ap::LayerNormOp, ap::RmsNormOp>(op))
+    if (isa<ap::LayerNormOp, ap::RmsNormOp, ap::BatchNormOp, ap::GroupNormOp>(op))
       return 1;
     if (auto attention = dyn_cast<ap::AttentionOp>(op))
       return op->getNumOperands() - attention.getMaskInputs().size();
@@ -219,20 +222,17 @@ private:
 };
 
 struct Amp : impl::AmpPassBase<Amp> {
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
-    auto apply = [&](const proto::Strategy &strategy) {
+  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+    if (strategy.has_amp()) {
       Retyping retyping(module, strategy.amp());
       for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
         retyping.run(entry);
       if (!retyping.hasLowered())
         emitWarning(module.getLoc(), "amp: no f32 op of the program is on the white list, so "
                                      "nothing runs in low precision");
-      return success();
-    };
-    if (failed(applyStrategy(module, std::mem_fn(&proto::Strategy::has_amp), apply)))
-      signalPassFailure();
+    }
     module.walk([](Operation *op) { op->removeAttr(ap::keepF32Name); });
+    return success();
   }
 };
 

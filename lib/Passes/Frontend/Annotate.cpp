@@ -1,4 +1,3 @@
-#include "autopar/Dialect/Location.h"
 #include "autopar/Passes/Passes.h"
 #include "autopar/Strategy/Strategy.h"
 #include "autopar/Support/Error.h"
@@ -121,19 +120,9 @@ void markGradients(ModuleOp module, ap::EntryOp train) {
   }
 }
 
-/// A rewrite would drop the attribute, and carries the location along.
-void moveRegionsToLocations(ModuleOp module) {
-  module.walk([](Operation *op) {
-    if (auto region = dyn_cast_if_present<IntegerAttr>(op->removeAttr(ap::recomputeName)))
-      op->setLoc(inRecomputedRegion(
-          op->getLoc(), static_cast<int64_t>(region.getValue().getLimitedValue(INT64_MAX))));
-  });
-}
-
 void annotate(ModuleOp module, proto::Strategy strategy) {
   if (strategy.has_auto_())
     throw Error("auto: the passes take a finished strategy; 'autopar plan' writes one");
-  Builder builder(module.getContext());
   if (module->hasAttr(dist::meshName)) {
     std::string own = dist::Layouts(module).getMesh().str();
     if (!strategy.mesh().empty() && strategy.mesh() != own)
@@ -143,12 +132,11 @@ void annotate(ModuleOp module, proto::Strategy strategy) {
   }
   Mesh mesh = Mesh::parse(strategy.mesh());
   // The program's own mesh may call for keys that the strategy lacks.
-  strategy = parseStrategy(printStrategy(strategy), dist::strategyName);
-  module->setAttr(dist::strategyName, builder.getStringAttr(printStrategy(strategy)));
-  module->setAttr(dist::meshName, builder.getStringAttr(mesh.str()));
+  dist::setStrategy(module, strategy);
+  strategy = dist::getStrategy(module);
+  dist::setMesh(module, mesh);
   applyPatterns(module, strategy, mesh);
   applyRoles(module, mesh);
-  moveRegionsToLocations(module);
 
   ap::EntryOp train = ap::findEntry(module, ap::trainEntry);
   if (!train && strategy.has_optimizer())
@@ -164,20 +152,16 @@ struct Annotate : impl::AnnotatePassBase<Annotate> {
   using AnnotatePassBase::AnnotatePassBase;
 
   void runOnOperation() override {
-    ModuleOp module = getOperation();
-    if (failed(verifySerialProgram(module)))
+    if (failed(verifySerialProgram(getOperation())))
       return signalPassFailure();
-    try {
-      auto strategy = strategyFile.empty() ? getStrategy(module) : readStrategy(strategyFile);
-      if (!strategy)
-        return signalPassFailure();
-      annotate(module, *strategy);
-      if (failed(requireNoStages(module)))
-        signalPassFailure();
-    } catch (const Error &error) {
-      emitError(module.getLoc(), error.what());
-      signalPassFailure();
-    }
+    if (!strategyFile.empty())
+      getOperation()->removeAttr(dist::strategyName);
+    ProgramPass::runOnOperation();
+  }
+
+  LogicalResult apply(ModuleOp module, const proto::Strategy &own) override {
+    annotate(module, strategyFile.empty() ? own : readStrategy(strategyFile));
+    return requireNoStages(module);
   }
 };
 

@@ -41,7 +41,7 @@ void sinkTransposes(Block &block, DenseSet<Value> pending) {
     auto operand = llvm::find_if(op.getOperands(), [&](Value x) { return pending.contains(x); });
     if (operand == op.getOperands().end())
       continue;
-    TensorBuilder builder(op.getLoc(), &op);
+    TensorBuilder builder(&op, &op);
     Value result = reorder(builder, &op, (*operand).getDefiningOp<ap::TransposeOp>().getDims());
     if (!result)
       continue;

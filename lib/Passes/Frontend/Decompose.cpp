@@ -17,7 +17,7 @@ public:
     auto indices = RankedTensorType::get(shape, builder.getI64Type());
     if (!counter) {
       SymbolTable symbols(module);
-      counter = ap::addGlobal(symbols, builder.getLoc(), ap::GlobalKind::Counter, "ap.steps",
+      counter = ap::addGlobal(symbols, builder.getSite(), ap::GlobalKind::Counter, "ap.steps",
                               indices.clone(ArrayRef<int64_t>()));
     }
     Tensor index = Tensor::splat(builder, indices, 0);
@@ -34,7 +34,7 @@ public:
     ap::EntryOp train = ap::findEntry(module, ap::trainEntry);
     if (!counter || !train)
       return;
-    auto builder = TensorBuilder::atBlockEnd(counter.getLoc(), train.getBody());
+    auto builder = TensorBuilder::atBlockEnd(counter, train.getBody());
     ap::WriteOp::create(builder, counter.getSymName(), ap::read(builder, counter) + 1);
   }
 
@@ -46,7 +46,7 @@ private:
 
 template <typename Op>
 void checkIndices(Op op, Value table) {
-  TensorBuilder builder(op.getLoc(), op);
+  TensorBuilder builder(op, op);
   auto index = op.getIndices().begin();
   for (auto [dim, size] : llvm::zip_equal(op.getDims(), shapeOf(table)))
     if (dim < 0)
@@ -54,20 +54,14 @@ void checkIndices(Op op, Value table) {
 }
 
 struct Decompose : impl::DecomposePassBase<Decompose> {
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
-    std::optional<proto::Strategy> strategy = getStrategy(module);
-    if (!strategy)
-      return signalPassFailure();
-    if (!module.getOps<dist::ProgramOp>().empty()) {
-      emitError(module.getLoc(), "the program is already partitioned");
-      return signalPassFailure();
-    }
+  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+    if (!module.getOps<dist::ProgramOp>().empty())
+      return emitError(module.getLoc(), "the program is already partitioned");
 
-    RandomSource random(module, strategy->seed());
+    RandomSource random(module, strategy.seed());
     DenseSet<Value> channelsFirst;
     module.walk([&](CompositeOp op) {
-      TensorBuilder builder(op.getLoc(), op);
+      TensorBuilder builder(op, op);
       auto uniform = [&](ArrayRef<int64_t> shape, int64_t id) {
         return random.uniform(builder, shape, id);
       };
@@ -87,6 +81,7 @@ struct Decompose : impl::DecomposePassBase<Decompose> {
     module.walk([](ap::ScatterAddOp op) { checkIndices(op, op.getResult()); });
     module.walk([](ap::ScatterMaxOp op) { checkIndices(op, op.getResult()); });
     simplify(module);
+    return success();
   }
 };
 

@@ -191,12 +191,12 @@ private:
 
 void addCounts(ap::EntryOp entry, const SymbolTable &symbols) {
   Divisors divisors(entry, symbols);
-  auto builder = TensorBuilder::atBlockEnd(entry.getLoc(), entry.getBody());
+  auto builder = TensorBuilder::atBlockEnd(entry, entry.getBody());
   TermFinder finder(divisors, builder);
   for (ap::OutputOp output : llvm::to_vector(entry.getOps<ap::OutputOp>())) {
     if (rankOf(output.getValue()) != 0)
       continue;
-    builder.setLoc(output.getLoc());
+    builder.setSite(output);
     Terms terms = finder.find(output.getValue());
     for (auto [number, part] : llvm::enumerate(terms)) {
       std::string name = std::to_string(number) + "." + output.getLabel().str();
@@ -211,15 +211,15 @@ void addCounts(ap::EntryOp entry, const SymbolTable &symbols) {
 }
 
 struct MeanCounts : impl::MeanCountsPassBase<MeanCounts> {
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &) override {
     if (failed(requirePrimitives(module)))
-      return signalPassFailure();
+      return failure();
     ap::EntryOp evaluate = ap::findEntry(module, ap::evaluateEntry);
     auto isMeanPart = [](ap::OutputOp op) { return op.getLabel().starts_with(meanPartPrefix); };
     if (evaluate && ap::findEntry(module, ap::trainEntry) &&
         llvm::none_of(evaluate.getOps<ap::OutputOp>(), isMeanPart))
       addCounts(evaluate, SymbolTable(module));
+    return success();
   }
 };
 

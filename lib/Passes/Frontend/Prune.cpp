@@ -1,4 +1,3 @@
-#include "autopar/Dialect/Location.h"
 #include "autopar/Passes/Passes.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
@@ -13,7 +12,7 @@ namespace autopar {
 namespace {
 
 bool isInside(Operation *op, StringRef module) {
-  return llvm::is_contained(getEnclosingModules(op->getLoc()), module);
+  return llvm::is_contained(getEnclosingModules(op), module);
 }
 
 /// One of the entry's outputs, or else what a module last gives to the ops outside it.
@@ -34,7 +33,7 @@ Value findValue(ap::EntryOp entry, StringRef name) {
           }))
         return result;
     }
-    modules.insert_range(getEnclosingModules(op.getLoc()));
+    modules.insert_range(getEnclosingModules(&op));
   }
   known.insert(known.end(), modules.begin(), modules.end());
   throw Error("outputs: " + quote(name) +

@@ -4,7 +4,6 @@
 #include "autopar/Passes/Passes.h"
 #include "autopar/Support/Text.h"
 #include "llvm/ADT/StringSet.h"
-#include "llvm/Support/JSON.h"
 
 namespace autopar {
 
@@ -12,8 +11,11 @@ namespace autopar {
 static WalkResult verifyAttributeNames(Operation *op) {
   for (NamedAttribute attribute : op->getDiscardableAttrs()) {
     StringRef name = attribute.getName();
-    if (llvm::is_contained({dist::gradientLayoutName, dist::updateLayoutName, dist::loopName,
-                            dist::bucketName, dist::communicatorName, dist::scheduleName,
+    if (name == ap::originName && getPhase(op) == Phase::Forward && !getChunk(op))
+      continue;
+    if (name.starts_with("exec.") ||
+        llvm::is_contained({ap::originName, ap::stateName, dist::gradientLayoutName,
+                            dist::updateLayoutName, dist::communicatorName, dist::scheduleName,
                             dist::bubbleName},
                            name))
       return op->emitOpError() << "has '" << name << "', which a pass sets, in a serial program";
@@ -66,7 +68,9 @@ LogicalResult verifySerialProgram(ModuleOp module) {
     for (Operation &inner : *entry.getBody()) {
       if (auto product = dyn_cast<ap::DotOp>(inner); product && !product.isPlain())
         return inner.emitOpError("may have neither a bias nor a wider result in a serial program");
-      if (isa<ap::GradientOp, ap::ThenOp, ap::FusionOp, dist::ReinterpretOp>(inner))
+      if (isa<ap::GradientOp, ap::ThenOp, ap::FusionOp, dist::ReinterpretOp, dist::LoopOp,
+              dist::BucketOp>(inner) ||
+          inner.getName().getDialectNamespace() == "exec")
         return inner.emitOpError("is made by a pass, and cannot be part of a serial program");
       auto rate = inner.getAttrOfType<FloatAttr>("rate");
       if ((isa<ap::UniformOp>(inner) || (rate && !rate.getValue().isZero())) &&
@@ -76,8 +80,7 @@ LogicalResult verifySerialProgram(ModuleOp module) {
         return inner.emitOpError("gives a tensor with no elements");
       if (isa<ap::WriteOp>(inner) && name == ap::evaluateEntry)
         return inner.emitOpError("is in @evaluate, which must leave the state as it is");
-      if (auto output = dyn_cast<ap::OutputOp>(inner);
-          output && !llvm::json::isUTF8(output.getLabel()))
+      if (auto output = dyn_cast<ap::OutputOp>(inner); output && !isUtf8(output.getLabel()))
         return inner.emitOpError("needs a name in UTF-8");
     }
   }

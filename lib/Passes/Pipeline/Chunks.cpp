@@ -3,27 +3,28 @@
 // only ever travel to later turns.
 
 #include "Placement.h"
-#include "autopar/Dialect/Location.h"
 
 namespace autopar {
 namespace {
 
 class Chunks {
 public:
-  Chunks(ap::EntryOp entry, const PipelineShape &shape, dist::Layouts &layouts)
-      : body(*entry.getBody()), shape(shape), count(shape.getNumChunks()), layouts(layouts) {
-    for (Operation &op : body)
-      if (dist::getLoop(&op))
-        loop = dist::getLoop(&op);
+  Chunks(OpenEntry &open, const PipelineShape &shape, dist::Layouts &layouts)
+      : open(open), body(*open.entry.getBody()), shape(shape), count(shape.getNumChunks()),
+        layouts(layouts), hasLoop(!open.loops.empty()) {
+    if (hasLoop) {
+      inLoop.insert_range(open.loops.back());
+      open.loops.pop_back();
+    }
   }
 
   void run(const DenseSet<Operation *> &activations) {
     // Layers that work on a sum over the batch lie outside the loop. The rest of their gradients
     // follows their products.
     for (Operation &op : body)
-      if (std::optional<int> chunk = getChunk(op.getLoc());
-          chunk && *chunk < count && loop && !dist::getLoop(&op) && activations.contains(&op) &&
-          (getPhase(op.getLoc()) == Phase::Forward || ap::getFlops(&op) > 0))
+      if (std::optional<int> chunk = getChunk(&op);
+          chunk && *chunk < count && hasLoop && !inLoop.contains(&op) &&
+          activations.contains(&op) && (getPhase(&op) == Phase::Forward || ap::getFlops(&op) > 0))
         setStages(&op, {shape.getStage(*chunk)}, layouts);
 
     SmallVector<Operation *> ops = getOps();
@@ -35,7 +36,7 @@ public:
         turns[op] = findTurn(op);
       else if (layouts.isAccumulation(op))
         turns[op] = count - 1; // A count of labels or the like, which the loss will want.
-    if (loop)
+    if (hasLoop)
       return formTasks();
     for (auto [op, turn] : turns)
       setStages(op, getStages(op), layouts);
@@ -46,8 +47,7 @@ private:
 
   /// The model's work: the last loop, or without one all but the update.
   bool isInModel(Operation *op) const {
-    return loop ? dist::getLoop(op) == loop
-                : op->getNumResults() > 0 && getPhase(op->getLoc()) != Phase::Update;
+    return hasLoop ? inLoop.contains(op) : op->getNumResults() > 0 && getPhase(op) != Phase::Update;
   }
   SmallVector<Operation *> getOps() const {
     return llvm::filter_to_vector(llvm::make_pointer_range(body),
@@ -65,9 +65,9 @@ private:
   }
 
   int findTurn(Operation *op) const {
-    bool isForward = getPhase(op->getLoc()) == Phase::Forward;
+    bool isForward = getPhase(op) == Phase::Forward;
     int turn = isForward ? 0 : count;
-    if (std::optional<int> chunk = getChunk(op->getLoc()); chunk && *chunk < count)
+    if (std::optional<int> chunk = getChunk(op); chunk && *chunk < count)
       turn = isForward ? *chunk : 2 * count - 1 - *chunk;
     return std::max(turn, getLatestTurn(op));
   }
@@ -96,8 +96,15 @@ private:
     return !llvm::all_equal(chunks);
   }
 
+  Operation *cloneInLoop(Operation *op) { return *inLoop.insert(OpBuilder(op).clone(*op)).first; }
+
+  void eraseFromLoop(Operation *op) {
+    inLoop.erase(op);
+    op->erase();
+  }
+
   Value cloneOn(Operation *op, ValueRange operands) {
-    Operation *copy = OpBuilder(op).clone(*op);
+    Operation *copy = cloneInLoop(op);
     copy->setOperands(operands);
     int turn = getLatestTurn(copy);
     turns[copy] = turn;
@@ -107,7 +114,7 @@ private:
   /// In a loop, runs the op in each term's chunk. Outside, placeRest makes it partial over stages.
   void spread(Operation *op) {
     Terms all, results;
-    if (loop)
+    if (hasLoop)
       for (Value operand : op->getOperands())
         llvm::append_range(all, terms.lookup_or(operand, Terms{operand}));
     llvm::stable_sort(all, [&](Value a, Value b) {
@@ -140,13 +147,13 @@ private:
       if (layouts.isAccumulation(op)) {
         Value sum = parts->second.front();
         for (Value term : llvm::drop_begin(parts->second)) {
-          TensorBuilder builder(op->getLoc(), &body, end);
+          TensorBuilder builder(op, &body, end);
           sum = ap::AddOp::create(builder, sum, term);
           layouts.setSharding(sum.getDefiningOp(), Sharding(3, *layouts.getGiven(term)));
         }
         op->getResult(0).replaceAllUsesWith(sum);
       }
-      op->erase();
+      eraseFromLoop(op);
     }
   }
 
@@ -156,11 +163,11 @@ private:
     for (OpOperand &use : llvm::make_early_inc_range(op->getUses())) {
       Operation *&copy = copies[getChunkOf(use.getOwner())];
       if (!copy)
-        copy = OpBuilder(op).clone(*op);
+        copy = cloneInLoop(op);
       use.set(copy->getResult(cast<OpResult>(use.get()).getResultNumber()));
       takeTurnOf(use.getOwner(), copy);
     }
-    op->erase();
+    eraseFromLoop(op);
   }
 
   void formTasks() {
@@ -184,14 +191,16 @@ private:
     for (Operation *op : ops) {
       op->moveBefore(&body, end);
       TaskKind kind = turns.at(op) < count ? TaskKind::Forward : TaskKind::Backward;
-      dist::setTask(op, {late.contains(op) ? TaskKind::Weights : kind, getChunkOf(op)});
+      Task task{late.contains(op) ? TaskKind::Weights : kind, getChunkOf(op)};
+      if (open.tasks.empty() || open.tasks.back().first != task)
+        open.tasks.emplace_back().first = task;
+      open.tasks.back().second.push_back(op);
     }
   }
 
   void link(Value value) {
     Operation *producer = value.getDefiningOp();
-    TensorBuilder builder(producer->getLoc(), producer->getContext());
-    builder.setInsertionPointAfter(producer);
+    auto builder = TensorBuilder::after(producer);
     std::vector<int> from = getStages(producer);
     std::map<int, Operation *> transfers;
     SmallVector<OpOperand *> uses = llvm::to_vector(llvm::make_pointer_range(value.getUses()));
@@ -202,7 +211,7 @@ private:
       Operation *&transfer = transfers[getChunkOf(user)];
       if (!transfer) {
         transfer = createTransfer(builder, value, from, getStages(user), layouts).getDefiningOp();
-        transfer->setAttr(dist::loopName, loop);
+        inLoop.insert(transfer);
         links.insert(transfer);
       }
       use->set(transfer->getResult(0));
@@ -236,22 +245,23 @@ private:
     return late;
   }
 
+  OpenEntry &open;
   Block &body;
   const PipelineShape &shape;
   int count;
   dist::Layouts &layouts;
-  Attribute loop;
+  bool hasLoop;
   DenseMap<Operation *, int> turns;
-  DenseSet<Operation *> tails, links;
+  DenseSet<Operation *> inLoop, tails, links;
   /// Of the values that are spread.
   DenseMap<Value, Terms> terms;
 };
 
 } // namespace
 
-void placeChunks(ap::EntryOp entry, const PipelineShape &shape, const SymbolTable &symbols,
+void placeChunks(OpenEntry &open, const PipelineShape &shape, const SymbolTable &symbols,
                  dist::Layouts &layouts) {
-  Chunks(entry, shape, layouts).run(findActivationOps(entry, symbols));
+  Chunks(open, shape, layouts).run(findActivationOps(open.entry, symbols));
 }
 
 } // namespace autopar

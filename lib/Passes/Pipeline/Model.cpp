@@ -1,7 +1,5 @@
 #include "Model.h"
 
-#include "autopar/Dialect/Location.h"
-
 namespace autopar {
 
 Model::Model(ap::EntryOp entry, const SymbolTable &symbols) {
@@ -35,13 +33,11 @@ Model::Model(ap::EntryOp entry, const SymbolTable &symbols) {
     // An element that is written counts as one operation, so that an embedding is not free.
     double cost = (ap::getFlops(&op) + static_cast<double>(sizeOf(op.getResult(0)))) *
                   (1 + std::min(gradients, 2));
-    for (StringRef module : getEnclosingModules(op.getLoc())) {
+    for (StringRef module : getEnclosingModules(&op))
       starts.try_emplace(module, ops.size());
-      moduleCosts[module] += cost;
-    }
     for (ap::GlobalOp weight : own)
       for (const std::string &name : weight.getUserNames())
-        (StringRef(name).rsplit('.').first == getModulePath(op.getLoc()) ? starts : otherUses)
+        (StringRef(name).rsplit('.').first == getModulePath(&op) ? starts : otherUses)
             .try_emplace(name, ops.size());
     if (!own.empty())
       usedWeights[&op] = own.front().getUserNames().front();
@@ -64,7 +60,7 @@ bool Model::hasProducts(size_t begin, size_t end) const {
 
 /// The start of each module that uses weights. A module that is no repeated block may also be cut
 /// before each of its own products.
-std::vector<Model::Cut> Model::getWeightedStarts(int chunks) const {
+std::vector<Model::Cut> Model::getWeightedStarts(bool cutsBlocks) const {
   std::vector<Cut> cuts;
   auto add = [&](StringRef name) {
     std::optional<size_t> position = find(name);
@@ -77,22 +73,21 @@ std::vector<Model::Cut> Model::getWeightedStarts(int chunks) const {
     auto weight = usedWeights.find(op);
     if (weight == usedWeights.end())
       continue;
-    bool isInBlock = false;
-    for (StringRef module :
-         llvm::make_filter_range(getEnclosingModules(op->getLoc()), isNumbered)) {
-      add(module);
-      isInBlock = true;
-      if (moduleCosts.lookup(module) <= costs.back() / chunks)
-        break;
-    }
-    if (!isInBlock && !add(getModulePath(op->getLoc())) && ap::getFlops(op) > 0)
+    if (StringRef block = getBlock(op); !block.empty() && (add(block) || !cutsBlocks))
+      continue;
+    if (!add(getModulePath(op)) && ap::getFlops(op) > 0)
       add(weight->second);
   }
   return cuts;
 }
 
 std::vector<Model::Cut> Model::getNaturalCuts(int chunks) const {
-  std::vector<Cut> all = getWeightedStarts(chunks), cuts;
+  std::vector<Cut> cuts = keepUseful(getWeightedStarts(/*cutsBlocks=*/false));
+  return std::ssize(cuts) + 1 >= chunks ? cuts : keepUseful(getWeightedStarts(/*cutsBlocks=*/true));
+}
+
+std::vector<Model::Cut> Model::keepUseful(ArrayRef<Cut> all) const {
+  std::vector<Cut> cuts;
   for (auto [number, cut] : llvm::enumerate(all)) {
     size_t begin = cuts.empty() ? 0 : cuts.back().position;
     size_t next = number + 1 < all.size() ? all[number + 1].position : ops.size();

@@ -21,11 +21,12 @@ public:
   /// The time of the ops [begin, end) and their gradients, in FLOPs.
   double getCost(size_t begin, size_t end) const { return costs[end] - costs[begin]; }
   /// The cuts that leave products in every piece, but for a leading piece of embeddings. A repeated
-  /// block stays whole unless it is larger than one of `chunks` should be.
+  /// block stays in one piece unless that leaves fewer pieces than `chunks`.
   std::vector<Cut> getNaturalCuts(int chunks) const;
 
 private:
-  std::vector<Cut> getWeightedStarts(int chunks) const;
+  std::vector<Cut> getWeightedStarts(bool cutsBlocks) const;
+  std::vector<Cut> keepUseful(ArrayRef<Cut> all) const;
   bool hasProducts(size_t begin, size_t end) const;
 
   SmallVector<Operation *> ops;
@@ -34,7 +35,6 @@ private:
   /// The name of a weight that the op uses, if there is one.
   DenseMap<Operation *, std::string> usedWeights;
   llvm::StringMap<size_t> starts;
-  llvm::StringMap<double> moduleCosts;
 };
 
 } // namespace autopar

@@ -2,7 +2,6 @@
 // time. A loop computes some accumulations. Those that depend on the inputs alone get the earliest
 // loop they can; those that depend on the weights share the last, so the model runs once.
 
-#include "autopar/Dialect/Location.h"
 #include "autopar/Passes/Passes.h"
 #include "mlir/IR/IRMapping.h"
 
@@ -39,10 +38,10 @@ public:
         last = std::max(last, facts[op].loopsBefore);
     }
     for (int64_t loop = 0; loop <= last; ++loop)
-      emitLoop(loop, llvm::filter_to_vector(ops, [&](Operation *op) {
-                 const Facts &own = facts[op];
-                 return own.isAccumulation && (own.readsWeights ? last : own.loopsBefore) == loop;
-               }));
+      emitLoop(llvm::filter_to_vector(ops, [&](Operation *op) {
+        const Facts &own = facts[op];
+        return own.isAccumulation && (own.readsWeights ? last : own.loopsBefore) == loop;
+      }));
 
     for (Operation *op : ops)
       if (!placed.contains(op))
@@ -50,6 +49,9 @@ public:
     for (Operation *op : llvm::reverse(ops))
       if ((copied.contains(op) || usesTime(op)) && op->use_empty())
         op->erase();
+    for (ArrayRef<Operation *> loop : loops)
+      if (!loop.empty())
+        dist::formLoop(loop.front(), loop.back());
     return success();
   }
 
@@ -60,8 +62,8 @@ private:
   }
 
   LogicalResult analyze(Operation *op) {
-    if (op->hasAttr(dist::loopName))
-      return op->emitOpError("is already in a loop");
+    if (isa<dist::LoopOp>(op))
+      return op->emitOpError("is a loop already");
     if (!layouts.getSharding(op) || isa<dist::ConstrainOp>(op))
       return op->emitOpError("is not resharded; run --ap-complete and --ap-reshard first");
     ap::GlobalOp global = ap::getAccessedGlobal(symbols, op);
@@ -87,7 +89,7 @@ private:
   }
 
   LogicalResult refuse(Operation *source, Operation *user) const {
-    StringRef module = getModulePath(source->getLoc());
+    StringRef module = getModulePath(source);
     InFlightDiagnostic error = emitError(source->getLoc());
     error << (module.empty() ? "the model" : "'" + module.str() + "'")
           << " combines the whole batch, as batch normalization does, and work on each sample "
@@ -100,7 +102,7 @@ private:
   }
 
   /// Appends what the accumulations need: first the ops that run once, then a copy of the others.
-  void emitLoop(int64_t number, ArrayRef<Operation *> accumulations) {
+  void emitLoop(ArrayRef<Operation *> accumulations) {
     DenseSet<Operation *> inside(accumulations.begin(), accumulations.end()), before;
     for (Operation *op : llvm::reverse(ops)) {
       if (!inside.contains(op) && !before.contains(op))
@@ -124,9 +126,10 @@ private:
 
     OpBuilder builder = OpBuilder::atBlockEnd(&body);
     IRMapping copies;
+    SmallVector<Operation *> &loop = loops.emplace_back();
     for (Operation *op : ops)
       if (inside.contains(op)) {
-        dist::setNumber(builder.clone(*op, copies), dist::loopName, number);
+        loop.push_back(builder.clone(*op, copies));
         copied.insert(op);
       }
     for (Operation *op : accumulations)
@@ -141,18 +144,19 @@ private:
   /// Of the original ops.
   DenseMap<Operation *, Facts> facts;
   DenseSet<Operation *> placed, copied;
+  std::vector<SmallVector<Operation *>> loops;
 };
 
 struct Outline : impl::OutlinePassBase<Outline> {
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &) override {
     if (dist::getTimeAxes(dist::Layouts(module).getMesh()).empty())
-      return;
+      return success();
     if (failed(requireLayouts(module)))
-      return signalPassFailure();
+      return failure();
     for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
       if (failed(Outlining(module, entry).run()))
-        return signalPassFailure();
+        return failure();
+    return success();
   }
 };
 

@@ -1,11 +1,28 @@
 #include "Placement.h"
 #include "Shape.h"
-#include "autopar/Dialect/Location.h"
 
 namespace autopar {
 
 #define GEN_PASS_DEF_PLACEPASS
 #include "autopar/Passes/Passes.h.inc"
+
+OpenEntry::OpenEntry(ap::EntryOp entry) : entry(entry) {
+  for (dist::LoopOp loop : llvm::make_early_inc_range(entry.getOps<dist::LoopOp>())) {
+    if (Ops ops = dist::getLeafOps(*loop.getBody()); !ops.empty())
+      loops.push_back(std::move(ops));
+    dist::ungroup(loop);
+  }
+}
+
+void OpenEntry::close() {
+  for (const Ops &ops : loops)
+    dist::formLoop(ops.front(), ops.back());
+  auto formed = llvm::map_to_vector(tasks, [](const auto &task) {
+    return dist::formTask(task.second.front(), task.second.back(), task.first);
+  });
+  if (!formed.empty())
+    dist::formLoop(formed.front(), formed.back());
+}
 
 bool passesTerms(Operation *op, dist::Layouts &layouts) {
   if (op->getNumResults() != 1 || op->getNumOperands() == 0 ||
@@ -49,17 +66,17 @@ LogicalResult place(ModuleOp module, const proto::Strategy &strategy) {
     return failure();
   SymbolTable symbols(module);
   dist::Layouts layouts(module);
+  std::vector<OpenEntry> entries;
   for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
-    placeChunks(entry, shape, symbols, layouts);
-  placeRest(module, symbols, layouts);
+    placeChunks(entries.emplace_back(entry), shape, symbols, layouts);
+  placeRest(module, entries, symbols, layouts);
+  llvm::for_each(entries, std::mem_fn(&OpenEntry::close));
   return success();
 }
 
 struct Place : impl::PlacePassBase<Place> {
-  void runOnOperation() override {
-    if (failed(applyStrategy(getOperation(), std::mem_fn(&proto::Strategy::has_pipeline),
-                             [&](auto &strategy) { return place(getOperation(), strategy); })))
-      signalPassFailure();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+    return strategy.has_pipeline() ? place(module, strategy) : success();
   }
 };
 

@@ -16,13 +16,29 @@ void setStages(Operation *op, const std::vector<int> &stages, dist::Layouts &lay
 Value createTransfer(TensorBuilder &builder, Value value, const std::vector<int> &from,
                      const std::vector<int> &to, dist::Layouts &layouts);
 
+/// An entry while it is placed. Placing moves ops into, within and out of the last loop, so the
+/// loops are dissolved meanwhile.
+struct OpenEntry {
+  using Ops = SmallVector<Operation *>;
+
+  explicit OpenEntry(ap::EntryOp entry);
+  /// Forms the loops again.
+  void close();
+
+  ap::EntryOp entry;
+  /// The last is the model's. Once that is divided into tasks, it is no longer among them.
+  std::vector<Ops> loops;
+  std::vector<std::pair<Task, Ops>> tasks;
+};
+
 /// Gives the ops on activations their chunks' stages. Divides the entry's last loop, if it has one,
 /// into tasks.
-void placeChunks(ap::EntryOp entry, const PipelineShape &shape, const SymbolTable &symbols,
+void placeChunks(OpenEntry &open, const PipelineShape &shape, const SymbolTable &symbols,
                  dist::Layouts &layouts);
 
 /// Gives the globals and all other ops their stages.
-void placeRest(ModuleOp module, const SymbolTable &symbols, dist::Layouts &layouts);
+void placeRest(ModuleOp module, ArrayRef<OpenEntry> entries, const SymbolTable &symbols,
+               dist::Layouts &layouts);
 
 } // namespace autopar
 

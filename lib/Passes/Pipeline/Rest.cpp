@@ -3,7 +3,6 @@
 // they have. Going backward, it is given the part of its home that its users want. A user elsewhere
 // receives the result.
 
-#include "Passes/Training/Optimizer/State.h"
 #include "Placement.h"
 #include "llvm/ADT/SmallBitVector.h"
 
@@ -35,12 +34,13 @@ public:
       : symbols(symbols), layouts(layouts), axis(dist::getPipelineAxes(layouts.getMesh())),
         none(getGroupSize(axis)), all(~none) {}
 
-  void run(ModuleOp module) {
+  void run(ModuleOp module, ArrayRef<OpenEntry> entries) {
     for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
       findReaders(*entry.getBody());
     for (ap::GlobalOp global : module.getOps<ap::GlobalOp>())
       placeGlobal(global);
-    for (ap::EntryOp entry : module.getOps<ap::EntryOp>()) {
+    for (const OpenEntry &open : entries) {
+      ap::EntryOp entry = open.entry;
       if (entry.getLabel() == ap::checkEntry)
         continue;
       // Outputs go to every stage, and would hold up the collectives of one that finishes early.
@@ -51,11 +51,12 @@ public:
         findHome(op);
       for (Operation *op : llvm::reverse(ops))
         settle(op);
-      Operation *loopStart = nullptr;
-      for (Operation *op : ops) {
-        loopStart = !dist::getTask(op) ? nullptr : loopStart ? loopStart : op;
-        rewrite(op, loopStart ? loopStart : op);
-      }
+      // What a pipeline's tasks need from elsewhere arrives before the first.
+      DenseSet<Operation *> inTasks;
+      for (const auto &[task, own] : open.tasks)
+        inTasks.insert_range(own);
+      for (Operation *op : ops)
+        rewrite(op, inTasks.contains(op) ? open.tasks.front().second.front() : op);
     }
   }
 
@@ -100,7 +101,8 @@ private:
   }
 
   void placeGlobal(ap::GlobalOp global) {
-    ap::GlobalOp owner = findOwner(symbols, global);
+    ap::StateAttr state = global.getState();
+    auto owner = state ? symbols.lookup<ap::GlobalOp>(state.getOwner().getAttr()) : nullptr;
     if (!owner && !global.isModelState())
       return;
     Stages stages = readers.lookup_or(owner ? owner : global, getFirst(all));
@@ -181,7 +183,7 @@ private:
           if (const Stages &more = user->second.sources[use.getOperandNumber()];
               more.test(place.stages))
             targets |= more;
-      TensorBuilder builder(value.getLoc(), position);
+      TensorBuilder builder(value.getDefiningOp(), position);
       copy = createTransfer(builder, current, toList(narrow(place.stages, targets)),
                             toList(targets), layouts);
     }
@@ -199,7 +201,7 @@ private:
       layouts.setSharding(op, sharding);
     }
 
-    TensorBuilder builder(op->getLoc(), op);
+    TensorBuilder builder(op, op);
     for (auto [operand, source] : llvm::zip_equal(op->getOpOperands(), place.sources)) {
       Value value = fetch(operand.get(), source, position);
       Layout term = *layouts.getGiven(value);
@@ -231,8 +233,9 @@ private:
 
 } // namespace
 
-void placeRest(ModuleOp module, const SymbolTable &symbols, dist::Layouts &layouts) {
-  Rest(symbols, layouts).run(module);
+void placeRest(ModuleOp module, ArrayRef<OpenEntry> entries, const SymbolTable &symbols,
+               dist::Layouts &layouts) {
+  Rest(symbols, layouts).run(module, entries);
 }
 
 } // namespace autopar

@@ -21,16 +21,16 @@ double getLocalFlops(Operation *op, dist::Layouts &layouts) {
 LogicalResult schedule(ap::EntryOp entry, const PipelineShape &shape, dist::Layouts &layouts) {
   std::vector<ChunkCost> costs(shape.getNumChunks(), {0, 0, 0});
   std::optional<TaskKind> last;
-  for (Operation &op : *entry.getBody()) {
-    std::optional<Task> task = dist::getTask(&op);
+  for (Operation *op : dist::getLeafOps(*entry.getBody())) {
+    std::optional<Task> task = dist::getTask(op);
     if (!task)
       continue;
     if (task->chunk >= shape.getNumChunks() ||
         (task->kind == TaskKind::Weights && !shape.hasWeightsTasks()))
-      return op.emitOpError("is in a task that the strategy's schedule does not have");
+      return op->emitOpError("is in a task that the strategy's schedule does not have");
     ChunkCost &cost = costs[task->chunk];
     *std::array{&cost.forward, &cost.backward, &cost.weights}[static_cast<size_t>(task->kind)] +=
-        getLocalFlops(&op, layouts);
+        getLocalFlops(op, layouts);
     last = std::max(last.value_or(task->kind), task->kind);
   }
   if (!last)
@@ -38,7 +38,7 @@ LogicalResult schedule(ap::EntryOp entry, const PipelineShape &shape, dist::Layo
 
   std::vector<Link> links;
   for (dist::ExchangeOp op : dist::getLinks(entry))
-    links.push_back({dist::getTask(op.getInput().getDefiningOp()).value_or(Task()),
+    links.push_back({dist::getTask(dist::getProducer(op.getInput())).value_or(Task()),
                      dist::getTask(op).value_or(Task())});
   auto microBatches = static_cast<int>(getGroupSize(dist::getTimeAxes(layouts.getMesh())));
   Schedule tables = last == TaskKind::Forward ? makeForwardSchedule(shape, microBatches)
@@ -46,24 +46,21 @@ LogicalResult schedule(ap::EntryOp entry, const PipelineShape &shape, dist::Layo
   Builder builder(entry.getContext());
   SmallVector<Attribute> lists;
   for (const std::vector<Action> &actions : planActions(tables, costs, links))
-    lists.push_back(builder.getStringAttr(printActions(actions)));
+    lists.push_back(dist::ScheduleAttr::get(entry.getContext(), {printActions(actions), actions}));
   entry->setAttr(dist::scheduleName, builder.getArrayAttr(lists));
   entry->setAttr(dist::bubbleName, builder.getF64FloatAttr(simulate(tables, costs).bubbleFraction));
   return success();
 }
 
 struct SchedulePass : impl::SchedulePassBase<SchedulePass> {
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
-    auto scheduleAll = [&](const proto::Strategy &strategy) {
-      PipelineShape shape = getPipelineShape(module, strategy);
-      dist::Layouts layouts(module);
-      return success(llvm::all_of(module.getOps<ap::EntryOp>(), [&](ap::EntryOp entry) {
-        return succeeded(schedule(entry, shape, layouts));
-      }));
-    };
-    if (failed(applyStrategy(module, std::mem_fn(&proto::Strategy::has_pipeline), scheduleAll)))
-      signalPassFailure();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+    if (!strategy.has_pipeline())
+      return success();
+    PipelineShape shape = getPipelineShape(module, strategy);
+    dist::Layouts layouts(module);
+    return success(llvm::all_of(module.getOps<ap::EntryOp>(), [&](ap::EntryOp entry) {
+      return succeeded(schedule(entry, shape, layouts));
+    }));
   }
 };
 

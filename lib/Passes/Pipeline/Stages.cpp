@@ -1,6 +1,5 @@
 #include "Balance.h"
 #include "Shape.h"
-#include "autopar/Dialect/Location.h"
 #include "autopar/Strategy/Strategy.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
@@ -40,26 +39,28 @@ Cuts chooseCuts(const Model &model, const PipelineShape &shape) {
               ". Use fewer, or name smaller modules in 'pipeline.cuts'");
 }
 
-Cuts readCuts(const Model &model, const PipelineShape &shape, const proto::Pipeline &options) {
-  auto getChoices = [&] { return model.getNaturalCuts(shape.getNumChunks()); };
+Cuts readCuts(const Model &model, const proto::Pipeline &options) {
   Cuts cuts;
   for (const std::string &name : options.cuts()) {
     std::optional<size_t> position = model.find(name);
     if (!position) {
-      Cuts choices = getChoices();
+      Cuts choices = model.getNaturalCuts(options.cuts_size() + 1);
       throw Error("pipeline.cuts: " + quote(name) +
                   " names no module or weight that works on activations: " + listCuts(choices) +
-                  suggest(name, llvm::map_to_vector(choices, std::mem_fn(&Model::Cut::name))));
+                  suggest(name, llvm::map_to_vector(model.getNaturalCuts(INT_MAX),
+                                                    std::mem_fn(&Model::Cut::name))));
     }
     if (*position == 0)
       throw Error("pipeline.cuts: the model starts with " + quote(name) +
-                  ", so the first stage would be empty: " + listCuts(getChoices()));
+                  ", so the first stage would be empty: " +
+                  listCuts(model.getNaturalCuts(options.cuts_size() + 1)));
     cuts.push_back({name, *position});
   }
   std::ranges::stable_sort(cuts, {}, &Model::Cut::position);
   if (auto same = std::ranges::adjacent_find(cuts, {}, &Model::Cut::position); same != cuts.end())
-    throw Error("pipeline.cuts: " + quote(same->name) + " and " + quote(std::next(same)->name) +
-                " start at the same place: " + listCuts(getChoices()));
+    throw Error(
+        "pipeline.cuts: " + quote(same->name) + " and " + quote(std::next(same)->name) +
+        " start at the same place: " + listCuts(model.getNaturalCuts(options.cuts_size() + 1)));
   return cuts;
 }
 
@@ -69,7 +70,7 @@ void mark(const Model &model, const Cuts &cuts) {
   for (auto chunk = static_cast<int>(cuts.size()); chunk >= 0; --chunk) {
     size_t begin = chunk == 0 ? 0 : std::min(end, model.find(cuts[chunk - 1].name).value_or(end));
     for (Operation *op : model.getOps().slice(begin, end - begin))
-      op->setLoc(inChunk(op->getLoc(), chunk));
+      setSite(op, inChunk(op, chunk));
     end = begin;
   }
 }
@@ -83,23 +84,22 @@ LogicalResult cutModel(ModuleOp module, proto::Strategy strategy) {
   if (failed(requirePrimitives(module)))
     return failure();
   ap::EntryOp train = ap::findEntry(module, ap::trainEntry);
-  ap::EntryOp main = train ? train : ap::findEntry(module, ap::evaluateEntry);
+  ap::EntryOp main = ap::findStep(module);
   if (!main || !main.getOps<ap::GradientOp>().empty() ||
-      llvm::any_of(*main.getBody(), [](Operation &op) { return getChunk(op.getLoc()); }))
+      llvm::any_of(*main.getBody(), [](Operation &op) { return getChunk(&op); }))
     return emitError(module.getLoc(), "--ap-stages takes a forward program that is not yet cut");
 
   SymbolTable symbols(module);
   Model model(main, symbols);
   Cuts cuts = strategy.pipeline().cuts().empty() ? chooseCuts(model, shape)
-                                                 : readCuts(model, shape, strategy.pipeline());
+                                                 : readCuts(model, strategy.pipeline());
   for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
     mark(entry == main ? model : Model(entry, symbols), cuts);
 
   strategy.mutable_pipeline()->clear_cuts();
   for (const Model::Cut &cut : cuts)
     strategy.mutable_pipeline()->add_cuts(cut.name);
-  module->setAttr(dist::strategyName,
-                  StringAttr::get(module.getContext(), printStrategy(strategy)));
+  dist::setStrategy(module, strategy);
   if (train && strategy.micro_batches() == 1)
     emitWarning(module.getLoc()) << "with one micro-batch the " << shape.stages
                                  << " stages take turns, under any schedule; set micro_batches so "
@@ -108,10 +108,8 @@ LogicalResult cutModel(ModuleOp module, proto::Strategy strategy) {
 }
 
 struct StagesPass : impl::StagesPassBase<StagesPass> {
-  void runOnOperation() override {
-    if (failed(applyStrategy(getOperation(), std::mem_fn(&proto::Strategy::has_pipeline),
-                             [&](auto &strategy) { return cutModel(getOperation(), strategy); })))
-      signalPassFailure();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+    return strategy.has_pipeline() ? cutModel(module, strategy) : success();
   }
 };
 

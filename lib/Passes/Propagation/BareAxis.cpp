@@ -1,6 +1,5 @@
 #include "BareAxis.h"
 #include "autopar/Analysis/TensorSplit.h"
-#include "autopar/Dialect/Location.h"
 #include "autopar/Strategy/Strategy.h"
 #include "autopar/Support/Text.h"
 
@@ -13,9 +12,8 @@ static bool isUsed(ModuleOp module, const Axis &axis, dist::Layouts &layouts) {
       for (const Axes &axes : dist::parseDimAxes(text, layouts.getMesh()))
         llvm::append_range(used, axes);
     auto constraint = dyn_cast<dist::ConstrainOp>(op);
-    if (auto text = constraint ? constraint.getLayoutAttr()
-                               : op->getAttrOfType<StringAttr>(dist::layoutName))
-      llvm::append_range(used, layouts.parse(text).getSplitAxes());
+    if (Attribute layout = constraint ? constraint.getLayout() : op->getAttr(dist::layoutName))
+      llvm::append_range(used, layouts.resolve(layout).getSplitAxes());
   });
   return overlap(used, {{axis}});
 }
@@ -65,13 +63,10 @@ LogicalResult splitOverBareAxis(ModuleOp module) {
     return emitError(module.getLoc())
            << "mesh: no layout uses the tensor-parallel axis '" << name
            << "', and no product has a weight to split; name some in 'layouts', or drop the axis";
-  std::optional<proto::Strategy> strategy = getStrategy(module);
-  if (!strategy)
-    return failure();
   if (module->hasAttr(dist::strategyName)) {
-    addPatterns(module, entries, *strategy);
-    module->setAttr(dist::strategyName,
-                    StringAttr::get(module.getContext(), printStrategy(*strategy)));
+    proto::Strategy strategy = dist::getStrategy(module);
+    addPatterns(module, entries, strategy);
+    dist::setStrategy(module, strategy);
   }
   return success();
 }

@@ -73,7 +73,7 @@ private:
     if (ap::GlobalOp global = getGlobal(op); global && layouts.get(global))
       return Sharding{*layouts.get(global)};
     if (auto constraint = dyn_cast<dist::ConstrainOp>(op))
-      return Sharding(2, layouts.parse(constraint.getLayoutAttr()));
+      return Sharding(2, layouts.resolve(constraint.getLayoutAttr()));
     return layouts.getSharding(op);
   }
 
@@ -96,20 +96,20 @@ private:
 };
 
 struct Complete : impl::CompletePassBase<Complete> {
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &) override {
     if (failed(requirePrimitives(module)))
-      return signalPassFailure();
+      return failure();
     for (ap::GlobalOp global : module.getOps<ap::GlobalOp>())
       if (global->hasAttr(dist::axesName)) {
         global.emitOpError("has axes but no layout; run --ap-factorize first");
-        return signalPassFailure();
+        return failure();
       }
     Completion completion(module);
     for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
       completion.complete(entry);
     for (ap::GlobalOp global : module.getOps<ap::GlobalOp>())
       completion.completeUnused(global);
+    return success();
   }
 };
 

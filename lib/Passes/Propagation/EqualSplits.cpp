@@ -41,7 +41,7 @@ static Tensor rewrite(TensorBuilder &builder, ap::ConcatOp op) {
 void exposeEqualSplits(Block &block) {
   auto replaceAll = [](auto ops) {
     for (auto op : ops) {
-      TensorBuilder builder(op.getLoc(), op);
+      TensorBuilder builder(op, op);
       op.getResult().replaceAllUsesWith(rewrite(builder, op));
       op.erase();
     }

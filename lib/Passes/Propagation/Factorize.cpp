@@ -42,15 +42,14 @@ DimLayout place(ArrayRef<FactorClasses::Leaf> leaves, int64_t size, const Axes &
 }
 
 struct Factorize : impl::FactorizePassBase<Factorize> {
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &) override {
     if (failed(requirePrimitives(module)))
-      return signalPassFailure();
+      return failure();
     for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
       exposeEqualSplits(*entry.getBody());
     simplify(module);
     if (failed(splitOverBareAxis(module)))
-      return signalPassFailure();
+      return failure();
 
     Factors factors(module);
     dist::Layouts layouts(module);
@@ -69,6 +68,7 @@ struct Factorize : impl::FactorizePassBase<Factorize> {
           dim = context.get(dim.getSize());
       layouts.set(global, layout.canonical());
     }
+    return success();
   }
 };
 

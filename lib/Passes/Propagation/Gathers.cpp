@@ -1,7 +1,5 @@
 #include "Gathers.h"
 
-#include "autopar/Dialect/Location.h"
-
 namespace autopar {
 
 #define GEN_PASS_DEF_REGATHERPASS
@@ -61,7 +59,7 @@ void shareGathers(ap::EntryOp entry, const DenseSet<Operation *> &activations, c
     return given && taken && !use.get().hasOneUse() && overlap(given->partial, axes) &&
            overlap(given->partial, taken->getSplitAxes());
   };
-  DenseMap<std::pair<Value, StringAttr>, Value> shared;
+  DenseMap<std::pair<Value, Attribute>, Value> shared;
   for (Operation &op : *entry.getBody()) {
     if (op.getNumResults() == 0 || isa<dist::ConstrainOp>(op))
       continue;
@@ -72,9 +70,9 @@ void shareGathers(ap::EntryOp entry, const DenseSet<Operation *> &activations, c
       if (getNeed(use).empty() && !isScatteredTwice(use))
         continue;
       Layout wanted = layouts.getTaken(use)->reduced();
-      Value &constrained = shared[{use.get(), layouts.print(wanted)}];
+      Value &constrained = shared[{use.get(), layouts.getAttr(wanted)}];
       if (!constrained || !constrained.getDefiningOp()->isBeforeInBlock(use.getOwner())) {
-        TensorBuilder builder(op.getLoc(), use.getOwner());
+        TensorBuilder builder(&op, use.getOwner());
         constrained = layouts.constrain({builder, use.get()}, wanted);
         layouts.setSharding(constrained.getDefiningOp(), {wanted, wanted});
       }
@@ -92,22 +90,22 @@ void regather(ap::EntryOp train, const Axes &axes, dist::Layouts &layouts) {
     if (Value known = copies.at(value))
       return known;
     Operation *op = value.getDefiningOp();
-    TensorBuilder builder(inPhase(op->getLoc(), Phase::Backward), user);
+    TensorBuilder builder(inPhase(op, Phase::Backward), user);
     Value input = op->getOperand(0);
     input = copies.contains(input) ? self(self, input, user) : ap::AfterOp::create(builder, input);
     Operation *copy = builder.clone(*op);
-    copy->setLoc(builder.getLoc());
+    setSite(copy, builder.getSite());
     copy->setOperand(0, input);
     return copies[value] = copy->getResult(0);
   };
   for (Operation &op : *train.getBody()) {
-    if (getPhase(op.getLoc()) != Phase::Forward) {
+    if (getPhase(&op) != Phase::Forward) {
       for (OpOperand &operand : op.getOpOperands())
         if (copies.contains(operand.get()))
           operand.set(getCopy(getCopy, operand.get(), &op));
     } else if (auto constraint = dyn_cast<dist::ConstrainOp>(op)) {
       const Layout *given = layouts.getGiven(constraint.getInput());
-      if (given && !getGathered(*given, layouts.parse(constraint.getLayoutAttr()), axes).empty())
+      if (given && !getGathered(*given, layouts.resolve(constraint.getLayoutAttr()), axes).empty())
         copies[constraint] = nullptr;
     } else if (op.hasTrait<View>() && copies.contains(op.getOperand(0))) {
       copies[op.getResult(0)] = nullptr;
@@ -116,15 +114,14 @@ void regather(ap::EntryOp train, const Axes &axes, dist::Layouts &layouts) {
 }
 
 struct Regather : impl::RegatherPassBase<Regather> {
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
-    std::optional<proto::Strategy> strategy = getStrategy(module);
-    if (!strategy || failed(requirePrimitives(module)))
-      return signalPassFailure();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+    if (failed(requirePrimitives(module)))
+      return failure();
     dist::Layouts layouts(module);
-    Axes axes = getSequenceAxes(layouts.getMesh(), *strategy);
+    Axes axes = getSequenceAxes(layouts.getMesh(), strategy);
     if (ap::EntryOp train = ap::findEntry(module, ap::trainEntry); train && !axes.empty())
       regather(train, axes, layouts);
+    return success();
   }
 };
 

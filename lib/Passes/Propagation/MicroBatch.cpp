@@ -30,8 +30,7 @@ LogicalResult splitOverTime(ModuleOp module, int64_t count) {
     return success();
   }
 
-  module->setAttr(dist::meshName,
-                  StringAttr::get(module.getContext(), ranks.withTime(count).str()));
+  dist::setMesh(module, ranks.withTime(count));
   dist::Layouts layouts(module);
   Axis time = dist::getTimeAxes(layouts.getMesh()).front();
   module.walk([&](ap::ReadOp read) {
@@ -40,8 +39,7 @@ LogicalResult splitOverTime(ModuleOp module, int64_t count) {
       return;
     if (!layouts.get(input))
       layouts.set(input, Layout::whole(shapeOf(read)));
-    TensorBuilder builder(read.getLoc(), read.getContext());
-    builder.setInsertionPointAfter(read);
+    auto builder = TensorBuilder::after(read);
     Value rows = layouts.constrain({builder, read}, splitRows(*layouts.get(input), time));
     read.getResult().replaceAllUsesExcept(rows, rows.getDefiningOp());
   });
@@ -49,13 +47,9 @@ LogicalResult splitOverTime(ModuleOp module, int64_t count) {
 }
 
 struct MicroBatch : impl::MicroBatchPassBase<MicroBatch> {
-  void runOnOperation() override {
-    if (failed(applyStrategy(
-            getOperation(), [](auto &strategy) { return strategy.micro_batches() > 1; },
-            [&](auto &strategy) {
-              return splitOverTime(getOperation(), strategy.micro_batches());
-            })))
-      signalPassFailure();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+    return strategy.micro_batches() > 1 ? splitOverTime(module, strategy.micro_batches())
+                                        : success();
   }
 };
 

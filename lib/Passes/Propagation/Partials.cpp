@@ -4,7 +4,6 @@
 
 #include "Analysis/Bounds.h"
 #include "Assignments.h"
-#include "autopar/Dialect/Location.h"
 
 namespace autopar {
 
@@ -78,7 +77,7 @@ static SmallVector<Value> passPartials(const EntryPlan &entry, OpPlan &plan, con
 
 /// Whether the value is a parameter's gradient, but for views, conversions and additions.
 static bool leadsToUpdate(Value value) {
-  while (value.hasOneUse() && getPhase(value.getLoc()) == Phase::Backward) {
+  while (value.hasOneUse() && getPhase(value.getDefiningOp()) == Phase::Backward) {
     Operation *user = *value.user_begin();
     if (!user->hasTrait<View>() &&
         !isa<ap::ConvertOp, ap::AddOp, dist::ConstrainOp, dist::ReinterpretOp>(user))
@@ -86,7 +85,7 @@ static bool leadsToUpdate(Value value) {
     value = user->getResult(0);
   }
   return llvm::all_of(value.getUsers(), [](Operation *user) {
-    return isa<ap::WriteOp>(user) || getPhase(user->getLoc()) == Phase::Update;
+    return isa<ap::WriteOp>(user) || getPhase(user) == Phase::Update;
   });
 }
 

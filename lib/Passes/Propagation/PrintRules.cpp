@@ -7,12 +7,13 @@ namespace autopar {
 
 namespace {
 struct PrintRules : impl::PrintRulesPassBase<PrintRules> {
-  void runOnOperation() override {
-    getOperation().walk([](ShardableOp op) {
+  LogicalResult apply(ModuleOp module, const proto::Strategy &) override {
+    module.walk([](ShardableOp op) {
       if (isa<ap::EntryOp>(op->getParentOp()))
         emitRemark(op.getLoc(), op.getShardingRule().str());
     });
     markAllAnalysesPreserved();
+    return success();
   }
 };
 } // namespace

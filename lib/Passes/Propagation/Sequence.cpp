@@ -190,15 +190,10 @@ LogicalResult splitSequence(ModuleOp module, const proto::Strategy &strategy) {
 }
 
 struct Sequence : impl::SequencePassBase<Sequence> {
-  void runOnOperation() override {
-    auto isWanted = [&](const proto::Strategy &strategy) {
-      return strategy.sequence_parallel() ||
-             !getSequenceAxes(dist::Layouts(getOperation()).getMesh(), strategy).empty();
-    };
-    if (failed(applyStrategy(getOperation(), isWanted, [&](auto &strategy) {
-          return splitSequence(getOperation(), strategy);
-        })))
-      signalPassFailure();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+    bool isWanted = strategy.sequence_parallel() ||
+                    !getSequenceAxes(dist::Layouts(module).getMesh(), strategy).empty();
+    return isWanted ? splitSequence(module, strategy) : success();
   }
 };
 

@@ -2,8 +2,6 @@
 
 #include "Assignments.h"
 
-#include "autopar/Dialect/Location.h"
-
 #include <set>
 
 namespace autopar {
@@ -111,7 +109,7 @@ void spreadSplits(EntryPlan &entry, const Mesh &mesh, function_ref<bool(Operatio
   Axes time = dist::getTimeAxes(mesh), batch = dist::getBatchAxes(mesh);
   auto getBarredFrom = [&](Operation *op, Value operand) {
     bool yields = !time.empty() && pinned.contains(operand.getDefiningOp()) &&
-                  getPhase(op->getLoc()) == Phase::Forward && !isa<ap::ConvertOp, ap::AfterOp>(op);
+                  getPhase(op) == Phase::Forward && !isa<ap::ConvertOp, ap::AfterOp>(op);
     return yields ? batch : barredAxes(op);
   };
   auto fromOperands = [&](OpPlan &plan) {

@@ -9,7 +9,7 @@ namespace autopar {
 namespace {
 
 /// The op that computed a value, seen through the steps that moved it.
-Operation *getOrigin(Value value) {
+Operation *skipSteps(Value value) {
   while (auto step = value.getDefiningOp<dist::RedistributionOp>())
     value = step->getOperand(0);
   return value.getDefiningOp();
@@ -51,7 +51,7 @@ private:
     const Layout &source = *layouts.getGiven(value);
     if (source == target)
       return value;
-    if (Value known = versions.lookup({value, layouts.print(target)}))
+    if (Value known = versions.lookup({value, layouts.getAttr(target)}))
       return known;
     // A sum that users need in several layouts is reduced once for all.
     if (!source.partial.empty() && target.partial.empty() && target != source.reduced() &&
@@ -75,7 +75,7 @@ private:
 
   /// The version of `value` that a step makes of another of its versions.
   Value apply(const Step &step, Value value, Value current, Operation *user) {
-    std::pair key{value, layouts.print(step.target)};
+    std::pair key{value, layouts.getAttr(step.target)};
     if (Value known = versions.lookup(key))
       return known;
     bool isShared = keepsTermsApart && step.kind == StepKind::Unreduce &&
@@ -87,7 +87,7 @@ private:
 
   /// Makes a value partial by giving every rank the same share of it.
   Value shareEvenly(const Step &step, Value value, Operation *user) {
-    TensorBuilder builder(user->getLoc(), user);
+    TensorBuilder builder(user, user);
     Tensor x(builder, value);
     auto ranks =
         static_cast<double>(getGroupSize(subtract(step.target.partial, step.source.partial)));
@@ -130,7 +130,7 @@ private:
     if (!isTimed)
       return convert(value, whole, user);
 
-    TensorBuilder builder(getOrigin(value)->getLoc(), user);
+    TensorBuilder builder(skipSteps(value), user);
     auto withLayouts = [&](const Tensor &x, Value before, const Sharding &sharding) {
       if (Value(x) != before)
         layouts.setSharding(Value(x).getDefiningOp(), sharding);
@@ -148,12 +148,12 @@ private:
     x = withLayouts(x.make<ap::ScatterAddOp>(x.type(), Value(x), index, dims), nullptr,
                     {rows, rows, terms});
     x = {builder, convert(x, whole, user)};
-    return versions[{value, layouts.print(whole)}] =
+    return versions[{value, layouts.getAttr(whole)}] =
                withLayouts(x.to(elementOf(value)), x, {whole, whole});
   }
 
   Value remake(Value value, const Layout &layout, Operation *user) {
-    Value &version = versions[{value, layouts.print(layout)}];
+    Value &version = versions[{value, layouts.getAttr(layout)}];
     if (!version) {
       version = OpBuilder(user).clone(*value.getDefiningOp())->getResult(0);
       layouts.setSharding(version.getDefiningOp(), {layout});
@@ -165,7 +165,7 @@ private:
   /// belong to their user.
   Value build(const Step &step, Value input, Operation *user) {
     bool reduces = step.kind == StepKind::AllReduce || step.kind == StepKind::ReduceScatter;
-    Operation *cause = reduces ? getOrigin(input) : user;
+    Operation *cause = reduces ? skipSteps(input) : user;
     std::string name = cause->getName().getStringRef().str(), reason;
     const Mesh &mesh = layouts.getMesh();
     if (reduces)
@@ -173,7 +173,7 @@ private:
     else if (dist::communicates(step.kind))
       reason = (isa<dist::ConstrainOp>(cause) ? "a gradient or constraint" : name) + " needs " +
                step.source.str(mesh) + " as " + step.target.str(mesh);
-    TensorBuilder builder(cause->getLoc(), user);
+    TensorBuilder builder(cause, user);
     if (reduces)
       builder.setInsertionPointAfterValue(input);
     return dist::createStep(builder, step.kind, input, layouts.getAttr(step.source, step.target),
@@ -186,19 +186,18 @@ private:
   bool scattersEarly;
   /// Whether it matters which replica holds which part of a sum.
   bool keepsTermsApart;
-  DenseMap<std::pair<Value, StringAttr>, Value> versions;
+  DenseMap<std::pair<Value, Attribute>, Value> versions;
 };
 
 struct Reshard : impl::ReshardPassBase<Reshard> {
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
-    std::optional<proto::Strategy> strategy = getStrategy(module);
-    if (!strategy || failed(requirePrimitives(module)))
-      return signalPassFailure();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+    if (failed(requirePrimitives(module)))
+      return failure();
     dist::Layouts layouts(module);
     for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
-      if (failed(Resharding(layouts, *strategy).run(entry)))
-        return signalPassFailure();
+      if (failed(Resharding(layouts, strategy).run(entry)))
+        return failure();
+    return success();
   }
 };
 

@@ -1,6 +1,5 @@
 #include "Analysis/CustomGradients.h"
 #include "Passes/Training/Optimizer/LossScale.h"
-#include "autopar/Dialect/Location.h"
 #include "autopar/Passes/Passes.h"
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/MapVector.h"
@@ -19,7 +18,7 @@ public:
   Differentiation(ModuleOp module, ap::EntryOp entry)
       : body(*entry.getBody()), custom(body), symbols(module), layouts(module),
         time(dist::getTimeAxes(layouts.getMesh())),
-        builder(TensorBuilder::atBlockEnd(entry.getLoc(), &body)) {
+        builder(TensorBuilder::atBlockEnd(entry, &body)) {
     custom.hoistTargets();
     llvm::append_range(forward, llvm::make_pointer_range(body));
     DenseSet<Value> weighted;
@@ -44,7 +43,7 @@ public:
   LogicalResult run(ap::OutputOp loss, const proto::Strategy &strategy) {
     if (strategy.has_gradient_merge() && strategy.gradient_merge().avg())
       mergedSteps = static_cast<double>(strategy.gradient_merge().k_steps());
-    builder.setLoc(inPhase(loss.getLoc(), Phase::Backward));
+    builder.setSite(inPhase(loss, Phase::Backward));
     Tensor seed = Tensor(builder, loss.getValue()).filled(1);
     if (LossScale scale(symbols, strategy.amp()); scale.isOn())
       seed = scale.read(builder).to(getAccumulatorType(seed.element()));
@@ -72,7 +71,7 @@ public:
     parameters = std::move(totals);
     for (ap::GlobalOp global : body.getParentOp()->getBlock()->getOps<ap::GlobalOp>())
       if (global.getHasGradient() && !parameters.contains(global.getSymName())) {
-        builder.setLoc(inPhase(global.getLoc(), Phase::Backward));
+        builder.setSite(inPhase(global, Phase::Backward));
         parameters[global.getSymName()] = Tensor::splat(builder, global.getType(), 0);
       }
     if (parameters.empty())
@@ -81,7 +80,7 @@ public:
     // Each stands where its gradient is complete, which is where its reduction can start.
     for (auto [name, gradient] : parameters) {
       builder.setInsertionPointAfterValue(gradient);
-      builder.setLoc(Value(gradient).getLoc());
+      builder.setSite(Value(gradient).getDefiningOp());
       // Its parts add up, in f32, in the parameter's layout, whatever the update's will be.
       Tensor total = gradient.widened();
       if (!Value(total).getDefiningOp<dist::ConstrainOp>())
@@ -141,19 +140,19 @@ private:
 
   static void accumulate(Tensor &total, const Tensor &part) { total = total ? total + part : part; }
 
-  /// Gives new ops `location`, and the chunk in which `op` passes gradients to `operands`.
-  void locate(Location location, Operation *op, ValueRange operands) {
+  /// Gives new ops `site`, and the chunk in which `op` passes gradients to `operands`.
+  void locate(Site site, Operation *op, ValueRange operands) {
     // An op on weights alone has no chunk, and its gradient belongs to that of its user. A
     // scalar, such as a penalty, may sum up the weights of every chunk.
-    std::optional<int> chunk = getChunk(op->getLoc());
+    std::optional<int> chunk = getChunk(op);
     if (!chunk && chunks.contains(op))
       chunk = chunks[op];
-    if (chunk && chunk != getChunk(location))
-      location = inChunk(location, *chunk);
+    if (chunk)
+      site = inChunk(site, *chunk);
     for (Value operand : operands)
       if (chunk && rankOf(operand) > 0)
         chunks[operand.getDefiningOp()] = *chunk;
-    builder.setLoc(inPhase(location, Phase::Backward));
+    builder.setSite(inPhase(site, Phase::Backward));
   }
 
   void pass(const Tensor &part, Value operand) {
@@ -171,8 +170,7 @@ private:
     IRMapping copies;
     for (Operation *op : call.backward) {
       auto passing = dyn_cast<ap::PassGradientOp>(op);
-      locate(op->getLoc(), call.results.front(),
-             passing ? op->getOperands().take_back() : ValueRange());
+      locate(op, call.results.front(), passing ? op->getOperands().take_back() : ValueRange());
       if (passing) {
         Tensor part(builder, copies.lookupOrDefault(passing.getGradient()));
         pass(steps == 1 ? part : part * steps, passing.getTarget());
@@ -190,7 +188,7 @@ private:
                                  : constrain({builder, operand.get()}, layouts.getTaken(operand)));
         Operation *copy = builder.clone(*op, copies);
         copy->setOperands(operands);
-        copy->setLoc(builder.getLoc());
+        setSite(copy, builder.getSite());
         copy->removeAttr(dist::shardingName);
       }
     }
@@ -208,7 +206,7 @@ private:
       return success();
     if (llvm::any_of(op->getResults().drop_front(), hasGradient))
       return op->emitOpError("has a gradient for its first result only, but the loss uses another");
-    locate(op->getLoc(), op, op->getOperands());
+    locate(op, op, op->getOperands());
     Tensor gradient = gradients[op->getResult(0)];
     if (auto read = dyn_cast<ap::ReadOp>(op)) {
       accumulate(parameters[read.getGlobal()], gradient);
@@ -255,7 +253,7 @@ private:
   SmallVector<std::pair<Value, Tensor>> deferred;
 };
 
-LogicalResult differentiate(ModuleOp module, ap::EntryOp train) {
+LogicalResult differentiate(ModuleOp module, ap::EntryOp train, const proto::Strategy &strategy) {
   if (!train.getOps<ap::GradientOp>().empty())
     return train.emitOpError("already has gradients");
   for (ap::OutputOp output : train.getOps<ap::OutputOp>()) {
@@ -264,8 +262,7 @@ LogicalResult differentiate(ModuleOp module, ap::EntryOp train) {
     if (rankOf(output.getValue()) != 0 || !elementOf(output.getValue()).isFloat())
       return output.emitError() << "the loss must be a floating-point scalar, not "
                                 << output.getValue().getType();
-    std::optional<proto::Strategy> strategy = getStrategy(module);
-    return strategy ? Differentiation(module, train).run(output, *strategy) : failure();
+    return Differentiation(module, train).run(output, strategy);
   }
   return emitError(train.getLoc(),
                    "the program has no output named 'loss' to minimise; give the model its labels "
@@ -273,11 +270,11 @@ LogicalResult differentiate(ModuleOp module, ap::EntryOp train) {
 }
 
 struct BackwardPass : impl::BackwardPassBase<BackwardPass> {
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+    if (failed(requirePrimitives(module)))
+      return failure();
     ap::EntryOp train = ap::findEntry(module, ap::trainEntry);
-    if (failed(requirePrimitives(module)) || (train && failed(differentiate(module, train))))
-      signalPassFailure();
+    return train ? differentiate(module, train, strategy) : success();
   }
 };
 

@@ -1,8 +1,6 @@
 #include "Passes/Training/Replicas/Replicas.h"
 #include "autopar/Passes/Passes.h"
-#include "mlir/IR/Dominance.h"
 #include "mlir/IR/IRMapping.h"
-#include "mlir/Transforms/CSE.h"
 #include "llvm/ADT/SetVector.h"
 
 namespace autopar {
@@ -100,9 +98,7 @@ public:
     ap::EntryOp entry = ap::findEntry(module, ap::checkEntry);
     if (!entry)
       return;
-    IRRewriter rewriter(module.getContext());
-    DominanceInfo dominance(entry);
-    eliminateCommonSubExpressions(rewriter, dominance, entry);
+    mergeEqualOps(entry);
     DenseSet<std::pair<Value, int64_t>> seen;
     for (ap::CheckIndexOp check : llvm::make_early_inc_range(entry.getOps<ap::CheckIndexOp>()))
       if (!seen.insert({check.getInput(), check.getLimit()}).second)
@@ -122,7 +118,7 @@ private:
   void copyWithoutTime(Operation *op, OpBuilder &builder, IRMapping &mapping) {
     Axes time = dist::getTimeAxes(layouts.getMesh());
     auto constraint = dyn_cast<dist::ConstrainOp>(op);
-    if (constraint && dist::uses(layouts.parse(constraint.getLayoutAttr()), time))
+    if (constraint && dist::uses(layouts.resolve(constraint.getLayoutAttr()), time))
       return mapping.map(constraint.getResult(), mapping.lookup(constraint.getInput()));
     Operation *copy = builder.clone(*op, mapping);
     if (!time.empty())
@@ -131,7 +127,7 @@ private:
 
   /// Every rank needs the verdict, and one for all its micro-batches.
   std::array<ap::CheckIndexOp, 2> checkExtremes(ap::CheckIndexOp check) {
-    TensorBuilder builder(check.getLoc(), check);
+    TensorBuilder builder(check, check);
     auto checkOne = [&](Combiner extreme) {
       Tensor index = Tensor(builder, check.getInput()).reduceAll(extreme);
       if (replicasDrift)
@@ -165,10 +161,10 @@ private:
     if (checks.empty() || writes.empty())
       return;
     Tensor allValid;
-    TensorBuilder builder(entry.getLoc(), entry.getContext());
+    TensorBuilder builder(entry, entry.getContext());
     for (ap::CheckIndexOp check : checks) {
       builder.setInsertionPoint(check);
-      builder.setLoc(check.getLoc());
+      builder.setSite(check);
       Tensor index(builder, check.getInput());
       Tensor isValid = index.is(Predicate::Ge, 0);
       isValid = isValid & index.is(Predicate::Lt, static_cast<double>(check.getLimit()));
@@ -178,7 +174,7 @@ private:
       if (write->isBeforeInBlock(checks.back()))
         write->moveAfter(checks.back());
       builder.setInsertionPoint(write);
-      builder.setLoc(write.getLoc());
+      builder.setSite(write);
       Tensor old = ap::read(builder, symbols.lookup<ap::GlobalOp>(write.getGlobal()));
       write.getValueMutable().assign(
           select(allValid.broadcast(old.shape(), {}), {builder, write.getValue()}, old));
@@ -194,16 +190,15 @@ private:
 };
 
 struct Checks : impl::ChecksPassBase<Checks> {
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
-    std::optional<proto::Strategy> strategy = getStrategy(module);
-    if (!strategy || failed(requirePrimitives(module)))
-      return signalPassFailure();
-    CheckPlacement placement(module, strategy->communication().has_local_sgd());
+  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+    if (failed(requirePrimitives(module)))
+      return failure();
+    CheckPlacement placement(module, strategy.communication().has_local_sgd());
     for (ap::EntryOp entry : llvm::to_vector(module.getOps<ap::EntryOp>()))
       if (entry.getLabel() != ap::checkEntry)
         placement.place(entry);
     placement.removeRepeats();
+    return success();
   }
 };
 

@@ -1,4 +1,3 @@
-#include "autopar/Dialect/Location.h"
 #include "autopar/Passes/Passes.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
@@ -26,7 +25,7 @@ SmallVector<StringRef> findModules(ArrayRef<Operation *> forward, const Patterns
                                    const std::string &key) {
   SetVector<StringRef> modules;
   for (Operation *op : forward)
-    modules.insert_range(getEnclosingModules(op->getLoc()));
+    modules.insert_range(getEnclosingModules(op));
   DenseSet<StringRef> chosen;
   for (const std::string &pattern : patterns) {
     auto matching = llvm::filter_to_vector(
@@ -39,7 +38,7 @@ SmallVector<StringRef> findModules(ArrayRef<Operation *> forward, const Patterns
     chosen.insert_range(matching);
   }
   return llvm::map_to_vector(forward, [&](Operation *op) {
-    for (StringRef module : getEnclosingModules(op->getLoc()))
+    for (StringRef module : getEnclosingModules(op))
       if (chosen.contains(module))
         return module;
     return StringRef();
@@ -72,7 +71,7 @@ Segments addOwnRegions(Segments segments, ArrayRef<Operation *> forward) {
   DenseMap<int64_t, size_t> numbers;
   // The strategy's segments are fewer than the ops.
   for (Operation *op : forward)
-    if (std::optional<int64_t> region = getRecomputedRegion(op->getLoc()))
+    if (std::optional<int64_t> region = getOrigin(op).getCheckpoint())
       segments.try_emplace(
           op, numbers.try_emplace(*region, forward.size() + 1 + numbers.size()).first->second);
   return segments;
@@ -83,7 +82,7 @@ Segments divideAtCuts(Segments segments, ArrayRef<Operation *> forward) {
   DenseMap<std::pair<size_t, int>, size_t> numbers;
   int chunk = 0;
   for (Operation *op : forward) {
-    chunk = getChunk(op->getLoc()).value_or(chunk);
+    chunk = getChunk(op).value_or(chunk);
     if (auto segment = segments.find(op); segment != segments.end())
       segment->second = numbers.try_emplace({segment->second, chunk}, numbers.size()).first->second;
   }
@@ -99,7 +98,7 @@ public:
     auto segment = segments.find(value.getDefiningOp());
     if (segment == segments.end() || llvm::any_of(value.getUsers(), [&](Operation *user) {
           auto other = segments.find(user);
-          return getPhase(user->getLoc()) == Phase::Forward && user->getNumResults() > 0 &&
+          return getPhase(user) == Phase::Forward && user->getNumResults() > 0 &&
                  (other == segments.end() || other->second != segment->second);
         }))
       return std::nullopt;
@@ -112,7 +111,7 @@ public:
     while (!stack.empty()) {
       Value next = stack.back();
       Operation *op = next.getDefiningOp();
-      TensorBuilder builder(inPhase(op->getLoc(), Phase::Backward), user);
+      TensorBuilder builder(inPhase(op, Phase::Backward), user);
       if (copies.contains({next, segment})) {
         stack.pop_back();
         continue;
@@ -123,12 +122,12 @@ public:
           stack.push_back(operand);
       if (stack.size() > before)
         continue;
-      // A barrier has its reader's location, and so its stage: the value may come from another.
+      // A barrier has its reader's origin, and so its stage: the value may come from another.
       for (Value x : op->getOperands())
         if (!copies.contains({x, segment}))
           copies[{x, segment}] = ap::isFree(x) ? x : ap::AfterOp::create(builder, x);
       Operation *copy = builder.clone(*op);
-      copy->setLoc(builder.getLoc());
+      setSite(copy, builder.getSite());
       for (OpOperand &operand : copy->getOpOperands())
         operand.set(copies[{operand.get(), segment}]);
       for (auto [result, again] : llvm::zip_equal(op->getResults(), copy->getResults()))
@@ -157,7 +156,7 @@ LogicalResult recompute(ModuleOp module, const proto::Strategy &strategy) {
 
   SmallVector<Operation *> forward, backward;
   for (Operation &op : *train.getBody()) {
-    if (getPhase(op.getLoc()) != Phase::Forward)
+    if (getPhase(&op) != Phase::Forward)
       backward.push_back(&op);
     else if (op.getNumOperands() > 0 && op.getNumResults() > 0)
       forward.push_back(&op);
@@ -175,11 +174,8 @@ LogicalResult recompute(ModuleOp module, const proto::Strategy &strategy) {
 }
 
 struct Recompute : impl::RecomputePassBase<Recompute> {
-  void runOnOperation() override {
-    if (failed(applyStrategy(
-            getOperation(), [](auto &) { return true; },
-            [&](auto &strategy) { return recompute(getOperation(), strategy); })))
-      signalPassFailure();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+    return recompute(module, strategy);
   }
 };
 

@@ -1,4 +1,3 @@
-#include "autopar/Dialect/Location.h"
 #include "autopar/Passes/Passes.h"
 
 namespace autopar {
@@ -33,7 +32,7 @@ public:
       for (OpOperand &operand : op->getOpOperands()) {
         if (!derived.contains(operand.get()))
           continue;
-        std::pair here{getPhase(op->getLoc()) == Phase::Forward, getBlockPath(op->getLoc())};
+        std::pair here{getPhase(op) == Phase::Forward, getBlockOrModule(op)};
         if (starts.empty() || (prefetch && here != place)) {
           starts.push_back(op);
           copies.clear();
@@ -70,7 +69,7 @@ private:
       Value input = rebuild(op->getOperand(0), user);
       Operation *copy = OpBuilder(user).clone(*op);
       copy->setOperand(0, input);
-      copy->setLoc(user->getLoc());
+      setSite(copy, user);
       copies[value] = copy->getResult(0);
     }
     return copies[value];
@@ -80,7 +79,7 @@ private:
     Value &copy = gathered[{read.getGlobal(), element}];
     if (!copy) {
       size_t ahead = std::min<size_t>(prefetch.value_or(0), starts.size() - 1);
-      TensorBuilder builder(user->getLoc(), prefetch ? starts[starts.size() - 1 - ahead] : user);
+      TensorBuilder builder(user, prefetch ? starts[starts.size() - 1 - ahead] : user);
       Tensor shard(builder, ap::ReadOp::create(builder, read.getType(), read.getGlobal()));
       if (prefetch)
         shard = shard.map<ap::AfterOp>();
@@ -142,10 +141,8 @@ LogicalResult shard(ModuleOp module, const proto::Strategy &strategy) {
 }
 
 struct ShardingPass : impl::ShardingPassBase<ShardingPass> {
-  void runOnOperation() override {
-    if (failed(applyStrategy(getOperation(), std::mem_fn(&proto::Strategy::has_sharding),
-                             [&](auto &strategy) { return shard(getOperation(), strategy); })))
-      signalPassFailure();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+    return strategy.has_sharding() ? shard(module, strategy) : success();
   }
 };
 

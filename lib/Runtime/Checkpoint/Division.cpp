@@ -44,6 +44,9 @@ Division divideState(const LoadedExecutable &executable, const Training &trainin
     const TensorSpec &spec = executable.getState()[index];
     StoredTensor &tensor =
         division.tensors.emplace_back(StoredTensor{spec.names, spec.role, spec.dtype, spec.shape});
+    tensor.slot = spec.slot;
+    if (spec.owner >= 0)
+      tensor.owner = executable.getState()[spec.owner].getName();
     if (differs[index]) {
       tensor.rows = Rows::Copies;
       tensor.shape.insert(tensor.shape.begin(), getGroupSize(training.localAxes));

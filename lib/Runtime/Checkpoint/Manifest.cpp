@@ -1,7 +1,9 @@
 #include "Manifest.h"
 
+#include "Executable/Upgrade.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Executable/LoadedExecutable.h"
+#include "autopar/Strategy/Strategy.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
 
@@ -86,6 +88,8 @@ std::string printTensor(const StoredTensor &tensor) {
   std::string text =
       "{\"names\": " + print(tensor.names) + ", \"role\": " + spell(roleWords, tensor.role) +
       ", \"dtype\": " + spell(typeWords, tensor.dtype) + ", \"shape\": " + print(tensor.shape);
+  if (tensor.slot != proto::Tensor::NO_SLOT)
+    text += ", \"slot\": " + spell(slotWords, tensor.slot) + ", \"owner\": " + print(tensor.owner);
   if (tensor.rows != Rows::None)
     text += ", \"rows\": " + spell(rowsWords, tensor.rows);
   text += ", \"pieces\": [";
@@ -133,6 +137,14 @@ Piece readPiece(const Json &value, const Shape &shape, const Manifest &manifest)
 
 void readTensor(const Json &value, const Manifest &manifest, StoredTensor &tensor) {
   tensor.role = readWord(roleWords, value.at("role"));
+  if (value.contains("slot")) {
+    tensor.slot = readWord(slotWords, value.at("slot"));
+    tensor.owner = value.at("owner").get<std::string>();
+    if (tensor.role != getRole(tensor.slot))
+      throw Error("its slot does not fit its role");
+  } else {
+    std::tie(tensor.slot, tensor.owner) = inferSlot(tensor.names.front(), tensor.role);
+  }
   tensor.dtype = readWord(typeWords, value.at("dtype"));
   int64_t bytes = getByteWidth(tensor.dtype);
   for (const Json &size : readList(value.at("shape")))
@@ -191,10 +203,10 @@ Manifest readManifest(const Json &root) {
 
 } // namespace
 
-std::string printManifest(const Manifest &manifest, std::string_view strategy) {
+std::string printManifest(const Manifest &manifest, const proto::Strategy &strategy) {
   std::string text =
       "{\n \"format\": " + print(formatName) + ",\n \"version\": " + print(formatVersion) +
-      ",\n \"status\": " + print(manifest.status) + ",\n \"strategy\": " + std::string(strategy) +
+      ",\n \"status\": " + print(manifest.status) + ",\n \"strategy\": " + printStrategy(strategy) +
       ",\n \"merge_steps\": " + print(manifest.merge.steps) +
       ",\n \"initial_loss_scale\": " + print(manifest.merge.initialLossScale) + ",\n \"files\": {";
   const char *separator = "\n  ";

@@ -37,6 +37,9 @@ struct StoredTensor {
   Shape shape;
   Rows rows = Rows::None;
   std::vector<Piece> pieces;
+  proto::Tensor::Slot slot = proto::Tensor::NO_SLOT;
+  /// The name of the weight that has the slot, or "".
+  std::string owner;
 };
 
 /// What gives half-merged gradients their meaning.
@@ -58,8 +61,8 @@ struct Manifest {
 /// The 64 bits of XXH3.
 uint64_t hashBytes(const void *data, size_t size);
 
-/// `strategy` is JSON text, which is recorded for people only.
-std::string printManifest(const Manifest &manifest, std::string_view strategy);
+/// `strategy` is recorded for people only.
+std::string printManifest(const Manifest &manifest, const proto::Strategy &strategy);
 /// Throws Error unless the text is undamaged, its files have plain names, its tensors' bytes can be
 /// counted, and each tensor's pieces lie inside it and have as many elements as it has.
 Manifest parseManifest(std::string_view text);

@@ -1,6 +1,5 @@
 #include "Match.h"
 
-#include "Executable/WeightCopies.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Support/Text.h"
 
@@ -9,18 +8,8 @@
 namespace autopar::checkpoint {
 namespace {
 
-bool isGradientSum(proto::Tensor::Role role, const std::string &name) {
-  return role == proto::Tensor::OPTIMIZER && name.ends_with(gradientSumSuffix);
-}
-
 bool isCount(const TensorSpec &spec) {
   return spec.role == proto::Tensor::COUNTER && spec.dtype == proto::I64 && spec.shape.empty();
-}
-
-/// "W.exp_avg" is {"W", ".exp_avg"}.
-std::pair<std::string, std::string> splitSuffix(const std::string &name) {
-  size_t dot = std::min(name.rfind('.'), name.size());
-  return {name.substr(0, dot), name.substr(dot)};
 }
 
 bool fits(const StoredTensor &tensor, const TensorSpec &spec) {
@@ -61,21 +50,19 @@ public:
         trains(findEntry(executable.getProgram(0), "train") != nullptr),
         stored(indexNames(reader.getManifest())) {
     for (const StoredTensor &tensor : reader.getManifest().tensors)
-      if (tensor.role == proto::Tensor::OPTIMIZER) {
-        auto [owner, suffix] = splitSuffix(tensor.names.front());
-        storedOwners.insert(owner);
-        storedSuffixes.insert(suffix);
-      }
+      storedSlots[tensor.slot][tensor.owner] = &tensor;
+    for (const TensorSpec &spec : state)
+      if (spec.role == proto::Tensor::OPTIMIZER && stored.contains(spec.getName()))
+        resumedSlots[spec.owner].insert(spec.slot);
   }
 
   std::vector<Source> run() {
     examineMerge();
     std::vector<Source> sources;
     sources.reserve(state.size());
-    std::vector<int> originals = findOriginals(state);
-    for (size_t i = 0; i < state.size(); ++i) {
-      bool isDerived = originals[i] >= 0 && !stored.contains(state[i].getName());
-      sources.push_back(isDerived ? copyWeight(state[originals[i]]) : match(state[i]));
+    for (const TensorSpec &spec : state) {
+      bool isDerived = spec.isCopy() && !stored.contains(spec.getName());
+      sources.push_back(isDerived ? copyWeight(state[spec.owner]) : match(spec));
     }
     if (!isPartial)
       requireComplete();
@@ -128,10 +115,14 @@ private:
   /// For an executable that has one count for all weights.
   int64_t readCommonCount() {
     std::set<int64_t> counts;
+    const Index &steps = storedSlots[proto::Tensor::STEP];
     for (const TensorSpec &spec : state)
-      if (auto [owner, suffix] = splitSuffix(spec.getName());
-          suffix == meanSuffix && stored.contains(spec.getName()))
-        counts.insert(readCounter<int64_t>(owner + std::string(stepSuffix), proto::I64));
+      if (spec.slot == proto::Tensor::EXP_AVG && stored.contains(spec.getName())) {
+        auto step = steps.find(stored.at(spec.getName())->owner);
+        counts.insert(step == steps.end()
+                          ? 0
+                          : readCounter<int64_t>(step->second->names.front(), proto::I64));
+      }
     if (counts.size() > 1 && !isPartial)
       throw Error("its weights have had from " + std::to_string(*counts.begin()) + " to " +
                   std::to_string(*counts.rbegin()) +
@@ -142,14 +133,14 @@ private:
   /// The source of state that the checkpoint lacks.
   Source replace(const TensorSpec &spec) {
     const std::string &name = spec.getName();
-    auto [owner, suffix] = splitSuffix(name);
     if (isCount(spec) && name == updatesName)
       return {Source::Count, nullptr, readCommonCount()};
-    if (isCount(spec) && suffix == stepSuffix && stored.contains(owner + std::string(meanSuffix)))
+    if (isCount(spec) && spec.slot == proto::Tensor::STEP &&
+        resumedSlots[spec.owner].contains(proto::Tensor::EXP_AVG))
       return {Source::Count, nullptr, readCounter<int64_t>(updatesName, proto::I64)};
     // Version 1 has no state for a weight that got no gradient, where PyTorch may give it one.
-    bool wasIdle = reader.getManifest().version == 1 && spec.role == proto::Tensor::OPTIMIZER &&
-                   !storedOwners.contains(owner) && storedSuffixes.contains(suffix);
+    bool wasIdle = reader.getManifest().version == 1 && spec.owner >= 0 &&
+                   resumedSlots[spec.owner].empty() && !storedSlots[spec.slot].empty();
     if (spec.role != proto::Tensor::COUNTER && spec.role != proto::Tensor::CONSTANT && !wasIdle)
       missing.push_back(name);
     return {spec.isWeight() ? Source::Keep : Source::Zero};
@@ -157,7 +148,7 @@ private:
 
   Source match(const TensorSpec &spec) {
     const std::string &name = spec.getName();
-    if (!keepsSums && isGradientSum(spec.role, name))
+    if (!keepsSums && spec.slot == proto::Tensor::GRADIENT_SUM)
       return {Source::Zero};
     if (!keepsCalls && spec.role == proto::Tensor::COUNTER && name == callsName)
       return {Source::Zero};
@@ -184,8 +175,8 @@ private:
 
   bool matters(const StoredTensor &tensor) const {
     if (tensor.role == proto::Tensor::OPTIMIZER)
-      return trains && !tensor.names.front().ends_with(snapshotSuffix) &&
-             (keepsSums || !isGradientSum(tensor.role, tensor.names.front()));
+      return trains && tensor.slot != proto::Tensor::BEFORE_MERGE &&
+             (keepsSums || tensor.slot != proto::Tensor::GRADIENT_SUM);
     return tensor.role == proto::Tensor::PARAMETER || tensor.role == proto::Tensor::BUFFER;
   }
 
@@ -210,8 +201,10 @@ private:
   bool isPartial, trains;
   bool keepsCalls = false, keepsSums = false;
   Index stored;
-  /// The two parts of the names of the stored optimizer state.
-  std::set<std::string> storedOwners, storedSuffixes;
+  /// The stored tensors of each slot, by their owners' names.
+  std::map<proto::Tensor::Slot, Index> storedSlots;
+  /// For each of the program's weights, the optimizer's slots that the checkpoint fills.
+  std::map<int, std::set<proto::Tensor::Slot>> resumedSlots;
   std::set<const StoredTensor *> used;
   std::vector<std::string> missing;
 };

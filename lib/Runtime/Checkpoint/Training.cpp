@@ -1,32 +1,16 @@
 #include "Training.h"
 
-#include "autopar/Support/Error.h"
-
-#include <nlohmann/json.hpp>
-
 namespace autopar::checkpoint {
 
-using Json = nlohmann::json;
-
 Training::Training(const LoadedExecutable &executable) : mesh(executable.getMesh()) {
-  Json report = Json::parse(executable.getMessage().report(), nullptr, /*allow_exceptions=*/false);
-  if (!report.contains("strategy"))
-    return;
-  try {
-    const Json &options = report.at("strategy");
-    strategy = options.dump();
-    merge.steps =
-        std::max<int64_t>(options.value("/gradient_merge/k_steps"_json_pointer, int64_t{1}), 1);
-    merge.initialLossScale = options.value("/amp/init_loss_scaling"_json_pointer, 1.0);
-    if (options.contains("/communication/local_sgd"_json_pointer))
-      for (int axis = 0; axis < mesh.getNumAxes(); ++axis)
-        if (AxisRole role = mesh.getRole(axis);
-            role == AxisRole::Data || role == AxisRole::Sharding)
-          localAxes.push_back(mesh.getAxis(axis));
-  } catch (const Json::exception &error) {
-    throw Error(std::string("the strategy in the executable's report is malformed: ") +
-                error.what());
-  }
+  const proto::Strategy &strategy = executable.getMessage().strategy();
+  merge.steps = std::max<int64_t>(strategy.gradient_merge().k_steps(), 1);
+  if (strategy.amp().has_init_loss_scaling())
+    merge.initialLossScale = strategy.amp().init_loss_scaling();
+  if (strategy.communication().has_local_sgd())
+    for (int axis = 0; axis < mesh.getNumAxes(); ++axis)
+      if (AxisRole role = mesh.getRole(axis); role == AxisRole::Data || role == AxisRole::Sharding)
+        localAxes.push_back(mesh.getAxis(axis));
 }
 
 int64_t getReplica(const Mesh &mesh, const Axes &axes, int rank) {
@@ -37,11 +21,10 @@ int64_t getReplica(const Mesh &mesh, const Axes &axes, int rank) {
 }
 
 bool hasTerms(const TensorSpec &spec) {
-  const std::string &name = spec.getName();
-  return spec.role == proto::Tensor::OPTIMIZER && !spec.shape.empty() &&
-         spec.shape.front() == getGroupSize(spec.layout.dims.front().getAxes()) &&
-         (name.ends_with(gradientSumSuffix) || name.ends_with(".velocity") ||
-          name.ends_with(".held"));
+  return (spec.slot == proto::Tensor::GRADIENT_SUM || spec.slot == proto::Tensor::VELOCITY ||
+          spec.slot == proto::Tensor::HELD) &&
+         !spec.shape.empty() &&
+         spec.shape.front() == getGroupSize(spec.layout.dims.front().getAxes());
 }
 
 } // namespace autopar::checkpoint

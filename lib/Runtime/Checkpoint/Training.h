@@ -11,8 +11,6 @@ namespace autopar::checkpoint {
 constexpr std::string_view callsName = "ap.calls";
 constexpr std::string_view dgcCallsName = "ap.dgc_calls";
 constexpr std::string_view lossScaleName = "ap.loss_scale";
-constexpr std::string_view gradientSumSuffix = ".gradient_sum";
-constexpr std::string_view meanSuffix = ".exp_avg", stepSuffix = ".step";
 /// In the place of each weight's step, version 1 and its executables have this one count.
 constexpr std::string_view updatesName = "ap.updates";
 
@@ -26,8 +24,6 @@ struct Training {
   int64_t getReplica(int rank) const { return checkpoint::getReplica(mesh, localAxes, rank); }
 
   const Mesh &mesh;
-  /// JSON text.
-  std::string strategy = "{}";
   MergeSettings merge;
   /// Under local SGD, the axes along which state may differ although its layout says otherwise.
   Axes localAxes;

@@ -17,13 +17,13 @@ static std::vector<const proto::Buffer *> findWritten(const proto::Instruction &
       written.push_back(&launch.arguments(i));
     return written;
   }
-  case proto::Instruction::kProduct:
-    return {&instruction.product().result().buffer()};
-  case proto::Instruction::kConvolution: {
-    const proto::Convolution &op = instruction.convolution();
-    return {op.result() == proto::Convolution::INPUT    ? &op.input()
-            : op.result() == proto::Convolution::WEIGHT ? &op.weight()
-                                                        : &op.output()};
+  case proto::Instruction::kMatmul:
+    return {&instruction.matmul().result().buffer()};
+  case proto::Instruction::kLibrary: {
+    std::vector<const proto::Buffer *> written;
+    for (const proto::LibraryCall::Operand &output : instruction.library().outputs())
+      written.push_back(&output.view().buffer());
+    return written;
   }
   case proto::Instruction::kAttention: {
     const proto::Attention &op = instruction.attention();
@@ -36,13 +36,13 @@ static std::vector<const proto::Buffer *> findWritten(const proto::Instruction &
     return {&instruction.copy().target()};
   case proto::Instruction::kZero:
     return {&instruction.zero()};
-  case proto::Instruction::kTopK:
-    return {&instruction.top_k().positions()};
   case proto::Instruction::kStart:
     return {&instruction.start().target()};
   case proto::Instruction::kWait:
   case proto::Instruction::kTap:
-  // Loading has unrolled these two.
+  // A loaded executable has none of the rest.
+  case proto::Instruction::kFormat1TopK:
+  case proto::Instruction::kFormat1Convolution:
   case proto::Instruction::kRepeat:
   case proto::Instruction::kCall:
   case proto::Instruction::OPERATION_NOT_SET:

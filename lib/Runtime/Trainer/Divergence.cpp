@@ -1,7 +1,5 @@
 #include "Divergence.h"
 
-#include "Executable/WeightCopies.h"
-#include "Runtime/Checkpoint/Training.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
 
@@ -76,20 +74,19 @@ bool skipsOverflows(const LoadedExecutable &executable) {
 }
 
 /// If a merge under loss scaling has overflowed, the tensors that its skipped update will reset.
-std::set<std::string> findDoomed(const LoadedExecutable &executable,
-                                 std::span<const Counts> totals) {
-  std::set<std::string> names;
+std::set<size_t> findDoomed(const LoadedExecutable &executable, std::span<const Counts> totals) {
+  std::set<size_t> doomed;
   bool hasOverflowed = false;
   for (size_t i = 0; i < totals.size(); ++i) {
-    const std::string &name = executable.getState()[i].getName();
-    if (name.ends_with(snapshotSuffix)) {
-      names.insert(name.substr(0, name.size() - snapshotSuffix.size()));
-    } else if (name.ends_with(checkpoint::gradientSumSuffix)) {
-      names.insert(name);
+    const TensorSpec &spec = executable.getState()[i];
+    if (spec.slot == proto::Tensor::BEFORE_MERGE) {
+      doomed.insert(spec.owner);
+    } else if (spec.slot == proto::Tensor::GRADIENT_SUM) {
+      doomed.insert(i);
       hasOverflowed |= totals[i].nans + totals[i].infinities > 0;
     }
   }
-  return hasOverflowed && skipsOverflows(executable) ? names : std::set<std::string>();
+  return hasOverflowed && skipsOverflows(executable) ? doomed : std::set<size_t>();
 }
 
 } // namespace
@@ -117,21 +114,21 @@ std::string DivergenceCheck::find(LocalRanks &ranks, StateScope scope) const {
   std::vector<Counts> totals = countState(ranks, [&](const TensorSpec &spec) {
     return spec.isWeight() || (scope == StateScope::All && spec.role == proto::Tensor::OPTIMIZER);
   });
-  std::set<std::string> doomed = findDoomed(ranks.getExecutable(), totals);
+  std::span<const TensorSpec> state = ranks.getExecutable().getState();
+  std::set<size_t> doomed = findDoomed(ranks.getExecutable(), totals);
   for (size_t i = 0; i < totals.size(); ++i) {
-    const TensorSpec &spec = ranks.getExecutable().getState()[i];
-    const std::string &name = spec.getName();
-    if (doomed.contains(name))
+    const TensorSpec &spec = state[i];
+    if (doomed.contains(i))
       continue;
-    // The optimizer's state for W is called W.something, and may be a master copy of it.
-    auto found = allowances.find(spec.isWeight() ? name : name.substr(0, name.rfind('.')));
+    // The optimizer's state may be a copy of its owner.
+    auto found = allowances.find((spec.owner < 0 ? spec : state[spec.owner]).getName());
     Allowance allowance = found != allowances.end() ? found->second : Allowance();
     bool hasNewNans = totals[i].nans > allowance.nans;
     if (hasNewNans || (totals[i].infinities > 0 && !allowance.hasInfinities))
       return (spec.role == proto::Tensor::PARAMETER ? "the weight "
               : spec.isWeight()                     ? "the buffer "
                                                     : "the optimizer's state ") +
-             quote(name) + (hasNewNans ? " holds a NaN" : " holds an infinity");
+             quote(spec.getName()) + (hasNewNans ? " holds a NaN" : " holds an infinity");
   }
   return "";
 }

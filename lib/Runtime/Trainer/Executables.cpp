@@ -1,11 +1,12 @@
 #include "autopar/Runtime/Trainer/Executables.h"
 
+#include "Strategy/Json.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/IO/HostTensor.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
 
-#include <nlohmann/json.hpp>
+#include <map>
 #include <set>
 
 namespace autopar {
@@ -27,12 +28,13 @@ public:
     for (size_t i = 0; i < first.getState().size(); ++i)
       compareTensors(static_cast<int>(i));
     // These give the counters and sums their meaning. The other keys only arrange a step's work.
-    Json own = getStrategy(first), others = getStrategy(other);
+    Json own = toJson(first.getMessage().strategy()),
+         others = toJson(other.getMessage().strategy());
     for (std::string key : {"optimizer", "amp", "gradient_merge", "seed", "communication/local_sgd",
                             "communication/dgc"}) {
       Json::json_pointer place("/" + key);
       auto print = [&](const Json &all) {
-        return all.contains(place) ? all[place].dump() : "unset";
+        return all.contains(place) ? dumpJson(all[place]) : "unset";
       };
       std::ranges::replace(key, '/', '.');
       compare("the strategy's " + quote(key), print(own), print(others));
@@ -42,12 +44,6 @@ public:
 private:
   static std::string getTarget(const LoadedExecutable &executable) {
     return isForGpu(executable.getMessage()) ? "'cuda'" : "'cpu'";
-  }
-
-  static Json getStrategy(const LoadedExecutable &executable) {
-    Json report =
-        Json::parse(executable.getMessage().report(), nullptr, /*allow_exceptions=*/false);
-    return report.contains("strategy") ? std::move(report["strategy"]) : Json::object();
   }
 
   [[noreturn]] void refuse(const std::string &difference) const {

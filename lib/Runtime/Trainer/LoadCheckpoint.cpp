@@ -197,7 +197,7 @@ std::set<std::string> findFiles(const LocalRanks &ranks, const Manifest &manifes
       std::ranges::count(executable.getState(), updatesName, &TensorSpec::getName) > 0;
   for (const StoredTensor &tensor : manifest.tensors)
     if (tensor.role == proto::Tensor::COUNTER &&
-        (hasOneCount || !tensor.names.front().ends_with(stepSuffix)))
+        (hasOneCount || tensor.slot != proto::Tensor::STEP))
       for (const Piece &piece : tensor.pieces)
         files.insert(piece.file);
   std::vector<const StoredTensor *> candidates = findCandidates(executable, manifest);

@@ -35,9 +35,10 @@ void LocalRanks::requireSameExecutables() const {
     return;
   std::string own;
   for (const auto &executable : executables) {
-    // The report's predictions depend on the machine that compiled it.
+    // The report's predictions and the strategy's paths depend on the machine that compiled it.
     proto::Executable code = executable->getMessage();
     code.clear_report();
+    code.clear_strategy();
     own += std::to_string(getChecksum(code.SerializeAsString())) + " ";
   }
   std::vector<std::string> hashes = world->gather(own, "comparing executables");

@@ -118,7 +118,8 @@ int64_t save(LocalRanks &ranks, SaveHistory &history, const std::string &folder,
     if (!draft)
       return;
     requireArrival(manifest, path);
-    writeFile(path + "/" + manifestName, printManifest(manifest, training.strategy));
+    writeFile(path + "/" + manifestName,
+              printManifest(manifest, ranks.getExecutable().getMessage().strategy()));
     draft->publish(options.keepLast, history.claims);
   });
   return number;
@@ -147,7 +148,8 @@ void stageCheckpoint(Trainer &trainer, const std::string &stage, const std::stri
     Manifest manifest = writeState(ranks, training, stage, status);
     world.together(saving, [&] {
       if (world.getProcess() == 0)
-        writeFile(stage + "/" + manifestName, printManifest(manifest, training.strategy));
+        writeFile(stage + "/" + manifestName,
+                  printManifest(manifest, ranks.getExecutable().getMessage().strategy()));
     });
   });
 }

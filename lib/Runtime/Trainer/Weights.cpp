@@ -1,6 +1,5 @@
 #include "autopar/Runtime/Trainer/Weights.h"
 
-#include "Executable/WeightCopies.h"
 #include "IO/WeightNames.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Runtime/Device/Device.h"
@@ -89,11 +88,9 @@ std::vector<const DLTensor *> matchWeights(std::span<const TensorSpec> state,
   if (!missing.empty())
     throw Error(describeMissing(missing, unused));
   // A master keeps the bits that its parameter rounds away.
-  for (size_t i = 0; int original : findOriginals(state)) {
-    if (original >= 0)
-      tensors[i] = tensors[original];
-    ++i;
-  }
+  for (size_t i = 0; i < state.size(); ++i)
+    if (state[i].isCopy())
+      tensors[i] = tensors[state[i].owner];
   return tensors;
 }
 

@@ -1,6 +1,7 @@
 #include "Schedule.h"
 #include "Target.h"
 #include "Target/Backend.h"
+#include "autopar/Core/Executable.h"
 #include "autopar/Executable/Workspace.h"
 #include "llvm/ADT/StringMap.h"
 
@@ -11,10 +12,8 @@ class CpuBackend final : public Backend {
 public:
   CpuBackend(MLIRContext &context, StringRef features) : context(context), target(features) {}
 
-  bool isGpu() const override { return false; }
-
   std::vector<proto::Launch> launch(const Kernel &kernel, ArrayRef<proto::Buffer> arguments,
-                                    int64_t) override {
+                                    size_t numOutputs, int64_t) override {
     auto [entry, isNew] = numbers.try_emplace(kernel.getKey(), static_cast<int>(kernels.size()));
     if (isNew)
       kernels.emplace_back(kernel, scheduleKernel(kernel, target.getVectorBytes()));
@@ -23,13 +22,13 @@ public:
     launch.set_tasks(kernels[entry->second].second.tasks);
     describeWork(kernel, launch);
     launch.mutable_arguments()->Assign(arguments.begin(), arguments.end());
+    launch.set_read_only_arguments(static_cast<int32_t>(arguments.size() - numOutputs));
     return {launch};
   }
 
-  proto::Instruction select(const proto::TopK &top) override {
-    proto::Instruction instruction;
-    *instruction.mutable_top_k() = top;
-    return instruction;
+  /// Each thread has a workspace of its own, which one instruction uses at a time.
+  proto::Buffer takeWorkspace(int64_t &, int64_t bytes) override {
+    return makeBuffer(proto::Buffer::SCRATCH, 0, bytes);
   }
 
   void finish(proto::Program &program, const proto::Executable &) override {

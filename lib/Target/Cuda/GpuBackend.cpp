@@ -9,18 +9,16 @@
 namespace autopar {
 namespace {
 
-/// cuBLASLt wants its workspace aligned so, and gains from up to this much of it.
-constexpr int64_t workspaceAlignment = 256, mostLibraryBytes = 32 << 20;
+/// cuBLASLt wants its workspace aligned so.
+constexpr int64_t workspaceAlignment = 256;
 constexpr int64_t widestAccess = 16;
 
 class GpuBackend final : public Backend {
 public:
   GpuBackend(MLIRContext &context, const proto::Strategy &strategy)
-      : context(context), architecture(strategy.cuda_arch()), allowsTf32(strategy.tf32()) {}
+      : context(context), architecture(strategy.cuda_arch()) {}
 
-  bool isGpu() const override { return true; }
-
-  std::vector<proto::Launch> launch(const Kernel &kernel, ArrayRef<proto::Buffer> own,
+  std::vector<proto::Launch> launch(const Kernel &kernel, ArrayRef<proto::Buffer> own, size_t,
                                     int64_t workspaceStart) override {
     size_t first = kernel.parameters.empty() ? 0 : 1;
     GpuPlan plan = planKernel(kernel, static_cast<int>(own.size() - first));
@@ -49,31 +47,25 @@ public:
     return launches;
   }
 
-  proto::Instruction select(const proto::TopK &top) override {
-    proto::Instruction instruction;
-    *instruction.mutable_launch() =
-        add("top " + std::to_string(top.k()) + " of " + std::to_string(top.length()), top.rows(),
-            blockSize, {top.input(), top.positions()},
-            [=](ModuleOp module, StringRef symbol) { emitTopK(module, symbol, top); });
-    instruction.mutable_launch()->set_elements(top.rows() * top.length());
-    instruction.mutable_launch()->set_bytes(4 * static_cast<double>(top.input().bytes()));
-    return instruction;
+  std::optional<proto::Launch> findKernel(const proto::LibraryCall &call) override {
+    if (call.routine() != "top_k")
+      return std::nullopt;
+    const proto::LibraryCall::Operand &input = call.inputs(0), &positions = call.outputs(0);
+    int64_t length = *input.shape().rbegin(), k = *positions.shape().rbegin();
+    proto::Launch launch =
+        add("top " + std::to_string(k) + " of " + std::to_string(length),
+            llvm::product_of(input.shape()) / length, blockSize,
+            {input.view().buffer(), positions.view().buffer()},
+            [=](ModuleOp module, StringRef symbol) { emitTopK(module, symbol, length, k); });
+    launch.set_elements(llvm::product_of(input.shape()));
+    launch.set_bytes(call.cost().bytes());
+    return launch;
   }
 
-  /// The library keeps partial results there, so a small product has no use for much.
-  void complete(proto::Product &product, int64_t workspaceStart) override {
-    product.set_tf32(allowsTf32 && product.dtype() == proto::F32);
-    int64_t elements = std::min(product.m() * product.n(), mostLibraryBytes);
-    *product.mutable_workspace() =
-        takeWorkspace(workspaceStart, std::min(64 * elements, mostLibraryBytes));
-  }
-
-  /// cuDNN's engines may want reordered copies of the tensors, and partial sums of the weight's.
-  void complete(proto::Convolution &op, int64_t workspaceStart) override {
-    op.set_tf32(allowsTf32 && op.dtype() == proto::F32);
-    int64_t bytes = op.input().bytes() + op.output().bytes() + 16 * op.weight().bytes();
-    *op.mutable_workspace() =
-        takeWorkspace(workspaceStart, std::clamp<int64_t>(bytes, 1 << 20, 8 * mostLibraryBytes));
+  proto::Buffer takeWorkspace(int64_t &start, int64_t bytes) override {
+    int64_t offset = llvm::divideCeilSigned(start, workspaceAlignment) * workspaceAlignment;
+    workspaceEnd = std::max(workspaceEnd, start = offset + bytes);
+    return makeBuffer(proto::Buffer::WORKSPACE, offset, bytes);
   }
 
   void finish(proto::Program &program, const proto::Executable &executable) override {
@@ -112,16 +104,9 @@ private:
     return launch;
   }
 
-  /// Takes the next `bytes` after `start`, and moves that on.
-  proto::Buffer takeWorkspace(int64_t &start, int64_t bytes) {
-    int64_t offset = llvm::divideCeilSigned(start, workspaceAlignment) * workspaceAlignment;
-    reserveWorkspace(start = offset + bytes);
-    return makeBuffer(proto::Buffer::WORKSPACE, offset, bytes);
-  }
-
   MLIRContext &context;
   std::string architecture;
-  bool allowsTf32;
+  int64_t workspaceEnd = 0;
   std::vector<Emitter> emitters;
   llvm::StringMap<int> numbers;
 };

@@ -11,9 +11,9 @@ namespace autopar {
 void emitGpuKernel(ModuleOp module, StringRef symbol, const GpuKernel &plan,
                    ArrayRef<int64_t> alignments);
 
-/// Likewise a kernel that does what the instruction describes, with a block for each row. Its
+/// Likewise a kernel that computes ap.top_k, with a block for each row. Its
 /// arguments are the input and the positions.
-void emitTopK(ModuleOp module, StringRef symbol, const proto::TopK &top);
+void emitTopK(ModuleOp module, StringRef symbol, int64_t rowLength, int64_t chosen);
 
 } // namespace autopar
 

@@ -9,7 +9,7 @@
 
 namespace autopar {
 
-void emitTopK(ModuleOp module, StringRef symbol, const proto::TopK &top) {
+void emitTopK(ModuleOp module, StringRef symbol, int64_t rowLength, int64_t chosen) {
   ImplicitLocOpBuilder builder(module.getLoc(), module.getContext());
   Arithmetic b(builder, builder.getI64Type(), 1), word = b.of(builder.getI32Type());
   Team team(builder, module, symbol, 2, blockSize, blockSize, b.getElement());
@@ -25,11 +25,11 @@ void emitTopK(ModuleOp module, StringRef symbol, const proto::TopK &top) {
   // Magnitudes are ordered like their bits. All NaNs get the one key above infinity's.
   auto getKey = [&](Value column) {
     Type type = word.getElement();
-    Value bits = b.make<LLVM::LoadOp>(type, getAddress(0, type, top.length(), column), 4);
+    Value bits = b.make<LLVM::LoadOp>(type, getAddress(0, type, rowLength, column), 4);
     return word.combine(Combiner::Min, b.make<arith::AndIOp>(bits, word.integer(0x7fffffff)),
                         word.integer(0x7f800001));
   };
-  Value zero = b.integer(0), length = b.integer(top.length()), k = b.integer(top.k());
+  Value zero = b.integer(0), length = b.integer(rowLength), k = b.integer(chosen);
 
   auto tryBit = [&](Value step, const Values &known) -> Values {
     Value trial =
@@ -45,7 +45,7 @@ void emitTopK(ModuleOp module, StringRef symbol, const proto::TopK &top) {
   Value threshold =
       emitFor(builder, word.integer(0), word.integer(31), 1, {word.integer(0)}, tryBit)[0];
 
-  Value run = b.integer(llvm::divideCeilSigned(top.length(), blockSize));
+  Value run = b.integer(llvm::divideCeilSigned(rowLength, blockSize));
   Value begin = b.make<arith::MulIOp>(team.getMember(), run);
   // Counts the run's keys above the threshold and at it, from `start` on.
   auto walk = [&](const Values &start,
@@ -66,7 +66,7 @@ void emitTopK(ModuleOp module, StringRef symbol, const proto::TopK &top) {
     Value isWanted = b.make<arith::AndIOp>(isTied, b.compare(Predicate::Lt, seen[1], wantedTies));
     emitIf(builder, b.make<arith::OrIOp>(isAbove, isWanted), [&] {
       Value place = add(seen[0], b.combine(Combiner::Min, seen[1], wantedTies));
-      LLVM::StoreOp::create(builder, column, getAddress(1, b.getElement(), top.k(), place), 8);
+      LLVM::StoreOp::create(builder, column, getAddress(1, b.getElement(), chosen, place), 8);
     });
   });
 }

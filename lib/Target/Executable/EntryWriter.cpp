@@ -1,7 +1,6 @@
 #include "EntryWriter.h"
 
-#include "Analysis/Matrices.h"
-#include "autopar/Dialect/Location.h"
+#include "autopar/Target/Executable/Writer.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace autopar {
@@ -17,78 +16,60 @@ proto::DType getDType(Type element) {
   return dtype;
 }
 
-static Kernels buildKernels(const Timeline &timeline) {
-  Kernels kernels;
-  for (Operation *op : timeline.getOps())
-    TypeSwitch<Operation *>(op)
-        .Case([&](ap::FusionOp fusion) { kernels[op] = buildKernel(fusion); })
-        .Case<ap::AttentionOp, ap::AttentionGradOp>([&](auto attention) {
-          SmallVector<int64_t> scores(shapeOf(attention.getLogSumExp()));
-          scores.push_back(shapeOf(attention.getKey())[1]);
-          if (std::optional<Kernel> mask = buildMaskKernel(
-                  attention.getMask(), attention.getMaskInputs(), attention.getMaskDims(), scores))
-            kernels[op] = std::move(*mask);
-        });
-  return kernels;
+proto::Buffer toMessage(exec::BufferAttr buffer) {
+  proto::Buffer message = makeBuffer(static_cast<proto::Buffer::Space>(buffer.getSpace()),
+                                     buffer.getOffset(), buffer.getBytes());
+  message.set_frame(buffer.getFrame());
+  return message;
 }
 
-EntryWriter::EntryWriter(ap::EntryOp entry, ProgramMemory &program, Backend &backend)
-    : entry(entry), program(program), backend(backend), timeline(*entry.getBody()),
-      pipeline(entry, timeline), kernels(buildKernels(timeline)),
-      memory(entry, timeline, kernels, pipeline, program), list{message.mutable_instructions()} {}
+EntryWriter::EntryWriter(ap::EntryOp entry, ProgramWriter &program, ArrayRef<int64_t> alignments)
+    : entry(entry), program(program), alignments(alignments) {
+  if (isa<exec::ExpansionOp>(entry->getParentOp()))
+    program.backend.takeWorkspace(workspaceStart,
+                                  dist::getNumber(entry, exec::scratchName).value_or(0));
+}
 
 proto::Entry EntryWriter::write() {
   message.set_name(entry.getLabel().str());
   write(llvm::to_vector(llvm::make_pointer_range(*entry.getBody())));
-  for (ap::WriteOp op : entry.getOps<ap::WriteOp>())
-    copy(op, memory.get(op.getValue()), program.getGlobal(op.getGlobal()));
   return std::move(message);
 }
 
 void EntryWriter::write(ArrayRef<Operation *> ops) {
-  for (Operation *op : ops) {
-    waitUntil(timeline.getTime(op));
+  for (Operation *op : ops)
     TypeSwitch<Operation *>(op)
-        .Case<ap::FusionOp, ap::DotOp, ap::ConvolveOp, ap::AttentionOp, ap::AttentionGradOp,
-              ap::TopKOp, dist::RedistributionOp, dist::RepeatOp, ap::OutputOp, ap::ThenOp,
-              ap::CheckIndexOp, dist::TapOp>([&](auto known) { write(known); });
-  }
-  waitUntil(timeline.getOps().size());
-}
-
-void EntryWriter::waitUntil(size_t time) {
-  llvm::erase_if(list.running, [&](auto running) {
-    bool isDue = timeline.getWait(running.first) <= time;
-    if (isDue)
-      addInstruction(running.first).set_wait(running.second);
-    return isDue;
-  });
+        .Case<ap::FusionOp, ap::DotOp, ap::AttentionOp, ap::AttentionGradOp, LibraryOp,
+              exec::CopyOp, exec::ZeroOp, exec::StartOp, exec::WaitOp, dist::RepeatOp, ap::OutputOp,
+              ap::ThenOp, ap::CheckIndexOp, dist::TapOp>([&](auto known) { write(known); });
 }
 
 proto::Instruction &EntryWriter::addInstruction(Operation *op) {
-  proto::Instruction &instruction = *list.instructions->Add();
-  instruction.set_location(describe(op->getLoc()));
+  proto::Instruction &instruction = *list->Add();
+  instruction.set_location(describe(op));
   return instruction;
 }
 
-SmallVector<proto::Buffer> EntryWriter::getArguments(Operation *op, ValueRange tensors) {
-  SmallVector<proto::Buffer> arguments;
-  if (const std::vector<int64_t> &parameters = kernels.at(op).parameters; !parameters.empty())
-    arguments.push_back(
-        program.addConstant(Builder(op->getContext()).getI64TensorAttr(parameters)));
-  for (Value tensor : tensors)
-    arguments.push_back(memory.get(tensor));
-  return arguments;
+proto::Buffer EntryWriter::getBuffer(exec::BufferAttr buffer) const {
+  proto::Buffer own = toMessage(buffer);
+  if (!alignments.empty() && own.frame() > 0)
+    own.set_offset(own.offset() + alignments[own.frame() - 1]);
+  return own;
 }
 
-int64_t EntryWriter::getWorkspaceStart() const {
-  return program.getScratchSpace() == proto::Buffer::WORKSPACE ? memory.getScratchEnd() : 0;
+proto::Buffer EntryWriter::getBuffer(Value value) {
+  Value stored = getStorage(value);
+  if (auto constant = stored.getDefiningOp<ap::ConstantOp>())
+    return program.constants.add(cast<DenseElementsAttr>(constant.getValue()));
+  if (auto table = stored.getDefiningOp<dist::PerRankOp>())
+    return program.constants.addRankTable(table.getValuesAttr());
+  return getBuffer(findBuffer(stored));
 }
 
-proto::View EntryWriter::getView(Value value) const {
+proto::View EntryWriter::getView(Value value) {
   StridedView strided = getStridedView(value).value_or(StridedView());
   proto::View view;
-  proto::Buffer &buffer = *view.mutable_buffer() = memory.get(value);
+  proto::Buffer &buffer = *view.mutable_buffer() = getBuffer(value);
   int64_t skipped = strided.offset * getByteWidth(elementOf(value));
   buffer.set_offset(buffer.offset() + skipped);
   buffer.set_bytes(buffer.bytes() - skipped);
@@ -96,77 +77,36 @@ proto::View EntryWriter::getView(Value value) const {
   return view;
 }
 
+/// A kernel's parameters, if it has any, come before its tensors.
+std::vector<proto::Launch> EntryWriter::launch(const Kernel &kernel, ValueRange tensors,
+                                               size_t numOutputs) {
+  SmallVector<proto::Buffer> arguments;
+  if (!kernel.parameters.empty())
+    arguments.push_back(
+        program.constants.add(Builder(entry.getContext()).getI64TensorAttr(kernel.parameters)));
+  for (Value tensor : tensors)
+    arguments.push_back(getBuffer(tensor));
+  return program.backend.launch(kernel, arguments, numOutputs, workspaceStart);
+}
+
 void EntryWriter::write(ap::FusionOp op) {
   auto tensors = llvm::to_vector(llvm::concat<Value>(op.getInputs(), op.getOutputs()));
-  for (auto [argument, tensor] : llvm::enumerate(tensors))
-    if (kernels.at(op).accumulatesInto(static_cast<int>(argument)))
-      *addInstruction(op).mutable_zero() = memory.get(tensor);
-  for (proto::Launch &launch :
-       backend.launch(kernels.at(op), getArguments(op, tensors), getWorkspaceStart())) {
-    if (!backend.isGpu())
-      launch.set_read_only_arguments(launch.arguments_size() -
-                                     static_cast<int>(op.getOutputs().size()));
-    *addInstruction(op).mutable_launch() = std::move(launch);
-  }
+  for (proto::Launch &own : launch(buildKernel(op), tensors, op.getNumResults()))
+    *addInstruction(op).mutable_launch() = std::move(own);
 }
 
-void EntryWriter::write(ap::DotOp op) {
-  Matrices matrices(op);
-  proto::Product &product = *addInstruction(op).mutable_product();
-  product.set_dtype(getDType(elementOf(op.getLhs())));
-  product.set_widens(elementOf(op) != elementOf(op.getLhs()));
-  for (char letter : matrices.batch)
-    product.add_batch(op.getSize(letter));
-  product.set_m(matrices.getSize(matrices.m));
-  product.set_n(matrices.getSize(matrices.n));
-  product.set_k(matrices.getSize(matrices.k));
-  auto getMatrices = [&](unsigned number, Value tensor) {
-    proto::View view = getView(tensor);
-    SmallVector<int64_t> strides(view.strides().begin(), view.strides().end());
-    strides = matrices.getStrides(number, strides).value_or(SmallVector<int64_t>());
-    view.mutable_strides()->Assign(strides.begin(), strides.end());
-    return view;
-  };
-  *product.mutable_lhs() = getMatrices(0, op.getLhs());
-  *product.mutable_rhs() = getMatrices(1, op.getRhs());
-  *product.mutable_result() = getMatrices(2, op.getResult());
-  if (op.getBias())
-    *product.mutable_bias() = memory.get(op.getBias());
-  backend.complete(product, getWorkspaceStart());
+void EntryWriter::addCopy(Operation *op, const proto::Buffer &source, const proto::Buffer &target) {
+  proto::Copy &copy = *addInstruction(op).mutable_copy();
+  *copy.mutable_source() = source;
+  *copy.mutable_target() = target;
 }
 
-void EntryWriter::write(ap::ConvolveOp op) {
-  proto::Convolution &convolution = *addInstruction(op).mutable_convolution();
-  auto [input, weight, output] = op.getParts();
-  convolution.set_dtype(getDType(elementOf(op)));
-  convolution.set_result(static_cast<proto::Convolution::Part>(op.getPart()));
-  convolution.set_batch(shapeOf(input)[0]);
-  convolution.set_groups(shapeOf(weight)[0]);
-  convolution.set_filters(shapeOf(weight)[1]);
-  convolution.set_channels(shapeOf(weight).back());
-  for (size_t dim = 0; dim < op.getStrides().size(); ++dim) {
-    proto::Convolution::Dimension &own = *convolution.add_dimensions();
-    own.set_input(shapeOf(input)[1 + dim]);
-    own.set_window(shapeOf(weight)[2 + dim]);
-    own.set_output(shapeOf(output)[1 + dim]);
-    own.set_stride(op.getStrides()[dim]);
-    own.set_padding(op.getPadding()[dim]);
-    own.set_dilation(op.getDilations()[dim]);
-  }
-  *convolution.mutable_input() = memory.get(input);
-  *convolution.mutable_weight() = memory.get(weight);
-  *convolution.mutable_output() = memory.get(output);
-  backend.complete(convolution, getWorkspaceStart());
+void EntryWriter::write(exec::CopyOp op) {
+  addCopy(op, getBuffer(op.getInput()), getBuffer(op.getTarget()));
 }
 
-void EntryWriter::write(ap::TopKOp op) {
-  proto::TopK top;
-  top.set_rows(llvm::product_of(shapeOf(op).drop_back()));
-  top.set_length(shapeOf(op.getInput()).back());
-  top.set_k(shapeOf(op).back());
-  *top.mutable_input() = memory.get(op.getInput());
-  *top.mutable_positions() = memory.get(op);
-  addInstruction(op).MergeFrom(backend.select(top));
+void EntryWriter::write(exec::ZeroOp op) {
+  *addInstruction(op).mutable_zero() = getBuffer(op.getTarget());
 }
 
 proto::Collective &EntryWriter::addStart(Operation *op, StepKind kind, Type element,
@@ -177,8 +117,8 @@ proto::Collective &EntryWriter::addStart(Operation *op, StepKind kind, Type elem
   proto::Collective::Kind_Parse(StringRef(getName(kind)).upper(), &named);
   collective.set_kind(named);
   collective.set_dtype(getDType(element));
-  collective.set_source_layout(layouts.getOperands().front().str());
-  collective.set_target_layout(layouts.getResults().front().str());
+  collective.set_source_layout(layouts.getOperands().front().getText().str());
+  collective.set_target_layout(layouts.getResults().front().getText().str());
   *collective.mutable_source() = source;
   *collective.mutable_target() = target;
   collective.set_communicator(
@@ -186,45 +126,50 @@ proto::Collective &EntryWriter::addStart(Operation *op, StepKind kind, Type elem
   return collective;
 }
 
-void EntryWriter::write(dist::RedistributionOp op) {
-  auto start = [&](dist::ShardingAttr layouts, const proto::Buffer &source,
-                   const proto::Buffer &target) {
-    list.running.emplace_back(op, list.instructions->size());
+void EntryWriter::write(exec::StartOp start) {
+  auto add = [&](dist::RedistributionOp op, dist::ShardingAttr layouts, const proto::Buffer &source,
+                 const proto::Buffer &target) {
+    starts[start].push_back(list->size());
     addStart(op, op.getStepKind(), elementOf(op->getResult(0)), layouts, source, target);
   };
-  if (!isPacked(op))
-    return start(op.getSharding(), memory.get(op->getOperand(0)), memory.get(op->getResult(0)));
-  if (op->getNextNode() && isPacked(op->getNextNode()) &&
-      dist::getNumber(op->getNextNode(), dist::bucketName) == dist::getNumber(op, dist::bucketName))
+  auto collectives = llvm::to_vector(start.getCollectives());
+  ValueRange results = start.getWait().getResults();
+  if (!start.isPacked()) {
+    for (auto [op, input, result] : llvm::zip_equal(collectives, start.getInputs(), results))
+      add(op, op.getSharding(), getBuffer(input), getBuffer(result));
     return;
-
-  // The members of a group hold equal tiles, so the bucket is one vector to them.
-  SmallVector<Operation *> bucket = getBucket(op);
-  proto::Buffer all = memory.get(bucket.front()->getResult(0));
-  all.set_bytes(0);
-  for (Operation *member : bucket) {
-    copy(member, memory.get(member->getOperand(0)), memory.get(member->getResult(0)));
-    all.set_bytes(all.bytes() + bytesOf(member->getResult(0)));
   }
-  dist::Layouts layouts(op);
-  Layout flat = Layout::whole({{all.bytes() / getByteWidth(elementOf(op->getResult(0)))}});
-  flat.stages = layouts.getStep(op).source.stages;
-  Layout terms = flat;
-  terms.partial = normalize(layouts.getAxes(op));
-  terms.reduction = layouts.getStep(op).source.reduction;
-  start(layouts.getAttr(terms, flat), all, all);
+  // The members of a group hold equal shards, so the bucket is one vector to them.
+  dist::RedistributionOp last = collectives.back();
+  proto::Buffer all = getBuffer(results.front());
+  all.set_bytes(llvm::sum_of(llvm::map_range(results, bytesOf)));
+  dist::Layouts layouts(start);
+  Layout flat = Layout::whole({{all.bytes() / getByteWidth(elementOf(results.front()))}});
+  flat.stages = layouts.getStep(last).source.stages;
+  Layout partial = flat;
+  partial.partial = normalize(layouts.getAxes(last));
+  partial.reduction = layouts.getStep(last).source.reduction;
+  add(last, layouts.getAttr(partial, flat), all, all);
+}
+
+void EntryWriter::write(exec::WaitOp op) {
+  for (int start : starts.at(op.getStart())) {
+    proto::Instruction &wait = *list->Add();
+    wait.set_location(list->Get(start).location());
+    wait.set_wait(start);
+  }
 }
 
 void EntryWriter::write(ap::ThenOp op) {
   proto::Follower &follower = *message.add_followers();
   follower.set_entry(op.getLabel().str());
-  *follower.mutable_condition() = memory.get(op.getCondition());
+  *follower.mutable_condition() = getBuffer(op.getCondition());
 }
 
 void EntryWriter::write(dist::TapOp op) {
   proto::Tap &tap = *addInstruction(op).mutable_tap();
   tap.set_number(static_cast<int32_t>(op.getNumber()));
-  *tap.mutable_buffer() = memory.get(op.getInput());
+  *tap.mutable_buffer() = getBuffer(op.getInput());
 }
 
 void EntryWriter::write(ap::OutputOp op) {
@@ -233,26 +178,16 @@ void EntryWriter::write(ap::OutputOp op) {
   output.set_dtype(getDType(elementOf(op.getValue())));
   for (int64_t size : shapeOf(op.getValue()))
     output.add_shape(size);
-  *output.mutable_buffer() = memory.get(op.getValue());
+  *output.mutable_buffer() = getBuffer(op.getValue());
 }
 
 void EntryWriter::write(ap::CheckIndexOp op) {
   proto::IndexCheck &check = *message.add_checks();
-  *check.mutable_worst() = memory.get(op.getInput());
+  *check.mutable_worst() = getBuffer(op.getInput());
   check.set_limit(op.getLimit());
   check.set_subject(op.getSubject().value_or("the model").str());
-  check.set_location(describe(op.getLoc()));
+  check.set_location(describe(op));
   check.set_message(op.getMessage().value_or("").str());
-}
-
-void EntryWriter::copy(Operation *op, const proto::Buffer &source, const proto::Buffer &target) {
-  if (target.bytes() == 0 ||
-      (source.space() == target.space() && source.offset() == target.offset() &&
-       source.frame() == target.frame()))
-    return;
-  proto::Copy &copy = *addInstruction(op).mutable_copy();
-  *copy.mutable_source() = source;
-  *copy.mutable_target() = target;
 }
 
 } // namespace autopar

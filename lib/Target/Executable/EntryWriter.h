@@ -1,78 +1,82 @@
 #ifndef AUTOPAR_LIB_TARGET_EXECUTABLE_ENTRYWRITER_H
 #define AUTOPAR_LIB_TARGET_EXECUTABLE_ENTRYWRITER_H
 
-#include "Passes/Exec/Memory/EntryMemory.h"
+#include "Constants.h"
 #include "Target/Backend.h"
-#include "autopar/Target/Executable/Writer.h"
 
 namespace autopar {
 
-/// Writes a fused entry as instructions.
+proto::Buffer toMessage(exec::BufferAttr buffer);
+
+/// What the entries of one program are written with.
+struct ProgramWriter {
+  Backend &backend;
+  Target target;
+  SymbolTable symbols;
+  Constants constants;
+  /// The instructions of each expansion, by the alignments of its tensors.
+  std::map<std::pair<Operation *, std::vector<int64_t>>, proto::Entry> expansions;
+};
+
+/// Writes an allocated entry's ops as instructions, in their order.
 class EntryWriter {
 public:
-  EntryWriter(ap::EntryOp entry, ProgramMemory &program, Backend &backend);
+  /// The tensors of an expansion start at their `alignments` in their frames.
+  EntryWriter(ap::EntryOp entry, ProgramWriter &program, ArrayRef<int64_t> alignments = {});
 
   proto::Entry write();
-  const EntryMemory &getMemory() const { return memory; }
 
 private:
   proto::Instruction &addInstruction(Operation *op);
-  /// Those of the op's kernel: its parameters, if it has any, and then the tensors.
-  SmallVector<proto::Buffer> getArguments(Operation *op, ValueRange tensors);
-  /// Where an instruction's own part of the workspace may start.
-  int64_t getWorkspaceStart() const;
+  proto::Buffer getBuffer(exec::BufferAttr buffer) const;
+  /// The memory of a tensor, or of the base of a view.
+  proto::Buffer getBuffer(Value value);
   /// The strides of `value` as it lies in memory.
-  proto::View getView(Value value) const;
-
-  /// Appends the ops' instructions, and waits for all that they start.
-  void write(ArrayRef<Operation *> ops);
-  /// Waits for the collectives that are due before the op at `time`.
-  void waitUntil(size_t time);
-  void copy(Operation *op, const proto::Buffer &source, const proto::Buffer &target);
+  proto::View getView(Value value);
+  std::vector<proto::Launch> launch(const Kernel &kernel, ValueRange tensors, size_t numOutputs);
+  proto::Buffer takeWorkspace(LibraryOp op);
+  void addCopy(Operation *op, const proto::Buffer &source, const proto::Buffer &target);
   proto::Collective &addStart(Operation *op, StepKind kind, Type element,
                               dist::ShardingAttr layouts, const proto::Buffer &source,
                               const proto::Buffer &target);
 
-  /// The instructions of some ops of a loop's body, and of the totals that they finish.
+  void write(ArrayRef<Operation *> ops);
+  void write(ap::FusionOp op);
+  void write(exec::CopyOp op);
+  void write(exec::ZeroOp op);
+  void write(exec::StartOp op);
+  void write(exec::WaitOp op);
+  void write(dist::TapOp op);
+  void write(ap::ThenOp op);
+  void write(ap::OutputOp op);
+  void write(ap::CheckIndexOp op);
+
+  // In LibraryCalls.cpp.
+  void write(LibraryOp op);
+  void write(ap::DotOp op);
+  void write(ap::AttentionOp op);
+  void write(ap::AttentionGradOp op);
+  template <typename Op>
+  proto::Attention &addAttention(Op op);
+  void writeFallback(Operation *op, exec::ExpansionOp expansion, proto::Attention &attention);
+
+  // In Loops.cpp.
+  void write(dist::RepeatOp op);
   proto::Repeat writeBody(dist::RepeatOp op, ArrayRef<Operation *> ops);
   void writePipeline();
   /// The buffer of a send or receive in one micro-batch.
-  proto::Buffer getEnd(Operation *transfer, Value value, int microBatch) const;
-
-  void write(dist::RepeatOp op);
-  void write(ap::TopKOp op);
-  void write(ap::ThenOp op);
-  void write(dist::TapOp op);
-  void write(ap::FusionOp op);
-  void write(ap::DotOp op);
-  void write(ap::ConvolveOp op);
-  void write(ap::AttentionOp op);
-  void write(ap::AttentionGradOp op);
-  void write(dist::RedistributionOp op);
-  void write(ap::OutputOp op);
-  void write(ap::CheckIndexOp op);
-  template <typename Op>
-  proto::Attention &addAttention(Op op);
-  void writeBlockwise(Operation *op, proto::Attention &attention);
+  proto::Buffer getEnd(Operation *transfer, Value value, int microBatch);
 
   ap::EntryOp entry;
-  ProgramMemory &program;
-  Backend &backend;
-  Timeline timeline;
-  Pipeline pipeline;
-  Kernels kernels;
-  EntryMemory memory;
+  ProgramWriter &program;
+  ArrayRef<int64_t> alignments;
+  /// Where an instruction's own part of the workspace may start.
+  int64_t workspaceStart = 0;
   proto::Entry message;
-  /// By signature.
-  std::map<std::vector<intptr_t>, proto::Attention> blockwiseForms;
-
   /// The list that is being written: the entry's, or a loop's.
-  struct List {
-    google::protobuf::RepeatedPtrField<proto::Instruction> *instructions;
-    /// Collectives under way, with the indices of their starts.
-    SmallVector<std::pair<Operation *, int>> running;
-  };
-  List list;
+  google::protobuf::RepeatedPtrField<proto::Instruction> *list = message.mutable_instructions();
+  /// The indices of each start's instructions in their list.
+  DenseMap<Operation *, SmallVector<int, 1>> starts;
 };
 
 } // namespace autopar

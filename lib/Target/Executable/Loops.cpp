@@ -2,6 +2,7 @@
 
 #include "EntryWriter.h"
 
+#include "Analysis/PipelineSteps.h"
 #include "autopar/Analysis/Kernel.h"
 #include "autopar/Support/Error.h"
 
@@ -11,18 +12,9 @@ proto::Repeat EntryWriter::writeBody(dist::RepeatOp op, ArrayRef<Operation *> op
   proto::Repeat repeat;
   repeat.set_first(static_cast<int32_t>(op.getFirst()));
   repeat.set_count(static_cast<int32_t>(op.getCount()));
-  List outer = std::exchange(list, {repeat.mutable_body()});
+  auto *outer = std::exchange(list, repeat.mutable_body());
   write(ops);
-  // A total is current when its task ends, since another micro-batch's may be next.
-  size_t begin = timeline.getTime(ops.front()), end = timeline.getTime(ops.back());
-  for (auto [next, total] :
-       llvm::zip_equal(op.getBody()->getTerminator()->getOperands(), op.getTotals())) {
-    Operation *producer = getViewBase(next).getDefiningOp();
-    if (size_t time = timeline.getTime(producer ? producer : &op.getBody()->front());
-        begin <= time && time <= end)
-      copy(op, memory.get(next), memory.get(total));
-  }
-  list = std::move(outer);
+  list = outer;
   return repeat;
 }
 
@@ -30,25 +22,36 @@ void EntryWriter::write(dist::RepeatOp op) {
   if (!op.getChunk()) {
     proto::Repeat repeat = writeBody(op, llvm::to_vector(llvm::make_pointer_range(*op.getBody())));
     *addInstruction(op).mutable_repeat() = std::move(repeat);
-  } else if (op == timeline.getChunks().back()) {
-    writePipeline();
+    return;
   }
+  auto isLaterChunk = [&](dist::RepeatOp other) {
+    return other.getChunk() && op->isBeforeInBlock(other);
+  };
+  if (llvm::none_of(entry.getOps<dist::RepeatOp>(), isLaterChunk))
+    writePipeline();
 }
 
-proto::Buffer EntryWriter::getEnd(Operation *transfer, Value value, int microBatch) const {
+static ArrayRef<int64_t> getFrames(dist::RepeatOp loop, int microBatch) {
+  ArrayRef<int64_t> all = loop->getAttrOfType<DenseI64ArrayAttr>(exec::framesName);
+  size_t count = all.size() / loop.getCount();
+  return all.slice((microBatch - loop.getFirst()) * count, count);
+}
+
+proto::Buffer EntryWriter::getEnd(Operation *transfer, Value value, int microBatch) {
   auto loop = cast<dist::RepeatOp>(transfer->getParentOp());
-  proto::Buffer buffer = memory.get(value);
-  int64_t frame = buffer.frame() == 0 ? 0 : memory.getFrames(loop, microBatch)[buffer.frame() - 1];
+  proto::Buffer buffer = getBuffer(value);
+  int64_t frame = buffer.frame() == 0 ? 0 : getFrames(loop, microBatch)[buffer.frame() - 1];
   return makeBuffer(buffer.space(),
                     buffer.offset() + frame + buffer.step() * (microBatch - loop.getFirst()),
                     buffer.bytes());
 }
 
 void EntryWriter::writePipeline() {
+  PipelineSteps pipeline(entry);
   // Tasks by their first ops, and the starts of the transfers that are under way.
   DenseMap<Operation *, int> tasks;
-  DenseMap<std::pair<int, int>, int> starts;
-  for (auto [action, loop, ops, send, receive] : pipeline.getSteps()) {
+  DenseMap<std::pair<int, int>, int> running;
+  for (auto [action, loop, ops, send, receive] : pipeline.get()) {
     int microBatch = action.task.microBatch;
     if (loop) {
       auto [task, isNew] = tasks.try_emplace(ops.front(), message.tasks_size());
@@ -59,7 +62,7 @@ void EntryWriter::writePipeline() {
       proto::Call &call = *addInstruction(loop).mutable_call();
       call.set_task(task->second);
       call.set_micro_batch(microBatch);
-      for (int64_t offset : memory.getFrames(loop, microBatch))
+      for (int64_t offset : getFrames(loop, microBatch))
         call.add_frames(offset);
       continue;
     }
@@ -69,14 +72,15 @@ void EntryWriter::writePipeline() {
     proto::Buffer target = receive ? getEnd(receive, receive, microBatch) : proto::Buffer();
     std::pair transfer{action.link, microBatch};
     if (action.kind == Action::Kind::Copy) {
-      copy(op, source, target);
+      if (target.bytes() > 0)
+        addCopy(op, source, target);
     } else if (action.kind != Action::Kind::Wait) {
-      starts[transfer] = list.instructions->size();
+      running[transfer] = list->size();
       addStart(op, StepKind::Exchange, elementOf(send ? send.getInput() : receive.getResult()),
                send ? send.getSharding() : receive.getSharding(), source, target)
           .set_micro_batch(microBatch);
-    } else if (starts.contains(transfer)) {
-      addInstruction(op).set_wait(starts[transfer]);
+    } else if (running.contains(transfer)) {
+      addInstruction(op).set_wait(running[transfer]);
     } else {
       throw Error("the schedule's '" + printActions({&action, 1}) + "' comes before its start");
     }

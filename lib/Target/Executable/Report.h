@@ -1,20 +1,14 @@
 #ifndef AUTOPAR_LIB_TARGET_EXECUTABLE_REPORT_H
 #define AUTOPAR_LIB_TARGET_EXECUTABLE_REPORT_H
 
-#include "Passes/Exec/Memory/Arena.h"
-#include "autopar/Dialect/Dist.h"
+#include "autopar/Dialect/Exec.h"
 #include "autopar/executable.pb.h"
-#include "llvm/Support/JSON.h"
 
 namespace autopar {
 
-/// One element of the report's "programs". `step` is the entry that a step runs.
-llvm::json::Object reportProgram(dist::ProgramOp program, ap::EntryOp step,
-                                 const proto::Program &message, int64_t activationBytes,
-                                 bool explains);
-
-/// The scratch memory over a step by its use, at no more than a few hundred times.
-llvm::json::Object reportUsage(ArrayRef<Usage> usage);
+/// With `explains`, it also has each collective's layouts.
+proto::ProgramReport reportProgram(dist::ProgramOp program, const proto::Program &message,
+                                   bool explains);
 
 } // namespace autopar
 

@@ -3,11 +3,9 @@
 #include "EntryWriter.h"
 #include "Report.h"
 #include "autopar/Executable/Deadlock.h"
-#include "autopar/Strategy/Strategy.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Interrupt.h"
 #include "llvm/ADT/StringSet.h"
-#include "llvm/Support/FormatVariadic.h"
 
 namespace autopar {
 
@@ -20,41 +18,56 @@ static proto::Tensor describeGlobal(ap::GlobalOp global) {
   static_assert(roles.size() == ap::getMaxEnumValForGlobalKind() + 1);
   proto::Tensor tensor;
   for (const std::string &name : global.getUserNames())
-    tensor.add_names(llvm::json::isUTF8(name) ? name : llvm::json::fixUTF8(name));
+    tensor.add_names(toUtf8(name));
   tensor.set_role(roles[static_cast<size_t>(global.getKind())]);
   tensor.set_dtype(getDType(global.getType().getElementType()));
-  tensor.set_layout(global->getAttrOfType<StringAttr>(dist::layoutName).str());
+  tensor.set_layout(
+      dist::getTyped<dist::LayoutAttr>(global->getAttr(dist::layoutName)).getText().str());
   tensor.set_default_value(global.getDefaultValue().value_or(0));
   return tensor;
 }
 
-/// The entry that the report is about.
-static ap::EntryOp getStep(dist::ProgramOp op) {
-  ap::EntryOp train = ap::findEntry(op, ap::trainEntry);
-  return train ? train : ap::findEntry(op, ap::evaluateEntry);
+static void writeGlobals(dist::ProgramOp program, proto::Executable &executable) {
+  DenseMap<StringRef, int> indices;
+  llvm::StringSet<> names;
+  for (ap::GlobalOp global : program.getOps<ap::GlobalOp>()) {
+    if (!global.isState()) {
+      *executable.add_inputs() = describeGlobal(global);
+      continue;
+    }
+    indices[global.getSymName()] = executable.state_size();
+    proto::Tensor &tensor = *executable.add_state() = describeGlobal(global);
+    for (const std::string &name : tensor.names())
+      if (!names.insert(name).second)
+        throw Error("the name '" + name +
+                    "' is needed for the optimizer's state; rename the model's");
+    if (ap::StateAttr state = global.getState()) {
+      tensor.set_slot(static_cast<proto::Tensor::Slot>(state.getSlot()));
+      tensor.set_owner(indices.lookup(state.getOwner().getValue()));
+    }
+  }
 }
 
-/// Returns the program's report.
-static llvm::json::Object writeProgram(dist::ProgramOp op, Backend &backend,
-                                       proto::Executable &executable, bool explains) {
-  proto::Program &program = *executable.add_programs();
-  ProgramMemory memory(op, program);
-  int64_t activationBytes = 0;
-  std::vector<Usage> usage;
-  for (ap::EntryOp entry : op.getOps<ap::EntryOp>()) {
-    EntryWriter writer(entry, memory, backend);
-    *program.add_entries() = writer.write();
-    program.set_scratch_bytes(
-        std::max(program.scratch_bytes(), writer.getMemory().getScratchEnd()));
-    activationBytes = std::max(activationBytes, writer.getMemory().getActivationBytes());
-    if (entry == getStep(op))
-      usage = writer.getMemory().getUsage();
+static void writeProgram(dist::ProgramOp op, Backend &backend, proto::Executable &executable) {
+  proto::Program &message = *executable.add_programs();
+  for (int64_t rank : op.getRanks()) {
+    message.add_ranks(static_cast<int32_t>(rank));
+    message.add_rank_tables();
   }
-  backend.finish(program, executable);
-  llvm::json::Object report = reportProgram(op, getStep(op), program, activationBytes, explains);
-  if (explains)
-    report["memory"] = reportUsage(usage);
-  return report;
+  for (ap::GlobalOp global : op.getOps<ap::GlobalOp>()) {
+    proto::Buffer buffer = toMessage(exec::getBuffer(global));
+    *(global.isState() ? message.add_state() : message.add_inputs()) = buffer;
+    if (global.isState())
+      message.set_state_bytes(exec::alignBytes(buffer.offset() + buffer.bytes()));
+  }
+  ProgramWriter program{backend, Target(executable.strategy()), SymbolTable(op),
+                        Constants(message)};
+  for (ap::EntryOp entry : op.getOps<ap::EntryOp>()) {
+    *message.add_entries() = EntryWriter(entry, program).write();
+    message.set_scratch_bytes(
+        std::max(message.scratch_bytes(), dist::getNumber(entry, exec::scratchName).value_or(0)));
+  }
+  backend.finish(message, executable);
 }
 
 /// Stages that have no schedule take turns.
@@ -71,46 +84,32 @@ static Mesh getRankMesh(const Mesh &mesh) {
   return Mesh::parse(StringRef(mesh.str()).split(',').second);
 }
 
-proto::Executable writeExecutable(ModuleOp module, const proto::Strategy &strategy,
-                                  const WriterOptions &options) {
-  std::unique_ptr<Backend> backend = strategy.target() == "cuda"
-                                         ? createGpuBackend(*module.getContext(), strategy)
-                                         : createCpuBackend(*module.getContext(), strategy);
+proto::Executable writeExecutable(ModuleOp module, const WriterOptions &options) {
   proto::Executable executable;
+  *executable.mutable_strategy() = dist::getStrategy(module);
+  std::unique_ptr<Backend> backend = createBackend(*module.getContext(), executable.strategy());
   Mesh timed = dist::Layouts(module).getMesh(), mesh = getRankMesh(timed);
   executable.set_micro_batches(timed.getNumRanks() / mesh.getNumRanks());
   executable.set_mesh(mesh.str());
-
   auto programs = module.getOps<dist::ProgramOp>();
-  for (ap::GlobalOp global : (*programs.begin()).getOps<ap::GlobalOp>())
-    *(global.isState() ? executable.add_state() : executable.add_inputs()) = describeGlobal(global);
-  llvm::StringSet<> names;
-  for (const proto::Tensor &tensor : executable.state())
-    for (const std::string &name : tensor.names())
-      if (!names.insert(name).second)
-        throw Error("the name '" + name +
-                    "' is needed for the optimizer's state; rename the model's");
-  llvm::json::Array reports;
+  writeGlobals(*programs.begin(), executable);
+
+  proto::Report &report = *executable.mutable_report();
+  report.set_world_size(mesh.getNumRanks());
+  report.set_bubble_fraction(getBubbleFraction(ap::findStep(*programs.begin()), mesh));
+  report.mutable_warnings()->Assign(options.warnings.begin(), options.warnings.end());
+  if (auto names = module->getAttrOfType<ArrayAttr>(ap::sensitiveName))
+    for (StringRef name : names.getAsValueRange<StringAttr>())
+      report.add_sensitive_to(toUtf8(name));
   for (dist::ProgramOp program : programs) {
     checkInterrupt();
-    reports.push_back(writeProgram(program, *backend, executable, options.explains));
+    writeProgram(program, *backend, executable);
+    *report.add_programs() =
+        reportProgram(program, *executable.programs().rbegin(), options.explains);
   }
   proveNoDeadlock(executable);
   if (options.compilesKernels)
     *executable.mutable_kernels() = backend->compile();
-
-  llvm::json::Object report{
-      {"world_size", mesh.getNumRanks()},
-      {"strategy", llvm::cantFail(llvm::json::parse(printStrategy(strategy)))},
-      {"bubble_fraction", getBubbleFraction(getStep(*programs.begin()), mesh)},
-      {"warnings", llvm::json::Array(options.warnings)},
-      {"programs", std::move(reports)}};
-  if (auto names = module->getAttrOfType<ArrayAttr>(ap::sensitiveName))
-    report["sensitive_to"] =
-        llvm::json::Array(llvm::map_range(names.getAsValueRange<StringAttr>(), [](StringRef name) {
-          return llvm::json::isUTF8(name) ? name.str() : llvm::json::fixUTF8(name);
-        }));
-  executable.set_report(llvm::formatv("{0}", llvm::json::Value(std::move(report))));
   return executable;
 }
 

@@ -63,10 +63,13 @@ def pad(x: Value, dim: int, before: int, after: int, fill: Number = 0) -> Value:
 
 def reduce(combiner: str, x: Value, dims: Iterable[int]) -> Value:
     dims = sorted(dims)
-    if not dims:
-        return x
+    return reduce_with(f"reduce {combiner}", x, dims) if dims else x
+
+
+def reduce_with(op: str, x: Value, dims: Sequence[int], **attributes: float) -> Value:
+    """An op such as `ap.prod`, whose result lacks the ascending `dims`."""
     shape = [size for dim, size in enumerate(x.shape) if dim not in dims]
-    return derived(f"reduce {combiner} %_ dims {syntax.integers(dims)}", x, shape)
+    return derived(f"{op} %_ dims {syntax.integers(dims)}{syntax.floats(attributes)}", x, shape)
 
 
 def least(dtype: torch.dtype) -> Number:
@@ -113,11 +116,8 @@ def scatter_add(
     return functional(_indexed("scatter_add", indices, dims), [x, *indices], shape)
 
 
-def scatter_max(
-    x: Value, indices: Sequence[Value], dims: Sequence[int], shape: Sequence[int]
-) -> Value:
-    """The greatest of 0 and the integers that go to each position."""
-    return functional(_indexed("scatter_max", indices, dims), [x, *indices], shape)
+def scatter(x: Value, updates: Value, indices: Sequence[Value], dims: Sequence[int]) -> Value:
+    return functional(_indexed("scatter %_,", indices, dims), [x, updates, *indices], x.shape)
 
 
 def _indexed(name: str, indices: Sequence[Value], dims: Sequence[int]) -> str:

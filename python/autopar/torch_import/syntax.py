@@ -4,7 +4,7 @@ import base64
 import functools
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import torch
@@ -68,6 +68,12 @@ def integers(values: Iterable[int]) -> str:
 def array(name: str, values: Iterable[int]) -> str:
     """An attribute that is a list of integers."""
     return f"{name} = array<i64: {', '.join(map(str, values))}>"
+
+
+def floats(attributes: Mapping[str, float]) -> str:
+    """An op's dictionary of f64 attributes with a space before it, or nothing if there are none."""
+    entries = ", ".join(f"{name} = {scalar(value)} : f64" for name, value in attributes.items())
+    return entries and f" {{{entries}}}"
 
 
 def scalar(value: Number, dtype: torch.dtype = torch.float64) -> str:

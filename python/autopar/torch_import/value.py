@@ -212,8 +212,8 @@ def _aligned(shape: Sequence[int], *operands: Operand) -> list[Value]:
     return values
 
 
-def unary(name: str, x: Value) -> Value:
-    return plain(f"{name} %_", [x], x.type)
+def unary(name: str, x: Value, **attributes: float) -> Value:
+    return plain(f"{name} %_{syntax.floats(attributes)}", [x], x.type)
 
 
 def binary(name: str, lhs: Operand, rhs: Operand) -> Value:

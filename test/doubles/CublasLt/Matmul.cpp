@@ -115,7 +115,7 @@ void run(Multiplication work, void *workspace, size_t workspaceBytes) {
   for (Matrix Multiplication::*member : matrices)
     if (Matrix &matrix = work.*member; matrix.data)
       matrix.data = translate(matrix.data, matrix.getBytes(work.batch));
-  // Filling megabytes for each small product would take most of a test's time.
+  // Filling megabytes for each small matmul would take most of a test's time.
   if (workspaceBytes > 0) {
     std::byte *bytes = translate(workspace, workspaceBytes);
     size_t edge = std::min<size_t>(workspaceBytes, 1 << 16);

@@ -16,6 +16,24 @@ module {
   ap.global constant @bytes : tensor<4xui8>
   ap.global optimizer @moment : tensor<4xbf16>
   ap.global counter @steps : tensor<i64>
+  ap.global optimizer @w.master : tensor<6x4xf32> {ap.state = #ap.state<master of @w>}
+  ap.global optimizer @w.before_merge : tensor<6x4xf32>
+      {ap.state = #ap.state<before_merge of @w>}
+  ap.global optimizer @w.gradient_sum : tensor<6x4xf32>
+      {ap.state = #ap.state<gradient_sum of @w>}
+  ap.global optimizer @w.velocity : tensor<6x4xf32> {ap.state = #ap.state<velocity of @w>}
+  ap.global optimizer @w.held : tensor<6x4xf32> {ap.state = #ap.state<held of @w>}
+  ap.global optimizer @w.momentum : tensor<6x4xf32> {ap.state = #ap.state<momentum of @w>}
+  ap.global optimizer @w.exp_avg : tensor<6x4xf32> {ap.state = #ap.state<exp_avg of @w>}
+  ap.global optimizer @w.exp_avg_sq : tensor<6x4xf32> {ap.state = #ap.state<exp_avg_sq of @w>}
+  ap.global counter @w.step : tensor<i64> {ap.state = #ap.state<step of @w>}
+
+  ap.entry @origins attributes {ap.origin = #ap.origin<forward>} {
+    %i = ap.iota dim 0 {ap.origin = #ap.origin<update, chunk = 0>} : tensor<4xi64>
+    %j = ap.neg %i {ap.origin =
+        #ap.origin<backward, module = "h.0.attn", block = "h.0", chunk = 1, checkpoint = 0>}
+        : tensor<4xi64>
+  }
 
   ap.entry @structure {
     %w = ap.read @w : tensor<6x4xf32>
@@ -99,6 +117,8 @@ module {
     %min = ap.reduce min %x dims [1] : tensor<2x4xf32> -> tensor<2xf32>
     %scan = ap.scan %x dim 1 : tensor<2x4xf32>
     %reverse = ap.scan %x dim 1 reverse : tensor<2x4xf32>
+    %sort = ap.sort %i : tensor<2x4xi64> -> tensor<2x4xi64>
+    %largest = ap.sort %x descending : tensor<2x4xf32> -> tensor<2x3xi64>
     %top_k = ap.top_k %x : tensor<2x4xf32> -> tensor<2x3xi64>
     %dot = ap.dot "mk,nk->mn" %x, %w : (tensor<2x4xf32>, tensor<6x4xf32>) -> tensor<2x6xf32>
     %rows = ap.gather %w[%i] dims [-1, 1] : (tensor<6x4xf32>, tensor<2x4xi64>) -> tensor<2x4xf32>
@@ -140,6 +160,14 @@ module {
     %relu = ap.relu %x : tensor<2x4xf32>
     %silu = ap.silu %x : tensor<2x4xf32>
     %gelu = ap.gelu %x {approximate} : tensor<2x4xf32>
+    %elu = ap.elu %x {alpha = 5.000000e-01 : f64} : tensor<2x4xf32>
+    %atan = ap.atan %x : tensor<2x4xf32>
+    %mod = ap.mod %i, %i : tensor<2xi64>
+    %norm = ap.vector_norm %x dims [1] {order = 1.000000e+00 : f64}
+        : tensor<2x4xf32> -> tensor<2xf32>
+    %argmax = ap.argmax %x dim 1 {last} : tensor<2x4xf32> -> tensor<2xi64>
+    %scatter = ap.scatter %v, %norm[%i] dims [-1]
+        : (tensor<4xf32>, tensor<2xf32>, tensor<2xi64>) -> tensor<4xf32>
     %softmax = ap.softmax %x dim 1 : tensor<2x4xf32>
     %log_softmax = ap.log_softmax %x dim 0 : tensor<2x4xf32>
     %dropout = ap.dropout %x {id = 0 : i64, rate = 2.500000e-01 : f64} : tensor<2x4xf32>
@@ -152,6 +180,13 @@ module {
     %layer_norm = ap.layer_norm %x, %v, %v {eps = 1.250000e-01 : f64}
         : (tensor<2x4xf32>, tensor<4xf32>, tensor<4xf32>) -> tensor<2x4xf32>
     %rms_norm = ap.rms_norm %x, %v : (tensor<2x4xf32>, tensor<4xf32>) -> tensor<2x4xf32>
+    %batch_norm = ap.batch_norm %x, %v, %v, %v, %v
+        : (tensor<2x4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>)
+        -> tensor<2x4xf32>
+    %group_norm = ap.group_norm %x, %v, %v {groups = 2 : i64}
+        : (tensor<2x4xf32>, tensor<4xf32>, tensor<4xf32>) -> tensor<2x4xf32>
+    %nll = ap.nll_loss sum %x, %i, %v
+        : (tensor<2x4xf32>, tensor<2xi64>, tensor<4xf32>) -> tensor<f32>
     %mean = ap.cross_entropy mean %x, %i : (tensor<2x4xf32>, tensor<2xi64>) -> tensor<f32>
     %each = ap.cross_entropy none %x, %i
         {ignore_index = 0 : i64, label_smoothing = 1.250000e-01 : f64}

@@ -178,3 +178,47 @@
 %x = ap.constant dense<0.0> : !x
 // expected-error @+1 {{needs an eps of at least 0}}
 %0 = ap.rms_norm %x, %x {eps = -1.0} : (!x, !x) -> !x
+
+// -----
+
+%x = ap.constant dense<0.0> : tensor<2x4xf32>
+// expected-error @+1 {{needs its dims in ascending order, each once}}
+%0 = ap.prod %x dims [1, 0] : tensor<2x4xf32> -> tensor<f32>
+
+// -----
+
+%x = ap.constant dense<0.0> : tensor<2x4xf32>
+// expected-error @+1 {{needs a result of shape [2]}}
+%0 = ap.argmax %x dim 1 : tensor<2x4xf32> -> tensor<4xi64>
+
+// -----
+
+%x = ap.constant dense<0.0> : tensor<2x4xf32>
+%v = ap.constant dense<0.0> : tensor<2xf32>
+// expected-error @+1 {{needs per-channel operands of shape [4]}}
+%0 = ap.batch_norm %x, %v, %v, %v, %v
+    : (tensor<2x4xf32>, tensor<2xf32>, tensor<2xf32>, tensor<2xf32>, tensor<2xf32>)
+    -> tensor<2x4xf32>
+
+// -----
+
+%x = ap.constant dense<0.0> : tensor<2x4xf32>
+%v = ap.constant dense<0.0> : tensor<4xf32>
+// expected-error @+1 {{cannot form 3 groups of 4 channels}}
+%0 = ap.group_norm %x, %v, %v {groups = 3}
+    : (tensor<2x4xf32>, tensor<4xf32>, tensor<4xf32>) -> tensor<2x4xf32>
+
+// -----
+
+%x = ap.constant dense<0.0> : tensor<2x4xf32>
+%i = ap.constant dense<0> : tensor<2xi64>
+// expected-error @+1 {{needs a weight of shape [4]}}
+%0 = ap.nll_loss sum %x, %i, %x : (tensor<2x4xf32>, tensor<2xi64>, tensor<2x4xf32>) -> tensor<f32>
+
+// -----
+
+%x = ap.constant dense<0.0> : tensor<2x4xf32>
+%i = ap.constant dense<0> : tensor<2xi64>
+// expected-error @+1 {{needs indices of shape [2, 4]}}
+%0 = ap.scatter %x, %x[%i] dims [-1, 1]
+    : (tensor<2x4xf32>, tensor<2x4xf32>, tensor<2xi64>) -> tensor<2x4xf32>

@@ -207,15 +207,15 @@ module attributes {dist.mesh = "x=2"} {
 // -----
 
 module attributes {dist.mesh = "x=2"} {
-  // expected-error @+1 {{cannot have the attribute dist.loop}}
-  %0 = ap.iota dim 0 {dist.loop = -1} : tensor<4xi64>
+  // expected-error @+1 {{cannot have the attribute dist.taps}}
+  %0 = ap.iota dim 0 {dist.taps = -1} : tensor<4xi64>
 }
 
 // -----
 
 module attributes {dist.mesh = "x=2"} {
-  // expected-error @+1 {{cannot have the attribute dist.bucket}}
-  %0 = ap.iota dim 0 {dist.bucket = 0} : tensor<4xi64>
+  // expected-error @+1 {{cannot have the attribute dist.communicator}}
+  %0 = ap.iota dim 0 {dist.communicator = 0} : tensor<4xi64>
 }
 
 // -----
@@ -372,15 +372,6 @@ module attributes {dist.mesh = "pp=2"} {
     // expected-error @+1 {{has layouts that break its rule}}
     %1 = ap.not %0 {dist.sharding = #dist.sharding<"[4] stages(0)" -> "[4] stages(1)">}
         : tensor<4xi64>
-  }
-}
-
-// -----
-
-module attributes {dist.mesh = "pp=2"} {
-  ap.entry @train {
-    // expected-error @+1 {{cannot have the attribute dist.loop = "X0"}}
-    %0 = ap.iota dim 0 {dist.loop = "X0"} : tensor<4xi64>
   }
 }
 

@@ -200,3 +200,9 @@
 %x = ap.constant dense<0.0> : tensor<f32>
 // expected-error @+1 {{needs a result like its input, with a last dimension that is no longer}}
 %0 = ap.top_k %x : tensor<f32> -> tensor<i64>
+
+// -----
+
+%x = ap.constant dense<0.0> : tensor<2x4xf32>
+// expected-error @+1 {{needs a result like its input, with a last dimension that is no longer}}
+%0 = ap.sort %x : tensor<2x4xf32> -> tensor<2x5xi64>

@@ -142,6 +142,8 @@ ap.entry @loops {
   %scan = ap.scan %w dim 1 : tensor<6x4xf32>
   // CHECK: rule (a, _) -> (a, _)
   %top_k = ap.top_k %w : tensor<6x4xf32> -> tensor<6x2xi64>
+  // CHECK: rule (a, _) -> (a, _)
+  %sort = ap.sort %w : tensor<6x4xf32> -> tensor<6x4xi64>
   // CHECK: rule (a, b), (c, b) -> (a, c) linear(0) linear(1)
   %dot = ap.dot "mk,nk->mn" %w, %w : (tensor<6x4xf32>, tensor<6x4xf32>) -> tensor<6x6xf32>
   // CHECK: rule (c, b), (a, b) -> (a, b) linear(0)

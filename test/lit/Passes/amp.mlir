@@ -1,4 +1,4 @@
-// RUN: autopar-opt %s --split-input-file --ap-amp | FileCheck %s
+// RUN: autopar-opt %s --split-input-file --ap-amp --ap-strip-origins | FileCheck %s
 
 // A product runs in low precision. Globals and outputs keep their types.
 // CHECK-LABEL: module attributes

@@ -1,7 +1,7 @@
-// RUN: autopar-opt %s --split-input-file --ap-annotate | FileCheck %s
+// RUN: autopar-opt %s --split-input-file --ap-annotate --ap-strip-origins | FileCheck %s
 
 // Patterns give axes to the globals they match, and a tied parameter answers to each of its names.
-// CHECK: dist.mesh = "tp=2"
+// CHECK: dist.mesh = #dist.mesh<"tp=2">
 // CHECK: @a.up : {{.*}} {dist.axes = "_,tp"}
 // CHECK: @b.up : {{.*}} {dist.axes = "_,tp"}
 // CHECK: @table : {{.*}} {dist.axes = "tp,_",

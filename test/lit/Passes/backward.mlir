@@ -1,4 +1,4 @@
-// RUN: autopar-opt %s --split-input-file --ap-backward | FileCheck %s
+// RUN: autopar-opt %s --split-input-file --ap-backward --ap-strip-origins | FileCheck %s
 
 // Only a parameter that the loss depends on gets a gradient.
 // CHECK: %[[X:.*]] = ap.read @x

@@ -3,54 +3,75 @@
 // DEFINE: %{bucket} = echo "optimizer {type: 'sgd'} %{keys}" > %t && \
 // DEFINE:   autopar-opt %s --ap-annotate=strategy=%t --ap-amp --ap-decompose --ap-factorize \
 // DEFINE:     --ap-complete --ap-stages --ap-backward --ap-optimizer --ap-complete --ap-reshard \
-// DEFINE:     --ap-place --ap-bucket | FileCheck %s --check-prefix
+// DEFINE:     --ap-place --ap-bucket \
+// DEFINE:   | FileCheck %s --implicit-check-not=dist.bucket --check-prefix
 
 // Small gradients share a bucket, which starts when the last is ready.
 // REDEFINE: %{keys} = mesh: 'dp=2'
 // RUN: %{bucket}=ONE
-// ONE: dist.all_reduce {{.*}}dist.bucket = 0
-// ONE-NEXT: dist.all_reduce {{.*}}dist.bucket = 0
-// ONE-NEXT: dist.all_reduce {{.*}}dist.bucket = 0
+// ONE: dist.bucket(
+// ONE-NEXT: ^bb0
+// ONE-NEXT:   dist.all_reduce
+// ONE-NEXT:   dist.all_reduce
+// ONE-NEXT:   dist.all_reduce
+// ONE-NEXT:   ap.yield
 
 // The last bucket has a size of its own. The one before starts while the backward pass still runs.
+// A collective that starts alone needs no `dist.bucket`.
 // REDEFINE: %{keys} = mesh: 'dp=2' communication {bucket_bytes: 128 last_bucket_bytes: 64}
 // RUN: %{bucket}=TWO
-// TWO: dist.all_reduce {{.*}}dist.bucket = 0
-// TWO-NEXT: dist.all_reduce {{.*}}dist.bucket = 0
-// TWO: ap.dot
-// TWO: dist.all_reduce {{.*}}dist.bucket = 1
+// TWO: dist.bucket(
+// TWO-NEXT: ^bb0
+// TWO-NEXT:   dist.all_reduce
+// TWO-NEXT:   dist.all_reduce
+// TWO-NEXT:   ap.yield
+// TWO: = ap.dot
+// TWO: dist.all_reduce
 
 // Gradients travel as f32 unless the strategy says otherwise.
 // REDEFINE: %{keys} = mesh: 'dp=2' amp {}
 // RUN: %{bucket}=WIDE
-// WIDE-COUNT-3: dist.all_reduce {{.*}}dist.bucket{{.*}} -> tensor<4x4xf32>
+// WIDE: dist.bucket(
+// WIDE-COUNT-3:   dist.all_reduce {{.*}} -> tensor<4x4xf32>
+// WIDE-NEXT:   ap.yield
 // REDEFINE: %{keys} = mesh: 'dp=2' amp {} communication {fp32_allreduce: false}
 // RUN: %{bucket}=NARROW
-// NARROW-COUNT-3: dist.all_reduce {{.*}}dist.bucket{{.*}} -> tensor<4x4xbf16>
+// NARROW: dist.bucket(
+// NARROW-COUNT-3:   dist.all_reduce {{.*}} -> tensor<4x4xbf16>
+// NARROW-NEXT:   ap.yield
 
 // A hierarchical all-reduce has three steps, each a bucket.
 // REDEFINE: %{keys} = mesh: 'dp=4' \
 // REDEFINE:   communication {hierarchical_allreduce: true ranks_per_machine: 2}
 // RUN: %{bucket}=MACHINES
-// MACHINES-COUNT-3: dist.reduce_scatter {{.*}}dist.bucket = 0
-// MACHINES-COUNT-3: dist.all_reduce {{.*}}dist.bucket = 1
-// MACHINES-COUNT-3: dist.all_gather {{.*}}dist.bucket = 2
+// MACHINES: dist.bucket(
+// MACHINES-COUNT-3:   dist.reduce_scatter
+// MACHINES-NEXT:   ap.yield
+// MACHINES: dist.bucket(
+// MACHINES-COUNT-3:   dist.all_reduce
+// MACHINES-NEXT:   ap.yield
+// MACHINES: dist.bucket(
+// MACHINES-COUNT-3:   dist.all_gather
+// MACHINES-NEXT:   ap.yield
 
 // Buckets rotate over the communicators.
 // REDEFINE: %{keys} = mesh: 'dp=2' \
 // REDEFINE:   communication {bucket_bytes: 1 last_bucket_bytes: 1 \
 // REDEFINE:   nccl_comm_num: 2 ranks_per_machine: 1}
 // RUN: %{bucket}=ROTATE
-// ROTATE: dist.bucket = 0 : i64, dist.communicator = 0
-// ROTATE: dist.bucket = 1 : i64, dist.communicator = 1
-// ROTATE: dist.bucket = 2 : i64, dist.communicator = 0
+// ROTATE: dist.all_reduce {{.*}}"[4, 4]"> {{.*}}dist.communicator = 0
+// ROTATE: dist.all_reduce {{.*}}"[4, 4]"> {{.*}}dist.communicator = 1
+// ROTATE: dist.all_reduce {{.*}}"[4, 4]"> {{.*}}dist.communicator = 0
 
 // Only gradients of one stage share a bucket.
 // REDEFINE: %{keys} = mesh: 'dp=2,pp=2' pipeline {cuts: 'v'}
 // RUN: %{bucket}=STAGES
-// STAGES: dist.all_reduce {{.*}} stages(1)"> {dist.bucket = 0
-// STAGES-NEXT: dist.all_reduce {{.*}} stages(1)"> {dist.bucket = 0
-// STAGES: dist.all_reduce {{.*}} stages(0)"> {dist.bucket = 1
+// STAGES: dist.bucket(
+// STAGES-NEXT: ^bb0
+// STAGES-NEXT:   dist.all_reduce {{.*}} stages(1)">
+// STAGES-NEXT:   dist.all_reduce {{.*}} stages(1)">
+// STAGES-NEXT:   ap.yield
+// STAGES: dist.all_reduce {{.*}}"[4, 4] stages(0)">
 
 !t = tensor<4x4xf32>
 ap.global input @x : !t

@@ -1,4 +1,4 @@
-// RUN: autopar-opt %s --split-input-file --ap-checks | FileCheck %s
+// RUN: autopar-opt %s --split-input-file --ap-checks --ap-strip-origins | FileCheck %s
 
 // A check on the inputs alone runs first, once for both entries, and names its input.
 // CHECK: ap.entry @train {

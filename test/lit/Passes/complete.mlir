@@ -1,9 +1,9 @@
-// RUN: autopar-opt %s --split-input-file --ap-complete | FileCheck %s
+// RUN: autopar-opt %s --split-input-file --ap-complete --ap-strip-origins | FileCheck %s
 
 // Megatron's MLP: the bias and the second weight follow the first, and the batch's axis reaches
 // no parameter.
-// CHECK: @bias : {{.*}} {dist.layout = "[6:tp]"}
-// CHECK: @down : {{.*}} {dist.layout = "[6:tp, 4]"}
+// CHECK: @bias : {{.*}} {dist.layout = #dist.layout<"[6:tp]">}
+// CHECK: @down : {{.*}} {dist.layout = #dist.layout<"[6:tp, 4]">}
 // CHECK: ap.dot {{.*}}<"[8:dp, 4]", "[4, 6:tp]" -> "[8:dp, 6:tp]">
 // CHECK: ap.dot {{.*}}<"[8:dp, 6:tp]", "[6:tp, 4]" -> "[8:dp, 4] partial(tp)">
 module attributes {dist.mesh = "dp=2,tp=2"} {
@@ -28,8 +28,8 @@ module attributes {dist.mesh = "dp=2,tp=2"} {
 
 // State stays whole over the batch's axis even where it has the batch's shape, and so does a
 // global that nothing uses.
-// CHECK: @w : {{.*}} {dist.layout = "[8]"}
-// CHECK: @unused : {{.*}} {dist.layout = "[8]"}
+// CHECK: @w : {{.*}} {dist.layout = #dist.layout<"[8]">}
+// CHECK: @unused : {{.*}} {dist.layout = #dist.layout<"[8]">}
 // CHECK: ap.mul {{.*}}<"[8:dp]", "[8:dp]" -> "[8:dp]">
 module attributes {dist.mesh = "dp=2"} {
   ap.global input @x : tensor<8xf32> {dist.layout = "[8:dp]"}

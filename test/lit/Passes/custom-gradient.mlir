@@ -1,4 +1,4 @@
-// RUN: autopar-opt %s --split-input-file --ap-backward | FileCheck %s
+// RUN: autopar-opt %s --split-input-file --ap-backward --ap-strip-origins | FileCheck %s
 
 // The function's own backward pass takes the place of the derivative, and the markers are gone.
 // CHECK-LABEL: ap.entry @train

@@ -1,4 +1,4 @@
-// RUN: autopar-opt %s --ap-decompose | FileCheck %s
+// RUN: autopar-opt %s --ap-decompose --ap-strip-origins | FileCheck %s
 
 // From the first convolution to the pool, the channels stay last: through a mean over all but the
 // channels, an activation and a concatenation. Only weights are transposed in between.

@@ -1,4 +1,4 @@
-// RUN: autopar-opt %s --split-input-file --ap-decompose | FileCheck %s
+// RUN: autopar-opt %s --split-input-file --ap-decompose --ap-strip-origins | FileCheck %s
 
 // A linear layer is a product and a broadcast bias.
 // CHECK-DAG: %[[PRODUCT:.*]] = ap.dot "ak,nk->an"
@@ -120,4 +120,42 @@ ap.entry @evaluate {
   ap.assert %ok, "not ok" : tensor<4xi1>
   %true = ap.constant dense<true> : tensor<4xi1>
   ap.assert %true, "never" : tensor<4xi1>
+}
+
+// -----
+
+// A function of bf16 computes in f32, and rounds once.
+// CHECK: ap.convert {{.*}} -> tensor<4xf32>
+// CHECK-NOT: bf16
+// CHECK: ap.log1p {{.*}} tensor<4xf32>
+// CHECK: ap.convert {{.*}} -> tensor<4xbf16>
+ap.global input @x : tensor<4xbf16>
+ap.entry @train {
+  %x = ap.read @x : tensor<4xbf16>
+  %y = ap.softplus %x : tensor<4xbf16>
+  ap.output "y", %y : tensor<4xbf16>
+}
+
+// -----
+
+// Batch norm in training shares its mean and its centred input with the variance.
+// CHECK: ap.reduce sum
+// CHECK: %[[CENTRED:.*]] = ap.sub
+// CHECK: ap.mul %[[CENTRED]], %[[CENTRED]]
+// CHECK: ap.reduce sum
+// CHECK-NOT: ap.{{reduce|sub}}
+// CHECK: ap.mul %[[CENTRED]],
+ap.global input @x : tensor<2x4xf32>
+ap.global parameter @w : tensor<4xf32>
+ap.entry @train {
+  %x = ap.read @x : tensor<2x4xf32>
+  %w = ap.read @w : tensor<4xf32>
+  %count = ap.constant dense<2.0> : tensor<4xf32>
+  %sum = ap.reduce sum %x dims [0] : tensor<2x4xf32> -> tensor<4xf32>
+  %mean = ap.div %sum, %count : tensor<4xf32>
+  %variance = ap.variance %x dims [0] : tensor<2x4xf32> -> tensor<4xf32>
+  %y = ap.batch_norm %x, %mean, %variance, %w, %w
+      : (tensor<2x4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>)
+      -> tensor<2x4xf32>
+  ap.output "y", %y : tensor<2x4xf32>
 }

@@ -1,9 +1,12 @@
-// RUN: autopar-opt %s --split-input-file --ap-gradient-merge --ap-dgc | FileCheck %s
+// RUN: autopar-opt %s --split-input-file --ap-gradient-merge --ap-dgc --ap-strip-origins \
+// RUN:   | FileCheck %s
 
 // Each replica sends one element in a thousand, with 32-bit positions, and keeps the rest.
 // CHECK-LABEL: module attributes
-// CHECK-DAG: @w.velocity : tensor<2x20000xf32> {dist.layout = "[2:dp, 20000]"}
-// CHECK-DAG: @w.held : tensor<2x20000xf32> {dist.layout = "[2:dp, 20000]"}
+// CHECK: @w.velocity : tensor<2x20000xf32>
+// CHECK-SAME: {ap.state = #ap.state<velocity of @w>, dist.layout = #dist.layout<"[2:dp, 20000]">}
+// CHECK: @w.held : tensor<2x20000xf32>
+// CHECK-SAME: {ap.state = #ap.state<held of @w>, dist.layout = #dist.layout<"[2:dp, 20000]">}
 // CHECK: ap.top_k {{.*}} -> tensor<2x20xi64>
 // CHECK: ap.write @w.velocity
 // CHECK: ap.write @w.held

@@ -1,7 +1,7 @@
-// RUN: autopar-opt %s --split-input-file --ap-factorize | FileCheck %s
+// RUN: autopar-opt %s --split-input-file --ap-factorize --ap-strip-origins | FileCheck %s
 
 // A dimension that no op divides is one factor, and need not be a multiple of the ranks.
-// CHECK: @table : {{.*}} {dist.layout = "[97:tp, 4]"}
+// CHECK: @table : {{.*}} {dist.layout = #dist.layout<"[97:tp, 4]">}
 module attributes {dist.mesh = "tp=2"} {
   ap.global parameter @table : tensor<97x4xf32> {dist.axes = "tp,_"}
   ap.entry @train {}
@@ -10,7 +10,7 @@ module attributes {dist.mesh = "tp=2"} {
 // -----
 
 // A fused Q, K and V gives each rank whole heads of each, even if they do not divide evenly.
-// CHECK: @w : {{.*}} {dist.layout = "[8, 3 x 5:tp x 4]"}
+// CHECK: @w : {{.*}} {dist.layout = #dist.layout<"[8, 3 x 5:tp x 4]">}
 // CHECK: ap.reshape {{.*}} -> tensor<6x3x20xf32>
 // CHECK: ap.slice {{.*}} dim 1 start 2 : tensor<6x3x20xf32> -> tensor<6x1x20xf32>
 !heads = tensor<1x6x5x4xf32>
@@ -40,8 +40,8 @@ module attributes {dist.mesh = "tp=2"} {
 
 // Two key-value heads on four ranks take the major half of the axis, and are replicated over the
 // rest. The four query heads take all of it.
-// CHECK: @q : {{.*}} {dist.layout = "[6, 32:tp]"}
-// CHECK: @kv : {{.*}} {dist.layout = "[6, 16:tp/2]"}
+// CHECK: @q : {{.*}} {dist.layout = #dist.layout<"[6, 32:tp]">}
+// CHECK: @kv : {{.*}} {dist.layout = #dist.layout<"[6, 16:tp/2]">}
 !query = tensor<1x6x4x8xf32>
 module attributes {dist.mesh = "tp=4"} {
   ap.global parameter @q : tensor<6x32xf32> {dist.axes = "_,tp"}
@@ -65,7 +65,7 @@ module attributes {dist.mesh = "tp=4"} {
 // -----
 
 // Factors spread backward and across a product: the rows of an output projection know the heads.
-// CHECK: @w : {{.*}} {dist.layout = "[3:tp x 4, 8]"}
+// CHECK: @w : {{.*}} {dist.layout = #dist.layout<"[3:tp x 4, 8]">}
 module attributes {dist.mesh = "tp=2"} {
   ap.global input @heads : tensor<6x3x4xf32>
   ap.global parameter @w : tensor<12x8xf32> {dist.axes = "tp,_"}
@@ -92,7 +92,7 @@ ap.entry @train {
 // -----
 
 // One slice alone is not an equal split.
-// CHECK: @table : {{.*}} {dist.layout = "[8:tp]"}
+// CHECK: @table : {{.*}} {dist.layout = #dist.layout<"[8:tp]">}
 // CHECK: ap.slice {{.*}} : tensor<8xf32> -> tensor<4xf32>
 module attributes {dist.mesh = "tp=2"} {
   ap.global parameter @table : tensor<8xf32> {dist.axes = "tp"}
@@ -106,7 +106,7 @@ module attributes {dist.mesh = "tp=2"} {
 // -----
 
 // If the mask differs between queries, sep deals the positions out in turn.
-// CHECK: @x : {{.*}} {dist.layout = "[1, 4 x 2:sep, 2, 4]"}
+// CHECK: @x : {{.*}} {dist.layout = #dist.layout<"[1, 4 x 2:sep, 2, 4]">}
 !q = tensor<1x8x2x4xf32>
 module attributes {dist.mesh = "sep=2"} {
   ap.global input @x : !q {dist.axes = "_,sep,_,_"}
@@ -126,7 +126,7 @@ module attributes {dist.mesh = "sep=2"} {
 // -----
 
 // A mask on the keys alone costs every query the same, so the shards stay contiguous.
-// CHECK: @x : {{.*}} {dist.layout = "[1, 8:sep, 2, 4]"}
+// CHECK: @x : {{.*}} {dist.layout = #dist.layout<"[1, 8:sep, 2, 4]">}
 !q = tensor<1x8x2x4xf32>
 module attributes {dist.mesh = "sep=2"} {
   ap.global input @x : !q {dist.axes = "_,sep,_,_"}
@@ -146,7 +146,7 @@ module attributes {dist.mesh = "sep=2"} {
 // -----
 
 // Rounds of 3 would give one rank 6 of 9 positions, so these stay contiguous too.
-// CHECK: @x : {{.*}} {dist.layout = "[1, 9:sep, 2, 4]"}
+// CHECK: @x : {{.*}} {dist.layout = #dist.layout<"[1, 9:sep, 2, 4]">}
 !q = tensor<1x9x2x4xf32>
 module attributes {dist.mesh = "sep=2"} {
   ap.global input @x : !q {dist.axes = "_,sep,_,_"}

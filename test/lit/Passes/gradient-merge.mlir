@@ -1,9 +1,11 @@
-// RUN: autopar-opt %s --split-input-file --ap-gradient-merge | FileCheck %s
+// RUN: autopar-opt %s --split-input-file --ap-gradient-merge --ap-strip-origins | FileCheck %s
 
 // Each replica adds its own term to its row of the sums. Every fourth call is followed by an
 // update.
 // CHECK-LABEL: module attributes
-// CHECK: @w.gradient_sum : tensor<2x4x4xf32> {dist.layout = "[2:dp, 4, 4]"}
+// CHECK: @w.gradient_sum : tensor<2x4x4xf32>
+// CHECK-SAME: {ap.state = #ap.state<gradient_sum of @w>,
+// CHECK-SAME: dist.layout = #dist.layout<"[2:dp, 4, 4]">}
 // CHECK: ap.entry @train
 // CHECK: %[[TERMS:.*]] = dist.reinterpret %{{.*}} <"[4, 4] partial(dp)" -> "[2:dp, 4, 4]">
 // CHECK: %[[SUMS:.*]] = ap.add %{{.*}}, %[[TERMS]]

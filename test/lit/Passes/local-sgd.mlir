@@ -1,4 +1,4 @@
-// RUN: autopar-opt %s --split-input-file --ap-local-sgd | FileCheck %s
+// RUN: autopar-opt %s --split-input-file --ap-local-sgd --ap-strip-origins | FileCheck %s
 
 // A replica updates with its own term of the gradient, times the number of replicas.
 // CHECK-LABEL: module attributes

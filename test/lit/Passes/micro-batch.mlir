@@ -2,8 +2,8 @@
 
 // Ranks split the rows first, and time splits each rank's. The input itself keeps its layout.
 // CHECK-LABEL: module attributes
-// CHECK-SAME: dist.mesh = "micro=4,dp=2"
-// CHECK: ap.global input @x {{.*}} "[8:dp]"
+// CHECK-SAME: dist.mesh = #dist.mesh<"micro=4,dp=2">
+// CHECK: ap.global input @x {{.*}} #dist.layout<"[8:dp]">
 // CHECK: %[[X:.*]] = ap.read @x
 // CHECK-NEXT: %[[ROWS:.*]] = dist.constrain %[[X]] "[8:dp+micro]"
 // CHECK-NEXT: ap.output "y", %[[ROWS]]
@@ -38,7 +38,7 @@ module attributes {dist.strategy = "micro_batches: 3"} {
 
 // One micro-batch needs no axis.
 // CHECK-LABEL: module attributes
-// CHECK-SAME: dist.mesh = "dp=2"
+// CHECK-SAME: dist.mesh = #dist.mesh<"dp=2">
 // CHECK-NOT: dist.constrain
 module attributes {dist.mesh = "dp=2", dist.strategy = "micro_batches: 1"} {
   ap.global input @x : tensor<8xf32> {dist.layout = "[8:dp]"}

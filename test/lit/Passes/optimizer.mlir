@@ -1,4 +1,4 @@
-// RUN: autopar-opt %s --split-input-file --ap-optimizer | FileCheck %s \
+// RUN: autopar-opt %s --split-input-file --ap-optimizer --ap-strip-origins | FileCheck %s \
 // RUN:   --implicit-check-not=ap.gradient
 
 // Plain SGD has no state. The learning rate is an argument that defaults to the strategy's.
@@ -26,7 +26,8 @@ module attributes {dist.strategy = "optimizer {type: 'sgd' lr: 0.5}"} {
 
 // State has its parameter's layout, and the gradient is reduced to that layout before the update.
 // CHECK-LABEL: module attributes
-// CHECK: ap.global optimizer @w.momentum : tensor<4xf32> {dist.layout = "[4:tp]"}
+// CHECK: ap.global optimizer @w.momentum : tensor<4xf32>
+// CHECK-SAME: {ap.state = #ap.state<momentum of @w>, dist.layout = #dist.layout<"[4:tp]">}
 // CHECK: dist.constrain %{{.*}} "[4:tp]" :
 // CHECK: ap.write @w.momentum,
 module attributes {dist.mesh = "tp=2", dist.strategy = "optimizer {type: 'sgd' momentum: 0.9}"} {
@@ -180,7 +181,8 @@ module attributes {dist.strategy = "optimizer {type: 'sgd'} amp {dtype: 'f16'}"}
 
 // Under ZeRO the state has the update's layout.
 // CHECK-LABEL: module attributes
-// CHECK: @w.momentum : tensor<4xf32> {dist.layout = "[4:dp]"}
+// CHECK: @w.momentum : tensor<4xf32>
+// CHECK-SAME: {ap.state = #ap.state<momentum of @w>, dist.layout = #dist.layout<"[4:dp]">}
 // CHECK: %[[W:.*]] = ap.read @w 
 // CHECK-NEXT: dist.constrain %[[W]] "[4:dp]"
 module attributes {dist.mesh = "dp=2", dist.strategy = "optimizer {type: 'sgd' momentum: 0.9}"} {

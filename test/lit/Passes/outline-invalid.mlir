@@ -13,8 +13,12 @@ module attributes {dist.mesh = "micro=2"} {
 module attributes {dist.mesh = "micro=2"} {
   ap.global input @x : tensor<8xf32> {dist.layout = "[8]"}
   ap.entry @train {
-    // expected-error @+1 {{is already in a loop}}
-    %x = ap.read @x {dist.loop = 0, dist.sharding = #dist.sharding<-> "[8]">} : tensor<8xf32>
+    %x = ap.read @x {dist.sharding = #dist.sharding<-> "[8]">} : tensor<8xf32>
+    // expected-error @+1 {{is a loop already}}
+    dist.loop {
+      %rows = dist.slice %x <"[8]" -> "[8:micro]"> : tensor<8xf32> -> tensor<8xf32>
+      ap.yield
+    }
   }
 }
 

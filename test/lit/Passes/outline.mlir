@@ -4,12 +4,15 @@
 // Work on the rows is in the loop, which ends with their sum. Work on the weights alone comes
 // before it, and work on the sum after it.
 // CHECK-LABEL: module attributes
-// CHECK: ap.exp %{{.*}} {dist.sharding
-// CHECK-NEXT: dist.slice {{.*}}dist.loop = 0
-// CHECK-NEXT: ap.dot {{.*}}dist.loop = 0
-// CHECK-NEXT: ap.reduce sum {{.*}}dist.loop = 0
-// CHECK-NEXT: dist.all_reduce %{{.*}} <"[] partial(micro)" -> "[]"> {dist.loop = 0
-// CHECK-NEXT: ap.sqrt %{{.*}} {dist.sharding
+// CHECK: = ap.exp
+// CHECK-NEXT: %[[SUM:.*]] = dist.loop
+// CHECK-NEXT:   dist.slice
+// CHECK-NEXT:   = ap.dot
+// CHECK-NEXT:   = ap.reduce sum
+// CHECK-NEXT:   %[[TOTAL:.*]] = dist.all_reduce %{{.*}} <"[] partial(micro)" -> "[]">
+// CHECK-NEXT:   ap.yield %[[TOTAL]]
+// CHECK-NEXT: }
+// CHECK-NEXT: = ap.sqrt %[[SUM]]
 !t = tensor<4x4xf32>
 module attributes {dist.strategy = "micro_batches: 2"} {
   ap.global input @x : !t
@@ -30,10 +33,17 @@ module attributes {dist.strategy = "micro_batches: 2"} {
 // A batch-wide value that depends on the inputs alone gets a loop first. The model runs once.
 // CHECK-LABEL: module attributes
 // CHECK-NOT: ap.dot
-// CHECK: dist.all_reduce {{.*}}dist.loop = 0
-// CHECK: ap.dot {{.*}}dist.loop = 1
+// CHECK: dist.loop
+// CHECK-NOT:   ap.{{dot|yield}}
+// CHECK:   dist.all_reduce
+// CHECK-NEXT:   ap.yield
 // CHECK-NOT: ap.dot
-// CHECK: dist.all_reduce {{.*}}dist.loop = 1
+// CHECK: dist.loop
+// CHECK-NOT:   ap.yield
+// CHECK:   = ap.dot
+// CHECK-NOT:   ap.{{dot|yield}}
+// CHECK:   dist.all_reduce
+// CHECK-NEXT:   ap.yield
 !t = tensor<4x4xf32>
 module attributes {dist.strategy = "micro_batches: 2"} {
   ap.global input @x : !t
@@ -54,8 +64,10 @@ module attributes {dist.strategy = "micro_batches: 2"} {
 
 // What reads through a barrier is not hoisted.
 // CHECK-LABEL: module attributes
-// CHECK: ap.after {{.*}}dist.loop = 0
-// CHECK-NEXT: ap.exp {{.*}}dist.loop = 0
+// CHECK: dist.loop
+// CHECK-NOT:   ap.yield
+// CHECK:   = ap.after
+// CHECK-NEXT:   = ap.exp
 !t = tensor<4x4xf32>
 module attributes {dist.strategy = "micro_batches: 2"} {
   ap.global input @x : !t

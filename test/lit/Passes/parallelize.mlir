@@ -1,11 +1,11 @@
-// RUN: autopar-opt %s --split-input-file --ap-parallelize | FileCheck %s \
+// RUN: autopar-opt %s --split-input-file --ap-parallelize --ap-strip-origins | FileCheck %s \
 // RUN:   --implicit-check-not="= dist.{{all_|reduce_scatter|permute|exchange}}"
 
 // The gradients of the input of Q, K and V add before one all-reduce, so attention costs one each
 // way.
 // CHECK: ap.entry @train
 // CHECK: dist.all_reduce {{.*}}<"[2, 4] partial(tp)" -> "[2, 4]"> {reason = "ap.dot leaves
-// CHECK: dist.all_reduce {{.*}}<"[2, 4] partial(tp)" -> "[2, 4]"> {dist.bucket = 0 : i64, reason = "ap.add leaves
+// CHECK: dist.all_reduce {{.*}}<"[2, 4] partial(tp)" -> "[2, 4]"> {reason = "ap.add leaves
 // CHECK: ap.entry @evaluate
 // CHECK: dist.all_reduce
 !x = tensor<2x4xf32>

@@ -74,7 +74,10 @@ module attributes {dist.mesh = "micro=2"} {
   ap.global input @x : tensor<8xf32> {dist.layout = "[8]"}
   ap.entry @train {
     %x = ap.read @x {dist.sharding = #dist.sharding<-> "[8]">} : tensor<8xf32>
-    %y = ap.neg %x {dist.loop = 0, dist.sharding = #dist.sharding<"[8]" -> "[8]">} : tensor<8xf32>
+    %y = dist.loop -> tensor<8xf32> {
+      %0 = ap.neg %x {dist.sharding = #dist.sharding<"[8]" -> "[8]">} : tensor<8xf32>
+      ap.yield %0 : tensor<8xf32>
+    }
     // expected-error @+1 {{is not in the right loop over micro-batches}}
     ap.output "y", %y {dist.sharding = #dist.sharding<"[8]">} : tensor<8xf32>
   }
@@ -87,10 +90,12 @@ module attributes {dist.mesh = "micro=2"} {
   ap.global input @x : tensor<8xf32> {dist.layout = "[8]"}
   ap.entry @train {
     %x = ap.read @x {dist.sharding = #dist.sharding<-> "[8]">} : tensor<8xf32>
-    %part = dist.slice %x <"[8]" -> "[8:micro]"> {dist.loop = 0} : tensor<8xf32> -> tensor<8xf32>
-    // expected-error @+1 {{is not in the right loop over micro-batches}}
-    %all = dist.all_gather %part <"[8:micro]" -> "[8]"> {dist.loop = 0}
-        : tensor<8xf32> -> tensor<8xf32>
+    dist.loop {
+      %part = dist.slice %x <"[8]" -> "[8:micro]"> : tensor<8xf32> -> tensor<8xf32>
+      // expected-error @+1 {{is not in the right loop over micro-batches}}
+      %all = dist.all_gather %part <"[8:micro]" -> "[8]"> : tensor<8xf32> -> tensor<8xf32>
+      ap.yield
+    }
   }
 }
 
@@ -107,8 +112,14 @@ module attributes {dist.mesh = "micro=2,pp=2"} {
   // expected-error @+1 {{needs a schedule for each stage; run --ap-schedule first}}
   ap.entry @train {
     %x = ap.read @x {dist.sharding = #dist.sharding<-> "[4]">} : !t
-    %term = dist.unreduce %x <"[4]" -> "[4] partial(micro)"> {dist.loop = "F0"} : !t -> !t
-    %sum = dist.all_reduce %term <"[4] partial(micro)" -> "[4]"> {dist.loop = "F0"} : !t -> !t
+    dist.loop {
+      dist.task forward 0 {
+        %term = dist.unreduce %x <"[4]" -> "[4] partial(micro)"> : !t -> !t
+        %sum = dist.all_reduce %term <"[4] partial(micro)" -> "[4]"> : !t -> !t
+        ap.yield
+      }
+      ap.yield
+    }
   }
 }
 
@@ -118,10 +129,19 @@ module attributes {dist.mesh = "micro=2,pp=2"} {
 !t = tensor<4xf32>
 module attributes {dist.mesh = "micro=2,pp=2"} {
   ap.global input @x : !t {dist.layout = "[4]"}
-  ap.entry @train attributes {dist.schedule = ["", ""]} {
+  ap.entry @train attributes {dist.schedule = [#dist.schedule<"">, #dist.schedule<"">]} {
     %x = ap.read @x {dist.sharding = #dist.sharding<-> "[4]">} : !t
-    %term = dist.unreduce %x <"[4]" -> "[4] partial(micro)"> {dist.loop = "F0"} : !t -> !t
-    // expected-error @+1 {{takes a value that its task cannot have}}
-    %sum = dist.all_reduce %term <"[4] partial(micro)" -> "[4]"> {dist.loop = "F1"} : !t -> !t
+    dist.loop {
+      %term = dist.task forward 0 -> !t {
+        %0 = dist.unreduce %x <"[4]" -> "[4] partial(micro)"> : !t -> !t
+        ap.yield %0 : !t
+      }
+      dist.task forward 1 {
+        // expected-error @+1 {{takes a value that its task cannot have}}
+        %sum = dist.all_reduce %term <"[4] partial(micro)" -> "[4]"> : !t -> !t
+        ap.yield
+      }
+      ap.yield
+    }
   }
 }

@@ -1,4 +1,4 @@
-// RUN: autopar-opt %s --split-input-file --ap-partition | FileCheck %s
+// RUN: autopar-opt %s --split-input-file --ap-partition --ap-strip-origins | FileCheck %s
 
 // Each stage has its own program. What it does not hold has no elements, and both ends of an
 // exchange keep it.
@@ -30,14 +30,14 @@ module attributes {dist.mesh = "pp=2,dp=2"} {
 // A chunk is one loop, which suspends between its tasks. An exchange between chunks becomes a send
 // at the end of one task and a receive in the other. Each stage keeps its own schedule.
 // CHECK-LABEL: module attributes
-// CHECK: dist.schedule = ["first"]
+// CHECK: dist.schedule = [#dist.schedule<"F0.0">]
 // CHECK: dist.repeat 2 from 0 {{.*}}chunk = 0
 // CHECK: dist.send 0,
 // CHECK-NEXT: dist.suspend
 // CHECK-NEXT: %[[BACK:.*]] = dist.receive 1
 // CHECK-NEXT: dist.suspend
 // CHECK-NEXT: ap.add %{{.*}}, %[[BACK]]
-// CHECK: dist.schedule = ["second"]
+// CHECK: dist.schedule = [#dist.schedule<"F1.0">]
 // CHECK: dist.repeat 2 from 0 attributes {chunk = 1
 // CHECK-NEXT: %[[X:.*]] = dist.receive 0
 // CHECK-NEXT: dist.suspend
@@ -47,18 +47,34 @@ module attributes {dist.mesh = "pp=2,dp=2"} {
 !t = tensor<4xf32>
 module attributes {dist.mesh = "micro=2,pp=2"} {
   ap.global buffer @w : !t {dist.layout = "[4] stages(0)"}
-  ap.entry @train attributes {dist.schedule = ["first", "second"]} {
+  ap.entry @train attributes {dist.schedule = [#dist.schedule<"F0.0">, #dist.schedule<"F1.0">]} {
     %w = ap.read @w {dist.sharding = #dist.sharding<-> "[4] stages(0)">} : !t
-    %term = dist.unreduce %w <"[4] stages(0)" -> "[4] partial(micro) stages(0)">
-        {dist.loop = "F0"} : !t -> !t
-    %x = dist.exchange %term <"[4] partial(micro) stages(0)" -> "[4] partial(micro) stages(1)">
-        {dist.loop = "F1"} : !t -> !t
-    %y = ap.neg %x {dist.loop = "B1", dist.sharding =
-        #dist.sharding<"[4] partial(micro) stages(1)" -> "[4] partial(micro) stages(1)">} : !t
-    %back = dist.exchange %y <"[4] partial(micro) stages(1)" -> "[4] partial(micro) stages(0)">
-        {dist.loop = "B0"} : !t -> !t
-    %sum = dist.all_reduce %back <"[4] partial(micro) stages(0)" -> "[4] stages(0)">
-        {dist.loop = "W0"} : !t -> !t
+    %sum = dist.loop -> !t {
+      %term = dist.task forward 0 -> !t {
+        %0 = dist.unreduce %w <"[4] stages(0)" -> "[4] partial(micro) stages(0)"> : !t -> !t
+        ap.yield %0 : !t
+      }
+      %x = dist.task forward 1 -> !t {
+        %0 = dist.exchange %term <"[4] partial(micro) stages(0)" -> "[4] partial(micro) stages(1)">
+            : !t -> !t
+        ap.yield %0 : !t
+      }
+      %y = dist.task backward 1 -> !t {
+        %0 = ap.neg %x {dist.sharding =
+            #dist.sharding<"[4] partial(micro) stages(1)" -> "[4] partial(micro) stages(1)">} : !t
+        ap.yield %0 : !t
+      }
+      %back = dist.task backward 0 -> !t {
+        %0 = dist.exchange %y <"[4] partial(micro) stages(1)" -> "[4] partial(micro) stages(0)">
+            : !t -> !t
+        ap.yield %0 : !t
+      }
+      %total = dist.task weights 0 -> !t {
+        %0 = dist.all_reduce %back <"[4] partial(micro) stages(0)" -> "[4] stages(0)"> : !t -> !t
+        ap.yield %0 : !t
+      }
+      ap.yield %total : !t
+    }
     ap.write @w, %sum {dist.sharding = #dist.sharding<"[4] stages(0)">} : !t
   }
 }

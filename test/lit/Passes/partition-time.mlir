@@ -1,4 +1,4 @@
-// RUN: autopar-opt %s --split-input-file --ap-partition | FileCheck %s \
+// RUN: autopar-opt %s --split-input-file --ap-partition --ap-strip-origins | FileCheck %s \
 // RUN:   --implicit-check-not=dist.all_reduce
 
 // Time is a loop on one rank, and a sum over time is its running total.
@@ -14,12 +14,14 @@ module attributes {dist.mesh = "micro=4"} {
   ap.global input @x : tensor<8xf32> {dist.layout = "[8]"}
   ap.entry @train {
     %x = ap.read @x {dist.sharding = #dist.sharding<-> "[8]">} : tensor<8xf32>
-    %rows = dist.slice %x <"[8]" -> "[8:micro]"> {dist.loop = 0} : tensor<8xf32> -> tensor<8xf32>
-    %term = ap.reduce sum %rows dims [0]
-        {dist.loop = 0, dist.sharding = #dist.sharding<"[8:micro]" -> "[] partial(micro)">}
-        : tensor<8xf32> -> tensor<f32>
-    %y = dist.all_reduce %term <"[] partial(micro)" -> "[]"> {dist.loop = 0}
-        : tensor<f32> -> tensor<f32>
+    %y = dist.loop -> tensor<f32> {
+      %rows = dist.slice %x <"[8]" -> "[8:micro]"> : tensor<8xf32> -> tensor<8xf32>
+      %term = ap.reduce sum %rows dims [0]
+          {dist.sharding = #dist.sharding<"[8:micro]" -> "[] partial(micro)">}
+          : tensor<8xf32> -> tensor<f32>
+      %sum = dist.all_reduce %term <"[] partial(micro)" -> "[]"> : tensor<f32> -> tensor<f32>
+      ap.yield %sum : tensor<f32>
+    }
     ap.output "y", %y {dist.sharding = #dist.sharding<"[]">} : tensor<f32>
   }
 }
@@ -36,12 +38,14 @@ module attributes {dist.mesh = "micro=3"} {
   ap.global input @x : tensor<8xf32> {dist.layout = "[8]"}
   ap.entry @train {
     %x = ap.read @x {dist.sharding = #dist.sharding<-> "[8]">} : tensor<8xf32>
-    %rows = dist.slice %x <"[8]" -> "[8:micro]"> {dist.loop = 0} : tensor<8xf32> -> tensor<8xf32>
-    %term = ap.reduce sum %rows dims [0]
-        {dist.loop = 0, dist.sharding = #dist.sharding<"[8:micro]" -> "[] partial(micro)">}
-        : tensor<8xf32> -> tensor<f32>
-    %y = dist.all_reduce %term <"[] partial(micro)" -> "[]"> {dist.loop = 0}
-        : tensor<f32> -> tensor<f32>
+    %y = dist.loop -> tensor<f32> {
+      %rows = dist.slice %x <"[8]" -> "[8:micro]"> : tensor<8xf32> -> tensor<8xf32>
+      %term = ap.reduce sum %rows dims [0]
+          {dist.sharding = #dist.sharding<"[8:micro]" -> "[] partial(micro)">}
+          : tensor<8xf32> -> tensor<f32>
+      %sum = dist.all_reduce %term <"[] partial(micro)" -> "[]"> : tensor<f32> -> tensor<f32>
+      ap.yield %sum : tensor<f32>
+    }
     ap.output "y", %y {dist.sharding = #dist.sharding<"[]">} : tensor<f32>
   }
 }
@@ -57,12 +61,14 @@ module attributes {dist.mesh = "micro=2"} {
   ap.global input @x : tensor<8xf16> {dist.layout = "[8]"}
   ap.entry @train {
     %x = ap.read @x {dist.sharding = #dist.sharding<-> "[8]">} : tensor<8xf16>
-    %rows = dist.slice %x <"[8]" -> "[8:micro]"> {dist.loop = 0} : tensor<8xf16> -> tensor<8xf16>
-    %term = ap.reduce max %rows dims [0]
-        {dist.loop = 0, dist.sharding = #dist.sharding<"[8:micro]" -> "[] partial_max(micro)">}
-        : tensor<8xf16> -> tensor<f16>
-    %y = dist.all_reduce %term <"[] partial_max(micro)" -> "[]"> {dist.loop = 0}
-        : tensor<f16> -> tensor<f16>
+    %y = dist.loop -> tensor<f16> {
+      %rows = dist.slice %x <"[8]" -> "[8:micro]"> : tensor<8xf16> -> tensor<8xf16>
+      %term = ap.reduce max %rows dims [0]
+          {dist.sharding = #dist.sharding<"[8:micro]" -> "[] partial_max(micro)">}
+          : tensor<8xf16> -> tensor<f16>
+      %sum = dist.all_reduce %term <"[] partial_max(micro)" -> "[]"> : tensor<f16> -> tensor<f16>
+      ap.yield %sum : tensor<f16>
+    }
     ap.output "y", %y {dist.sharding = #dist.sharding<"[]">} : tensor<f16>
   }
 }

@@ -1,9 +1,9 @@
-// RUN: autopar-opt %s --split-input-file --ap-partition | FileCheck %s \
+// RUN: autopar-opt %s --split-input-file --ap-partition --ap-strip-origins | FileCheck %s \
 // RUN:   --implicit-check-not=dist.program --implicit-check-not=dist.sharding
 
 // Even shards share one program, on local types.
 // CHECK: dist.program ranks [0, 1, 2, 3]
-// CHECK:   ap.global input @x : tensor<2xf32> {dist.layout = "[8:dp]"}
+// CHECK:   ap.global input @x : tensor<2xf32> {dist.layout = #dist.layout<"[8:dp]">}
 // CHECK:   ap.reduce sum %{{.*}} dims [0] : tensor<2xf32>
 // CHECK:   dist.all_reduce
 module attributes {dist.mesh = "dp=4"} {

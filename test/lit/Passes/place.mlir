@@ -1,20 +1,26 @@
 // RUN: autopar-opt %s --split-input-file --ap-micro-batch --ap-complete --ap-stages \
-// RUN:   --ap-backward --ap-optimizer --cse --ap-complete --ap-reshard --ap-outline --ap-place \
-// RUN:   | FileCheck %s --implicit-check-not=dist.exchange --implicit-check-not='partial(pp)'
+// RUN:   --ap-backward --ap-optimizer --ap-cse --ap-complete --ap-reshard --ap-outline --ap-place \
+// RUN:   --ap-strip-origins | FileCheck %s --implicit-check-not=dist.task \
+// RUN:   --implicit-check-not=dist.exchange --implicit-check-not='partial(pp)'
 
 // A weight and its optimizer's state live with the chunk that reads it. The activation travels
 // forward, its gradient back, and the loss to every stage.
 // CHECK-LABEL: module attributes
-// CHECK-DAG: @u : {{.*}} "[4, 4] stages(0)"
-// CHECK-DAG: @v : {{.*}} "[4, 4] stages(1)"
-// CHECK-DAG: @u.momentum : {{.*}} "[4, 4] stages(0)"
-// CHECK-DAG: @v.momentum : {{.*}} "[4, 4] stages(1)"
-// CHECK: ap.dot {{.*}}dist.loop = "F0"
-// CHECK-NEXT: dist.exchange {{.*}} stages(0)" -> "[4:micro, 4] stages(1)"> {dist.loop = "F1"
-// CHECK-NEXT: ap.dot {{.*}}dist.loop = "F1"
-// CHECK-COUNT-2: ap.dot {{.*}}dist.loop = "B1"
-// CHECK: dist.exchange {{.*}} stages(1)" -> "[4:micro, 4] stages(0)"> {dist.loop = "B0"
-// CHECK-NEXT: ap.dot {{.*}}dist.loop = "B0"
+// CHECK-DAG: @u : {{.*}}"[4, 4] stages(0)"
+// CHECK-DAG: @v : {{.*}}"[4, 4] stages(1)"
+// CHECK-DAG: @u.momentum : {{.*}}"[4, 4] stages(0)"
+// CHECK-DAG: @v.momentum : {{.*}}"[4, 4] stages(1)"
+// CHECK: dist.task forward 0
+// CHECK:   = ap.dot
+// CHECK-NEXT:   ap.yield
+// CHECK: dist.task forward 1
+// CHECK-NEXT:   dist.exchange {{.*}} stages(0)" -> "[4:micro, 4] stages(1)">
+// CHECK-NEXT:   = ap.dot
+// CHECK: dist.task backward 1
+// CHECK-COUNT-2:   = ap.dot
+// CHECK: dist.task backward 0
+// CHECK-NEXT:   dist.exchange {{.*}} stages(1)" -> "[4:micro, 4] stages(0)">
+// CHECK-NEXT:   = ap.dot
 // CHECK: %[[LOSS:.*]] = dist.exchange %{{.*}} <"[] stages(1)" -> "[]">
 // CHECK-NEXT: ap.output "loss", %[[LOSS]]
 !t = tensor<4x4xf32>
@@ -38,12 +44,19 @@ module attributes {dist.mesh = "pp=2",
 
 // A value goes straight to the stage that uses it, whatever its type. A mask has no gradient.
 // CHECK-LABEL: module attributes
-// CHECK: %[[MASK:.*]] = ap.compare {{.*}}dist.loop = "F0"
-// CHECK: dist.exchange {{.*}}dist.loop = "F1"
-// CHECK-DAG: dist.exchange %[[MASK]] {{.*}} stages(0)" -> "[4:micro, 4] stages(2)">{{.*}}xi1>
-// CHECK-DAG: dist.exchange {{.*}} stages(1)" -> "[4:micro, 4] stages(2)">
-// CHECK: dist.exchange {{.*}} stages(2)" -> "[4:micro, 4] stages(1)">
-// CHECK: dist.exchange {{.*}} stages(1)" -> "[4:micro, 4] stages(0)">
+// CHECK: %[[FIRST:.*]]:3 = dist.task forward 0
+// CHECK:   %[[MASK:.*]] = ap.compare
+// CHECK-NEXT:   ap.yield %{{.*}}, %{{.*}}, %[[MASK]] :
+// CHECK: dist.task forward 1
+// CHECK-NEXT:   dist.exchange
+// CHECK: dist.task forward 2
+// CHECK-DAG:   dist.exchange %[[FIRST]]#2 {{.*}} stages(0)" -> "[4:micro, 4] stages(2)">{{.*}}xi1>
+// CHECK-DAG:   dist.exchange {{.*}} stages(1)" -> "[4:micro, 4] stages(2)">
+// CHECK: dist.task backward 2
+// CHECK: dist.task backward 1
+// CHECK-NEXT:   dist.exchange {{.*}} stages(2)" -> "[4:micro, 4] stages(1)">
+// CHECK: dist.task backward 0
+// CHECK-NEXT:   dist.exchange {{.*}} stages(1)" -> "[4:micro, 4] stages(0)">
 // CHECK: dist.exchange {{.*}} -> "[]">
 !t = tensor<4x4xf32>
 module attributes {dist.mesh = "pp=3",
@@ -71,10 +84,14 @@ module attributes {dist.mesh = "pp=3",
 
 // What depends on the inputs alone is computed in each chunk that needs it, and does not travel.
 // CHECK-LABEL: module attributes
-// CHECK: ap.sin {{.*}}dist.loop = "F0"
-// CHECK-DAG: dist.exchange {{.*}}dist.loop = "F1"
-// CHECK-DAG: ap.sin {{.*}}dist.loop = "F1"
-// CHECK: dist.exchange {{.*}}dist.loop = "B0"
+// CHECK: dist.task forward 0
+// CHECK:   = ap.sin
+// CHECK: dist.task forward 1
+// CHECK-DAG:   dist.exchange
+// CHECK-DAG:   = ap.sin
+// CHECK: dist.task backward 1
+// CHECK: dist.task backward 0
+// CHECK-NEXT:   dist.exchange
 // CHECK: dist.exchange {{.*}} -> "[]">
 !t = tensor<4x4xf32>
 module attributes {dist.mesh = "pp=2",
@@ -100,12 +117,22 @@ module attributes {dist.mesh = "pp=2",
 // A tied weight lives on the first and the last stage. Each sums its own gradient over the
 // micro-batches, and they meet in one all-reduce after the loop.
 // CHECK-LABEL: module attributes
-// CHECK: @u : {{.*}} "[4, 4] stages(0, 2)"
-// CHECK-COUNT-4: dist.exchange {{.*}}dist.loop
-// CHECK-DAG: dist.unreduce {{.*}} stages(0)" -> "[4, 4] partial(pp) stages(0, 2)">
-// CHECK-DAG: dist.unreduce {{.*}} stages(2)" -> "[4, 4] partial(pp) stages(0, 2)">
-// CHECK-NEXT: ap.add {{.*}} -> "[4, 4] partial(pp) stages(0, 2)">
-// CHECK-NEXT: dist.all_reduce {{.*}} -> "[4, 4] stages(0, 2)"> {reason
+// CHECK: @u : {{.*}}"[4, 4] stages(0, 2)"
+// CHECK: %[[SUMS:.*]]:4 = dist.loop
+// CHECK:   dist.task forward 0
+// CHECK:   dist.task forward 1
+// CHECK-NEXT:     dist.exchange
+// CHECK:   dist.task forward 2
+// CHECK-NEXT:     dist.exchange
+// CHECK:   dist.task backward 2
+// CHECK:   dist.task backward 1
+// CHECK-NEXT:     dist.exchange
+// CHECK:   dist.task backward 0
+// CHECK-NEXT:     dist.exchange
+// CHECK-DAG: dist.unreduce %[[SUMS]]#{{.*}} stages(0)" -> "[4, 4] partial(pp) stages(0, 2)">
+// CHECK-DAG: dist.unreduce %[[SUMS]]#{{.*}} stages(2)" -> "[4, 4] partial(pp) stages(0, 2)">
+// CHECK-NEXT: = ap.add {{.*}} -> "[4, 4] partial(pp) stages(0, 2)">
+// CHECK-NEXT: dist.all_reduce {{.*}} -> "[4, 4] stages(0, 2)">
 // CHECK: dist.exchange {{.*}} -> "[]">
 !t = tensor<4x4xf32>
 module attributes {dist.mesh = "pp=3",
@@ -129,13 +156,18 @@ module attributes {dist.mesh = "pp=3",
 
 // The gradients' norm takes one all-reduce of a scalar over the stages.
 // CHECK-LABEL: module attributes
-// CHECK-COUNT-2: dist.exchange {{.*}}dist.loop
+// CHECK: dist.task forward 0
+// CHECK: dist.task forward 1
+// CHECK-NEXT:   dist.exchange
+// CHECK: dist.task backward 1
+// CHECK: dist.task backward 0
+// CHECK-NEXT:   dist.exchange
 // CHECK-DAG: dist.unreduce %{{.*}} <"[] stages(0)" -> "[] partial(pp)">
 // CHECK-DAG: dist.unreduce %{{.*}} <"[] stages(1)" -> "[] partial(pp)">
-// CHECK-NEXT: ap.add {{.*}} -> "[] partial(pp)">
-// CHECK-NEXT: ap.convert {{.*}} -> "[] partial(pp)">
+// CHECK-NEXT: = ap.add {{.*}} -> "[] partial(pp)">
+// CHECK-NEXT: = ap.convert {{.*}} -> "[] partial(pp)">
 // CHECK-NEXT: dist.all_reduce %{{.*}} <"[] partial(pp)" -> "[]">
-// CHECK-NEXT: ap.sqrt
+// CHECK-NEXT: = ap.sqrt
 // CHECK: dist.exchange {{.*}} -> "[]">
 !t = tensor<4x4xf32>
 module attributes {dist.mesh = "pp=2",
@@ -158,8 +190,10 @@ module attributes {dist.mesh = "pp=2",
 
 // No gradient travels to a frozen first stage.
 // CHECK-LABEL: module attributes
-// CHECK: dist.exchange {{.*}}dist.loop = "F1"
-// CHECK-NOT: "B0"
+// CHECK: dist.task forward 0
+// CHECK: dist.task forward 1
+// CHECK-NEXT:   dist.exchange
+// CHECK: dist.task backward 1
 // CHECK: dist.exchange {{.*}} -> "[]">
 !t = tensor<4x4xf32>
 module attributes {dist.mesh = "pp=2",
@@ -182,9 +216,14 @@ module attributes {dist.mesh = "pp=2",
 
 // A bias at the end of a chunk gets its gradient on its own stage.
 // CHECK-LABEL: module attributes
-// CHECK: dist.exchange {{.*}}dist.loop = "F1"
-// CHECK: dist.exchange {{.*}}dist.loop = "B0"
-// CHECK: ap.reduce sum %{{.*}} dims [0] {dist.loop = "B0"
+// CHECK: dist.task forward 0
+// CHECK: dist.task forward 1
+// CHECK-NEXT:   dist.exchange
+// CHECK: dist.task backward 1
+// CHECK: dist.task backward 0
+// CHECK-NEXT:   %[[GRADIENT:.*]] = dist.exchange
+// CHECK-NOT:   ap.yield
+// CHECK:   = ap.reduce sum %[[GRADIENT]] dims [0]
 // CHECK: dist.exchange {{.*}} -> "[]">
 !t = tensor<4x4xf32>
 module attributes {dist.mesh = "pp=2",
@@ -210,13 +249,21 @@ module attributes {dist.mesh = "pp=2",
 
 // -----
 
-// Under a zero-bubble schedule the products that no chunk waits for are a task of their own.
+// Under a zero-bubble schedule the matmuls that no chunk waits for are a task of their own.
 // CHECK-LABEL: module attributes
-// CHECK: dist.exchange {{.*}}dist.loop = "F1"
-// CHECK: ap.dot "mn,kn->mk" {{.*}}dist.loop = "B1"
-// CHECK-NEXT: ap.dot "mk,mn->kn" {{.*}}dist.loop = "W1"
-// CHECK: dist.exchange {{.*}}dist.loop = "B0"
-// CHECK-NEXT: ap.dot "mk,mn->kn" {{.*}}dist.loop = "W0"
+// CHECK: dist.task forward 0
+// CHECK: dist.task forward 1
+// CHECK-NEXT:   dist.exchange
+// CHECK: dist.task backward 1
+// CHECK:   = ap.dot "mn,kn->mk"
+// CHECK-NEXT:   ap.yield
+// CHECK: dist.task weights 1
+// CHECK-NEXT:   = ap.dot "mk,mn->kn"
+// CHECK: dist.task backward 0
+// CHECK-NEXT:   dist.exchange
+// CHECK-NEXT:   ap.yield
+// CHECK: dist.task weights 0
+// CHECK-NEXT:   = ap.dot "mk,mn->kn"
 // CHECK: dist.exchange {{.*}} -> "[]">
 !t = tensor<4x4xf32>
 module attributes {dist.mesh = "pp=2", dist.strategy =

@@ -109,10 +109,10 @@ module attributes {dist.strategy = "optimizer {type: 'sgd'} recompute {modules: 
   ap.global parameter @w : !t
   ap.entry @train {
     %w = ap.read @w : !t
-    %a0 = ap.sin %w : !t loc(fused<0>["block"])
-    %a = ap.sin %a0 : !t loc(fused<0>["block"])
-    %b0 = ap.sin %a : !t loc(fused<1>["block"])
-    %b = ap.sin %b0 : !t loc(fused<1>["block"])
+    %a0 = ap.sin %w {ap.origin = #ap.origin<forward, module = "block", chunk = 0>} : !t
+    %a = ap.sin %a0 {ap.origin = #ap.origin<forward, module = "block", chunk = 0>} : !t
+    %b0 = ap.sin %a {ap.origin = #ap.origin<forward, module = "block", chunk = 1>} : !t
+    %b = ap.sin %b0 {ap.origin = #ap.origin<forward, module = "block", chunk = 1>} : !t
     %loss = ap.reduce sum %b dims [0, 1] : !t -> tensor<f32>
     ap.output "loss", %loss : tensor<f32>
   }

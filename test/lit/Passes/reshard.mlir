@@ -1,4 +1,4 @@
-// RUN: autopar-opt %s --split-input-file --ap-reshard | FileCheck %s
+// RUN: autopar-opt %s --split-input-file --ap-reshard --ap-strip-origins | FileCheck %s
 
 // A new split needs no communication.
 // CHECK: ap.read

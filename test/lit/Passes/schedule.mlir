@@ -3,8 +3,9 @@
 // DEFINE: %{schedule} = echo "mesh: 'pp=2' optimizer {type: 'sgd'} %{keys}" > %t && \
 // DEFINE:   autopar-opt %s --ap-annotate=strategy=%t --ap-factorize --ap-micro-batch \
 // DEFINE:     --ap-complete --ap-stages --ap-backward --ap-optimizer --ap-complete --ap-reshard \
-// DEFINE:     --ap-outline --ap-place --ap-schedule
+// DEFINE:     --ap-outline --ap-place --ap-schedule --ap-strip-origins
 // DEFINE: %{tasks} = sed -E "s/ ?(send|recv|wait)[0-9.]+//g; s/\" F/\"F/g" \
+// DEFINE:   | sed -E "s/#dist.schedule<([^>]*)>/\1/g" \
 // DEFINE:   | FileCheck %s --check-prefix
 
 // Each stage gets a list. A task is written with its chunk and micro-batch, and a transfer with its
@@ -12,11 +13,11 @@
 // REDEFINE: %{keys} = micro_batches: 2
 // RUN: %{schedule} | FileCheck %s
 // CHECK: ap.entry @train
-// CHECK-SAME: "F0.0 send0.0 F0.1 send0.1 recv1.0 wait0.0 wait1.0 B0.0 {{.*}} B0.1",
-// CHECK-SAME: "recv0.0 wait0.0 F1.0 recv0.1 B1.0 send1.0 wait0.1 F1.1 {{.*}} wait1.1"]
+// CHECK-SAME: <"F0.0 send0.0 F0.1 send0.1 recv1.0 wait0.0 wait1.0 B0.0 {{.*}} B0.1">,
+// CHECK-SAME: <"recv0.0 wait0.0 F1.0 recv0.1 B1.0 send1.0 wait0.1 F1.1 {{.*}} wait1.1">]
 // CHECK: ap.entry @evaluate attributes {dist.bubble = 0.3333
-// CHECK-SAME: "F0.0 send0.0 F0.1 send0.1 wait0.0 wait0.1",
-// CHECK-SAME: "recv0.0 wait0.0 F1.0 recv0.1 wait0.1 F1.1"]
+// CHECK-SAME: <"F0.0 send0.0 F0.1 send0.1 wait0.0 wait0.1">,
+// CHECK-SAME: <"recv0.0 wait0.0 F1.0 recv0.1 wait0.1 F1.1">]
 
 // By default a stage alternates, so the first holds two micro-batches and the last one.
 // REDEFINE: %{keys} = micro_batches: 3

@@ -1,9 +1,9 @@
-// RUN: autopar-opt %s --split-input-file --ap-sharding | FileCheck %s
+// RUN: autopar-opt %s --split-input-file --ap-sharding --ap-strip-origins | FileCheck %s
 
 // Stage 1 shards only the update.
 // CHECK-LABEL: module attributes
-// CHECK: @w {{.*}}dist.gradient_layout = "[4, 4]", dist.layout = "[4, 4]",
-// CHECK-SAME: dist.update_layout = "[4:dp, 4]"
+// CHECK: @w {{.*}}dist.gradient_layout = #dist.layout<"[4, 4]">, dist.layout = #dist.layout<"[4, 4]">,
+// CHECK-SAME: dist.update_layout = #dist.layout<"[4:dp, 4]">
 // CHECK-NOT: dist.constrain
 !t = tensor<4x4xf32>
 module attributes {
@@ -20,7 +20,7 @@ module attributes {
 
 // Stage 2 also shards the gradient.
 // CHECK-LABEL: module attributes
-// CHECK: @w {{.*}}dist.gradient_layout = "[4:dp, 4]", dist.layout = "[4, 4]",
+// CHECK: @w {{.*}}dist.gradient_layout = #dist.layout<"[4:dp, 4]">, dist.layout = #dist.layout<"[4, 4]">,
 !t = tensor<4x4xf32>
 module attributes {
     dist.mesh = "dp=2",
@@ -36,7 +36,7 @@ module attributes {
 
 // A degree below the axis's size shards over neighbours.
 // CHECK-LABEL: module attributes
-// CHECK: @w {{.*}}dist.update_layout = "[4:dp%2, 4]"
+// CHECK: @w {{.*}}dist.update_layout = #dist.layout<"[4:dp%2, 4]">
 !t = tensor<4x4xf32>
 module attributes {
     dist.mesh = "dp=4",
@@ -52,7 +52,7 @@ module attributes {
 
 // A sharding axis is preferred to dp.
 // CHECK-LABEL: module attributes
-// CHECK: @w {{.*}}dist.update_layout = "[4:sharding, 4]"
+// CHECK: @w {{.*}}dist.update_layout = #dist.layout<"[4:sharding, 4]">
 !t = tensor<4x4xf32>
 module attributes {
     dist.mesh = "dp=2,sharding=2",
@@ -68,7 +68,7 @@ module attributes {
 
 // Stage 3 shards the parameters, and gathers each just before its block.
 // CHECK-LABEL: module attributes
-// CHECK: @w {{.*}}dist.layout = "[4:dp, 4]"
+// CHECK: @w {{.*}}dist.layout = #dist.layout<"[4:dp, 4]">
 // CHECK: ap.read @w
 // CHECK-NEXT: ap.after
 // CHECK-NEXT: dist.constrain %{{.*}} "[4, 4]"
@@ -120,7 +120,7 @@ module attributes {
 
 // Under O2 the master is sharded even at stage 1, and converts before it travels.
 // CHECK-LABEL: module attributes
-// CHECK: @w {{.*}}dist.layout = "[4:dp, 4]"
+// CHECK: @w {{.*}}dist.layout = #dist.layout<"[4:dp, 4]">
 // CHECK: %[[LOW:.*]] = ap.convert
 // CHECK-NEXT: dist.constrain %[[LOW]] "[4, 4]" : tensor<4x4xbf16>
 !t = tensor<4x4xf32>

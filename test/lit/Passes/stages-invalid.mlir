@@ -141,7 +141,8 @@ module attributes {dist.mesh = "pp=2", dist.strategy = "mesh: 'pp=2'"} {
   ap.entry @train {
     %x = ap.read @x : !t
     %u = ap.read @u : !t
-    %a = ap.dot "mk,kn->mn" %x, %u : (!t, !t) -> !t loc(fused<0>["a"])
+    %a = ap.dot "mk,kn->mn" %x, %u {ap.origin = #ap.origin<forward, module = "a", chunk = 0>}
+        : (!t, !t) -> !t
   }
 }
 

@@ -1,16 +1,15 @@
-// RUN: autopar-opt %s --split-input-file --ap-stages --mlir-print-debuginfo \
-// RUN:   --mlir-print-local-scope | FileCheck %s
+// RUN: autopar-opt %s --split-input-file --ap-stages | FileCheck %s
 
 // Equal layers are shared out evenly, and the strategy records the cut. Ops on activations get
 // their chunk's number, and reads get none.
 // CHECK-LABEL: module attributes
 // CHECK-SAME: \22cuts\22:[\22h.2\22]
-// CHECK-NOT: fused
-// CHECK: ap.dot {{.*}} loc(fused<0 : i64>["h.0"])
-// CHECK-NEXT: ap.dot {{.*}} loc(fused<0 : i64>["h.1"])
-// CHECK-NEXT: ap.dot {{.*}} loc(fused<1 : i64>["h.2"])
-// CHECK-NEXT: ap.dot {{.*}} loc(fused<1 : i64>["h.3"])
-// CHECK-NEXT: ap.reduce {{.*}} loc(fused<1 : i64>
+// CHECK-NOT: chunk =
+// CHECK: ap.dot {{.*}} #ap.origin<forward, module = "h.0", block = "h.0", chunk = 0>
+// CHECK-NEXT: ap.dot {{.*}} #ap.origin<forward, module = "h.1", block = "h.1", chunk = 0>
+// CHECK-NEXT: ap.dot {{.*}} #ap.origin<forward, module = "h.2", block = "h.2", chunk = 1>
+// CHECK-NEXT: ap.dot {{.*}} #ap.origin<forward, module = "h.3", block = "h.3", chunk = 1>
+// CHECK-NEXT: ap.reduce {{.*}} #ap.origin<forward, chunk = 1>
 !t = tensor<4x4xf32>
 module attributes {dist.mesh = "pp=2", dist.strategy = "mesh: 'pp=2'"} {
   ap.global input @x : !t
@@ -54,9 +53,9 @@ module attributes {dist.mesh = "pp=2", dist.strategy = "mesh: 'pp=2'"} {
 // The strategy's cuts may come in any order, and may name a module that has no weights.
 // CHECK-LABEL: module attributes
 // CHECK-SAME: \22cuts\22:[\22gate\22,\22b\22]
-// CHECK: ap.dot {{.*}} loc(fused<0 : i64>["a"])
-// CHECK-NEXT: ap.tanh {{.*}} loc(fused<1 : i64>["gate"])
-// CHECK-NEXT: ap.dot {{.*}} loc(fused<2 : i64>["b"])
+// CHECK: ap.dot {{.*}} module = "a",{{.*}} chunk = 0>
+// CHECK-NEXT: ap.tanh {{.*}} module = "gate",{{.*}} chunk = 1>
+// CHECK-NEXT: ap.dot {{.*}} module = "b",{{.*}} chunk = 2>
 !t = tensor<4x4xf32>
 module attributes {dist.mesh = "pp=3",
     dist.strategy = "mesh: 'pp=3' pipeline {cuts: ['b', 'gate']}"} {
@@ -100,8 +99,8 @@ module attributes {dist.mesh = "pp=2", dist.strategy = "mesh: 'pp=2'"} {
 
 // Each name of a tied weight means the use in its own module.
 // CHECK-LABEL: module attributes
-// CHECK: ap.dot {{.*}} loc(fused<0 : i64>["embed"])
-// CHECK-NEXT: ap.dot {{.*}} loc(fused<1 : i64>["head"])
+// CHECK: ap.dot {{.*}} module = "embed",{{.*}} chunk = 0>
+// CHECK-NEXT: ap.dot {{.*}} module = "head",{{.*}} chunk = 1>
 !t = tensor<4x4xf32>
 module attributes {dist.mesh = "pp=2",
     dist.strategy = "mesh: 'pp=2' pipeline {cuts: 'head.weight'}"} {
@@ -121,9 +120,9 @@ module attributes {dist.mesh = "pp=2",
 
 // Work on the inputs alone or on the weights alone belongs to no chunk.
 // CHECK-LABEL: module attributes
-// CHECK: ap.sin {{.*}} loc("b")
-// CHECK-NEXT: ap.cos {{.*}} loc("b")
-// CHECK-NEXT: ap.dot {{.*}} loc(fused<1 : i64>["b"])
+// CHECK: ap.sin {{.*}} #ap.origin<forward, module = "b">
+// CHECK-NEXT: ap.cos {{.*}} #ap.origin<forward, module = "b">
+// CHECK-NEXT: ap.dot {{.*}} module = "b",{{.*}} chunk = 1>
 !t = tensor<4x4xf32>
 module attributes {dist.mesh = "pp=2", dist.strategy = "mesh: 'pp=2'"} {
   ap.global input @x : !t
@@ -148,8 +147,8 @@ module attributes {dist.mesh = "pp=2", dist.strategy = "mesh: 'pp=2'"} {
 // Evaluation takes training's cuts. If it lacks a cut's module, that chunk is empty.
 // CHECK-LABEL: module attributes
 // CHECK: ap.entry @evaluate
-// CHECK: ap.dot {{.*}} loc(fused<0 : i64>["a"])
-// CHECK-NEXT: ap.dot {{.*}} loc(fused<2 : i64>["c"])
+// CHECK: ap.dot {{.*}} module = "a",{{.*}} chunk = 0>
+// CHECK-NEXT: ap.dot {{.*}} module = "c",{{.*}} chunk = 2>
 !t = tensor<4x4xf32>
 module attributes {dist.mesh = "pp=3", dist.strategy = "mesh: 'pp=3' micro_batches: 2"} {
   ap.global input @x : !t

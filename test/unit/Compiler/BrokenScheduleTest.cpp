@@ -41,15 +41,21 @@ void writeWith(StringRef firstStage) {
   MLIRContext context(MLIRContext::Threading::DISABLED);
   context.loadDialect<ap::ApDialect, dist::DistDialect>();
   OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(twoLayers, &context);
-  PassManager passes(&context);
+  PassManager passes(&context), lowering(&context);
   buildParallelPipeline(passes);
-  passes.addPass(createFusePass());
+  buildExecPipeline(lowering);
   ASSERT_TRUE(module && succeeded(passes.run(*module)));
   for (dist::ProgramOp program : module->getOps<dist::ProgramOp>())
     ap::findEntry(program, ap::trainEntry)
-        ->setAttr(dist::scheduleName, Builder(&context).getStrArrayAttr(
-                                          program.getRanks()[0] == 0 ? firstStage : lastStage));
-  writeExecutable(*module, getStrategy(*module).value_or(proto::Strategy()), {{}, false});
+        ->setAttr(dist::scheduleName,
+                  ArrayAttr::get(&context, dist::parseAttr<dist::ScheduleAttr>(
+                                               &context, program.getRanks()[0] == 0 ? firstStage
+                                                                                    : lastStage)));
+  std::string message;
+  ScopedDiagnosticHandler handler(&context, [&](Diagnostic &error) { message = error.str(); });
+  if (failed(lowering.run(*module)))
+    throw Error(message);
+  writeExecutable(*module, {{}, false});
 }
 
 TEST(BrokenSchedule, IsToldFromOneThatOnlyWaitsLonger) {

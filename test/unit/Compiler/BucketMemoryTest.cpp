@@ -18,8 +18,12 @@ constexpr StringRef sharedOperand = R"mlir(
         %term = ap.exp %x : !t
         %other = ap.tanh %x : !t
         %0 = dist.all_reduce %term <"[4] partial(a)" -> "[4]"> : !t -> !t
-        %1 = dist.all_reduce %term <"[4] partial(b)" -> "[4]"> {dist.bucket = 0} : !t -> !t
-        %2 = dist.all_reduce %other <"[4] partial(b)" -> "[4]"> {dist.bucket = 0} : !t -> !t
+        %1, %2 = dist.bucket(%term, %other) : (!t, !t) -> (!t, !t) {
+        ^bb0(%a: !t, %b: !t):
+          %3 = dist.all_reduce %a <"[4] partial(b)" -> "[4]"> : !t -> !t
+          %4 = dist.all_reduce %b <"[4] partial(b)" -> "[4]"> : !t -> !t
+          ap.yield %3, %4 : !t, !t
+        }
         ap.output "first", %0 : !t
         ap.output "second", %1 : !t
         ap.output "third", %2 : !t
@@ -32,9 +36,9 @@ TEST(BucketMemory, IsNotWhatAnotherCollectiveStillReads) {
   context.loadDialect<ap::ApDialect, dist::DistDialect>();
   OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(sharedOperand, &context);
   PassManager passes(&context);
-  passes.addPass(createFusePass());
+  buildExecPipeline(passes);
   ASSERT_TRUE(module && succeeded(passes.run(*module)));
-  proto::Executable executable = writeExecutable(*module, proto::Strategy(), {{}, false});
+  proto::Executable executable = writeExecutable(*module, {{}, false});
 
   std::vector<proto::Collective> starts;
   for (const proto::Instruction &instruction : executable.programs(0).entries(0).instructions())

@@ -15,10 +15,9 @@ constexpr double stepSize = 0x1p-17;
 /// from zero leaves its negated gradient. Returns the parameter of each such input.
 std::map<std::string, std::string> addLoss(ModuleOp module, Operation *op) {
   SymbolTable symbols(module);
-  TensorBuilder builder(op->getLoc(), op);
+  TensorBuilder builder(op, op);
   auto addParameter = [&](StringRef name, RankedTensorType type) {
-    return ap::read(builder,
-                    ap::addGlobal(symbols, op->getLoc(), ap::GlobalKind::Parameter, name, type));
+    return ap::read(builder, ap::addGlobal(symbols, op, ap::GlobalKind::Parameter, name, type));
   };
   std::map<std::string, std::string> parameters;
   for (OpOperand &operand : op->getOpOperands()) {

@@ -72,6 +72,8 @@ void addReductions(Instances &all) {
               {"ap.reduce min %a dims [1] : $a -> tensor<9xi1>", {booleans("9x2")}},
               {"ap.scan %a dim 1 : $a", {x}},
               {"ap.scan %a dim 0 reverse : $a", {x}},
+              {"ap.sort %a : $a -> tensor<4x5x7xi64>", {{"4x5x7xi64", -3, 3}}},
+              {"ap.sort %a descending : $a -> tensor<4x3xi64>", {x}},
               {"ap.top_k %a : $a -> tensor<4x5x3xi64>", {{"4x5x7xf32"}}},
               {R"(ap.dot "bmk,kbn->nbm" %a, %b : ($a, $b) -> tensor<2x3x5xf64>)",
                {{"3x5x4xf64"}, {"4x3x2xf64"}}},
@@ -160,8 +162,16 @@ void addComposites(Instances &all) {
   Operand x{"3x4xf64"}, row{"4xf64"}, query{"2x4x3x2xf64"}, key{"2x2x5x2xf64"};
   for (std::string text :
        {"relu %a", "silu %a", "gelu %a", "gelu %a {approximate}", "softmax %a dim 0",
-        "log_softmax %a dim 1", "dropout %a {id = 1, rate = 0.4}"})
+        "log_softmax %a dim 1", "dropout %a {id = 1, rate = 0.4}", "leaky_relu %a",
+        "elu %a {alpha = 0.5, input_scale = 2.0}", "hard_sigmoid %a", "hard_swish %a",
+        "softplus %a {beta = 2.0}", "mish %a", "sinh %a", "cosh %a", "atan %a", "asinh %a"})
     all.push_back({"ap." + text + " : $a", {x}});
+  for (std::string name : {"tan", "asin", "acos", "atanh"})
+    all.push_back({"ap." + name + " %a : $a", {{x.type, -0.7, 0.7}}});
+  for (std::string name : {"prod", "logsumexp", "variance", "vector_norm"})
+    all.push_back({"ap." + name + " %a dims [0] : $a -> tensor<4xf64>", {x}});
+  for (std::string name : {"argmax", "argmin"})
+    all.push_back({"ap." + name + " %a dim 0 : $a -> tensor<4xi64>", {x}});
   all.insert(
       all.end(),
       {{"ap.uniform {id = 1} : tensor<4xf32>", {}},
@@ -170,6 +180,17 @@ void addComposites(Instances &all) {
        {"ap.embedding %a, %b : ($a, $b) -> tensor<2x3x4xf64>", {x, indices("2x3", 3)}},
        {"ap.layer_norm %a, %b, %c : ($a, $b, $c) -> $a", {x, row, row}},
        {"ap.rms_norm %a, %b : ($a, $b) -> $a", {{"2x3x4xf64"}, x}},
+       {"ap.acosh %a : $a", {{x.type, 1.5, 3}}},
+       {"ap.atan2 %a, %b : $a", {x, positive(x.type)}},
+       {"ap.mod %a, %b : $a", {{"4xf64", -7, 7}, positive("4xf64")}},
+       {"ap.scatter %a, %b[%c] dims [-1, 1] : ($a, $b, $c) -> $a",
+        {x, {"1x4xf64"}, indices("1x4", 3)}},
+       {"ap.batch_norm %a, %b, %c, %d, %e : ($a, $b, $c, $d, $e) -> $a",
+        {x, row, positive(row.type), row, row}},
+       {"ap.group_norm %a, %b, %c {groups = 2} : ($a, $b, $c) -> $a", {{"2x4x3xf64"}, row, row}},
+       {"ap.nll_loss mean %a, %b, %c {ignore_index = 1, label_smoothing = 0.1} "
+        ": ($a, $b, $c) -> tensor<f64>",
+        {{"9x4xf64"}, indices("9", 4), positive(row.type)}},
        {"ap.cross_entropy mean %a, %b {ignore_index = 1, label_smoothing = 0.1} "
         ": ($a, $b) -> tensor<f64>",
         {{"9x3xf64"}, indices("9", 3)}},

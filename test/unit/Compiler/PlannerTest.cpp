@@ -38,7 +38,7 @@ TEST(Cost, AProductsEfficiencyDependsOnItsShape) {
   Cluster cluster = makeGpus(1, 1);
   auto getShare = [&](double m, double n, double k) {
     return 2 * m * n * k / 1e14 /
-           CostModel(cluster, 1).getSeconds(CostModel::Product{proto::BF16, 1, m, n, k});
+           CostModel(cluster, 1).getSeconds(CostModel::Matmul{proto::BF16, 1, m, n, k});
   };
   EXPECT_GT(getShare(8192, 8192, 8192), 0.6);
   EXPECT_LT(getShare(8192, 8192, 8192), 1);

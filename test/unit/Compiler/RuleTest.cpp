@@ -64,7 +64,7 @@ std::vector<Assignment> getAssignments(const ShardingRule &rule) {
 class Copies {
 public:
   Copies(const Instance &instance, ShardableOp op, StringRef mesh)
-      : instance(instance), op(op), builder(op.getLoc(), op.getContext()),
+      : instance(instance), op(op), builder(op, op.getContext()),
         module(createModule(builder, mesh)), symbols(*module), layouts(*module) {
     builder.setInsertionPointToEnd(module->getBody());
     builder.createBlock(&ap::EntryOp::create(builder, ap::trainEntry).getRegion());
@@ -91,10 +91,10 @@ public:
     PassManager passes(op.getContext());
     passes.addPass(createReshardPass());
     passes.addPass(createPartitionPass());
-    passes.addPass(createFusePass());
+    buildExecPipeline(passes);
     if (failed(verify(*module)) || failed(passes.run(*module)))
       throw Error("the copies do not compile");
-    return Runner(writeExecutable(*module, {}));
+    return Runner(writeExecutable(*module));
   }
 
   /// The outputs and the state after a step.
@@ -110,13 +110,13 @@ public:
 private:
   static ModuleOp createModule(TensorBuilder &builder, StringRef mesh) {
     auto module = ModuleOp::create(builder.getLoc());
-    module->setAttr(dist::meshName, builder.getStringAttr(mesh));
+    dist::setMesh(module, Mesh::parse(mesh));
     return module;
   }
 
   ap::GlobalOp addGlobal(ap::GlobalKind kind, StringRef name, Type type, const Layout &layout) {
     ap::GlobalOp global =
-        ap::addGlobal(symbols, builder.getLoc(), kind, name, cast<RankedTensorType>(type));
+        ap::addGlobal(symbols, builder.getSite(), kind, name, cast<RankedTensorType>(type));
     layouts.set(global, layout);
     return global;
   }

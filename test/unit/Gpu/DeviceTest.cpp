@@ -23,7 +23,7 @@ TEST(GpuDevice, CopiesMoreThanItsPinnedBuffersHold) {
 }
 
 TEST(GpuDevice, AReplayedStepSeesEachNewBatch) {
-  ProductTrainer trainer(1, {});
+  MatmulTrainer trainer(1, {});
   for (int number = 1; number < 6; ++number)
     EXPECT_EQ(trainer.evaluate(number), trainer.predict(number));
 }
@@ -33,7 +33,7 @@ TEST(GpuDevice, WaitsForTheStreamOnWhichTheCallerWritesItsTensors) {
   cuda::Context::Scope scope(gpu);
   cuda::Stream stream = gpu.createStream();
   Memory x = gpu.allocate(8, "a test");
-  ProductTrainer trainer(1, {.stream = stream.get()});
+  MatmulTrainer trainer(1, {.stream = stream.get()});
   Shape shape = {1, 2};
   DLTensor tensor = makeTensor(x.get(), {kDLFloat, 32, 1}, shape);
   tensor.device = {kDLCUDA, 0};
@@ -53,7 +53,7 @@ TEST(GpuDevice, TakesItsArenasFromTheCallersAllocator) {
     return memory;
   };
   {
-    ProductTrainer trainer(1, {.allocator = allocate});
+    MatmulTrainer trainer(1, {.allocator = allocate});
     EXPECT_EQ(trainer.evaluate(5), trainer.predict(5));
   }
   EXPECT_FALSE(given.empty());
@@ -61,10 +61,10 @@ TEST(GpuDevice, TakesItsArenasFromTheCallersAllocator) {
 }
 
 TEST(GpuDevice, RefusesWhatTheMachineLacks) {
-  EXPECT_THAT([] { Trainer(makeProductModel(1, int64_t{1} << 42), {}); },
+  EXPECT_THAT([] { Trainer(makeMatmulModel(1, int64_t{1} << 42), {}); },
               refuses("not enough memory: the rank needs 4194305 MiB, but GPU 0"));
-  EXPECT_THAT([] { ProductTrainer(1, {{.gpu = 99}}); }, refuses("there is no GPU 99"));
-  EXPECT_THAT([] { ProductTrainer(1, {{.transport = "threads"}}); },
+  EXPECT_THAT([] { MatmulTrainer(1, {{.gpu = 99}}); }, refuses("there is no GPU 99"));
+  EXPECT_THAT([] { MatmulTrainer(1, {{.transport = "threads"}}); },
               refuses("'threads' is for CPUs, but the executable is for GPUs"));
 }
 

@@ -35,19 +35,19 @@ static void addEvaluation(proto::Program &program, int numRanks) {
   proto::Entry &entry = *program.add_entries();
   entry.set_name("evaluate");
   proto::Buffer y = makeBuffer(proto::Buffer::SCRATCH, 256, 8);
-  proto::Product &product = *entry.add_instructions()->mutable_product();
-  product.set_dtype(proto::F32);
-  product.set_m(1);
-  product.set_n(2);
-  product.set_k(2);
-  for (auto [view, buffer] : {std::pair{product.mutable_lhs(), program.inputs(0)},
-                              std::pair{product.mutable_rhs(), program.state(0)},
-                              std::pair{product.mutable_result(), y}}) {
+  proto::Matmul &matmul = *entry.add_instructions()->mutable_matmul();
+  matmul.set_dtype(proto::F32);
+  matmul.set_m(1);
+  matmul.set_n(2);
+  matmul.set_k(2);
+  for (auto [view, buffer] :
+       {std::pair{matmul.mutable_lhs(), program.inputs(0)},
+        std::pair{matmul.mutable_rhs(), program.state(0)}, std::pair{matmul.mutable_result(), y}}) {
     *view->mutable_buffer() = buffer;
     view->add_strides(2);
     view->add_strides(1);
   }
-  *product.mutable_workspace() = makeBuffer(proto::Buffer::WORKSPACE, 0, program.workspace_bytes());
+  *matmul.mutable_workspace() = makeBuffer(proto::Buffer::WORKSPACE, 0, program.workspace_bytes());
   if (numRanks > 1) {
     proto::Instruction &start = *entry.add_instructions();
     start.set_location("model.py:7");
@@ -66,7 +66,7 @@ static void addEvaluation(proto::Program &program, int numRanks) {
   *output.mutable_buffer() = y;
 }
 
-std::shared_ptr<const LoadedExecutable> makeProductModel(int numRanks, int64_t scratchBytes) {
+std::shared_ptr<const LoadedExecutable> makeMatmulModel(int numRanks, int64_t scratchBytes) {
   auto describe = [](proto::Tensor &tensor, const char *name, proto::Tensor::Role role,
                      const std::string &layout) {
     tensor.add_names(name);
@@ -90,23 +90,23 @@ std::shared_ptr<const LoadedExecutable> makeProductModel(int numRanks, int64_t s
     *program.add_inputs() = makeBuffer(proto::Buffer::SCRATCH, 0, 8);
     addEvaluation(program, numRanks);
   }
-  return std::make_shared<LoadedExecutable>(model, "the product model");
+  return std::make_shared<LoadedExecutable>(model, "the matmul model");
 }
 
-ProductTrainer::ProductTrainer(int numRanks, const TrainerOptions &options) : numRanks(numRanks) {
+MatmulTrainer::MatmulTrainer(int numRanks, const TrainerOptions &options) : numRanks(numRanks) {
   std::array<float, 4> w = {1, 2, 3, 4};
   Shape shape = {2, 2};
   std::vector<NamedTensor> weights = {{"w", makeTensor(w.data(), f32, shape)}};
-  trainer.emplace(makeProductModel(numRanks), options, weights, UnknownWeights::Refuse);
+  trainer.emplace(makeMatmulModel(numRanks), options, weights, UnknownWeights::Refuse);
 }
 
-std::vector<float> ProductTrainer::evaluate(const DLTensor &x) {
+std::vector<float> MatmulTrainer::evaluate(const DLTensor &x) {
   trainer.value().evaluate(std::vector<NamedTensor>{{"x", x}}, outputs);
   const auto *y = reinterpret_cast<const float *>(getData(outputs.getTensors()[0].tensor));
   return {y, y + 2};
 }
 
-std::vector<float> ProductTrainer::evaluate(int number) {
+std::vector<float> MatmulTrainer::evaluate(int number) {
   std::vector<float> x;
   for (int row = 0; row < numRanks; ++row)
     x.insert(x.end(), {static_cast<float>(number), static_cast<float>(row)});
@@ -114,7 +114,7 @@ std::vector<float> ProductTrainer::evaluate(int number) {
   return evaluate(makeTensor(x.data(), f32, shape));
 }
 
-std::vector<float> ProductTrainer::predict(int number) const {
+std::vector<float> MatmulTrainer::predict(int number) const {
   auto first = static_cast<float>(number * numRanks);
   float second = static_cast<float>(numRanks * (numRanks - 1)) / 2;
   return {first + 3 * second, 2 * first + 4 * second};

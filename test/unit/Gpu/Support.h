@@ -20,13 +20,13 @@ std::vector<std::string> runJob(int numRanks,
                                 const std::function<void(int rank, WorldOptions)> &body);
 
 /// A model with no kernels on dp=`numRanks`. Each rank multiplies its row of the input `x`, f32
-/// [numRanks, 2], by the weight `w`, f32 [2, 2]. The output `y` is the sum of those products.
-std::shared_ptr<const LoadedExecutable> makeProductModel(int numRanks, int64_t scratchBytes = 1024);
+/// [numRanks, 2], by the weight `w`, f32 [2, 2]. The output `y` is the sum of those matmuls.
+std::shared_ptr<const LoadedExecutable> makeMatmulModel(int numRanks, int64_t scratchBytes = 1024);
 
 /// A trainer of that model, with w = [[1, 2], [3, 4]].
-class ProductTrainer {
+class MatmulTrainer {
 public:
-  ProductTrainer(int numRanks, const TrainerOptions &options);
+  MatmulTrainer(int numRanks, const TrainerOptions &options);
 
   std::vector<float> evaluate(const DLTensor &x);
   /// Row r of x is [number, r].

@@ -148,10 +148,10 @@ TEST(NcclTransport, SplitsAnEmbeddersCommunicatorAndLeavesIt) {
     cuda::Context::Scope scope(gpu);
     ncclComm_t own = nullptr;
     nccl::getNccl().ncclCommInitRankConfig(&own, numRanks, id, rank, nullptr);
-    EXPECT_THAT([&] { ProductTrainer(3, {{.ncclCommunicator = own}}); },
+    EXPECT_THAT([&] { MatmulTrainer(3, {{.ncclCommunicator = own}}); },
                 refuses("the mesh has 3 ranks, but the NCCL communicator has"));
     for (int number : {1, 2}) {
-      ProductTrainer trainer(numRanks, {{.ncclCommunicator = own}});
+      MatmulTrainer trainer(numRanks, {{.ncclCommunicator = own}});
       EXPECT_EQ(trainer.evaluate(number), trainer.predict(number));
     }
     nccl::getNccl().ncclCommDestroy(own);
@@ -161,11 +161,11 @@ TEST(NcclTransport, SplitsAnEmbeddersCommunicatorAndLeavesIt) {
 
 TEST(NcclTransport, RefusesMoreRanksThanGpus) {
   int numRanks = countGpus() + 1;
-  auto body = [&](int, const WorldOptions &options) { ProductTrainer(numRanks, {options}); };
+  auto body = [&](int, const WorldOptions &options) { MatmulTrainer(numRanks, {options}); };
   EXPECT_THAT(runJob(numRanks, body), Each(HasSubstr("too few GPUs")));
   auto onOne = [&](int, WorldOptions options) {
     options.gpu = 0;
-    ProductTrainer(2, {options});
+    MatmulTrainer(2, {options});
   };
   EXPECT_THAT(runJob(2, onOne), Each(HasSubstr("too few GPUs")));
 }
@@ -219,7 +219,7 @@ TEST(NcclTransport, AFailingRankStopsTheOthersWithItsReason) {
 TEST(NcclTransport, ARankThatLeavesIsNamedAndNotHeldUp) {
   REQUIRE_GPUS(2);
   auto body = [](int rank, const WorldOptions &options) {
-    ProductTrainer trainer(2, {options});
+    MatmulTrainer trainer(2, {options});
     for (int number = rank; number < 2; ++number)
       trainer.evaluate(1);
   };

@@ -31,7 +31,7 @@ protected:
   static bool sumsRight(const std::function<void()> &prepare) {
     std::atomic<bool> isRight = true;
     auto body = [&](int rank, const WorldOptions &options) {
-      ProductTrainer trainer(2, {options});
+      MatmulTrainer trainer(2, {options});
       if (rank == 0)
         prepare();
       for (int number = 1; number < 4; ++number)
@@ -46,17 +46,17 @@ protected:
 };
 
 TEST_F(GpuFaults, AStepIsOneGraphAndOneWaitAndAllocatesNothing) {
-  ProductTrainer trainer(1, {});
+  MatmulTrainer trainer(1, {});
   trainer.evaluate(1);
   trainer.evaluate(2);
   doubles::Counters before = doubles::getCounters();
-  int64_t products = doubles::countCalls("cublasLtMatmul");
+  int64_t matmuls = doubles::countCalls("cublasLtMatmul");
   EXPECT_EQ(trainer.evaluate(3), trainer.predict(3));
   doubles::Counters after = doubles::getCounters();
   EXPECT_EQ(after.graphLaunches - before.graphLaunches, 1);
   EXPECT_EQ(after.hostWaits - before.hostWaits, 1);
   EXPECT_EQ(after.allocations, before.allocations);
-  EXPECT_EQ(doubles::countCalls("cublasLtMatmul"), products);
+  EXPECT_EQ(doubles::countCalls("cublasLtMatmul"), matmuls);
 }
 
 TEST_F(GpuFaults, EveryOrderOfTheStreamsGivesTheSum) {
@@ -67,7 +67,7 @@ TEST_F(GpuFaults, EveryOrderOfTheStreamsGivesTheSum) {
 }
 
 TEST_F(GpuFaults, RemovingAnEventWaitGivesAWrongSum) {
-  // The collective waits for the product, and the result's copy for the collective.
+  // The collective waits for the matmul, and the result's copy for the collective.
   for (int nth : {1, 2}) {
     bool isEverWrong = false;
     // About every other order exposes it. Which seeds those are depends on the waits so far.
@@ -89,7 +89,7 @@ TEST_F(GpuFaults, EveryFailingCallIsAnErrorThatNamesIt) {
     bool isCublas = std::string_view(function).starts_with("cublas");
     doubles::inject(function, 1, isCublas ? 14 : CUDA_ERROR_UNKNOWN);
     auto run = [] {
-      ProductTrainer trainer(1, {});
+      MatmulTrainer trainer(1, {});
       trainer.evaluate(1);
       trainer.evaluate(2);
     };
@@ -100,14 +100,14 @@ TEST_F(GpuFaults, EveryFailingCallIsAnErrorThatNamesIt) {
 TEST_F(GpuFaults, AFailureOfNcclInOneRankStopsBoth) {
   for (const char *function : {"ncclGetUniqueId", "ncclCommInitRankConfig", "ncclAllReduce"}) {
     doubles::inject(function, 1, ncclSystemError);
-    auto body = [](int, const WorldOptions &options) { ProductTrainer(2, {options}).evaluate(1); };
+    auto body = [](int, const WorldOptions &options) { MatmulTrainer(2, {options}).evaluate(1); };
     EXPECT_THAT(runJob(2, body), Each(HasSubstr(function + std::string(" failed"))));
   }
 }
 
 TEST_F(GpuFaults, AnErrorThatNcclFindsLaterStopsBoth) {
   auto body = [](int rank, const WorldOptions &options) {
-    ProductTrainer trainer(2, {options});
+    MatmulTrainer trainer(2, {options});
     trainer.evaluate(1);
     if (rank == 0)
       doubles::inject("ncclCommGetAsyncError", 1, ncclRemoteError, 0);

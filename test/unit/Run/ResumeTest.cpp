@@ -119,6 +119,7 @@ TEST_F(ResumeTest, LoadsPartiallyOnlyWhenAsked) {
   proto::Executable model = makePickModel(2);
   model.mutable_state(3)->set_names(0, "embed.momentum");
   model.mutable_state(3)->set_role(proto::Tensor::OPTIMIZER);
+  model.mutable_state(3)->set_slot(proto::Tensor::MOMENTUM);
   writeFile(folder / "model", serializeExecutable(model));
   EXPECT_THAT(run(saving + "--steps 3", 1), HasSubstr("ask for a partial load"));
   run(saving + "--steps 3 --partial-load");

@@ -205,7 +205,7 @@ TEST_F(RunToolTest, EvaluatesHeldOutDataPeriodicallyAndLast) {
 
 TEST_F(RunToolTest, NotesGradientsThatNoUpdateApplied) {
   proto::Executable model = makePickModel(2);
-  model.set_report(R"({"strategy": {"gradient_merge": {"k_steps": 4}}})");
+  model.mutable_strategy()->mutable_gradient_merge()->set_k_steps(4);
   writeFile(folder / "model", serializeExecutable(model));
   EXPECT_THAT(run(files + "--steps 6 --output trained"), HasSubstr("of the last 2 steps"));
   EXPECT_THAT(run(files + "--steps 8 --output trained"), testing::Not(HasSubstr("note")));

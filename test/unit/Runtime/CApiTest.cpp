@@ -43,7 +43,7 @@ protected:
 };
 
 TEST_F(CApiTest, DescribesAnExecutable) {
-  EXPECT_STREQ(autoparExecutableReport(executable), R"({"world_size": 2})");
+  EXPECT_THAT(autoparExecutableReport(executable), testing::EndsWith(R"("world_size":2})"));
   size_t count = 0;
   const AutoparTensorInfo *state = autoparExecutableState(executable, &count);
   ASSERT_EQ(count, 4U);

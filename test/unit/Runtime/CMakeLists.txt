@@ -16,5 +16,5 @@ endforeach()
 # This one stays loaded after it is closed, and so keeps its path taken.
 target_link_options(runtime-test-kernels-2 PRIVATE LINKER:-z,nodelete)
 
-add_test(NAME products-without-amx COMMAND runtime-tests --gtest_filter=*MatrixTest*:*ProductTest*f32)
-set_tests_properties(products-without-amx PROPERTIES ENVIRONMENT AUTOPAR_AMX=0)
+add_test(NAME matmuls-without-amx COMMAND runtime-tests --gtest_filter=*MatrixTest*:*MatmulTest*f32)
+set_tests_properties(matmuls-without-amx PROPERTIES ENVIRONMENT AUTOPAR_AMX=0)

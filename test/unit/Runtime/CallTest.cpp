@@ -257,11 +257,11 @@ TEST_F(CallTest, RefusesToUnrollWithoutBound) {
 
 TEST_F(CallTest, TheWorkspaceCoversTheTasks) {
   EXPECT_EQ(workspaceBytes(getEntry()), 0);
-  proto::Product &product = *getTask().add_body()->mutable_product();
-  product.set_dtype(proto::BF16);
-  product.set_m(4);
-  product.set_n(4);
-  product.set_k(4);
+  proto::Matmul &matmul = *getTask().add_body()->mutable_matmul();
+  matmul.set_dtype(proto::BF16);
+  matmul.set_m(4);
+  matmul.set_n(4);
+  matmul.set_k(4);
   EXPECT_EQ(workspaceBytes(getEntry()), 3 * 4 * 4 * sizeof(float));
 }
 

@@ -191,6 +191,9 @@ TEST_F(CheckpointTest, RefusesForgedManifests) {
       {R"("dtype": "f32")", R"("dtype": "f31")", "'f31' is unknown"},
       {R"(["table"])", R"(["embed"])", "two tensors"},
       {R"(["table"])", "[]", "no name"},
+      {R"(["table"])", R"(["table"], "slot": "mean", "owner": "embed")", "'mean' is unknown"},
+      {R"(["table"])", R"(["table"], "slot": "held", "owner": "embed")", "does not fit its role"},
+      {R"(["steps"])", R"(["steps"], "slot": "step")", "malformed"},
       {R"("merge_steps": 1)", R"("merge_steps": 0)", "merge_steps"},
   };
   for (const auto &[old, replacement, message] : forgeries) {

@@ -88,7 +88,7 @@ proto::Executable makePickModel(int numRanks) {
   };
   proto::Executable model;
   model.set_mesh("dp=" + std::to_string(numRanks));
-  model.set_report(R"({"world_size": )" + std::to_string(numRanks) + "}");
+  model.mutable_report()->set_world_size(numRanks);
   describe(model.add_state(), "embed", proto::Tensor::PARAMETER, proto::F32, "[5]");
   model.mutable_state(0)->add_names("head");
   describe(model.add_state(), "table", proto::Tensor::BUFFER, proto::F32, "[2, 3:dp]");

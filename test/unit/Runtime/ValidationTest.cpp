@@ -19,40 +19,19 @@ protected:
   proto::Instruction &getInstruction(int index) { return *getTrain().mutable_instructions(index); }
 
   /// Squares a 2 x 2 matrix.
-  proto::Product &addProduct() {
-    proto::Product &product = *getTrain().add_instructions()->mutable_product();
-    product.set_dtype(proto::F32);
-    product.set_m(2);
-    product.set_n(2);
-    product.set_k(2);
-    proto::View &lhs = *product.mutable_lhs();
+  proto::Matmul &addMatmul() {
+    proto::Matmul &matmul = *getTrain().add_instructions()->mutable_matmul();
+    matmul.set_dtype(proto::F32);
+    matmul.set_m(2);
+    matmul.set_n(2);
+    matmul.set_k(2);
+    proto::View &lhs = *matmul.mutable_lhs();
     *lhs.mutable_buffer() = makeBuffer(proto::Buffer::SCRATCH, 0, 16);
     lhs.add_strides(2);
     lhs.add_strides(1);
-    *product.mutable_rhs() = *product.mutable_result() = lhs;
-    product.mutable_result()->mutable_buffer()->set_offset(64);
-    return product;
-  }
-
-  /// Slides a window of 2 over 4 elements.
-  proto::Convolution &addConvolution() {
-    proto::Convolution &op = *getTrain().add_instructions()->mutable_convolution();
-    op.set_dtype(proto::F32);
-    op.set_result(proto::Convolution::OUTPUT);
-    op.set_batch(1);
-    op.set_groups(1);
-    op.set_channels(1);
-    op.set_filters(1);
-    proto::Convolution::Dimension &dim = *op.add_dimensions();
-    dim.set_input(4);
-    dim.set_window(2);
-    dim.set_output(3);
-    dim.set_stride(1);
-    dim.set_dilation(1);
-    *op.mutable_input() = makeBuffer(proto::Buffer::SCRATCH, 0, 16);
-    *op.mutable_weight() = makeBuffer(proto::Buffer::SCRATCH, 64, 8);
-    *op.mutable_output() = makeBuffer(proto::Buffer::SCRATCH, 128, 12);
-    return op;
+    *matmul.mutable_rhs() = *matmul.mutable_result() = lhs;
+    matmul.mutable_result()->mutable_buffer()->set_offset(64);
+    return matmul;
   }
 
   proto::Executable model = makePickModel(2);
@@ -115,39 +94,49 @@ TEST_F(ValidationTest, ChecksIndices) {
 }
 
 TEST_F(ValidationTest, ChecksLibraryOperations) {
-  addProduct().set_k(3);
+  addMatmul().set_k(3);
   expectRefusal("the left operand reaches beyond its buffer");
-  addProduct().set_m(0);
+  addMatmul().set_m(0);
   expectRefusal("is empty");
-  addProduct().mutable_rhs()->set_strides(0, std::numeric_limits<int64_t>::max());
+  addMatmul().mutable_rhs()->set_strides(0, std::numeric_limits<int64_t>::max());
   expectRefusal("too large");
-  addProduct().mutable_rhs()->set_strides(0, 1);
+  addMatmul().mutable_rhs()->set_strides(0, 1);
   expectRefusal("neither row-major nor column-major");
-  addProduct().add_batch(1);
+  addMatmul().add_batch(1);
   expectRefusal("wrong number of strides");
-  addProduct().mutable_result()->mutable_buffer()->set_offset(65);
+  addMatmul().mutable_result()->mutable_buffer()->set_offset(65);
   expectRefusal("misaligned");
-  addProduct().set_dtype(proto::BF16);
+  addMatmul().set_dtype(proto::BF16);
   expectRefusal("the workspace is too small");
-  addProduct().set_dtype(proto::I32);
+  addMatmul().set_dtype(proto::I32);
   expectRefusal("not floating-point");
   getTrain().add_instructions()->mutable_attention()->set_dtype(proto::F32);
   expectRefusal("the query is empty");
 }
 
-TEST_F(ValidationTest, ChecksConvolutions) {
-  addConvolution().set_filters(2);
-  expectRefusal("the weight reaches beyond its buffer");
-  addConvolution().set_batch(0);
-  expectRefusal("the input is empty");
-  addConvolution().mutable_dimensions(0)->set_padding(1);
-  expectRefusal("has not as many windows as fit");
-  addConvolution().mutable_dimensions(0)->set_stride(0);
-  expectRefusal("too small or too large");
-  addConvolution().clear_dimensions();
-  expectRefusal("one to three dimensions");
-  addConvolution().set_dtype(proto::BF16);
-  expectRefusal("a convolution of f16 or bf16");
+TEST_F(ValidationTest, ChecksSlotsAndTheStrategy) {
+  auto setSlot = [&](proto::Tensor::Role role, int slot, int owner) {
+    model.mutable_state(3)->set_role(role);
+    model.mutable_state(3)->set_slot(static_cast<proto::Tensor::Slot>(slot));
+    model.mutable_state(3)->set_owner(owner);
+  };
+  setSlot(proto::Tensor::OPTIMIZER, 99, 0);
+  expectRefusal("its slot is invalid");
+  setSlot(proto::Tensor::COUNTER, proto::Tensor::MOMENTUM, 0);
+  expectRefusal("does not fit its role");
+  for (int owner : {-2, -1, 3, 4}) {
+    setSlot(proto::Tensor::OPTIMIZER, proto::Tensor::MASTER, owner);
+    expectRefusal("the owner of 'steps' is no weight or buffer");
+  }
+  setSlot(proto::Tensor::OPTIMIZER, proto::Tensor::MASTER, 2);
+  expectRefusal("'steps' cannot hold a copy of 'offset'");
+  model.mutable_strategy()->mutable_gradient_merge()->set_k_steps(-1);
+  expectRefusal("k_steps is negative");
+  model.mutable_strategy()->mutable_amp()->set_init_loss_scaling(
+      std::numeric_limits<double>::infinity());
+  expectRefusal("init_loss_scaling is not finite");
+  getTrain().add_instructions()->mutable_format1_top_k();
+  expectRefusal("its operation is missing or unknown");
 }
 
 TEST_F(ValidationTest, RefusesRanksThatWouldWaitForever) {

@@ -14,14 +14,12 @@ struct WriterOptions {
   std::vector<std::string> warnings;
   /// Without kernels, the executable is good only for its report.
   bool compilesKernels = true;
-  /// Adds each program's memory over the step to the report, and each collective's layouts.
+  /// Adds each collective's layouts to the report.
   bool explains = false;
 };
 
-/// Plans the memory of a partitioned and fused module, compiles its kernels, and writes its
-/// instructions and its report. Throws Error.
-proto::Executable writeExecutable(ModuleOp module, const proto::Strategy &strategy,
-                                  const WriterOptions &options = {});
+/// Serialises an allocated module, with its compiled kernels and its report. Throws Error.
+proto::Executable writeExecutable(ModuleOp module, const WriterOptions &options = {});
 
 } // namespace autopar
 

@@ -2,24 +2,13 @@
 
 namespace autopar::onnx {
 
-static Tensor softplus(const Tensor &x) {
-  Tensor isPositive = x.is(Predicate::Gt, 0);
-  return where(isPositive, x) + select(isPositive, -x, x).map<ap::ExpOp>().map<ap::Log1pOp>();
-}
-
-/// The branch that is not taken stays finite, or its gradient would be NaN.
-static Tensor exponentialUnit(const Tensor &x, double alpha, double width = 1) {
-  Tensor isPositive = x.is(Predicate::Gt, 0);
-  Tensor below = (select(isPositive, x.filled(0), x) / width).map<ap::Expm1Op>() * alpha;
-  return select(isPositive, x, below);
-}
-
-static Tensor hardSigmoid(const Tensor &x, double alpha, double beta) {
-  return atMost(atLeast(x * alpha + beta, x.filled(0)), x.filled(1));
+static Tensor lowerElu(Node &node, double alpha, double scale = 1, double inputScale = 1) {
+  Tensor x = node.floats(0);
+  return x.make<ap::EluOp>(Value(x), alpha, scale, inputScale);
 }
 
 static Tensor gelu(Node &node, Tensor x) {
-  return x.make<ap::GeluOp>(Value(x), node.getWord("approximate", {"none", "tanh"}) == "tanh");
+  return x.make<ap::GeluOp>(Value(x), node.getChoice("approximate", {"none", "tanh"}) == "tanh");
 }
 
 static Tensor swish(Node &node, Tensor x) {
@@ -46,17 +35,18 @@ void addActivations(Lowerings &table) {
     Tensor x = node.input(0);
     return x.element().isFloat() ? x.map<ap::ReluOp>() : atLeast(x, x.filled(0));
   };
-  table["Sigmoid"] = [](Node &node) { return node.floats(0).map<ap::LogisticOp>(); };
-  table["Tanh"] = [](Node &node) { return node.floats(0).map<ap::TanhOp>(); };
+  table["Sigmoid"] = lowerFunction<ap::LogisticOp>;
+  table["Tanh"] = lowerFunction<ap::TanhOp>;
   table["Gelu"] = [](Node &node) { return gelu(node, node.floats(0)); };
   table["Swish"] = lowerWidened<swish>;
   table["GeGLU"] = lowerGated<gelu>;
   table["SwiGLU"] = lowerGated<swish>;
   table["Softmax"] = lowerSoftmax<ap::SoftmaxOp>;
   table["LogSoftmax"] = lowerSoftmax<ap::LogSoftmaxOp>;
-  table["LeakyRelu"] = lowerWidened<[](Node &node, Tensor x) {
-    return select(x.is(Predicate::Gt, 0), x, x * node.getFloat("alpha", 0.01F));
-  }>;
+  table["LeakyRelu"] = [](Node &node) {
+    return node.floats(0).make<ap::LeakyReluOp>(Value(node.floats(0)),
+                                                node.getFloat("alpha", 0.01F));
+  };
   table["PRelu"] = [](Node &node) {
     Tensor x = node.input(0), slope = node.input(1);
     requireElement(slope, x.element());
@@ -69,25 +59,26 @@ void addActivations(Lowerings &table) {
     return where(x.map<ap::AbsOp>().is(Predicate::Gt, node.getFloat("lambd", 0.5)),
                  x - x.map<ap::SignOp>() * node.getFloat("bias", 0));
   }>;
-  table["Elu"] = lowerWidened<[](Node &node, Tensor x) {
-    return exponentialUnit(x, node.getFloat("alpha", 1));
-  }>;
-  table["Celu"] = lowerWidened<[](Node &node, Tensor x) {
+  table["Elu"] = [](Node &node) { return lowerElu(node, node.getFloat("alpha", 1)); };
+  table["Celu"] = [](Node &node) {
     double alpha = node.getFloat("alpha", 1);
-    return exponentialUnit(x, alpha, alpha);
-  }>;
-  table["Selu"] = lowerWidened<[](Node &node, Tensor x) {
-    return exponentialUnit(x, node.getFloat("alpha", 1.6732632F)) *
-           node.getFloat("gamma", 1.050701F);
-  }>;
+    return lowerElu(node, alpha, 1, 1 / alpha);
+  };
+  table["Selu"] = [](Node &node) {
+    return lowerElu(node, node.getFloat("alpha", 1.6732632F), node.getFloat("gamma", 1.050701F));
+  };
+  // ONNX clamps alpha * x + beta, and ap.hard_sigmoid clamps x / 6 + 1 / 2.
   table["HardSigmoid"] = lowerWidened<[](Node &node, Tensor x) {
-    return hardSigmoid(x, node.getFloat("alpha", 0.2F), node.getFloat("beta", 0.5));
+    double alpha = node.getFloat("alpha", 0.2F), beta = node.getFloat("beta", 0.5);
+    return (x * (6 * alpha) + (6 * beta - 3)).map<ap::HardSigmoidOp>();
   }>;
-  table["HardSwish"] =
-      lowerWidened<[](Node &, Tensor x) { return x * hardSigmoid(x, 1.0 / 6, 0.5); }>;
-  table["Softplus"] = lowerWidened<[](Node &, Tensor x) { return softplus(x); }>;
+  table["HardSwish"] = lowerFunction<ap::HardSwishOp>;
+  // ONNX has no threshold. Above 40, softplus(x) rounds to x even in f64.
+  table["Softplus"] = [](Node &node) {
+    return node.floats(0).make<ap::SoftplusOp>(Value(node.floats(0)), 1.0, 40.0);
+  };
   table["Softsign"] = lowerWidened<[](Node &, Tensor x) { return x / (x.map<ap::AbsOp>() + 1); }>;
-  table["Mish"] = lowerWidened<[](Node &, Tensor x) { return x * softplus(x).map<ap::TanhOp>(); }>;
+  table["Mish"] = lowerFunction<ap::MishOp>;
 }
 
 } // namespace autopar::onnx

@@ -1,4 +1,4 @@
-// Arithmetic, comparisons, logic and conversions.
+// Arithmetic, trigonometry, comparisons, logic and conversions.
 
 #include "Import/Onnx/Node.h"
 
@@ -70,11 +70,8 @@ static Tensor lowerDiv(Node &node) {
 
 static Tensor lowerMod(Node &node) {
   Tensors x = getDivision(node);
-  Tensor rest = x[0].make<ap::RemOp>(Value(x[0]), Value(x[1]));
-  if (node.getFlag("fmod"))
-    return rest;
-  Tensor signsDiffer = rest.is(Predicate::Lt, 0).is(Predicate::Ne, x[1].is(Predicate::Lt, 0));
-  return select(signsDiffer & rest.is(Predicate::Ne, 0), rest + x[1], rest);
+  return node.getFlag("fmod") ? x[0].make<ap::RemOp>(Value(x[0]), Value(x[1]))
+                              : x[0].make<ap::ModOp>(Value(x[0]), Value(x[1]));
 }
 
 static Tensor lowerClip(Node &node) {
@@ -112,7 +109,7 @@ static Tensor lowerIsInf(Node &node) {
 static Tensor convertInput(Node &node, Type element) {
   // These two concern only 8-bit floats, which no tensor can have.
   node.getFlag("saturate");
-  node.getWord("round_mode", {"up", "down", "nearest"});
+  node.getChoice("round_mode", {"up", "down", "nearest"});
   return node.any(0).to(element);
 }
 
@@ -132,6 +129,18 @@ void addArithmetic(Lowerings &table) {
   table["Not"] = lowerUnary<ap::NotOp>;
   table["BitwiseNot"] = lowerUnary<ap::NotOp>;
   table["Reciprocal"] = [](Node &node) { return 1 / node.floats(0); };
+
+  table["Sin"] = lowerFunction<ap::SinOp>;
+  table["Cos"] = lowerFunction<ap::CosOp>;
+  table["Tan"] = lowerFunction<ap::TanOp>;
+  table["Asin"] = lowerFunction<ap::AsinOp>;
+  table["Acos"] = lowerFunction<ap::AcosOp>;
+  table["Atan"] = lowerFunction<ap::AtanOp>;
+  table["Sinh"] = lowerFunction<ap::SinhOp>;
+  table["Cosh"] = lowerFunction<ap::CoshOp>;
+  table["Asinh"] = lowerFunction<ap::AsinhOp>;
+  table["Acosh"] = lowerFunction<ap::AcoshOp>;
+  table["Atanh"] = lowerFunction<ap::AtanhOp>;
 
   table["Add"] = lowerBinary<ap::AddOp>;
   table["Sub"] = lowerBinary<ap::SubOp>;

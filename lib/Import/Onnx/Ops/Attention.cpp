@@ -4,7 +4,7 @@
 
 namespace autopar::onnx {
 
-/// As [batch, head, position, width], which the input is or else [batch, position, head x width].
+/// Returns an input as [batch, head, position, width]. It may be [batch, position, head x width].
 static Tensor getHeads(Node &node, int number, StringRef countName) {
   Tensor x = node.floats(number);
   int64_t heads = node.getInt(countName, 0);
@@ -37,7 +37,7 @@ static Tensor lowerAttention(Node &node) {
   node.setOutput(1, key);
   node.setOutput(2, value);
   require(node.getFloat("softcap", 0) == 0, "softcap is not supported");
-  // This concerns only the scores, which are refused where they are used.
+  // This attribute affects only the output of scores, which is refused where it is used.
   node.getInt("qk_matmul_output_mode", 0);
   Type element = node.getPrecision("softmax_precision", query.element());
 

@@ -114,7 +114,7 @@ static Tensor lowerRandom(Node &node) {
     double low = node.getFloat("low", 0);
     return (first * (node.getFloat("high", 1) - low) + low).to(element);
   }
-  // Box and Muller's method.
+  // This is the Box-Muller transform.
   Tensor radius = ((-first).map<ap::Log1pOp>() * -2).map<ap::SqrtOp>();
   Tensor normal = radius * (drawUniform(node, shape) * (2 * std::numbers::pi)).map<ap::CosOp>();
   return (normal * node.getFloat("scale", 1) + node.getFloat("mean", 0)).to(element);

@@ -39,17 +39,13 @@ static Tensor lowerGather(Node &node) {
 }
 
 namespace {
-/// How rows relate to a table, in the terms of ap.gather and ap.scatter_add.
+/// The `dims` and `indices` of an ap.gather or a scatter, and the shape of the indexed elements.
 struct Lookup {
   Dims rowShape, dims;
   SmallVector<Value> indices;
 
   Tensor gather(const Tensor &table) const {
     return table.make<ap::GatherOp>(table.type().clone(rowShape), Value(table), indices, dims);
-  }
-  template <typename Op = ap::ScatterAddOp>
-  Tensor scatter(const Tensor &rows, ArrayRef<int64_t> shape) const {
-    return rows.make<Op>(rows.type().clone(shape), Value(rows), indices, dims);
   }
 };
 } // namespace
@@ -92,37 +88,18 @@ static Lookup lookUpSlices(Node &node, int64_t batchDims) {
   return lookup;
 }
 
-/// Numbers, from 1 and in row-major order, the rows' elements that may name the same position.
-static Tensor numberWrites(Node &node, const Lookup &lookup) {
-  Tensor turn = Tensor::splat(node.builder,
-                              RankedTensorType::get(lookup.rowShape, node.builder.getI64Type()), 0);
-  for (int64_t dim : otherDims(std::ssize(lookup.rowShape), lookup.dims)) {
-    turn = turn * static_cast<double>(lookup.rowShape[dim]);
-    turn = turn + Tensor::iota(node.builder, lookup.rowShape, dim);
-  }
-  return turn + 1;
-}
-
 /// Without a reduction, ONNX forbids naming an element twice, but PyTorch exports writes that do.
-/// As in PyTorch, the last wins, and each gets the element's gradient.
 static Tensor scatterInto(Node &node, const Lookup &lookup) {
   Tensor table = node.input(0), updates = node.input(2);
   requireShape(updates, lookup.rowShape, "the tensor of updates");
   requireElement(updates, table.element());
+  if (node.getChoice("reduction", {"none", "add"}) == "none")
+    return table.make<ap::ScatterOp>(table.type(), Value(table), Value(updates), lookup.indices,
+                                     lookup.dims);
   Type wide = table.element().isFloat() ? table.widened().element() : node.builder.getI64Type();
-  updates = updates.to(wide);
-  if (node.getWord("reduction", {"none", "add"}) == "add") {
-    Tensor sums = lookup.scatter(updates, table.shape());
-    return (table.to(wide) + sums).to(table.element());
-  }
-  Tensor turn = numberWrites(node, lookup);
-  Tensor last = lookup.scatter<ap::ScatterMaxOp>(turn, table.shape());
-  Tensor lost = updates.filled(0);
-  if (wide.isFloat())
-    lost = lost.make<ap::StraightThroughOp>(Value(lost), Value(updates));
-  Tensor isLast = lookup.gather(last).is(Predicate::Eq, turn);
-  Tensor written = lookup.scatter(select(isLast, updates, lost), table.shape()).to(table.element());
-  return select(last.is(Predicate::Gt, 0), written, table);
+  Tensor sums = table.make<ap::ScatterAddOp>(table.type().clone(wide), Value(updates.to(wide)),
+                                             lookup.indices, lookup.dims);
+  return (table.to(wide) + sums).to(table.element());
 }
 
 void addIndexing(Lowerings &table) {

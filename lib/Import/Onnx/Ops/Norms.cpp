@@ -2,24 +2,7 @@
 
 namespace autopar::onnx {
 
-namespace {
-/// The mean and the biased variance over some dimensions.
-struct Moments {
-  Moments(const Tensor &x, ArrayRef<int64_t> dims)
-      : average(mean(x, dims)), centred(x - spread(average, x.shape(), dims)),
-        variance(mean(centred * centred, dims)) {}
-
-  Tensor average, centred, variance;
-};
-} // namespace
-
 static double getEpsilon(Node &node) { return node.getFloat("epsilon", 1e-5F); }
-
-static Tensor standardize(Node &node, const Tensor &x, ArrayRef<int64_t> dims) {
-  Moments moments(x, dims);
-  Tensor scale = (moments.variance + getEpsilon(node)).map<ap::RsqrtOp>();
-  return moments.centred * spread(scale, x.shape(), dims);
-}
 
 /// The composite ops take a weight of just the normalised shape. Any other is applied afterwards.
 template <bool centres>
@@ -39,12 +22,11 @@ static Tensor lowerTrailingNorm(Node &node) {
 
   if (centres && node.countOutputs() > 1) {
     Type stash = getElementType(node.builder.getContext(), node.getInt("stash_type", 1));
-    Moments moments(x.widened(), dimRange(first, x.rank()));
-    Dims kept(x.shape().take_front(first));
+    Dims dims = dimRange(first, x.rank()), kept(x.shape().take_front(first));
     kept.resize(x.rank(), 1);
-    node.setOutput(1, moments.average.to(stash).reshape(kept));
-    node.setOutput(
-        2, (moments.variance + getEpsilon(node)).map<ap::RsqrtOp>().to(stash).reshape(kept));
+    Tensor variance = reduceWith<ap::VarianceOp>(x.widened(), dims);
+    node.setOutput(1, mean(x.widened(), dims).to(stash).reshape(kept));
+    node.setOutput(2, (variance + getEpsilon(node)).map<ap::RsqrtOp>().to(stash).reshape(kept));
   }
   return y.to(centres ? input.element() : weight.element());
 }
@@ -55,28 +37,25 @@ static Tensor getChannelInput(Node &node) {
   return x.to(node.getPrecision("stash_type", x.element())).widened();
 }
 
-/// An input with one number for each channel of `x`, in the type of `x`.
+/// Returns an input that has one number for each channel of `x`, in the type of `x`.
 static Tensor getPerChannel(Node &node, int number, const Tensor &x) {
   requireShape(node.floats(number), x.shape()[1], "input " + std::to_string(number));
   return node.floats(number).to(x.element());
 }
 
-static Tensor applyAffine(Node &node, const Tensor &x) {
-  return x * getPerChannel(node, 1, x).broadcast(x.shape(), 1) +
-         getPerChannel(node, 2, x).broadcast(x.shape(), 1);
-}
-
-static Tensor lowerGroupNorm(Node &node) {
-  Tensor x = getChannelInput(node);
-  int64_t groups = node.getInt("num_groups"), channels = x.shape()[1];
+static Tensor lowerGroupNorm(Node &node, const Tensor &x, int64_t groups) {
+  int64_t channels = x.shape()[1];
   require(groups > 0 && channels % groups == 0,
           Twine(channels) + " channels do not form " + Twine(groups) + " groups");
-  Tensor y = x.reshape(replaceDim(x.shape(), 1, {groups, channels / groups}));
-  y = standardize(node, y, dimRange(2, y.rank()));
-  // Before opset 21, a group has one scale and one bias.
-  if (sizeOf(node.floats(1)) == channels)
-    y = y.reshape(x.shape());
-  return applyAffine(node, y).reshape(x.shape()).to(node.floats(0).element());
+  auto getAffine = [&](int number) -> Value {
+    // Before opset 21, a group has one scale and one bias.
+    if (Tensor given = node.floats(number); groups < channels && given.shape() == ArrayRef(groups))
+      return given.broadcastLeading({groups, channels / groups}).reshape(channels);
+    return getPerChannel(node, number, x);
+  };
+  Value weight = getAffine(1), bias = getAffine(2);
+  return x.make<ap::GroupNormOp>(x.type(), Value(x), weight, bias, groups, getEpsilon(node))
+      .to(node.floats(0).element());
 }
 
 /// PyTorch's exporter writes every batch norm as in evaluation, but notes whether it was training.
@@ -109,20 +88,18 @@ static Tensor lowerBatchNorm(Node &node) {
     }
     node.setOutput(number - 2, running);
   };
-  Tensor centred = x - average.broadcast(x.shape(), 1);
   if (trains) {
-    Moments moments(x, dims);
-    average = moments.average;
-    centred = moments.centred;
-    variance = moments.variance;
+    average = mean(x, dims);
+    variance = reduceWith<ap::VarianceOp>(x, dims);
   }
   auto count = static_cast<double>(countAlong(x, dims));
   track(3, average);
   bool isUnbiased = trains && count > 1 && (isPyTorchTraining || entry.weights.areFromPyTorch());
   track(4, isUnbiased ? variance * (count / (count - 1)) : variance);
-  Tensor scale = (variance + getEpsilon(node)).map<ap::RsqrtOp>() * getPerChannel(node, 1, x);
-  return (centred * scale.broadcast(x.shape(), 1) +
-          getPerChannel(node, 2, x).broadcast(x.shape(), 1))
+  Value weight = getPerChannel(node, 1, x), bias = getPerChannel(node, 2, x);
+  return x
+      .make<ap::BatchNormOp>(x.type(), Value(x), Value(average), Value(variance), weight, bias,
+                             getEpsilon(node))
       .to(node.floats(0).element());
 }
 
@@ -143,23 +120,24 @@ void addNorms(Lowerings &table) {
   table["LayerNormalization"] = lowerTrailingNorm<true>;
   table["RMSNormalization"] = lowerTrailingNorm<false>;
   table["BatchNormalization"] = lowerBatchNorm;
-  table["GroupNormalization"] = lowerGroupNorm;
+  table["GroupNormalization"] = [](Node &node) {
+    return lowerGroupNorm(node, getChannelInput(node), node.getInt("num_groups"));
+  };
   table["InstanceNormalization"] = [](Node &node) {
     Tensor x = getChannelInput(node);
-    return applyAffine(node, standardize(node, x, dimRange(2, x.rank())))
-        .to(node.floats(0).element());
+    return lowerGroupNorm(node, x, x.shape()[1]);
   };
   table["MeanVarianceNormalization"] = lowerWidened<[](Node &node, Tensor x) {
     Dims dims = toDims(node.getInts("axes", {0, 2, 3}), x.rank());
     llvm::sort(dims);
-    Moments moments(x, dims);
-    return moments.centred / spread(moments.variance.map<ap::SqrtOp>() + 1e-9, x.shape(), dims);
+    Tensor deviation = reduceWith<ap::VarianceOp>(x, dims).map<ap::SqrtOp>() + 1e-9;
+    return (x - spread(mean(x, dims), x.shape(), dims)) / spread(deviation, x.shape(), dims);
   }>;
   table["LRN"] = lowerWidened<normalizeLocally>;
   table["LpNormalization"] = lowerWidened<[](Node &node, Tensor x) {
     int64_t dim = toDim(node.getInt("axis", -1), x.rank()), order = node.getInt("p", 2);
     require(order == 1 || order == 2, "p must be 1 or 2");
-    Tensor norm = order == 1 ? x.map<ap::AbsOp>().sum(dim) : length(x, dim);
+    Tensor norm = reduceWith<ap::VectorNormOp>(x, dim, static_cast<double>(order));
     return x / spread(select(norm.is(Predicate::Eq, 0), norm.filled(1), norm), x.shape(), dim);
   }>;
 }

@@ -35,34 +35,34 @@ static Tensor lowerSlice(Node &node) {
 
 static Tensors splitInto(const Tensor &x, int64_t dim, ArrayRef<int64_t> sizes) {
   Tensors parts;
-  int64_t start = 0, whole = x.shape()[dim];
+  int64_t start = 0, total = x.shape()[dim];
   for (int64_t size : sizes) {
-    if (size < 0 || size > whole - start)
+    if (size < 0 || size > total - start)
       break;
     parts.push_back(x.slice(dim, start, size));
     start += size;
   }
-  if (parts.size() != sizes.size() || start != whole)
-    refuse(Twine(whole) + " elements cannot be split into " + show(sizes));
+  if (parts.size() != sizes.size() || start != total)
+    refuse(Twine(total) + " elements cannot be split into " + show(sizes));
   return parts;
 }
 
-/// `count` parts of `size`, the last of which take what is left of `whole`.
-static Dims getEvenSizes(Node &node, int64_t whole, int64_t size, int64_t count) {
+/// Cuts `total` into `count` parts of `size`. The last parts may be shorter.
+static Dims getEvenSizes(Node &node, int64_t total, int64_t size, int64_t count) {
   node.entry.budget.spend(count);
   return llvm::map_to_vector(dimRange(0, count), [&](int64_t part) {
-    return std::clamp<int64_t>(whole - part * size, 0, size);
+    return std::clamp<int64_t>(total - part * size, 0, size);
   });
 }
 
 static Tensor lowerSplit(Node &node) {
   Tensor x = node.any(0);
-  int64_t dim = toDim(node.getInt("axis", 0), x.rank()), whole = x.shape()[dim];
+  int64_t dim = toDim(node.getInt("axis", 0), x.rank()), total = x.shape()[dim];
   int64_t count = node.countOutputs();
   require(count > 0 && node.getInt("num_outputs", count) == count,
           "num_outputs is not the number of its outputs");
   Dims sizes = node.has(1) ? node.integers(1)
-                           : getEvenSizes(node, whole, llvm::divideCeilSigned(whole, count), count);
+                           : getEvenSizes(node, total, llvm::divideCeilSigned(total, count), count);
   require(std::ssize(sizes) == count, "it needs one size for each output");
   for (auto [number, part] : llvm::enumerate(splitInto(x, dim, sizes)))
     node.setOutput(static_cast<int>(number), part);
@@ -71,11 +71,11 @@ static Tensor lowerSplit(Node &node) {
 
 static Tensor lowerSplitToSequence(Node &node) {
   Tensor x = node.input(0);
-  int64_t dim = toDim(node.getInt("axis", 0), x.rank()), whole = x.shape()[dim];
+  int64_t dim = toDim(node.getInt("axis", 0), x.rank()), total = x.shape()[dim];
   Dims sizes = node.has(1) ? node.integers(1) : Dims{1};
   if (!node.has(1) || node.any(1).rank() == 0) {
     require(sizes[0] > 0, "the size of a part must be positive");
-    sizes = getEvenSizes(node, whole, sizes[0], llvm::divideCeilSigned(whole, sizes[0]));
+    sizes = getEvenSizes(node, total, sizes[0], llvm::divideCeilSigned(total, sizes[0]));
   }
   Tensors parts = splitInto(x, dim, sizes);
   if (!node.getFlag("keepdims", true) && !node.has(1))
@@ -102,19 +102,18 @@ static Tensor lowerConcatFromSequence(Node &node) {
   return concat(parts, dim);
 }
 
-/// The element of `size` that the place `at`, which may lie outside, repeats.
+/// Maps the positions `at`, which may lie in the padding, to the elements that they repeat.
 static Tensor getRepeated(StringRef mode, const Tensor &at, int64_t size) {
   auto last = static_cast<double>(size - 1), period = mode == "wrap" ? last + 1 : 2 * last;
   if (mode == "edge" || size == 1)
     return atMost(atLeast(at, at.filled(0)), at.filled(last));
-  Tensor rest = at.make<ap::RemOp>(Value(at), Value(at.filled(period)));
-  rest = select(rest.is(Predicate::Lt, 0), rest + period, rest);
+  Tensor rest = at.make<ap::ModOp>(Value(at), Value(at.filled(period)));
   return select(rest.is(Predicate::Gt, last), period - rest, rest);
 }
 
 static Tensor lowerPad(Node &node) {
   Tensor x = node.input(0);
-  StringRef mode = node.getWord("mode", {"constant", "reflect", "edge", "wrap"});
+  StringRef mode = node.getChoice("mode", {"constant", "reflect", "edge", "wrap"});
   Dims pads = node.integers(1);
   Dims dims = node.has(3) ? toDims(node.integers(3), x.rank()) : dimRange(0, x.rank());
   require(pads.size() == 2 * dims.size(), "it needs two pads for each axis");
@@ -131,17 +130,17 @@ static Tensor lowerPad(Node &node) {
     auto size = static_cast<int64_t>(kept);
     x = x.slice(dim, std::max<int64_t>(-before, 0), size);
     int64_t front = std::max<int64_t>(before, 0), back = std::max<int64_t>(after, 0);
-    int64_t whole = replaceDim(x.shape(), dim, front + size + back)[dim];
+    int64_t total = replaceDim(x.shape(), dim, front + size + back)[dim];
     auto fill = [&](int64_t count) {
       return value.reshape({}).broadcastLeading(replaceDim(x.shape(), dim, count));
     };
-    if (whole == size)
+    if (total == size)
       continue;
     if (mode != "constant") {
-      Tensor at = Tensor::iota(node.builder, whole, 0) - static_cast<double>(front);
+      Tensor at = Tensor::iota(node.builder, total, 0) - static_cast<double>(front);
       x = take(x, dim, getRepeated(mode, at, size));
     } else {
-      x = getSplat(value) == 0 ? x.pad(dim, front, whole)
+      x = getSplat(value) == 0 ? x.pad(dim, front, total)
                                : concat({fill(front), x, fill(back)}, dim);
     }
   }

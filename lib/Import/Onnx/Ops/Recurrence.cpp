@@ -21,7 +21,7 @@ struct Cell {
   Tensors state;
 };
 
-/// The next state, given the input's share of the gates.
+/// Computes the next state, given the input's contribution to the gates.
 using Advance = function_ref<Tensors(const Cell &, const Tensor &)>;
 } // namespace
 
@@ -43,11 +43,11 @@ static Tensor unroll(Node &node, int64_t gates, int states, Advance advance) {
   bool isBatchFirst = node.getFlag("layout");
   auto swapLeading = [&](const Tensor &y) { return isBatchFirst ? y.transpose({1, 0, 2}) : y; };
   x = swapLeading(x);
-  StringRef direction = node.getWord("direction", {"forward", "reverse", "bidirectional"});
-  int64_t steps = x.shape()[0], rows = x.shape()[1], width = node.floats(2).shape()[2];
+  StringRef direction = node.getChoice("direction", {"forward", "reverse", "bidirectional"});
+  int64_t steps = x.shape()[0], batch = x.shape()[1], width = node.floats(2).shape()[2];
   int64_t ways = direction == "bidirectional" ? 2 : 1;
   require(node.getInt("hidden_size", width) == width, "hidden_size is not that of the weights");
-  checkShape({steps, ways, rows, gates * width});
+  checkShape({steps, ways, batch, gates * width});
   node.entry.budget.spend(16 * steps * ways);
 
   auto getInput = [&](int number, ArrayRef<int64_t> shape) {
@@ -63,8 +63,8 @@ static Tensor unroll(Node &node, int64_t gates, int states, Advance advance) {
   };
   Tensor lengths;
   if (node.has(4)) {
-    requireShape(node.indices(4), rows, "the list of lengths");
-    lengths = node.indices(4).broadcastLeading({rows, width});
+    requireShape(node.indices(4), batch, "the list of lengths");
+    lengths = node.indices(4).broadcastLeading({batch, width});
   }
 
   Tensors sequences;
@@ -74,7 +74,7 @@ static Tensor unroll(Node &node, int64_t gates, int states, Advance advance) {
     Cell cell{width, row(getInput(2, {ways, gates * width, width}), way),
               biases.slice(0, gates * width, gates * width)};
     for (int number = 0; number < states; ++number) {
-      Dims shape = isBatchFirst ? Dims{rows, ways, width} : Dims{ways, rows, width};
+      Dims shape = isBatchFirst ? Dims{batch, ways, width} : Dims{ways, batch, width};
       cell.state.push_back(row(swapLeading(getInput(5 + number, shape)), way));
     }
     Tensor driven =
@@ -93,11 +93,11 @@ static Tensor unroll(Node &node, int64_t gates, int states, Advance advance) {
           now = select(isInside, now, before);
       }
       cell.state = next;
-      outputs[time] = output.reshape({1, 1, rows, width});
+      outputs[time] = output.reshape({1, 1, batch, width});
     }
     sequences.push_back(concat(outputs, 0));
     for (auto [all, last] : llvm::zip_equal(lastStates, cell.state))
-      all.push_back(last.reshape({1, rows, width}));
+      all.push_back(last.reshape({1, batch, width}));
   }
   for (int number = 0; number < states; ++number)
     node.setOutput(1 + number, swapLeading(concat(lastStates[number], 0)));

@@ -11,12 +11,12 @@ namespace {
 class Resampler {
 public:
   explicit Resampler(Node &node)
-      : node(node), mode(node.getWord("mode", {"nearest", "linear", "cubic"})),
-        mapping(node.getWord("coordinate_transformation_mode",
-                             {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
-                              "align_corners", "asymmetric"})),
-        rounding(node.getWord("nearest_mode",
-                              {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
+      : node(node), mode(node.getChoice("mode", {"nearest", "linear", "cubic"})),
+        mapping(node.getChoice("coordinate_transformation_mode",
+                               {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
+                                "align_corners", "asymmetric"})),
+        rounding(node.getChoice("nearest_mode",
+                                {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
         slope(node.getFloat("cubic_coeff_a", -0.75)),
         excludesOutside(node.getFlag("exclude_outside")) {}
 
@@ -73,7 +73,7 @@ private:
     return rounding == "floor" ? std::floor(at) : std::ceil(at);
   }
 
-  /// A tent, or Keys' cubic kernel.
+  /// The interpolation kernel: linear, or Keys' cubic.
   double getWeight(double distance) const {
     if (mode != "cubic")
       return 1 - distance;
@@ -93,7 +93,7 @@ static Tensor lowerResize(Node &node) {
   Resampler resampler(node);
   Tensor input = resampler.blends() ? node.floats(0) : node.input(0);
   require(!node.getFlag("antialias"), "antialias is not supported");
-  node.getWord("keep_aspect_ratio_policy", {"stretch"});
+  node.getChoice("keep_aspect_ratio_policy", {"stretch"});
   // The region and the value outside it concern only tf_crop_and_resize, which is refused.
   node.ignore(1);
   node.getFloat("extrapolation_value", 0);

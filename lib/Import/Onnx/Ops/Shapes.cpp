@@ -1,4 +1,4 @@
-// The ops that read a shape, or give the same elements another.
+// The ops that read a shape, or rearrange the same elements into another.
 
 #include "Import/Onnx/Node.h"
 
@@ -107,7 +107,7 @@ static Tensor lowerBlocks(Node &node) {
   if (side < 1 ||
       (toDepth ? h % side != 0 || w % side != 0 : c % side != 0 || c / side % side != 0))
     refuse("the shape " + show(x.shape()) + " has no blocks of side " + Twine(side));
-  bool blockIsMajor = node.getWord("mode", {"DCR", "CRD"}) == "DCR";
+  bool blockIsMajor = node.getChoice("mode", {"DCR", "CRD"}) == "DCR";
   if (toDepth)
     return x.reshape({n, c, h / side, side, w / side, side})
         .transpose(blockIsMajor ? Dims{0, 3, 5, 1, 2, 4} : Dims{0, 1, 3, 5, 2, 4})

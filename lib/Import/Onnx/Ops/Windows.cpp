@@ -23,7 +23,7 @@ struct Window {
       : input(x.shape().drop_front(2)), sizes(getExtents(node, "kernel_shape", defaultSizes, 1)),
         strides(getExtents(node, "strides", Dims(input.size(), 1), 1)),
         dilations(getExtents(node, "dilations", Dims(input.size(), 1), 1)),
-        mode(node.getWord("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"})) {
+        mode(node.getChoice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"})) {
     Dims pads = getExtents(node, "pads", Dims(2 * input.size(), 0), 0);
     require(mode == "NOTSET" || llvm::sum_of(pads) == 0, "it has both pads and auto_pad");
     before = Dims(ArrayRef(pads).take_front(input.size()));

@@ -33,9 +33,9 @@ struct Root {
   int64_t stage = 0;
   int64_t cost = 0;
 
-  bool isMap() const { return !value.getDefiningOp<LoopOp>(); }
+  bool isMap() const { return !value.getDefiningOp<CombiningOp>(); }
   /// Scans and scatters have kernels of their own.
-  bool isSociable() const { return isMap() || value.getDefiningOp<ap::ReduceOp>(); }
+  bool canShareKernel() const { return isMap() || value.getDefiningOp<ap::ReduceOp>(); }
   int64_t getParallelPrefix() const {
     return sequentialDims.empty() ? std::ssize(shape) : sequentialDims.front();
   }
@@ -48,7 +48,7 @@ struct Root {
 
 Access getAccess(OpOperand &operand) {
   Operation *op = operand.getOwner();
-  if (isa<ElementwiseOp, LoopOp>(op))
+  if (isa<ElementwiseOp, CombiningOp>(op))
     return {rankOf(operand.get()), true};
   ShardingRule rule = cast<ShardableOp>(op).getShardingRule();
   auto linesUp = [&](int64_t dim) {
@@ -67,7 +67,7 @@ Access getAccess(OpOperand &operand) {
 
 Root describeRoot(Value value, const Roots &roots) {
   Root root{value, shapeOf(value)};
-  if (auto loop = value.getDefiningOp<LoopOp>()) {
+  if (auto loop = value.getDefiningOp<CombiningOp>()) {
     root.shape = shapeOf(loop->getOperand(0));
     root.sequentialDims = loop.getSequentialDims();
   }
@@ -149,8 +149,8 @@ struct Group {
     int64_t cost = root.cost;
     for (const Root &other : roots)
       cost += other.cost;
-    if (roots.size() >= mostRoots || cost > mostCost || !root.isSociable() ||
-        !roots.front().isSociable() || !sharesData(root))
+    if (roots.size() >= mostRoots || cost > mostCost || !root.canShareKernel() ||
+        !roots.front().canShareKernel() || !sharesData(root))
       return false;
     root.stage = roots.back().stage;
     if (!fitsLastStage(root)) {
@@ -172,7 +172,7 @@ std::vector<Group> formGroups(Block &block, const Roots &roots) {
   size_t firstOpen = 0;
   for (Operation &op : block) {
     if (isa<dist::RepeatOp, dist::SuspendOp, dist::ReceiveOp>(op) ||
-        (!isa<FusibleOp, LoopOp>(op) && op.getNumOperands() > 0 && op.getNumResults() > 0))
+        (!isa<FusibleOp, CombiningOp>(op) && op.getNumOperands() > 0 && op.getNumResults() > 0))
       firstOpen = groups.size();
     if (op.getNumResults() != 1 || !roots.all.contains(op.getResult(0)))
       continue;
@@ -200,7 +200,7 @@ ap::FusionOp buildFusion(const Group &group, ArrayRef<const Root *> results) {
     for (Value leaf : root.leaves.keys())
       if (!group.find(leaf))
         inputs.insert(leaf);
-  TensorBuilder builder(group.getPosition()->getLoc(), group.getPosition());
+  TensorBuilder builder(group.getPosition(), group.getPosition());
   auto fusion = ap::FusionOp::create(
       builder, llvm::map_to_vector(results, [](const Root *root) { return root->value.getType(); }),
       inputs.getArrayRef(), group.rows,

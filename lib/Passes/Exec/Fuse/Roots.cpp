@@ -54,13 +54,23 @@ bool isRepeated(Value value) {
   });
 }
 
+/// Looks through widening conversions and reorderings, since the narrow value is the one to store.
+bool hasOneUser(Value value) {
+  return llvm::all_equal(value.getUsers()) && llvm::all_of(value.getUsers(), [](Operation *user) {
+           auto convert = dyn_cast<ap::ConvertOp>(user);
+           bool passesOn =
+               convert ? convert.isWidening() : isa<ap::ReshapeOp, ap::TransposeOp>(user);
+           return !passesOn || hasOneUser(user->getResult(0));
+         });
+}
+
 bool isWorthStoring(Value value, const Expression &expression) {
   int64_t cost = expression.getCost();
   if (cost > mostInExpression || expression.ops.size() > mostOps)
     return true;
   if (cost > mostToRepeat && isRepeated(value))
     return true;
-  if (llvm::all_equal(value.getUsers()))
+  if (hasOneUser(value))
     return false;
   // A few rows of a table would keep all of it alive.
   if (expression.outlivesTable(value))
@@ -77,7 +87,7 @@ Roots chooseRoots(Block &block, DenseSet<Value> demanded) {
   DenseMap<Value, Expression> expressions;
   DenseMap<std::pair<OpOperand *, Route>, Route> routes;
   for (Operation &op : block) {
-    if (isa<LoopOp>(op))
+    if (isa<CombiningOp>(op))
       roots.all.insert(op.getResult(0));
     if (!isFusible(&op))
       continue;

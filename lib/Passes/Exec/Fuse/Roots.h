@@ -22,8 +22,9 @@ struct Roots {
   }
 };
 
-/// Moves into each product the bias that is added to it, where a library can do that.
-void foldBiases(Block &block);
+/// Expands the library ops that the target has no routine for. The others take over the bias that
+/// is added to them, or are widened to f32, where their routines call for it.
+void fitLibraryOps(Block &block, const Target &target);
 
 /// Rewrites the operands of ops that are not kernels into views of tensors in memory, in the order
 /// that libraries need, and returns those tensors.

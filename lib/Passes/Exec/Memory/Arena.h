@@ -1,16 +1,13 @@
 #ifndef AUTOPAR_LIB_PASSES_EXEC_MEMORY_ARENA_H
 #define AUTOPAR_LIB_PASSES_EXEC_MEMORY_ARENA_H
 
-#include "autopar/Dialect/Types.h"
+#include "autopar/Dialect/Exec.h"
 
 namespace autopar {
 
-/// Every buffer starts on a cache line, which also suits the widest vectors.
-inline int64_t alignBytes(int64_t bytes) { return static_cast<int64_t>(llvm::alignTo(bytes, 64)); }
-
-/// The scratch bytes in use at one time, by what they hold.
-enum class Use : uint8_t { Forward, Backward, Update, WeightCopies };
-using Usage = std::array<int64_t, 4>;
+using exec::alignBytes;
+using exec::Usage;
+using exec::Use;
 
 /// Memory that is needed from instruction `first` through instruction `last`.
 struct Lifetime {

@@ -13,7 +13,7 @@ static Value getTransferred(Operation *op) {
   return isa<dist::ReceiveOp>(op) ? op->getResult(0) : nullptr;
 }
 
-std::vector<int> Frames::plan(const Pipeline &pipeline, const Timeline &timeline,
+std::vector<int> Frames::plan(const PipelineSteps &pipeline, const Timeline &timeline,
                               MutableArrayRef<Lifetime> lifetimes,
                               function_ref<std::optional<size_t>(Value)> getLifetime) {
   std::vector<int> numbers(lifetimes.size());
@@ -36,7 +36,8 @@ std::vector<int> Frames::plan(const Pipeline &pipeline, const Timeline &timeline
     for (auto [index, lifetime] : llvm::enumerate(lifetimes)) {
       if (lifetime.first <= begin || lifetime.first > end)
         continue;
-      TaskKind first = pipeline.getTaskAt(lifetime.first), last = pipeline.getTaskAt(lifetime.last);
+      TaskKind first = pipeline.getTask(timeline.getOps()[lifetime.first]),
+               last = pipeline.getTask(timeline.getOps()[lifetime.last]);
       int &number = known[{first, last, travelling.contains(index) ? index + 1 : 0}];
       if (number == 0) {
         own.push_back({first, last});
@@ -49,7 +50,7 @@ std::vector<int> Frames::plan(const Pipeline &pipeline, const Timeline &timeline
       frame.bytes = packArena(frame.members, 0);
   }
 
-  for (auto [time, step] : llvm::enumerate(pipeline.getSteps())) {
+  for (auto [time, step] : llvm::enumerate(pipeline.get())) {
     const Task &task = step.action.task;
     if (step.loop)
       for (Frame &frame : frames[step.loop])
@@ -66,16 +67,19 @@ std::vector<int> Frames::plan(const Pipeline &pipeline, const Timeline &timeline
   for (dist::RepeatOp loop : loops)
     for (Frame &frame : frames[loop])
       llvm::append_range(copies, llvm::make_pointer_range(llvm::make_second_range(frame.copies)));
-  usage = findUsage(copies, pipeline.getSteps().size());
-  whole = {packArena(copies, 0), timeline.getTime(loops.front()), timeline.getEnd(loops.front())};
+  usage = findUsage(copies, pipeline.get().size());
+  all = {packArena(copies, 0), timeline.getTime(loops.front()), timeline.getEnd(loops.front())};
   return numbers;
 }
 
-SmallVector<int64_t> Frames::getOffsets(dist::RepeatOp loop, int microBatch, int64_t start) const {
-  return llvm::map_to_vector(frames.at(loop), [&](const Frame &frame) {
-    auto copy = frame.copies.find(microBatch);
-    return start + (copy == frame.copies.end() ? 0 : copy->second.offset);
-  });
+SmallVector<int64_t> Frames::getOffsets(dist::RepeatOp loop, int64_t start) const {
+  SmallVector<int64_t> offsets;
+  for (int64_t microBatch : llvm::seq(loop.getFirst(), loop.getFirst() + loop.getCount()))
+    for (const Frame &frame : frames.at(loop)) {
+      auto copy = frame.copies.find(static_cast<int>(microBatch));
+      offsets.push_back(start + (copy == frame.copies.end() ? 0 : copy->second.offset));
+    }
+  return offsets;
 }
 
 } // namespace autopar

@@ -1,8 +1,9 @@
 #ifndef AUTOPAR_LIB_PASSES_EXEC_MEMORY_FRAMES_H
 #define AUTOPAR_LIB_PASSES_EXEC_MEMORY_FRAMES_H
 
+#include "Analysis/PipelineSteps.h"
 #include "Arena.h"
-#include "Pipeline.h"
+#include "Timeline.h"
 
 namespace autopar {
 
@@ -13,16 +14,16 @@ class Frames {
 public:
   /// Gives the lifetimes inside the pipeline their offsets within frames. Returns the number of
   /// each lifetime's frame in its loop, counted from 1, or 0 for one outside.
-  std::vector<int> plan(const Pipeline &pipeline, const Timeline &timeline,
+  std::vector<int> plan(const PipelineSteps &pipeline, const Timeline &timeline,
                         MutableArrayRef<Lifetime> lifetimes,
                         function_ref<std::optional<size_t>(Value)> getLifetime);
 
   /// What the copies of all frames need together.
-  Lifetime getWhole() const { return whole; }
+  Lifetime getAll() const { return all; }
   /// What they hold at each step of the schedule.
   const std::vector<Usage> &getUsage() const { return usage; }
-  /// Those of a loop's frames in a micro-batch, if the whole lies at `start`.
-  SmallVector<int64_t> getOffsets(dist::RepeatOp loop, int microBatch, int64_t start) const;
+  /// The offsets of a loop's frames in each micro-batch, if all frames lie from `start` on.
+  SmallVector<int64_t> getOffsets(dist::RepeatOp loop, int64_t start) const;
 
 private:
   struct Frame {
@@ -36,7 +37,7 @@ private:
   };
 
   DenseMap<Operation *, std::vector<Frame>> frames;
-  Lifetime whole;
+  Lifetime all;
   std::vector<Usage> usage;
 };
 

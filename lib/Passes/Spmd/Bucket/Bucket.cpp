@@ -1,6 +1,5 @@
 #include "Chain.h"
 #include "Reductions.h"
-#include "autopar/Dialect/Location.h"
 #include "autopar/Passes/Passes.h"
 
 namespace autopar {
@@ -12,24 +11,22 @@ namespace {
 
 using Bucket = SmallVector<const Chain *>;
 
-/// The op before which a chain must have ended: its first user, or else the end of its loop.
-Operation *getDeadline(const Chain &chain, const DenseMap<Attribute, Operation *> &afterLoops) {
-  Operation *first = afterLoops.lookup(dist::getLoop(chain.ops.front()));
+/// The op before which a chain must have ended: its first user, or else the end of its region.
+Operation *getDeadline(const Chain &chain) {
+  Block &block = *chain.ops.back()->getBlock();
+  Operation *first = isa<ap::YieldOp>(block.back()) ? &block.back() : nullptr;
   for (Operation *user : chain.ops.back()->getUsers())
-    if (!first || user->isBeforeInBlock(first))
+    if (user = block.findAncestorOpInBlock(*user); !first || user->isBeforeInBlock(first))
       first = user;
   return first;
 }
 
 class Bucketing {
 public:
-  Bucketing(Block &block, dist::Layouts &layouts) : chains(findChains(block, layouts)) {
-    DenseMap<Attribute, Operation *> afterLoops;
-    for (Operation &op : block)
-      if (Attribute loop = dist::getLoop(&op))
-        afterLoops[loop] = op.getNextNode();
+  Bucketing(Block &block, dist::Layouts &layouts)
+      : layouts(layouts), chains(findChains(block, layouts)) {
     for (const Chain &chain : chains)
-      deadlines[&chain] = getDeadline(chain, afterLoops);
+      deadlines[&chain] = getDeadline(chain);
   }
 
   /// Fills buckets from the end: nothing hides the last one's time, so that one is small.
@@ -56,12 +53,11 @@ public:
     SmallVector<Operation *> finishes;
     for (auto [number, bucket] : llvm::enumerate(buckets)) {
       Operation *finish = number + 1 < buckets.size() ? getStart(buckets[number + 1]) : nullptr;
+      if (finish && finish->getBlock() != getStart(bucket)->getBlock())
+        finish = nullptr;
       for (const Chain *chain : bucket)
         if (!finish || !isDueAfter(*chain, finish))
           finish = deadlines[chain];
-      // A bucket ends in the loop that it starts in.
-      if (finish && dist::getLoop(finish->getPrevNode()) != dist::getLoop(getStart(bucket)))
-        finish = nullptr;
       finishes.push_back(finish);
     }
     // Placeholders hold the places, since the ops that stand there may move.
@@ -78,20 +74,23 @@ public:
           {start, finish ? hold(finish, /*after=*/false) : hold(start, /*after=*/true)});
     }
 
-    int64_t next = 0;
     for (auto [number, bucket, place] : llvm::enumerate(buckets, places)) {
-      for (size_t step = 0; step < bucket.front()->ops.size(); ++step, ++next)
-        for (const Chain *chain : bucket) {
-          Operation *op = chain->ops[step];
+      for (size_t step = 0; step < bucket.front()->ops.size(); ++step) {
+        auto ops =
+            llvm::map_to_vector(bucket, [&](const Chain *chain) { return chain->ops[step]; });
+        for (Operation *op : ops)
           op->moveBefore(place[step == 0 ? 0 : 1]);
-          auto collective = dyn_cast<dist::RedistributionOp>(op);
-          if (!collective || !dist::communicates(collective.getStepKind()))
-            continue;
-          dist::setNumber(op, dist::bucketName, next);
+        auto collective = dyn_cast<dist::RedistributionOp>(ops.front());
+        if (!collective || !dist::communicates(collective.getStepKind()) ||
+            layouts.isAccumulation(collective))
+          continue;
+        for (auto [chain, op] : llvm::zip_equal(bucket, ops))
           if (communicators > 1 && chain->isGradient)
             dist::setNumber(op, dist::communicatorName,
                             static_cast<int64_t>(number) % communicators);
-        }
+        if (ops.size() > 1)
+          dist::formBucket(ops);
+      }
       for (Operation *placeholder : place)
         placeholder->erase();
     }
@@ -107,6 +106,7 @@ private:
     return !deadline || (op != deadline && op->isBeforeInBlock(deadline));
   }
 
+  dist::Layouts &layouts;
   std::vector<Chain> chains;
   DenseMap<const Chain *, Operation *> deadlines;
   /// In the order of their starts.
@@ -168,11 +168,8 @@ LogicalResult formBuckets(ModuleOp module, const proto::Strategy &strategy) {
 }
 
 struct BucketPass : impl::BucketPassBase<BucketPass> {
-  void runOnOperation() override {
-    if (failed(applyStrategy(
-            getOperation(), [](auto &) { return true; },
-            [&](auto &strategy) { return formBuckets(getOperation(), strategy); })))
-      signalPassFailure();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+    return formBuckets(module, strategy);
   }
 };
 

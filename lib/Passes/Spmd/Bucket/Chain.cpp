@@ -1,7 +1,5 @@
 #include "Chain.h"
 
-#include "autopar/Dialect/Location.h"
-
 namespace autopar {
 
 /// A maximum or minimum of floats stays alone, since on GPUs it becomes collectives of two types.
@@ -12,39 +10,39 @@ static bool reducesOverRanks(Operation *op, dist::Layouts &layouts) {
 }
 
 bool reducesGradient(Operation *op, dist::Layouts &layouts) {
-  return reducesOverRanks(op, layouts) && getPhase(op->getLoc()) == Phase::Backward &&
+  return reducesOverRanks(op, layouts) && getPhase(op) == Phase::Backward &&
          overlap(layouts.getAxes(cast<dist::RedistributionOp>(op)),
                  dist::getBatchAxes(layouts.getMesh()));
 }
 
 /// In the update, or just before it, as a norm's gradient is under sequence parallelism.
 static bool reducesForUpdate(Operation *op, dist::Layouts &layouts) {
-  auto updates = [](Operation *other) { return getPhase(other->getLoc()) == Phase::Update; };
-  return reducesOverRanks(op, layouts) &&
-         (updates(op) ||
-          (getPhase(op->getLoc()) == Phase::Backward && llvm::all_of(op->getUsers(), updates)));
+  auto updates = [](Operation *other) { return getPhase(other) == Phase::Update; };
+  return reducesOverRanks(op, layouts) && (updates(op) || (getPhase(op) == Phase::Backward &&
+                                                           llvm::all_of(op->getUsers(), updates)));
 }
 
 std::vector<Chain> findChains(Block &block, dist::Layouts &layouts) {
   std::vector<Chain> chains;
   DenseSet<Operation *> taken;
-  for (Operation &head : block) {
-    bool isGradient = reducesGradient(&head, layouts);
-    if (taken.contains(&head) || !(isGradient || reducesForUpdate(&head, layouts)))
+  for (Operation *head : dist::getLeafOps(block)) {
+    if (isa<dist::BucketOp>(head->getParentOp()))
       continue;
-    Value input = head.getOperand(0);
+    bool isGradient = reducesGradient(head, layouts);
+    if (taken.contains(head) || !(isGradient || reducesForUpdate(head, layouts)))
+      continue;
+    Value input = head->getOperand(0);
     Chain &chain = chains.emplace_back();
     chain.isGradient = isGradient;
     chain.bytes = bytesOf(input) / getGroupSize(layouts.getGiven(input)->getSplitAxes());
     llvm::raw_string_ostream key(chain.key);
-    Attribute loop = dist::getLoop(&head);
-    key << loop << ' ' << elementOf(input) << ' '
+    key << head->getBlock() << ' ' << elementOf(input) << ' '
         << static_cast<int>(layouts.getGiven(input)->reduction);
-    const std::vector<int> &stages = layouts.getGiven(head.getResult(0))->stages;
+    const std::vector<int> &stages = layouts.getGiven(head->getResult(0))->stages;
     for (int stage : stages)
       key << ' ' << stage;
 
-    for (Operation *op = &head;; op = *op->user_begin()) {
+    for (Operation *op = head;; op = *op->user_begin()) {
       chain.ops.push_back(op);
       taken.insert(op);
       key << ' ' << op->getName();
@@ -54,12 +52,12 @@ std::vector<Chain> findChains(Block &block, dist::Layouts &layouts) {
       if (!op->hasOneUse() ||
           !isa<dist::RedistributionOp, dist::ReinterpretOp, ap::ConvertOp>(*op->user_begin()) ||
           layouts.getGiven(op->user_begin()->getResult(0))->stages != stages ||
-          dist::getLoop(*op->user_begin()) != loop)
+          op->user_begin()->getBlock() != head->getBlock())
         break;
     }
     // A whole gradient that waits to be sharded is what ZeRO saves, so few may wait.
     if (layouts.getGiven(chain.ops.back()->getResult(0))->dims != layouts.getGiven(input)->dims)
-      key << ' ' << getBlockPath(head.getLoc());
+      key << ' ' << getBlockOrModule(head);
   }
   return chains;
 }

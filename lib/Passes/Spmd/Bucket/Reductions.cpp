@@ -1,28 +1,23 @@
 #include "Reductions.h"
 
 #include "Chain.h"
-#include "autopar/Dialect/Location.h"
 
 namespace autopar {
 
-/// Rebuilds each op that `rebuild` gives a value for. The new ops join its loop.
+/// Rebuilds each op that `rebuild` gives a value for.
 static bool
 rebuildGradientReductions(Block &block, dist::Layouts &layouts,
                           function_ref<Value(dist::RedistributionOp, TensorBuilder &)> rebuild) {
   bool changed = false;
-  for (Operation &op : llvm::make_early_inc_range(block)) {
-    if (!reducesGradient(&op, layouts))
+  for (Operation *op : dist::getLeafOps(block)) {
+    if (!reducesGradient(op, layouts) || isa<dist::BucketOp>(op->getParentOp()))
       continue;
-    Operation *previous = op.getPrevNode();
-    TensorBuilder builder(op.getLoc(), &op);
+    TensorBuilder builder(op, op);
     Value result = rebuild(cast<dist::RedistributionOp>(op), builder);
     if (!result)
       continue;
-    if (Attribute loop = dist::getLoop(&op))
-      for (Operation *added = op.getPrevNode(); added != previous; added = added->getPrevNode())
-        added->setAttr(dist::loopName, loop);
-    op.getResult(0).replaceAllUsesWith(result);
-    op.erase();
+    op->getResult(0).replaceAllUsesWith(result);
+    op->erase();
     changed = true;
   }
   return changed;
@@ -45,13 +40,14 @@ static DenseSet<Operation *> findIntermediates(Block &block, dist::Layouts &layo
   Axes batch = dist::getBatchAxes(layouts.getMesh());
   auto isPartial = [&](Value value) { return overlap(layouts.getGiven(value)->partial, batch); };
   DenseSet<Operation *> intermediates;
-  for (Operation &op : llvm::reverse(block)) {
-    bool sumsSamples = getPhase(op.getLoc()) == Phase::Backward && isa<ShardableOp>(op) &&
-                       llvm::any_of(op.getResults(), isPartial) &&
-                       llvm::none_of(op.getOperands(), isPartial);
-    if (sumsSamples || intermediates.contains(&op))
-      for (Value operand : op.getOperands())
-        intermediates.insert(operand.getDefiningOp());
+  SmallVector<Operation *> ops = dist::getLeafOps(block);
+  for (Operation *op : llvm::reverse(ops)) {
+    bool sumsSamples = getPhase(op) == Phase::Backward && isa<ShardableOp>(op) &&
+                       llvm::any_of(op->getResults(), isPartial) &&
+                       llvm::none_of(op->getOperands(), isPartial);
+    if (sumsSamples || intermediates.contains(op))
+      for (Value operand : op->getOperands())
+        intermediates.insert(dist::getProducer(operand));
   }
   return intermediates;
 }

@@ -10,8 +10,8 @@ static std::set<Factor> getSplitFactors(ModuleOp module, dist::Layouts &layouts)
     all.insert_range(
         std::array{layouts.get(global), layouts.get(global, dist::gradientLayoutName)});
   for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
-    for (Operation &op : *entry.getBody())
-      for (Value result : op.getResults())
+    for (Operation *op : dist::getLeafOps(*entry.getBody()))
+      for (Value result : op->getResults())
         all.insert(layouts.getGiven(result));
 
   std::set<Factor> factors;

@@ -28,7 +28,7 @@ std::optional<Tensors> localizeEmpty(const Localizer &local) {
   return constants;
 }
 
-/// NCCL's maximum and minimum of floats drop a NaN, so a second collective says where one was.
+/// For a maximum or minimum that drops a NaN. A second collective says where one was.
 Tensor reduceKeepingNans(Localizer &local, bool isMax) {
   Tensor term = local.operands[0], result = local.clone()[0];
   // The reduction is an "or" for a maximum, and an "and" for a minimum.
@@ -44,9 +44,10 @@ Tensor reduceKeepingNans(Localizer &local, bool isMax) {
   return isMax ? select(flag, nan, result) : select(flag, result, nan);
 }
 
-Tensors localize(Localizer &local, bool isForGpu) {
+Tensors localize(Localizer &local, const Target &target) {
   auto step = dyn_cast<dist::RedistributionOp>(local.op);
-  if (isForGpu && isa<dist::AllReduceOp, dist::ReduceScatterOp>(local.op) &&
+  if (target.hasReductionsThatDropNans() &&
+      isa<dist::AllReduceOp, dist::ReduceScatterOp>(local.op) &&
       local.operands[0].element().isFloat())
     if (Reduction reduction = local.sharding[0].reduction; reduction != Reduction::Sum)
       return {reduceKeepingNans(local, reduction == Reduction::Max)};
@@ -75,10 +76,10 @@ Tensor accumulate(Combiner combiner, const Tensor &total, const Tensor &term) {
 class ProgramBuilder {
 public:
   ProgramBuilder(ModuleOp module, dist::Layouts &layouts, const Classes &classes,
-                 const Classes::Class &own, bool isForGpu)
-      : layouts(layouts), mesh(layouts.getMesh()), classes(classes), own(own), isForGpu(isForGpu),
+                 const Classes::Class &own, const Target &target)
+      : layouts(layouts), mesh(layouts.getMesh()), classes(classes), own(own), target(target),
         stage(mesh.getStage(static_cast<int>(own.ranks.front()))),
-        builder(TensorBuilder::atBlockEnd(module.getLoc(), module.getBody())),
+        builder(TensorBuilder::atBlockEnd(module, module.getBody())),
         program(dist::ProgramOp::create(builder, own.ranks)) {
     program.getRegion().emplaceBlock();
   }
@@ -93,26 +94,19 @@ public:
 
     auto entry = cast<ap::EntryOp>(member);
     links.clear();
-    for (dist::ExchangeOp link : dist::getLinks(entry))
+    outgoing.clear();
+    for (dist::ExchangeOp link : dist::getLinks(entry)) {
       links.try_emplace(link, links.size());
+      outgoing[dist::getSource(link.getInput())].push_back(link);
+    }
+
     builder.createBlock(&copy->getRegion(0));
     IRMapping values;
-    auto all = llvm::filter_to_vector(llvm::make_pointer_range(*entry.getBody()),
-                                      [&](Operation *op) { return runsHere(op); });
-    for (ArrayRef<Operation *> ops = all; !ops.empty();) {
-      bool isPipeline = dist::getTask(ops.front()).has_value();
-      Attribute loop = dist::getLoop(ops.front());
-      ArrayRef<Operation *> stretch = ops.take_while([&](Operation *op) {
-        return isPipeline ? dist::getTask(op).has_value() : dist::getLoop(op) == loop;
-      });
-      ops = ops.drop_front(stretch.size());
-      if (isPipeline)
-        addPipeline(stretch, values);
-      else if (loop)
-        addLoops({{std::nullopt, llvm::to_vector(stretch)}}, values);
-      else
-        for (Operation *op : stretch)
-          addOp(op, own.ranks, values);
+    for (Operation &op : *entry.getBody()) {
+      if (auto loop = dyn_cast<dist::LoopOp>(op))
+        addLoop(loop, values);
+      else if (runsHere(&op))
+        addOp(&op, own.ranks, values);
     }
   }
 
@@ -129,6 +123,8 @@ private:
 
   /// A link counts where it is received.
   bool runsHere(Operation *op) const {
+    if (auto bucket = dyn_cast<dist::BucketOp>(op))
+      return runsHere(&bucket.getBody()->front());
     if (op->getNumResults() > 0 && layouts.getGiven(op->getResult(0))->isOnStage(stage))
       return true;
     return !links.contains(op) && op->getNumOperands() > 0 &&
@@ -136,7 +132,9 @@ private:
   }
 
   void addOp(Operation *op, ArrayRef<int64_t> positions, IRMapping &values) {
-    builder.setLoc(op->getLoc());
+    if (auto bucket = dyn_cast<dist::BucketOp>(op))
+      return addBucket(bucket, positions, values);
+    builder.setSite(op);
     Sharding sharding = layouts.getSharding(op).value_or(Sharding());
     Localizer local{builder, mesh, positions, op, sharding};
     if (auto link = links.find(op); link != links.end())
@@ -146,41 +144,50 @@ private:
     for (auto [operand, taken] : llvm::zip(op->getOperands(), sharding))
       local.operands.push_back(
           taken.isOnStage(stage)
-              ? Tensor(builder, values.lookup(operand))
+              ? Tensor(builder, values.lookup(dist::getSource(operand)))
               : Tensor::splat(builder, getLocalType(elementOf(operand), taken), 0));
-    for (auto [result, shard] : llvm::zip_equal(op->getResults(), localize(local, isForGpu)))
+    for (auto [result, shard] : llvm::zip_equal(op->getResults(), localize(local, target)))
       values.map(result, Value(shard));
-    addTaps(op, values);
+    if (!isa<dist::BucketOp>(op->getParentOp()))
+      addTaps(op, values);
   }
 
-  /// Those of a bucket's members follow its last.
-  void addTaps(Operation *op, const IRMapping &values) {
-    if (op->hasAttr(dist::tapsName))
-      tapped.push_back(op);
-    if (std::optional<int64_t> bucket = dist::getNumber(op, dist::bucketName);
-        bucket && op->getNextNode() && runsHere(op->getNextNode()) &&
-        dist::getNumber(op->getNextNode(), dist::bucketName) == bucket)
-      return;
-    for (Operation *own : std::exchange(tapped, {}))
-      for (OpResult result : own->getResults())
-        if (Value shard = values.lookup(result); sizeOf(shard) > 0)
-          dist::TapOp::create(
-              builder, own->getLoc(),
-              dist::getNumber(own, dist::tapsName).value_or(0) + result.getResultNumber(), shard);
-  }
-
-  void addPipeline(ArrayRef<Operation *> ops, IRMapping &outside) {
-    std::map<int, Body> chunks;
-    for (Operation *op : ops) {
-      int chunk = dist::getTask(op).value_or(Task()).chunk;
-      chunks[chunk].chunk = chunk;
-      chunks[chunk].ops.push_back(op);
+  void addBucket(dist::BucketOp bucket, ArrayRef<int64_t> positions, IRMapping &values) {
+    SmallVector<Operation *> members = dist::getLeafOps(*bucket.getBody()), locals;
+    for (Operation *member : members) {
+      addOp(member, positions, values);
+      locals.push_back(values.lookup(member->getResult(0)).getDefiningOp());
     }
-    addLoops(llvm::to_vector(llvm::make_second_range(chunks)), outside);
+    dist::BucketOp local = dist::formBucket(locals);
+    for (auto [member, result] : llvm::zip_equal(members, local.getResults())) {
+      values.map(member->getResult(0), result);
+      addTaps(member, values);
+    }
+  }
+
+  void addTaps(Operation *op, const IRMapping &values) {
+    if (std::optional<int64_t> first = dist::getNumber(op, dist::tapsName))
+      for (OpResult result : op->getResults())
+        if (Value shard = values.lookup(result); sizeOf(shard) > 0)
+          dist::TapOp::create(builder, *first + result.getResultNumber(), shard);
+  }
+
+  /// A pipeline's loop has a body for each chunk.
+  void addLoop(dist::LoopOp loop, IRMapping &outside) {
+    std::map<std::optional<int>, Body> bodies;
+    auto add = [&](Block &block, std::optional<int> chunk) {
+      for (Operation &op : block.without_terminator())
+        if (!isa<dist::TaskOp>(op) && runsHere(&op))
+          bodies.try_emplace(chunk, Body{chunk}).first->second.ops.push_back(&op);
+    };
+    add(*loop.getBody(), std::nullopt);
+    for (dist::TaskOp task : loop.getOps<dist::TaskOp>())
+      add(*task.getBody(), task.getTask().chunk);
+    addRepeats(llvm::to_vector(llvm::make_second_range(bodies)), outside);
   }
 
   /// One repeat for each body and run of micro-batches. The totals pass from one run to the next.
-  void addLoops(ArrayRef<Body> bodies, IRMapping &outside) {
+  void addRepeats(ArrayRef<Body> bodies, IRMapping &outside) {
     SmallVector<std::pair<Operation *, Value>> results;
     for (const Body &body : bodies) {
       auto sums = llvm::filter_to_vector(body.ops,
@@ -188,7 +195,7 @@ private:
       SmallVector<Value> totals;
       for (Operation *sum : sums) {
         const Layout &layout = *layouts.getTaken(sum->getOpOperand(0));
-        builder.setLoc(sum->getLoc());
+        builder.setSite(sum);
         totals.push_back(Tensor::splat(
             builder, getLocalType(getAccumulatorType(elementOf(sum->getResult(0))), layout),
             getIdentity(getCombiner(layout))));
@@ -199,7 +206,7 @@ private:
         results.emplace_back(sum, total);
     }
     for (auto [sum, total] : results) {
-      builder.setLoc(sum->getLoc());
+      builder.setSite(sum);
       Type element = elementOf(sum->getResult(0));
       outside.map(sum->getResult(0),
                   Value(sizeOf(total) == 0
@@ -212,11 +219,12 @@ private:
                            const IRMapping &outside) {
     SetVector<Value> inputs;
     for (Operation *op : body.ops)
-      for (Value operand : op->getOperands())
+      for (Value operand : llvm::map_range(op->getOperands(), dist::getSource))
         if (outside.contains(operand))
           inputs.insert(operand);
+    builder.setSite(body.ops.front());
     auto repeat = dist::RepeatOp::create(
-        builder, body.ops.front()->getLoc(), totals.getTypes(), run.count, run.first,
+        builder, totals.getTypes(), run.count, run.first,
         llvm::map_to_vector(inputs, [&](Value x) { return outside.lookup(x); }), totals,
         body.chunk ? builder.getI64IntegerAttr(*body.chunk) : nullptr);
     Block *block = builder.createBlock(&repeat.getRegion());
@@ -234,16 +242,15 @@ private:
         addSends(std::exchange(sends, {}), values);
         dist::SuspendOp::create(builder);
       }
-      for (Operation *user : op->getUsers())
-        if (links.contains(user))
-          sends.push_back(cast<dist::ExchangeOp>(user));
+      for (Value result : op->getResults())
+        llvm::append_range(sends, outgoing.lookup(dist::getSource(result)));
       if (!layouts.isAccumulation(op)) {
         addOp(op, positions, values);
         continue;
       }
-      builder.setLoc(op->getLoc());
+      builder.setSite(op);
       Tensor total(builder, block->getArgument(inputs.size() + next.size()));
-      Tensor term(builder, values.lookup(op->getOperand(0)));
+      Tensor term(builder, values.lookup(dist::getSource(op->getOperand(0))));
       next.push_back(accumulate(getCombiner(*layouts.getTaken(op->getOpOperand(0))), total,
                                 sizeOf(term) == 0 ? total : term.widened()));
     }
@@ -254,30 +261,31 @@ private:
   }
 
   void addSends(ArrayRef<dist::ExchangeOp> sends, const IRMapping &values) {
-    for (dist::ExchangeOp link : sends)
-      dist::SendOp::create(builder, link.getLoc(), values.lookup(link.getInput()), links.at(link),
+    for (dist::ExchangeOp link : sends) {
+      builder.setSite(link);
+      dist::SendOp::create(builder, values.lookup(dist::getSource(link.getInput())), links.at(link),
                            link.getSharding());
+    }
   }
 
   dist::Layouts &layouts;
   const Mesh &mesh;
   const Classes &classes;
   const Classes::Class &own;
-  bool isForGpu;
+  Target target;
   int stage;
   TensorBuilder builder;
   dist::ProgramOp program;
   /// Those of the entry that is being built, with their numbers.
   DenseMap<Operation *, int64_t> links;
-  /// The ops whose taps are still to be added.
-  SmallVector<Operation *> tapped;
+  DenseMap<Value, SmallVector<dist::ExchangeOp>> outgoing;
 };
 
 } // namespace
 
 void buildProgram(ModuleOp module, ArrayRef<Operation *> members, dist::Layouts &layouts,
-                  const Classes &classes, const Classes::Class &own, bool isForGpu) {
-  ProgramBuilder builder(module, layouts, classes, own, isForGpu);
+                  const Classes &classes, const Classes::Class &own, const Target &target) {
+  ProgramBuilder builder(module, layouts, classes, own, target);
   for (Operation *member : members)
     builder.add(member);
 }

@@ -9,7 +9,7 @@ ap::GlobalOp LossScale::getCounter(TensorBuilder &builder, StringRef name, Type 
   auto global = symbols.lookup<ap::GlobalOp>(name);
   if (global && global.getKind() == ap::GlobalKind::Counter && global.getType() == type)
     return global;
-  return ap::addGlobal(symbols, builder.getLoc(), ap::GlobalKind::Counter, name, type);
+  return ap::addGlobal(symbols, builder.getSite(), ap::GlobalKind::Counter, name, type);
 }
 
 Tensor LossScale::read(TensorBuilder &builder) const {

@@ -1,7 +1,6 @@
 #include "State.h"
 #include "Update.h"
 #include "WeightDecay.h"
-#include "autopar/Dialect/Location.h"
 #include "autopar/Passes/Passes.h"
 
 namespace autopar {
@@ -51,37 +50,33 @@ LogicalResult verifyModel(ap::EntryOp train, ArrayRef<ap::EntryOp> updating,
   return success();
 }
 
-LogicalResult optimize(ModuleOp module, ap::EntryOp train) {
-  std::optional<proto::Strategy> strategy = getStrategy(module);
-  if (!strategy)
-    return failure();
-  if (!strategy->has_optimizer())
+LogicalResult optimize(ModuleOp module, ap::EntryOp train, const proto::Strategy &strategy) {
+  if (!strategy.has_optimizer())
     return emitError(module.getLoc(), "the strategy has no optimizer");
   auto updating = llvm::filter_to_vector(module.getOps<ap::EntryOp>(), [](ap::EntryOp entry) {
     return !entry.getOps<ap::GradientOp>().empty();
   });
   if (updating.empty())
     return train.emitOpError("has no gradients; run --ap-backward first");
-  if (failed(verifyModel(train, updating, *strategy)) ||
-      failed(verifyNoDecay(module, strategy->optimizer())))
+  if (failed(verifyModel(train, updating, strategy)) ||
+      failed(verifyNoDecay(module, strategy.optimizer())))
     return failure();
 
   SymbolTable symbols(module);
-  OptimizerState state;
+  ap::GlobalOp rate;
   for (ap::EntryOp entry : updating) {
-    Update(entry, *strategy, symbols, state).run(findModelWrites(train, symbols));
+    Update(entry, strategy, symbols, rate).run(findModelWrites(train, symbols));
     ap::eraseDeadOps(*entry.getBody());
   }
-  if (!strategy->optimizer().master_weights() &&
+  if (!strategy.optimizer().master_weights() &&
       llvm::none_of(module.getOps<ap::GlobalOp>(), [](ap::GlobalOp global) {
         return global.getTrained() && global.getType().getElementTypeBitWidth() == 16;
       }))
     emitWarning(module.getLoc(),
                 "optimizer.master_weights has no effect: no parameter that trains has 16 bits");
   // A step that does not update reports the scale too.
-  if (LossScale scale(symbols, strategy->amp()); scale.isOn() && updating.front() != train) {
-    auto builder =
-        TensorBuilder::atBlockEnd(inPhase(train.getLoc(), Phase::Update), train.getBody());
+  if (LossScale scale(symbols, strategy.amp()); scale.isOn() && updating.front() != train) {
+    auto builder = TensorBuilder::atBlockEnd(inPhase(train, Phase::Update), train.getBody());
     Tensor current = scale.read(builder);
     ap::OutputOp::create(builder, "loss_scale", current);
     ap::OutputOp::create(builder, "skipped", current.filled(0).to(builder.getI1Type()));
@@ -90,10 +85,9 @@ LogicalResult optimize(ModuleOp module, ap::EntryOp train) {
 }
 
 struct Optimizer : impl::OptimizerPassBase<Optimizer> {
-  void runOnOperation() override {
-    ap::EntryOp train = ap::findEntry(getOperation(), ap::trainEntry);
-    if (train && failed(optimize(getOperation(), train)))
-      signalPassFailure();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+    ap::EntryOp train = ap::findEntry(module, ap::trainEntry);
+    return train ? optimize(module, train, strategy) : success();
   }
 };
 

@@ -5,38 +5,42 @@ namespace autopar {
 using ap::GlobalKind;
 using ap::GlobalOp;
 
-GlobalOp addState(SymbolTable &symbols, dist::Layouts &layouts, GlobalOp owner, StringRef suffix,
+static std::string getStateName(StringRef owner, Slot slot) {
+  return (owner + "." + stringifySlot(slot)).str();
+}
+
+GlobalOp addState(SymbolTable &symbols, dist::Layouts &layouts, GlobalOp owner, Slot slot,
                   RankedTensorType type, const Layout *layout) {
-  GlobalKind kind = suffix == stepSuffix ? GlobalKind::Counter : GlobalKind::Optimizer;
+  GlobalKind kind = slot == Slot::Step ? GlobalKind::Counter : GlobalKind::Optimizer;
   GlobalOp state =
-      ap::addGlobal(symbols, owner.getLoc(), kind, (owner.getSymName() + "." + suffix).str(), type);
+      ap::addGlobal(symbols, owner, kind, getStateName(owner.getSymName(), slot), type);
+  state->setAttr(ap::stateName,
+                 ap::StateAttr::get(owner.getContext(), slot, FlatSymbolRefAttr::get(owner)));
   if (layout)
     layouts.set(state, *layout);
   return state;
 }
 
-GlobalOp addCopy(SymbolTable &symbols, dist::Layouts &layouts, GlobalOp owner, StringRef suffix,
+GlobalOp addCopy(SymbolTable &symbols, dist::Layouts &layouts, GlobalOp owner, Slot slot,
                  Type element, const Layout *layout) {
-  GlobalOp copy = addState(symbols, layouts, owner, suffix, owner.getType().clone(element), layout);
-  // The runtime knows the owner by its user's name, and not by its symbol.
-  if (std::string name = owner.getUserNames().front() + "." + suffix.str();
+  GlobalOp copy = addState(symbols, layouts, owner, slot, owner.getType().clone(element), layout);
+  // Checkpoints name a copy after the name that users know its owner by.
+  if (std::string name = getStateName(owner.getUserNames().front(), slot);
       name != copy.getSymName())
     copy.setNamesAttr(Builder(copy.getContext()).getStrArrayAttr({name}));
   return copy;
 }
 
-GlobalOp findCopy(const SymbolTable &symbols, GlobalOp owner, StringRef suffix, Type element) {
-  auto copy = symbols.lookup<GlobalOp>((owner.getSymName() + "." + suffix).str());
-  bool fits = copy && copy.getKind() == GlobalKind::Optimizer &&
-              copy.getType() == owner.getType().clone(element);
-  return fits ? copy : nullptr;
-}
-
-GlobalOp findOwner(const SymbolTable &symbols, GlobalOp state) {
-  auto [owner, suffix] = state.getSymName().rsplit('.');
-  bool isOwned = state.getKind() == GlobalKind::Optimizer ||
-                 (state.getKind() == GlobalKind::Counter && suffix == stepSuffix);
-  return isOwned ? symbols.lookup<GlobalOp>(owner) : nullptr;
+GlobalOp findState(const SymbolTable &symbols, GlobalOp owner, Slot slot) {
+  // Its symbol is another only if the model has taken that name.
+  auto named = symbols.lookup<GlobalOp>(getStateName(owner.getSymName(), slot));
+  if (!named || named.getState())
+    return named;
+  auto wanted = ap::StateAttr::get(owner.getContext(), slot, FlatSymbolRefAttr::get(owner));
+  for (GlobalOp global : owner->getBlock()->getOps<GlobalOp>())
+    if (global.getState() == wanted)
+      return global;
+  return nullptr;
 }
 
 GlobalOp getMaster(SymbolTable &symbols, dist::Layouts &layouts, GlobalOp parameter,
@@ -44,9 +48,9 @@ GlobalOp getMaster(SymbolTable &symbols, dist::Layouts &layouts, GlobalOp parame
   Type stored = parameter.getType().getElementType(), wide = getAccumulatorType(stored);
   if (!options.master_weights() || wide == stored)
     return nullptr;
-  if (GlobalOp master = findCopy(symbols, parameter, "master", wide))
+  if (GlobalOp master = findState(symbols, parameter, Slot::Master))
     return master;
-  return addCopy(symbols, layouts, parameter, "master", wide,
+  return addCopy(symbols, layouts, parameter, Slot::Master, wide,
                  layouts.get(parameter, dist::updateLayoutName));
 }
 

@@ -4,26 +4,20 @@
 #include "autopar/Dialect/Dist.h"
 #include "autopar/strategy.pb.h"
 
-// The state that training adds for a parameter or buffer, its owner. The state's symbol is the
-// owner's and a suffix, which is how `--ap-place` and checkpoints relate the two.
+// The state that training adds for a parameter or buffer, its owner.
 
 namespace autopar {
 
-/// The count of the owner's updates, for bias correction. Unlike the rest, it is a counter.
-constexpr llvm::StringLiteral stepSuffix = "step";
-/// What the owner held when the present gradient merge began.
-constexpr llvm::StringLiteral snapshotSuffix = "before_merge";
+using ap::Slot;
 
-ap::GlobalOp addState(SymbolTable &symbols, dist::Layouts &layouts, ap::GlobalOp owner,
-                      StringRef suffix, RankedTensorType type, const Layout *layout);
+/// Its name is the owner's and the slot's: "w.exp_avg".
+ap::GlobalOp addState(SymbolTable &symbols, dist::Layouts &layouts, ap::GlobalOp owner, Slot slot,
+                      RankedTensorType type, const Layout *layout);
 /// Adds state that the runtime fills with the owner's values.
-ap::GlobalOp addCopy(SymbolTable &symbols, dist::Layouts &layouts, ap::GlobalOp owner,
-                     StringRef suffix, Type element, const Layout *layout);
-/// What `addCopy` has added, or null.
-ap::GlobalOp findCopy(const SymbolTable &symbols, ap::GlobalOp owner, StringRef suffix,
-                      Type element);
-/// Null for a global that belongs to no other.
-ap::GlobalOp findOwner(const SymbolTable &symbols, ap::GlobalOp state);
+ap::GlobalOp addCopy(SymbolTable &symbols, dist::Layouts &layouts, ap::GlobalOp owner, Slot slot,
+                     Type element, const Layout *layout);
+/// What either has added, or null.
+ap::GlobalOp findState(const SymbolTable &symbols, ap::GlobalOp owner, Slot slot);
 
 /// The f32 master of a 16-bit parameter, in its update layout, which the first call adds. Null if
 /// the parameter is to have none.

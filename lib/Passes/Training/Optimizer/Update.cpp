@@ -3,7 +3,6 @@
 #include "Passes/Training/Replicas/Replicas.h"
 #include "State.h"
 #include "WeightDecay.h"
-#include "autopar/Dialect/Location.h"
 #include "llvm/ADT/MapVector.h"
 
 namespace autopar {
@@ -18,10 +17,10 @@ static Tensor spread(const Tensor &scalar, const Tensor &like) {
 static Tensor sumSquares(const Tensor &x) { return (x * x).reduceAll(Combiner::Sum); }
 
 Update::Update(ap::EntryOp entry, const proto::Strategy &strategy, SymbolTable &symbols,
-               OptimizerState &state)
-    : strategy(strategy), options(strategy.optimizer()), symbols(symbols), state(state),
+               GlobalOp &rate)
+    : strategy(strategy), options(strategy.optimizer()), symbols(symbols), rate(rate),
       layouts(entry),
-      builder(TensorBuilder::atBlockEnd(inPhase(entry.getLoc(), Phase::Update), entry.getBody())) {
+      builder(TensorBuilder::atBlockEnd(inPhase(entry, Phase::Update), entry.getBody())) {
   for (ap::GradientOp op : llvm::make_early_inc_range(entry.getOps<ap::GradientOp>()))
     take(op);
 }
@@ -29,7 +28,7 @@ Update::Update(ap::EntryOp entry, const proto::Strategy &strategy, SymbolTable &
 /// A gradient is reduced where it stands, so that no partial sum reaches the update.
 void Update::take(ap::GradientOp op) {
   GlobalOp global = ap::getAccessedGlobal(symbols, op);
-  TensorBuilder here(op.getLoc(), op);
+  TensorBuilder here(op, op);
   Tensor gradient = Tensor(here, op.getValue()).widened();
   if (const Layout *layout = layouts.get(global, dist::updateLayoutName))
     gradient = layouts.constrain(gradient, *layout);
@@ -66,7 +65,7 @@ void Update::takeModelWrite(ap::WriteOp op) {
   if (updated == parameters.end()) {
     if (!isFinite)
       return;
-    builder.setLoc(inPhase(global.getLoc(), Phase::Update));
+    builder.setSite(inPhase(global, Phase::Update));
     Tensor value = isHere ? Tensor(builder, op.getValue()) : ap::read(builder, global);
     write(global, readFallback(global), value);
   } else if (isHere) {
@@ -77,7 +76,7 @@ void Update::takeModelWrite(ap::WriteOp op) {
 }
 
 Tensor Update::readFallback(GlobalOp global) {
-  GlobalOp snapshot = findCopy(symbols, global, snapshotSuffix, global.getType().getElementType());
+  GlobalOp snapshot = findState(symbols, global, Slot::BeforeMerge);
   return ap::read(builder, snapshot ? snapshot : global);
 }
 
@@ -88,13 +87,12 @@ Tensor Update::toUpdateLayout(const Parameter &parameter, const Tensor &x) {
 }
 
 void Update::locate(const Parameter &parameter) {
-  builder.setLoc(inPhase(GlobalOp(parameter.global).getLoc(), Phase::Update));
+  builder.setSite(inPhase(parameter.global, Phase::Update));
 }
 
 Tensor Update::readLearningRate() {
-  GlobalOp &rate = state["ap.lr"];
   if (!rate) {
-    rate = ap::addGlobal(symbols, builder.getLoc(), GlobalKind::Argument, "ap.lr",
+    rate = ap::addGlobal(symbols, builder.getSite(), GlobalKind::Argument, "ap.lr",
                          RankedTensorType::get({}, builder.getF64Type()));
     rate.setNamesAttr(builder.getStrArrayAttr({"lr"}));
     rate.setDefaultValueAttr(builder.getF64FloatAttr(options.lr()));
@@ -102,16 +100,15 @@ Tensor Update::readLearningRate() {
   return ap::read(builder, rate);
 }
 
-Tensor Update::advance(const Parameter &parameter, StringRef suffix,
+Tensor Update::advance(const Parameter &parameter, Slot slot,
                        function_ref<Tensor(const Tensor &)> next) {
   GlobalOp owner = parameter.global;
-  GlobalOp &global = state[(owner.getSymName() + "." + suffix).str()];
+  GlobalOp global = findState(symbols, owner, slot);
   if (!global)
-    global = suffix == stepSuffix
-                 ? addState(symbols, layouts, owner, suffix,
-                            RankedTensorType::get({}, builder.getI64Type()), nullptr)
-                 : addState(symbols, layouts, owner, suffix, parameter.gradient.type(),
-                            layouts.get(owner, dist::updateLayoutName));
+    global = slot == Slot::Step ? addState(symbols, layouts, owner, slot,
+                                           RankedTensorType::get({}, builder.getI64Type()), nullptr)
+                                : addState(symbols, layouts, owner, slot, parameter.gradient.type(),
+                                           layouts.get(owner, dist::updateLayoutName));
   Tensor old = ap::read(builder, global);
   return write(global, old, next(old));
 }
@@ -166,7 +163,7 @@ void Update::clip() {
 /// Each parameter counts for itself, since one may start to train later than the others.
 void Update::countUpdate(Parameter &parameter) {
   Tensor count =
-      advance(parameter, stepSuffix, [](const Tensor &old) { return old + 1; }).to(lr.element());
+      advance(parameter, Slot::Step, [](const Tensor &old) { return old + 1; }).to(lr.element());
   auto getBias = [&](double beta) {
     return 1 - count.make<ap::PowOp>(Value(count.filled(beta)), Value(count));
   };
@@ -189,14 +186,14 @@ void Update::advanceMoments(Parameter &parameter) {
 
   if (options.type() == "sgd") {
     if (options.momentum() != 0)
-      g = advance(parameter, "momentum",
+      g = advance(parameter, Slot::Momentum,
                   [&](const Tensor &v) { return v * options.momentum() + g; });
     return;
   }
   countUpdate(parameter);
-  parameter.mean = advance(parameter, "exp_avg",
+  parameter.mean = advance(parameter, Slot::ExpAvg,
                            [&](const Tensor &m) { return m + (g - m) * (1 - options.beta1()); });
-  parameter.square = advance(parameter, "exp_avg_sq", [&](const Tensor &v) {
+  parameter.square = advance(parameter, Slot::ExpAvgSq, [&](const Tensor &v) {
     Tensor kept = v * options.beta2();
     return kept + g * g * (1 - options.beta2());
   });

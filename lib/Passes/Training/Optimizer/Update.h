@@ -2,19 +2,18 @@
 #define AUTOPAR_LIB_PASSES_TRAINING_OPTIMIZER_UPDATE_H
 
 #include "LossScale.h"
+#include "State.h"
 #include "autopar/Dialect/Dist.h"
 
 namespace autopar {
-
-/// The globals that the optimizer adds, each once, however many entries update.
-using OptimizerState = llvm::StringMap<ap::GlobalOp>;
 
 /// Replaces an entry's gradients by one optimizer step at its end. Scalar factors are computed in
 /// f64.
 class Update {
 public:
+  /// `rate` is the learning rate's argument, which the first update adds.
   Update(ap::EntryOp entry, const proto::Strategy &strategy, SymbolTable &symbols,
-         OptimizerState &state);
+         ap::GlobalOp &rate);
   /// `modelWrites` are those of @train. If that is this entry, the update takes them over.
   void run(ArrayRef<ap::WriteOp> modelWrites);
 
@@ -50,8 +49,7 @@ private:
   Tensor sumOverGradients(function_ref<Tensor(const Tensor &)> term);
   Tensor readLearningRate();
   /// Writes `next` of the state's old value, and returns what is written.
-  Tensor advance(const Parameter &parameter, StringRef suffix,
-                 function_ref<Tensor(const Tensor &)> next);
+  Tensor advance(const Parameter &parameter, Slot slot, function_ref<Tensor(const Tensor &)> next);
   /// `x`, a value of the parameter, in its update layout.
   Tensor toUpdateLayout(const Parameter &parameter, const Tensor &x);
   /// What a weight or buffer holds after a skipped update.
@@ -63,7 +61,7 @@ private:
   const proto::Strategy &strategy;
   const proto::Optimizer &options;
   SymbolTable &symbols;
-  OptimizerState &state;
+  ap::GlobalOp &rate;
   dist::Layouts layouts;
   TensorBuilder builder;
   SmallVector<Parameter, 0> parameters;

@@ -7,7 +7,6 @@
 #include "Passes/Training/Optimizer/State.h"
 #include "Passes/Training/Optimizer/WeightDecay.h"
 #include "Replicas.h"
-#include "autopar/Dialect/Location.h"
 
 namespace autopar {
 
@@ -31,7 +30,7 @@ public:
       auto sum = op.getValue().getDefiningOp<ap::ReduceOp>();
       if (!sum || sizeOf(sum) < fewestElements || !parameter.getType().getElementType().isF32())
         continue;
-      TensorBuilder builder(op.getLoc(), op);
+      TensorBuilder builder(op, op);
       op.getValueMutable().assign(getDirection(parameter, {builder, sum.getInput()}, sparsity));
       op.setIsDirection(true);
     }
@@ -46,8 +45,8 @@ private:
     auto [entry, isNew] = states.try_emplace(parameter);
     Layout stacked = Replicas(layouts, *layouts.get(parameter)).getStackedLayout();
     if (isNew)
-      entry->second = {addState(symbols, layouts, parameter, "velocity", type, &stacked),
-                       addState(symbols, layouts, parameter, "held", type, &stacked)};
+      entry->second = {addState(symbols, layouts, parameter, Slot::Velocity, type, &stacked),
+                       addState(symbols, layouts, parameter, Slot::Held, type, &stacked)};
     return entry->second;
   }
 
@@ -107,7 +106,7 @@ LogicalResult compress(ModuleOp module, const proto::Strategy &strategy) {
 
   // Phase -1 is dense, and phase i has the i-th sparsity.
   SymbolTable symbols(module);
-  TensorBuilder builder(then.getLoc(), then);
+  TensorBuilder builder(then, then);
   auto steps = static_cast<double>(std::max<int64_t>(strategy.gradient_merge().k_steps(), 1));
   Tensor since = (countRuns(builder, symbols, "ap.dgc_calls") - 1) / steps -
                  static_cast<double>(options.rampup_begin_step());
@@ -135,11 +134,8 @@ LogicalResult compress(ModuleOp module, const proto::Strategy &strategy) {
 }
 
 struct Dgc : impl::DgcPassBase<Dgc> {
-  void runOnOperation() override {
-    if (failed(applyStrategy(
-            getOperation(), [](auto &strategy) { return strategy.communication().has_dgc(); },
-            [&](auto &strategy) { return compress(getOperation(), strategy); })))
-      signalPassFailure();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+    return strategy.communication().has_dgc() ? compress(module, strategy) : success();
   }
 };
 

@@ -1,6 +1,5 @@
 #include "Passes/Training/Optimizer/State.h"
 #include "Replicas.h"
-#include "autopar/Dialect/Location.h"
 
 namespace autopar {
 
@@ -17,7 +16,7 @@ void keepSnapshots(ap::EntryOp train, const Tensor &isFirstCall, SymbolTable &sy
     ap::GlobalOp global = ap::getAccessedGlobal(symbols, write);
     Tensor start = ap::read(builder, global);
     ap::GlobalOp snapshot =
-        addCopy(symbols, layouts, global, snapshotSuffix, start.element(), layouts.get(global));
+        addCopy(symbols, layouts, global, Slot::BeforeMerge, start.element(), layouts.get(global));
     Tensor kept = ap::read(builder, snapshot);
     ap::WriteOp::create(builder, snapshot.getSymName(),
                         select(isFirstCall.broadcast(start.shape(), {}), start, kept));
@@ -41,10 +40,10 @@ LogicalResult merge(ModuleOp module, const proto::Strategy &strategy) {
     Replicas replicas(layouts, *layouts.get(parameter, dist::gradientLayoutName));
     Layout stacked = replicas.getStackedLayout();
 
-    TensorBuilder builder(op.getLoc(), op);
+    TensorBuilder builder(op, op);
     Tensor terms = replicas.stackTerms(Tensor(builder, op.getValue()).widened());
     ap::GlobalOp sums =
-        addState(symbols, layouts, parameter, "gradient_sum", terms.type(), &stacked);
+        addState(symbols, layouts, parameter, Slot::GradientSum, terms.type(), &stacked);
     // A whole gradient is added at once, to free it. A shard waits, so that it can travel
     // meanwhile.
     if (strategy.sharding().stage() >= 2)
@@ -58,7 +57,7 @@ LogicalResult merge(ModuleOp module, const proto::Strategy &strategy) {
     op.erase();
   }
 
-  auto builder = TensorBuilder::atBlockEnd(inPhase(train.getLoc(), Phase::Update), train.getBody());
+  auto builder = TensorBuilder::atBlockEnd(inPhase(train, Phase::Update), train.getBody());
   Tensor calls = countRuns(builder, symbols, "ap.calls");
   if (strategy.amp().has_init_loss_scaling())
     keepSnapshots(train, isMultiple(calls - 1, steps), symbols, layouts);
@@ -68,13 +67,9 @@ LogicalResult merge(ModuleOp module, const proto::Strategy &strategy) {
 }
 
 struct GradientMerge : impl::GradientMergePassBase<GradientMerge> {
-  void runOnOperation() override {
-    auto isWanted = [](const proto::Strategy &strategy) {
-      return strategy.gradient_merge().k_steps() > 1 || strategy.communication().has_dgc();
-    };
-    if (failed(applyStrategy(getOperation(), isWanted,
-                             [&](auto &strategy) { return merge(getOperation(), strategy); })))
-      signalPassFailure();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+    bool isWanted = strategy.gradient_merge().k_steps() > 1 || strategy.communication().has_dgc();
+    return isWanted ? merge(module, strategy) : success();
   }
 };
 

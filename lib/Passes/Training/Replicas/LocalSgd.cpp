@@ -1,6 +1,5 @@
 #include "Passes/Training/Optimizer/State.h"
 #include "Replicas.h"
-#include "autopar/Dialect/Location.h"
 
 namespace autopar {
 
@@ -21,7 +20,7 @@ void evaluateMean(ap::EntryOp evaluate, const Globals &drifting, const SymbolTab
     ap::GlobalOp global = ap::getAccessedGlobal(symbols, read);
     if (!drifting.contains(global))
       continue;
-    TensorBuilder builder(read.getLoc(), read);
+    TensorBuilder builder(read, read);
     const Layout &layout = *layouts.get(global);
     Replicas replicas(layouts, layout);
     Tensor own = ap::read(builder, global);
@@ -50,7 +49,7 @@ void averageOutputs(ap::EntryOp train, const Globals &drifting, const SymbolTabl
     auto output = dyn_cast<ap::OutputOp>(op);
     if (!output || !differs || !elementOf(output.getValue()).isFloat())
       continue;
-    TensorBuilder builder(inPhase(op.getLoc(), Phase::Update), &op);
+    TensorBuilder builder(inPhase(&op, Phase::Update), &op);
     Tensor own(builder, output.getValue());
     output.getValueMutable().assign(
         Replicas(layouts, Layout::whole(own.shape())).average(own).to(own.element()));
@@ -72,16 +71,15 @@ LogicalResult updateAlone(ModuleOp module, const proto::Strategy &strategy) {
     return emitError(module.getLoc(), "the program has no gradients; run --ap-backward first");
 
   SymbolTable symbols(module);
-  Location location = inPhase(module.getLoc(), Phase::Update);
-  auto averaging =
-      TensorBuilder::atBlockEnd(location, ap::addEntry(module, averageEntry).getBody());
+  Site site = inPhase(module, Phase::Update);
+  auto averaging = TensorBuilder::atBlockEnd(site, ap::addEntry(module, averageEntry).getBody());
   SmallVector<std::pair<ap::GlobalOp, Tensor>> means;
   Globals drifting;
   for (ap::GradientOp op : gradients) {
     ap::GlobalOp parameter = ap::getAccessedGlobal(symbols, op);
     Replicas replicas(layouts, *layouts.get(parameter));
     auto count = static_cast<double>(replicas.getCount());
-    TensorBuilder builder(op.getLoc(), op);
+    TensorBuilder builder(op, op);
     op.getValueMutable().assign(replicas.takeOwnTerm(Tensor(builder, op.getValue()).widened()) *
                                 count);
 
@@ -108,7 +106,7 @@ LogicalResult updateAlone(ModuleOp module, const proto::Strategy &strategy) {
   if (ap::EntryOp evaluate = ap::findEntry(module, ap::evaluateEntry))
     evaluateMean(evaluate, drifting, symbols, layouts);
 
-  auto builder = TensorBuilder::atBlockEnd(location, gradients.front()->getBlock());
+  auto builder = TensorBuilder::atBlockEnd(site, gradients.front()->getBlock());
   Tensor since =
       countRuns(builder, symbols, "ap.local_updates") - static_cast<double>(options.begin_step());
   Tensor isEarly = since.is(Predicate::Le, 0);
@@ -118,11 +116,8 @@ LogicalResult updateAlone(ModuleOp module, const proto::Strategy &strategy) {
 }
 
 struct LocalSgd : impl::LocalSgdPassBase<LocalSgd> {
-  void runOnOperation() override {
-    if (failed(applyStrategy(
-            getOperation(), [](auto &strategy) { return strategy.communication().has_local_sgd(); },
-            [&](auto &strategy) { return updateAlone(getOperation(), strategy); })))
-      signalPassFailure();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+    return strategy.communication().has_local_sgd() ? updateAlone(module, strategy) : success();
   }
 };
 

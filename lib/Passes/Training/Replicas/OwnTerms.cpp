@@ -8,7 +8,6 @@
 // the other are then dead.
 
 #include "Replicas.h"
-#include "autopar/Dialect/Location.h"
 
 namespace autopar {
 
@@ -21,14 +20,13 @@ static Axes getPendingAxes(const Layout *layout, const Mesh &mesh) {
 
 void pinRecomputedSums(ap::EntryOp train, dist::Layouts &layouts) {
   for (Operation &op : llvm::make_early_inc_range(*train.getBody())) {
-    if (getPhase(op.getLoc()) != Phase::Backward)
+    if (getPhase(&op) != Phase::Backward)
       continue;
     for (Value result : op.getResults()) {
       const Layout *given = layouts.getGiven(result);
       if (getPendingAxes(given, layouts.getMesh()).empty())
         continue;
-      TensorBuilder builder(op.getLoc(), op.getContext());
-      builder.setInsertionPointAfter(&op);
+      auto builder = TensorBuilder::after(&op);
       Value sum = layouts.constrain({builder, result}, given->reduced());
       result.replaceAllUsesExcept(sum, sum.getDefiningOp());
     }
@@ -50,7 +48,7 @@ public:
         taker.getInputMutable().assign(version);
       return;
     }
-    if (getPhase(op->getLoc()) != Phase::Backward || op->getNumResults() == 0 || needsTrueSums(op))
+    if (getPhase(op) != Phase::Backward || op->getNumResults() == 0 || needsTrueSums(op))
       return;
     auto operands = llvm::map_to_vector(op->getOpOperands(),
                                         [&](OpOperand &operand) { return getOwn(operand); });
@@ -76,12 +74,12 @@ private:
     Value value = own.lookup_or(operand.get(), operand.get());
     const Layout *given = layouts.getGiven(value), *taken = layouts.getTaken(operand);
     Axes pending = getPendingAxes(given, layouts.getMesh());
-    if (!taken || getPhase(value.getDefiningOp()->getLoc()) != Phase::Backward ||
+    if (!taken || getPhase(value.getDefiningOp()) != Phase::Backward ||
         subtract(pending, taken->partial).empty())
       return value;
     Value &estimate = estimates[value];
     if (!estimate) {
-      TensorBuilder builder(value.getDefiningOp()->getLoc(), operand.getOwner());
+      TensorBuilder builder(value.getDefiningOp(), operand.getOwner());
       Layout whole = given->reduced(), terms = whole;
       terms.partial = pending;
       estimate = layouts.reinterpret({builder, value}, terms, whole) *

@@ -237,7 +237,7 @@ private:
 std::function<void()> prepareAttention(const proto::Attention &attention, const Bindings &bindings,
                                        Workers &workers) {
   if (attention.dtype() != proto::F64)
-    loadProductLibrary();
+    loadMatmulLibrary();
   return instantiate<AttentionOperation>(attention.dtype(), attention, bindings, workers);
 }
 

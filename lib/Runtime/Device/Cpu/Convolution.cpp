@@ -6,8 +6,6 @@
 #include "autopar/Runtime/Device/Cpu/Operations.h"
 #include "autopar/Runtime/Device/Cpu/Vectorize.h"
 
-#include <numeric>
-
 namespace autopar {
 namespace {
 
@@ -30,37 +28,36 @@ void addTerm(std::byte *total, const std::byte *term, int64_t begin, int64_t end
   });
 }
 
-} // namespace
-
-std::function<void()> prepareConvolution(const proto::Convolution &op, const Bindings &bindings,
-                                         Workers &workers, LibraryMemory &memory) {
-  std::array<int64_t, 3> sizes{};
-  std::ranges::transform(getShapes(op), sizes.begin(), [](const std::vector<int64_t> &shape) {
-    return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
-  });
-  int64_t width = getByteWidth(op.dtype()), windows = sizes[2] / (op.groups() * op.filters());
+std::function<void()> prepareConvolution(const proto::LibraryCall &call, const Bindings &bindings,
+                                         CpuContext &context) {
+  Convolution op(call);
+  requireOfCall(call, op.dtype == proto::F32 || op.dtype == proto::F64, "f32 or f64 on a CPU");
+  Workers &workers = context.workers;
+  LibraryMemory &memory = context.memory;
+  std::array sizes{op.countElements(0), op.countElements(1), op.countElements(2)};
+  int64_t width = getByteWidth(op.dtype), windows = sizes[2] / (op.groups * op.filters);
   double work = static_cast<double>(windows) * static_cast<double>(sizes[1]) / convolutionTaskSize;
   auto wanted = static_cast<int64_t>(std::clamp<double>(work, 1, workers.getNumSharers()));
-  int64_t samples = divideUp(op.batch(), wanted), used = 0;
-  bool hasTerms = op.result() == proto::Convolution::WEIGHT;
+  int64_t samples = divideUp(op.batch, wanted), used = 0;
+  bool hasTerms = op.result == Convolution::Weight;
 
   std::vector<Piece> pieces;
-  for (int64_t first = 0; first < op.batch(); first += samples) {
-    proto::Convolution own = op;
-    own.set_batch(std::min(samples, op.batch() - first));
+  for (int64_t first = 0; first < op.batch; first += samples) {
+    Convolution own = op;
+    own.batch = std::min(samples, op.batch - first);
     Piece &piece = pieces.emplace_back(Piece{makeLibraryConvolver(own)});
     if (!piece.convolver.run)
-      piece.convolver = makeProductConvolver(own);
+      piece.convolver = makeMatmulConvolver(own);
     for (int part = 0; part < 3; ++part)
-      piece.parts[part] = bindings.getAddress(*getBuffers(op)[part]) +
-                          (part == 1 ? 0 : sizes[part] / op.batch() * first * width);
+      piece.parts[part] = bindings.getAddress(*op.buffers[part]) +
+                          (part == 1 ? 0 : sizes[part] / op.batch * first * width);
     piece.term = used;
     piece.scratch = used + (hasTerms && first > 0 ? divideUp(sizes[1] * width, 64) * 64 : 0);
     used = piece.scratch + static_cast<int64_t>(piece.convolver.scratchBytes);
   }
   memory.reserve(used);
 
-  auto add = op.dtype() == proto::F64 ? addTerm<double> : addTerm<float>;
+  auto add = op.dtype == proto::F64 ? addTerm<double> : addTerm<float>;
   return [=, &workers, &memory] {
     auto count = std::ssize(pieces);
     workers.share(count, [&](int64_t number, int) {
@@ -79,4 +76,7 @@ std::function<void()> prepareConvolution(const proto::Convolution &op, const Bin
   };
 }
 
+const Routine<CpuContext> convolveRoutine("convolve", prepareConvolution);
+
+} // namespace
 } // namespace autopar

@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_LIB_RUNTIME_DEVICE_CPU_CONVOLVER_H
 #define AUTOPAR_LIB_RUNTIME_DEVICE_CPU_CONVOLVER_H
 
-#include "autopar/Executable/Convolution.h"
+#include "Runtime/Device/Convolution.h"
 
 #include <functional>
 
@@ -18,9 +18,9 @@ struct Convolver {
 };
 
 /// By oneDNN's own convolutions. It has no `run` where those do not apply.
-Convolver makeLibraryConvolver(const proto::Convolution &op);
-/// By a matrix product for each row of windows and each element of a window.
-Convolver makeProductConvolver(const proto::Convolution &op);
+Convolver makeLibraryConvolver(const Convolution &op);
+/// By a matmul for each row of windows and each element of a window.
+Convolver makeMatmulConvolver(const Convolution &op);
 
 } // namespace autopar
 

@@ -1,7 +1,7 @@
+#include "Runtime/Device/Routine.h"
 #include "autopar/IO/HostTensor.h"
 #include "autopar/Runtime/Device/Cpu/KernelLibrary.h"
 #include "autopar/Runtime/Device/Cpu/Operations.h"
-#include "autopar/Runtime/Device/Cpu/TopK.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Host.h"
 
@@ -13,8 +13,7 @@ namespace autopar {
 namespace {
 
 constexpr size_t hugePageBytes = size_t{2} << 20;
-/// Less work than these does not pay for another thread.
-constexpr int64_t pieceElements = 1 << 14;
+/// Less work than this does not pay for another thread.
 constexpr int64_t pieceBytes = 1 << 18;
 /// Long enough to bridge the small instructions between two shared ones.
 constexpr std::chrono::microseconds workerSpin{200};
@@ -102,42 +101,31 @@ public:
     switch (instruction.operation_case()) {
     case proto::Instruction::kLaunch: {
       const proto::Launch &launch = instruction.launch();
-      return divide(launch.tasks(), launch.elements() / pieceElements,
-                    [kernel = BoundKernel(launch, bindings)](int64_t begin, int64_t end) {
+      return divide(workers, launch.tasks(), launch.elements() / pieceElements,
+                    [kernel = BoundKernel(launch, bindings)](int64_t begin, int64_t end, int) {
                       kernel.function(kernel.arguments.data(), begin, end);
                     });
     }
-    case proto::Instruction::kProduct:
-      return prepareProduct(instruction.product(), bindings, workers);
-    case proto::Instruction::kConvolution:
-      return prepareConvolution(instruction.convolution(), bindings, workers, libraryMemory);
+    case proto::Instruction::kMatmul:
+      return prepareMatmul(instruction.matmul(), bindings, workers);
+    case proto::Instruction::kLibrary:
+      return Routine<CpuContext>::prepare(instruction.library(), bindings, context);
     case proto::Instruction::kAttention:
       return prepareAttention(instruction.attention(), bindings, workers);
     case proto::Instruction::kCopy: {
       const std::byte *source = bindings.getAddress(instruction.copy().source());
       std::byte *target = bindings.getAddress(instruction.copy().target());
       int64_t bytes = instruction.copy().target().bytes();
-      return divide(bytes, bytes / pieceBytes, [=](int64_t begin, int64_t end) {
+      return divide(workers, bytes, bytes / pieceBytes, [=](int64_t begin, int64_t end, int) {
         std::memcpy(target + begin, source + begin, end - begin);
       });
     }
     case proto::Instruction::kZero: {
       std::byte *target = bindings.getAddress(instruction.zero());
       int64_t bytes = instruction.zero().bytes();
-      return divide(bytes, bytes / pieceBytes, [=](int64_t begin, int64_t end) {
+      return divide(workers, bytes, bytes / pieceBytes, [=](int64_t begin, int64_t end, int) {
         std::memset(target + begin, 0, end - begin);
       });
-    }
-    case proto::Instruction::kTopK: {
-      const proto::TopK &op = instruction.top_k();
-      const auto *input = reinterpret_cast<const float *>(bindings.getAddress(op.input()));
-      auto *positions = reinterpret_cast<int64_t *>(bindings.getAddress(op.positions()));
-      size_t length = op.length(), k = op.k();
-      return divide(k == 0 ? 0 : op.rows(), op.rows() * op.length() / pieceElements,
-                    [=](int64_t begin, int64_t end) {
-                      for (int64_t row = begin; row < end; ++row)
-                        selectLargest({input + row * length, length}, {positions + row * k, k});
-                    });
     }
     default:
       throw Error("the CPU device cannot run this instruction");
@@ -156,26 +144,9 @@ private:
     return memory;
   }
 
-  /// Runs `body(begin, end)` over [0, count) in at most `worthwhile` pieces. Two pieces a thread
-  /// let one make up for another that is late.
-  template <typename Body>
-  std::function<void()> divide(int64_t count, int64_t worthwhile, Body body) {
-    if (count == 0)
-      return [] {};
-    int64_t limit = getNumThreads() == 1 ? 1 : 2 * getNumThreads();
-    int64_t size = divideUp(count, std::clamp<int64_t>(worthwhile, 1, limit));
-    if (size == count)
-      return [count, body = std::move(body)] { body(0, count); };
-    return [this, count, size, body = std::move(body)] {
-      workers.share(divideUp(count, size), [&](int64_t piece, int) {
-        body(piece * size, std::min(count, (piece + 1) * size));
-      });
-    };
-  }
-
   Workers workers;
   Allocator allocator;
-  LibraryMemory libraryMemory{*this};
+  CpuContext context{workers, LibraryMemory(*this)};
 };
 
 } // namespace

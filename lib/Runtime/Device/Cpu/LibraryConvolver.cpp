@@ -83,39 +83,39 @@ private:
 
 /// The convolution in oneDNN's terms.
 struct Geometry {
-  explicit Geometry(const proto::Convolution &op) {
-    Dims x{op.batch(), op.groups() * op.channels()}, y{op.batch(), op.groups() * op.filters()};
-    Dims w{op.filters(), op.channels()};
-    for (const proto::Convolution::Dimension &dim : op.dimensions()) {
-      x.push_back(dim.input());
-      w.push_back(dim.window());
-      y.push_back(dim.output());
-      strides.push_back(dim.stride());
-      gaps.push_back(dim.dilation() - 1);
-      padding.push_back(dim.padding());
+  explicit Geometry(const Convolution &op) {
+    Dims x{op.batch, op.groups * op.channels}, y{op.batch, op.groups * op.filters};
+    Dims w{op.filters, op.channels};
+    for (const Convolution::Dimension &dim : op.dimensions) {
+      x.push_back(dim.input);
+      w.push_back(dim.window);
+      y.push_back(dim.output);
+      strides.push_back(dim.stride);
+      gaps.push_back(dim.dilation - 1);
+      padding.push_back(dim.padding);
     }
-    int rank = op.dimensions_size() - 1;
+    int64_t rank = std::ssize(op.dimensions) - 1;
     dnnl_format_tag_t order = std::array{dnnl_nwc, dnnl_nhwc, dnnl_ndhwc}[rank];
     input = describe(x, order);
     output = describe(y, order);
-    if (op.groups() > 1) {
-      w.insert(w.begin(), op.groups());
+    if (op.groups > 1) {
+      w.insert(w.begin(), op.groups);
       order = std::array{dnnl_abdc, dnnl_abdec, dnnl_abdefc}[rank];
     }
     weight = describe(w, order);
     anyWeight = describe(w, dnnl_format_tag_any);
   }
 
-  dnnl_convolution_desc_t get(proto::Convolution::Part result) const {
+  dnnl_convolution_desc_t get(Convolution::Part result) const {
     dnnl_convolution_desc_t op;
     auto slide = [&](auto initialize, auto... arguments) {
       check(initialize(&op, arguments..., &output, strides.data(), gaps.data(), padding.data(),
                        padding.data()));
     };
-    if (result == proto::Convolution::OUTPUT)
+    if (result == Convolution::Output)
       slide(AUTOPAR_DNNL(dnnl_dilated_convolution_forward_desc_init), dnnl_forward_training,
             dnnl_convolution_direct, &input, &anyWeight, nullptr);
-    else if (result == proto::Convolution::INPUT)
+    else if (result == Convolution::Input)
       slide(AUTOPAR_DNNL(dnnl_dilated_convolution_backward_data_desc_init), dnnl_convolution_direct,
             &input, &anyWeight);
     else
@@ -130,10 +130,10 @@ struct Geometry {
 
 } // namespace
 
-Convolver makeLibraryConvolver(const proto::Convolution &op) {
+Convolver makeLibraryConvolver(const Convolution &op) {
   // oneDNN has no f64, and its kernels assume that every window reaches the input.
-  if (op.dtype() != proto::F32 || std::ranges::any_of(op.dimensions(), [](const auto &dim) {
-        return dim.padding() > (dim.window() - 1) * dim.dilation() || dim.dilation() > dim.input();
+  if (op.dtype != proto::F32 || std::ranges::any_of(op.dimensions, [](const auto &dim) {
+        return dim.padding > (dim.window - 1) * dim.dilation || dim.dilation > dim.input;
       }))
     return {};
   onednn::SingleThreaded scope;
@@ -142,15 +142,15 @@ Convolver makeLibraryConvolver(const proto::Convolution &op) {
       make(AUTOPAR_DNNL(dnnl_primitive_attr_destroy), AUTOPAR_DNNL(dnnl_primitive_attr_create));
   check(AUTOPAR_DNNL(dnnl_primitive_attr_set_scratchpad_mode)(options.get(),
                                                               dnnl_scratchpad_mode_user));
-  auto plan = [&](proto::Convolution::Part result, const_dnnl_primitive_desc_t forward) {
+  auto plan = [&](Convolution::Part result, const_dnnl_primitive_desc_t forward) {
     dnnl_convolution_desc_t description = geometry.get(result);
     return make(AUTOPAR_DNNL(dnnl_primitive_desc_destroy), AUTOPAR_DNNL(dnnl_primitive_desc_create),
                 &description, options.get(), getEngine(), forward);
   };
-  bool isForward = op.result() == proto::Convolution::OUTPUT;
-  bool writesWeight = op.result() == proto::Convolution::WEIGHT;
-  auto forward = plan(proto::Convolution::OUTPUT, nullptr);
-  Primitive convolution((isForward ? forward : plan(op.result(), forward.get())).get(),
+  bool isForward = op.result == Convolution::Output;
+  bool writesWeight = op.result == Convolution::Weight;
+  auto forward = plan(Convolution::Output, nullptr);
+  Primitive convolution((isForward ? forward : plan(op.result, forward.get())).get(),
                         {isForward || writesWeight ? DNNL_ARG_SRC : DNNL_ARG_DIFF_SRC,
                          writesWeight ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS,
                          isForward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST});
@@ -179,7 +179,7 @@ Convolver makeLibraryConvolver(const proto::Convolution &op) {
 }
 #else
 /// Other releases describe a convolution through other functions.
-Convolver makeLibraryConvolver(const proto::Convolution &) { return {}; }
+Convolver makeLibraryConvolver(const Convolution &) { return {}; }
 #endif
 
 } // namespace autopar

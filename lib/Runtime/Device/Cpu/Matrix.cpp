@@ -14,8 +14,8 @@ constexpr int64_t panelWidth = 16;
 using PanelRow = std::array<double, panelWidth>;
 
 /// result += lhs . panel, for a result of at most `panelWidth` columns.
-void addPanelProduct(const Matrix<double> &lhs, const PanelRow *panel,
-                     const Matrix<double> &result) {
+void addPanelMatmul(const Matrix<double> &lhs, const PanelRow *panel,
+                    const Matrix<double> &result) {
   vectorize([=] {
     for (int64_t row = 0; row < lhs.rows; ++row) {
       PanelRow sums{};
@@ -30,7 +30,7 @@ void addPanelProduct(const Matrix<double> &lhs, const PanelRow *panel,
 
 } // namespace
 
-void loadProductLibrary() { onednn::find("dnnl_sgemm"); }
+void loadMatmulLibrary() { onednn::find("dnnl_sgemm"); }
 
 void multiply(Matrix<float> lhs, Matrix<float> rhs, Matrix<float> result, Write write, int digits) {
   if (!result.isRowMajor()) {
@@ -43,7 +43,7 @@ void multiply(Matrix<float> lhs, Matrix<float> rhs, Matrix<float> result, Write 
     onednn::multiply(lhs, rhs, result, write);
 }
 
-/// oneDNN has no f64 product.
+/// oneDNN has no f64 matmul.
 void multiply(Matrix<double> lhs, Matrix<double> rhs, Matrix<double> result, Write write) {
   if (write == Write::Overwrite)
     for (int64_t row = 0; row < result.rows; ++row)
@@ -57,8 +57,8 @@ void multiply(Matrix<double> lhs, Matrix<double> rhs, Matrix<double> result, Wri
       for (int64_t row = 0; row < depth; ++row)
         for (int64_t column = 0; column < panelWidth; ++column)
           panel[row][column] = column < width ? rhs.at(first + row, left + column) : 0;
-      addPanelProduct(lhs.sliceColumns(first, depth), panel.data(),
-                      result.sliceColumns(left, width));
+      addPanelMatmul(lhs.sliceColumns(first, depth), panel.data(),
+                     result.sliceColumns(left, width));
     }
   }
 }

@@ -16,7 +16,7 @@ void *getHandle() {
     if (opened == nullptr)
       opened = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (opened == nullptr)
-      throw Error(std::string("products and convolutions need oneDNN (Debian's libdnnl2): ") +
+      throw Error(std::string("matmuls and convolutions need oneDNN (Debian's libdnnl2): ") +
                   dlerror());
     return opened;
   }();
@@ -46,12 +46,12 @@ int64_t getLeadingStride(const Matrix<float> &matrix) {
   return std::max(stored.rowStride, stored.columns);
 }
 
-void callProduct(Matrix<float> lhs, Matrix<float> rhs, Matrix<float> result, Write write) {
+void callMatmul(Matrix<float> lhs, Matrix<float> rhs, Matrix<float> result, Write write) {
   dnnl_status_t status = AUTOPAR_DNNL(dnnl_sgemm)(
       getTransposition(lhs), getTransposition(rhs), result.rows, result.columns, lhs.columns, 1,
       lhs.data, getLeadingStride(lhs), rhs.data, getLeadingStride(rhs),
       write == Write::Accumulate ? 1 : 0, result.data, getLeadingStride(result));
-  check(status, "a matrix product");
+  check(status, "a matmul");
 }
 
 } // namespace
@@ -77,7 +77,7 @@ void multiply(Matrix<float> lhs, Matrix<float> rhs, Matrix<float> result, Write 
   constexpr int64_t pageElements = 1024, narrow = 512, height = 256, depth = 128;
   if (lhs.isRowMajor() || lhs.columnStride % pageElements != 0 || result.columns >= narrow ||
       result.columns < depth) {
-    callProduct(lhs, rhs, result, write);
+    callMatmul(lhs, rhs, result, write);
     return;
   }
   alignas(64) float storage[depth][height + 16];
@@ -87,8 +87,8 @@ void multiply(Matrix<float> lhs, Matrix<float> rhs, Matrix<float> result, Write 
                          std::min(height, lhs.rows - top), std::ssize(storage[0])};
       convertRows(lhs.transposed().sliceRows(first, copy.rows).sliceColumns(top, copy.columns),
                   copy);
-      callProduct(copy.transposed(), rhs.sliceRows(first, copy.rows),
-                  result.sliceRows(top, copy.columns), first == 0 ? write : Write::Accumulate);
+      callMatmul(copy.transposed(), rhs.sliceRows(first, copy.rows),
+                 result.sliceRows(top, copy.columns), first == 0 ? write : Write::Accumulate);
     }
 }
 

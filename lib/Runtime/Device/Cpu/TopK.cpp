@@ -1,7 +1,11 @@
+// "top_k": for each row of an f32 input [..., n], the positions of the k elements of largest
+// magnitude, ascending, as i64 [..., k]. NaN is the largest, and of equals the first wins.
+//
 // Radix select: three passes find the k-th largest key a digit at a time, and a fourth collects the
 // positions, which therefore come out in order.
 
-#include "autopar/Runtime/Device/Cpu/TopK.h"
+#include "Runtime/Device/Routine.h"
+#include "autopar/Runtime/Device/Cpu/Operations.h"
 
 #include <algorithm>
 #include <array>
@@ -14,9 +18,7 @@ static uint32_t getKey(float value) {
   return std::min(std::bit_cast<uint32_t>(value) & 0x7fffffffU, 0x7f800001U);
 }
 
-void selectLargest(std::span<const float> row, std::span<int64_t> positions) {
-  if (positions.empty())
-    return;
+static void selectLargest(std::span<const float> row, std::span<int64_t> positions) {
   constexpr int digitBits = 11;
   constexpr uint32_t lastDigit = (1U << digitBits) - 1;
   // Keys whose known bits exceed the threshold's are chosen, and `missing` of those that equal it.
@@ -39,5 +41,24 @@ void selectLargest(std::span<const float> row, std::span<int64_t> positions) {
     if (uint32_t key = getKey(row[i]); key > threshold || (key == threshold && missing-- > 0))
       *next++ = i;
 }
+
+static std::function<void()> prepareTopK(const proto::LibraryCall &call, const Bindings &bindings,
+                                         CpuContext &context) {
+  RowSelection sizes(call);
+  requireOfCall(call, call.inputs(0).dtype() == proto::F32 && call.parameters().empty(),
+                "an f32 input and no parameters");
+  const auto *input =
+      reinterpret_cast<const float *>(bindings.getAddress(call.inputs(0).view().buffer()));
+  auto *positions =
+      reinterpret_cast<int64_t *>(bindings.getAddress(call.outputs(0).view().buffer()));
+  size_t length = sizes.length, k = sizes.k;
+  return divide(context.workers, k == 0 ? 0 : sizes.rows, sizes.rows * sizes.length / pieceElements,
+                [=](int64_t begin, int64_t end, int) {
+                  for (int64_t row = begin; row < end; ++row)
+                    selectLargest({input + row * length, length}, {positions + row * k, k});
+                });
+}
+
+static const Routine<CpuContext> topKRoutine("top_k", prepareTopK);
 
 } // namespace autopar

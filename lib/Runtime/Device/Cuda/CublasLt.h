@@ -13,7 +13,7 @@ namespace autopar::cuda {
 /// The functions of libcublasLt that the runtime calls. Each throws Error unless it succeeds.
 class CublasLt {
   Library library{"libcublasLt.so." AUTOPAR_SYMBOL(CUBLAS_VER_MAJOR),
-                  "products on a GPU need cuBLAS; put its folder on LD_LIBRARY_PATH"};
+                  "matmuls on a GPU need cuBLAS; put its folder on LD_LIBRARY_PATH"};
 
 public:
   decltype(&::cublasLtGetStatusName) getStatusName =

@@ -1,10 +1,11 @@
 #include "Caller.h"
 #include "Entry.h"
+#include "GpuContext.h"
+#include "Matmul.h"
 #include "Modules.h"
-#include "Product.h"
 #include "Range.h"
-#include "Runtime/Device/Cuda/Cudnn/Convolutions.h"
 #include "Runtime/Device/Cuda/Cudnn/FusedAttention.h"
+#include "Runtime/Device/Routine.h"
 #include "autopar/Runtime/Collectives/Transport.h"
 #include "autopar/Support/Error.h"
 
@@ -142,14 +143,10 @@ private:
     switch (instruction.operation_case()) {
     case proto::Instruction::kLaunch:
       return prepareLaunch(gpu, instruction.launch(), bindings);
-    case proto::Instruction::kProduct:
-      if (!matmuls)
-        matmuls.emplace(gpu);
-      return chain(prepareProduct(*matmuls, instruction.product(), bindings));
-    case proto::Instruction::kConvolution:
-      if (!convolutions)
-        convolutions.emplace(gpu);
-      return convolutions->prepare(instruction.convolution(), bindings);
+    case proto::Instruction::kMatmul:
+      return chain(prepareMatmul(context.get<Gemms>(), instruction.matmul(), bindings));
+    case proto::Instruction::kLibrary:
+      return Routine<GpuContext>::prepare(instruction.library(), bindings, context);
     case proto::Instruction::kAttention:
       return prepareAttention(instruction.attention(), bindings);
     case proto::Instruction::kCopy:
@@ -178,9 +175,7 @@ private:
   Caller caller;
   Allocator allocator;
   bool usesGraphs;
-  /// Made for the first product, so that a program without any needs no cuBLAS.
-  std::optional<Matmuls> matmuls;
-  std::optional<cudnn::Convolutions> convolutions;
+  GpuContext context{gpu, {}};
   std::optional<cudnn::FusedAttentions> fusedAttentions;
   std::unique_ptr<std::byte[]> downloaded;
   size_t downloadBytes = 0;

@@ -1,183 +1,137 @@
 #include "Matmul.h"
 
-#include "CublasLt.h"
 #include "autopar/Core/Executable.h"
-#include "autopar/Support/Error.h"
 
-#include <map>
+#include <algorithm>
 
 namespace autopar::cuda {
-
-const CublasLt &getCublasLt() {
-  static const CublasLt &library = *new CublasLt();
-  return library;
-}
-
-void failInCublas(cublasStatus_t status, const char *call) {
-  throw Error(std::string(call) + " failed: " + getCublasLt().getStatusName(status));
-}
-
 namespace {
 
-template <typename Handle>
-using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
+/// Most of the library's kernels put the batch on the third dimension of their grid.
+constexpr int64_t largestBatch = 65535;
 
-/// The library checks each value's size, so its type must be the documented one.
-template <typename T>
-void set(cublasLtMatmulDesc_t target, cublasLtMatmulDescAttributes_t key, T value) {
-  getCublasLt().cublasLtMatmulDescSetAttribute(target, key, &value, sizeof(T));
-}
-template <typename T>
-void set(cublasLtMatrixLayout_t target, cublasLtMatrixLayoutAttribute_t key, T value) {
-  getCublasLt().cublasLtMatrixLayoutSetAttribute(target, key, &value, sizeof(T));
-}
-template <typename T>
-void set(cublasLtMatmulPreference_t target, cublasLtMatmulPreferenceAttributes_t key, T value) {
-  getCublasLt().cublasLtMatmulPreferenceSetAttribute(target, key, &value, sizeof(T));
-}
+/// A view's matrices.
+struct Operand {
+  Operand(const proto::View &view, int64_t rows, int64_t columns)
+      : view(&view), rows(rows), columns(columns), rowStride(view.strides(view.strides_size() - 2)),
+        columnStride(view.strides(view.strides_size() - 1)) {}
 
-cudaDataType getType(proto::DType dtype) {
-  if (dtype == proto::F64 || dtype == proto::F32)
-    return dtype == proto::F64 ? CUDA_R_64F : CUDA_R_32F;
-  return dtype == proto::F16 ? CUDA_R_16F : CUDA_R_16BF;
-}
-
-Owned<cublasLtMatrixLayout_t> createLayout(const Matmul::Matrix &matrix, proto::DType dtype,
-                                           int32_t batch) {
-  cublasLtMatrixLayout_t layout = nullptr;
-  getCublasLt().cublasLtMatrixLayoutCreate(&layout, getType(dtype), matrix.rows, matrix.columns,
-                                           matrix.leading);
-  Owned<cublasLtMatrixLayout_t> owner(layout, getCublasLt().cublasLtMatrixLayoutDestroy.unchecked);
-  if (batch > 1) {
-    set<int32_t>(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batch);
-    set<int64_t>(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batchStride);
+  void transpose() {
+    std::swap(rows, columns);
+    std::swap(rowStride, columnStride);
   }
-  return owner;
-}
-
-/// `bias` is null for no epilogue.
-Owned<cublasLtMatmulDesc_t> createOperation(const Matmul &matmul, const std::byte *bias) {
-  bool isDouble = matmul.operandType == proto::F64;
-  cublasComputeType_t single =
-      matmul.allowsTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-  cublasLtMatmulDesc_t operation = nullptr;
-  getCublasLt().cublasLtMatmulDescCreate(&operation, isDouble ? CUBLAS_COMPUTE_64F : single,
-                                         isDouble ? CUDA_R_64F : CUDA_R_32F);
-  Owned<cublasLtMatmulDesc_t> owner(operation, getCublasLt().cublasLtMatmulDescDestroy.unchecked);
-  set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA,
-               matmul.a.isTransposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-  set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB,
-               matmul.b.isTransposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-  if (bias != nullptr) {
-    set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    set<const void *>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+  bool isByColumns() const {
+    return (rowStride == 1 || rows == 1) && (columnStride >= rows || columns == 1);
   }
-  return owner;
-}
-
-Owned<cublasLtMatmulPreference_t> createPreference(const Matmul &matmul) {
-  cublasLtMatmulPreference_t preference = nullptr;
-  getCublasLt().cublasLtMatmulPreferenceCreate(&preference);
-  Owned<cublasLtMatmulPreference_t> owner(preference,
-                                          getCublasLt().cublasLtMatmulPreferenceDestroy.unchecked);
-  set<uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, matmul.workspaceBytes);
-  // The other schemes round the partial sums of a split k to the result's type.
-  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-                CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
-  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, matmul.a.alignment);
-  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, matmul.b.alignment);
-  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, matmul.d.alignment);
-  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, matmul.d.alignment);
-  return owner;
-}
-
-class Plan {
-public:
-  /// The heuristic reads only the alignment of `bias`.
-  Plan(cublasLtHandle_t handle, const Matmul &matmul, const std::byte *bias)
-      : handle(handle), matmul(matmul), a(createLayout(matmul.a, matmul.operandType, matmul.batch)),
-        b(createLayout(matmul.b, matmul.operandType, matmul.batch)),
-        d(createLayout(matmul.d, matmul.resultType, matmul.batch)) {
-    // Not every type and alignment has a kernel with the epilogue.
-    hasEpilogue = bias != nullptr && choose(bias);
-    if (!hasEpilogue && !choose(nullptr))
-      throw Error("cuBLASLt has no algorithm for a product of " +
-                  std::string(getName(matmul.operandType)) + " with a result of " +
-                  std::to_string(matmul.d.columns) + " x " + std::to_string(matmul.d.rows) +
-                  " elements");
+  Gemm::Matrix describe() const {
+    Operand stored = *this;
+    if (!isByColumns())
+      stored.transpose();
+    // The stride of a dimension of size 1 is arbitrary, but the library checks it.
+    return {.rows = stored.rows,
+            .columns = stored.columns,
+            .leading = stored.columns == 1 ? stored.rows : stored.columnStride,
+            .isTransposed = !isByColumns()};
   }
 
-  void enqueue(const Gpu &gpu, const MatmulAddresses &at) const {
-    bool accumulates = at.bias != nullptr && !hasEpilogue;
-    if (accumulates)
-      spreadBias(gpu, at);
-    if (hasEpilogue)
-      set<const void *>(operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, at.bias);
-    static constexpr double doubles[] = {0, 1};
-    static constexpr float floats[] = {0, 1};
-    auto getScale = [&](int value) -> const void * {
-      if (matmul.operandType == proto::F64)
-        return &doubles[value];
-      return &floats[value];
-    };
-    getCublasLt().cublasLtMatmul(handle, operation.get(), getScale(1), at.a, a.get(), at.b, b.get(),
-                                 getScale(accumulates ? 1 : 0), at.d, d.get(), at.d, d.get(),
-                                 &choice.algo, at.workspace, matmul.workspaceBytes,
-                                 gpu.getStream());
-  }
-
-private:
-  bool choose(const std::byte *bias) {
-    operation = createOperation(matmul, bias);
-    const auto &getHeuristic = getCublasLt().cublasLtMatmulAlgoGetHeuristic;
-    int count = 0;
-    cublasStatus_t status =
-        getHeuristic.unchecked(handle, operation.get(), a.get(), b.get(), d.get(), d.get(),
-                               createPreference(matmul).get(), 1, &choice, &count);
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED)
-      return false;
-    getHeuristic.check(status);
-    return count > 0 && choice.state == CUBLAS_STATUS_SUCCESS;
-  }
-
-  /// Writes the bias to every column of the result, twice as many with each copy.
-  void spreadBias(const Gpu &gpu, const MatmulAddresses &at) const {
-    int64_t width = getByteWidth(matmul.resultType);
-    int64_t bytes = matmul.d.rows * width, pitch = matmul.d.leading * width;
-    gpu.copy(at.d, at.bias, bytes);
-    for (int64_t done = 1; done < matmul.d.columns; done *= 2)
-      gpu.copyRows(at.d + done * pitch, pitch, at.d, pitch, bytes,
-                   std::min(done, matmul.d.columns - done));
-  }
-
-  cublasLtHandle_t handle;
-  Matmul matmul;
-  Owned<cublasLtMatrixLayout_t> a, b, d;
-  Owned<cublasLtMatmulDesc_t> operation;
-  cublasLtMatmulHeuristicResult_t choice{};
-  bool hasEpilogue = false;
+  const proto::View *view;
+  int64_t rows, columns, rowStride, columnStride;
 };
+
+/// For a, b and d.
+using Operands = std::array<Operand, 3>;
+using Offsets = std::array<int64_t, 3>;
+
+struct BatchDim {
+  int64_t size;
+  Offsets strides;
+};
+
+/// The library stores matrices by columns, so it computes a row-major result as its transpose,
+/// which is the product of the operands' transposes in the other order.
+Operands orient(const proto::Matmul &matmul) {
+  Operand lhs(matmul.lhs(), matmul.m(), matmul.k()), rhs(matmul.rhs(), matmul.k(), matmul.n());
+  Operand result(matmul.result(), matmul.m(), matmul.n());
+  Operands flipped = {rhs, lhs, result};
+  std::ranges::for_each(flipped, &Operand::transpose);
+  return flipped[2].isByColumns() ? flipped : Operands{lhs, rhs, result};
+}
+
+/// The batch's dimensions, merged where all three operands allow it, with the largest last.
+std::vector<BatchDim> mergeBatch(const proto::Matmul &matmul, const Operands &operands) {
+  std::vector<BatchDim> dims;
+  for (int dim = 0; dim < matmul.batch_size(); ++dim)
+    if (matmul.batch(dim) > 1)
+      dims.push_back({matmul.batch(dim),
+                      {operands[0].view->strides(dim), operands[1].view->strides(dim),
+                       operands[2].view->strides(dim)}});
+  std::ranges::sort(dims, {}, [](const BatchDim &dim) { return dim.strides[2]; });
+  std::vector<BatchDim> merged = {{1, {}}};
+  for (const BatchDim &dim : dims) {
+    BatchDim &minor = merged.back();
+    if (std::ranges::equal(minor.strides, dim.strides, [&](int64_t inner, int64_t outer) {
+          return inner * minor.size == outer;
+        }))
+      minor.size *= dim.size;
+    else
+      merged.push_back(dim);
+  }
+  std::ranges::stable_sort(merged, {}, &BatchDim::size);
+  return merged;
+}
+
+/// The largest power of two, up to the 256 that the library can ask for, that divides both.
+uint32_t getAlignment(const std::byte *address, int64_t strideBytes = 0) {
+  uint64_t bits = toDevice(address) | strideBytes | 256;
+  return bits & -bits;
+}
 
 } // namespace
 
-struct Matmuls::State {
-  const Gpu &gpu;
-  Owned<cublasLtHandle_t> handle;
-  std::map<Matmul, Plan> plans;
-};
+std::vector<std::function<void()>> prepareMatmul(Gemms &gemms, const proto::Matmul &matmul,
+                                                 const Bindings &bindings) {
+  Operands operands = orient(matmul);
+  const std::byte *bias = matmul.has_bias() ? bindings.getAddress(matmul.bias()) : nullptr;
+  const proto::Buffer &workspace = matmul.workspace();
+  Gemm gemm = {.operandType = matmul.dtype(),
+               .resultType = matmul.widens() ? proto::F32 : matmul.dtype(),
+               .allowsTf32 = matmul.tf32(),
+               .a = operands[0].describe(),
+               .b = operands[1].describe(),
+               .d = operands[2].describe(),
+               .biasAlignment = bias == nullptr ? 0 : getAlignment(bias),
+               .workspaceBytes = static_cast<uint64_t>(workspace.bytes())};
+  std::vector<BatchDim> looped = mergeBatch(matmul, operands);
+  BatchDim strided = looped.back();
+  looped.pop_back();
+  int64_t rounds = 1;
+  for (const BatchDim &dim : looped)
+    rounds *= dim.size;
 
-Matmuls::Matmuls(const Gpu &gpu) : state(new State{gpu}) {
-  cublasLtHandle_t handle = nullptr;
-  getCublasLt().cublasLtCreate(&handle);
-  state->handle = gpu.own(handle, getCublasLt().cublasLtDestroy.unchecked);
-}
-
-Matmuls::~Matmuls() = default;
-
-std::function<void()> Matmuls::prepare(const Matmul &matmul, const MatmulAddresses &addresses) {
-  const Plan &plan =
-      state->plans.try_emplace(matmul, state->handle.get(), matmul, addresses.bias).first->second;
-  return [&gpu = state->gpu, &plan, addresses] { plan.enqueue(gpu, addresses); };
+  std::vector<std::function<void()>> calls;
+  for (int64_t round = 0; round < rounds; ++round) {
+    for (int64_t first = 0; first < strided.size; first += largestBatch) {
+      gemm.batch = static_cast<int32_t>(std::min(largestBatch, strided.size - first));
+      auto place = [&](int which, Gemm::Matrix &matrix, proto::DType dtype) {
+        int64_t offset = first * strided.strides[which], rest = round;
+        for (const BatchDim &dim : looped) {
+          offset += rest % dim.size * dim.strides[which];
+          rest /= dim.size;
+        }
+        int64_t width = getByteWidth(dtype);
+        std::byte *address = bindings.getAddress(operands[which].view->buffer()) + offset * width;
+        matrix.batchStride = strided.strides[which];
+        matrix.alignment = getAlignment(address, matrix.batchStride * width);
+        return address;
+      };
+      GemmAddresses addresses = {place(0, gemm.a, gemm.operandType),
+                                 place(1, gemm.b, gemm.operandType),
+                                 place(2, gemm.d, gemm.resultType), bias,
+                                 workspace.bytes() == 0 ? nullptr : bindings.getAddress(workspace)};
+      calls.push_back(gemms.prepare(gemm, addresses));
+    }
+  }
+  return calls;
 }
 
 } // namespace autopar::cuda

@@ -1,58 +1,14 @@
 #ifndef AUTOPAR_LIB_RUNTIME_DEVICE_CUDA_MATMUL_H
 #define AUTOPAR_LIB_RUNTIME_DEVICE_CUDA_MATMUL_H
 
-#include "Gpu.h"
-#include "autopar/executable.pb.h"
-
-#include <compare>
+#include "Gemm.h"
+#include "autopar/Runtime/Device/Device.h"
 
 namespace autopar::cuda {
 
-/// One call of cuBLASLt, in its terms: d = op(a) * op(b) + bias, with matrices stored by columns,
-/// and one element of the bias for each row. It holds all that the choice of algorithm depends on.
-struct Matmul {
-  struct Matrix {
-    /// As stored.
-    int64_t rows, columns;
-    /// In elements.
-    int64_t leading, batchStride;
-    bool isTransposed;
-    /// A power of two that divides the address of each matrix.
-    uint32_t alignment;
-    auto operator<=>(const Matrix &) const = default;
-  };
-
-  proto::DType operandType, resultType;
-  bool allowsTf32;
-  Matrix a, b, d;
-  int32_t batch;
-  /// 0 if there is no bias.
-  uint32_t biasAlignment;
-  uint64_t workspaceBytes;
-  auto operator<=>(const Matmul &) const = default;
-};
-
-struct MatmulAddresses {
-  const std::byte *a, *b;
-  std::byte *d;
-  const std::byte *bias;
-  std::byte *workspace;
-};
-
-/// Chooses an algorithm for each kind of call once. The context must be current.
-class Matmuls {
-public:
-  /// Loads cuBLASLt. Throws Error.
-  explicit Matmuls(const Gpu &gpu);
-  ~Matmuls();
-
-  /// The call that puts the multiplication on the GPU's stream. It must not outlive this object.
-  std::function<void()> prepare(const Matmul &matmul, const MatmulAddresses &addresses);
-
-private:
-  struct State;
-  std::unique_ptr<State> state;
-};
+/// The fewest calls of the library that compute a matmul.
+std::vector<std::function<void()>> prepareMatmul(Gemms &gemms, const proto::Matmul &matmul,
+                                                 const Bindings &bindings);
 
 } // namespace autopar::cuda
 

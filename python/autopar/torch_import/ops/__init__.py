@@ -2,7 +2,6 @@
 
 from . import (  # noqa: F401 - importing a family registers its entries
     activations,
-    angles,
     arithmetic,
     batch_norm,
     bits,

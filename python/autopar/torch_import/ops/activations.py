@@ -1,5 +1,4 @@
-"""Activation functions. A branch that is not taken gets a harmless operand, because a gradient of
-0 times an infinite slope would be NaN."""
+"""Activation functions."""
 
 import math
 from typing import Any
@@ -14,11 +13,6 @@ from .registry import axis, elementwise, lowers
 @lowers("relu")
 def relu(out: TensorType, x: Value) -> Value:
     return unary("relu", x) if x.dtype.is_floating_point else binary("max", x, 0)
-
-
-@lowers("silu")
-def silu(out: TensorType, x: Value) -> Value:
-    return unary("silu", x)
 
 
 @lowers("gelu")
@@ -51,20 +45,19 @@ def log_softmax(out: TensorType, x: Value, dim: int, *_: Any) -> Value:
     return along("log_softmax", x.to(out.dtype), dim)
 
 
-@elementwise("leaky_relu")
-def leaky_relu(x: Value, slope: float) -> Value:
-    return select(x > 0, x, x * slope)
+@lowers("leaky_relu")
+def leaky_relu(out: TensorType, x: Value, slope: float) -> Value:
+    return unary("leaky_relu", x, slope=slope)
 
 
-@elementwise("elu")
-def elu(x: Value, alpha: float, scale: float, input_scale: float) -> Value:
-    below = unary("expm1", select(x > 0, 0, x) * input_scale) * alpha
-    return select(x > 0, x, below) * scale
+@lowers("elu")
+def elu(out: TensorType, x: Value, alpha: float, scale: float, input_scale: float) -> Value:
+    return unary("elu", x, alpha=alpha, scale=scale, input_scale=input_scale)
 
 
-@elementwise("celu")
-def celu(x: Value, alpha: float) -> Value:
-    return elu(x, alpha, 1, 1 / alpha)
+@lowers("celu")
+def celu(out: TensorType, x: Value, alpha: float) -> Value:
+    return elu(out, x, alpha, 1, 1 / alpha)
 
 
 @elementwise("hardtanh")
@@ -72,21 +65,9 @@ def hardtanh(x: Value, low: float, high: float) -> Value:
     return select(x <= low, low, select(x >= high, high, x))
 
 
-@elementwise("hardsigmoid")
-def hardsigmoid(x: Value) -> Value:
-    return (hardtanh(x, -3, 3) + 3) / 6
-
-
-@elementwise("hardswish")
-def hardswish(x: Value) -> Value:
-    return x * hardsigmoid(x)
-
-
-@elementwise("softplus")
-def softplus(x: Value, beta: float = 1, threshold: float = 20) -> Value:
-    scaled = x * beta
-    is_linear = scaled > threshold
-    return select(is_linear, x, unary("log1p", unary("exp", select(is_linear, 0, scaled))) / beta)
+@lowers("softplus")
+def softplus(out: TensorType, x: Value, beta: float, threshold: float) -> Value:
+    return unary("softplus", x, beta=beta, threshold=threshold)
 
 
 @elementwise("logit")
@@ -100,12 +81,7 @@ def logit(x: Value, eps: float | None) -> Value:
     return with_slopes(unary("log", chance / (1 - chance)), (x, slope))
 
 
-@elementwise("mish")
-def mish(x: Value) -> Value:
-    return x * unary("tanh", softplus(x))
-
-
-# Tracing keeps these two whole, whatever decomposition it is given.
+# Tracing never decomposes these two, whatever table it is given.
 
 
 @elementwise("silu_backward", operands=2)
@@ -116,5 +92,5 @@ def silu_backward(gradient: Value, x: Value) -> Value:
 
 @elementwise("mish_backward", operands=2)
 def mish_backward(gradient: Value, x: Value) -> Value:
-    gate = unary("tanh", softplus(x))
+    gate = unary("tanh", unary("softplus", x))
     return gradient * (gate + x * unary("logistic", x) * (1 - gate * gate))

@@ -15,7 +15,7 @@ _ROUNDINGS = ("floor", "ceil", "round")
 
 def _register_unary(overloads: str, name: str) -> None:
     @lowers(overloads)
-    def primitive(out: TensorType, x: Value) -> Value:
+    def entry(out: TensorType, x: Value) -> Value:
         if out.dtype == torch.bool or (name in _ROUNDINGS and not out.dtype.is_floating_point):
             return x
         return unary(name, x.to(out.dtype))
@@ -25,6 +25,12 @@ for _name in ("neg", "abs", "sign", "sqrt", "rsqrt", *_ROUNDINGS):
     _register_unary(_name, _name)
 for _name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"):
     _register_unary(_name, _name)
+for _name in ("tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh"):
+    _register_unary(_name, _name)
+_register_unary("silu", "silu")
+_register_unary("mish", "mish")
+_register_unary("hardsigmoid", "hard_sigmoid")
+_register_unary("hardswish", "hard_swish")
 _register_unary("sigmoid", "logistic")
 _register_unary("sgn", "sign")
 _register_unary("_neg_view", "neg")
@@ -179,39 +185,35 @@ def _logarithm(x: Value, base: int) -> Value:
     return estimate + unary("stop_gradient", select(is_power, nearest - estimate, 0))
 
 
-@elementwise("tan")
-def tan(x: Value) -> Value:
-    return unary("sin", x) / unary("cos", x)
+@elementwise("atan2", operands=2)
+def atan2(y: Value, x: Value) -> Value:
+    return binary("atan2", y, x)
 
 
-def _half_exp(x: Value) -> Value:
-    """exp(x) / 2, also where exp(x) itself overflows."""
-    root = unary("exp", x * 0.5)
-    return root * 0.5 * root
+@elementwise("hypot", operands=2)
+def hypot(x: Value, y: Value) -> Value:
+    """Divides by the longer side, so that no square overflows."""
+    longer = unary("stop_gradient", binary("max", abs(x), abs(y)))
+    scale = select((longer > 0) & (longer < math.inf), longer, 1)
+    is_infinite = abs(x).eq(math.inf) | abs(y).eq(math.inf)
+    x, y = x / scale, y / scale
+    length = unary("sqrt", x * x + y * y) * scale
+    return straight_through(select(is_infinite, math.inf, length), length)
 
 
-def _sinh_and_cosh(x: Value) -> tuple[Value, Value]:
-    sine = (unary("expm1", x) - unary("expm1", -x)) * 0.5
-    cosine = (unary("exp", x) + unary("exp", -x)) * 0.5
-    is_large, large = abs(x) > 80, _half_exp(abs(x))
-    return select(is_large, large * unary("sign", x), sine), select(is_large, large, cosine)
+def _is_negative(x: Value) -> Value:
+    """Also true of -0."""
+    return (x < 0) | (1 / x < 0) if x.dtype.is_floating_point else x < 0
 
 
-@elementwise("sinh")
-def sinh(x: Value) -> Value:
-    sine, cosine = _sinh_and_cosh(x)
-    return with_slopes(sine, (x, cosine))
+@elementwise("copysign.Tensor copysign.Scalar", operands=2)
+def copysign(x: Value, sign: Value) -> Value:
+    return select(_is_negative(sign), -abs(x), abs(x))
 
 
-@elementwise("cosh")
-def cosh(x: Value) -> Value:
-    sine, cosine = _sinh_and_cosh(x)
-    return with_slopes(cosine, (x, sine))
-
-
-@elementwise("atanh")
-def atanh(x: Value) -> Value:
-    return (unary("log1p", x) - unary("log1p", -x)) * 0.5
+@lowers("signbit")
+def signbit(out: TensorType, x: Value) -> Value:
+    return _is_negative(x.to(torch.int8) if x.dtype == torch.bool else x)
 
 
 @elementwise("sinc")

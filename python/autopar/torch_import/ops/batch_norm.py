@@ -3,21 +3,12 @@
 import math
 from typing import Any
 
-from ..primitives import reduce
+from .. import syntax
+from ..primitives import reduce, reduce_with
 from ..syntax import TensorType
-from ..value import Value, broadcast, unary, widened
+from ..value import Value, functional, unary, widened
+from .layers import channel_affine
 from .registry import lowers
-
-
-def _by_channel(vector: Value, x: Value) -> Value:
-    return broadcast(vector.to(x.dtype), x.shape, [1])
-
-
-def _scaled(centred: Value, scale: Value, weight: Value | None, bias: Value | None) -> Value:
-    if weight is not None:
-        scale = scale * weight.to(scale.dtype)
-    result = centred * _by_channel(scale, centred)
-    return result if bias is None else result + _by_channel(bias, centred)
 
 
 def _blended(running: Value, latest: Value, momentum: float) -> Value:
@@ -26,7 +17,7 @@ def _blended(running: Value, latest: Value, momentum: float) -> Value:
 
 
 @lowers("_native_batch_norm_legit_no_training")
-def with_running_statistics(
+def with_statistics(
     out: TensorType,
     x: Value,
     weight: Value | None,
@@ -37,9 +28,9 @@ def with_running_statistics(
     eps: float,
 ) -> tuple[Value, ...]:
     """Gives the result, the mean and the reciprocal of the deviation."""
-    x = widened(x)
-    scale = unary("rsqrt", variance.to(x.dtype) + eps)
-    return _scaled(x - _by_channel(mean, x), scale, weight, bias).to(out.dtype), mean, scale
+    operands = [x, mean, variance, *channel_affine(x, weight, bias)]
+    text = f"batch_norm %_, %_, %_, %_, %_{syntax.floats({'eps': eps})}"
+    return functional(text, operands, x.shape), mean, unary("rsqrt", widened(variance) + eps)
 
 
 @lowers("_native_batch_norm_legit_functional")
@@ -58,16 +49,12 @@ def batch_norm(
     running = [vector for vector in (running_mean, running_variance) if vector is not None]
     if running and not training:
         mean, variance = running
-        return *with_running_statistics(out, x, weight, bias, mean, variance, 0, eps), *running
-    x = widened(x)
-    dims, count = [0, *range(2, x.rank)], math.prod(x.shape) // x.shape[1]
-    mean = reduce("sum", x, dims) / count
-    centred = x - _by_channel(mean, x)
-    squares = reduce("sum", centred * centred, dims)
-    scale = unary("rsqrt", squares / count + eps)
-    latest = mean, squares / (count - 1)
+        return *with_statistics(out, x, weight, bias, mean, variance, 0, eps), *running
+    wide, dims, count = widened(x), [0, *range(2, x.rank)], math.prod(x.shape) // x.shape[1]
+    mean, variance = reduce("sum", wide, dims) / count, reduce_with("variance", wide, dims)
+    latest = mean, variance * count / (count - 1)
     blended = (_blended(old, new, momentum) for old, new in zip(running, latest, strict=False))
-    return _scaled(centred, scale, weight, bias).to(out.dtype), mean, scale, *blended
+    return *with_statistics(out, x, weight, bias, mean, variance, 0, eps), *blended
 
 
 @lowers("_native_batch_norm_legit.no_stats")

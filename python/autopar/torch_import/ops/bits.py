@@ -7,7 +7,7 @@ from .registry import elementwise
 
 
 def _two_to(count: Value) -> Value:
-    """Returns 2 to the power of `count`, which is in [0, 64)."""
+    """The count must be in [0, 64)."""
     if count.splat is not None:
         return splat(1 << (int(count.splat) & 63), count.shape, count.dtype)
     result = splat(1, (), count.dtype)

@@ -12,7 +12,7 @@ import torch
 from ..syntax import TensorType
 from ..value import Value, filled, splat, unary
 from . import movement
-from .angles import atan2
+from .arithmetic import atan2
 from .reductions import norm
 from .registry import COMPLEX_LOWERINGS, LOWERINGS, Unsupported, full_name, lowers
 

@@ -13,15 +13,11 @@ def _divisor(y: Value) -> Value:
     return required(y, y.ne(0), "integer division by zero")
 
 
-def _signs_differ(rest: Value, y: Value) -> Value:
-    return rest.ne(0) & (rest < 0).ne(y < 0)
-
-
 def _floor_quotient(x: Value, y: Value) -> Value:
-    """Floor division. Flooring x / y would be wrong, since that may round up to an integer."""
+    """This is not the floor of x / y, which may have been rounded up to an integer."""
     rest = binary("rem", x, y)
     quotient = (x - rest) / y
-    quotient = select(_signs_differ(rest, y), quotient - 1, quotient)
+    quotient = select(rest.ne(0) & (rest < 0).ne(y < 0), quotient - 1, quotient)
     if not x.dtype.is_floating_point:
         return quotient
     # A zero takes the sign of x / y.
@@ -49,8 +45,4 @@ def fmod(x: Value, y: Value) -> Value:
 
 @elementwise("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", operands=2)
 def remainder(x: Value, y: Value) -> Value:
-    rest = binary("rem", x, _divisor(y))
-    rest = select(_signs_differ(rest, y), rest + y, rest)
-    if not x.dtype.is_floating_point:
-        return rest
-    return with_slopes(rest, (x, 1), (y, -_floor_quotient(x, y)))
+    return binary("mod", x, _divisor(y))

@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms, as matmuls: they take n * n operations, not n log n."""
+"""Discrete Fourier transforms, as matmuls with the DFT matrix: n * n operations, not n log n."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _LETTERS = "abcdefghijklmnopqrstuvwxy"
 
 
 def _transformed(x: Complex, dim: int, period: int, count: int, sign: int, scaling: int) -> Complex:
-    """The first `count` terms along `dim`. `scaling` is the power of sqrt(period) to divide by."""
+    """Gives `count` outputs along `dim`. `scaling` is the power of sqrt(period) to divide by."""
     shape, dtype = (x.real.shape[dim], count), x.real.dtype
     turns = binary("rem", iota(shape, 0) * iota(shape, 1), period)
     angle = turns.to(dtype) * (sign * math.tau / period)
@@ -48,7 +48,7 @@ def fft_of_real(
 def inverse_to_real(
     out: TensorType, x: Complex, dims: Sequence[int], scaling: int, size: int
 ) -> Value:
-    """The last of `dims` holds half of the spectrum, whose other half is its conjugate."""
+    """The last of `dims` holds half of the spectrum. The other half is its conjugate."""
     *others, last = dims
     x, position = fft(out, x, others, scaling, False), iota([size // 2 + 1], 0)
     weight = select((position > 0) & (position * 2 < size), splat(2, (), out.dtype), 1)

@@ -147,7 +147,7 @@ def grouped_matmul(
     """Multiplies each run of rows by its own matrix, as a mixture of experts does.
 
     Each run is padded to full blocks of the mean run's length. That makes fewer than twice the
-    rows, however they are divided, and each block is multiplied by one matrix.
+    rows, however they are divided, and each block meets one matrix.
     """
     if ends is None or bias is not None or (x.rank, weights.rank) != (2, 3):
         raise Unsupported("except for rows, a stack of matrices and offsets")
@@ -169,7 +169,7 @@ def grouped_matmul(
     owner = broadcast(owner, [blocks, inner, columns], [0])
     operands = [reshape(padded, [blocks, height, inner]), gather(weights, [owner], [-1, 1, 2])]
     operands[1] = operands[1].to(out.dtype)
-    multiplied = functional('dot "bmk,bkn->bmn" %_, %_', operands, [blocks, height, columns])
-    multiplied = reshape(multiplied, [blocks * height, columns])
-    result = gather(multiplied, [unreduce(slot, out.shape, [1])], [-1, 1])
+    result = functional('dot "bmk,bkn->bmn" %_, %_', operands, [blocks, height, columns])
+    result = reshape(result, [blocks * height, columns])
+    result = gather(result, [unreduce(slot, out.shape, [1])], [-1, 1])
     return select(unreduce(is_used, out.shape, [1]), result, 0)

@@ -14,12 +14,11 @@ from ..primitives import (
     reshape,
     resized,
     scan,
+    scatter,
     scatter_add,
-    scatter_max,
 )
 from ..syntax import Number, TensorType
 from ..value import Operand, Value, broadcast, common_shape, filled, iota, select, splat, widened
-from .gradients import straight_through
 from .registry import Unsupported, axes, axis, lowers
 
 
@@ -45,12 +44,12 @@ def _advanced(x: Value, indices: Sequence[Value | None], *, wrap: bool = True) -
     if any(index.dtype in (torch.bool, torch.uint8) for index in given.values()):
         raise Unsupported("with a mask, unless it sets one value: use torch.where")
     block = common_shape(*given.values())
-    kept = [dim for dim in range(x.rank) if dim not in given]
+    sliced = [dim for dim in range(x.rank) if dim not in given]
     # The indices' dimensions stand in place of the indexed ones if those are adjacent, else first.
     at = min(given) if max(given) - min(given) + 1 == len(given) else 0
-    shape = [x.shape[dim] for dim in kept]
+    shape = [x.shape[dim] for dim in sliced]
     shape[at:at] = block
-    places = {dim: rank + len(block) * (rank >= at) for rank, dim in enumerate(kept)}
+    places = {dim: rank + len(block) * (rank >= at) for rank, dim in enumerate(sliced)}
 
     def spread(index: Value, size: int) -> Value:
         index = index.to(torch.int64)
@@ -93,29 +92,17 @@ def _filled_in(x: Value, selection: Selection, fill: Operand) -> Value:
     return select(writes > 0, filled(fill, x.shape, x.dtype), x)
 
 
-def _turns(selection: Selection) -> Value:
-    """Numbers, from 1 and in row-major order, the elements that may name the same position."""
-    turn = splat(0, selection.shape, torch.int64)
-    for dim, size in enumerate(selection.shape):
-        if dim not in selection.dims:
-            turn = turn * size + iota(selection.shape, dim)
-    return turn + 1
-
-
 def _assigned(x: Value, selection: Selection, source: Operand) -> Value:
-    """If several writes hit one element, the last wins and each gets the element's gradient, as in
-    PyTorch on one thread."""
     if isinstance(source, Value) and source.splat is not None:
         return _filled_in(x, selection, splat(source.splat, (), source.dtype))
     if not isinstance(source, Value):
         return _filled_in(x, selection, source)
-    turn = _turns(selection)
-    last = scatter_max(turn, *selection, _reached(selection, x.shape))
-    source = widened(filled(source, selection.shape, x.dtype))
-    lost = straight_through(0, source) if source.dtype.is_floating_point else 0
-    source = select(gather(last, *selection).eq(turn), source, lost)
-    written = _scattered(source, selection, x.shape).to(x.dtype)
-    return select(_padded(last, x.shape) > 0, written, x)
+    part = cropped(x, _reached(selection, x.shape))
+    written = scatter(part, filled(source, selection.shape, x.dtype), *selection)
+    if part is x:
+        return written
+    is_reached = _padded(splat(1, part.shape, torch.int64), x.shape) > 0
+    return select(is_reached, _padded(written, x.shape), x)
 
 
 def cropped(x: Value, shape: Sequence[int], spared: int | None = None) -> Value:
@@ -202,7 +189,9 @@ def scatter_add_along(out: TensorType, x: Value, dim: int, index: Value, source:
 
 
 @lowers("scatter.src scatter.value")
-def scatter(out: TensorType, x: Value, dim: int, index: Value, source: Value | Number) -> Value:
+def scatter_along(
+    out: TensorType, x: Value, dim: int, index: Value, source: Value | Number
+) -> Value:
     x, index = at_least_1d(x), at_least_1d(index)
     if isinstance(source, Value):
         source = cropped(at_least_1d(source), index.shape)
@@ -233,8 +222,8 @@ def flip(out: TensorType, x: Value, dims: Sequence[int]) -> Value:
 def diagonal(out: TensorType, x: Value, offset: int, first: int, second: int) -> Value:
     starts = {axis(first, x.rank): max(-offset, 0), axis(second, x.rank): max(offset, 0)}
     indices = [iota(out.shape, x.rank - 2) + starts[dim] for dim in sorted(starts)]
-    kept = [dim for dim in range(x.rank) if dim not in starts]
-    return gather(x, indices, [-1 if dim in starts else kept.index(dim) for dim in range(x.rank)])
+    sliced = [dim for dim in range(x.rank) if dim not in starts]
+    return gather(x, indices, [-1 if dim in starts else sliced.index(dim) for dim in range(x.rank)])
 
 
 @lowers("unfold")

@@ -9,7 +9,7 @@ import torch
 from .. import syntax
 from ..primitives import reshape
 from ..syntax import TensorType
-from ..value import Value, broadcast, compute_type, filled, functional, plain, refused, widened
+from ..value import Value, broadcast, compute_type, filled, functional, plain, refused, splat
 from .registry import Unsupported, lowers
 
 
@@ -58,6 +58,12 @@ def rms_norm(
     return _normalized("rms_norm", x, shape, eps, (weight, 1)).to(out.dtype)
 
 
+def channel_affine(x: Value, weight: Value | None, bias: Value | None) -> list[Value]:
+    """The weight and bias of a norm over channels, with ones and zeros for absent ones."""
+    pairs = (weight, 1), (bias, 0)
+    return [splat(default, x.shape[1:2], x.dtype) if w is None else w for w, default in pairs]
+
+
 @lowers("group_norm")
 def group_norm(
     out: TensorType,
@@ -68,14 +74,8 @@ def group_norm(
     eps: float,
     *_: Any,
 ) -> Value:
-    grouped = reshape(widened(x), (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-    normal = _normalized("layer_norm", grouped, grouped.shape[2:], eps, (None, 1), (None, 0))
-    result = reshape(normal, x.shape)
-    if weight is not None:
-        result = result * broadcast(weight.to(result.dtype), x.shape, [1])
-    if bias is not None:
-        result = result + broadcast(bias.to(result.dtype), x.shape, [1])
-    return result.to(out.dtype)
+    text = f"group_norm %_, %_, %_ {{groups = {groups}, eps = {syntax.scalar(eps)}}}"
+    return functional(text, [x, *channel_affine(x, weight, bias)], x.shape).to(out.dtype)
 
 
 @lowers("native_dropout")

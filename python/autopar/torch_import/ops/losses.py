@@ -5,69 +5,46 @@ import math
 import torch
 
 from .. import syntax
-from ..primitives import checked, move_last, pick, reduce, required
+from ..primitives import move_last, reduce, required
 from ..syntax import TensorType
-from ..value import Value, binary, broadcast, functional, select, splat, unary, widened
+from ..value import Value, binary, functional, select, unary, widened
 from .activations import along
 from .gradients import with_slopes
 from .registry import lowers
 
-# These are in the order of ATen's numbers for them.
+# ATen names a reduction by its position here.
 _REDUCTIONS = ("none", "mean", "sum")
-# 1e-12, as an f32.
+# This is 1e-12, rounded to f32.
 _LEAST_DIVISOR = 9.999999960041972e-13
 
 
-def _combined(losses: Value, reduction: int, weights: Value | None = None) -> Value:
-    """A mean divides by the sum of `weights`, or else by the number of losses."""
+def _combined(losses: Value, reduction: int) -> Value:
     if _REDUCTIONS[reduction] == "none":
         return losses
     total = reduce("sum", losses, range(losses.rank))
-    if _REDUCTIONS[reduction] == "sum":
-        return total
-    if weights is None:
-        return total / math.prod(losses.shape)
-    return total / reduce("sum", weights, range(weights.rank))
+    return total if _REDUCTIONS[reduction] == "sum" else total / math.prod(losses.shape)
 
 
 def _classes_last(x: Value) -> Value:
     return move_last(x, min(1, x.rank - 1))
 
 
-def _class_weights(weight: Value | None, scores: Value) -> Value:
-    if weight is None:
-        return splat(1, scores.shape, scores.dtype)
-    return broadcast(weight.to(scores.dtype), scores.shape)
-
-
 def _labelled(
-    scores: Value,
-    labels: Value,
-    weight: Value | None,
-    reduction: int,
-    ignored: int,
-    smoothing: float,
+    op: str, operands: list[Value], out: TensorType, reduction: int, ignored: int, smoothing: float
 ) -> Value:
-    """The negative log likelihood. `scores` are log probabilities, with the classes last."""
-    last, classes = scores.rank - 1, scores.shape[-1]
-    labels = labels.to(torch.int64)
-    counts = labels.ne(ignored)
-    labels = select(counts, labels, 0)
-    weights = _class_weights(weight, scores)
-    shares = counts.to(scores.dtype)
-    if weight is not None:
-        shares = shares * pick(weights, labels, last)
-    losses = pick(scores, labels, last) * shares * (smoothing - 1)
-    if smoothing:
-        losses = losses - reduce("sum", scores * weights, [last]) * (smoothing / classes)
-    return _combined(checked(select(counts, losses, 0), labels, classes), reduction, shares)
+    """`ap.cross_entropy` or `ap.nll_loss`, of scores, labels and perhaps the classes' weights."""
+    scores, labels, *weight = operands
+    attributes = f"ignore_index = {ignored}, label_smoothing = {syntax.scalar(smoothing)}"
+    text = f"{op} {_REDUCTIONS[reduction]} %_, %_{', %_' * len(weight)} {{{attributes}}}"
+    return functional(text, [scores, labels.to(torch.int64), *weight], out.shape).to(out.dtype)
 
 
 @lowers("nll_loss_nd")
 def nll_loss(
     out: TensorType, x: Value, labels: Value, weight: Value | None, reduction: int, ignored: int
 ) -> Value:
-    return _labelled(widened(_classes_last(x)), labels, weight, reduction, ignored, 0).to(out.dtype)
+    operands = [_classes_last(x), labels, *([] if weight is None else [weight])]
+    return _labelled("nll_loss", operands, out, reduction, ignored, 0)
 
 
 @lowers("cross_entropy_loss")
@@ -82,16 +59,15 @@ def cross_entropy(
 ) -> Value:
     logits = _classes_last(logits)
     if weight is None and not target.dtype.is_floating_point:
-        attributes = f"ignore_index = {ignored}, label_smoothing = {syntax.scalar(smoothing)}"
-        text = f"cross_entropy {_REDUCTIONS[reduction]} %_, %_ {{{attributes}}}"
-        return functional(text, [logits, target.to(torch.int64)], out.shape)
+        return _labelled("cross_entropy", [logits, target], out, reduction, ignored, smoothing)
     scores = along("log_softmax", widened(logits.to(out.dtype)), -1)
-    if not target.dtype.is_floating_point:
-        return _labelled(scores, target, weight, reduction, ignored, smoothing).to(out.dtype)
+    if weight is not None and not target.dtype.is_floating_point:
+        return _labelled("nll_loss", [scores, target, weight], out, reduction, ignored, smoothing)
     chances = (
         _classes_last(target).to(scores.dtype) * (1 - smoothing) + smoothing / logits.shape[-1]
     )
-    losses = -reduce("sum", scores * chances * _class_weights(weight, scores), [scores.rank - 1])
+    weights = 1 if weight is None else weight.to(scores.dtype)
+    losses = -reduce("sum", scores * chances * weights, [scores.rank - 1])
     return _combined(losses, reduction).to(out.dtype)
 
 

@@ -1,4 +1,4 @@
-"""Matmuls, all as einsums."""
+"""Matmuls, which are all lowered as einsums."""
 
 import string
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from ..value import Value, broadcast, functional, iota, select
 from .registry import lowers
 
 
-class _Term(NamedTuple):
+class _Labelled(NamedTuple):
     """A tensor with a label for each dimension."""
 
     value: Value
@@ -21,14 +21,14 @@ class _Term(NamedTuple):
         return dict(zip(self.labels, self.value.shape, strict=True))
 
 
-def _summed(term: _Term, needed: str) -> _Term:
+def _summed(term: _Labelled, needed: str) -> _Labelled:
     """Sums over the labels that are not needed."""
     dims = [dim for dim, label in enumerate(term.labels) if label not in needed]
     labels = "".join(label for label in term.labels if label in needed)
-    return _Term(reduce("sum", term.value, dims), labels)
+    return _Labelled(reduce("sum", term.value, dims), labels)
 
 
-def _simplified(term: _Term, sizes: dict[str, int]) -> _Term:
+def _simplified(term: _Labelled, sizes: dict[str, int]) -> _Labelled:
     """Drops the dimensions that broadcast, and takes the diagonal where a label repeats."""
     value, labels = term
     for dim in reversed(range(value.rank)):
@@ -41,11 +41,11 @@ def _simplified(term: _Term, sizes: dict[str, int]) -> _Term:
         else:
             continue
         labels = labels[:dim] + labels[dim + 1 :]
-    return _Term(value, labels)
+    return _Labelled(value, labels)
 
 
-def _contract_pair(lhs: _Term, rhs: _Term, needed: str) -> _Term:
-    """Multiplies two terms, and keeps the labels of `needed` that they have, in that order."""
+def _multiplied(lhs: _Labelled, rhs: _Labelled, needed: str) -> _Labelled:
+    """Multiplies two operands. The result has those labels of `needed` that they have, in order."""
     lhs, rhs = _summed(lhs, needed + rhs.labels), _summed(rhs, needed + lhs.labels)
     sizes = lhs.sizes | rhs.sizes
     labels = "".join(label for label in dict.fromkeys(needed) if label in sizes)
@@ -54,21 +54,21 @@ def _contract_pair(lhs: _Term, rhs: _Term, needed: str) -> _Term:
         x, y = (
             broadcast(_ordered(term, labels), shape, _places(term, labels)) for term in (lhs, rhs)
         )
-        return _Term(x * y, labels)
+        return _Labelled(x * y, labels)
     letters = str.maketrans(dict(zip(sizes, string.ascii_letters, strict=False)))
     equation = f"{lhs.labels},{rhs.labels}->{labels}".translate(letters)
-    return _Term(functional(f'dot "{equation}" %_, %_', [lhs.value, rhs.value], shape), labels)
+    return _Labelled(functional(f'dot "{equation}" %_, %_', [lhs.value, rhs.value], shape), labels)
 
 
-def _ordered(term: _Term, labels: str) -> Value:
+def _ordered(term: _Labelled, labels: str) -> Value:
     return transpose(term.value, [term.labels.index(c) for c in labels if c in term.labels])
 
 
-def _places(term: _Term, labels: str) -> list[int]:
+def _places(term: _Labelled, labels: str) -> list[int]:
     return [dim for dim, label in enumerate(labels) if label in term.labels]
 
 
-def _contract(terms: Sequence[_Term], result: str) -> Value:
+def _contract(terms: Sequence[_Labelled], result: str) -> Value:
     """Multiplies from the left, as PyTorch does without a path."""
     sizes: dict[str, int] = {}
     for term in terms:
@@ -76,7 +76,7 @@ def _contract(terms: Sequence[_Term], result: str) -> Value:
     running, *rest = (_simplified(term, sizes) for term in terms)
     while rest:
         factor, *rest = rest
-        running = _contract_pair(running, factor, result + "".join(term.labels for term in rest))
+        running = _multiplied(running, factor, result + "".join(term.labels for term in rest))
     return _ordered(_summed(running, result), result)
 
 
@@ -91,7 +91,7 @@ def einsum(out: TensorType, equation: str, operands: Sequence[Value], *_: Any) -
     terms, widest = [], 0
     for labels, operand in zip(inputs.split(","), operands, strict=True):
         hidden = operand.rank - len(labels.replace("...", ""))
-        terms.append(_Term(operand.to(out.dtype), labels.replace("...", _batch_labels(hidden))))
+        terms.append(_Labelled(operand.to(out.dtype), labels.replace("...", _batch_labels(hidden))))
         widest = max(widest, hidden)
     if not arrow:
         result = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
@@ -101,8 +101,8 @@ def einsum(out: TensorType, equation: str, operands: Sequence[Value], *_: Any) -
 @lowers("matmul mm bmm mv dot")
 def matmul(out: TensorType, x: Value, y: Value) -> Value:
     rows, columns = "m" * (x.rank > 1), "n" * (y.rank > 1)
-    lhs = _Term(x, _batch_labels(x.rank - 2) + rows + "k")
-    rhs = _Term(y, _batch_labels(y.rank - 2) + "k" + columns)
+    lhs = _Labelled(x, _batch_labels(x.rank - 2) + rows + "k")
+    rhs = _Labelled(y, _batch_labels(y.rank - 2) + "k" + columns)
     return _contract([lhs, rhs], _batch_labels(max(x.rank, y.rank) - 2) + rows + columns)
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from ..primitives import concat, narrow, pick, reduce, reshape, unreduce
+from ..primitives import pick, reduce, reduce_with, reshape, resized, unreduce
 from ..syntax import Number, TensorType
-from ..value import Value, binary, iota, select, unary, widened
+from ..value import Value, derived, select, unary, widened
 from .gradients import straight_through
 from .registry import axes, axis, lowers
 
@@ -20,12 +20,8 @@ def _finished(result: Value, out: TensorType) -> Value:
     return reshape(result.to(out.dtype), out.shape)
 
 
-def _count(x: Value, dims: Sequence[int]) -> int:
-    return math.prod(x.shape[dim] for dim in dims)
-
-
 def _mean(x: Value, dims: Sequence[int]) -> Value:
-    return reduce("sum", x, dims) / _count(x, dims)
+    return reduce("sum", x, dims) / math.prod(x.shape[dim] for dim in dims)
 
 
 @lowers("sum.dim_IntList")
@@ -59,10 +55,7 @@ def _register_extreme(combiner: str, logical: str) -> None:
         if dim is None or x.rank == 0:
             x, dim = reshape(x, [math.prod(x.shape)]), 0
         dim = axis(dim, x.rank)
-        hit = x.eq(unreduce(reduce(combiner, x, [dim]), x.shape, [dim]))
-        if x.dtype.is_floating_point:
-            hit = hit | x.ne(x)
-        index = reduce("min", select(hit, iota(x.shape, dim), x.shape[dim]), [dim])
+        index = derived(f"arg{combiner} %_ dim {dim}", x, resized(x.shape, dim), torch.int64)
         index.never_negative = True
         return reshape(pick(x, index, dim), out.shape), reshape(index, out.shape)
 
@@ -77,21 +70,8 @@ _register_extreme("min", "all")
 
 def _variance(x: Value, dims: Dims, correction: Number | None) -> tuple[Value, Value]:
     x, reduced = widened(x), axes(dims, x.rank)
-    centre = _mean(x, reduced)
-    deviation = x - unreduce(centre, x.shape, reduced)
-    freedom = max(_count(x, reduced) - (1 if correction is None else correction), 0)
-    return reduce("sum", deviation * deviation, reduced) / freedom, centre
-
-
-def _power(x: Value, exponent: float) -> Value:
-    """A power of a value that is never negative, with the gradient 0 at 0."""
-    if exponent < 0:
-        is_extreme = x.eq(0) | x.eq(math.inf)
-        raised = binary("pow", select(is_extreme, 1, x), exponent)
-        return select(is_extreme, unary("stop_gradient", 1 / x), raised)
-    base = select(x.eq(0), 1, x)
-    raised = unary("sqrt", base) if exponent == 0.5 else binary("pow", base, exponent)
-    return select(x.eq(0), 0, raised)
+    correction = 1 if correction is None else correction
+    return reduce_with("variance", x, reduced, correction=correction), _mean(x, reduced)
 
 
 @lowers("var_mean.correction")
@@ -106,8 +86,10 @@ def var(out: TensorType, x: Value, dims: Dims, correction: Any, *_: Any) -> Valu
 
 @lowers("std_mean.correction")
 def std_mean(out: TensorType, x: Value, dims: Dims, correction: Any, *_: Any) -> list[Value]:
+    """The gradient is 0 where the variance is 0."""
     variance, centre = _variance(x, dims, correction)
-    return [_finished(_power(variance, 0.5), out), _finished(centre, out)]
+    root = unary("sqrt", select(variance.eq(0), 1, variance))
+    return [_finished(select(variance.eq(0), 0, root), out), _finished(centre, out)]
 
 
 @lowers("std.correction")
@@ -117,26 +99,13 @@ def std(out: TensorType, x: Value, dims: Dims, correction: Any, *_: Any) -> Valu
 
 @lowers("linalg_vector_norm")
 def norm(out: TensorType, x: Value, order: float, dims: Dims, *_: Any) -> Value:
-    x, reduced = widened(x.to(out.dtype)), axes(dims, x.rank)
-    if math.isinf(order):
-        result = reduce("max" if order > 0 else "min", abs(x), reduced)
-    elif order == 0:
-        result = reduce("sum", x.ne(0).to(x.dtype), reduced)
-    elif order == 1:
-        result = reduce("sum", abs(x), reduced)
-    else:
-        powers = x * x if order == 2 else _power(abs(x), order)
-        result = _power(reduce("sum", powers, reduced), 1 / order)
-    return _finished(result, out)
+    x = widened(x.to(out.dtype))
+    return _finished(reduce_with("vector_norm", x, axes(dims, x.rank), order=order), out)
 
 
 @lowers("logsumexp")
 def logsumexp(out: TensorType, x: Value, dims: Dims, *_: Any) -> Value:
-    x, reduced = widened(x.to(out.dtype)), axes(dims, x.rank)
-    peak = unary("stop_gradient", reduce("max", x, reduced))
-    shift = select(abs(peak) < math.inf, peak, 0)
-    terms = unary("exp", x - unreduce(shift, x.shape, reduced))
-    return _finished(unary("log", reduce("sum", terms, reduced)) + shift, out)
+    return _finished(reduce_with("logsumexp", x.to(out.dtype), axes(dims, x.rank)), out)
 
 
 @lowers("_cdist_forward")
@@ -156,17 +125,10 @@ def cdist(out: TensorType, x: Value, y: Value, order: float, *_: Any) -> Value:
 
 
 @lowers("prod.dim_int")
-def prod(out: TensorType, x: Value, dim: int, *_: Any) -> Value:
-    """A tree of products, whose gradient is right even at zeros."""
-    x = reshape(widened(x.to(out.dtype)), x.shape or [1])
-    dim = axis(dim, x.rank)
-    while (size := x.shape[dim]) > 1:
-        half = size // 2
-        pairs = narrow(x, dim, 0, half) * narrow(x, dim, half, half)
-        x = concat([pairs, narrow(x, dim, 2 * half, size % 2)], dim)
-    return _finished(x, out)
+def prod(out: TensorType, x: Value, dim: int | None, *_: Any) -> Value:
+    return _finished(reduce_with("prod", widened(x.to(out.dtype)), axes(dim, x.rank)), out)
 
 
 @lowers("prod")
 def prod_of_all(out: TensorType, x: Value, *_: Any) -> Value:
-    return prod(out, reshape(x, [math.prod(x.shape)]), 0)
+    return prod(out, x, None)

@@ -32,7 +32,7 @@ struct Matrix {
   Matrix sliceColumns(int64_t first, int64_t count) const {
     return {data + first * columnStride, rows, count, rowStride, columnStride};
   }
-  /// Each row is contiguous and ends before the next begins. If a matrix is not, a product needs
+  /// Each row is contiguous and ends before the next begins. If a matrix is not, a matmul needs
   /// its transpose to be.
   bool isRowMajor() const {
     return (columnStride == 1 || columns == 1) && (rowStride >= columns || rows == 1);
@@ -53,8 +53,8 @@ void convertRows(const Matrix<From> &source, const Matrix<To> &target, Wide<From
   });
 }
 
-/// Throws Error if the library behind the f32 product is not installed.
-void loadProductLibrary();
+/// Throws Error if the library behind the f32 matmul is not installed.
+void loadMatmulLibrary();
 
 enum class Write : uint8_t { Overwrite, Accumulate };
 

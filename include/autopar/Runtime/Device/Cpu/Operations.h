@@ -5,6 +5,8 @@
 #include "autopar/Support/Half.h"
 #include "autopar/Support/Workers.h"
 
+#include <algorithm>
+
 namespace autopar {
 
 /// What a library asks for once it has chosen its method. A device's instructions share it.
@@ -15,7 +17,7 @@ public:
   void reserve(int64_t wanted) {
     if (wanted <= bytes)
       return;
-    memory = device.allocate(wanted, "oneDNN's convolutions");
+    memory = device.allocate(wanted, "a library routine's temporaries");
     bytes = wanted;
   }
   std::byte *get() const { return memory.get(); }
@@ -26,13 +28,17 @@ private:
   int64_t bytes = 0;
 };
 
+/// What a CPU lends to its routines.
+struct CpuContext {
+  Workers &workers;
+  LibraryMemory memory;
+};
+
 // The CPU's library operations, as Device::prepare returns them. Their results depend on the
 // number of workers at most, never on timing.
 
-std::function<void()> prepareProduct(const proto::Product &product, const Bindings &bindings,
-                                     Workers &workers);
-std::function<void()> prepareConvolution(const proto::Convolution &op, const Bindings &bindings,
-                                         Workers &workers, LibraryMemory &memory);
+std::function<void()> prepareMatmul(const proto::Matmul &matmul, const Bindings &bindings,
+                                    Workers &workers);
 std::function<void()> prepareAttention(const proto::Attention &attention, const Bindings &bindings,
                                        Workers &workers);
 
@@ -53,6 +59,26 @@ std::function<void()> instantiate(proto::DType dtype, Arguments &...arguments) {
 
 inline int64_t divideUp(int64_t dividend, int64_t divisor) {
   return (dividend + divisor - 1) / divisor;
+}
+
+/// Less work than this does not pay for another thread.
+constexpr int64_t pieceElements = 1 << 14;
+
+/// Runs `body(begin, end, thread)` over [0, count) in at most `worthwhile` pieces. Two pieces a
+/// thread let one make up for another that is late.
+template <typename Body>
+std::function<void()> divide(Workers &workers, int64_t count, int64_t worthwhile, Body body) {
+  if (count == 0)
+    return [] {};
+  int64_t limit = workers.getNumSharers() == 1 ? 1 : 2 * workers.getNumSharers();
+  int64_t size = divideUp(count, std::clamp<int64_t>(worthwhile, 1, limit));
+  if (size == count)
+    return [count, body = std::move(body)] { body(0, count, 0); };
+  return [&workers, count, size, body = std::move(body)] {
+    workers.share(divideUp(count, size), [&](int64_t piece, int thread) {
+      body(piece * size, std::min(count, (piece + 1) * size), thread);
+    });
+  };
 }
 
 } // namespace autopar

@@ -110,7 +110,7 @@ bool isAvailable() {
 } // namespace
 
 bool multiply(Matrix<float> lhs, Matrix<float> rhs, Matrix<float> result, Write write, int digits) {
-  // Packing takes time for each element, and only a product with long sides reuses them enough.
+  // Packing takes time for each element, and only a matmul with long sides reuses them enough.
   int64_t parts = (digits + 7) / 8, side = parts == 1 ? panelSide : 2 * panelSide;
   if (std::min({result.rows, result.columns, lhs.columns}) < side ||
       result.rows * result.columns < 8 * side * side * side / lhs.columns)

@@ -22,7 +22,7 @@ constexpr int64_t panelSide = 2 * tileSide;
 
 inline int64_t countPanels(int64_t size) { return (size + panelSide - 1) / panelSide; }
 
-/// An operand of a product, with the terms of the sum as its columns.
+/// An operand of a matmul, with the terms of the sum as its columns.
 struct Operand {
   Matrix<float> matrix;
   bool isLeft;

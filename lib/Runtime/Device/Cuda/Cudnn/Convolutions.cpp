@@ -1,6 +1,6 @@
-#include "Convolutions.h"
-
-#include "autopar/Executable/Convolution.h"
+#include "Graph.h"
+#include "Runtime/Device/Convolution.h"
+#include "Runtime/Device/Cuda/GpuContext.h"
 
 namespace autopar::cudnn {
 namespace {
@@ -57,11 +57,11 @@ int64_t getAlignment(const proto::Buffer &buffer) {
   return bits & -bits;
 }
 
-void addConvolution(Graph &graph, const proto::Convolution &op) {
+void addConvolution(Graph &graph, const Convolution &op) {
   // cuDNN tells the groups from the channels, and needs at least two spatial dimensions.
-  int64_t filters = op.groups() * op.filters();
+  int64_t filters = op.groups * op.filters;
   std::array<Numbers, 3> shapes{
-      {{op.batch(), op.groups() * op.channels()}, {filters, op.channels()}, {op.batch(), filters}}};
+      {{op.batch, op.groups * op.channels}, {filters, op.channels}, {op.batch, filters}}};
   Numbers strides, padding, dilations;
   auto add = [&](std::array<int64_t, 3> sizes, int64_t stride, int64_t pad, int64_t dilation) {
     for (int part = 0; part < 3; ++part)
@@ -70,12 +70,12 @@ void addConvolution(Graph &graph, const proto::Convolution &op) {
     padding.push_back(pad);
     dilations.push_back(dilation);
   };
-  if (op.dimensions_size() == 1)
+  if (std::ssize(op.dimensions) == 1)
     add({1, 1, 1}, 1, 0, 1);
-  for (const proto::Convolution::Dimension &dim : op.dimensions())
-    add({dim.input(), dim.window(), dim.output()}, dim.stride(), dim.padding(), dim.dilation());
+  for (const Convolution::Dimension &dim : op.dimensions)
+    add({dim.input, dim.window, dim.output}, dim.stride, dim.padding, dim.dilation);
 
-  bool isDouble = op.dtype() == proto::F64;
+  bool isDouble = op.dtype == proto::F64;
   size_t rank = strides.size();
   Descriptor &convolution =
       graph.make(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
@@ -93,9 +93,9 @@ void addConvolution(Graph &graph, const proto::Convolution &op) {
   std::array<const Descriptor *, 3> tensors{};
   for (int part = 0; part < 3; ++part)
     tensors[part] =
-        &graph.memory(part, getCudnnType(op.dtype()), shapes[part],
-                      getChannelsLastStrides(shapes[part]), getAlignment(*getBuffers(op)[part]));
-  const Names &names = namesByResult[op.result()];
+        &graph.memory(part, getCudnnType(op.dtype), shapes[part],
+                      getChannelsLastStrides(shapes[part]), getAlignment(*op.buffers[part]));
+  const Names &names = namesByResult[op.result];
   Descriptor &operation = graph.make(names.operation).set(names.convolution, convolution);
   for (int part = 0; part < 3; ++part)
     operation.set(names.parts[part], *tensors[part]);
@@ -106,31 +106,48 @@ void addConvolution(Graph &graph, const proto::Convolution &op) {
   graph.add(operation);
 }
 
-} // namespace
+/// Each distinct convolution is planned once.
+struct ConvolutionPlans {
+  /// Throws Error if there is no cuDNN.
+  explicit ConvolutionPlans(const cuda::Gpu &gpu) : handle(library.start(gpu)) {}
 
-std::function<void()> Convolutions::prepare(const proto::Convolution &op,
-                                            const Bindings &bindings) {
-  std::string key = getGeometryKey(op) + std::to_string(op.workspace().bytes());
+  Library library;
+  std::shared_ptr<cudnnContext> handle;
+  std::map<Numbers, std::unique_ptr<Graph>> graphs;
+};
+
+std::function<void()> prepareConvolution(const proto::LibraryCall &call, const Bindings &bindings,
+                                         cuda::GpuContext &context) {
+  Convolution op(call);
+  auto &plans = context.get<ConvolutionPlans>();
+  Numbers key{op.dtype,    op.result,  op.batch,    op.groups,
+              op.channels, op.filters, call.tf32(), call.workspace().bytes()};
+  for (const Convolution::Dimension &dim : op.dimensions)
+    key.insert(key.end(), {dim.input, dim.window, dim.stride, dim.padding, dim.dilation});
   std::array<void *, 3> addresses{};
   for (int part = 0; part < 3; ++part) {
-    key += static_cast<char>(getAlignment(*getBuffers(op)[part]));
-    addresses[part] = bindings.getAddress(*getBuffers(op)[part]);
+    key.push_back(getAlignment(*op.buffers[part]));
+    addresses[part] = bindings.getAddress(*op.buffers[part]);
   }
-  if (!graphs.contains(key)) {
-    auto graph = std::make_unique<Graph>(library);
+  if (!plans.graphs.contains(key)) {
+    auto graph = std::make_unique<Graph>(plans.library);
     addConvolution(*graph, op);
     std::vector refused{CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC};
-    if (op.dtype() == proto::F32)
+    if (op.dtype == proto::F32)
       refused.push_back(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS);
-    if (op.dtype() == proto::F32 && !op.tf32())
+    if (op.dtype == proto::F32 && !call.tf32())
       refused.push_back(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
-    graph->plan(handle.get(), op.workspace().bytes(), {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK},
-                refused);
-    graphs[key] = std::move(graph);
+    graph->plan(plans.handle.get(), call.workspace().bytes(),
+                {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}, refused);
+    plans.graphs[key] = std::move(graph);
   }
-  return [this, &graph = *graphs[key], addresses, workspace = bindings.getAddress(op.workspace())] {
-    graph.enqueue(handle.get(), addresses, workspace);
+  return [&plans, &graph = *plans.graphs[key], addresses,
+          workspace = bindings.getAddress(call.workspace())] {
+    graph.enqueue(plans.handle.get(), addresses, workspace);
   };
 }
 
+const Routine<cuda::GpuContext> convolveRoutine("convolve", prepareConvolution);
+
+} // namespace
 } // namespace autopar::cudnn

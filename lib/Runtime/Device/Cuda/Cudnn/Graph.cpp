@@ -64,15 +64,14 @@ void Graph::add(Descriptor &operation) {
 }
 
 Tensor Graph::multiply(const Tensor &a, const Tensor &b, const Tensor &result) {
-  Descriptor &product =
-      make(CUDNN_BACKEND_MATMUL_DESCRIPTOR)
-          .set(CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
-          .finalize("a product");
+  Descriptor &matmul = make(CUDNN_BACKEND_MATMUL_DESCRIPTOR)
+                           .set(CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+                           .finalize("a matmul");
   add(make(CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR)
           .set(CUDNN_ATTR_OPERATION_MATMUL_ADESC, *a.descriptor)
           .set(CUDNN_ATTR_OPERATION_MATMUL_BDESC, *b.descriptor)
           .set(CUDNN_ATTR_OPERATION_MATMUL_CDESC, *result.descriptor)
-          .set(CUDNN_ATTR_OPERATION_MATMUL_DESC, product));
+          .set(CUDNN_ATTR_OPERATION_MATMUL_DESC, matmul));
   return result;
 }
 

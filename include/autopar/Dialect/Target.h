@@ -1,0 +1,23 @@
+#ifndef AUTOPAR_DIALECT_TARGET_H
+#define AUTOPAR_DIALECT_TARGET_H
+
+#include "autopar/strategy.pb.h"
+
+namespace autopar {
+
+/// All that the ops and passes know of the device that a program is compiled for.
+struct Target {
+  explicit Target(const proto::Strategy &strategy)
+      : isGpu(strategy.target() == "cuda"), allowsTf32(isGpu && strategy.tf32()) {}
+
+  /// NCCL's maximum and minimum of floats do.
+  bool hasReductionsThatDropNans() const { return isGpu; }
+  /// Whether the runtime may lack a routine for an attention op, and need its expansion.
+  bool needsAttentionFallback() const { return isGpu; }
+
+  bool isGpu, allowsTf32;
+};
+
+} // namespace autopar
+
+#endif // AUTOPAR_DIALECT_TARGET_H

@@ -1,0 +1,163 @@
+// How an entry's writer describes library ops to the runtime. Matmuls and attention have
+// instructions of their own, which the runtime examines at load. Any other is a call of a routine
+// by name.
+
+#include "EntryWriter.h"
+#include "autopar/Dialect/Matrices.h"
+#include "autopar/Executable/Walk.h"
+#include "autopar/Target/Executable/Writer.h"
+
+namespace autopar {
+
+proto::Buffer EntryWriter::takeWorkspace(LibraryOp op) {
+  int64_t start = workspaceStart;
+  return program.backend.takeWorkspace(start, op.getWorkspaceBytes(program.target));
+}
+
+void EntryWriter::write(LibraryOp op) {
+  proto::LibraryCall call;
+  call.set_routine(op->getName().stripDialect().str());
+  auto add = [&](proto::LibraryCall::Operand *operand, Value tensor) {
+    operand->set_dtype(getDType(elementOf(tensor)));
+    operand->mutable_shape()->Assign(shapeOf(tensor).begin(), shapeOf(tensor).end());
+    *operand->mutable_view() = getView(tensor);
+  };
+  for (Value input : op->getOperands())
+    add(call.add_inputs(), input);
+  for (Value output : op->getResults())
+    add(call.add_outputs(), output);
+  for (int64_t parameter : op.getParameters())
+    call.add_parameters(parameter);
+  call.set_tf32(program.target.allowsTf32 && elementOf(op->getResult(0)).isF32());
+  if (op.getWorkspaceBytes(program.target) > 0)
+    *call.mutable_workspace() = takeWorkspace(op);
+  Work work = op.getWork();
+  proto::LibraryCall::Cost &cost = *call.mutable_cost();
+  cost.set_batch(work.batch);
+  cost.set_m(work.m);
+  cost.set_n(work.n);
+  cost.set_k(work.k);
+  cost.set_bytes(work.bytes);
+  cost.set_operations(work.operations);
+  if (std::optional<proto::Launch> kernel = program.backend.findKernel(call))
+    *addInstruction(op).mutable_launch() = std::move(*kernel);
+  else
+    *addInstruction(op).mutable_library() = std::move(call);
+}
+
+void EntryWriter::write(ap::DotOp op) {
+  Matrices matrices(op);
+  proto::Matmul &product = *addInstruction(op).mutable_matmul();
+  product.set_dtype(getDType(elementOf(op.getLhs())));
+  product.set_widens(elementOf(op) != elementOf(op.getLhs()));
+  for (char letter : matrices.batch)
+    product.add_batch(op.getSize(letter));
+  product.set_m(matrices.getSize(matrices.m));
+  product.set_n(matrices.getSize(matrices.n));
+  product.set_k(matrices.getSize(matrices.k));
+  auto getMatrices = [&](unsigned number, Value tensor) {
+    proto::View view = getView(tensor);
+    SmallVector<int64_t> strides(view.strides().begin(), view.strides().end());
+    strides = matrices.getStrides(number, strides).value_or(SmallVector<int64_t>());
+    view.mutable_strides()->Assign(strides.begin(), strides.end());
+    return view;
+  };
+  *product.mutable_lhs() = getMatrices(0, op.getLhs());
+  *product.mutable_rhs() = getMatrices(1, op.getRhs());
+  *product.mutable_result() = getMatrices(2, op.getResult());
+  if (op.getBias())
+    *product.mutable_bias() = getBuffer(op.getBias());
+  product.set_tf32(program.target.allowsTf32 && product.dtype() == proto::F32);
+  if (op.getWorkspaceBytes(program.target) > 0)
+    *product.mutable_workspace() = takeWorkspace(op);
+}
+
+/// An expansion is written once, with tensor i in frame i + 1 at an offset that is as aligned as
+/// the real one, and then moved to each layer's tensors.
+void EntryWriter::writeFallback(Operation *op, exec::ExpansionOp expansion,
+                                proto::Attention &attention) {
+  SetVector<Value> tensors(llvm::from_range, llvm::map_range(op->getOperands(), getViewBase));
+  tensors.insert_range(op->getResults());
+  SmallVector<proto::Buffer> real;
+  std::vector<int64_t> offsets;
+  for (Value tensor : tensors) {
+    const proto::Buffer &own = real.emplace_back(getBuffer(tensor));
+    offsets.push_back(static_cast<int64_t>(llvm::MinAlign(own.offset() | own.step(), 64)));
+  }
+  auto [known, isNew] = program.expansions.try_emplace({expansion, offsets});
+  if (isNew)
+    known->second = EntryWriter(*expansion.getOps<ap::EntryOp>().begin(), program, offsets).write();
+
+  *attention.mutable_blockwise() = known->second.instructions();
+  for (proto::Instruction &instruction : *attention.mutable_blockwise()) {
+    instruction.clear_location();
+    forEachBuffer(instruction, [&](proto::Buffer &buffer) {
+      if (buffer.frame() == 0)
+        return;
+      int64_t skipped = buffer.offset() - offsets[buffer.frame() - 1], bytes = buffer.bytes();
+      buffer = real[buffer.frame() - 1];
+      buffer.set_offset(buffer.offset() + skipped);
+      buffer.set_bytes(bytes);
+    });
+  }
+}
+
+/// A view of [batch, position, head, width] as [batch, head, position, width].
+static proto::View byHead(proto::View view, Value tensor) {
+  view.set_strides(3, 1);
+  if (shapeOf(tensor)[1] == 1)
+    view.set_strides(1, shapeOf(tensor)[3]);
+  view.mutable_strides()->SwapElements(1, 2);
+  return view;
+}
+
+template <typename Op>
+proto::Attention &EntryWriter::addAttention(Op op) {
+  proto::Attention &attention = *addInstruction(op).mutable_attention();
+  ArrayRef<int64_t> query = shapeOf(op.getQuery()), value = shapeOf(op.getValue());
+  attention.set_dtype(getDType(elementOf(op.getQuery())));
+  attention.set_batch(query[0]);
+  attention.set_queries(query[1]);
+  attention.set_heads(query[2]);
+  attention.set_key_width(query[3]);
+  attention.set_keys(value[1]);
+  attention.set_value_width(value[3]);
+  attention.set_is_causal(hasCausalMask(op));
+  attention.set_scale(op.getScale());
+  attention.set_keep_scale(op.getKeepScale());
+  *attention.mutable_query() = byHead(getView(op.getQuery()), op.getQuery());
+  *attention.mutable_key() = byHead(getView(op.getKey()), op.getKey());
+  *attention.mutable_value() = byHead(getView(op.getValue()), op.getValue());
+  *attention.mutable_output() = byHead(getView(op.getOutput()), op.getOutput());
+  *attention.mutable_log_sum_exp() = getBuffer(op.getLogSumExp());
+  if (op.getBias())
+    *attention.mutable_bias() = getView(op.getBias());
+  if (auto fallback = op->template getAttrOfType<FlatSymbolRefAttr>(exec::fallbackName)) {
+    writeFallback(op, program.symbols.lookup<exec::ExpansionOp>(fallback.getAttr()), attention);
+    Operation *mask = op.getMask().front().getTerminator();
+    if (getSplat(mask->getOperand(1)) == 1 && op.getKeepScale() == 1)
+      attention.set_pattern(getSplat(mask->getOperand(0)) == 1 ? proto::Attention::FULL
+                            : attention.is_causal()            ? proto::Attention::CAUSAL
+                                                               : proto::Attention::OTHER);
+  } else if (std::optional<Kernel> mask =
+                 buildMaskKernel(op.getMask(), op.getMaskInputs(), op.getMaskDims(),
+                                 {query[0], query[2], query[1], value[1]})) {
+    *attention.mutable_mask() = launch(*mask, op.getMaskInputs(), 0).front();
+  }
+  return attention;
+}
+
+void EntryWriter::write(ap::AttentionOp op) { addAttention(op); }
+
+void EntryWriter::write(ap::AttentionGradOp op) {
+  proto::Attention &attention = addAttention(op);
+  auto getHeads = [&](Value tensor) { return byHead(getView(tensor), tensor); };
+  *attention.mutable_output_gradient() = getHeads(op.getOutputGradient());
+  *attention.mutable_query_gradient() = getHeads(op.getQueryGradient());
+  *attention.mutable_key_gradient() = getHeads(op.getKeyGradient());
+  *attention.mutable_value_gradient() = getHeads(op.getValueGradient());
+  if (op.getBiasGradient())
+    *attention.mutable_bias_gradient() = getView(op.getBiasGradient());
+}
+
+} // namespace autopar

@@ -1,0 +1,117 @@
+// RUN: autopar-opt %s --split-input-file --verify-diagnostics
+
+!t = tensor<4xf32>
+module attributes {dist.mesh = "dp=2"} {
+  dist.program ranks [0, 1] {
+    ap.entry @train {
+      %x = ap.constant dense<1.0> : !t
+      // expected-error @+1 {{needs exactly one exec.wait, in its own block and task}}
+      %token = exec.start(%x : !t) {
+      ^bb0(%a: !t):
+        %0 = dist.all_reduce %a <"[4] partial(dp)" -> "[4]"> : !t -> !t
+        ap.yield %0 : !t
+      }
+    }
+  }
+}
+
+// -----
+
+!t = tensor<4xf32>
+module attributes {dist.mesh = "dp=2"} {
+  dist.program ranks [0, 1] {
+    ap.entry @train {
+      %x = ap.constant dense<1.0> : !t
+      // expected-error @+1 {{needs exactly one exec.wait, in its own block and task}}
+      %token = exec.start(%x : !t) {
+      ^bb0(%a: !t):
+        %0 = dist.all_reduce %a <"[4] partial(dp)" -> "[4]"> : !t -> !t
+        ap.yield %0 : !t
+      }
+      %y = exec.wait %token : !t
+      %z = exec.wait %token : !t
+    }
+  }
+}
+
+// -----
+
+!t = tensor<4xf32>
+module attributes {dist.mesh = "micro=2,dp=2"} {
+  dist.program ranks [0, 1] {
+    ap.entry @train {
+      dist.repeat 2 from 0 attributes {chunk = 0} {
+        %x = ap.constant dense<1.0> : !t
+        // expected-error @+1 {{needs exactly one exec.wait, in its own block and task}}
+        %token = exec.start(%x : !t) {
+        ^bb0(%a: !t):
+          %0 = dist.all_reduce %a <"[4] partial(dp)" -> "[4]"> : !t -> !t
+          ap.yield %0 : !t
+        }
+        dist.suspend
+        %y = exec.wait %token : !t
+        ap.yield
+      }
+    }
+  }
+}
+
+// -----
+
+!t = tensor<4xf32>
+module attributes {dist.mesh = "dp=2"} {
+  dist.program ranks [0, 1] {
+    ap.entry @train {
+      %x = ap.constant dense<1.0> : !t
+      %token = exec.start(%x : !t) {
+      ^bb0(%a: !t):
+        %0 = dist.all_reduce %a <"[4] partial(dp)" -> "[4]"> : !t -> !t
+        ap.yield %0 : !t
+      }
+      // expected-error @+1 {{needs the types of the collectives' results}}
+      %y = exec.wait %token : tensor<8xf32>
+    }
+  }
+}
+
+// -----
+
+!t = tensor<4xf32>
+module attributes {dist.mesh = "dp=2"} {
+  dist.program ranks [0, 1] {
+    ap.entry @train {
+      %x = ap.constant dense<1.0> : !t
+      // expected-error @+1 {{needs one collective for each operand, all of one kind}}
+      %token = exec.start(%x : !t) {
+      ^bb0(%a: !t):
+        %0 = ap.neg %a : !t
+        ap.yield %0 : !t
+      }
+      %y = exec.wait %token : !t
+    }
+  }
+}
+
+// -----
+
+!t = tensor<4xf32>
+// expected-error @+1 {{cannot have the attribute exec.buffers = []}}
+ap.global buffer @b : !t {exec.buffers = []}
+
+// -----
+
+!t = tensor<4xf32>
+// expected-error @+1 {{cannot have the attribute exec.buffers}}
+ap.global buffer @b : !t {exec.buffers = #exec.buffer<state 0 bytes 16>}
+
+// -----
+
+// expected-error @+1 {{cannot have the attribute exec.scratch}}
+ap.entry @train attributes {exec.scratch = 64} {}
+
+// -----
+
+ap.entry @train {
+  // expected-error @+1 {{expected 'bytes'}}
+  exec.zero <scratch 0>
+}
