@@ -67,7 +67,7 @@ FoundBlocks findBlocksIn(const ModuleNode &parent, int64_t fewestMatmuls) {
     auto isRepeatOf = [&](auto *other) {
       return areAlike(*other, *child) && feeds(*other, *child);
     };
-    // Layers of several kinds take turns within a few.
+    // Where layers of several kinds alternate, each kind recurs within a few layers.
     if (child->ops.size() < shortestRepeat &&
         llvm::any_of(llvm::reverse(ArrayRef(candidates).take_back(8)), isRepeatOf))
       shortestRepeat = child->ops.size();

@@ -6,7 +6,7 @@ static Range join(Range a, Range b) {
   return {std::min(a.least, b.least), std::max(a.most, b.most)};
 }
 
-/// Of a function that is monotonic in each operand. A corner that is NaN says nothing.
+/// The range of a function that is monotonic in each operand. A corner that is NaN says nothing.
 static Range combine(Range x, Range y, function_ref<double(double, double)> function) {
   std::array corners{function(x.least, y.least), function(x.least, y.most),
                      function(x.most, y.least), function(x.most, y.most)};

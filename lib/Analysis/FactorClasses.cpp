@@ -45,7 +45,7 @@ void FactorClasses::tieEnds(SmallVectorImpl<Id> &a, SmallVectorImpl<Id> &b, bool
     if (size % part != 0)
       return;
     if (size == part) {
-      classes[large].isWhole |= classes[small].isWhole;
+      classes[large].isUnshardable |= classes[small].isUnshardable;
       classes[small].parent = large;
       a.pop_back();
       b.pop_back();
@@ -53,7 +53,7 @@ void FactorClasses::tieEnds(SmallVectorImpl<Id> &a, SmallVectorImpl<Id> &b, bool
     }
     Id major = create(fromMajor ? part : size / part),
        minor = create(fromMajor ? size / part : part);
-    classes[major].isWhole = classes[minor].isWhole = classes[large].isWhole;
+    classes[major].isUnshardable = classes[minor].isUnshardable = classes[large].isUnshardable;
     classes[large].major = major;
     classes[large].minor = minor;
   }
@@ -68,18 +68,18 @@ void FactorClasses::tie(ArrayRef<Id> a, ArrayRef<Id> b) {
   }
 }
 
-void FactorClasses::markWhole(Id id) {
+void FactorClasses::markUnshardable(Id id) {
   SmallVector<Id> leaves;
   appendLeaves(id, leaves);
   for (Id leaf : leaves)
-    classes[leaf].isWhole = true;
+    classes[leaf].isUnshardable = true;
 }
 
 SmallVector<FactorClasses::Leaf> FactorClasses::getLeaves(Id id) {
   SmallVector<Id> leaves;
   appendLeaves(id, leaves);
   return llvm::map_to_vector(
-      leaves, [&](Id leaf) { return Leaf{classes[leaf].size, classes[leaf].isWhole, leaf}; });
+      leaves, [&](Id leaf) { return Leaf{classes[leaf].size, classes[leaf].isUnshardable, leaf}; });
 }
 
 } // namespace autopar

@@ -15,8 +15,8 @@ public:
 
   struct Leaf {
     int64_t size;
-    /// Whether some op needs it whole.
-    bool isWhole;
+    /// Whether some op needs it unsharded.
+    bool isUnshardable;
     /// Equal for the factors of one class, once all are tied.
     Id id;
   };
@@ -24,7 +24,7 @@ public:
   Id create(int64_t size);
   /// Ties two lists of factors with one product, from each end as far as their boundaries nest.
   void tie(ArrayRef<Id> a, ArrayRef<Id> b);
-  void markWhole(Id id);
+  void markUnshardable(Id id);
   /// Major to minor, without those of size 1.
   SmallVector<Leaf> getLeaves(Id id);
 
@@ -34,7 +34,7 @@ private:
     int64_t size;
     Id parent;
     Id major = none, minor = none;
-    bool isWhole = false;
+    bool isUnshardable = false;
   };
 
   Id find(Id id);

@@ -48,7 +48,7 @@ void Factors::visit(ShardableOp op) {
   for (auto [tensor, dims] : llvm::enumerate(tensors))
     for (auto [dim, id] : llvm::enumerate(dims))
       if (!splittable.contains({tensor, dim}))
-        classes.markWhole(id);
+        classes.markUnshardable(id);
 }
 
 } // namespace autopar

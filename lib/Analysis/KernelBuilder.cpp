@@ -3,7 +3,6 @@
 // steps through as one are merged.
 
 #include "autopar/Analysis/Kernel.h"
-#include "mlir/IR/Matchers.h"
 
 namespace autopar {
 namespace {

@@ -2,7 +2,7 @@
 // projection are one, and so is the inner width of its MLP. Splitting it costs an all-reduce where
 // an op sums over it, and one in the backward pass where an op spreads an activation along it. The
 // classes are taken in the order of that traffic for each FLOP that they divide, unless one of
-// their weights is already split. The residual width, which every product has, thus comes last.
+// their weights is already split. The residual width, which every matmul has, thus comes last.
 
 #include "autopar/Analysis/TensorSplit.h"
 
@@ -14,7 +14,7 @@ namespace {
 struct Class {
   llvm::MapVector<ap::GlobalOp, int64_t> weights;
   SmallVector<TensorSplit::Sum> sums;
-  /// The activations whose gradients are among the sums. Their terms add up first.
+  /// The activations whose gradients are among the sums. Their partial sums add up first.
   DenseSet<Value> spread;
   double flops = 0, bytes = 0;
   bool isInBlock = false;
@@ -39,17 +39,17 @@ public:
              std::pair(!classes[b].isInBlock, classes[b].getPrice());
     });
     // Outside the blocks, a small head or projection is not worth its traffic.
-    std::optional<double> dearest;
+    std::optional<double> highestPrice;
     for (FactorClasses::Id id : order) {
       const Class &own = classes[id];
       if (llvm::any_of(own.weights.keys(), [&](auto x) { return split.weights.contains(x); }) ||
-          (!own.isInBlock && dearest && own.getPrice() > 2 * *dearest))
+          (!own.isInBlock && highestPrice && own.getPrice() > 2 * *highestPrice))
         continue;
       if (own.isInBlock)
-        dearest = own.getPrice();
+        highestPrice = own.getPrice();
       take(id);
     }
-    // A product whose classes all lost still splits its weight, and the rest is resharded.
+    // A matmul whose classes all lost still splits its weight, and the rest is resharded.
     for (FactorClasses::Id id : order)
       for (auto [weight, dim] : classes[id].weights)
         if (inBlocks.contains(weight))
@@ -65,12 +65,12 @@ private:
     if (weight->hasAttr(dist::axesName) || weight->hasAttr(dist::layoutName))
       return std::nullopt;
     for (const FactorClasses::Leaf &leaf : factors.get(weight, dim))
-      if (!leaf.isWhole)
+      if (!leaf.isUnshardable)
         return leaf.id;
     return std::nullopt;
   }
 
-  void addProduct(Operation *op, ap::GlobalOp weight) {
+  void addMatmul(Operation *op, ap::GlobalOp weight) {
     bool isInBlock = !getBlock(op).empty();
     if (isInBlock)
       inBlocks.insert(weight);
@@ -102,7 +102,7 @@ private:
   void visit(ShardableOp op) {
     for (Value operand : op->getOperands())
       if (ap::GlobalOp weight = findWeight(operand, symbols); weight && ap::isMatmul(op))
-        addProduct(op, weight);
+        addMatmul(op, weight);
       else if (weight && isa<ap::GatherOp>(*op))
         tables.push_back(weight);
     auto tensors = llvm::to_vector(llvm::concat<Value>(op->getOperands(), op->getResults()));

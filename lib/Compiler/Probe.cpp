@@ -79,8 +79,7 @@ double measureMatmuls(proto::DType dtype, int size, double bandwidth, int cores)
                            cores, proto::Instruction::kMatmul)
                        .seconds;
   auto predict = [&, side = static_cast<double>(size)](double flops, double bytes) {
-    Cluster one{.machines = {{}},
-                .devices = {{.figures = {flops, flops, flops, 1, bytes, bytes, 1}}}};
+    Cluster one{.nodes = {{}}, .devices = {{.figures = {flops, flops, flops, 1, bytes, bytes, 1}}}};
     return CostModel(one, 1).getSeconds(CostModel::Matmul{dtype, 1, side, side, side});
   };
   return predict(1e9, INFINITY) /
@@ -116,7 +115,7 @@ double measureAllReduce(int64_t elements, int ranks) {
 
 } // namespace
 
-std::string probeMachine(int machines) {
+std::string probeNode(int nodes) {
   int cores = getNumHostThreads();
   double memory = findCluster({}).devices.front().figures.memoryBytes;
   // Together the large tensors exceed any cache, and take at most a sixteenth of the memory.
@@ -127,7 +126,7 @@ std::string probeMachine(int machines) {
       R"({{"machines": {0}, "devices_per_machine": {1},
  "device": {{"type": "CPU", "memory": {2:f3}, "sp_gflops": {3:f1}, "dp_gflops": {4:f2},
             "memory_bandwidth": {5:f2}, "cache_bandwidth": {6:f2}, "kernel_gops": {7:f1}})",
-      machines, cores, memory / 0x1p30, measureMatmuls(proto::F32, 1024, bandwidth, cores),
+      nodes, cores, memory / 0x1p30, measureMatmuls(proto::F32, 1024, bandwidth, cores),
       measureMatmuls(proto::F64, 256, bandwidth, cores), measureBandwidth(large, cores), bandwidth,
       measureOperations(cores));
   if (cores > 1) {

@@ -58,7 +58,7 @@ OwningOpRef<ModuleOp> Session::copyFor(const proto::Strategy &strategy) {
   return copy;
 }
 
-/// Of each entry that follows a step's first one: in what share of the steps it runs.
+/// For each entry that follows a step's first one, the share of the steps in which it runs.
 static std::map<std::string, double> findShares(ModuleOp module) {
   std::map<std::string, double> shares;
   for (ap::EntryOp entry : (*module.getOps<dist::ProgramOp>().begin()).getOps<ap::EntryOp>()) {

@@ -18,7 +18,7 @@ struct LowerOptions {
 struct Lowered {
   proto::Executable executable;
   Outcome outcome;
-  /// Of the rank that has most.
+  /// FLOPs on the rank that does the most.
   double flops = 0;
 };
 

@@ -58,10 +58,10 @@ Tensor Localizer::getPositionsIn(const DimLayout &layout, const DimLayout &outer
 }
 
 Tensor Localizer::getGlobalIndices(const DimLayout &layout) const {
-  DimLayout whole = layout;
-  for (Factor &factor : whole.factors)
+  DimLayout unsharded = layout;
+  for (Factor &factor : unsharded.factors)
     factor.axes.clear();
-  return getPositionsIn(layout, whole);
+  return getPositionsIn(layout, unsharded);
 }
 
 Tensor Localizer::toLocalIndices(const DimLayout &layout, const Tensor &global) const {

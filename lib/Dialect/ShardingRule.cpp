@@ -25,10 +25,10 @@ DimLayout getDimLayout(const Layout &layout, const ShardingRule::Dims &dims) {
   return flatten(std::span(layout.dims).subspan(dims.first, dims.count));
 }
 
-ShardingRule::Assignment ShardingRule::getWhole() const {
+ShardingRule::Assignment ShardingRule::getUnsharded() const {
   Assignment assignment;
   for (const Index &index : indices)
-    assignment.indices.push_back(DimLayout::whole(llvm::product_of(getShape(index.front()))));
+    assignment.indices.push_back(DimLayout::unsharded(llvm::product_of(getShape(index.front()))));
   return assignment;
 }
 
@@ -41,7 +41,7 @@ bool ShardingRule::accepts(const Index &index, const DimLayout &layout) const {
 std::optional<Sharding> ShardingRule::apply(const Assignment &assignment) const {
   Sharding sharding;
   for (ArrayRef<int64_t> shape : shapes)
-    sharding.push_back(Layout::whole(shape));
+    sharding.push_back(Layout::replicated(shape));
   auto results = MutableArrayRef(sharding).drop_front(numOperands);
 
   Axes used = assignment.pending;
@@ -116,11 +116,11 @@ std::string ShardingRule::str() const {
 }
 
 ShardingRule getElementwiseRule(Operation *op, ArrayRef<ShardingRule::OperandSet> linear,
-                                std::optional<int64_t> whole) {
+                                std::optional<int64_t> unsharded) {
   ShardingRule rule(op);
   Value any = op->getNumOperands() > 0 ? op->getOperand(0) : op->getResult(0);
   for (int64_t dim = 0; dim < rankOf(any); ++dim) {
-    if (dim == whole)
+    if (dim == unsharded)
       continue;
     ShardingRule::Index index;
     for (unsigned tensor = 0; tensor < op->getNumOperands() + op->getNumResults(); ++tensor)

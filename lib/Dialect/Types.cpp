@@ -2,8 +2,6 @@
 
 #include "mlir/IR/Matchers.h"
 
-#include <cmath>
-
 namespace autopar {
 
 bool isTensorOf(Type type, Elements elements) {

@@ -5,7 +5,7 @@
 
 namespace autopar {
 
-/// Loading refuses more.
+/// Loading refuses an executable that would unroll to more bytes.
 constexpr double maxUnrolledBytes = 0x1p31;
 
 /// The memory that the instructions of all Repeats and Calls would take once unrolled. It is a

@@ -53,7 +53,7 @@ void BatchFile::addInput(const NamedTensor &stored, const TensorSpec &spec) {
                 batch.front().name + "' has " + std::to_string(numBatches));
   numBatches = count;
   batch.push_back({stored.name, makeTensor(stored.tensor.data, stored.tensor.dtype, spec.shape)});
-  strides.push_back(Shard::whole(spec.shape).getNumElements() * (stored.tensor.dtype.bits / 8));
+  strides.push_back(Shard::full(spec.shape).getNumElements() * (stored.tensor.dtype.bits / 8));
 }
 
 std::span<const NamedTensor> BatchFile::getBatch(int64_t index) {

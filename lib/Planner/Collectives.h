@@ -15,9 +15,9 @@ public:
     StepKind kind;
     /// On the mesh with time.
     Axes axes;
-    /// Those that meet in it, ascending. Empty if it stays within a stage.
+    /// The stages that take part, ascending. Empty if it stays within a stage.
     std::vector<int> stages;
-    /// Of a transfer between stages: those that hold the source.
+    /// In a transfer between stages, the stages that hold the source.
     std::vector<int> senders;
   };
 

@@ -9,19 +9,19 @@ namespace autopar {
 
 // A GPU's figures are typical ones, and have not been fitted to any.
 
-/// The share of the peak that the largest products reach, and cuDNN's attention.
-constexpr double gpuProductEfficiency = 0.72, gpuAttentionEfficiency = 0.5;
+/// The share of the peak that the largest matmuls reach, and cuDNN's attention.
+constexpr double gpuMatmulEfficiency = 0.72, gpuAttentionEfficiency = 0.5;
 constexpr double gpuMemoryEfficiency = 0.8, gpuLaunchSeconds = 3e-6;
-/// A product is computed in square tiles, a wave of them at a time.
+/// A matmul is computed in square tiles, a wave of them at a time.
 constexpr double gpuTile = 128, gpuWave = 128;
 /// For the CUDA context, the libraries and NCCL's buffers.
 constexpr double gpuReservedShare = 0.05;
 
-// A CPU's were fitted to traces of GPT's steps.
+// A CPU's figures were fitted to traces of GPT's steps.
 
 /// Packing an element of an operand, or writing one of the result, takes as long as these FLOPs.
 constexpr double cpuPackingFlops = 16;
-/// Attention's small products take this much longer, and its softmax these operations for a score.
+/// Attention's small matmuls take this much longer, and its softmax these operations for a score.
 constexpr double cpuAttentionFactor = 1.3, cpuScoreOperations = 135,
                  cpuScoreGradientOperations = 170;
 constexpr double cpuCallSeconds = 0.3e-6, cpuForkSeconds = 5e-6;
@@ -46,8 +46,8 @@ CostModel::CostModel(const Cluster &cluster, int numRanks)
       figures.*figure = std::min(figures.*figure, cluster.devices[device].figures.*figure);
   if (isGpu())
     return;
-  // A rank's threads are on one machine.
-  share = static_cast<double>(count) / std::max<double>(numRanks, cluster.machines.size());
+  // A rank's threads are on one node.
+  share = static_cast<double>(count) / std::max<double>(numRanks, cluster.nodes.size());
   share = share > 1 ? std::floor(share) : share;
 }
 
@@ -82,8 +82,8 @@ double CostModel::getSpeedUp(double serialSeconds) const {
   return std::max(serialSeconds / divided, 1.0);
 }
 
-double CostModel::getSeconds(const Matmul &product) const {
-  auto [dtype, batch, m, n, k, tf32] = product;
+double CostModel::getSeconds(const Matmul &matmul) const {
+  auto [dtype, batch, m, n, k, tf32] = matmul;
   auto width = static_cast<double>(getByteWidth(dtype));
   double traffic = getTrafficSeconds(batch * (m * k + k * n + m * n) * width);
   if (!isGpu()) {
@@ -99,7 +99,7 @@ double CostModel::getSeconds(const Matmul &product) const {
   double waves = tiles < gpuWave ? std::sqrt(tiles / gpuWave) : roundUp(tiles / gpuWave, 0.5);
   double flops = 2 * waves * gpuWave * gpuTile * gpuTile * (k + 64);
   bool isAligned = std::fmod(n * width, 16) == 0 && std::fmod(k * width, 16) == 0;
-  double efficiency = gpuProductEfficiency * (isAligned || width > 2 ? 1 : 0.4);
+  double efficiency = gpuMatmulEfficiency * (isAligned || width > 2 ? 1 : 0.4);
   return gpuLaunchSeconds + std::max(flops / getFlops(dtype, tf32) / efficiency, traffic);
 }
 
@@ -129,12 +129,12 @@ CostModel::Route CostModel::getRoute(std::span<const int> ranks) const {
   Route route{static_cast<int>(ranks.size())};
   std::map<int, int> members;
   for (int rank : ranks)
-    ++members[cluster.devices[getDevice(rank)].machine];
-  route.machines = static_cast<int>(members.size());
+    ++members[cluster.devices[getDevice(rank)].node];
+  route.nodes = static_cast<int>(members.size());
   int ways = isGpu() ? std::ranges::min(llvm::make_second_range(members)) : 1;
   for (int i = 0; i < route.size && route.size > 1; ++i) {
     int from = getDevice(ranks[i]), to = getDevice(ranks[(i + 1) % route.size]);
-    bool leaves = cluster.devices[from].machine != cluster.devices[to].machine;
+    bool leaves = cluster.devices[from].node != cluster.devices[to].node;
     Cluster::Link link = cluster.getLink(from, to);
     route.ringBandwidth = std::min(route.ringBandwidth, link.bandwidth * (leaves ? ways : 1));
     route.latency +=
@@ -150,11 +150,11 @@ double CostModel::getSeconds(StepKind kind, const Route &route, double bytes) co
   if (route.size < 2)
     return getKernelSeconds(2 * bytes, 0);
   double steps = route.size - 1, sent = bytes * steps / route.size;
-  double latency = cluster.ring.base + (route.machines > 1 ? cluster.switchLatency : 0);
+  double latency = cluster.ring.base + (route.nodes > 1 ? cluster.switchLatency : 0);
   double seconds = 0;
   if (kind == StepKind::AllReduce) {
-    double tree = cluster.tree.base + 2 * std::log2(route.machines) * cluster.tree.inter +
-                  2 * std::log2(route.size / route.machines) * cluster.tree.intra;
+    double tree = cluster.tree.base + 2 * std::log2(route.nodes) * cluster.tree.inter +
+                  2 * std::log2(route.size / route.nodes) * cluster.tree.intra;
     double ring = 2 * steps * route.latency;
     seconds = (isGpu() ? std::min(ring, tree) : ring) + 2 * sent / route.ringBandwidth;
   } else if (kind == StepKind::AllGather || kind == StepKind::ReduceScatter) {

@@ -15,7 +15,7 @@ std::optional<int> findLauncherSize() {
 }
 
 /// Nothing is measured, so that compiling twice gives the same plan.
-static Cluster describeThisMachine() {
+static Cluster describeThisNode() {
   Cluster cluster;
   int cores = getNumHostThreads();
   double flops = 40e9;
@@ -31,7 +31,7 @@ static Cluster describeThisMachine() {
   return cluster;
 }
 
-/// Like machines with eight A100s of 80 GiB each.
+/// Describes nodes with eight A100s of 80 GiB each.
 static Cluster describeGpus(int count) {
   constexpr int each = 8;
   Cluster cluster{.hasGpus = true};
@@ -53,10 +53,10 @@ Cluster findCluster(const proto::Strategy &strategy) {
   }
   Cluster cluster = wantsGpus ? describeGpus(std::max(Mesh::parse(strategy.mesh()).getNumRanks(),
                                                       static_cast<int>(strategy.auto_().devices())))
-                              : describeThisMachine();
-  int machines = cluster.devices.back().machine + 1;
-  for (int number = 0; number < machines; ++number)
-    cluster.machines.push_back({machines == 1 ? "localhost" : "node" + std::to_string(number)});
+                              : describeThisNode();
+  int nodes = cluster.devices.back().node + 1;
+  for (int number = 0; number < nodes; ++number)
+    cluster.nodes.push_back({nodes == 1 ? "localhost" : "node" + std::to_string(number)});
   return cluster;
 }
 

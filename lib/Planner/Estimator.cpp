@@ -4,7 +4,7 @@
 
 namespace autopar {
 
-/// How often the kernels of a pass go over the activations around its products.
+/// How often the kernels of a pass go over the activations around its matmuls.
 constexpr double passesOverActivations = 1.5;
 
 /// The largest share that a rank gets of a factor.
@@ -16,9 +16,9 @@ Estimator::Load Estimator::getLoad(const Profile::Piece &piece, const Candidate 
   const Space::MeshChoice &mesh = space.getMesh(candidate);
   double rows = getShare(profile.rows, int64_t{mesh.data} * candidate.microBatches);
   double split = getShare(piece.factor, mesh.tensor);
-  double whole = candidate.sequenceParallel != 0 ? 1.0 / mesh.tensor : 1;
+  double replicated = candidate.sequenceParallel != 0 ? 1.0 / mesh.tensor : 1;
   Load load;
-  for (auto [dtype, m, n, k, factor] : piece.products) {
+  for (auto [dtype, m, n, k, factor] : piece.matmuls) {
     m *= rows;
     n = std::ceil(n * getShare(factor, mesh.tensor));
     auto multiply = [&](double a, double b, double c) {
@@ -33,8 +33,9 @@ Estimator::Load Estimator::getLoad(const Profile::Piece &piece, const Candidate 
       (isGradient ? load.backward : load.forward) += cost.getSeconds(
           CostModel::Attention{dtype, heads * rows * getShare(factor, mesh.tensor), queries, keys,
                                keyWidth, valueWidth, isCausal, isGradient});
-  double activations = rows * (piece.activations.whole * whole + piece.activations.split * split);
-  auto kernels = static_cast<double>(2 * piece.products.size() + 1);
+  double activations =
+      rows * (piece.activations.replicated * replicated + piece.activations.split * split);
+  auto kernels = static_cast<double>(2 * piece.matmuls.size() + 1);
   double streaming =
       kernels * cost.getKernelSeconds(passesOverActivations * activations / kernels, 0);
   load.forward += streaming;
@@ -46,9 +47,9 @@ Estimator::Load Estimator::getLoad(const Profile::Piece &piece, const Candidate 
                        ? 2.25 * cost.getSeconds(StepKind::AllGather, mesh.tensorRoute, bytes * rows)
                        : cost.getSeconds(StepKind::AllReduce, mesh.tensorRoute, bytes * rows);
   (piece.isBlock ? load.inBlocks : load.elsewhere) = load.mostActivations = activations;
-  load.outputs = load.mostOutput = piece.isBlock ? piece.output * rows * whole : 0;
-  load.trained = piece.trained.whole + piece.trained.split * split;
-  load.frozen = piece.frozen.whole + piece.frozen.split * split;
+  load.outputs = load.mostOutput = piece.isBlock ? piece.output * rows * replicated : 0;
+  load.trained = piece.trained.replicated + piece.trained.split * split;
+  load.frozen = piece.frozen.replicated + piece.frozen.split * split;
   load.mostWeights = load.trained + load.frozen;
   return load;
 }

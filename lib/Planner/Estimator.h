@@ -26,19 +26,19 @@ private:
     double forward = 0, backward = 0, sums = 0;
     /// Activations, in bytes: of blocks, of the other pieces, and the blocks' outputs.
     double inBlocks = 0, elsewhere = 0, outputs = 0;
-    /// In elements.
+    /// The weights, in elements.
     double trained = 0, frozen = 0;
     /// The most of any one piece.
     double mostActivations = 0, mostWeights = 0, mostOutput = 0;
   };
 
   Load getLoad(const Profile::Piece &piece, const Candidate &candidate) const;
-  /// By stage.
+  /// The load of each stage.
   const std::vector<Load> &getLoads(const Candidate &candidate);
   /// For each stage, how many pieces of each kind it has.
   const std::vector<std::map<int, int>> &getStages(const PipelineShape &shape);
   double getPeakBytes(const Load &load, const Candidate &candidate, int stage) const;
-  /// Of the replicas' collectives and the update: in each micro-batch, and once in a step.
+  /// The time of the replicas' collectives and the update: per micro-batch, and once per step.
   std::pair<double, double> getStateSeconds(const Load &load, const Candidate &candidate) const;
 
   const proto::Strategy &given;

@@ -7,7 +7,6 @@
 #include "autopar/Planner/Cost.h"
 #include "autopar/Support/Error.h"
 
-#include <numeric>
 #include <random>
 
 namespace autopar {
@@ -52,14 +51,13 @@ private:
     double bytes;
   };
 
-  /// Fills one machine after another, each time with the rank that talks most to those in it.
+  /// Fills one node after another, each time with the rank that talks most to those in it.
   std::vector<int> growClusters() const {
     std::vector<int> placed(usable.size(), -1);
     std::map<int, double> pulls;
     size_t firstFree = 0;
     for (auto [index, device] : llvm::enumerate(usable)) {
-      if (index > 0 &&
-          cluster.devices[device].machine != cluster.devices[usable[index - 1]].machine)
+      if (index > 0 && cluster.devices[device].node != cluster.devices[usable[index - 1]].node)
         pulls.clear();
       while (placed[firstFree] >= 0)
         ++firstFree;
@@ -74,7 +72,7 @@ private:
     return placed;
   }
 
-  /// Of the edges of two ranks.
+  /// The transfer time of the edges of two ranks.
   double getSeconds(int a, int b) {
     double seconds = 0;
     for (int rank : {a, b})
@@ -104,7 +102,7 @@ private:
   const Traffic &traffic;
   const Cluster &cluster;
   std::span<const int> usable;
-  /// Both by rank. Ranks without traffic hold the spare devices.
+  /// Both are indexed by rank. Ranks without traffic hold the spare devices.
   std::vector<std::vector<Edge>> edges;
   std::vector<int> devices;
   int64_t lookups = 0;
@@ -141,7 +139,7 @@ Mapping mapRanks(const proto::Executable &executable, const Cluster &cluster) {
   auto numRanks = static_cast<int>(traffic.size());
   std::string which =
       usable.size() < cluster.devices.size() ? " that CUDA_VISIBLE_DEVICES leaves" : "";
-  Mapping mapping{cluster.machines};
+  Mapping mapping{cluster.nodes};
   if (cluster.hasGpus) {
     int64_t peak = 0;
     for (const proto::Program &program : executable.programs())
@@ -151,20 +149,20 @@ Mapping mapRanks(const proto::Executable &executable, const Cluster &cluster) {
         }) > 0)
       which += " with the " + std::to_string(peak) + " bytes of memory that a rank needs";
   } else if (numRanks <= std::ssize(usable)) {
-    // Ranks divide the cores as the cost model has it. A machine's only CPU is no core.
+    // Ranks divide the cores as the cost model has it. A node's only CPU is no core.
     CostModel cost(cluster, numRanks);
     usable.resize(numRanks);
     for (int rank = 0; rank < numRanks; ++rank)
       usable[rank] = cost.getDevice(rank);
-    if (cluster.devices.size() > cluster.machines.size())
-      mapping.coresPerRank = static_cast<int>(cluster.devices.size() /
-                                              std::max(traffic.size(), cluster.machines.size()));
+    if (cluster.devices.size() > cluster.nodes.size())
+      mapping.coresPerRank =
+          static_cast<int>(cluster.devices.size() / std::max(traffic.size(), cluster.nodes.size()));
   }
   if (std::ssize(usable) < numRanks)
     throw Error("too few devices for a mapping: the mesh has " + std::to_string(numRanks) +
                 " ranks, and the cluster " + std::to_string(usable.size()) + " devices" + which);
   for (int device : placeRanks(traffic, cluster, usable))
-    mapping.places.push_back({cluster.devices[device].machine, cluster.devices[device].localId});
+    mapping.places.push_back({cluster.devices[device].node, cluster.devices[device].localId});
   return mapping;
 }
 

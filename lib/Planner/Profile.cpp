@@ -32,7 +32,7 @@ public:
       bool starts = isInBlock || llvm::any_of(op.getOperands(), [&](Value operand) {
                       return findWeight(operand, symbols);
                     });
-      // Outside the blocks, a module may be cut before each of its products.
+      // Outside the blocks, a module may be cut before each of its matmuls.
       bool isAnother = !isInBlock && piece.flops > 0 && ap::getFlops(&op) > 0 && !piece.isBlock;
       if (!current || (starts && (isAnother || !seen.contains(path)))) {
         if (current)
@@ -60,7 +60,7 @@ private:
   void keep(Value value) {
     value = getViewBase(value);
     if (activations.contains(value.getDefiningOp()) && kept.insert(value).second)
-      (split.values.contains(value) ? piece.activations.split : piece.activations.whole) +=
+      (split.values.contains(value) ? piece.activations.split : piece.activations.replicated) +=
           static_cast<double>(bytesOf(value));
   }
 
@@ -70,12 +70,12 @@ private:
     bool isTrained =
         weight.getKind() == ap::GlobalKind::Parameter && entry.getLabel() == ap::trainEntry;
     Profile::Amount &amount = isTrained ? piece.trained : piece.frozen;
-    (split.weights.contains(weight) ? amount.split : amount.whole) +=
+    (split.weights.contains(weight) ? amount.split : amount.replicated) +=
         static_cast<double>(weight.getType().getNumElements());
     profile.weightBytes = static_cast<double>(getByteWidth(weight.getType().getElementType()));
   }
 
-  void addProduct(Operation *op) {
+  void addMatmul(Operation *op) {
     Value lhs = op->getOperand(0), rhs = op->getOperand(1), result = op->getResult(0);
     // The operand with fewer elements stands for the weight.
     double flops = ap::getFlops(op);
@@ -87,7 +87,7 @@ private:
     double rows = static_cast<double>(sizeOf(result)) / n;
     if (getFactor(op) > 1 && !split.values.contains(result))
       std::swap(n, k);
-    piece.products.push_back({getDType(elementOf(lhs)), rows, n, k, getFactor(op)});
+    piece.matmuls.push_back({getDType(elementOf(lhs)), rows, n, k, getFactor(op)});
   }
 
   void add(Operation *op) {
@@ -104,7 +104,7 @@ private:
     for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
       keep(value);
     if (ap::isMatmul(op))
-      return addProduct(op);
+      return addMatmul(op);
     if (auto attention = dyn_cast<ap::AttentionOp>(op)) {
       auto size = [](Value x, int dim) { return static_cast<double>(shapeOf(x)[dim]); };
       Value query = attention.getQuery(), value = attention.getValue();

@@ -9,9 +9,9 @@ namespace autopar {
 /// A forward program as a line of pieces: its repeated blocks, and the modules around them. Equal
 /// pieces are described, and so costed, once. Sizes are those of the whole batch.
 struct Profile {
-  /// The part that tensor parallelism leaves whole, and the part that it splits.
+  /// The part that tensor parallelism replicates, and the part that it splits.
   struct Amount {
-    double whole = 0, split = 0;
+    double replicated = 0, split = 0;
     bool operator==(const Amount &) const = default;
   };
 
@@ -33,11 +33,11 @@ struct Profile {
   };
 
   struct Piece {
-    std::vector<Matmul> products;
+    std::vector<Matmul> matmuls;
     std::vector<Attention> attentions;
     /// The bytes of the activations around those, which is about what the backward pass keeps.
     Amount activations;
-    /// In elements.
+    /// The weights, in elements.
     Amount trained, frozen;
     /// The bytes of tensor parallelism's all-reduces, forward and backward.
     std::vector<double> sums;
@@ -60,7 +60,7 @@ struct Profile {
   bool splitsTensors = false;
 };
 
-/// Of a module that the passes up to `factorize` have run on.
+/// The passes up to `factorize` must have run on the module.
 Profile findProfile(ModuleOp module);
 
 } // namespace autopar

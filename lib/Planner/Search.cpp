@@ -70,7 +70,7 @@ private:
   struct Open {
     Candidate candidate;
     Estimate raw, corrected;
-    /// From the trial that has corrected it.
+    /// The distance to the trial that has corrected it.
     int distance = INT_MAX;
   };
   struct Trial {
@@ -78,7 +78,7 @@ private:
     Outcome outcome;
   };
 
-  /// What the compiler might refuse a model for.
+  /// The options for which the compiler might refuse a model.
   std::array<int, 6> getOptions(const Candidate &candidate) const {
     const Space::MeshChoice &mesh = space.getMesh(candidate);
     return {mesh.stages * space.getSchedule(candidate).chunks - 1,
@@ -232,9 +232,9 @@ private:
   int64_t limit, budget;
   std::vector<Open> open;
   std::vector<Trial> trials;
-  /// The latest.
+  /// The compiler's latest error.
   std::string refusal;
-  /// Among the trials.
+  /// The index of the best trial.
   std::optional<size_t> best;
 };
 

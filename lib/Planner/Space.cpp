@@ -128,7 +128,7 @@ SmallVector<int> Space::getValues(Key key, const Candidate &candidate) const {
   }
   if (given.has_micro_batches())
     return {static_cast<int>(std::clamp<int64_t>(given.micro_batches(), 1, 1 << 16))};
-  // Micro-batches of all rows, of half as many, and so on.
+  // Micro-batches of all samples, of half as many, and so on.
   int64_t rows = llvm::divideCeilSigned(profile.rows, mesh.data);
   SetVector<int> counts;
   for (int64_t parts = 1; parts < 2 * rows && parts <= mostMicroBatches; parts *= 2)

@@ -13,9 +13,9 @@ struct Candidate {
   /// Indices into the space's lists.
   int mesh = 0, schedule = 0;
   int microBatches = 1;
-  /// ZeRO's, or 0.
+  /// The ZeRO stage, or 0.
   int stage = 0;
-  /// Of the repeated blocks.
+  /// How many quarters of the repeated blocks are recomputed.
   int recomputedQuarters = 0;
   int sequenceParallel = 0;
 
@@ -49,7 +49,7 @@ public:
   std::vector<Candidate> getAll() const;
   /// Draws one or two keys anew, and then those that no longer suit the mesh.
   Candidate getNeighbour(Candidate candidate, std::mt19937_64 &random) const;
-  /// Complete, without `auto`. Throws Error if the keys conflict.
+  /// The candidate's complete strategy, without `auto`. Throws Error if the keys conflict.
   proto::Strategy getStrategy(const Candidate &candidate) const;
 
 private:
@@ -60,7 +60,7 @@ private:
 
   void addMeshes(const CostModel &cost, int numRanks);
   void addMesh(const std::string &text, const CostModel &cost);
-  /// They depend on the keys before `key`, and there is at least one.
+  /// The values that `key` may take. They depend on the keys before it, and there is at least one.
   SmallVector<int> getValues(Key key, const Candidate &candidate) const;
   void addRecompute(int quarters, proto::Strategy &strategy) const;
 

@@ -1,4 +1,4 @@
-// Walks each stage's instructions with a clock. A GPU's collectives run on lanes beside it, as
+// Walks each stage's instructions with a clock. A GPU's collectives run on streams beside it, as
 // NCCL's do, and a CPU's do their work in the wait. The body of a loop or a task waits for all that
 // it starts, so it is timed once.
 
@@ -32,7 +32,7 @@ double getAttentionSeconds(const proto::Attention &op, const CostModel &cost) {
          (op.has_mask() ? cost.getKernelSeconds(0, op.mask().operations()) : 0);
 }
 
-/// 0 for what is no work of the device's.
+/// The instruction's compute time, or 0 if it is no work of the device's.
 double getWorkSeconds(const proto::Instruction &instruction, const CostModel &cost) {
   auto real = [](int64_t size) { return static_cast<double>(size); };
   switch (instruction.operation_case()) {
@@ -76,13 +76,13 @@ public:
       : context(context), entry(entry), list(list), rank(rank) {}
 
   /// Runs up to the next collective that other stages take part in, and returns those. Without
-  /// `meets` it never waits for another stage.
-  const std::vector<int> *advance(bool meets) {
+  /// `synchronizes` it never waits for another stage.
+  const std::vector<int> *advance(bool synchronizes) {
     for (; next < list.size(); ++next) {
       const proto::Instruction &instruction = list[next];
       if (instruction.has_start()) {
         const Collectives::Pattern &pattern = context.collectives.find(instruction.start());
-        if (meets && pattern.stages.size() > 1)
+        if (synchronizes && pattern.stages.size() > 1)
           return &pattern.stages;
         start(getReadyTime());
       } else if (instruction.has_wait()) {
@@ -102,10 +102,10 @@ public:
   }
 
   /// When this rank could begin the collective at which it stands.
-  double getReadyTime() { return context.cost.isGpu() ? std::max(now, getLane()) : now; }
+  double getReadyTime() { return context.cost.isGpu() ? std::max(now, getStreamEnd()) : now; }
 
   /// Starts that collective, which begins once all its ranks are ready, and goes on.
-  void meet(double begin) {
+  void startCollective(double begin) {
     start(begin);
     ++next;
   }
@@ -118,9 +118,10 @@ private:
     double begin = 0, seconds = 0;
   };
 
-  double &getLane() {
+  double &getStreamEnd() {
     const proto::Collective &collective = list[next].start();
-    return lanes[collective.kind() == proto::Collective::EXCHANGE ? -1 : collective.communicator()];
+    return streamEnds[collective.kind() == proto::Collective::EXCHANGE ? -1
+                                                                       : collective.communicator()];
   }
 
   void start(double begin) {
@@ -135,7 +136,7 @@ private:
     if (!context.cost.isGpu() && collective.target().bytes() == 0)
       seconds = 0;
     running[next] = {begin, seconds};
-    getLane() = begin + seconds;
+    getStreamEnd() = begin + seconds;
     // Time behind another stage is idle, and time behind this rank's own collectives is not.
     if (pattern.stages.size() < 2)
       local.insert(next);
@@ -155,7 +156,7 @@ private:
     auto [known, isNew] = bodies.try_emplace(&body);
     if (isNew) {
       Runner inner(context, entry, body.body(), rank);
-      inner.advance(/*meets=*/false);
+      inner.advance(/*synchronizes=*/false);
       known->second = {inner.compute, inner.now - inner.compute};
     }
     auto [work, rest] = known->second;
@@ -176,31 +177,32 @@ private:
   const proto::Entry &entry;
   const Instructions &list;
   int rank, next = 0;
-  std::map<int, double> lanes;
+  std::map<int, double> streamEnds;
   /// By the index of the start.
   DenseMap<int, Running> running;
   DenseSet<int> local;
   DenseMap<const proto::Repeat *, std::pair<double, double>> bodies;
 };
 
-/// A stage's walk stops at a meeting, though its clock does not, until all members have come. The
-/// executable's proof against deadlock says that they do.
+/// A stage's walk stops at a rendezvous, though its clock does not, until all members have come.
+/// The executable's proof against deadlock says that they do.
 void runTogether(MutableArrayRef<Runner> stages) {
-  std::vector<const std::vector<int> *> meetings(stages.size());
+  std::vector<const std::vector<int> *> waitingFor(stages.size());
   auto ready = llvm::to_vector(llvm::seq<int>(static_cast<int>(stages.size())));
   while (!ready.empty()) {
     int stage = ready.pop_back_val();
-    const std::vector<int> *members = meetings[stage] = stages[stage].advance(/*meets=*/true);
+    const std::vector<int> *members = waitingFor[stage] =
+        stages[stage].advance(/*synchronizes=*/true);
     if (members == nullptr || !llvm::all_of(*members, [&](int other) {
-          return meetings[other] != nullptr && *meetings[other] == *members;
+          return waitingFor[other] != nullptr && *waitingFor[other] == *members;
         }))
       continue;
     double begin = 0;
     for (int member : *members)
       begin = std::max(begin, stages[member].getReadyTime());
     for (int member : *members) {
-      stages[member].meet(begin);
-      meetings[member] = nullptr;
+      stages[member].startCollective(begin);
+      waitingFor[member] = nullptr;
       ready.push_back(member);
     }
   }
@@ -212,7 +214,7 @@ std::vector<const proto::Program *> findBusiest(const proto::Executable &executa
   for (const proto::Program &program : executable.programs()) {
     const proto::Entry &step = *findStep(program);
     Runner alone(context, step, step.instructions(), program.ranks(0));
-    alone.advance(/*meets=*/false);
+    alone.advance(/*synchronizes=*/false);
     auto &[most, chosen] = best[context.collectives.getMesh().getStage(program.ranks(0))];
     if (chosen == nullptr || alone.compute > most)
       std::tie(most, chosen) = std::pair(alone.compute, &program);

@@ -1,4 +1,5 @@
 #include "Collectives.h"
+#include "autopar/Executable/Walk.h"
 #include "autopar/Planner/Mapper.h"
 
 namespace autopar {
@@ -30,23 +31,15 @@ Traffic findTraffic(const proto::Executable &executable) {
   Traffic traffic(collectives.getMesh().getNumRanks());
   for (const proto::Program &program : executable.programs()) {
     llvm::MapVector<const Pattern *, double> totals;
-    auto add = [&](const auto &instructions, int count) {
-      for (const proto::Instruction &instruction : instructions)
-        if (instruction.has_start())
-          totals[&collectives.find(instruction.start())] +=
-              count * Collectives::getBytes(instruction.start());
-    };
     // A follower counts as if it ran in every step.
     const proto::Entry *step = findStep(program);
-    for (const proto::Entry &entry : program.entries()) {
-      if (&entry != step && entry.name() == "evaluate")
-        continue;
-      add(entry.instructions(), 1);
-      for (const proto::Instruction &instruction : entry.instructions())
-        add(instruction.repeat().body(), instruction.repeat().count());
-      for (const proto::Repeat &task : entry.tasks())
-        add(task.body(), task.count());
-    }
+    for (const proto::Entry &entry : program.entries())
+      if (&entry == step || entry.name() != "evaluate")
+        forEachInstruction(entry, [&](const proto::Instruction &instruction, int64_t times) {
+          if (instruction.has_start())
+            totals[&collectives.find(instruction.start())] +=
+                static_cast<double>(times) * Collectives::getBytes(instruction.start());
+        });
     for (int rank : program.ranks())
       for (auto [pattern, bytes] : totals)
         addSends(*pattern, bytes, rank, collectives, traffic[rank]);

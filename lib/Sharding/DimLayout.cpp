@@ -90,7 +90,7 @@ DimLayout flatten(std::span<const DimLayout> dims) {
   for (const DimLayout &dim : dims) {
     for (Factor factor : dim.factors) {
       if (factor.size == 0)
-        return DimLayout::whole(0);
+        return DimLayout::unsharded(0);
       simplifyAxes(factor);
       if (factor.size == 1 && factor.axes.empty())
         continue;
@@ -146,7 +146,7 @@ std::optional<std::vector<DimLayout>> unflatten(const DimLayout &dim,
   if (total != dim.getSize())
     return std::nullopt;
   if (total == 0 || !dim.isSplit())
-    return Layout::whole(sizes).dims;
+    return Layout::replicated(sizes).dims;
 
   FactorReader reader(dim);
   std::vector<DimLayout> dims(sizes.size());
@@ -174,7 +174,7 @@ std::optional<std::pair<DimLayout, DimLayout>> alignFactors(const DimLayout &a,
   if (a.getSize() != b.getSize())
     return std::nullopt;
   if (a.getSize() == 0)
-    return std::pair(DimLayout::whole(0), DimLayout::whole(0));
+    return std::pair(DimLayout::unsharded(0), DimLayout::unsharded(0));
 
   FactorReader left(a), right(b);
   std::pair<DimLayout, DimLayout> aligned;

@@ -5,11 +5,11 @@
 
 namespace autopar {
 
-Layout Layout::whole(std::span<const int64_t> shape) {
+Layout Layout::replicated(std::span<const int64_t> shape) {
   Layout layout;
   layout.dims.reserve(shape.size());
   for (int64_t size : shape)
-    layout.dims.push_back(DimLayout::whole(size));
+    layout.dims.push_back(DimLayout::unsharded(size));
   return layout;
 }
 

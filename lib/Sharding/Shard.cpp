@@ -24,7 +24,7 @@ static void append(Intervals &intervals, Interval interval) {
     intervals.push_back(interval);
 }
 
-Shard Shard::whole(std::span<const int64_t> shape) {
+Shard Shard::full(std::span<const int64_t> shape) {
   Shard shard;
   for (int64_t size : shape)
     append(shard.dims.emplace_back(), {0, size});

@@ -15,9 +15,9 @@ Cluster::Link Cluster::getLink(int source, int target) const {
   if (auto link = links.find({source, target}); link != links.end())
     return link->second;
   const Device &from = devices[source], &to = devices[target];
-  auto network = networks.find({from.machine, to.machine});
+  auto network = networks.find({from.node, to.node});
   if (network == networks.end())
-    return from.machine == to.machine ? intraLink : interLink;
+    return from.node == to.node ? intraLink : interLink;
   return {std::min({network->second.bandwidth, from.nicBandwidth, to.nicBandwidth}),
           network->second.latency};
 }
@@ -100,9 +100,9 @@ public:
   Cluster read(const JsonPlace &root) {
     root.checkSpelling({"machines", "devices_per_machine", "device", "hostnames", "intra_link",
                         "inter_link", "alpha_latency"});
-    JsonPlace machines = root["machines"];
-    if (machines.isList())
-      readMachines(machines);
+    JsonPlace nodes = root["machines"];
+    if (nodes.isList())
+      readNodes(nodes);
     else
       readShortForm(root);
     if (cluster.devices.empty())
@@ -119,7 +119,7 @@ private:
   /// What a global id stands for.
   struct Endpoint {
     int64_t id;
-    int machine;
+    int node;
     /// The index among the cluster's devices, or -1 for a device of another kind.
     int index;
     bool isNic;
@@ -134,23 +134,23 @@ private:
     return type == (cluster.hasGpus ? "gpu" : "cpu");
   }
 
-  void addMachine(Cluster::Machine machine, const JsonPlace &name) {
+  void addNode(Cluster::Node node, const JsonPlace &name) {
     auto isBlank = [](unsigned char letter) { return letter <= ' '; };
-    if (machine.hostname.empty() || std::ranges::any_of(machine.hostname, isBlank))
-      name.fail("must be a host's name, not " + quote(machine.hostname));
-    cluster.machines.push_back(std::move(machine));
+    if (node.hostname.empty() || std::ranges::any_of(node.hostname, isBlank))
+      name.fail("must be a host's name, not " + quote(node.hostname));
+    cluster.nodes.push_back(std::move(node));
   }
 
-  void readMachines(const JsonPlace &machines) {
-    for (const JsonPlace &machine : machines.getItems()) {
-      machine.checkSpelling({"hostname", "addr", "port", "devices", "links"});
-      auto number = static_cast<int>(cluster.machines.size());
-      std::string address = machine["addr"].getText();
-      addMachine({machine["hostname"].getText(address.empty() ? "localhost" : address), address,
-                  machine["port"].getText()},
-                 machine["hostname"]);
+  void readNodes(const JsonPlace &nodes) {
+    for (const JsonPlace &node : nodes.getItems()) {
+      node.checkSpelling({"hostname", "addr", "port", "devices", "links"});
+      auto number = static_cast<int>(cluster.nodes.size());
+      std::string address = node["addr"].getText();
+      addNode({node["hostname"].getText(address.empty() ? "localhost" : address), address,
+               node["port"].getText()},
+              node["hostname"]);
       std::set<int64_t> localIds;
-      for (const JsonPlace &device : machine["devices"].getItems()) {
+      for (const JsonPlace &device : node["devices"].getItems()) {
         int index = isWanted(device) ? static_cast<int>(cluster.devices.size()) : -1;
         if (JsonPlace id = device["global_id"]; id.isPresent()) {
           Endpoint own{id.getCount(0, INT32_MAX), number, index,
@@ -167,8 +167,8 @@ private:
         cluster.devices.push_back({number, local, readFigures(device, cluster.hasGpus)});
       }
     }
-    for (const JsonPlace &machine : machines.getItems())
-      for (const JsonPlace &link : machine["links"].getItems())
+    for (const JsonPlace &node : nodes.getItems())
+      for (const JsonPlace &link : node["links"].getItems())
         addLink(link);
     shareNetworks();
   }
@@ -187,9 +187,9 @@ private:
     int device = std::max(source.index, target.index);
     if (source.index >= 0 && target.index >= 0) {
       cluster.links[{source.index, target.index}] = link;
-    } else if (source.machine != target.machine) {
+    } else if (source.node != target.node) {
       if (source.isNic && target.isNic)
-        networks[{source.machine, target.machine}].add(source.id, target.id, link);
+        networks[{source.node, target.node}].add(source.id, target.id, link);
     } else if (device >= 0 && (source.isNic || target.isNic)) {
       double &best = cluster.devices[device].nicBandwidth;
       best = std::isinf(best) ? link.bandwidth : std::max(best, link.bandwidth);
@@ -198,9 +198,9 @@ private:
 
   /// The cost model gives each GPU a link of its own, but a node's GPUs share its NICs.
   void shareNetworks() {
-    std::vector<int> counts(cluster.machines.size());
+    std::vector<int> counts(cluster.nodes.size());
     for (const Cluster::Device &device : cluster.devices)
-      counts[device.machine] += cluster.hasGpus ? 1 : 0;
+      counts[device.node] += cluster.hasGpus ? 1 : 0;
     for (const auto &[ends, network] : networks)
       cluster.networks[ends] = {network.getBandwidth() /
                                     std::max({counts[ends.first], counts[ends.second], 1}),
@@ -210,20 +210,20 @@ private:
   void readShortForm(const JsonPlace &root) {
     if (!root["machines"].isPresent())
       root["machines"].fail("is missing; it must be a list of nodes, or their number");
-    int64_t machines = root["machines"].getCount(1, Mesh::maxRanks);
-    int64_t each = root["devices_per_machine"].getCount(1, Mesh::maxRanks / machines);
+    int64_t nodes = root["machines"].getCount(1, Mesh::maxRanks);
+    int64_t each = root["devices_per_machine"].getCount(1, Mesh::maxRanks / nodes);
     std::vector<JsonPlace> names = root["hostnames"].getItems();
-    if (!names.empty() && std::ssize(names) != machines)
-      root["hostnames"].fail("must have one name for each of the " + std::to_string(machines) +
+    if (!names.empty() && std::ssize(names) != nodes)
+      root["hostnames"].fail("must have one name for each of the " + std::to_string(nodes) +
                              " nodes");
     if (!isWanted(root["device"]))
       return;
     Cluster::Figures figures = readFigures(root["device"], cluster.hasGpus);
-    for (int machine = 0; machine < machines; ++machine) {
-      std::string usual = machines == 1 ? "localhost" : "node" + std::to_string(machine);
-      addMachine({names.empty() ? usual : names[machine].getText()}, root["hostnames"]);
+    for (int node = 0; node < nodes; ++node) {
+      std::string usual = nodes == 1 ? "localhost" : "node" + std::to_string(node);
+      addNode({names.empty() ? usual : names[node].getText()}, root["hostnames"]);
       for (int64_t local = 0; local < each; ++local)
-        cluster.devices.push_back({machine, local, figures});
+        cluster.devices.push_back({node, local, figures});
     }
   }
 

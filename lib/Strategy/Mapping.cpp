@@ -12,10 +12,10 @@ std::string printMapping(const Mapping &mapping) {
   using Json = nlohmann::ordered_json;
   std::map<int, Json> ranks;
   for (size_t rank = 0; rank < mapping.places.size(); ++rank)
-    ranks[mapping.places[rank].machine][std::to_string(rank)] = {mapping.places[rank].device};
+    ranks[mapping.places[rank].node][std::to_string(rank)] = {mapping.places[rank].device};
   std::string text;
   for (const auto &[number, own] : ranks) {
-    const auto &[hostname, address, port] = mapping.machines[number];
+    const auto &[hostname, address, port] = mapping.nodes[number];
     text += (text.empty() ? "[" : ",\n ") +
             Json{{"hostname", hostname}, {"addr", address}, {"port", port}, {"ranks", own}}.dump();
   }
@@ -32,22 +32,22 @@ static std::optional<int64_t> readNumber(std::string_view text) {
 static Mapping readMapping(const JsonPlace &root) {
   Mapping mapping;
   std::map<int64_t, Mapping::Place> places;
-  for (const JsonPlace &machine : root.getItems()) {
-    for (const std::string &key : machine["ranks"].getKeys()) {
-      JsonPlace own = machine["ranks"][key];
+  for (const JsonPlace &node : root.getItems()) {
+    for (const std::string &key : node["ranks"].getKeys()) {
+      JsonPlace own = node["ranks"][key];
       std::optional<int64_t> rank = readNumber(trim(key));
       if (!rank)
         own.fail("is no rank's number");
       std::vector<JsonPlace> devices = own.isList() ? own.getItems() : std::vector{own};
       if (devices.size() != 1)
         own.fail("must name one device");
-      Mapping::Place place = {static_cast<int>(mapping.machines.size()),
+      Mapping::Place place = {static_cast<int>(mapping.nodes.size()),
                               devices.front().getCount(0, INT32_MAX)};
       if (!places.emplace(*rank, place).second)
         own.fail("appears twice");
     }
-    mapping.machines.push_back(
-        {machine["hostname"].getText(), machine["addr"].getText(), machine["port"].getText()});
+    mapping.nodes.push_back(
+        {node["hostname"].getText(), node["addr"].getText(), node["port"].getText()});
   }
   for (int64_t rank = 0; rank < std::max<int64_t>(std::ssize(places), 1); ++rank) {
     if (!places.contains(rank))
@@ -73,7 +73,7 @@ std::string printRankFile(const Mapping &mapping) {
     std::string slots = mapping.coresPerRank == 0 ? "*" : std::to_string(place.device);
     if (mapping.coresPerRank > 1)
       slots += "-" + std::to_string(place.device + mapping.coresPerRank - 1);
-    text += "rank " + std::to_string(rank) + "=" + mapping.machines[place.machine].hostname +
+    text += "rank " + std::to_string(rank) + "=" + mapping.nodes[place.node].hostname +
             " slot=" + slots + "\n";
   }
   return text;

@@ -20,7 +20,7 @@ void readInput(std::string_view bytes) {
   auto count = static_cast<int>(cluster.devices.size());
   require(count > 0, "a cluster has a device");
   for (const Cluster::Device &device : {cluster.devices.front(), cluster.devices.back()}) {
-    require(device.machine < std::ssize(cluster.machines), "a device is on a machine");
+    require(device.node < std::ssize(cluster.nodes), "a device is on a machine");
     const Cluster::Figures &own = device.figures;
     for (double figure : {own.flops64, own.flops32, own.flops16, own.memoryBytes,
                           own.memoryBandwidth, own.cacheBandwidth, own.operations})

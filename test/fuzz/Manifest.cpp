@@ -26,12 +26,12 @@ void readInput(std::string_view bytes) {
   stageFile(checkpoint::manifestName, repairChecksum(bytes));
   checkpoint::Reader reader(getFolder());
   for (const checkpoint::StoredTensor &tensor : reader.getManifest().tensors) {
-    Shard whole = Shard::whole(tensor.shape);
-    reader.verify(tensor, whole);
-    size_t size = whole.getNumElements() * getByteWidth(tensor.dtype);
+    Shard full = Shard::full(tensor.shape);
+    reader.verify(tensor, full);
+    size_t size = full.getNumElements() * getByteWidth(tensor.dtype);
     std::vector<std::byte> zeros(size), ones(size, std::byte{0xff});
-    reader.read(tensor, whole, zeros.data());
-    reader.read(tensor, whole, ones.data());
+    reader.read(tensor, full, zeros.data());
+    reader.read(tensor, full, ones.data());
     require(zeros == ones, "a verified tensor's pieces give each of its bytes");
   }
 }

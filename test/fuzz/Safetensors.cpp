@@ -17,9 +17,9 @@ static void convert(const NamedTensor &source, proto::DType dtype) {
   } catch (const Error &) {
     return;
   }
-  Shard whole = Shard::whole(shape);
-  std::vector<std::byte> target(whole.getNumElements() * getByteWidth(dtype));
-  extractShard(source.tensor, whole, dtype, target.data());
+  Shard full = Shard::full(shape);
+  std::vector<std::byte> target(full.getNumElements() * getByteWidth(dtype));
+  extractShard(source.tensor, full, dtype, target.data());
 }
 
 void readInput(std::string_view bytes) {
@@ -29,7 +29,7 @@ void readInput(std::string_view bytes) {
   // ASan does not see the end of a mapping, so the sizes are checked here.
   uint64_t end = sizeof(headerSize) + headerSize;
   for (const NamedTensor &entry : file.getTensors()) {
-    end += Shard::whole(getShape(entry.tensor)).getNumElements() * (entry.tensor.dtype.bits / 8);
+    end += Shard::full(getShape(entry.tensor)).getNumElements() * (entry.tensor.dtype.bits / 8);
     require(file.find(entry.name) == &entry, "a tensor is found by its name");
     for (proto::DType dtype : {proto::F32, proto::BF16, proto::I32, proto::BOOL})
       convert(entry, dtype);

@@ -84,7 +84,7 @@ def test_it_warns_of_a_split_that_is_fully_gathered(model):
 
     half = {"*.c_attn.weight": "_,tp", "*.attn.c_proj.weight": "_,tp"}
     assert any(
-        re.search(r"\.py:\d+ in 'transformer.h.\*.attn.c_proj': .* gathered whole over tp", warning)
+        re.search(r"\.py:\d+ in 'transformer.h.\*.attn.c_proj': .* gathered fully over tp", warning)
         for warning in warnings(mesh="tp=2", layouts=half)
     )
     intended = {"layouts": MEGATRON["gpt2"], "sequence_parallel": True, "sharding": {"stage": 3}}

@@ -31,7 +31,7 @@ int64_t getBatchSize(std::span<const TensorSpec> inputs) {
 }
 
 static int64_t countBytes(DLDataType type, std::span<const int64_t> shape) {
-  return Shard::whole(shape).getNumElements() * (type.bits / 8);
+  return Shard::full(shape).getNumElements() * (type.bits / 8);
 }
 
 /// Each batch is one sample, since the inputs need not have rows.

@@ -14,7 +14,7 @@ Dataset::Dataset(std::vector<Column> given, int64_t numSamples, int64_t batchSiz
   std::ranges::sort(columns, {}, &Column::name);
   buffers.reserve(columns.size());
   for (const Column &column : columns) {
-    buffers.emplace_back(Shard::whole(column.shape).getNumElements() * (column.type.bits / 8));
+    buffers.emplace_back(Shard::full(column.shape).getNumElements() * (column.type.bits / 8));
     batch.push_back(
         {column.name.c_str(), makeTensor(buffers.back().data(), column.type, column.shape)});
   }

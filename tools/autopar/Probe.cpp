@@ -9,7 +9,7 @@ namespace {
 
 int runProbe(const Arguments &arguments) {
   auto nodes = static_cast<int>(arguments.getCount("--machines", 1, INT_MAX).value_or(1));
-  writeOutput(arguments.getText("-o", "-"), probeMachine(nodes));
+  writeOutput(arguments.getText("-o", "-"), probeNode(nodes));
   return 0;
 }
 

@@ -46,8 +46,8 @@ Kernel buildKernel(ap::FusionOp fusion);
 std::optional<Kernel> buildMaskKernel(Region &mask, ValueRange inputs, ArrayAttr inputDims,
                                       ArrayRef<int64_t> shape);
 
-/// Of an attention op or its gradient: whether an argument of its mask holds the positions 0, 1,
-/// ... along `dim` of the scores, and whether query i attends to exactly the keys 0 to i.
+/// Whether an argument of an attention op's mask holds the positions 0, 1, ... along `dim` of the
+/// scores, and whether query i attends to exactly the keys 0 to i. The op may be the gradient.
 bool isMaskPosition(Operation *attention, Value element, int64_t dim);
 bool hasCausalMask(Operation *attention);
 

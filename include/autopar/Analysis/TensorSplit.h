@@ -15,15 +15,15 @@ struct TensorSplit {
     int64_t bytes;
   };
 
-  /// With the dimension that is split.
+  /// The weights to split, each with the dimension that is split.
   llvm::MapVector<ap::GlobalOp, int64_t> weights;
   /// The values that are then split too, each with the size of its split factor.
   DenseMap<Value, int64_t> values;
   SmallVector<Sum> sums;
 };
 
-/// Of a decomposed module whose equal splits are exposed. Leaves out the weights that are
-/// annotated.
+/// The module must be decomposed, with its equal splits exposed. Weights that are annotated are
+/// left out.
 TensorSplit findTensorSplit(ModuleOp module);
 
 /// The weight that a value is a view or a conversion of, or null.

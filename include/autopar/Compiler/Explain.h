@@ -9,7 +9,7 @@ namespace autopar {
 // Neither function generates kernels. Both take a strategy as `compile` does, and throw Error.
 
 struct Planned {
-  /// Complete: compiling with it searches no more.
+  /// The strategy is complete, so compiling with it searches no more.
   proto::Strategy strategy;
   /// One line on the plan, its time and its memory.
   std::string summary;
@@ -18,7 +18,7 @@ struct Planned {
 
 Planned plan(const Source &program, const std::optional<proto::Strategy> &strategy, bool maps);
 
-/// Three forms of the same.
+/// One explanation, as JSON, text and HTML.
 struct Explanation {
   /// The report, with more keys.
   std::string json;

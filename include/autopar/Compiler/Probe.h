@@ -5,9 +5,9 @@
 
 namespace autopar {
 
-/// Times matmuls, kernels and collectives on all of this machine's cores at once, and returns a
-/// cluster file of `machines` like it. Takes a few seconds. Throws Error.
-std::string probeMachine(int machines = 1);
+/// Times matmuls, kernels and collectives on all of this node's cores at once, and returns a
+/// cluster file of `nodes` like it. Takes a few seconds. Throws Error.
+std::string probeNode(int nodes = 1);
 
 } // namespace autopar
 

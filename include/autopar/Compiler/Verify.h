@@ -20,9 +20,9 @@ struct Verdict {
   bool agrees = true;
   /// The values of the parallel program's step, and those that the serial one computes too.
   int64_t numValues = 0, numCompared = 0;
-  /// Of the first that differs. `op` is "output" or "state" if only one of those does.
+  /// The first value that differs. `op` is "output" or "state" if only one of those does.
   std::string op, phase, module, source;
-  /// All of it in words.
+  /// The verdict as a message for the user.
   std::string message;
 
   std::string toJson() const;

@@ -58,7 +58,7 @@ private:
   int64_t lanes;
 };
 
-/// What a reduction of nothing gives.
+/// The result of a reduction over no elements.
 double getIdentity(Combiner combiner);
 
 } // namespace autopar

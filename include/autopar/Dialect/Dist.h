@@ -84,11 +84,11 @@ SmallVector<ExchangeOp> getLinks(ap::EntryOp entry);
 
 /// The mesh's axes that have one of the roles and more than one position, in order.
 Axes getAxes(const Mesh &mesh, std::initializer_list<AxisRole> roles);
-/// Those along which ranks are data-parallel replicas.
+/// The axes along which ranks are data-parallel replicas.
 inline Axes getReplicaAxes(const Mesh &mesh) {
   return getAxes(mesh, {AxisRole::Data, AxisRole::Sharding});
 }
-/// Those along which the samples or their tokens are split, time included.
+/// The axes along which the samples or their tokens are split, time included.
 inline Axes getBatchAxes(const Mesh &mesh) {
   return getAxes(mesh, {AxisRole::Data, AxisRole::Sharding, AxisRole::Context, AxisRole::Time});
 }
@@ -137,7 +137,7 @@ public:
   /// Nothing if the op has none yet.
   std::optional<Sharding> getSharding(Operation *op);
   ShardingAttr getAttr(ArrayRef<Layout> operands, ArrayRef<Layout> results);
-  /// Also of a step or a reinterpretation.
+  /// The op may also be a step or a reinterpretation.
   void setSharding(Operation *op, const Sharding &sharding);
 
   /// The layout in which a value is given, or taken; null if its op has no sharding yet.

@@ -27,13 +27,13 @@ def Dist_ConstrainOp : Dist_Op<"constrain", [Pure, SameOperandsAndResultType, Ap
 }
 
 def Dist_ReinterpretOp : Dist_Op<"reinterpret", [Pure, SameOperandsAndResultElementType]> {
-  let summary = "Reads each rank's tile as a tile of another tensor";
+  let summary = "Reads each rank's shard as a shard of another tensor";
   let description = [{
-    Moves no data. It is how a program speaks of what replicas hold apart: the terms of a partial
+    Moves no data. It is how a program speaks of what replicas hold apart: the addends of a partial
     sum become the rows of a tensor. Unlike any other op's, its result depends on the mesh.
 
     ```mlir
-    %terms = dist.reinterpret %x <"[4] partial(dp)" -> "[2:dp, 4]">
+    %rows = dist.reinterpret %x <"[4] partial(dp)" -> "[2:dp, 4]">
         : tensor<4xf32> -> tensor<2x4xf32>
     ```
   }];
@@ -78,7 +78,7 @@ def Dist_ReduceScatterOp : Dist_StepOp<"reduce_scatter", "ReduceScatter",
     "Completes a reduction and splits the result", "[8, 4] partial(x)", "[8:x, 4]">;
 def Dist_AllToAllOp : Dist_StepOp<"all_to_all", "AllToAll", "Moves a split to another factor",
                                   "[8:x, 4]", "[8, 4:x]">;
-def Dist_PermuteOp : Dist_StepOp<"permute", "Permute", "Moves whole shards between ranks",
+def Dist_PermuteOp : Dist_StepOp<"permute", "Permute", "Moves full shards between ranks",
                                  "[8:x, 4]", "[8:y, 4]">;
 def Dist_ExchangeOp : Dist_StepOp<"exchange", "Exchange",
     "Ranks send each other the boxes they need", "[8:x, 4]", "[2 x 4:x, 4]">;

@@ -31,7 +31,7 @@ inline int64_t alignBytes(int64_t bytes) { return static_cast<int64_t>(llvm::ali
 
 /// Whether the op's results need memory of their own in an arena.
 bool needsBuffers(Operation *op);
-/// That of a global, or of one of the op's results. Null if it has none.
+/// The buffer of a global, or of one of the op's results. Null if it has none.
 BufferAttr getBuffer(Operation *op, unsigned result = 0);
 
 } // namespace autopar::exec

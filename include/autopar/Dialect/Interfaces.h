@@ -14,7 +14,7 @@ namespace autopar {
 struct Backward {
   Tensors operands;
   Tensors results;
-  /// Of the first result.
+  /// The gradient of the first result.
   Tensor gradient;
   /// Whether each operand's gradient will be used. Unused ops are deleted, so only an op that
   /// computes several gradients at once needs to ask.

@@ -13,7 +13,7 @@ def ShardableOp : Ap_Interface<"ShardableOp"> {
     InterfaceMethod<"Builds the op on a rank's shards and returns its local results.",
       "::autopar::Tensors", "localize", (ins "::autopar::Localizer &":$local), [{}],
       [{ return local.clone(); }]>,
-    InterfaceMethod<"The multiplications and additions of its products, as if nothing were masked.",
+    InterfaceMethod<"The multiplications and additions of its matmuls, as if nothing were masked.",
       "double", "getFlops", (ins), [{}], [{ return 0; }]>];
 }
 

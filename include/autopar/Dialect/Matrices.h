@@ -5,7 +5,7 @@
 
 namespace autopar {
 
-/// A dot as a batch of matrix products: its letters by the part they play.
+/// A dot as a batch of matmuls: its letters by the part they play.
 struct Matrices {
   explicit Matrices(ap::DotOp op);
 

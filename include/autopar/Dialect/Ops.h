@@ -74,13 +74,13 @@ inline bool isMatmul(Operation *op) {
   return library && library.getWork().batch > 0;
 }
 
-/// 0 for an op that multiplies no matrices.
+/// The op's FLOPs, or 0 if it multiplies no matrices.
 inline double getFlops(Operation *op) {
   auto shardable = dyn_cast<ShardableOp>(op);
   return shardable ? shardable.getFlops() : 0;
 }
 
-/// If the op only repeats or reorders whole dimensions, the result's dimension for each of the
+/// If the op only repeats or reorders full dimensions, the result's dimension for each of the
 /// operand's, with -1 for one of size 1 that is dropped or repeated.
 std::optional<SmallVector<int64_t>> getDimMap(Operation *op);
 

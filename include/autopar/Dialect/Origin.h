@@ -18,7 +18,7 @@ constexpr llvm::StringLiteral stateName = "ap.state";
 
 using ap::Phase;
 
-/// Null in a serial program, and inside a kernel.
+/// The op's origin. It is null in a serial program, and inside a kernel.
 ap::OriginAttr getOrigin(Operation *op);
 
 /// What a new op inherits from the op that it serves: the origin, which passes decide by, and the
@@ -91,7 +91,7 @@ StringRef getBlock(const Site &site);
 /// That block, or else the innermost module.
 StringRef getBlockOrModule(const Site &site);
 
-/// The pattern for a module and its likes under other numbers: "transformer.h.*.attn".
+/// The pattern for a module and those that differ only in numbers: "transformer.h.*.attn".
 std::string getModuleKind(StringRef path);
 
 /// "model.py:41", or "" if the location names no line.

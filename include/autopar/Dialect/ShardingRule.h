@@ -10,7 +10,7 @@ using Sharding = std::vector<Layout>;
 
 /// An op's einsum. Each *index* runs over dimensions of some operands and results, which are then
 /// split alike. A result that lacks a split index is partial over that index's axes. A dimension
-/// that no index runs over stays whole.
+/// that no index runs over stays unsharded.
 ///
 /// For "mk,kn->mn", giving m the axis dp and k the axis tp yields
 ///   [m:dp, k:tp], [k:tp, n] -> [m:dp, n] partial(tp)
@@ -57,7 +57,7 @@ public:
   bool isResult(const Dims &dims) const { return dims.tensor >= numOperands; }
 
   /// The assignment that splits nothing.
-  Assignment getWhole() const;
+  Assignment getUnsharded() const;
   /// Whether every tensor that the index runs over can take `layout`.
   bool accepts(const Index &index, const DimLayout &layout) const;
   /// The layouts that follow from an assignment, or nothing if it is not legal.
@@ -65,7 +65,7 @@ public:
   /// The inverse of apply, where there is one.
   Assignment infer(const Sharding &sharding) const;
 
-  /// "(a, b), (b, c) -> (a, c) linear(0) linear(1)", with `_` for a whole dimension.
+  /// "(a, b), (b, c) -> (a, c) linear(0) linear(1)", with `_` for an unsharded dimension.
   std::string str() const;
 
 private:
@@ -81,9 +81,9 @@ private:
 /// The layout of those dimensions, flattened into one.
 DimLayout getDimLayout(const Layout &layout, const ShardingRule::Dims &dims);
 
-/// The rule of an op whose tensors have one rank and line up, except on dimension `whole`.
+/// The rule of an op whose tensors have one rank and line up, except on dimension `unsharded`.
 ShardingRule getElementwiseRule(Operation *op, ArrayRef<ShardingRule::OperandSet> linear = {},
-                                std::optional<int64_t> whole = std::nullopt);
+                                std::optional<int64_t> unsharded = std::nullopt);
 
 } // namespace autopar
 

@@ -115,7 +115,7 @@ def Ap_GradientOp : Ap_AccessOp<"gradient"> {
 }
 
 def Ap_OutputOp : Ap_Op<"output", [HasParent<"EntryOp">, Ap_Shardable]> {
-  let summary = "Returns a tensor to the caller, whole and by name";
+  let summary = "Returns a tensor to the caller, unsharded and by name";
   let description = [{
     ```mlir
     ap.output "loss", %loss : tensor<f32>

@@ -10,7 +10,7 @@ struct Target {
   explicit Target(const proto::Strategy &strategy)
       : isGpu(strategy.target() == "cuda"), allowsTf32(isGpu && strategy.tf32()) {}
 
-  /// NCCL's maximum and minimum of floats do.
+  /// NCCL's maximum and minimum of floats drop NaN.
   bool hasReductionsThatDropNans() const { return isGpu; }
   /// Whether the runtime may lack a routine for an attention op, and need its expansion.
   bool needsAttentionFallback() const { return isGpu; }

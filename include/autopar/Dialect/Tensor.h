@@ -83,7 +83,7 @@ Tensor select(const Tensor &condition, const Tensor &onTrue, const Tensor &onFal
 inline Tensor where(const Tensor &condition, const Tensor &x) {
   return select(condition, x, x.filled(0));
 }
-/// The product "lhsLetters,rhsLetters->resultLetters".
+/// The matmul "lhsLetters,rhsLetters->resultLetters".
 Tensor dot(const Tensor &lhs, StringRef lhsLetters, const Tensor &rhs, StringRef rhsLetters,
            StringRef resultLetters);
 

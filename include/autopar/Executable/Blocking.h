@@ -36,13 +36,13 @@ struct AttentionBlocking {
 
   /// Byte offsets of the mask kernel's arguments, and of its result for a strip.
   int64_t maskArguments = 0, mask = 0;
-  /// Of a head.
+  /// Byte offsets of one head's arrays.
   int64_t key = 0, value = 0, keyGradient = 0, valueGradient = 0;
-  /// Of a head, and only for 16-bit operands: wider ones are summed in place.
+  /// One head's bias gradient, only for 16-bit operands: wider ones are summed in place.
   int64_t biasGradient = 0;
-  /// Of a strip.
+  /// Byte offsets of one strip's arrays.
   int64_t query = 0, output = 0, queryGradient = 0, outputGradient = 0;
-  /// Of a strip and a run.
+  /// Byte offsets of the arrays for one strip and one run.
   int64_t scores = 0, scoreGradient = 0;
   int64_t bytes = 0;
 };

@@ -25,7 +25,7 @@ struct Transfer {
 struct ResolvedCollective {
   StepKind kind = StepKind::AllReduce;
   proto::DType dtype = proto::F32;
-  /// Of an all-reduce or a reduce-scatter.
+  /// How an all-reduce or a reduce-scatter combines values.
   Reduction reduction = Reduction::Sum;
   int rank = 0;
   /// The ranks along the step's axes that hold its source or target, first axis major. Empty if

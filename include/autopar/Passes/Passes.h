@@ -47,8 +47,8 @@ LogicalResult requireLayouts(ModuleOp module);
 /// Fails unless, too, every value is taken in the layout that it is given in.
 LogicalResult requireResharded(ModuleOp module);
 
-/// Of a resharded module. Fails unless what uses time is in a loop, and only a loop's accumulations
-/// leave it.
+/// Fails unless every op that uses the time axis is in a loop, and only a loop's accumulations
+/// leave it. The module must be resharded.
 LogicalResult requireOutlined(ModuleOp module);
 
 /// Fails unless each pipeline has a schedule, and values cross its chunks only through links.

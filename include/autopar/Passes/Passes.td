@@ -40,7 +40,7 @@ def AnnotatePass : Ap_Pass<"annotate"> {
 }
 
 def AmpPass : Ap_Pass<"amp"> {
-  let summary = "Runs products in low precision";
+  let summary = "Automatic mixed precision: runs matmuls in 16 bits";
   let description = [{
     Converts the f32 operands of the ops on the white list to the strategy's `amp.dtype`, and the
     operands of those on the black list to f32. Any other op runs in f32 if an operand is f32. At
@@ -75,30 +75,30 @@ def FactorizePass : Ap_Pass<"factorize"> {
     factor boundaries both ways through the ops' rules, and replaces each `dist.axes` by a
     `dist.layout`.
 
-    The axes go to the major-most factor that no op needs whole: the heads, not the 3 of a fused
+    The axes go to the major-most factor that no op needs unsharded: the heads, not the 3 of a fused
     Q, K and V. If the ranks are a multiple of that factor's size, it takes only the axes' major
     part, and the next such factor takes the rest. If there is no next one the tensor is replicated
     over the rest, as key-value heads must be when there are fewer of them than ranks. If an
-    attention's mask differs between queries, `sep` deals the inputs' positions out in turn, so
+    attention's mask differs between queries, `sep` stripes the inputs' positions round-robin, so
     that every rank has early and late ones.
 
     If nothing uses the mesh's `tp` axis, the pass first annotates weights with it: those of the
-    classes of factors that cost the least traffic for the products that they divide.
+    classes of factors that cost the least traffic for the matmuls that they divide.
     Examples: `test/lit/Passes/factorize.mlir`.
   }];
 }
 
 def MicroBatchPass : Ap_Pass<"micro-batch"> {
-  let summary = "Splits the batch over time";
+  let summary = "Splits the batch into micro-batches";
   let description = [{
-    Adds the axis `micro` to the mesh, and splits each rank's rows of the inputs over it. The rules
-    treat it like any other axis; `--ap-outline` then turns it into a loop.
+    Adds the axis `micro` to the mesh, and splits each rank's samples of the inputs over it. The
+    rules treat it like any other axis; `--ap-outline` then turns it into a loop.
     Examples: `test/lit/Passes/micro-batch.mlir`.
   }];
 }
 
 def CompletePass : Ap_Pass<"complete"> {
-  let summary = "Gives every op and global a layout";
+  let summary = "Sharding propagation: gives every op and global a layout";
   let description = [{
     Spreads splits forward and backward through the ops' rules to a fixed point. It never changes
     the splits of a global or op that has them. Where operands disagree, a parameter with a layout
@@ -113,17 +113,17 @@ def CompletePass : Ap_Pass<"complete"> {
 }
 
 def SequencePass : Ap_Pass<"sequence"> {
-  let summary = "Splits activations along the sequence";
+  let summary = "Sequence parallelism: splits activations along the sequence";
   let description = [{
     With `sequence_parallel`, follows dimension 1 of the inputs through the rules, and splits it
     over `tp` in every op on activations that does not use that axis yet. Then, also under context
-    parallelism, gives the ops that need the whole sequence one `dist.constrain` to share, so that
+    parallelism, gives the ops that need the full sequence one `dist.constrain` to share, so that
     their gradients add up before one reduce-scatter. Examples: `test/lit/Passes/sequence.mlir`.
   }];
 }
 
 def StagesPass : Ap_Pass<"stages"> {
-  let summary = "Cuts the model into a pipeline's chunks";
+  let summary = "Pipeline parallelism: cuts the model into chunks";
   let description = [{
     Cuts at the strategy's `pipeline.cuts`, or else where the costliest chunk costs least, and
     stores those cuts in the strategy. Each op on activations gets its chunk's number in its
@@ -132,7 +132,7 @@ def StagesPass : Ap_Pass<"stages"> {
 }
 
 def BackwardPass : Ap_Pass<"backward"> {
-  let summary = "Adds the gradients of the loss to `@train`";
+  let summary = "Autodiff: adds the gradients of the loss to `@train`";
   let description = [{
     Ends with an `ap.gradient` for each parameter that the output `"loss"` depends on, and one of
     zeros for any other that is marked `has_gradient`. Where ops
@@ -144,7 +144,7 @@ def BackwardPass : Ap_Pass<"backward"> {
 }
 
 def RecomputePass : Ap_Pass<"recompute"> {
-  let summary = "Computes activations again instead of keeping them";
+  let summary = "Activation checkpointing: computes activations again instead of keeping them";
   let description = [{
     Where the backward pass needs a value from inside a segment that the strategy's `recompute`
     names, or that the program marks with `ap.recompute`, it gets a copy of the ops that computed
@@ -155,7 +155,7 @@ def RecomputePass : Ap_Pass<"recompute"> {
 }
 
 def RegatherPass : Ap_Pass<"regather"> {
-  let summary = "Keeps only a rank's part of the sequence for the backward pass";
+  let summary = "Keeps only a rank's shard of the sequence for the backward pass";
   let description = [{
     Where the backward pass needs an activation that the forward pass gathered along the sequence,
     it gathers it again, through `ap.after`. Examples: `test/lit/Passes/regather.mlir`.
@@ -173,7 +173,7 @@ def ShardingPass : Ap_Pass<"sharding"> {
 }
 
 def GradientMergePass : Ap_Pass<"gradient-merge"> {
-  let summary = "Updates once in several steps";
+  let summary = "Gradient accumulation: updates once in several steps";
   let description = [{
     Makes `@train` add its gradients to f32 state, and moves the `ap.gradient`s to a new entry
     `@update` that follows every `k_steps`-th call. Each replica keeps its own sums, so they are
@@ -184,7 +184,7 @@ def GradientMergePass : Ap_Pass<"gradient-merge"> {
 }
 
 def DgcPass : Ap_Pass<"dgc"> {
-  let summary = "Sends only the largest elements of each gradient";
+  let summary = "Deep gradient compression: sends only the largest elements of each gradient";
   let description = [{
     Replaces `@update` by one entry for each sparsity of the ramp. In each, a replica applies
     momentum itself, adds what it has held back, and all-gathers the largest elements with their
@@ -193,10 +193,10 @@ def DgcPass : Ap_Pass<"dgc"> {
 }
 
 def LocalSgdPass : Ap_Pass<"local-sgd"> {
-  let summary = "Lets replicas update alone, and averages them now and then";
+  let summary = "Local SGD: lets replicas update alone, and averages them periodically";
   let description = [{
-    Gives each replica its own term of the gradients, times the number of replicas, and adds the
-    entry `@average`. `@evaluate` reads the mean of the replicas' weights.
+    Gives each replica its own partial sums of the gradients, times the number of replicas, and
+    adds the entry `@average`. `@evaluate` reads the mean of the replicas' weights.
     Examples: `test/lit/Passes/local-sgd.mlir`.
   }];
 }
@@ -233,13 +233,13 @@ def CsePass : Ap_Pass<"cse"> {
 }
 
 def ReshardPass : Ap_Pass<"reshard"> {
-  let summary = "Inserts the collectives";
+  let summary = "Resharding: inserts the collectives";
   let description = [{
     Wherever an op takes a value in another layout than it is given in, inserts the cheapest
     redistribution, once per value and layout. Makes iotas and uniform constants anew in each
     layout, and removes `dist.constrain`. A sum over micro-batches comes before the reduction over
     ranks, or under ZeRO 2 and 3 after the reduce-scatter. Under local SGD and DGC, a gradient on its
-    way to a parameter is never reduced over the replicas: each goes on with its own term.
+    way to a parameter is never reduced over the replicas: each goes on with its own partial sum.
     Examples: `test/lit/Passes/reshard.mlir`.
   }];
 }
@@ -259,7 +259,7 @@ def PlacePass : Ap_Pass<"place"> {
   let description = [{
     An op on activations runs on its chunk's stage. What depends on the inputs alone or on the
     weights alone is computed wherever it is needed, and a weight lives wherever it is read. The
-    update follows its operands. A sum whose terms lie on several stages, such as a tied weight's
+    update follows its operands. A sum whose addends lie on several stages, such as a tied weight's
     gradient or the gradients' norm, is partial over them until one all-reduce. Any other value
     that a stage lacks arrives by `dist.exchange`.
 
@@ -278,7 +278,7 @@ def SchedulePass : Ap_Pass<"schedule"> {
 }
 
 def BucketPass : Ap_Pass<"bucket"> {
-  let summary = "Groups the gradients' reductions";
+  let summary = "Gradient bucketing: groups the gradients' reductions";
   let description = [{
     Gives reductions of one type and group a common `dist.bucket`, and starts each bucket where its
     last gradient is ready. Also applies the strategy's reduction precision, hierarchy and
@@ -288,7 +288,7 @@ def BucketPass : Ap_Pass<"bucket"> {
 }
 
 def PartitionPass : Ap_Pass<"partition"> {
-  let summary = "Makes one program on local tensors per class of ranks";
+  let summary = "SPMD partitioning: makes one program on local tensors per class of ranks";
   let description = [{
     Ranks whose local shapes are all equal share a `dist.program`; their offsets are
     `dist.per_rank` tables. Shapes are exact, and ops on empty shards disappear, but every rank
@@ -300,18 +300,18 @@ def PartitionPass : Ap_Pass<"partition"> {
 def PrintRulesPass : Ap_Pass<"print-rules"> {
   let summary = "Shows each op's sharding rule as a remark";
   let description = [{
-    A letter names an index, and `_` a dimension that stays whole. `linear` lists operands through
-    which a partial sum passes. Examples: `test/lit/Dialect/rules.mlir`.
+    A letter names an index, and `_` a dimension that stays unsharded. `linear` lists operands
+    through which a partial sum passes. Examples: `test/lit/Dialect/rules.mlir`.
   }];
 }
 
 def FusePass : Ap_Pass<"fuse"> {
-  let summary = "Groups ops into kernels";
+  let summary = "Kernel fusion: groups ops into kernels";
   let description = [{
     Decides which values live in memory, and computes all others inside the loops that use them; a
     cheap value is recomputed in each, rather than saved for the backward pass. Results that share
     their inputs or rows become one `ap.fusion`. Reshapes, transposes, slices and broadcasts that
-    remain outside a fusion are views: strides for a product or attention, with no copy.
+    remain outside a fusion are views: strides for a matmul or attention, with no copy.
     First each library op is fitted to the strategy's target: it takes over the bias that follows
     it, is widened to f32, or expands into primitives.
     Examples: `test/lit/Exec/fuse.mlir`, `fuse-biases.mlir` and `fuse-library-ops.mlir`.

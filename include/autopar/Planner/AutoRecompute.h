@@ -6,7 +6,7 @@
 
 namespace autopar {
 
-/// Of the rank that has most of each.
+/// Each figure is that of the rank on which it is largest.
 struct Footprint {
   int64_t peakBytes = 0;
   double flops = 0;

@@ -8,7 +8,7 @@
 
 namespace autopar {
 
-/// The strategy's cluster file, or else one machine with nominal figures: this one's cores, or as
+/// The strategy's cluster file, or else one node with nominal figures: this one's cores, or as
 /// many GPUs as the strategy needs. Throws Error.
 Cluster findCluster(const proto::Strategy &strategy);
 
@@ -34,20 +34,20 @@ public:
   };
   struct Attention {
     proto::DType dtype;
-    /// Times the batch.
+    /// The number of heads times the batch size.
     double heads;
     double queries, keys, keyWidth, valueWidth;
     bool isCausal, isGradient;
   };
-  double getSeconds(const Matmul &product) const;
-  /// On a GPU, that of cuDNN.
+  double getSeconds(const Matmul &matmul) const;
+  /// On a GPU, this is the time of cuDNN's attention.
   double getSeconds(const Attention &attention) const;
   double getKernelSeconds(double bytes, double operations) const;
 
   /// The links that a group's collectives use.
   struct Route {
-    int size = 1, machines = 1;
-    /// The slowest link of a ring. On a GPU each member of a machine adds a way out of it.
+    int size = 1, nodes = 1;
+    /// The slowest link of a ring. On a GPU each member on a node adds a way out of it.
     double ringBandwidth = INFINITY;
     /// The slowest link of the first member.
     double directBandwidth = INFINITY;

@@ -23,7 +23,7 @@ double getTransferSeconds(const Traffic &traffic, const Cluster &cluster,
 std::vector<int> placeRanks(const Traffic &traffic, const Cluster &cluster,
                             std::span<const int> usable);
 
-/// The devices that CUDA_VISIBLE_DEVICES leaves on each machine. Throws Error.
+/// The devices that CUDA_VISIBLE_DEVICES leaves on each node. Throws Error.
 std::vector<int> findUsableDevices(const Cluster &cluster);
 
 /// Throws Error if there are too few devices.

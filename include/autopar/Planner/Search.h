@@ -6,12 +6,12 @@
 
 namespace autopar {
 
-/// What compiling a strategy shows.
+/// The figures that compiling a strategy gives.
 struct Outcome {
-  /// With what the passes chose, such as layouts and cuts.
+  /// The strategy, with what the passes chose, such as layouts and cuts.
   proto::Strategy strategy;
   StepTime time;
-  /// Of the rank that needs most memory.
+  /// Bytes on the rank that needs the most memory.
   int64_t peakBytes = 0, parameterBytes = 0, optimizerBytes = 0, activationBytes = 0;
 };
 

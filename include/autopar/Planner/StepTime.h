@@ -5,7 +5,7 @@
 
 namespace autopar {
 
-/// A simulated step. Each stage is played by its busiest class of ranks.
+/// A simulated step. Each stage is represented by its busiest class of ranks.
 struct StepTime {
   struct Span {
     /// "F0.3" for a pipeline's task, "compute", "micro-batches" or "communication".
@@ -17,7 +17,7 @@ struct StepTime {
   /// These add up to `seconds`, and are means over the stages. Communication is what computation
   /// does not hide.
   double computeSeconds = 0, communicationSeconds = 0, idleSeconds = 0;
-  /// By stage, of the step's first entry.
+  /// The spans of the step's first entry, by stage.
   std::vector<std::vector<Span>> timeline;
 };
 

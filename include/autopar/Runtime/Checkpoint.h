@@ -21,7 +21,7 @@ struct SaveOptions {
 int64_t saveCheckpoint(Trainer &trainer, const std::string &folder, const SaveOptions &options);
 
 struct LoadOptions {
-  /// Default: the highest.
+  /// The checkpoint to load. Default: the highest.
   std::optional<int64_t> number;
   /// Whether a folder that is absent or has no checkpoint gives nothing, instead of an Error.
   bool ignoreEmpty = false;

@@ -22,7 +22,7 @@ struct Factor {
 struct DimLayout {
   std::vector<Factor> factors;
 
-  static DimLayout whole(int64_t size) { return {{{size, {}}}}; }
+  static DimLayout unsharded(int64_t size) { return {{{size, {}}}}; }
   int64_t getSize() const;
   bool isSplit() const;
   /// The axes of all factors, major first.
@@ -61,7 +61,7 @@ struct Layout {
   /// stages, that axis splits no dimension, and either all of it is partial or none.
   std::vector<int> stages;
 
-  static Layout whole(std::span<const int64_t> shape);
+  static Layout replicated(std::span<const int64_t> shape);
   /// Reads the form above and returns it canonical. Throws Error, also if an axis is used twice.
   static Layout parse(std::string_view text, const Mesh &mesh);
   std::string str(const Mesh &mesh) const;

@@ -22,7 +22,7 @@ struct Shard {
   /// False on a rank whose stage does not hold the value; a scalar has no dimension to say so.
   bool present = true;
 
-  static Shard whole(std::span<const int64_t> shape);
+  static Shard full(std::span<const int64_t> shape);
   /// The shape of the dense array that holds the shard's elements in their global order.
   Shape getShape() const;
   int64_t getNumElements() const;

@@ -12,7 +12,7 @@ namespace autopar {
 /// The nodes that a job may run on, with their CPUs or their GPUs. All figures are in bytes,
 /// operations and seconds.
 struct Cluster {
-  struct Machine {
+  struct Node {
     std::string hostname, address, port;
   };
 
@@ -27,7 +27,7 @@ struct Cluster {
   };
 
   struct Device {
-    int machine = 0;
+    int node = 0;
     int64_t localId = 0;
     Figures figures;
     /// The bandwidth of the device's best link to one of its node's NICs.
@@ -50,7 +50,7 @@ struct Cluster {
   Link getLink(int source, int target) const;
 
   bool hasGpus = false;
-  std::vector<Machine> machines;
+  std::vector<Node> nodes;
   /// The devices, ordered by node.
   std::vector<Device> devices;
   std::map<std::pair<int, int>, Link> links;

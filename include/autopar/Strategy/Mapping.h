@@ -8,13 +8,13 @@ namespace autopar {
 /// Where each rank runs.
 struct Mapping {
   struct Place {
-    int machine = 0;
+    int node = 0;
     /// The number of a GPU or a core on its node.
     int64_t device = 0;
     bool operator==(const Place &) const = default;
   };
 
-  std::vector<Cluster::Machine> machines;
+  std::vector<Cluster::Node> nodes;
   /// The place of each rank.
   std::vector<Place> places;
   /// How many cores a rank is bound to, starting at its own, or 0 for no binding.

@@ -8,7 +8,6 @@
 #include "autopar/Dialect/Origin.h"
 #include "autopar/Executable/Report.h"
 #include "autopar/Planner/Mapper.h"
-#include "autopar/Sharding/Shard.h"
 
 namespace autopar {
 
@@ -100,7 +99,7 @@ static void warnOfGathers(const proto::Report &report, const proto::Strategy &st
       std::string module = getModuleKind(collective.module());
       std::string place = collective.source() + (module.empty() ? "" : " in '" + module + "'");
       std::string text = (place.empty() ? "" : StringRef(place).ltrim().str() + ": ") +
-                         collective.from() + " is gathered whole over " +
+                         collective.from() + " is gathered fully over " +
                          llvm::join(collective.axes(), "+") + " in the " + collective.phase() +
                          " pass";
       if (seen.insert(text).second)

@@ -37,8 +37,8 @@ private:
 /// Cells of plain text, the first row of which is the heading.
 using Table = std::vector<std::vector<std::string>>;
 
-// What the text and the page both show. With `joinsBlocks`, the likes of all repeated blocks are
-// one row.
+// The tables that the text and the page both show. With `joinsBlocks`, the rows that differ only in
+// the number of a repeated block become one.
 
 std::string describeStep(const Facts &all);
 Table listMemory(const Facts &all);

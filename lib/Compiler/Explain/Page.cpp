@@ -42,14 +42,14 @@ static std::string printTable(const Table &table) {
   return html + "</table></div>";
 }
 
-/// The short form, with the whole one folded away beneath it.
-static std::string printTables(const Table &joined, const Table &whole) {
-  if (whole.size() < 2)
+/// The short form, with the full one folded away beneath it.
+static std::string printTables(const Table &joined, const Table &full) {
+  if (full.size() < 2)
     return "<p>None.</p>";
-  if (joined.size() == whole.size())
-    return printTable(whole);
-  return printTable(joined) + "<details><summary>All " + std::to_string(whole.size() - 1) +
-         "</summary>" + printTable(whole) + "</details>";
+  if (joined.size() == full.size())
+    return printTable(full);
+  return printTable(joined) + "<details><summary>All " + std::to_string(full.size() - 1) +
+         "</summary>" + printTable(full) + "</details>";
 }
 
 std::string printPage(const Facts &all) {

@@ -6,7 +6,7 @@ namespace autopar {
 namespace {
 
 constexpr double width = 1100, margin = 70;
-/// Okabe and Ito's, which people with any colour vision tell apart, lightened to bear black text.
+/// Okabe and Ito's palette, distinct under any colour vision, lightened to bear black text.
 constexpr StringLiteral blue = "#7cc4ee", green = "#55bfa1", orange = "#eeb84d", red = "#e38e55",
                         pink = "#dba0c1", yellow = "#f3ea7a", grey = "#b5b5b5";
 

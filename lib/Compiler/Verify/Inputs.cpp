@@ -50,8 +50,8 @@ NamedTensor Inputs::add(const TensorSpec &spec) {
   return {spec.getName().c_str(), makeTensor(data, getHostType(spec.dtype), spec.shape)};
 }
 
-/// A vector is positive, since it may be a variance, and a mask hides nothing. A matrix keeps its
-/// product's size near 1.
+/// A vector is positive, since it may be a variance, and a mask hides nothing. A matrix is scaled
+/// to keep its matmul's results near 1.
 NamedTensor Inputs::draw(const TensorSpec &spec, int64_t limit) {
   NamedTensor named = add(spec);
   int64_t count = llvm::product_of(spec.shape), width = getByteWidth(spec.dtype);
@@ -60,9 +60,9 @@ NamedTensor Inputs::draw(const TensorSpec &spec, int64_t limit) {
   for (int64_t i = 0; i < count; ++i) {
     double real = (static_cast<double>(random() >> 11) * 0x1p-53 - 0.5) * spread +
                   (spec.isWeight() && !isMatrix ? 1 : 0);
-    uint64_t whole = spec.isWeight() && spec.dtype == proto::BOOL ? 1 : random() % limit;
+    uint64_t integer = spec.isWeight() && spec.dtype == proto::BOOL ? 1 : random() % limit;
     std::memcpy(getData(named.tensor) + i * width,
-                spec.dtype == proto::F64 ? static_cast<void *>(&real) : &whole, width);
+                spec.dtype == proto::F64 ? static_cast<void *>(&real) : &integer, width);
   }
   return named;
 }
@@ -74,7 +74,7 @@ void Inputs::convertBatch(std::span<const NamedTensor> given, std::span<const Te
     if (spec == inputs.end())
       throw Error("the program has no input '" + std::string(own.name) + "'");
     checkTensor(own.tensor, spec->dtype, spec->shape, Conversion::Numbers, "input", own.name);
-    extractShard(own.tensor, Shard::whole(spec->shape), spec->dtype,
+    extractShard(own.tensor, Shard::full(spec->shape), spec->dtype,
                  getData(batch.emplace_back(add(*spec)).tensor));
   }
 }

@@ -32,14 +32,14 @@ void Expressions::number(Operation *op, DenseMap<Value, int> &numbers) {
   }
 }
 
-Digest Taps::Tap::getWhole() const {
-  Digest whole;
+Digest Taps::Tap::getTotal() const {
+  Digest total;
   for (const auto &[digest, rank] : llvm::make_second_range(parts)) {
-    whole.sum += digest.sum;
-    whole.magnitude += digest.magnitude;
-    whole.special += digest.special;
+    total.sum += digest.sum;
+    total.magnitude += digest.magnitude;
+    total.special += digest.special;
   }
-  return whole;
+  return total;
 }
 
 void Taps::mark(ModuleOp module, Expressions &expressions) {
@@ -49,7 +49,7 @@ void Taps::mark(ModuleOp module, Expressions &expressions) {
   DenseMap<Value, int> numbers;
   for (Operation *op : dist::getLeafOps(*ap::findStep(module).getBody())) {
     expressions.number(op, numbers);
-    // The terms of a maximum do not add up; its reduction's result is seen instead.
+    // Partial maxima do not add up; their reduction's result is seen instead.
     if (op->getNumResults() == 0 || isa<ap::ReadOp, ap::ConstantOp, ap::AfterOp>(op) ||
         layouts.getGiven(op->getResult(0))->reduction != Reduction::Sum)
       continue;
@@ -97,7 +97,7 @@ void Taps::observe(int rank, const proto::Tap &seen, const std::byte *elements) 
   int position = seen.micro_batch() * numRanks + rank;
   Shard shard = getShard(tap.layout, mesh, position);
   Digest digest;
-  RunList(shard, shard, Shard::whole(tap.layout.getShape()))
+  RunList(shard, shard, Shard::full(tap.layout.getShape()))
       .forEach([&](int64_t local, int64_t global, int64_t length) {
         for (int64_t i = 0; i < length; ++i) {
           double value = readElement(elements, tap.dtype, local + i),
@@ -111,11 +111,11 @@ void Taps::observe(int rank, const proto::Tap &seen, const std::byte *elements) 
           digest.magnitude += std::abs(value * weight);
         }
       });
-  std::vector<int64_t> term;
+  std::vector<int64_t> addend;
   for (const Axis &axis : tap.layout.partial)
-    term.push_back(mesh.getCoordinate(position, axis));
+    addend.push_back(mesh.getCoordinate(position, axis));
   std::scoped_lock lock(mutex);
-  auto &[first, firstRank] = tap.parts.try_emplace({shard, term}, digest, rank).first->second;
+  auto &[first, firstRank] = tap.parts.try_emplace({shard, addend}, digest, rank).first->second;
   double spread = std::abs(first.sum - digest.sum) + std::abs(first.special - digest.special);
   if (spread > tap.spread)
     std::tie(tap.spread, tap.spreadRanks) =

@@ -21,7 +21,7 @@ private:
   int count = 0;
 };
 
-/// What stands for a value's elements, so that they need not be kept. Shards and terms add up.
+/// A summary of a value's elements, which need not be kept. Shards and partial sums add up.
 struct Digest {
   /// The finite elements and their magnitudes, each with a weight that its position gives.
   double sum = 0, magnitude = 0;
@@ -40,13 +40,13 @@ public:
     proto::DType dtype;
     /// The expressions of the op's operands.
     SmallVector<int> operands;
-    /// By shard and by term of a partial value, each with the first rank that has shown it.
+    /// The digests by shard and by partial sum, each with the first rank that has shown it.
     std::map<std::pair<Shard, std::vector<int64_t>>, std::pair<Digest, int>> parts;
-    /// Of the two replicas that differ most: by how much, and their ranks.
+    /// The largest difference between two replicas, and their ranks.
     double spread = 0;
     std::pair<int, int> spreadRanks;
 
-    Digest getWhole() const;
+    Digest getTotal() const;
   };
 
   /// Marks the ops of a global program, for `partition` to add their taps.

@@ -19,7 +19,7 @@ namespace autopar {
 namespace {
 
 constexpr double tolerance = 1e-9;
-/// Of the elements of the operands, for a value in which those cancel.
+/// The tolerance relative to the operands' elements, for a value in which those cancel.
 constexpr double cancellation = 1e-10;
 constexpr int mostRanks = 1024;
 
@@ -135,16 +135,16 @@ std::string compare(const Taps::Tap &tap, const DenseMap<int, const Taps::Tap *>
   double scale = 1;
   for (int operand : tap.operands)
     if (const Taps::Tap *own = serial.lookup(operand))
-      scale = std::max(scale, own->getWhole().magnitude / getCount(*own));
-  Digest actual = tap.getWhole();
+      scale = std::max(scale, own->getTotal().magnitude / getCount(*own));
+  Digest actual = tap.getTotal();
   double allowed = tolerance * actual.magnitude + cancellation * scale * std::sqrt(getCount(tap));
   if (tap.spread > allowed)
     return llvm::formatv("differs between ranks {0} and {1}, which should hold the same",
                          tap.spreadRanks.first, tap.spreadRanks.second);
   if (!serial.contains(tap.expression))
     return "";
-  Digest expected = serial.at(tap.expression)->getWhole();
-  // Several terms of one element may be infinite.
+  Digest expected = serial.at(tap.expression)->getTotal();
+  // Several partial sums of one element may be infinite.
   if (!tap.layout.partial.empty() && (actual.special != 0 || expected.special != 0))
     return "";
   if (std::abs(actual.special - expected.special) > 1e-6)

@@ -66,7 +66,7 @@ SmallVector<ScoreDims> getScoreDims(Op op) {
   return dims;
 }
 
-/// Softmax needs whole rows, so the keys and the widths stay whole. Splitting the queries leaves
+/// Softmax needs full rows, so the keys and the widths stay unsharded. Splitting the queries leaves
 /// the gradients of keys and values partial.
 template <typename Op>
 ShardingRule getAttentionRule(Op op) {
@@ -82,11 +82,11 @@ ShardingRule getAttentionRule(Op op) {
   return rule;
 }
 
-/// Of so many products that each pair every score with the width of a key, or of a value.
+/// The FLOPs of so many matmuls that each pair every score with the width of a key, or of a value.
 template <typename Op>
-double getAttentionFlops(Op op, int64_t keyProducts, int64_t valueProducts) {
-  auto flops = 2 * static_cast<double>(keyProducts * shapeOf(op.getKey())[3] +
-                                       valueProducts * shapeOf(op.getValue())[3]);
+double getAttentionFlops(Op op, int64_t keyMatmuls, int64_t valueMatmuls) {
+  auto flops = 2 * static_cast<double>(keyMatmuls * shapeOf(op.getKey())[3] +
+                                       valueMatmuls * shapeOf(op.getValue())[3]);
   for (int64_t size : getScoreShape(op))
     flops *= static_cast<double>(size);
   return flops;

@@ -38,7 +38,7 @@ LogicalResult ConvolveOp::verify() {
   return success();
 }
 
-/// A product of matrices, for each group. The spatial dimensions stay whole.
+/// A convolution is a matmul for each group. The spatial dimensions stay unsharded.
 ShardingRule ConvolveOp::getShardingRule() {
   auto getNumber = [&](ConvolutionPart part) {
     return part == getPart() ? 2 : static_cast<unsigned>(part) - (part > getPart() ? 1 : 0);

@@ -195,7 +195,7 @@ Tensors PowOp::buildGradient(const Backward &at) {
           at.gradient * where(isRegular, at.results[0] * x.map<LogOp>())};
 }
 
-/// Small whole powers become products, and halves become roots.
+/// Small integer powers become multiplications, and halves become roots.
 LogicalResult PowOp::canonicalize(PowOp op, PatternRewriter &rewriter) {
   std::optional<double> exponent = getSplat(op.getRhs());
   if (!exponent || !llvm::is_contained({0.5, 1.0, 2.0, 3.0, 4.0}, std::abs(*exponent)))

@@ -51,7 +51,7 @@ static Tensor smallArctangent(Tensor x) {
   return x * series;
 }
 
-/// Also true of -0.
+/// This is true of -0 too.
 static Tensor hasSignBit(const Tensor &x) {
   return x.is(Predicate::Lt, 0) | (1 / x).is(Predicate::Lt, 0);
 }

@@ -113,22 +113,22 @@ static LogicalResult absorbOperandTranspose(DotOp op, PatternRewriter &rewriter)
   return failure();
 }
 
-/// Only a matrix's transpose: code generation itself puts one after a product whose result has an
-/// order that no library can write.
+/// Absorbs only a matrix's transpose: code generation itself puts one after a matmul whose result
+/// has an order that no library can write.
 static LogicalResult absorbResultTranspose(TransposeOp op, PatternRewriter &rewriter) {
-  auto product = op.getInput().getDefiningOp<DotOp>();
-  if (!product || !product.isPlain() || !product->hasOneUse() || rankOf(op) != 2)
+  auto matmul = op.getInput().getDefiningOp<DotOp>();
+  if (!matmul || !matmul.isPlain() || !matmul->hasOneUse() || rankOf(op) != 2)
     return failure();
-  std::array<std::string, 3> letters = product.getLetters();
+  std::array<std::string, 3> letters = matmul.getLetters();
   auto order = pick(letters[2], op.getDims());
   return rebuild(op, rewriter, [&](TensorBuilder &builder) {
-    builder.setSite(product);
-    return dot({builder, product.getLhs()}, letters[0], {builder, product.getRhs()}, letters[1],
+    builder.setSite(matmul);
+    return dot({builder, matmul.getLhs()}, letters[0], {builder, matmul.getRhs()}, letters[1],
                StringRef(order.data(), order.size()));
   });
 }
 
-/// Libraries multiply floating-point matrices. Other products are a multiplication and a sum.
+/// Libraries multiply floating-point matrices. Other matmuls are a multiplication and a sum.
 static LogicalResult expandToLoops(DotOp op, PatternRewriter &rewriter) {
   std::array<std::string, 3> letters = op.getLetters();
   std::string alphabet = getAlphabet({letters[2], letters[0], ""});

@@ -2,8 +2,8 @@
 
 namespace autopar::ap {
 
-/// Of a shape [batch, windows, elements, windows, elements, ..., channel], the dimensions from
-/// `first` on in steps of two: 1 gives the windows and 2 their elements.
+/// Every second dimension, from `first` on, of a shape [batch, windows, elements, windows,
+/// elements, ..., channel]: 1 gives the windows and 2 their elements.
 static SmallVector<int64_t> getAlternateDims(int64_t rank, int64_t first) {
   SmallVector<int64_t> dims;
   for (int64_t dim = first; dim < rank - 1; dim += 2)
@@ -96,8 +96,8 @@ Tensor PoolOp::decompose(Decomposer &in) {
   for (auto [count, window] : llvm::zip_equal(shapeOf(*this).drop_front(2), getWindow()))
     shape.append({count, window});
   shape.push_back(x.shape().back());
-  auto unfold = [&](const Tensor &whole) {
-    return x.make<UnfoldOp>(whole.type().clone(shape), Value(whole), getStrides(), getPadding(),
+  auto unfold = [&](const Tensor &full) {
+    return x.make<UnfoldOp>(full.type().clone(shape), Value(full), getStrides(), getPadding(),
                             getDilations());
   };
   Tensor windows = unfold(x);

@@ -4,18 +4,17 @@
 
 namespace autopar::ap {
 
-/// Checks that `part` is `whole` but for a range of `dim` that begins at `start`.
-static LogicalResult verifyPart(Operation *op, Value part, Value whole, int64_t dim,
-                                int64_t start) {
-  if (failed(verifyDim(op, dim, part)) || failed(verifyDim(op, dim, whole)))
+/// Checks that `part` is `full` but for a range of `dim` that begins at `start`.
+static LogicalResult verifyPart(Operation *op, Value part, Value full, int64_t dim, int64_t start) {
+  if (failed(verifyDim(op, dim, part)) || failed(verifyDim(op, dim, full)))
     return failure();
-  SmallVector<int64_t> shape(shapeOf(whole));
+  SmallVector<int64_t> shape(shapeOf(full));
   shape[dim] = shapeOf(part)[dim];
   if (failed(verifyShape(op, "a part", part, shape)))
     return failure();
-  if (start < 0 || start > shapeOf(whole)[dim] - shape[dim])
+  if (start < 0 || start > shapeOf(full)[dim] - shape[dim])
     return op->emitOpError() << "places " << shape[dim] << " elements at " << start
-                             << " in a dimension of size " << shapeOf(whole)[dim];
+                             << " in a dimension of size " << shapeOf(full)[dim];
   return success();
 }
 

@@ -179,7 +179,7 @@ LogicalResult ReinterpretOp::verify() {
     for (int rank : sampleIndices(mesh.getNumRanks()))
       if (llvm::product_of(getLocalShape(*layouts.getTaken(getInputMutable()), mesh, rank)) !=
           llvm::product_of(getLocalShape(*layouts.getGiven(getResult()), mesh, rank)))
-        return emitOpError() << "changes the size of rank " << rank << "'s tile";
+        return emitOpError() << "changes the size of rank " << rank << "'s shard";
     return success();
   });
 }

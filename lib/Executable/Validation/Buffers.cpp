@@ -4,9 +4,9 @@
 
 namespace autopar::validation {
 
-void require(bool condition, std::string_view subject, std::string_view complaint) {
+void require(bool condition, std::string_view subject, std::string_view problem) {
   if (!condition)
-    throw Error(std::string(subject) + " " + std::string(complaint));
+    throw Error(std::string(subject) + " " + std::string(problem));
 }
 
 int64_t countElements(std::span<const int64_t> shape, std::string_view name) {

@@ -12,7 +12,7 @@ constexpr int64_t sizeLimit = int64_t{1} << 52;
 enum class Access : uint8_t { Read, Write };
 
 /// Throws Error unless the condition holds, as do the checks below.
-void require(bool condition, std::string_view subject, std::string_view complaint);
+void require(bool condition, std::string_view subject, std::string_view problem);
 int64_t countElements(std::span<const int64_t> shape, std::string_view name);
 
 /// Checks that what a program reads and writes lies in its memories.

@@ -1,4 +1,4 @@
-// Attention as batched products, for one block of queries after another, so that only that block's
+// Attention as batched matmuls, for one block of queries after another, so that only that block's
 // scores are in memory. Under a causal mask a block leaves out the keys that follow it.
 
 #include "Passes/Exec/Fuse/Roots.h"
@@ -36,10 +36,10 @@ public:
     }
     for (OpResult own : op->getResults()) {
       Pieces &parts = pieces[own.getResultNumber()];
-      Tensor whole(builder, parts.blocks.front());
+      Tensor full(builder, parts.blocks.front());
       if (parts.blocks.size() > 1)
-        whole = whole.make<ap::ConcatOp>(own.getType(), parts.blocks, parts.dim);
-      ap::WriteOp::create(builder, addGlobal(own).getSymName(), whole.to(elementOf(own)));
+        full = full.make<ap::ConcatOp>(own.getType(), parts.blocks, parts.dim);
+      ap::WriteOp::create(builder, addGlobal(own).getSymName(), full.to(elementOf(own)));
     }
     demanded.insert_range(demandOperands(body));
     formFusions(body, chooseRoots(body, std::move(demanded)));
@@ -70,7 +70,7 @@ private:
     return import(value);
   }
 
-  /// Else what it is computed from would live until the last block.
+  /// Puts `x` in memory. Otherwise what it is computed from would live until the last block.
   Tensor stored(const Tensor &x) {
     if (Operation *producer = Value(x).getDefiningOp();
         isFusible(producer) && !producer->hasTrait<View>())
@@ -81,11 +81,11 @@ private:
     pieces[number].dim = dim;
     pieces[number].blocks.push_back(stored(block));
   }
-  /// The block's term may cover only the first keys, which lie along `dim`.
-  void add(size_t number, int64_t dim, Tensor term) {
+  /// The block's partial sum may cover only the first keys, which lie along `dim`.
+  void add(size_t number, int64_t dim, Tensor partial) {
     SmallVector<Value> &total = pieces[number].blocks;
-    term = term.pad(dim, 0, shapeOf(op->getResult(number))[dim]);
-    total = {total.empty() ? term : stored(Tensor(builder, total.front()) + term)};
+    partial = partial.pad(dim, 0, shapeOf(op->getResult(number))[dim]);
+    total = {total.empty() ? partial : stored(Tensor(builder, total.front()) + partial)};
   }
 
   Tensor ofQueries(Value x) { return import(x).slice(1, start, rows); }
@@ -155,7 +155,7 @@ private:
     return multiply("bhqk,bkhd->bqhd", weights, byKey, resize(byKey.type(), 1, rows).getShape(),
                     element);
   }
-  /// One of several blocks' terms stays wide.
+  /// With several blocks, each one's partial sum stays wide.
   Tensor sumQueries(const Tensor &weights, const Tensor &byQuery) {
     return multiply("bhqk,bqhd->bkhd", weights, byQuery, resize(byQuery.type(), 1, keys).getShape(),
                     rows == shapeOf(op.getQuery())[1] ? element : wide);
@@ -203,11 +203,11 @@ private:
         llvm::filter_to_vector(dimRange(0, 4), [&](int64_t dim) { return bias[dim] == 1; });
     for (int64_t dim : summed)
       shape[dim] = 1;
-    Tensor term = ofScores.sum(summed).reshape(shape);
+    Tensor partial = ofScores.sum(summed).reshape(shape);
     if (bias[queryDim] == 1)
-      add(3, keyDim, term);
+      add(3, keyDim, partial);
     else
-      append(3, queryDim, term.pad(keyDim, 0, bias[keyDim]).to(element));
+      append(3, queryDim, partial.pad(keyDim, 0, bias[keyDim]).to(element));
   }
 
   Op op;

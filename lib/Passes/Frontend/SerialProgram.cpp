@@ -66,7 +66,7 @@ LogicalResult verifySerialProgram(ModuleOp module) {
       return failure();
     DenseSet<Attribute> randomIds;
     for (Operation &inner : *entry.getBody()) {
-      if (auto product = dyn_cast<ap::DotOp>(inner); product && !product.isPlain())
+      if (auto matmul = dyn_cast<ap::DotOp>(inner); matmul && !matmul.isPlain())
         return inner.emitOpError("may have neither a bias nor a wider result in a serial program");
       if (isa<ap::GradientOp, ap::ThenOp, ap::FusionOp, dist::ReinterpretOp, dist::LoopOp,
               dist::BucketOp>(inner) ||

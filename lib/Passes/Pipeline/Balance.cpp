@@ -6,7 +6,7 @@ namespace autopar {
 
 /// For each chunk and then for the end, an index among the places where a chunk may start.
 using Starts = std::vector<size_t>;
-/// Of the pieces between two such places.
+/// Gives the cost of the pieces between two such places.
 using GetCost = function_ref<double(size_t, size_t)>;
 
 /// Makes the costliest chunk cheapest, and then the others most even.

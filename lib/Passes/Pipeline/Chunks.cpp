@@ -20,7 +20,7 @@ public:
 
   void run(const DenseSet<Operation *> &activations) {
     // Layers that work on a sum over the batch lie outside the loop. The rest of their gradients
-    // follows their products.
+    // follows their matmuls.
     for (Operation &op : body)
       if (std::optional<int> chunk = getChunk(&op);
           chunk && *chunk < count && hasLoop && !inLoop.contains(&op) &&
@@ -43,7 +43,7 @@ public:
   }
 
 private:
-  using Terms = SmallVector<Value, 2>;
+  using PartialSums = SmallVector<Value, 2>;
 
   /// The model's work: the last loop, or without one all but the update.
   bool isInModel(Operation *op) const {
@@ -72,23 +72,23 @@ private:
     return std::max(turn, getLatestTurn(op));
   }
 
-  /// A *tail* leads out of the model through nothing but ops that pass terms.
+  /// A *tail* leads out of the model through nothing but ops that pass partial sums.
   void findTails(ArrayRef<Operation *> ops) {
     for (Operation *op : llvm::reverse(ops))
-      if (passesTerms(op, layouts) && llvm::all_of(op->getUsers(), [&](Operation *user) {
+      if (passesPartialSums(op, layouts) && llvm::all_of(op->getUsers(), [&](Operation *user) {
             return !isInModel(user) || tails.contains(user);
           }))
         tails.insert(op);
   }
 
-  /// Whether the op is a tail whose terms come from several chunks, as a tied weight's gradient
-  /// does. Those stay apart, and meet once per step instead of once per micro-batch.
+  /// Whether the op is a tail whose partial sums come from several chunks, as a tied weight's
+  /// gradient does. Those stay apart, and are added once per step instead of once per micro-batch.
   bool isSpread(Operation *op) const {
     if (!tails.contains(op))
       return false;
     SmallVector<int> chunks;
     for (Value operand : op->getOperands()) {
-      if (terms.contains(operand))
+      if (partialSums.contains(operand))
         return true;
       if (turns.contains(operand.getDefiningOp()))
         chunks.push_back(getChunkOf(operand.getDefiningOp()));
@@ -111,45 +111,46 @@ private:
     return copy->getResult(0);
   }
 
-  /// In a loop, runs the op in each term's chunk. Outside, placeRest makes it partial over stages.
+  /// In a loop, runs the op in each addend's chunk. Outside, placeRest makes it partial over pp.
   void spread(Operation *op) {
-    Terms all, results;
+    PartialSums all, results;
     if (hasLoop)
       for (Value operand : op->getOperands())
-        llvm::append_range(all, terms.lookup_or(operand, Terms{operand}));
+        llvm::append_range(all, partialSums.lookup_or(operand, PartialSums{operand}));
     llvm::stable_sort(all, [&](Value a, Value b) {
       return turns.contains(a.getDefiningOp()) > turns.contains(b.getDefiningOp());
     });
-    for (Value term : all) {
-      Operation *producer = term.getDefiningOp();
+    for (Value partial : all) {
+      Operation *producer = partial.getDefiningOp();
       auto *partner = llvm::find_if(results, [&](Value other) {
         return !turns.contains(producer) ||
                getChunkOf(producer) == getChunkOf(other.getDefiningOp());
       });
       if (op->getNumOperands() == 1)
-        results.push_back(cloneOn(op, term));
+        results.push_back(cloneOn(op, partial));
       else if (partner == results.end())
-        results.push_back(term);
+        results.push_back(partial);
       else
-        *partner = cloneOn(op, {*partner, term});
+        *partner = cloneOn(op, {*partner, partial});
     }
-    terms[op->getResult(0)] = std::move(results);
+    partialSums[op->getResult(0)] = std::move(results);
   }
 
   /// Adds the spread totals up after the loop, and erases the ops that their copies replace.
-  void joinTerms() {
+  void joinPartialSums() {
     SmallVector<Operation *> ops = getOps();
     Block::iterator end = std::next(ops.back()->getIterator());
     for (Operation *op : llvm::reverse(ops)) {
-      auto parts = op->getNumResults() == 1 ? terms.find(op->getResult(0)) : terms.end();
-      if (parts == terms.end())
+      auto parts =
+          op->getNumResults() == 1 ? partialSums.find(op->getResult(0)) : partialSums.end();
+      if (parts == partialSums.end())
         continue;
       if (layouts.isAccumulation(op)) {
         Value sum = parts->second.front();
-        for (Value term : llvm::drop_begin(parts->second)) {
+        for (Value partial : llvm::drop_begin(parts->second)) {
           TensorBuilder builder(op, &body, end);
-          sum = ap::AddOp::create(builder, sum, term);
-          layouts.setSharding(sum.getDefiningOp(), Sharding(3, *layouts.getGiven(term)));
+          sum = ap::AddOp::create(builder, sum, partial);
+          layouts.setSharding(sum.getDefiningOp(), Sharding(3, *layouts.getGiven(partial)));
         }
         op->getResult(0).replaceAllUsesWith(sum);
       }
@@ -171,7 +172,7 @@ private:
   }
 
   void formTasks() {
-    joinTerms();
+    joinPartialSums();
     SmallVector<Operation *> ops = getOps();
     for (Operation *op : llvm::reverse(ops))
       if (!turns.contains(op))
@@ -224,7 +225,7 @@ private:
     turns[op] = turn;
   }
 
-  /// The backward products that no other product or chunk waits for, and what follows them. Views
+  /// The backward matmuls that no other matmul or chunk waits for, and what follows them. Views
   /// and gathers that only they need go with them, so that the smaller value is the one kept.
   DenseSet<Operation *> findWeightsWork(ArrayRef<Operation *> ops) const {
     DenseSet<Operation *> awaited, late;
@@ -253,8 +254,8 @@ private:
   bool hasLoop;
   DenseMap<Operation *, int> turns;
   DenseSet<Operation *> inLoop, tails, links;
-  /// Of the values that are spread.
-  DenseMap<Value, Terms> terms;
+  /// The partial sums of the values that are spread.
+  DenseMap<Value, PartialSums> partialSums;
 };
 
 } // namespace

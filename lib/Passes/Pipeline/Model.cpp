@@ -53,13 +53,13 @@ std::optional<size_t> Model::find(StringRef name) const {
   return start == starts.end() ? std::nullopt : std::optional(start->second);
 }
 
-bool Model::hasProducts(size_t begin, size_t end) const {
+bool Model::hasMatmuls(size_t begin, size_t end) const {
   return llvm::any_of(getOps().slice(begin, end - begin),
                       [](Operation *op) { return ap::getFlops(op) > 0; });
 }
 
 /// The start of each module that uses weights. A module that is no repeated block may also be cut
-/// before each of its own products.
+/// before each of its own matmuls.
 std::vector<Model::Cut> Model::getWeightedStarts(bool cutsBlocks) const {
   std::vector<Cut> cuts;
   auto add = [&](StringRef name) {
@@ -91,9 +91,8 @@ std::vector<Model::Cut> Model::keepUseful(ArrayRef<Cut> all) const {
   for (auto [number, cut] : llvm::enumerate(all)) {
     size_t begin = cuts.empty() ? 0 : cuts.back().position;
     size_t next = number + 1 < all.size() ? all[number + 1].position : ops.size();
-    bool endsEmbeddings = cuts.empty() && cut.position > 0 && hasProducts(cut.position, next);
-    if (endsEmbeddings ||
-        (hasProducts(begin, cut.position) && hasProducts(cut.position, ops.size())))
+    bool endsEmbeddings = cuts.empty() && cut.position > 0 && hasMatmuls(cut.position, next);
+    if (endsEmbeddings || (hasMatmuls(begin, cut.position) && hasMatmuls(cut.position, ops.size())))
       cuts.push_back(cut);
   }
   return cuts;

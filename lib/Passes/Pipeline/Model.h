@@ -20,17 +20,17 @@ public:
   std::optional<size_t> find(StringRef name) const;
   /// The time of the ops [begin, end) and their gradients, in FLOPs.
   double getCost(size_t begin, size_t end) const { return costs[end] - costs[begin]; }
-  /// The cuts that leave products in every piece, but for a leading piece of embeddings. A repeated
+  /// The cuts that leave matmuls in every piece, but for a leading piece of embeddings. A repeated
   /// block stays in one piece unless that leaves fewer pieces than `chunks`.
   std::vector<Cut> getNaturalCuts(int chunks) const;
 
 private:
   std::vector<Cut> getWeightedStarts(bool cutsBlocks) const;
   std::vector<Cut> keepUseful(ArrayRef<Cut> all) const;
-  bool hasProducts(size_t begin, size_t end) const;
+  bool hasMatmuls(size_t begin, size_t end) const;
 
   SmallVector<Operation *> ops;
-  /// Of the ops before each place.
+  /// The total cost of the ops before each place.
   std::vector<double> costs{0};
   /// The name of a weight that the op uses, if there is one.
   DenseMap<Operation *, std::string> usedWeights;

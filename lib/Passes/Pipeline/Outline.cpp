@@ -141,7 +141,7 @@ private:
   Axes time;
   Block &body;
   SmallVector<Operation *> ops;
-  /// Of the original ops.
+  /// The facts about the original ops.
   DenseMap<Operation *, Facts> facts;
   DenseSet<Operation *> placed, copied;
   std::vector<SmallVector<Operation *>> loops;

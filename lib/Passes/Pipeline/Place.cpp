@@ -24,7 +24,7 @@ void OpenEntry::close() {
     dist::formLoop(formed.front(), formed.back());
 }
 
-bool passesTerms(Operation *op, dist::Layouts &layouts) {
+bool passesPartialSums(Operation *op, dist::Layouts &layouts) {
   if (op->getNumResults() != 1 || op->getNumOperands() == 0 ||
       !elementOf(op->getResult(0)).isFloat() ||
       layouts.getTaken(op->getOpOperand(0))->reduction != Reduction::Sum ||

@@ -5,9 +5,9 @@
 
 namespace autopar {
 
-/// Whether the op may run on each term of a sum instead of on the sum, at no cost in traffic: an
+/// Whether the op may run on each partial sum instead of on their total, at no cost in traffic: an
 /// addition, or a linear op with one operand that does not enlarge it.
-bool passesTerms(Operation *op, dist::Layouts &layouts);
+bool passesPartialSums(Operation *op, dist::Layouts &layouts);
 
 /// Gives all the op's layouts these stages.
 void setStages(Operation *op, const std::vector<int> &stages, dist::Layouts &layouts);

@@ -20,7 +20,7 @@ Stages narrow(const Stages &home, const Stages &wanted) {
   return home.anyCommon(wanted) ? home & wanted : getFirst(home);
 }
 
-/// As a layout lists them.
+/// The stages as a layout lists them.
 std::vector<int> toList(const Stages &stages) {
   std::vector<int> list;
   if (!stages.all())
@@ -131,14 +131,14 @@ private:
   }
 
   void followOperands(Operation *op, Place &place) {
-    bool isLinear = passesTerms(op, layouts), hasTerms = false;
+    bool isLinear = passesPartialSums(op, layouts), hasPartialSums = false;
     for (Value operand : op->getOperands()) {
       Place &source = getPlace(operand);
       place.stages &= source.stages;
       if (isLinear && source.isPartial && operand.hasOneUse())
-        hasTerms = source.staysPartial = true;
+        hasPartialSums = source.staysPartial = true;
     }
-    if (isLinear && (hasTerms || place.stages.none())) {
+    if (isLinear && (hasPartialSums || place.stages.none())) {
       place.isPartial = place.isFixed = true;
       place.stages = none;
       for (Value operand : op->getOperands()) {
@@ -204,21 +204,21 @@ private:
     TensorBuilder builder(op, op);
     for (auto [operand, source] : llvm::zip_equal(op->getOpOperands(), place.sources)) {
       Value value = fetch(operand.get(), source, position);
-      Layout term = *layouts.getGiven(value);
-      term.stages = toList(source);
-      if (const Layout &taken = *layouts.getTaken(operand); place.isPartial && term != taken)
-        value =
-            dist::createStep(builder, StepKind::Unreduce, value, layouts.getAttr(term, taken), "");
+      Layout addend = *layouts.getGiven(value);
+      addend.stages = toList(source);
+      if (const Layout &taken = *layouts.getTaken(operand); place.isPartial && addend != taken)
+        value = dist::createStep(builder, StepKind::Unreduce, value, layouts.getAttr(addend, taken),
+                                 "");
       operand.set(value);
     }
 
     if (place.isPartial && !place.staysPartial) {
-      Layout terms = *layouts.getGiven(op->getResult(0)), sum = terms;
-      sum.partial = subtract(terms.partial, axis);
+      Layout unreduced = *layouts.getGiven(op->getResult(0)), sum = unreduced;
+      sum.partial = subtract(unreduced.partial, axis);
       builder.setInsertionPointAfter(op);
       reduced[op->getResult(0)] =
           dist::createStep(builder, StepKind::AllReduce, op->getResult(0),
-                           layouts.getAttr(terms, sum), "several stages hold terms of a sum");
+                           layouts.getAttr(unreduced, sum), "several stages hold partial sums");
     }
   }
 

@@ -9,7 +9,7 @@ namespace autopar {
 
 namespace {
 
-/// On one rank and micro-batch, on average.
+/// The op's mean FLOPs on one rank in one micro-batch.
 double getLocalFlops(Operation *op, dist::Layouts &layouts) {
   double flops = ap::getFlops(op);
   Axes split;

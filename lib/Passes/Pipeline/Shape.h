@@ -6,7 +6,7 @@
 
 namespace autopar {
 
-/// Of a strategy that has a pipeline. Throws Error.
+/// The strategy must have a pipeline. Throws Error.
 inline PipelineShape getPipelineShape(ModuleOp module, const proto::Strategy &strategy) {
   int64_t stages = getGroupSize(dist::getPipelineAxes(dist::Layouts(module).getMesh()));
   if (stages != getGroupSize(dist::getPipelineAxes(Mesh::parse(strategy.mesh()))))

@@ -1,6 +1,5 @@
 #include "Balance.h"
 #include "Shape.h"
-#include "autopar/Strategy/Strategy.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
 
@@ -15,7 +14,7 @@ using Cuts = std::vector<Model::Cut>;
 
 std::string listCuts(const Cuts &cuts) {
   if (cuts.empty())
-    return "it has no second product with weights of its own";
+    return "it has no second matmul with weights of its own";
   constexpr size_t mostShown = 40;
   std::string text = "a stage can start at ";
   for (auto [number, cut] : llvm::enumerate(cuts))

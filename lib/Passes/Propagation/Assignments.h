@@ -7,12 +7,12 @@
 
 namespace autopar {
 
-/// How one op runs.
-struct OpPlan {
+/// How one op is sharded.
+struct OpSharding {
   Operation *op;
   ShardingRule rule;
   ShardingRule::Assignment assignment;
-  /// What the assignment gives.
+  /// The layouts that the assignment gives.
   Sharding sharding;
   /// Its splits are given, and stay.
   bool isFixed = false;
@@ -20,48 +20,49 @@ struct OpPlan {
   void update();
 };
 
-/// How the ops of an entry run, in their order. Iotas and uniform constants have no plan, since
-/// each use gets its own.
-class EntryPlan {
+/// How the ops of an entry are sharded, in their order. Iotas and uniform constants are left out,
+/// since each use gets its own.
+class EntrySharding {
 public:
-  OpPlan &add(OpPlan plan) {
-    OpPlan &added = plans.emplace_back(std::move(plan));
+  OpSharding &add(OpSharding sharded) {
+    OpSharding &added = ops.emplace_back(std::move(sharded));
     byOp[added.op] = &added;
     return added;
   }
-  OpPlan *find(Operation *op) const { return byOp.lookup(op); }
-  /// Null for a value without a plan.
+  OpSharding *find(Operation *op) const { return byOp.lookup(op); }
+  /// The layout of a value, or null if its op is left out.
   const Layout *getGiven(Value value) const {
-    OpPlan *plan = find(value.getDefiningOp());
-    if (!plan)
+    OpSharding *sharded = find(value.getDefiningOp());
+    if (!sharded)
       return nullptr;
-    return &plan->sharding[plan->op->getNumOperands() + cast<OpResult>(value).getResultNumber()];
+    return &sharded
+                ->sharding[sharded->op->getNumOperands() + cast<OpResult>(value).getResultNumber()];
   }
 
-  std::deque<OpPlan> plans;
+  std::deque<OpSharding> ops;
 
 private:
-  DenseMap<Operation *, OpPlan *> byOp;
+  DenseMap<Operation *, OpSharding *> byOp;
 };
 
-/// The plan in which each op starts from the splits that `getStart` gives it, if any. With `fixes`
-/// it keeps them.
-EntryPlan makePlan(ap::EntryOp entry, function_ref<std::optional<Sharding>(Operation *)> getStart,
-                   bool fixes);
+/// Each op starts from the splits that `getStart` gives it, if any. With `fixes` it keeps them.
+EntrySharding startSharding(ap::EntryOp entry,
+                            function_ref<std::optional<Sharding>(Operation *)> getStart,
+                            bool fixes);
 
 /// Spreads splits through the ops that are not fixed. `isPinned` tells the reads whose layout wins
 /// a conflict, and `barredAxes` what an op may not adopt.
-void spreadSplits(EntryPlan &entry, const Mesh &mesh, function_ref<bool(Operation *)> isPinned,
+void spreadSplits(EntrySharding &entry, const Mesh &mesh, function_ref<bool(Operation *)> isPinned,
                   function_ref<Axes(Operation *)> barredAxes);
 
 /// Lets an op take over what it can of these splits for one operand. Returns whether it did.
-bool offerSplits(OpPlan &plan, unsigned operand, const Layout &offer);
+bool offerSplits(OpSharding &sharded, unsigned operand, const Layout &offer);
 
 /// Lets partial sums pass through linear ops wherever that lessens communication.
-void delayReductions(EntryPlan &entry, const Mesh &mesh);
+void delayReductions(EntrySharding &entry, const Mesh &mesh);
 
-/// Delays the reductions of a plan whose splits are final, and gives the ops their layouts.
-void applyPlan(EntryPlan &plan, dist::Layouts &layouts);
+/// Delays the reductions once the splits are final, and gives the ops their layouts.
+void applySharding(EntrySharding &shardings, dist::Layouts &layouts);
 
 } // namespace autopar
 

@@ -1,6 +1,5 @@
 #include "BareAxis.h"
 #include "autopar/Analysis/TensorSplit.h"
-#include "autopar/Strategy/Strategy.h"
 #include "autopar/Support/Text.h"
 
 namespace autopar {
@@ -27,7 +26,7 @@ static std::string escape(StringRef name) {
   return pattern;
 }
 
-/// One pattern for a weight and its likes in the other blocks, if it would match nothing else.
+/// One pattern for a weight and its peers in the other blocks, if it would match nothing else.
 static void addPatterns(ModuleOp module, const llvm::MapVector<ap::GlobalOp, std::string> &entries,
                         proto::Strategy &strategy) {
   std::vector<std::pair<std::string, std::string>> all;
@@ -62,7 +61,7 @@ LogicalResult splitOverBareAxis(ModuleOp module) {
   if (entries.empty())
     return emitError(module.getLoc())
            << "mesh: no layout uses the tensor-parallel axis '" << name
-           << "', and no product has a weight to split; name some in 'layouts', or drop the axis";
+           << "', and no matmul has a weight to split; name some in 'layouts', or drop the axis";
   if (module->hasAttr(dist::strategyName)) {
     proto::Strategy strategy = dist::getStrategy(module);
     addPatterns(module, entries, strategy);

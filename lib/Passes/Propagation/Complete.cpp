@@ -6,22 +6,24 @@ namespace autopar {
 #define GEN_PASS_DEF_COMPLETEPASS
 #include "autopar/Passes/Passes.h.inc"
 
-void OpPlan::update() {
+void OpSharding::update() {
   if (std::optional<Sharding> applied = rule.apply(assignment))
     sharding = std::move(*applied);
 }
 
-EntryPlan makePlan(ap::EntryOp entry, function_ref<std::optional<Sharding>(Operation *)> getStart,
-                   bool fixes) {
-  EntryPlan plan;
+EntrySharding startSharding(ap::EntryOp entry,
+                            function_ref<std::optional<Sharding>(Operation *)> getStart,
+                            bool fixes) {
+  EntrySharding shardings;
   for (Operation &op : *entry.getBody()) {
     if (op.getNumResults() == 1 && ap::isFree(op.getResult(0)))
       continue;
     auto shardable = dyn_cast<ShardableOp>(op);
-    OpPlan &added = plan.add({&op, shardable ? shardable.getShardingRule() : ShardingRule(&op)});
+    OpSharding &added =
+        shardings.add({&op, shardable ? shardable.getShardingRule() : ShardingRule(&op)});
     std::optional<Sharding> start = getStart(&op);
     added.isFixed = (fixes && start) || added.rule.getIndices().empty();
-    added.assignment = added.rule.getWhole();
+    added.assignment = added.rule.getUnsharded();
     if (start) {
       added.assignment.indices = added.rule.infer(*start).indices;
       added.sharding = *start;
@@ -29,40 +31,40 @@ EntryPlan makePlan(ap::EntryOp entry, function_ref<std::optional<Sharding>(Opera
     if (shardable)
       added.update();
   }
-  return plan;
+  return shardings;
 }
 
-void applyPlan(EntryPlan &plan, dist::Layouts &layouts) {
-  delayReductions(plan, layouts.getMesh());
-  for (OpPlan &op : plan.plans)
+void applySharding(EntrySharding &shardings, dist::Layouts &layouts) {
+  delayReductions(shardings, layouts.getMesh());
+  for (OpSharding &op : shardings.ops)
     if (isa<ShardableOp>(op.op))
       layouts.setSharding(op.op, op.sharding);
 }
 
 namespace {
 
-class Completion {
+class ShardingPropagation {
 public:
-  explicit Completion(ModuleOp module)
+  explicit ShardingPropagation(ModuleOp module)
       : symbols(module), layouts(module), batchAxes(dist::getBatchAxes(layouts.getMesh())) {}
 
-  void complete(ap::EntryOp entry) {
+  void propagate(ap::EntryOp entry) {
     // The first round settles the globals, so that all accesses to one agree in the second.
-    EntryPlan plan = spread(entry);
+    EntrySharding shardings = spread(entry);
     bool settled = false;
-    for (OpPlan &op : plan.plans)
+    for (OpSharding &op : shardings.ops)
       if (ap::GlobalOp global = getGlobal(op.op); global && !layouts.get(global)) {
         layouts.set(global, op.sharding.front());
         settled = true;
       }
     if (settled)
-      plan = spread(entry);
-    applyPlan(plan, layouts);
+      shardings = spread(entry);
+    applySharding(shardings, layouts);
   }
 
-  void completeUnused(ap::GlobalOp global) {
+  void replicateUnused(ap::GlobalOp global) {
     if (!layouts.get(global))
-      layouts.set(global, Layout::whole(global.getType().getShape()));
+      layouts.set(global, Layout::replicated(global.getType().getShape()));
   }
 
 private:
@@ -77,17 +79,18 @@ private:
     return layouts.getSharding(op);
   }
 
-  EntryPlan spread(ap::EntryOp entry) {
-    EntryPlan plan = makePlan(entry, [&](Operation *op) { return getFixed(op); }, /*fixes=*/true);
+  EntrySharding spread(ap::EntryOp entry) {
+    EntrySharding shardings =
+        startSharding(entry, [&](Operation *op) { return getFixed(op); }, /*fixes=*/true);
     auto isState = [&](Operation *op) {
       ap::GlobalOp global = getGlobal(op);
       return global && global.isState();
     };
     spreadSplits(
-        plan, layouts.getMesh(),
+        shardings, layouts.getMesh(),
         [&](Operation *op) { return isState(op) && layouts.get(getGlobal(op)); },
         [&](Operation *op) { return isState(op) ? batchAxes : Axes(); });
-    return plan;
+    return shardings;
   }
 
   SymbolTable symbols;
@@ -104,11 +107,11 @@ struct Complete : impl::CompletePassBase<Complete> {
         global.emitOpError("has axes but no layout; run --ap-factorize first");
         return failure();
       }
-    Completion completion(module);
+    ShardingPropagation propagation(module);
     for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
-      completion.complete(entry);
+      propagation.propagate(entry);
     for (ap::GlobalOp global : module.getOps<ap::GlobalOp>())
-      completion.completeUnused(global);
+      propagation.replicateUnused(global);
     return success();
   }
 };

@@ -16,7 +16,7 @@ public:
   const Axes &getAxes() const { return axes; }
 
   /// Under a causal mask or the like, every rank needs early queries and late ones. So positions
-  /// are then dealt out in turn, in the shortest rounds that leave the shards about as even.
+  /// are then striped, in the shortest rounds that leave the shards about as even.
   DimLayout get(int64_t size) const {
     int64_t ranks = getGroupSize(axes);
     for (int64_t round = ranks; isUneven && round < size; ++round)

@@ -2,7 +2,6 @@
 #include "BareAxis.h"
 #include "ContextSplit.h"
 #include "EqualSplits.h"
-#include "autopar/Support/Error.h"
 
 namespace autopar {
 
@@ -11,12 +10,12 @@ namespace autopar {
 
 namespace {
 
-/// Gives `axes` to the factors that no op needs whole, from the major one on.
+/// Gives `axes` to the factors that no op needs unsharded, from the major one on.
 DimLayout place(ArrayRef<FactorClasses::Leaf> leaves, int64_t size, const Axes &axes) {
   DimLayout layout;
   SmallVector<size_t> free;
   for (const FactorClasses::Leaf &leaf : leaves) {
-    if (!leaf.isWhole)
+    if (!leaf.isUnshardable)
       free.push_back(layout.factors.size());
     layout.factors.push_back({leaf.size, {}});
   }

@@ -7,7 +7,7 @@ namespace autopar {
 
 namespace {
 
-/// Time is the minor-most axis of the rows: ranks split them first.
+/// Time is the minor-most axis of the batch dimension: ranks split it first.
 Layout splitRows(Layout layout, const Axis &time) {
   std::vector<Factor> &factors = layout.dims.front().factors;
   auto split = llvm::find_if(llvm::reverse(factors), [](auto &f) { return !f.axes.empty(); });
@@ -38,7 +38,7 @@ LogicalResult splitOverTime(ModuleOp module, int64_t count) {
     if (!input)
       return;
     if (!layouts.get(input))
-      layouts.set(input, Layout::whole(shapeOf(read)));
+      layouts.set(input, Layout::replicated(shapeOf(read)));
     auto builder = TensorBuilder::after(read);
     Value rows = layouts.constrain({builder, read}, splitRows(*layouts.get(input), time));
     read.getResult().replaceAllUsesExcept(rows, rows.getDefiningOp());

@@ -10,8 +10,8 @@ namespace autopar {
 /// What one collective costs beyond its bytes.
 constexpr double latencyBytes = 16384;
 
-/// Whether the op may work on each term of the operands in `set`. Terms of both signs, or a term of
-/// zero, would give NaN where their sum times infinity, or over zero, is infinite.
+/// Whether the op may work on each partial sum of the operands in `set`. Addends of both signs, or
+/// a zero, would give NaN where their sum times infinity, or over zero, is infinite.
 static bool distributes(Operation *op, const ShardingRule::OperandSet &set, const Bounds &bounds) {
   return llvm::all_of(op->getOpOperands(), [&](OpOperand &other) {
     if (llvm::is_contained(set, other.getOperandNumber()) || !elementOf(other.get()).isFloat())
@@ -22,11 +22,12 @@ static bool distributes(Operation *op, const ShardingRule::OperandSet &set, cons
 }
 
 /// Passes the partial operands that `allows` admits through the op, and returns them.
-static SmallVector<Value> passPartials(const EntryPlan &entry, OpPlan &plan, const Axes &time,
-                                       const Bounds &bounds, function_ref<bool(Value)> allows) {
-  if (plan.rule.getLinearSets().empty())
+static SmallVector<Value> passPartials(const EntrySharding &entry, OpSharding &sharded,
+                                       const Axes &time, const Bounds &bounds,
+                                       function_ref<bool(Value)> allows) {
+  if (sharded.rule.getLinearSets().empty())
     return {};
-  ShardingRule::Assignment &assignment = plan.assignment;
+  ShardingRule::Assignment &assignment = sharded.assignment;
   bool wasPending = !assignment.pending.empty();
   assignment.pending.clear();
   assignment.linear.clear();
@@ -38,11 +39,12 @@ static SmallVector<Value> passPartials(const EntryPlan &entry, OpPlan &plan, con
     SmallVector<Value> passed;
     Axes pending;
     for (unsigned number : set) {
-      Value operand = plan.op->getOperand(number);
+      Value operand = sharded.op->getOperand(number);
       const Layout *given = entry.getGiven(operand);
       Axes partial = given ? subtract(given->partial, barred) : Axes();
       if (partial.empty() || given->reduction != Reduction::Sum || !operand.hasOneUse() ||
-          given->dims != plan.sharding[number].dims || overlap(split, partial) || !allows(operand))
+          given->dims != sharded.sharding[number].dims || overlap(split, partial) ||
+          !allows(operand))
         continue;
       if (std::optional<Axes> both = unite(pending, partial)) {
         pending = *both;
@@ -53,13 +55,13 @@ static SmallVector<Value> passPartials(const EntryPlan &entry, OpPlan &plan, con
   };
 
   SmallVector<Value> best;
-  for (const ShardingRule::OperandSet &set : plan.rule.getLinearSets()) {
-    if (!distributes(plan.op, set, bounds))
+  for (const ShardingRule::OperandSet &set : sharded.rule.getLinearSets()) {
+    if (!distributes(sharded.op, set, bounds))
       continue;
     auto [passed, pending] = getPassed(set, {});
     // A sum over time takes its op into the loop, where no other operand may be known yet. The sum
     // over ranks can still wait.
-    if (overlap(pending, time) && !llvm::all_of(plan.op->getOperands(), [&](Value operand) {
+    if (overlap(pending, time) && !llvm::all_of(sharded.op->getOperands(), [&](Value operand) {
           const Layout *given = entry.getGiven(operand);
           return !given || (overlap(given->partial, time) && llvm::is_contained(passed, operand));
         }))
@@ -71,7 +73,7 @@ static SmallVector<Value> passPartials(const EntryPlan &entry, OpPlan &plan, con
     }
   }
   if (wasPending || !best.empty())
-    plan.update();
+    sharded.update();
   return best;
 }
 
@@ -89,16 +91,16 @@ static bool leadsToUpdate(Value value) {
   });
 }
 
-void delayReductions(EntryPlan &entry, const Mesh &mesh) {
+void delayReductions(EntrySharding &entry, const Mesh &mesh) {
   Axes time = dist::getTimeAxes(mesh), batch = dist::getBatchAxes(mesh);
-  if (entry.plans.empty())
+  if (entry.ops.empty())
     return;
   Bounds bounds;
-  for (Operation &op : *entry.plans.front().op->getBlock())
+  for (Operation &op : *entry.ops.front().op->getBlock())
     bounds.add(&op);
   std::vector<SmallVector<Value>> passed;
-  for (OpPlan &plan : entry.plans)
-    passed.push_back(passPartials(entry, plan, time, bounds, [](Value) { return true; }));
+  for (OpSharding &sharded : entry.ops)
+    passed.push_back(passPartials(entry, sharded, time, bounds, [](Value) { return true; }));
 
   DenseMap<Value, double> delayedCosts;
   auto getCost = [&](Value value) {
@@ -112,28 +114,29 @@ void delayReductions(EntryPlan &entry, const Mesh &mesh) {
         value,
         isCoarse && (overlap(layout.partial, batch) || leadsToUpdate(value)) ? 4 * cost : cost);
   };
-  for (auto [plan, operands] : llvm::zip_equal(llvm::reverse(entry.plans), llvm::reverse(passed))) {
-    // An op that takes the terms themselves reduces nothing, and one that takes a shard of their
-    // sum needs only the first half of an all-reduce.
-    for (auto [operand, taken] : llvm::zip(plan.op->getOperands(), plan.sharding)) {
+  for (auto [sharded, operands] :
+       llvm::zip_equal(llvm::reverse(entry.ops), llvm::reverse(passed))) {
+    // An op that takes the partial sums themselves reduces nothing, and one that takes a shard of
+    // their total needs only the first half of an all-reduce.
+    for (auto [operand, taken] : llvm::zip(sharded.op->getOperands(), sharded.sharding)) {
       const Layout *given = entry.getGiven(operand);
-      if (isa<dist::ReinterpretOp>(plan.op) && !taken.partial.empty())
+      if (isa<dist::ReinterpretOp>(sharded.op) && !taken.partial.empty())
         delayedCosts[operand] = 0;
       else if (given && operand.hasOneUse() && overlap(given->partial, taken.getSplitAxes()))
         delayedCosts[operand] = getCost(operand) / 2;
     }
     if (operands.empty())
       continue;
-    bool reducesToo = plan.sharding.back().partial != plan.assignment.pending;
+    bool reducesToo = sharded.sharding.back().partial != sharded.assignment.pending;
     double share =
-        getCost(plan.op->getResult(0)) / static_cast<double>(operands.size() + reducesToo);
+        getCost(sharded.op->getResult(0)) / static_cast<double>(operands.size() + reducesToo);
     for (Value operand : operands)
       if (share < getCost(operand))
         delayedCosts[operand] = share;
   }
 
-  for (OpPlan &plan : entry.plans)
-    passPartials(entry, plan, time, bounds,
+  for (OpSharding &sharded : entry.ops)
+    passPartials(entry, sharded, time, bounds,
                  [&](Value operand) { return delayedCosts.contains(operand); });
 }
 

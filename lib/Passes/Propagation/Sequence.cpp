@@ -1,5 +1,5 @@
 // To learn where the sequence lies in every tensor, the inputs' dimension 1 is split over a
-// *tracer*, an axis that the mesh does not have, and completion spreads it. The tracer passes
+// *tracer*, an axis that the mesh does not have, and propagation spreads it. The tracer passes
 // through the tensor-parallel regions, which tp itself could not. Outside them it then becomes tp.
 
 #include "Assignments.h"
@@ -14,20 +14,21 @@ namespace autopar {
 namespace {
 
 /// Starts from the ops' present layouts. Globals and constraints keep theirs.
-EntryPlan reopen(ap::EntryOp entry, dist::Layouts &layouts, bool keepsConstraints = true) {
-  EntryPlan plan =
-      makePlan(entry, [&](Operation *op) { return layouts.getSharding(op); }, /*fixes=*/false);
-  for (OpPlan &own : plan.plans)
+EntrySharding reopen(ap::EntryOp entry, dist::Layouts &layouts, bool keepsConstraints = true) {
+  EntrySharding shardings =
+      startSharding(entry, [&](Operation *op) { return layouts.getSharding(op); }, /*fixes=*/false);
+  for (OpSharding &own : shardings.ops)
     own.isFixed |= isa<ap::ReadOp, ap::WriteOp>(own.op) ||
                    (keepsConstraints && isa<dist::ConstrainOp>(own.op));
-  return plan;
+  return shardings;
 }
 
-void spread(EntryPlan &plan, const Mesh &mesh, const Axes &barred) {
-  spreadSplits(plan, mesh, [](Operation *) { return false; }, [&](Operation *) { return barred; });
+void spread(EntrySharding &shardings, const Mesh &mesh, const Axes &barred) {
+  spreadSplits(
+      shardings, mesh, [](Operation *) { return false; }, [&](Operation *) { return barred; });
 }
 
-bool staysWhole(const ShardingRule &rule, const ShardingRule::Dims &dim) {
+bool staysUnsharded(const ShardingRule &rule, const ShardingRule::Dims &dim) {
   return llvm::none_of(rule.getIndices(), [&](const ShardingRule::Index &index) {
     return llvm::any_of(index, [&](const ShardingRule::Dims &dims) {
       return dims.tensor == dim.tensor && dims.first <= dim.first &&
@@ -36,15 +37,16 @@ bool staysWhole(const ShardingRule &rule, const ShardingRule::Dims &dim) {
   });
 }
 
-/// A slice, a shift or a scan needs the sequence whole, which would end its split over `axes`. This
+/// A slice, a shift or a scan needs the full sequence, which would end its split over `axes`. This
 /// offers the ops behind one what `split` makes of their layout's dimension. Returns whether any
 /// took it.
-bool resume(EntryPlan &plan, const Axes &axes, function_ref<DimLayout(const DimLayout &)> split) {
+bool resume(EntrySharding &shardings, const Axes &axes,
+            function_ref<DimLayout(const DimLayout &)> split) {
   DenseMap<Value, size_t> sequences;
   bool isTaken = false;
-  for (OpPlan &own : plan.plans) {
+  for (OpSharding &own : shardings.ops) {
     for (OpOperand &operand : own.op->getOpOperands()) {
-      const Layout *given = plan.getGiven(operand.get());
+      const Layout *given = shardings.getGiven(operand.get());
       if (!given || own.op->getNumResults() != 1)
         continue;
       unsigned number = operand.getOperandNumber();
@@ -61,8 +63,8 @@ bool resume(EntryPlan &plan, const Axes &axes, function_ref<DimLayout(const DimL
       auto position = static_cast<int64_t>(dim);
       Value result = own.op->getResult(0);
       if (rankOf(result) == rankOf(operand.get()) &&
-          staysWhole(own.rule, ShardingRule::operand(number, position)) &&
-          staysWhole(own.rule, own.rule.result(0, position)))
+          staysUnsharded(own.rule, ShardingRule::operand(number, position)) &&
+          staysUnsharded(own.rule, own.rule.result(0, position)))
         sequences[result] = dim;
     }
   }
@@ -77,19 +79,19 @@ public:
 
   /// Returns whether any op was split.
   bool run(const DenseSet<Operation *> &activations) {
-    EntryPlan traced = reopen(entry, layouts, /*keepsConstraints=*/false),
-              plan = reopen(entry, layouts);
+    EntrySharding traced = reopen(entry, layouts, /*keepsConstraints=*/false),
+                  shardings = reopen(entry, layouts);
     trace(traced);
     bool isSplit = false;
-    for (auto [own, found] : llvm::zip_equal(plan.plans, traced.plans)) {
+    for (auto [own, found] : llvm::zip_equal(shardings.ops, traced.ops)) {
       own.isFixed |= usesTensorAxis(own);
       // An op with one number per token follows its neighbours. Around a split vocabulary,
       // splitting it would only turn each all-reduce into two collectives.
       if (!own.isFixed && activations.contains(own.op) && isWide(own.op))
         isSplit |= own.isFixed = adopt(own, found.assignment.indices);
     }
-    spread(plan, layouts.getMesh(), dist::getBatchAxes(layouts.getMesh()));
-    applyPlan(plan, layouts);
+    spread(shardings, layouts.getMesh(), dist::getBatchAxes(layouts.getMesh()));
+    applySharding(shardings, layouts);
     return isSplit;
   }
 
@@ -98,8 +100,8 @@ private:
     return splitFurther({{dim}}, {tracer}).dims.front();
   }
 
-  void trace(EntryPlan &plan) {
-    for (OpPlan &op : plan.plans) {
+  void trace(EntrySharding &shardings) {
+    for (OpSharding &op : shardings.ops) {
       ap::GlobalOp global = ap::getAccessedGlobal(symbols, op.op);
       if (!global)
         continue;
@@ -111,12 +113,12 @@ private:
       tokens = std::max(tokens, shape[0] * shape[1]);
     }
     do
-      spread(plan, layouts.getMesh(), dist::getBatchAxes(layouts.getMesh()));
-    while (resume(plan, {tracer}, [&](const DimLayout &dim) { return addTracer(dim); }));
+      spread(shardings, layouts.getMesh(), dist::getBatchAxes(layouts.getMesh()));
+    while (resume(shardings, {tracer}, [&](const DimLayout &dim) { return addTracer(dim); }));
   }
 
-  bool usesTensorAxis(const OpPlan &plan) const {
-    return llvm::any_of(plan.assignment.indices, [&](const DimLayout &index) {
+  bool usesTensorAxis(const OpSharding &sharded) const {
+    return llvm::any_of(sharded.assignment.indices, [&](const DimLayout &index) {
       return overlap(index.getAxes(), {{tensor}});
     });
   }
@@ -127,7 +129,7 @@ private:
   }
 
   /// Takes the traced splits, with tp for the tracer, if there are any and the rule allows them.
-  bool adopt(OpPlan &plan, std::vector<DimLayout> indices) const {
+  bool adopt(OpSharding &sharded, std::vector<DimLayout> indices) const {
     bool isTraced = false;
     for (DimLayout &index : indices) {
       for (Factor &factor : index.factors)
@@ -138,10 +140,10 @@ private:
           }
       index = index.canonical();
     }
-    if (!isTraced || !plan.rule.apply({indices}))
+    if (!isTraced || !sharded.rule.apply({indices}))
       return false;
-    plan.assignment = {indices};
-    plan.update();
+    sharded.assignment = {indices};
+    sharded.update();
     return true;
   }
 
@@ -153,15 +155,15 @@ private:
 };
 
 void resumeContext(ap::EntryOp entry, const ContextSplit &context, dist::Layouts &layouts) {
-  EntryPlan plan = reopen(entry, layouts);
+  EntrySharding shardings = reopen(entry, layouts);
   auto split = [&](const DimLayout &dim) {
     return dim.isSplit() ? dim : context.get(dim.getSize());
   };
   bool isChanged = false;
-  for (; resume(plan, context.getAxes(), split); isChanged = true)
-    spread(plan, layouts.getMesh(), {});
+  for (; resume(shardings, context.getAxes(), split); isChanged = true)
+    spread(shardings, layouts.getMesh(), {});
   if (isChanged)
-    applyPlan(plan, layouts);
+    applySharding(shardings, layouts);
 }
 
 LogicalResult splitSequence(ModuleOp module, const proto::Strategy &strategy) {

@@ -41,10 +41,10 @@ static std::optional<DimLayout> refine(const DimLayout &current, const DimLayout
 }
 
 /// Takes over what it can of the splits that one of the op's tensors is offered.
-static bool adopt(OpPlan &plan, unsigned tensor, const Layout &offer, const Axes &barred) {
+static bool adopt(OpSharding &sharded, unsigned tensor, const Layout &offer, const Axes &barred) {
   bool changed = false;
-  std::vector<DimLayout> &assigned = plan.assignment.indices;
-  for (auto [index, current] : llvm::zip_equal(plan.rule.getIndices(), assigned)) {
+  std::vector<DimLayout> &assigned = sharded.assignment.indices;
+  for (auto [index, current] : llvm::zip_equal(sharded.rule.getIndices(), assigned)) {
     const auto *dims = llvm::find_if(index, [&](auto &member) { return member.tensor == tensor; });
     if (dims == index.end())
       continue;
@@ -56,7 +56,7 @@ static bool adopt(OpPlan &plan, unsigned tensor, const Layout &offer, const Axes
       if (&other != &current)
         llvm::append_range(taken, other.getAxes());
     std::optional<DimLayout> refined = refine(current, offered, taken);
-    if (refined && plan.rule.accepts(index, *refined)) {
+    if (refined && sharded.rule.accepts(index, *refined)) {
       current = *refined;
       changed = true;
     }
@@ -64,18 +64,18 @@ static bool adopt(OpPlan &plan, unsigned tensor, const Layout &offer, const Axes
   return changed;
 }
 
-bool offerSplits(OpPlan &plan, unsigned operand, const Layout &offer) {
-  if (plan.isFixed || !adopt(plan, operand, offer, {}))
+bool offerSplits(OpSharding &sharded, unsigned operand, const Layout &offer) {
+  if (sharded.isFixed || !adopt(sharded, operand, offer, {}))
     return false;
-  plan.update();
+  sharded.update();
   return true;
 }
 
 /// The splits on which all users of a value agree. A user without results takes what it gets.
-static std::optional<Layout> getCommonDemand(const EntryPlan &entry, Value value) {
+static std::optional<Layout> getCommonDemand(const EntrySharding &entry, Value value) {
   std::optional<Layout> common;
   for (OpOperand &use : value.getUses()) {
-    const OpPlan &user = *entry.find(use.getOwner());
+    const OpSharding &user = *entry.find(use.getOwner());
     if (user.op->getNumResults() == 0 && !user.isFixed)
       continue;
     const Layout &wanted = user.sharding[use.getOperandNumber()];
@@ -83,19 +83,19 @@ static std::optional<Layout> getCommonDemand(const EntryPlan &entry, Value value
       common = wanted;
     for (auto [dim, other] : llvm::zip_equal(common->dims, wanted.dims))
       if (dim != other)
-        dim = DimLayout::whole(dim.getSize());
+        dim = DimLayout::unsharded(dim.getSize());
   }
   return common;
 }
 
-void spreadSplits(EntryPlan &entry, const Mesh &mesh, function_ref<bool(Operation *)> isPinned,
+void spreadSplits(EntrySharding &entry, const Mesh &mesh, function_ref<bool(Operation *)> isPinned,
                   function_ref<Axes(Operation *)> barredAxes) {
-  // A view or a conversion of a parameter speaks for it.
+  // A view or a conversion of a pinned parameter is pinned too.
   DenseSet<Operation *> pinned;
   DenseMap<Operation *, size_t> positions;
   std::set<size_t> forward, backward;
-  for (auto [position, plan] : llvm::enumerate(entry.plans)) {
-    Operation *op = plan.op;
+  for (auto [position, sharded] : llvm::enumerate(entry.ops)) {
+    Operation *op = sharded.op;
     bool relays = op->hasTrait<View>() || isa<ap::ConvertOp>(op);
     if (isPinned(op) || (relays && pinned.contains(op->getOperand(0).getDefiningOp())))
       pinned.insert(op);
@@ -112,10 +112,10 @@ void spreadSplits(EntryPlan &entry, const Mesh &mesh, function_ref<bool(Operatio
                   getPhase(op) == Phase::Forward && !isa<ap::ConvertOp, ap::AfterOp>(op);
     return yields ? batch : barredAxes(op);
   };
-  auto fromOperands = [&](OpPlan &plan) {
-    auto order = llvm::to_vector(llvm::seq(plan.op->getNumOperands()));
+  auto fromOperands = [&](OpSharding &sharded) {
+    auto order = llvm::to_vector(llvm::seq(sharded.op->getNumOperands()));
     auto weight = [&](unsigned number) {
-      Value operand = plan.op->getOperand(number);
+      Value operand = sharded.op->getOperand(number);
       const Layout *given = entry.getGiven(operand);
       return std::tuple(given && dist::uses(*given, time), pinned.contains(operand.getDefiningOp()),
                         bytesOf(operand));
@@ -123,16 +123,17 @@ void spreadSplits(EntryPlan &entry, const Mesh &mesh, function_ref<bool(Operatio
     llvm::stable_sort(order, [&](unsigned a, unsigned b) { return weight(a) > weight(b); });
     bool changed = false;
     for (unsigned number : order)
-      if (const Layout *given = entry.getGiven(plan.op->getOperand(number)))
-        changed |= adopt(plan, number, *given, getBarredFrom(plan.op, plan.op->getOperand(number)));
+      if (const Layout *given = entry.getGiven(sharded.op->getOperand(number)))
+        changed |= adopt(sharded, number, *given,
+                         getBarredFrom(sharded.op, sharded.op->getOperand(number)));
     return changed;
   };
-  auto fromUsers = [&](OpPlan &plan) {
+  auto fromUsers = [&](OpSharding &sharded) {
     bool changed = false;
-    for (OpResult result : plan.op->getResults())
+    for (OpResult result : sharded.op->getResults())
       if (std::optional<Layout> demand = getCommonDemand(entry, result))
-        changed |= adopt(plan, plan.op->getNumOperands() + result.getResultNumber(), *demand,
-                         barredAxes(plan.op));
+        changed |= adopt(sharded, sharded.op->getNumOperands() + result.getResultNumber(), *demand,
+                         barredAxes(sharded.op));
     return changed;
   };
 
@@ -141,13 +142,13 @@ void spreadSplits(EntryPlan &entry, const Mesh &mesh, function_ref<bool(Operatio
     bool isForward = !forward.empty();
     size_t position = isForward ? forward.extract(forward.begin()).value()
                                 : backward.extract(std::prev(backward.end())).value();
-    OpPlan &plan = entry.plans[position];
-    if (plan.isFixed || !(isForward ? fromOperands(plan) : fromUsers(plan)))
+    OpSharding &sharded = entry.ops[position];
+    if (sharded.isFixed || !(isForward ? fromOperands(sharded) : fromUsers(sharded)))
       continue;
-    plan.update();
-    for (Operation *user : plan.op->getUsers())
+    sharded.update();
+    for (Operation *user : sharded.op->getUsers())
       forward.insert(positions[user]);
-    for (Value operand : plan.op->getOperands())
+    for (Value operand : sharded.op->getOperands())
       if (entry.find(operand.getDefiningOp()))
         backward.insert(positions[operand.getDefiningOp()]);
   }

@@ -20,12 +20,12 @@ public:
   Resharding(dist::Layouts &layouts, const proto::Strategy &strategy)
       : layouts(layouts), time(dist::getTimeAxes(layouts.getMesh())),
         scattersEarly(strategy.sharding().stage() >= 2),
-        keepsTermsApart(strategy.communication().has_local_sgd() ||
-                        strategy.communication().has_dgc()) {}
+        keepsPartialSumsApart(strategy.communication().has_local_sgd() ||
+                              strategy.communication().has_dgc()) {}
 
   LogicalResult run(ap::EntryOp entry) {
-    if (keepsTermsApart && entry.getLabel() == ap::trainEntry)
-      keepTermsApart(entry, layouts);
+    if (keepsPartialSumsApart && entry.getLabel() == ap::trainEntry)
+      keepPartialSumsApart(entry, layouts);
     for (Operation &op : llvm::make_early_inc_range(*entry.getBody())) {
       if (op.getNumResults() == 1 && ap::isFree(op.getResult(0)))
         continue;
@@ -78,7 +78,7 @@ private:
     std::pair key{value, layouts.getAttr(step.target)};
     if (Value known = versions.lookup(key))
       return known;
-    bool isShared = keepsTermsApart && step.kind == StepKind::Unreduce &&
+    bool isShared = keepsPartialSumsApart && step.kind == StepKind::Unreduce &&
                     step.target.reduction == Reduction::Sum && elementOf(value).isFloat();
     Value version = isShared ? shareEvenly(step, current, user) : build(step, current, user);
     versions[key] = version;
@@ -99,16 +99,16 @@ private:
 
   /// Sums a value over the micro-batches, which is the one way for data to travel in time.
   Value accumulate(Value value, const Layout &target, Operation *user) {
-    Layout terms = *layouts.getGiven(value);
-    if (scattersEarly && terms.reduction == Reduction::Sum && !dist::uses(target, time) &&
-        overlap(terms.partial, target.getSplitAxes())) {
-      terms.partial = subtract(terms.partial, target.getSplitAxes());
-      terms.dims = target.dims;
+    Layout unreduced = *layouts.getGiven(value);
+    if (scattersEarly && unreduced.reduction == Reduction::Sum && !dist::uses(target, time) &&
+        overlap(unreduced.partial, target.getSplitAxes())) {
+      unreduced.partial = subtract(unreduced.partial, target.getSplitAxes());
+      unreduced.dims = target.dims;
     }
-    Layout total = terms;
-    total.partial = subtract(terms.partial, time);
-    return apply({StepKind::AllReduce, terms, total.canonical()}, value,
-                 convert(value, terms, user), user);
+    Layout total = unreduced;
+    total.partial = subtract(unreduced.partial, time);
+    return apply({StepKind::AllReduce, unreduced, total.canonical()}, value,
+                 convert(value, unreduced, user), user);
   }
 
   bool crossesTime(const Step &step) const {
@@ -116,19 +116,19 @@ private:
            overlap(getStepAxes(step, layouts.getMesh()).value_or(Axes()), time);
   }
 
-  /// The value with the dimension that time splits, or would split in `target`, whole. Each
+  /// The value, unsharded on the dimension that time splits or would split in `target`. Each
   /// micro-batch adds its rows into zeros.
   Value removeTime(Value value, const Layout &target, Operation *user) {
     const Layout &source = *layouts.getGiven(value);
     bool isTimed = overlap(source.getSplitAxes(), time);
-    Layout whole = (isTimed ? source : target).reduced();
-    auto dim = llvm::find_if(whole.dims, [&](auto &d) { return overlap(d.getAxes(), time); });
-    if (dim == whole.dims.end())
+    Layout full = (isTimed ? source : target).reduced();
+    auto dim = llvm::find_if(full.dims, [&](auto &d) { return overlap(d.getAxes(), time); });
+    if (dim == full.dims.end())
       return convert(value, source.reduced(), user);
     Axes axes = dim->getAxes();
-    *dim = DimLayout::whole(dim->getSize());
+    *dim = DimLayout::unsharded(dim->getSize());
     if (!isTimed)
-      return convert(value, whole, user);
+      return convert(value, full, user);
 
     TensorBuilder builder(skipSteps(value), user);
     auto withLayouts = [&](const Tensor &x, Value before, const Sharding &sharding) {
@@ -136,20 +136,20 @@ private:
         layouts.setSharding(Value(x).getDefiningOp(), sharding);
       return x;
     };
-    Layout rows = source.reduced(), terms = whole;
-    terms.partial = normalize(axes);
+    Layout rows = source.reduced(), unreduced = full;
+    unreduced.partial = normalize(axes);
     Tensor x(builder, convert(value, rows, user));
     Type summable = x.element().isInteger(1) ? builder.getI8Type() : x.element();
     x = withLayouts(x.to(summable), x, {rows, rows});
-    int64_t position = dim - whole.dims.begin();
+    int64_t position = dim - full.dims.begin();
     SmallVector<int64_t> dims = dimRange(0, x.rank());
     dims[position] = -1;
     Value index = withLayouts(Tensor::iota(builder, x.shape(), position), nullptr, {rows});
     x = withLayouts(x.make<ap::ScatterAddOp>(x.type(), Value(x), index, dims), nullptr,
-                    {rows, rows, terms});
-    x = {builder, convert(x, whole, user)};
-    return versions[{value, layouts.getAttr(whole)}] =
-               withLayouts(x.to(elementOf(value)), x, {whole, whole});
+                    {rows, rows, unreduced});
+    x = {builder, convert(x, full, user)};
+    return versions[{value, layouts.getAttr(full)}] =
+               withLayouts(x.to(elementOf(value)), x, {full, full});
   }
 
   Value remake(Value value, const Layout &layout, Operation *user) {
@@ -184,8 +184,8 @@ private:
   Axes time;
   /// Whether a gradient is reduce-scattered in every micro-batch.
   bool scattersEarly;
-  /// Whether it matters which replica holds which part of a sum.
-  bool keepsTermsApart;
+  /// Whether it matters which replica holds which partial sum.
+  bool keepsPartialSumsApart;
   DenseMap<std::pair<Value, Attribute>, Value> versions;
 };
 

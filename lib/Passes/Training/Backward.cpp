@@ -59,13 +59,13 @@ public:
       Tensor ratio = factor.widened();
       ratio = ratio / seed.to(ratio.element());
       for (auto [name, gradient] : std::exchange(parameters, {})) {
-        Tensor whole =
+        Tensor full =
             layouts.constrain(gradient.widened(), *layouts.get(symbols.lookup<ap::GlobalOp>(name)),
                               /*keepsPartial=*/true);
         // An infinite factor, as of the root of a hinge at 0, does not reach what no sample does.
-        Tensor scaled = whole * ratio.to(whole.element()).broadcast(whole.shape(), {});
-        whole = where(whole.is(Predicate::Ne, 0), scaled);
-        accumulate(totals[name], whole.to(gradient.element()));
+        Tensor scaled = full * ratio.to(full.element()).broadcast(full.shape(), {});
+        full = where(full.is(Predicate::Ne, 0), scaled);
+        accumulate(totals[name], full.to(gradient.element()));
       }
     }
     parameters = std::move(totals);

@@ -122,15 +122,15 @@ LogicalResult shard(ModuleOp module, const proto::Strategy &strategy) {
     bool isTrained = trained.contains(global.getSymName());
     if (!global.isWeight())
       continue;
-    Layout whole = *layouts.get(global), part = splitFurther(whole, {*axis});
+    Layout full = *layouts.get(global), part = splitFurther(full, {*axis});
     if (isTrained) {
       layouts.set(global, part, dist::updateLayoutName);
-      layouts.set(global, options.stage() >= 2 ? part : whole, dist::gradientLayoutName);
+      layouts.set(global, options.stage() >= 2 ? part : full, dist::gradientLayoutName);
     }
     bool isMaster = isTrained && hasMasters && global.getType().getElementType().isF32();
-    if (part != whole && (options.stage() == 3 || isMaster)) {
+    if (part != full && (options.stage() == 3 || isMaster)) {
       layouts.set(global, part);
-      compute[global.getSymName()] = whole;
+      compute[global.getSymName()] = full;
     }
   }
 

@@ -30,7 +30,7 @@ private:
   void release(const Descriptor &manifest) const;
 
   pid_t owner = getpid();
-  /// By resolved folder.
+  /// Checkpoint numbers, by resolved folder.
   std::map<std::string, std::set<int64_t>> owned, foundByLoad;
   /// The locked manifests with their folders, the newest last.
   std::deque<std::pair<std::string, Descriptor>> locks;

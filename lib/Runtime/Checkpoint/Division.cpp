@@ -50,8 +50,8 @@ Division divideState(const LoadedExecutable &executable, const Training &trainin
     if (differs[index]) {
       tensor.rows = Rows::Copies;
       tensor.shape.insert(tensor.shape.begin(), getGroupSize(training.localAxes));
-    } else if (hasTerms(spec)) {
-      tensor.rows = Rows::Terms;
+    } else if (hasPartialSums(spec)) {
+      tensor.rows = Rows::PartialSums;
     }
 
     std::map<Shard, std::vector<int>> holders;

@@ -13,7 +13,7 @@ struct Assignment {
   int64_t offset;
 };
 
-/// Who writes what. Every process computes the same.
+/// Which rank writes which piece. Every process computes the same.
 struct Division {
   /// In the order of the state. The pieces lack their checksums.
   std::vector<StoredTensor> tensors;

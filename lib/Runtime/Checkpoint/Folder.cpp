@@ -20,7 +20,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Starts the name of a checkpoint that is not yet, or no longer, whole.
+/// Starts the name of a checkpoint that is not yet, or no longer, complete.
 constexpr const char *hiddenPrefix = ".autopar-partial-";
 /// Numbers have at most 18 digits.
 constexpr int64_t numberLimit = 1'000'000'000'000'000'000;

@@ -40,7 +40,7 @@ constexpr auto typeWords = std::to_array<Word<proto::DType>>({{"f32", proto::F32
                                                               {"u8", proto::U8},
                                                               {"bool", proto::BOOL}});
 constexpr auto rowsWords =
-    std::to_array<Word<Rows>>({{"terms", Rows::Terms}, {"copies", Rows::Copies}});
+    std::to_array<Word<Rows>>({{"terms", Rows::PartialSums}, {"copies", Rows::Copies}});
 
 template <typename Words, typename Value>
 std::string spell(const Words &words, Value value) {
@@ -157,7 +157,7 @@ void readTensor(const Json &value, const Manifest &manifest, StoredTensor &tenso
     if (tensor.shape.empty() || tensor.shape.front() < 1 || tensor.shape.front() > Mesh::maxRanks)
       throw Error("its first dimension is no number of replicas");
   }
-  int64_t missing = Shard::whole(tensor.shape).getNumElements();
+  int64_t missing = Shard::full(tensor.shape).getNumElements();
   for (const Json &piece : readList(value.at("pieces"))) {
     tensor.pieces.push_back(readPiece(piece, tensor.shape, manifest));
     missing -= tensor.pieces.back().box.getNumElements();

@@ -24,7 +24,7 @@ struct Piece {
 enum class Rows : uint8_t {
   None,
   /// The rows add up to the value. The program's tensor has this dimension too.
-  Terms,
+  PartialSums,
   /// Each is one replica's own value. The program's tensor lacks this dimension.
   Copies
 };
@@ -42,7 +42,7 @@ struct StoredTensor {
   std::string owner;
 };
 
-/// What gives half-merged gradients their meaning.
+/// The settings that give partly accumulated gradients their meaning.
 struct MergeSettings {
   int64_t steps = 1;
   /// The loss scale while the state holds none.

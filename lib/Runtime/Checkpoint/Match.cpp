@@ -14,9 +14,9 @@ bool isCount(const TensorSpec &spec) {
 
 bool fits(const StoredTensor &tensor, const TensorSpec &spec) {
   std::span<const int64_t> stored = tensor.shape, wanted = spec.shape;
-  return tensor.dtype == spec.dtype && (tensor.rows == Rows::Terms) == hasTerms(spec) &&
+  return tensor.dtype == spec.dtype && (tensor.rows == Rows::PartialSums) == hasPartialSums(spec) &&
          std::ranges::equal(stored.subspan(tensor.rows == Rows::None ? 0 : 1),
-                            wanted.subspan(hasTerms(spec) ? 1 : 0));
+                            wanted.subspan(hasPartialSums(spec) ? 1 : 0));
 }
 
 std::string listNames(std::span<const std::string> names) {
@@ -84,7 +84,7 @@ private:
     return value;
   }
 
-  /// Half-merged gradients go on only in a merge of the same length, at the same loss scale.
+  /// Accumulated gradients go on only in an accumulation of the same length and loss scale.
   void examineMerge() {
     int64_t merged = readCounter<int64_t>(callsName, proto::I64) % saved.steps;
     if (merged == 0 || !trains) {

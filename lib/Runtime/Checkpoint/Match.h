@@ -17,7 +17,7 @@ struct Source {
 };
 
 /// One source for each state tensor. Throws Error if a tensor does not fit or, unless `isPartial`,
-/// if weights, optimizer state or half-merged gradients would be lost or missing.
+/// if weights, optimizer state or accumulated gradients would be lost or missing.
 std::vector<Source> matchState(const LoadedExecutable &executable, const Training &training,
                                Reader &reader, bool isPartial);
 

@@ -20,7 +20,7 @@ int64_t getReplica(const Mesh &mesh, const Axes &axes, int rank) {
   return replica;
 }
 
-bool hasTerms(const TensorSpec &spec) {
+bool hasPartialSums(const TensorSpec &spec) {
   return (spec.slot == proto::Tensor::GRADIENT_SUM || spec.slot == proto::Tensor::VELOCITY ||
           spec.slot == proto::Tensor::HELD) &&
          !spec.shape.empty() &&

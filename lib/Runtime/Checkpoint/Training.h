@@ -30,7 +30,7 @@ struct Training {
 };
 
 /// Whether the tensor's first dimension gives each replica one row, and the rows add up.
-bool hasTerms(const TensorSpec &spec);
+bool hasPartialSums(const TensorSpec &spec);
 
 } // namespace autopar::checkpoint
 

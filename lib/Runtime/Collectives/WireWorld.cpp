@@ -43,7 +43,7 @@ ResolvedCollective makeAllGather(int rank, std::span<const int64_t> sizes) {
   }
   ResolvedCollective collective = {StepKind::AllGather, proto::U8, Reduction::Sum, rank};
   collective.source = *parts[rank];
-  collective.target = Shard::whole({&total, 1});
+  collective.target = Shard::full({&total, 1});
   auto target = std::make_shared<const Shard>(collective.target);
   for (int peer = 0; peer < std::ssize(sizes); ++peer) {
     collective.group.push_back(peer);

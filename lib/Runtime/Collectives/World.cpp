@@ -160,7 +160,7 @@ static std::optional<int> follow(const Mapping &mapping, World &world, bool isFo
   std::vector<int> neighbours = world.getRanksOnNode();
   for (int other = 0; other < std::ssize(mapping.places); ++other)
     if (bool isHere = std::ranges::binary_search(neighbours, other);
-        isHere != (mapping.places[other].machine == own.machine))
+        isHere != (mapping.places[other].node == own.node))
       throw Error("the mapping has ranks " + std::to_string(rank) + " and " +
                   std::to_string(other) + (isHere ? " on different nodes" : " on one node") +
                   ", but they were not started so; give mpirun the rank file of the same plan");

@@ -8,7 +8,7 @@ struct Sizes {
     for (const proto::Program *program : programs) {
       state = std::max(state, program->state_bytes());
       scratch = std::max(scratch, program->scratch_bytes());
-      // The clamp is far beyond any machine, and keeps the product from overflowing.
+      // The clamp is far beyond any node, and keeps the product from overflowing.
       workspace =
           std::max(workspace, std::min(Arenas::getWorkspaceBytes(*program), int64_t{1} << 48) *
                                   device.getNumThreads());

@@ -53,7 +53,7 @@ Executor::Executor(const LoadedExecutable &executable, Device &device, Transport
   for (const TensorSpec &spec : executable.getInputs()) {
     inputShards.push_back(getShard(spec.layout, executable.getMesh(), rank));
     inputShapes.push_back(inputShards.back().getShape());
-    denseInputs.push_back(Shard::whole(inputShapes.back()));
+    denseInputs.push_back(Shard::full(inputShapes.back()));
   }
   for (const proto::Entry &entry : program.entries())
     entries.push_back(resolve(entry));

@@ -33,9 +33,9 @@ BatchComparison::BatchComparison(LocalRanks &ranks) : ranks(ranks), inputs(ranks
     const LoadedExecutable &executable = ranks.getExecutable(shape);
     for (const TensorSpec &spec : executable.getInputs())
       inputs[shape].push_back(
-          {Shard::whole(spec.shape), spec.role == proto::Tensor::BATCH
-                                         ? findHolders(spec, executable.getMesh())
-                                         : std::vector<int>()});
+          {Shard::full(spec.shape), spec.role == proto::Tensor::BATCH
+                                        ? findHolders(spec, executable.getMesh())
+                                        : std::vector<int>()});
     width = std::max(width, firstInputColumn + inputs[shape].size());
   }
   rows.resize(width * ranks.getExecutors().size());

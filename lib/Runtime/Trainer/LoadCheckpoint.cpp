@@ -23,7 +23,7 @@ std::vector<Shard> getBoxes(const StoredTensor &tensor, const TensorSpec &spec, 
   if (tensor.rows == Rows::None)
     return {shard};
   int64_t count = tensor.shape.front(), first = 0, stride = 1;
-  if (tensor.rows == Rows::Terms) {
+  if (tensor.rows == Rows::PartialSums) {
     // The saved rows are dealt out in turn, which keeps their total.
     first = shard.dims.front().front().begin;
     stride = spec.shape.front();
@@ -44,18 +44,18 @@ std::vector<Shard> getBoxes(const StoredTensor &tensor, const TensorSpec &spec, 
 void combine(const Reader &reader, const StoredTensor &tensor, std::span<const Shard> boxes,
              proto::DType dtype, std::byte *target) {
   Shape shape = {boxes.front().getNumElements()};
-  Shard whole = Shard::whole(shape);
+  Shard full = Shard::full(shape);
   std::vector<double> total(shape.front()), term(shape.front());
   for (const Shard &box : boxes) {
     reader.read(tensor, box, target);
-    extractShard(makeTensor(target, getHostType(tensor.dtype), shape), whole, proto::F64,
+    extractShard(makeTensor(target, getHostType(tensor.dtype), shape), full, proto::F64,
                  reinterpret_cast<std::byte *>(term.data()));
     std::ranges::transform(total, term, total.begin(), std::plus());
   }
   if (tensor.rows == Rows::Copies)
     for (double &value : total)
       value /= static_cast<double>(boxes.size());
-  extractShard(makeTensor(total.data(), getHostType(proto::F64), shape), whole, dtype, target);
+  extractShard(makeTensor(total.data(), getHostType(proto::F64), shape), full, dtype, target);
 }
 
 /// One process's part in a load. Making it checks everything and changes nothing.

@@ -146,13 +146,13 @@ void LocalRanks::gatherState(int index, std::byte *target) const {
     return gatherCopy(index, -1, target);
 
   // One replica comes at a time, and nothing is added up while all have been equal.
-  Shape flat = {target != nullptr ? Shard::whole(spec.shape).getNumElements() : 0};
+  Shape flat = {target != nullptr ? Shard::full(spec.shape).getNumElements() : 0};
   std::vector<std::byte> copy(flat.front() * getByteWidth(spec.dtype));
   std::vector<double> total, term;
   auto add = [&](const std::byte *data, int64_t times) {
     total.resize(flat.front());
     term.resize(flat.front());
-    extractShard(makeTensor(data, type, flat), Shard::whole(flat), proto::F64,
+    extractShard(makeTensor(data, type, flat), Shard::full(flat), proto::F64,
                  reinterpret_cast<std::byte *>(term.data()));
     for (size_t i = 0; i < total.size(); ++i)
       total[i] += term[i] * static_cast<double>(times);
@@ -170,7 +170,7 @@ void LocalRanks::gatherState(int index, std::byte *target) const {
     return;
   for (double &value : total)
     value /= static_cast<double>(replicas);
-  extractShard(makeTensor(total.data(), getHostType(proto::F64), flat), Shard::whole(flat),
+  extractShard(makeTensor(total.data(), getHostType(proto::F64), flat), Shard::full(flat),
                spec.dtype, target);
 }
 
@@ -178,10 +178,10 @@ void LocalRanks::gatherCopy(int index, int64_t replica, std::byte *target) const
   const TensorSpec &spec = getExecutable().getState()[index];
   const Mesh &mesh = getExecutable().getMesh();
   int64_t width = getByteWidth(spec.dtype);
-  Shard whole = Shard::whole(spec.shape);
+  Shard full = Shard::full(spec.shape);
   auto place = [&](const Shard &shard, const std::byte *data) {
     if (target != nullptr)
-      copyShard(shard, shard, data, whole, target, width);
+      copyShard(shard, shard, data, full, target, width);
   };
 
   // Each distinct shard comes from the first rank that holds it.

@@ -17,7 +17,7 @@ static bool haveSameValues(DLTensor a, DLTensor b, const TensorSpec &spec, Devic
   std::vector<std::byte> storageOfA, storageOfB;
   a = device.fetch(a, storageOfA);
   b = device.fetch(b, storageOfB);
-  Shard slice = Shard::whole(spec.shape);
+  Shard slice = Shard::full(spec.shape);
   int64_t count = spec.shape.size() > 1 ? spec.shape.front() : 1;
   std::vector<std::byte> first;
   std::vector<std::byte> second;

@@ -21,9 +21,9 @@ public:
   std::vector<proto::Launch> launch(const Kernel &kernel, ArrayRef<proto::Buffer> own, size_t,
                                     int64_t workspaceStart) override {
     size_t first = kernel.parameters.empty() ? 0 : 1;
-    GpuPlan plan = planKernel(kernel, static_cast<int>(own.size() - first));
+    GpuLaunches chosen = chooseLaunches(kernel, static_cast<int>(own.size() - first));
     SmallVector<proto::Buffer> arguments(own);
-    for (int64_t bytes : plan.temporaries)
+    for (int64_t bytes : chosen.temporaries)
       arguments.push_back(takeWorkspace(workspaceStart, bytes));
     // Frames are aligned, but the members of a bucket lie side by side.
     std::vector<int64_t> alignments;
@@ -35,7 +35,7 @@ public:
     }
 
     std::vector<proto::Launch> launches;
-    for (const GpuKernel &part : plan.launches) {
+    for (const GpuKernel &part : chosen.launches) {
       key += '+';
       proto::Launch &launch =
           launches.emplace_back(add(key, part.getNumBlocks(), part.getNumThreads(), arguments,

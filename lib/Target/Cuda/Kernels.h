@@ -1,14 +1,14 @@
 #ifndef AUTOPAR_LIB_TARGET_CUDA_KERNELS_H
 #define AUTOPAR_LIB_TARGET_CUDA_KERNELS_H
 
-#include "Plan.h"
+#include "Launches.h"
 #include "autopar/executable.pb.h"
 
 namespace autopar {
 
 /// Adds the kernel to the module's gpu.module. `alignments` are those of its tensors and
 /// temporaries. If it has parameters, they are its first argument.
-void emitGpuKernel(ModuleOp module, StringRef symbol, const GpuKernel &plan,
+void emitGpuKernel(ModuleOp module, StringRef symbol, const GpuKernel &launch,
                    ArrayRef<int64_t> alignments);
 
 /// Likewise a kernel that computes ap.top_k, with a block for each row. Its

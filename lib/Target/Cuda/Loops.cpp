@@ -10,40 +10,41 @@ namespace autopar {
 namespace {
 
 /// Counters are 32 bits wide, which divides much faster, unless the kernel has too many elements.
-Type getCounterType(const GpuKernel &plan, Builder &builder) {
-  int64_t most = std::max(plan.kernel.getNumElements(), plan.getNumBlocks() * plan.getNumThreads());
+Type getCounterType(const GpuKernel &launch, Builder &builder) {
+  int64_t most =
+      std::max(launch.kernel.getNumElements(), launch.getNumBlocks() * launch.getNumThreads());
   return builder.getIntegerType(most < int64_t{1} << 30 ? 32 : 64);
 }
 
 class KernelEmitter {
 public:
-  KernelEmitter(ModuleOp module, StringRef symbol, const GpuKernel &plan,
+  KernelEmitter(ModuleOp module, StringRef symbol, const GpuKernel &launch,
                 ArrayRef<int64_t> alignments)
-      : builder(module.getLoc(), module.getContext()), plan(plan), alignments(alignments),
-        hasParameters(!plan.kernel.parameters.empty()),
-        index(builder, getCounterType(plan, builder), 1), wide(index.of(builder.getI64Type())),
-        team(builder, module, symbol, alignments.size() + hasParameters, plan.getNumThreads(),
-             plan.team, index.getElement()) {}
+      : builder(module.getLoc(), module.getContext()), launch(launch), alignments(alignments),
+        hasParameters(!launch.kernel.parameters.empty()),
+        index(builder, getCounterType(launch, builder), 1), wide(index.of(builder.getI64Type())),
+        team(builder, module, symbol, alignments.size() + hasParameters, launch.getNumThreads(),
+             launch.team, index.getElement()) {}
 
   void emit() {
     Value slot = team.getNumber();
-    int64_t slots = plan.getNumSlots();
-    if (plan.getNumBlocks() * plan.getNumThreads() > slots * plan.team) {
+    int64_t slots = launch.getNumSlots();
+    if (launch.getNumBlocks() * launch.getNumThreads() > slots * launch.team) {
       isActive = index.compare(Predicate::Lt, slot, index.integer(slots));
       slot = index.select(isActive, slot, index.integer(slots - 1));
     }
-    part = index.make<arith::DivUIOp>(slot, index.integer(slots / plan.parts));
-    slot = index.make<arith::RemUIOp>(slot, index.integer(slots / plan.parts));
+    part = index.make<arith::DivUIOp>(slot, index.integer(slots / launch.parts));
+    slot = index.make<arith::RemUIOp>(slot, index.integer(slots / launch.parts));
 
     auto getArgument = [&](int64_t argument) { return team.getArgument(argument + hasParameters); };
-    for (auto [stage, own] : llvm::zip_equal(plan.kernel.stages, plan.stages)) {
-      if (plan.team > 1 && &own != &plan.stages.front())
+    for (auto [stage, own] : llvm::zip_equal(launch.kernel.stages, launch.stages)) {
+      if (launch.team > 1 && &own != &launch.stages.front())
         team.wait();
-      Iteration at(builder, stage, plan.kernel.loopSizes.size(), getArgument,
+      Iteration at(builder, stage, launch.kernel.loopSizes.size(), getArgument,
                    hasParameters ? team.getArgument(0) : nullptr, alignments);
-      if (plan.partLoop != noLoop)
-        at.enter(plan.partLoop, widen(part));
-      enter(at, plan.slotLoops, own, slot);
+      if (launch.partLoop != noLoop)
+        at.enter(launch.partLoop, widen(part));
+      enter(at, launch.slotLoops, own, slot);
       at.emitReadyNodes();
       if (own.sharesInner)
         emitTogether(at, stage, own);
@@ -62,7 +63,7 @@ private:
   void enter(Iteration &at, ArrayRef<int> loops, const TeamStage &own, Value step) const {
     for (int loop : llvm::reverse(loops)) {
       int64_t lanes = loop == own.vectorLoop ? own.lanes : 1;
-      Value radix = index.integer(plan.kernel.loopSizes[loop] / lanes);
+      Value radix = index.integer(launch.kernel.loopSizes[loop] / lanes);
       Value digit = loop == loops.front() ? step : index.make<arith::RemUIOp>(step, radix);
       step = index.make<arith::DivUIOp>(step, radix);
       at.enter(loop, widen(index.make<arith::MulIOp>(digit, index.integer(lanes))), lanes);
@@ -73,7 +74,7 @@ private:
   Values iterate(const Iteration &at, ArrayRef<int> loops, const TeamStage &own, Value begin,
                  int64_t stride, Value condition, const Values &initial,
                  function_ref<Values(Iteration &, Values)> body) {
-    Value end = index.integer(plan.countSteps(loops, own));
+    Value end = index.integer(launch.countSteps(loops, own));
     if (condition)
       end = index.select(condition, end, index.integer(0));
     return emitFor(builder, begin, end, stride, initial, [&](Value step, Values carried) {
@@ -94,10 +95,10 @@ private:
 
   /// The team computes each result.
   void emitTogether(const Iteration &at, const Stage &stage, const TeamStage &own) {
-    int64_t stride = plan.team * plan.parts;
-    Totals sums(builder, stage, plan.countSteps(own.inner, own) / stride);
+    int64_t stride = launch.team * launch.parts;
+    Totals sums(builder, stage, launch.countSteps(own.inner, own) / stride);
     Value begin = index.make<arith::AddIOp>(
-        index.make<arith::MulIOp>(part, index.integer(plan.team)), team.getMember());
+        index.make<arith::MulIOp>(part, index.integer(launch.team)), team.getMember());
     Value stores = index.compare(Predicate::Eq, team.getMember(), index.integer(0));
     if (isActive)
       stores = index.make<arith::AndIOp>(stores, isActive);
@@ -115,14 +116,14 @@ private:
 
   /// Each thread computes results of its own.
   void emitApart(const Iteration &at, const Stage &stage, const TeamStage &own) {
-    Totals sums(builder, stage, plan.countSteps(own.inner, own) / plan.parts);
-    iterate(at, own.outer, own, team.getMember(), plan.team, isActive, {},
+    Totals sums(builder, stage, launch.countSteps(own.inner, own) / launch.parts);
+    iterate(at, own.outer, own, team.getMember(), launch.team, isActive, {},
             [&](Iteration &result, auto) {
               result.emitReadyNodes();
-              if (plan.parts > 1 && plan.partLoop == noLoop)
+              if (launch.parts > 1 && launch.partLoop == noLoop)
                 emitOwned(result, stage, own, sums);
               else
-                sums.store(result, accumulate(result, own, sums, part, plan.parts, nullptr));
+                sums.store(result, accumulate(result, own, sums, part, launch.parts, nullptr));
               return Values();
             });
   }
@@ -132,7 +133,7 @@ private:
   void emitOwned(const Iteration &at, const Stage &stage, const TeamStage &own,
                  const Totals &sums) {
     Linear target = stage.stores.front().offset;
-    for (int loop : plan.slotLoops)
+    for (int loop : launch.slotLoops)
       target.loops.erase(loop);
     Arithmetic word = index.of(builder.getI32Type());
     Value owner = index.convert(part, word.getElement());
@@ -141,7 +142,7 @@ private:
       Value hash = word.make<arith::MulIOp>(
           wide.convert(inside.evaluate(target), word.getElement()), word.integer(0x9e3779b9));
       hash = word.make<arith::RemUIOp>(word.make<arith::ShRUIOp>(hash, word.integer(20)),
-                                       word.integer(plan.parts));
+                                       word.integer(launch.parts));
       emitIf(builder, word.compare(Predicate::Eq, hash, owner), [&] {
         inside.emitReadyNodes();
         sums.emitBody(inside, sums.getIdentities(own.lanes));
@@ -151,7 +152,7 @@ private:
   }
 
   ImplicitLocOpBuilder builder;
-  const GpuKernel &plan;
+  const GpuKernel &launch;
   ArrayRef<int64_t> alignments;
   bool hasParameters;
   Arithmetic index, wide;
@@ -162,9 +163,9 @@ private:
 
 } // namespace
 
-void emitGpuKernel(ModuleOp module, StringRef symbol, const GpuKernel &plan,
+void emitGpuKernel(ModuleOp module, StringRef symbol, const GpuKernel &launch,
                    ArrayRef<int64_t> alignments) {
-  KernelEmitter(module, symbol, plan, alignments).emit();
+  KernelEmitter(module, symbol, launch, alignments).emit();
 }
 
 } // namespace autopar

@@ -1,6 +1,6 @@
 #include "Team.h"
 
-#include "Plan.h"
+#include "Launches.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMTypes.h"

@@ -144,7 +144,7 @@ void EntryWriter::write(exec::StartOp start) {
   proto::Buffer all = getBuffer(results.front());
   all.set_bytes(llvm::sum_of(llvm::map_range(results, bytesOf)));
   dist::Layouts layouts(start);
-  Layout flat = Layout::whole({{all.bytes() / getByteWidth(elementOf(results.front()))}});
+  Layout flat = Layout::replicated({{all.bytes() / getByteWidth(elementOf(results.front()))}});
   flat.stages = layouts.getStep(last).source.stages;
   Layout partial = flat;
   partial.partial = normalize(layouts.getAxes(last));

@@ -47,14 +47,14 @@ void EntryWriter::write(LibraryOp op) {
 
 void EntryWriter::write(ap::DotOp op) {
   Matrices matrices(op);
-  proto::Matmul &product = *addInstruction(op).mutable_matmul();
-  product.set_dtype(getDType(elementOf(op.getLhs())));
-  product.set_widens(elementOf(op) != elementOf(op.getLhs()));
+  proto::Matmul &matmul = *addInstruction(op).mutable_matmul();
+  matmul.set_dtype(getDType(elementOf(op.getLhs())));
+  matmul.set_widens(elementOf(op) != elementOf(op.getLhs()));
   for (char letter : matrices.batch)
-    product.add_batch(op.getSize(letter));
-  product.set_m(matrices.getSize(matrices.m));
-  product.set_n(matrices.getSize(matrices.n));
-  product.set_k(matrices.getSize(matrices.k));
+    matmul.add_batch(op.getSize(letter));
+  matmul.set_m(matrices.getSize(matrices.m));
+  matmul.set_n(matrices.getSize(matrices.n));
+  matmul.set_k(matrices.getSize(matrices.k));
   auto getMatrices = [&](unsigned number, Value tensor) {
     proto::View view = getView(tensor);
     SmallVector<int64_t> strides(view.strides().begin(), view.strides().end());
@@ -62,14 +62,14 @@ void EntryWriter::write(ap::DotOp op) {
     view.mutable_strides()->Assign(strides.begin(), strides.end());
     return view;
   };
-  *product.mutable_lhs() = getMatrices(0, op.getLhs());
-  *product.mutable_rhs() = getMatrices(1, op.getRhs());
-  *product.mutable_result() = getMatrices(2, op.getResult());
+  *matmul.mutable_lhs() = getMatrices(0, op.getLhs());
+  *matmul.mutable_rhs() = getMatrices(1, op.getRhs());
+  *matmul.mutable_result() = getMatrices(2, op.getResult());
   if (op.getBias())
-    *product.mutable_bias() = getBuffer(op.getBias());
-  product.set_tf32(program.target.allowsTf32 && product.dtype() == proto::F32);
+    *matmul.mutable_bias() = getBuffer(op.getBias());
+  matmul.set_tf32(program.target.allowsTf32 && matmul.dtype() == proto::F32);
   if (op.getWorkspaceBytes(program.target) > 0)
-    *product.mutable_workspace() = takeWorkspace(op);
+    *matmul.mutable_workspace() = takeWorkspace(op);
 }
 
 /// An expansion is written once, with tensor i in frame i + 1 at an offset that is as aligned as

@@ -3,7 +3,6 @@
 #include "EntryWriter.h"
 
 #include "Analysis/PipelineSteps.h"
-#include "autopar/Analysis/Kernel.h"
 #include "autopar/Support/Error.h"
 
 namespace autopar {

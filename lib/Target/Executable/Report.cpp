@@ -22,7 +22,7 @@ public:
       : program(program), layouts(program), mesh(layouts.getMesh()), report(report),
         explains(explains) {}
 
-  /// Lists those of a block that runs `count` times a step, and of the entries that follow it.
+  /// Lists the collectives of a block that runs `count` times a step, and of its followers.
   void list(Block &block, double count) {
     for (Operation &op : block) {
       if (auto loop = dyn_cast<dist::RepeatOp>(op))

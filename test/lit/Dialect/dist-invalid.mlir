@@ -193,7 +193,7 @@ module attributes {dist.mesh = "micro=2,x=2"} {
 
 module attributes {dist.mesh = "x=2"} {
   %x = ap.constant dense<0.0> : tensor<4xf32>
-  // expected-error @+1 {{changes the size of rank 0's tile}}
+  // expected-error @+1 {{changes the size of rank 0's shard}}
   %0 = dist.reinterpret %x <"[4]" -> "[4:x]"> : tensor<4xf32> -> tensor<4xf32>
 }
 

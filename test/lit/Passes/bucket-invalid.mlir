@@ -22,7 +22,7 @@ module attributes {
 // -----
 
 // expected-warning @+2 {{communication has no effect: no gradient is reduced}}
-// expected-warning @+1 {{hierarchical_allreduce has no effect: all ranks are on one machine}}
+// expected-warning @+1 {{hierarchical_allreduce has no effect: all ranks are on one node}}
 module attributes {
     dist.mesh = "dp=2",
     dist.strategy = "mesh: 'dp=2' optimizer {type: 'sgd'} communication {hierarchical_allreduce: true}"} {
@@ -33,7 +33,7 @@ module attributes {
 // -----
 
 // expected-warning @+2 {{communication has no effect: no gradient is reduced}}
-// expected-warning @+1 {{no gradient's all-reduce runs both within and across machines}}
+// expected-warning @+1 {{no gradient's all-reduce runs both within and across nodes}}
 module attributes {
     dist.mesh = "dp=2",
     dist.strategy = "mesh: 'dp=2' optimizer {type: 'sgd'} communication {hierarchical_allreduce: true ranks_per_machine: 1}"} {
@@ -44,7 +44,7 @@ module attributes {
 // -----
 
 // expected-warning @+2 {{communication has no effect: no gradient is reduced}}
-// expected-warning @+1 {{nccl_comm_num has no effect: all ranks are on one machine}}
+// expected-warning @+1 {{nccl_comm_num has no effect: all ranks are on one node}}
 module attributes {
     dist.mesh = "dp=2",
     dist.strategy = "mesh: 'dp=2' optimizer {type: 'sgd'} communication {nccl_comm_num: 2}"} {

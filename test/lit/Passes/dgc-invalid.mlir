@@ -15,7 +15,7 @@ module attributes {
 // -----
 
 !t = tensor<4x4xf32>
-// expected-error @+1 {{communication.dgc needs every replica to hold the whole model}}
+// expected-error @+1 {{communication.dgc needs every replica to hold the full model}}
 module attributes {
     dist.mesh = "dp=2",
     dist.strategy = "mesh: 'dp=2' optimizer {type: 'sgd' momentum: 0.9} communication {dgc {}}"} {

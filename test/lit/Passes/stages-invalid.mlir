@@ -35,7 +35,7 @@ module attributes {dist.mesh = "pp=2", dist.strategy = "mesh: 'pp=2' pipeline {s
 // -----
 
 !t = tensor<4x4xf32>
-// expected-error @+1 {{which is 1: it has no second product with weights of its own}}
+// expected-error @+1 {{which is 1: it has no second matmul with weights of its own}}
 module attributes {dist.mesh = "pp=2", dist.strategy = "mesh: 'pp=2'"} {
   ap.global input @x : !t
   ap.global parameter @u : !t

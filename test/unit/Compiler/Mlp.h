@@ -3,7 +3,7 @@
 
 namespace autopar::test {
 
-/// Two products, a mask by position, and attention.
+/// Two matmuls, a mask by position, and attention.
 constexpr const char *mlp = R"(
 ap.global input @x : tensor<4x8xf32>
 ap.global parameter @up : tensor<8x12xf32>

@@ -10,10 +10,10 @@
 namespace autopar::test {
 namespace {
 
-/// GPUs whose links have 100 GB/s within a machine and 10 between two, and no latency.
-Cluster makeGpus(int machines, int each) {
-  return parseCluster(R"({"machines": )" + std::to_string(machines) +
-                          R"(, "devices_per_machine": )" + std::to_string(each) + R"(,
+/// GPUs whose links have 100 GB/s within a node and 10 between two, and no latency.
+Cluster makeGpus(int nodes, int each) {
+  return parseCluster(R"({"machines": )" + std::to_string(nodes) + R"(, "devices_per_machine": )" +
+                          std::to_string(each) + R"(,
       "device": {"type": "GPU", "memory": 80, "sp_gflops": 1e4, "hp_gflops": 1e5},
       "intra_link": {"bandwidth": 100}, "inter_link": {"bandwidth": 10},
       "alpha_latency": {"base": {"ring": 0}, "intra": {"ring": 0}, "inter": {"ring": 0},
@@ -29,12 +29,12 @@ TEST(Cost, ACollectivePaysForTheLinksOfItsGroup) {
   };
   EXPECT_DOUBLE_EQ(reduce({0, 1, 2, 3}), 1.5 / 100);
   EXPECT_DOUBLE_EQ(reduce({0, 4}), 1.0 / 10);
-  // Two members of each machine have two ways out of it.
+  // Two members of each node have two ways out of it.
   EXPECT_DOUBLE_EQ(reduce({0, 1, 4, 5}), 1.5 / 20);
   EXPECT_THAT([&] { CostModel(cluster, 9); }, refuses("9 ranks, but there are 8 GPUs"));
 }
 
-TEST(Cost, AProductsEfficiencyDependsOnItsShape) {
+TEST(Cost, AMatmulsEfficiencyDependsOnItsShape) {
   Cluster cluster = makeGpus(1, 1);
   auto getShare = [&](double m, double n, double k) {
     return 2 * m * n * k / 1e14 /
@@ -99,7 +99,7 @@ TEST(Mapper, FindsTheOptimumOfSmallClusters) {
   }
 }
 
-TEST(Mapper, PutsTheRanksThatTalkMostOnOneMachine) {
+TEST(Mapper, PutsTheRanksThatTalkMostOnOneNode) {
   // The gradients over dp are larger than the activations over tp.
   proto::Executable executable = compileText(mlp, R"({"mesh": "dp=2,tp=2",
       "optimizer": {"type": "sgd"}, "layouts": {"up": "_,tp", "down": "tp,_"}})");
@@ -107,8 +107,8 @@ TEST(Mapper, PutsTheRanksThatTalkMostOnOneMachine) {
   EXPECT_EQ(traffic[0], (std::map<int, double>{{1, 2 * 8 * 4}, {2, 2 * 8 * 6 * 4 + 4}}));
   Cluster cluster = makeGpus(2, 2);
   std::vector<Mapping::Place> places = mapRanks(executable, cluster).places;
-  EXPECT_EQ(places[0].machine, places[2].machine);
-  EXPECT_EQ(places[1].machine, places[3].machine);
+  EXPECT_EQ(places[0].node, places[2].node);
+  EXPECT_EQ(places[1].node, places[3].node);
 
   cluster = makeGpus(2, 4);
   setenv("CUDA_VISIBLE_DEVICES", "3,1", 1);

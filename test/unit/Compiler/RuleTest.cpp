@@ -1,5 +1,5 @@
 // Runs every op in the layouts that its rule allows, and compares it with the op on one rank.
-// Completion would choose anew where partial sums pass, so the programs here are given every
+// Propagation would choose anew where partial sums pass, so the programs here are given every
 // layout and enter the pipeline at resharding.
 
 #include "Instances.h"
@@ -19,8 +19,8 @@ using Assignment = ShardingRule::Assignment;
 /// empty shards.
 constexpr StringLiteral meshText = "x=6";
 constexpr Axis six{0, 1, 6}, two{0, 3, 2}, three{0, 1, 3};
-/// A partial operand is the sum of this many terms, of which the ranks hold unequal numbers.
-constexpr int64_t numTerms = 5;
+/// A partial operand is the sum of this many addends, of which the ranks hold unequal numbers.
+constexpr int64_t numPartialSums = 5;
 
 std::vector<DimLayout> getSplits(int64_t size) {
   std::vector<DimLayout> splits;
@@ -38,23 +38,23 @@ std::vector<DimLayout> getSplits(int64_t size) {
 
 /// Each index split in turn and in pairs, and each linear set alone and beside a split index.
 std::vector<Assignment> getAssignments(const ShardingRule &rule) {
-  const Assignment whole = rule.getWhole();
+  const Assignment unsharded = rule.getUnsharded();
   auto split = [](Assignment assignment, size_t index, Axis axis) {
     DimLayout &layout = assignment.indices[index];
     layout = {{{layout.getSize(), {axis}}}};
     return assignment;
   };
-  std::vector<Assignment> all{whole};
-  for (size_t index = 0; index < whole.indices.size(); ++index) {
-    for (const DimLayout &layout : getSplits(whole.indices[index].getSize()))
-      all.emplace_back(whole).indices[index] = layout.canonical();
+  std::vector<Assignment> all{unsharded};
+  for (size_t index = 0; index < unsharded.indices.size(); ++index) {
+    for (const DimLayout &layout : getSplits(unsharded.indices[index].getSize()))
+      all.emplace_back(unsharded).indices[index] = layout.canonical();
     for (size_t other = 0; other < index; ++other)
-      all.push_back(split(split(whole, index, two), other, three));
+      all.push_back(split(split(unsharded, index, two), other, three));
   }
   for (const ShardingRule::OperandSet &linear : rule.getLinearSets()) {
-    all.push_back({whole.indices, {six}, linear});
-    for (size_t index = 0; index < whole.indices.size(); ++index)
-      all.push_back(split({whole.indices, {three}, linear}, index, two));
+    all.push_back({unsharded.indices, {six}, linear});
+    for (size_t index = 0; index < unsharded.indices.size(); ++index)
+      all.push_back(split({unsharded.indices, {three}, linear}, index, two));
   }
   std::erase_if(all, [&](const Assignment &assignment) { return !rule.apply(assignment); });
   return all;
@@ -132,22 +132,22 @@ private:
   }
 
   Tensor addSum(unsigned number, const Layout &layout) {
-    Layout terms = layout.reduced();
-    terms.dims.insert(terms.dims.begin(), DimLayout{{{numTerms, layout.partial}}});
-    Tensor sum = addInput(number, terms).sum(0);
-    layouts.setSharding(Value(sum).getDefiningOp(), {terms, layout});
+    Layout stacked = layout.reduced();
+    stacked.dims.insert(stacked.dims.begin(), DimLayout{{{numPartialSums, layout.partial}}});
+    Tensor sum = addInput(number, stacked).sum(0);
+    layouts.setSharding(Value(sum).getDefiningOp(), {stacked, layout});
     return sum;
   }
 
   void addOutput(const std::string &name, Value value) {
-    // An iota or a constant is made in its user's layout, and an output's is whole.
+    // An iota or a constant is made in its user's layout, and an output's is replicated.
     if (ap::isFree(value)) {
       Sharding sharding(2, *layouts.getGiven(value));
       value = ap::StopGradientOp::create(builder, value);
       layouts.setSharding(value.getDefiningOp(), sharding);
     }
     layouts.setSharding(ap::OutputOp::create(builder, name, value),
-                        {Layout::whole(shapeOf(value))});
+                        {Layout::replicated(shapeOf(value))});
   }
 
   const Instance &instance;
@@ -158,7 +158,7 @@ private:
   dist::Layouts layouts;
 };
 
-/// Adds a copy for each assignment, named after its layouts. With `isSerial`, all stay whole.
+/// Adds a copy for each assignment, named after its layouts. With `isSerial`, none is sharded.
 void addCopies(Copies &copies, const ShardingRule &rule, bool isSerial) {
   Mesh mesh = Mesh::parse(meshText);
   for (auto [number, assignment] : llvm::enumerate(getAssignments(rule))) {
@@ -166,7 +166,7 @@ void addCopies(Copies &copies, const ShardingRule &rule, bool isSerial) {
     Sharding sharding = *rule.apply(assignment);
     for (const Layout &layout : sharding)
       name += " " + layout.str(mesh);
-    copies.add(name, isSerial ? *rule.apply(rule.getWhole()) : sharding, assignment.linear);
+    copies.add(name, isSerial ? *rule.apply(rule.getUnsharded()) : sharding, assignment.linear);
   }
 }
 

@@ -24,9 +24,7 @@ void withType(DLDataType type, Visit visit) {
   throw Error("the runner has no tensors of " + getName(type));
 }
 
-size_t countElements(std::span<const int64_t> shape) {
-  return Shard::whole(shape).getNumElements();
-}
+size_t countElements(std::span<const int64_t> shape) { return Shard::full(shape).getNumElements(); }
 
 NamedNumbers toNumbers(std::span<const NamedTensor> tensors) {
   NamedNumbers result;

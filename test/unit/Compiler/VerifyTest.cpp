@@ -45,7 +45,7 @@ TEST(Verify, NamesADroppedAllReduce) {
   Verdict verdict = verifyWithFirst([](proto::Instruction &instruction) {
     if (!sumsOver(instruction, "tp"))
       return false;
-    // Each rank keeps its own term.
+    // Each rank keeps its own partial sum.
     instruction.mutable_start()->set_kind(proto::Collective::EXCHANGE);
     instruction.mutable_start()->set_source_layout(instruction.start().target_layout());
     instruction.mutable_start()->mutable_source()->set_space(proto::Buffer::STATE);

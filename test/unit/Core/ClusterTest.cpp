@@ -10,7 +10,7 @@ Cluster readCluster(const std::string &text, bool wantsGpus = true) {
   return parseCluster(text, "c.json", wantsGpus);
 }
 
-const std::string twoMachines = "\xEF\xBB\xBF" + std::string(R"({
+const std::string twoNodes = "\xEF\xBB\xBF" + std::string(R"({
   "alpha_latency": {"base": {"ring": "7"}, "intra": "PHB", "inter": "NET", "switch": 3},
   "machines": [
     {"hostname": "a", "addr": "10.0.0.1", "port": 6170, "devices": [
@@ -28,14 +28,14 @@ const std::string twoMachines = "\xEF\xBB\xBF" + std::string(R"({
        {"global_id": 9, "type": "GPU", "memory": 16, "sp_gflops": 1e4, "hp_gflops": 9e4}]}]})");
 
 TEST(Cluster, ReadsPaddlesFileAsPeopleWriteIt) {
-  Cluster cluster = readCluster(twoMachines);
+  Cluster cluster = readCluster(twoNodes);
   ASSERT_EQ(cluster.devices.size(), 3);
-  EXPECT_EQ(cluster.machines[0].port, "6170");
-  EXPECT_EQ(cluster.machines[1].hostname, "b");
+  EXPECT_EQ(cluster.nodes[0].port, "6170");
+  EXPECT_EQ(cluster.nodes[1].hostname, "b");
   EXPECT_EQ(cluster.devices[0].localId, 1);
   EXPECT_EQ(cluster.devices[0].figures.flops32, 2e13);
   EXPECT_EQ(cluster.devices[0].figures.memoryBytes, 40 * 0x1p30);
-  EXPECT_EQ(cluster.devices[2].machine, 1);
+  EXPECT_EQ(cluster.devices[2].node, 1);
   EXPECT_EQ(cluster.devices[2].figures.flops16, 9e13);
   EXPECT_EQ(cluster.getLink(0, 1).bandwidth, 300e9);
   EXPECT_EQ(cluster.getLink(0, 1).latency, 2e-6);
@@ -46,7 +46,7 @@ TEST(Cluster, ReadsPaddlesFileAsPeopleWriteIt) {
   EXPECT_DOUBLE_EQ(cluster.ring.intra, 5.7e-6);
   EXPECT_DOUBLE_EQ(cluster.ring.inter, 9.6e-6);
   EXPECT_DOUBLE_EQ(cluster.switchLatency, 3e-6);
-  EXPECT_EQ(readCluster(twoMachines, /*wantsGpus=*/false).devices.size(), 1);
+  EXPECT_EQ(readCluster(twoNodes, /*wantsGpus=*/false).devices.size(), 1);
 }
 
 TEST(Cluster, ReadsTheShortForm) {
@@ -54,7 +54,7 @@ TEST(Cluster, ReadsTheShortForm) {
       "device": {"type": "GPU", "memory": 80, "sp_gflops": 67000},
       "intra_link": {"bandwidth": 450}, "inter_link": {"bandwidth": 50}})");
   ASSERT_EQ(cluster.devices.size(), 12);
-  EXPECT_EQ(cluster.machines[2].hostname, "node2");
+  EXPECT_EQ(cluster.nodes[2].hostname, "node2");
   EXPECT_EQ(cluster.devices[7].localId, 3);
   EXPECT_EQ(cluster.getLink(4, 7).bandwidth, 450e9);
   EXPECT_EQ(cluster.getLink(7, 8).bandwidth, 50e9);
@@ -94,7 +94,7 @@ TEST(Cluster, GpusShareTheLinksBetweenTheirNics) {
 
 TEST(Cluster, RefusesMisspeltKeysAndIgnoresOthers) {
   auto addBefore = [](const std::string &place, const std::string &key) {
-    std::string text = twoMachines;
+    std::string text = twoNodes;
     return text.insert(text.find('"' + place + '"'), '"' + key + R"(": 1, )");
   };
   for (const auto &[place, key, meant] :
@@ -115,7 +115,7 @@ TEST(Cluster, RefusesMisspeltKeysAndIgnoresOthers) {
 
 TEST(Cluster, NamesWhatIsWrong) {
   auto changed = [](const std::string &from, const std::string &to) {
-    std::string text = twoMachines;
+    std::string text = twoNodes;
     return text.replace(text.find(from), from.size(), to);
   };
   for (const auto &[text, error] : std::vector<std::pair<std::string, std::string>>{

@@ -63,7 +63,7 @@ protected:
   }
 
   /// Empty if the proof holds.
-  std::string getComplaint() {
+  std::string getError() {
     try {
       proveNoDeadlock(model);
       return "";
@@ -86,14 +86,14 @@ TEST_F(DeadlockTest, NamesCrossedSends) {
     addTransfer(getList(stage), 1 - stage, stage).set_micro_batch(3);
   }
   getList(0)[0].set_location("model.py:7");
-  EXPECT_EQ(getComplaint(),
+  EXPECT_EQ(getError(),
             "entry 'train' would deadlock:\n"
             "  rank 0 (stage 0) waits for rank 2 (stage 1) at exchange of f32 from [4] stages(0) "
             "to [4] stages(1) in micro-batch 3 (model.py:7)\n"
             "  rank 2 (stage 1) waits for rank 0 (stage 0) at exchange of f32 from [4] stages(1) "
             "to [4] stages(0) in micro-batch 3");
   getList(1).SwapElements(0, 1);
-  EXPECT_EQ(getComplaint(), "");
+  EXPECT_EQ(getError(), "");
 }
 
 TEST_F(DeadlockTest, NamesACycleOfThreeWithoutTheRankThatWaitsForIt) {
@@ -105,40 +105,40 @@ TEST_F(DeadlockTest, NamesACycleOfThreeWithoutTheRankThatWaitsForIt) {
   for (int stage : {0, 1})
     addTransfer(getList(stage), 0, 1);
   for (const char *hop : {"1) waits for rank 2", "2) waits for rank 3", "3) waits for rank 1"})
-    EXPECT_THAT(getComplaint(), HasSubstr(hop));
-  EXPECT_THAT(getComplaint(), Not(HasSubstr("rank 0")));
+    EXPECT_THAT(getError(), HasSubstr(hop));
+  EXPECT_THAT(getError(), Not(HasSubstr("rank 0")));
   getList(2).SwapElements(0, 1);
-  EXPECT_EQ(getComplaint(), "");
+  EXPECT_EQ(getError(), "");
 }
 
 TEST_F(DeadlockTest, NamesAMissingReceive) {
   reset("pp=2", 2);
   addTransfer(getList(0), 0, 1);
-  EXPECT_THAT(getComplaint(), EndsWith("to [4] stages(1)\n  rank 1 (stage 1) has finished"));
+  EXPECT_THAT(getError(), EndsWith("to [4] stages(1)\n  rank 1 (stage 1) has finished"));
 }
 
 TEST_F(DeadlockTest, ComparesAllReducesButForTheirLengths) {
-  auto getComplaintAbout = [&](auto change) {
+  auto getErrorAbout = [&](auto change) {
     reset("x=2,y=2", 2, 2, 2);
     addSum(getList(0), "x", "[4]");
     change(addSum(getList(1), "x", "[6]"));
-    return getComplaint();
+    return getError();
   };
-  EXPECT_EQ(getComplaintAbout([](auto &) {}), "");
-  EXPECT_NE(getComplaintAbout([](auto &sum) { sum.set_source_layout("[6] partial(y)"); }), "");
-  EXPECT_NE(getComplaintAbout([](auto &sum) { sum.set_source_layout("[6] partial_max(x)"); }), "");
-  EXPECT_NE(getComplaintAbout([](auto &sum) { sum.set_dtype(proto::F16); }), "");
-  EXPECT_NE(getComplaintAbout([](auto &sum) { sum.set_communicator(1); }), "");
-  EXPECT_NE(getComplaintAbout([](auto &sum) { sum.set_micro_batch(0); }), "");
+  EXPECT_EQ(getErrorAbout([](auto &) {}), "");
+  EXPECT_NE(getErrorAbout([](auto &sum) { sum.set_source_layout("[6] partial(y)"); }), "");
+  EXPECT_NE(getErrorAbout([](auto &sum) { sum.set_source_layout("[6] partial_max(x)"); }), "");
+  EXPECT_NE(getErrorAbout([](auto &sum) { sum.set_dtype(proto::F16); }), "");
+  EXPECT_NE(getErrorAbout([](auto &sum) { sum.set_communicator(1); }), "");
+  EXPECT_NE(getErrorAbout([](auto &sum) { sum.set_micro_batch(0); }), "");
 }
 
 TEST_F(DeadlockTest, ComparesOtherLayoutsByMeaning) {
   reset("dp=2", 2);
   addStart(getList(0), proto::Collective::ALL_GATHER, "[4:dp]", "[4]");
   proto::Collective &other = addStart(getList(1), proto::Collective::ALL_GATHER, "[4:data]", "[4]");
-  EXPECT_EQ(getComplaint(), "");
+  EXPECT_EQ(getError(), "");
   other.set_source_layout("[2 x 2:dp]");
-  EXPECT_THAT(getComplaint(), HasSubstr("rank 0 waits for rank 1 at all_gather"));
+  EXPECT_THAT(getError(), HasSubstr("rank 0 waits for rank 1 at all_gather"));
 }
 
 TEST_F(DeadlockTest, NamesAllReducesThatCrossWithinAStage) {
@@ -148,10 +148,9 @@ TEST_F(DeadlockTest, NamesAllReducesThatCrossWithinAStage) {
       addSum(getList(program), axis, "[4]", "stages(1)");
   // A program passes over what happens on other stages.
   addSum(getList(0), "x", "[4]", "stages(1)");
-  EXPECT_EQ(getComplaint(), "");
+  EXPECT_EQ(getError(), "");
   getList(3).SwapElements(0, 1);
-  EXPECT_THAT(getComplaint(),
-              HasSubstr("rank 4 (stage 1) waits for rank 6 (stage 1) at all_reduce"));
+  EXPECT_THAT(getError(), HasSubstr("rank 4 (stage 1) waits for rank 6 (stage 1) at all_reduce"));
 }
 
 TEST_F(DeadlockTest, WalksRepeatsAndCalls) {
@@ -164,23 +163,23 @@ TEST_F(DeadlockTest, WalksRepeatsAndCalls) {
   for (int microBatch : {0, 1, 2})
     for (int task : {0, 1})
       addCall(1, task, microBatch);
-  EXPECT_EQ(getComplaint(), "");
+  EXPECT_EQ(getError(), "");
   getList(1).SwapElements(3, 5);
-  EXPECT_THAT(getComplaint(), HasSubstr("in micro-batch 1\n  rank 1 waits for rank 0"));
+  EXPECT_THAT(getError(), HasSubstr("in micro-batch 1\n  rank 1 waits for rank 0"));
   addCall(1, 2, 0);
-  EXPECT_EQ(getComplaint(), "entry 'train' of rank 1: a Call runs task 2 of 2");
+  EXPECT_EQ(getError(), "entry 'train' of rank 1: a Call runs task 2 of 2");
 }
 
 TEST_F(DeadlockTest, ProvesEveryEntryButTheCheck) {
   reset("dp=2", 2);
   model.mutable_programs(1)->add_entries()->set_name("check");
-  EXPECT_EQ(getComplaint(), "");
+  EXPECT_EQ(getError(), "");
   proto::Entry &entry = *model.mutable_programs(1)->add_entries();
   entry.set_name("evaluate");
   addSum(*entry.mutable_instructions(), "dp");
-  EXPECT_EQ(getComplaint(), "entry 'evaluate' of rank 0: only other ranks have it");
+  EXPECT_EQ(getError(), "entry 'evaluate' of rank 0: only other ranks have it");
   model.mutable_programs(0)->add_entries()->set_name("evaluate");
-  EXPECT_THAT(getComplaint(), HasSubstr("entry 'evaluate' would deadlock"));
+  EXPECT_THAT(getError(), HasSubstr("entry 'evaluate' would deadlock"));
 }
 
 TEST_F(DeadlockTest, ProvesPlannedPipelinesOfTheLargestMesh) {
@@ -205,9 +204,9 @@ TEST_F(DeadlockTest, ProvesPlannedPipelinesOfTheLargestMesh) {
               .set_micro_batch(task.microBatch);
       addSum(getList(stage), "pp");
     }
-    EXPECT_EQ(getComplaint(), "") << shape;
+    EXPECT_EQ(getError(), "") << shape;
     getList(2).RemoveLast();
-    EXPECT_THAT(getComplaint(), EndsWith("rank 8192 (stage 2) has finished")) << shape;
+    EXPECT_THAT(getError(), EndsWith("rank 8192 (stage 2) has finished")) << shape;
   }
 }
 

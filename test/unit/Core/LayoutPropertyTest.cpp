@@ -100,7 +100,7 @@ TEST(LayoutProperty, UnflattenMovesNothingAndFailsOnlyIfItMust) {
   forEachSeed(4000, [](RandomLayouts &random, const Mesh &mesh) {
     Shape shape = {1 + random.below(12), 1 + random.below(12)};
     Layout flat = random.drawSplit({shape[0] * shape[1]});
-    SCOPED_TRACE(flat.str(mesh) + " as " + Layout::whole(shape).str(mesh));
+    SCOPED_TRACE(flat.str(mesh) + " as " + Layout::replicated(shape).str(mesh));
     Ownership ownership = getOwnership(flat.dims, mesh);
     if (auto dims = unflatten(flat.dims.front(), shape)) {
       EXPECT_EQ(Layout{*dims}.getShape(), shape);
@@ -119,7 +119,7 @@ TEST(LayoutProperty, AlignmentMovesNothing) {
     Layout b = random.drawSplit(shape);
     SCOPED_TRACE(a.str(mesh) + " and " + b.str(mesh));
     EXPECT_TRUE(alignFactors(a.dims.front(), a.dims.front()));
-    EXPECT_TRUE(alignFactors(DimLayout::whole(shape.front()), b.dims.front()));
+    EXPECT_TRUE(alignFactors(DimLayout::unsharded(shape.front()), b.dims.front()));
     if (auto aligned = alignFactors(a.dims.front(), b.dims.front())) {
       EXPECT_EQ(getFactorSizes(aligned->first), getFactorSizes(aligned->second));
       EXPECT_EQ(getOwnership({aligned->first}, mesh), getOwnership(a.dims, mesh));

@@ -34,7 +34,7 @@ TEST(Shard, OtherStagesHoldNothing) {
 TEST(Shard, RunsSpanWholeMinorDimensions) {
   Shard part = parseShard("[2, 8:tp, 5]", 1);
   std::vector<Shape> runs;
-  RunList(part, Shard::whole(Shape{2, 8, 5}), part)
+  RunList(part, Shard::full(Shape{2, 8, 5}), part)
       .forEach(
           [&](int64_t from, int64_t to, int64_t length) { runs.push_back({from, to, length}); });
   EXPECT_THAT(runs, ElementsAre(Shape{10, 0, 10}, Shape{50, 10, 10}));

@@ -22,7 +22,7 @@ template <typename T>
 std::vector<T> get(std::span<const NamedTensor> batch, std::string_view name) {
   const DLTensor &tensor = std::ranges::find(batch, name, &NamedTensor::name)->tensor;
   EXPECT_EQ(tensor.dtype.bits, 8 * sizeof(T));
-  std::vector<T> values(Shard::whole(getShape(tensor)).getNumElements());
+  std::vector<T> values(Shard::full(getShape(tensor)).getNumElements());
   std::memcpy(values.data(), getData(tensor), values.size() * sizeof(T));
   return values;
 }

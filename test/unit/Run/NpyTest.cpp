@@ -67,7 +67,7 @@ TEST(NpyTest, StaysInsideDamagedFiles) {
       changed[place] = byte;
       try {
         run::Array array = parse(changed);
-        EXPECT_EQ(Shard::whole(array.shape).getNumElements() * array.type.bits / 8,
+        EXPECT_EQ(Shard::full(array.shape).getNumElements() * array.type.bits / 8,
                   std::ssize(array.data));
       } catch (const Error &error) {
         EXPECT_THAT(error.what(), testing::StartsWith("it"));

@@ -33,7 +33,7 @@ struct Relay {
   proto::DType dtype = proto::I16;
   Shape shape = {5, 2};
   /// The layout of `x` and `y`, and that of their micro-batches.
-  std::string whole = "[5, 2]", timed = "[5:micro, 2]";
+  std::string unsharded = "[5, 2]", timed = "[5:micro, 2]";
   /// The elements of each micro-batch.
   std::vector<int64_t> elements = {4, 4, 2};
 
@@ -41,8 +41,8 @@ struct Relay {
     proto::Executable model;
     model.set_mesh("pp=3");
     model.set_micro_batches(numMicroBatches);
-    describe(*model.add_inputs(), "x", proto::Tensor::BATCH, dtype, whole + " stages(0)");
-    describe(*model.add_state(), "y", proto::Tensor::BUFFER, dtype, whole + " stages(2)");
+    describe(*model.add_inputs(), "x", proto::Tensor::BATCH, dtype, unsharded + " stages(0)");
+    describe(*model.add_state(), "y", proto::Tensor::BUFFER, dtype, unsharded + " stages(2)");
     for (int stage = 0; stage < 3; ++stage) {
       proto::Program &program = *model.add_programs();
       program.add_ranks(stage);
@@ -58,7 +58,7 @@ struct Relay {
     return model;
   }
 
-  int64_t getBytes() const { return Shard::whole(shape).getNumElements() * getByteWidth(dtype); }
+  int64_t getBytes() const { return Shard::full(shape).getNumElements() * getByteWidth(dtype); }
   int64_t getBytes(int time) const { return elements[time] * getByteWidth(dtype); }
   static int64_t getFrame(int time) { return 768 - 128 * time; }
 
@@ -156,8 +156,8 @@ protected:
     return *getTask().mutable_body(0)->mutable_copy()->mutable_target();
   }
 
-  void expectRefusal(const std::string &complaint) {
-    EXPECT_REFUSAL(LoadedExecutable(model, "a.apx"), complaint);
+  void expectRefusal(const std::string &expectedError) {
+    EXPECT_REFUSAL(LoadedExecutable(model, "a.apx"), expectedError);
     model = Relay().build();
   }
 

@@ -28,8 +28,8 @@ protected:
     return *model.mutable_programs(rank)->mutable_entries(index);
   }
 
-  void expectRefusal(const std::string &complaint) {
-    EXPECT_REFUSAL(start(), complaint);
+  void expectRefusal(const std::string &expectedError) {
+    EXPECT_REFUSAL(start(), expectedError);
     model = makeFollowedModel();
   }
 

@@ -1,4 +1,4 @@
-// These sizes are large enough for a matrix unit, on a processor that has one.
+// These sizes are large enough for AMX, on a processor that has it.
 
 #include "autopar/Runtime/Device/Cpu/Matrix.h"
 

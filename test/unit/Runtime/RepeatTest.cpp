@@ -67,8 +67,8 @@ protected:
   proto::Repeat &getRepeat() { return *getInstruction(2).mutable_repeat(); }
   proto::Collective &getGather() { return *getRepeat().mutable_body(0)->mutable_start(); }
 
-  void expectRefusal(const std::string &complaint) {
-    EXPECT_REFUSAL(LoadedExecutable(model, "a.apx"), complaint);
+  void expectRefusal(const std::string &expectedError) {
+    EXPECT_REFUSAL(LoadedExecutable(model, "a.apx"), expectedError);
     reset();
   }
 

@@ -37,7 +37,7 @@ TEST_F(SafetensorsTest, ReadsWhatItWrites) {
     EXPECT_EQ(getName(actual.dtype), getName(expected.dtype));
     EXPECT_EQ(printShape(getShape(actual)), printShape(getShape(expected)));
     EXPECT_EQ(reinterpret_cast<uintptr_t>(actual.data) % width, 0U);
-    int64_t bytes = Shard::whole(getShape(expected)).getNumElements() * width;
+    int64_t bytes = Shard::full(getShape(expected)).getNumElements() * width;
     EXPECT_TRUE(std::equal(getData(expected), getData(expected) + bytes, getData(actual)));
   }
 }
@@ -47,7 +47,7 @@ TEST_F(SafetensorsTest, ConvertsUnalignedData) {
         "\x80\x3f\x40\xc0");
   SafetensorsFile file(path);
   std::array<float, 2> values{};
-  extractShard(file.getTensors()[0].tensor, Shard::whole(Shape{2}), proto::F32,
+  extractShard(file.getTensors()[0].tensor, Shard::full(Shape{2}), proto::F32,
                reinterpret_cast<std::byte *>(values.data()));
   EXPECT_THAT(values, testing::ElementsAre(1, -3));
 }
@@ -83,9 +83,9 @@ TEST_F(SafetensorsTest, RefusesMalformedHeaders) {
       {describe(R"("F32")", "[1]", "[0,4]"), "after its last tensor"},
       {good + R"(,"v":)" + good, "overlap"},
   };
-  for (const auto &[entry, complaint] : cases) {
+  for (const auto &[entry, expectedError] : cases) {
     write(R"({"w":)" + entry + "}", "12345678");
-    EXPECT_REFUSAL(SafetensorsFile{path}, complaint);
+    EXPECT_REFUSAL(SafetensorsFile{path}, expectedError);
   }
 }
 

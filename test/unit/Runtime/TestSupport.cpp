@@ -120,7 +120,7 @@ void saveTensors(const std::string &path, const std::vector<NamedTensor> &tensor
   writeSafetensors(path, tensors, [&](size_t index, std::byte *target) {
     const DLTensor &tensor = tensors[index].tensor;
     std::copy_n(getData(tensor),
-                Shard::whole(getShape(tensor)).getNumElements() * tensor.dtype.bits / 8, target);
+                Shard::full(getShape(tensor)).getNumElements() * tensor.dtype.bits / 8, target);
   });
 }
 

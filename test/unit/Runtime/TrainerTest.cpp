@@ -29,7 +29,7 @@ protected:
   float getLoss() const { return *static_cast<float *>(outputs.getTensors()[0].tensor.data); }
 
   std::vector<float> getState(const char *name = "embed", const Shape &shape = {5}) {
-    std::vector<float> values(Shard::whole(shape).getNumElements());
+    std::vector<float> values(Shard::full(shape).getNumElements());
     trainer->copyState(name, makeTensor(values.data(), getHostType(proto::F32), shape));
     return values;
   }

@@ -7,9 +7,9 @@ namespace {
 /// Each test damages the second rank's program, or the tensors, of a valid executable.
 class ValidationTest : public testing::Test {
 protected:
-  void expectRefusal(const std::string &complaint) {
+  void expectRefusal(const std::string &expectedError) {
     EXPECT_REFUSAL(LoadedExecutable(model, "a.apx"), "a.apx: malformed executable: ");
-    EXPECT_REFUSAL(LoadedExecutable(model, "a.apx"), complaint);
+    EXPECT_REFUSAL(LoadedExecutable(model, "a.apx"), expectedError);
     model = makePickModel(2);
     ASSERT_NO_THROW(LoadedExecutable(model, "a.apx"));
   }

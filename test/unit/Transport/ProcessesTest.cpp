@@ -28,7 +28,7 @@ struct Picker {
   }
 
   std::vector<float> getState(const char *name = "embed", const Shape &shape = {5}) {
-    std::vector<float> values(Shard::whole(shape).getNumElements());
+    std::vector<float> values(Shard::full(shape).getNumElements());
     trainer.copyState(name, makeTensor(values.data(), getHostType(proto::F32), shape));
     return values;
   }

@@ -15,7 +15,7 @@ struct DebugSwitches {
   bool usesGraphs = true;
   /// A GPU uses cuDNN's attention where it can. This one does change the rounding.
   bool usesCudnn = true;
-  /// Large matmuls use a CPU's matrix unit. So does this one.
+  /// Large matmuls use AMX on a CPU that has it. This changes the rounding too.
   bool usesAmx = true;
 
   /// Reads AUTOPAR_POISON, AUTOPAR_EAGER_WAIT, AUTOPAR_CUDA_GRAPHS, AUTOPAR_CUDNN and AUTOPAR_AMX.

@@ -26,9 +26,9 @@ struct Arenas {
   using Programs = std::span<const proto::Program *const>;
   /// Throws Error if the device lacks the memory.
   static Arenas allocate(Programs programs, Device &device);
-  /// With the constants, of which each executor has its own.
+  /// The total includes the constants, of which each executor has its own.
   static int64_t getRequiredBytes(Programs programs, const Device &device);
-  /// Of one thread.
+  /// The workspace of one thread.
   static int64_t getWorkspaceBytes(const proto::Program &program);
 };
 
@@ -41,7 +41,7 @@ public:
   Executor(const Executor &) = delete;
   Executor &operator=(const Executor &) = delete;
 
-  /// Copy this rank's shard from a whole tensor that checkTensor accepts.
+  /// Copy this rank's shard from a full tensor that checkTensor accepts.
   void setState(int index, const DLTensor &tensor);
   /// Has `produce` write this rank's shard, densely, to the host memory that it is given.
   void fillState(int index, FunctionRef<void(std::byte *)> produce);
@@ -49,7 +49,7 @@ public:
   void setInput(int index, const DLTensor &tensor, bool isShard = false);
   int getRank() const { return transport.getRank(); }
   const Shape &getInputShape(int index) const { return inputShapes[index]; }
-  /// All of a tensor of that shape.
+  /// The shard that covers all of a tensor of that shape.
   const Shard &getDenseInput(int index) const { return denseInputs[index]; }
   const Shard &getStateShard(int index) const { return stateShards[index]; }
   Device &getDevice() const { return device; }
@@ -109,7 +109,7 @@ private:
   /// The ranges of the scratch memory that hold no input.
   std::vector<Interval> workingRanges;
   std::vector<Shard> stateShards, inputShards;
-  /// Of the inputs' shards, and each as the whole of a tensor of that shape.
+  /// The shapes of the inputs' shards, and for each a shard that covers all of that shape.
   std::vector<Shape> inputShapes;
   std::vector<Shard> denseInputs;
   std::vector<std::unique_ptr<Request>> requests;

@@ -10,7 +10,7 @@ namespace autopar {
 proto::DType getDType(Type element);
 
 struct WriterOptions {
-  /// For the report.
+  /// The warnings to put in the report.
   std::vector<std::string> warnings;
   /// Without kernels, the executable is good only for its report.
   bool compilesKernels = true;

@@ -11,7 +11,7 @@ namespace autopar {
 namespace {
 
 constexpr size_t recentGroups = 8, mostRoots = 24;
-/// LLVM's time grows faster than a kernel's size. In vector instructions.
+/// A kernel's limit in vector instructions, since LLVM's time grows faster than a kernel's size.
 constexpr int64_t mostCost = 1024;
 /// Shorter rows leave too little for the vector lanes.
 constexpr int64_t shortestRow = 8;
@@ -168,7 +168,7 @@ struct Group {
 std::vector<Group> formGroups(Block &block, const Roots &roots) {
   std::vector<Group> groups;
   DenseMap<Value, size_t> groupOf;
-  // Groups before a product or a collective are closed: joining one would lengthen lifetimes.
+  // Groups before a matmul or a collective are closed: joining one would lengthen lifetimes.
   size_t firstOpen = 0;
   for (Operation &op : block) {
     if (isa<dist::RepeatOp, dist::SuspendOp, dist::ReceiveOp>(op) ||

@@ -7,16 +7,16 @@ static Op getOnlyUser(Value value) {
   return value.hasOneUse() ? dyn_cast<Op>(*value.user_begin()) : nullptr;
 }
 
-/// Mixed precision adds an f32 bias to the widened product. If the sum is narrowed again, the bias
+/// Mixed precision adds an f32 bias to the widened matmul. If the sum is narrowed again, the bias
 /// is narrowed instead, as PyTorch's autocast has it.
 static void foldBias(LibraryOp op) {
   Value result = op->getResult(0);
   auto widened = getOnlyUser<ap::ConvertOp>(result);
-  Value product = widened ? widened.getResult() : result;
-  auto sum = getOnlyUser<ap::AddOp>(product);
+  Value matmul = widened ? widened.getResult() : result;
+  auto sum = getOnlyUser<ap::AddOp>(matmul);
   if (!sum)
     return;
-  auto spread = sum->getOperand(sum->getOperand(0) == product).getDefiningOp<ap::BroadcastOp>();
+  auto spread = sum->getOperand(sum->getOperand(0) == matmul).getDefiningOp<ap::BroadcastOp>();
   if (!spread || spread.getDims() != ArrayRef<int64_t>(rankOf(result) - 1) ||
       shapeOf(spread.getInput()) != shapeOf(result).take_back())
     return;

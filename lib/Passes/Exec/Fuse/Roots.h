@@ -11,9 +11,9 @@ bool isFusible(Operation *op);
 
 /// The values that kernels must compute in full.
 struct Roots {
-  /// Those that something other than a kernel reads from memory.
+  /// The values that something other than a kernel reads from memory.
   DenseSet<Value> demanded;
-  /// Those, the results of loop ops, and the values that are not worth computing twice.
+  /// The demanded values, the results of loop ops, and the values not worth computing twice.
   DenseSet<Value> all;
 
   /// Whether a kernel that needs the value computes it on the way.

@@ -2,7 +2,7 @@
 
 namespace autopar {
 
-/// Largest first, each into the lowest gap among those placed that it meets in time.
+/// Places the largest first, each into the lowest gap among those that overlap it in time.
 int64_t packArena(ArrayRef<Lifetime *> lifetimes, int64_t start) {
   auto order = llvm::to_vector(lifetimes);
   llvm::stable_sort(order,

@@ -1,7 +1,5 @@
 #include "Timeline.h"
 
-#include "autopar/Analysis/Kernel.h"
-
 namespace autopar {
 
 void Timeline::number(Block &block) {

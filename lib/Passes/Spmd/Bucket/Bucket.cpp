@@ -135,7 +135,7 @@ LogicalResult formBuckets(ModuleOp module, const proto::Strategy &strategy) {
   dist::Layouts layouts(module);
   const Mesh &mesh = layouts.getMesh();
   int64_t ranks = mesh.getNumRanks() / getGroupSize(dist::getTimeAxes(mesh));
-  bool hasMachines = options.has_ranks_per_machine() && options.ranks_per_machine() < ranks;
+  bool spansNodes = options.has_ranks_per_machine() && options.ranks_per_machine() < ranks;
   bool wantsNarrow = options.has_fp32_allreduce() && !options.fp32_allreduce();
   Type narrow = wantsNarrow ? getLowPrecision(module, strategy) : nullptr;
 
@@ -143,16 +143,16 @@ LogicalResult formBuckets(ModuleOp module, const proto::Strategy &strategy) {
   for (ap::EntryOp entry : module.getOps<ap::EntryOp>()) {
     Block &block = *entry.getBody();
     convertReductions(block, layouts, narrow ? narrow : Float32Type::get(module.getContext()));
-    if (hasMachines && options.hierarchical_allreduce())
-      isHierarchical |= splitByMachine(block, layouts, options.ranks_per_machine());
+    if (spansNodes && options.hierarchical_allreduce())
+      isHierarchical |= splitByNode(block, layouts, options.ranks_per_machine());
     Bucketing bucketing(block, layouts);
     bucketing.fill(options.has_bucket_bytes() ? options.bucket_bytes() : 32 << 20,
                    options.has_last_bucket_bytes() ? options.last_bucket_bytes() : 1 << 20);
-    bucketing.arrange(hasMachines ? options.nccl_comm_num() : 1);
+    bucketing.arrange(spansNodes ? options.nccl_comm_num() : 1);
     hasGradients |= bucketing.hasGradients();
   }
 
-  StringRef oneMachine = "all ranks are on one machine; ranks_per_machine says otherwise";
+  StringRef oneNode = "all ranks are on one node; ranks_per_machine says otherwise";
   if (strategy.has_communication() && !hasGradients && !options.has_local_sgd() &&
       !options.has_dgc())
     warn("", "no gradient is reduced over data-parallel ranks");
@@ -160,10 +160,9 @@ LogicalResult formBuckets(ModuleOp module, const proto::Strategy &strategy) {
     warn(".fp32_allreduce", "without amp, the gradients are not in low precision");
   if (options.hierarchical_allreduce() && !isHierarchical)
     warn(".hierarchical_allreduce",
-         hasMachines ? "no gradient's all-reduce runs both within and across machines"
-                     : oneMachine);
-  if (options.nccl_comm_num() > 1 && !hasMachines)
-    warn(".nccl_comm_num", oneMachine);
+         spansNodes ? "no gradient's all-reduce runs both within and across nodes" : oneNode);
+  if (options.nccl_comm_num() > 1 && !spansNodes)
+    warn(".nccl_comm_num", oneNode);
   return success();
 }
 

@@ -15,7 +15,7 @@ bool reducesGradient(Operation *op, dist::Layouts &layouts) {
                  dist::getBatchAxes(layouts.getMesh()));
 }
 
-/// In the update, or just before it, as a norm's gradient is under sequence parallelism.
+/// Whether it reduces in the update or just before, as for a norm under sequence parallelism.
 static bool reducesForUpdate(Operation *op, dist::Layouts &layouts) {
   auto updates = [](Operation *other) { return getPhase(other) == Phase::Update; };
   return reducesOverRanks(op, layouts) && (updates(op) || (getPhase(op) == Phase::Backward &&
@@ -55,7 +55,7 @@ std::vector<Chain> findChains(Block &block, dist::Layouts &layouts) {
           op->user_begin()->getBlock() != head->getBlock())
         break;
     }
-    // A whole gradient that waits to be sharded is what ZeRO saves, so few may wait.
+    // A full gradient that waits to be sharded is what ZeRO saves, so few may wait.
     if (layouts.getGiven(chain.ops.back()->getResult(0))->dims != layouts.getGiven(input)->dims)
       key << ' ' << getBlockOrModule(head);
   }

@@ -9,7 +9,7 @@ namespace autopar {
 struct Chain {
   /// The first is the reduction. Each of the others is the one user of the one before.
   SmallVector<Operation *> ops;
-  /// Of a typical rank's operand.
+  /// The bytes of a typical rank's operand.
   int64_t bytes = 0;
   /// Chains with equal keys may share a bucket.
   std::string key;

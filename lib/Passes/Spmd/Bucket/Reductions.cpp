@@ -23,9 +23,9 @@ rebuildGradientReductions(Block &block, dist::Layouts &layouts,
   return changed;
 }
 
-/// Converts each rank's tile. Unlike a model's conversion, it may round the terms of a partial sum.
-static Value convertTiles(dist::Layouts &layouts, const Tensor &x, const Layout &layout,
-                          Type element) {
+/// Converts each rank's shard. Unlike a model's conversion, it may round partial sums.
+static Value convertShards(dist::Layouts &layouts, const Tensor &x, const Layout &layout,
+                           Type element) {
   auto withLayouts = [&](const Tensor &from, const Layout &source, const Layout &target) {
     return source == target ? from : layouts.reinterpret(from, source, target);
   };
@@ -59,47 +59,46 @@ void convertReductions(Block &block, dist::Layouts &layouts, Type element) {
     Type own = elementOf(op->getResult(0));
     if (own == element || !getAccumulatorType(own).isF32() || intermediates.contains(op))
       return nullptr;
-    Value terms = convertTiles(layouts, {builder, op->getOperand(0)}, step.source, element);
-    Value sum =
-        dist::createStep(builder, step.kind, terms, op.getSharding(), op.getReason().value_or(""));
-    return convertTiles(layouts, {builder, sum}, step.target, own);
+    Value partial = convertShards(layouts, {builder, op->getOperand(0)}, step.source, element);
+    Value sum = dist::createStep(builder, step.kind, partial, op.getSharding(),
+                                 op.getReason().value_or(""));
+    return convertShards(layouts, {builder, sum}, step.target, own);
   });
 }
 
-/// The parts of `axes` along which ranks stay on one machine.
-static Axes getInnerAxes(const Axes &axes, const Mesh &mesh, int64_t ranksPerMachine) {
+/// The parts of `axes` along which ranks stay on one node.
+static Axes getInnerAxes(const Axes &axes, const Mesh &mesh, int64_t ranksPerNode) {
   Axes inner;
   for (Axis axis : axes) {
     int64_t distance = axis.stride;
     for (int minor = axis.index + 1; minor < mesh.getNumAxes(); ++minor)
       distance *= mesh.getAxis(minor).size;
-    axis.size =
-        ranksPerMachine % distance == 0 ? std::gcd(axis.size, ranksPerMachine / distance) : 1;
+    axis.size = ranksPerNode % distance == 0 ? std::gcd(axis.size, ranksPerNode / distance) : 1;
     if (axis.size > 1)
       inner.push_back(axis);
   }
   return inner;
 }
 
-bool splitByMachine(Block &block, dist::Layouts &layouts, int64_t ranksPerMachine) {
+bool splitByNode(Block &block, dist::Layouts &layouts, int64_t ranksPerNode) {
   const Mesh &mesh = layouts.getMesh();
   return rebuildGradientReductions(block, layouts, [&](auto op, TensorBuilder &builder) -> Value {
-    Step whole = layouts.getStep(op);
-    Axes axes = layouts.getAxes(op), inner = getInnerAxes(axes, mesh, ranksPerMachine);
-    if (whole.kind != StepKind::AllReduce || inner.empty() || subtract(axes, inner).empty())
+    Step original = layouts.getStep(op);
+    Axes axes = layouts.getAxes(op), inner = getInnerAxes(axes, mesh, ranksPerNode);
+    if (original.kind != StepKind::AllReduce || inner.empty() || subtract(axes, inner).empty())
       return nullptr;
-    Layout reduced = splitFurther(whole.target, inner), scattered = reduced;
-    scattered.partial = subtract(whole.source.partial, inner);
-    scattered.reduction = whole.source.reduction;
-    std::array<Step, 3> steps{{{StepKind::ReduceScatter, whole.source, scattered},
+    Layout reduced = splitFurther(original.target, inner), scattered = reduced;
+    scattered.partial = subtract(original.source.partial, inner);
+    scattered.reduction = original.source.reduction;
+    std::array<Step, 3> steps{{{StepKind::ReduceScatter, original.source, scattered},
                                {StepKind::AllReduce, scattered, reduced},
-                               {StepKind::AllGather, reduced, whole.target}}};
+                               {StepKind::AllGather, reduced, original.target}}};
     if (!llvm::all_of(steps, [&](const Step &step) { return getStepAxes(step, mesh).has_value(); }))
       return nullptr;
     Value value = op->getOperand(0);
     for (const Step &step : steps)
       value = dist::createStep(builder, step.kind, value, layouts.getAttr(step.source, step.target),
-                               (op.getReason().value_or("") + ", by machine").str());
+                               (op.getReason().value_or("") + ", by node").str());
     return value;
   });
 }

@@ -8,9 +8,9 @@ namespace autopar {
 /// Makes the parameters' gradients travel as `element`, unless they are f64.
 void convertReductions(Block &block, dist::Layouts &layouts, Type element);
 
-/// Turns each gradient's all-reduce that spans machines into a reduce-scatter within each, an
+/// Turns each gradient's all-reduce that spans nodes into a reduce-scatter within each, an
 /// all-reduce across them and an all-gather. Returns whether there were any.
-bool splitByMachine(Block &block, dist::Layouts &layouts, int64_t ranksPerMachine);
+bool splitByNode(Block &block, dist::Layouts &layouts, int64_t ranksPerNode);
 
 } // namespace autopar
 

@@ -19,7 +19,7 @@ public:
     SmallVector<Run> runs;
   };
 
-  /// Of a resharded module. Ordered by their first ranks.
+  /// The module must be resharded. The classes are ordered by their first ranks.
   Classes(ModuleOp module, dist::Layouts &layouts);
 
   ArrayRef<Class> get() const { return classes; }

@@ -28,14 +28,14 @@ std::optional<Tensors> localizeEmpty(const Localizer &local) {
   return constants;
 }
 
-/// For a maximum or minimum that drops a NaN. A second collective says where one was.
+/// Reduces with a maximum or minimum that drops NaN. A second collective says where one was.
 Tensor reduceKeepingNans(Localizer &local, bool isMax) {
-  Tensor term = local.operands[0], result = local.clone()[0];
+  Tensor partial = local.operands[0], result = local.clone()[0];
   // The reduction is an "or" for a maximum, and an "and" for a minimum.
   Type boolean = local.builder.getI1Type();
-  local.operands[0] = sizeOf(term) == 0
-                          ? Tensor::splat(local.builder, term.type().clone(boolean), 0)
-                          : term.is(isMax ? Predicate::Ne : Predicate::Eq, term);
+  local.operands[0] = sizeOf(partial) == 0
+                          ? Tensor::splat(local.builder, partial.type().clone(boolean), 0)
+                          : partial.is(isMax ? Predicate::Ne : Predicate::Eq, partial);
   Tensor flag = local.clone()[0];
   Value(flag).setType(result.type().clone(boolean));
   if (sizeOf(result) == 0)
@@ -62,15 +62,15 @@ Tensors localize(Localizer &local, const Target &target) {
   return cast<ShardableOp>(local.op).localize(local);
 }
 
-Tensor accumulate(Combiner combiner, const Tensor &total, const Tensor &term) {
+Tensor accumulate(Combiner combiner, const Tensor &total, const Tensor &partial) {
   if (sizeOf(total) == 0)
     return total;
   if (combiner == Combiner::Sum)
-    return total + term;
+    return total + partial;
   if (total.element().isInteger(1))
-    return combiner == Combiner::Max ? total | term : total & term;
-  return combiner == Combiner::Max ? total.make<ap::MaxOp>(Value(total), Value(term))
-                                   : total.make<ap::MinOp>(Value(total), Value(term));
+    return combiner == Combiner::Max ? total | partial : total & partial;
+  return combiner == Combiner::Max ? total.make<ap::MaxOp>(Value(total), Value(partial))
+                                   : total.make<ap::MinOp>(Value(total), Value(partial));
 }
 
 class ProgramBuilder {
@@ -250,9 +250,9 @@ private:
       }
       builder.setSite(op);
       Tensor total(builder, block->getArgument(inputs.size() + next.size()));
-      Tensor term(builder, values.lookup(dist::getSource(op->getOperand(0))));
+      Tensor partial(builder, values.lookup(dist::getSource(op->getOperand(0))));
       next.push_back(accumulate(getCombiner(*layouts.getTaken(op->getOpOperand(0))), total,
-                                sizeOf(term) == 0 ? total : term.widened()));
+                                sizeOf(partial) == 0 ? total : partial.widened()));
     }
     addSends(sends, values);
     ap::YieldOp::create(builder, next);
@@ -276,7 +276,7 @@ private:
   int stage;
   TensorBuilder builder;
   dist::ProgramOp program;
-  /// Those of the entry that is being built, with their numbers.
+  /// The links of the entry that is being built, with their numbers.
   DenseMap<Operation *, int64_t> links;
   DenseMap<Value, SmallVector<dist::ExchangeOp>> outgoing;
 };

@@ -16,7 +16,7 @@ ap::GlobalOp addState(SymbolTable &symbols, dist::Layouts &layouts, ap::GlobalOp
 /// Adds state that the runtime fills with the owner's values.
 ap::GlobalOp addCopy(SymbolTable &symbols, dist::Layouts &layouts, ap::GlobalOp owner, Slot slot,
                      Type element, const Layout *layout);
-/// What either has added, or null.
+/// The state that addState or addCopy has added, or null.
 ap::GlobalOp findState(const SymbolTable &symbols, ap::GlobalOp owner, Slot slot);
 
 /// The f32 master of a 16-bit parameter, in its update layout, which the first call adds. Null if

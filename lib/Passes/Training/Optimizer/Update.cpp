@@ -1,7 +1,6 @@
 #include "Update.h"
 
 #include "Passes/Training/Replicas/Replicas.h"
-#include "State.h"
 #include "WeightDecay.h"
 #include "llvm/ADT/MapVector.h"
 
@@ -171,7 +170,7 @@ void Update::countUpdate(Parameter &parameter) {
   parameter.deviationCorrection = getBias(options.beta2()).map<ap::RsqrtOp>();
 }
 
-/// Everything up to the step itself.
+/// Does all of the update up to the step itself.
 void Update::advanceMoments(Parameter &parameter) {
   locate(parameter);
   Tensor &w = parameter.weight, &g = parameter.gradient;
@@ -202,7 +201,7 @@ void Update::advanceMoments(Parameter &parameter) {
         sumSquares(w), sumSquares(getAdamDirection(parameter, parameter.mean, parameter.square))};
 }
 
-/// Includes the decay of LAMB.
+/// The direction includes LAMB's weight decay.
 Tensor Update::getAdamDirection(const Parameter &parameter, const Tensor &mean,
                                 const Tensor &square) const {
   Tensor deviation = square.map<ap::SqrtOp>();

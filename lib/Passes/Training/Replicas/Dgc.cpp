@@ -23,7 +23,7 @@ public:
   Compression(ModuleOp module, const proto::Optimizer &optimizer)
       : symbols(module), layouts(module), optimizer(optimizer) {}
 
-  /// Dense without a `sparsity`.
+  /// Without a `sparsity`, the update is dense.
   void rewrite(ap::EntryOp update, std::optional<double> sparsity) {
     for (ap::GradientOp op : llvm::to_vector(update.getOps<ap::GradientOp>())) {
       ap::GlobalOp parameter = ap::getAccessedGlobal(symbols, op);
@@ -50,14 +50,15 @@ private:
     return entry->second;
   }
 
-  Tensor getDirection(ap::GlobalOp parameter, Tensor terms, std::optional<double> sparsity) {
-    TensorBuilder &builder = terms.getBuilder();
-    int64_t replicas = terms.shape().front(), size = sizeOf(terms) / replicas;
+  Tensor getDirection(ap::GlobalOp parameter, Tensor partialSums, std::optional<double> sparsity) {
+    TensorBuilder &builder = partialSums.getBuilder();
+    int64_t replicas = partialSums.shape().front(), size = sizeOf(partialSums) / replicas;
     if (double decay = getWeightDecay(optimizer, parameter); decay != 0)
-      terms = terms + ap::read(builder, parameter).broadcastTrailing(terms.shape()) *
-                          (decay / static_cast<double>(replicas));
-    auto [velocityState, heldState] = getStates(parameter, terms.type());
-    Tensor velocity = ap::read(builder, velocityState) * optimizer.momentum() + terms;
+      partialSums =
+          partialSums + ap::read(builder, parameter).broadcastTrailing(partialSums.shape()) *
+                            (decay / static_cast<double>(replicas));
+    auto [velocityState, heldState] = getStates(parameter, partialSums.type());
+    Tensor velocity = ap::read(builder, velocityState) * optimizer.momentum() + partialSums;
     if (!sparsity) {
       ap::WriteOp::create(builder, velocityState.getSymName(), velocity);
       return velocity.sum(0);
@@ -75,7 +76,9 @@ private:
     ap::WriteOp::create(builder, velocityState.getSymName(), where(stays, velocity));
     ap::WriteOp::create(builder, heldState.getSymName(), where(stays, held));
 
-    auto share = [&](const Tensor &x) { return layouts.constrain(x, Layout::whole(x.shape())); };
+    auto share = [&](const Tensor &x) {
+      return layouts.constrain(x, Layout::replicated(x.shape()));
+    };
     Type compact = builder.getIntegerType(llvm::isInt<32>(size) ? 32 : 64);
     positions = share(positions.to(compact)).to(builder.getI64Type());
     return rows
@@ -92,7 +95,7 @@ private:
 
 LogicalResult compress(ModuleOp module, const proto::Strategy &strategy) {
   dist::Layouts layouts(module);
-  if (failed(requireWholeReplicas(module, layouts, "dgc")))
+  if (failed(requireFullReplicas(module, layouts, "dgc")))
     return failure();
   ap::EntryOp train = ap::findEntry(module, ap::trainEntry);
   ap::EntryOp update = ap::findEntry(module, ap::updateEntry);

@@ -41,14 +41,13 @@ LogicalResult merge(ModuleOp module, const proto::Strategy &strategy) {
     Layout stacked = replicas.getStackedLayout();
 
     TensorBuilder builder(op, op);
-    Tensor terms = replicas.stackTerms(Tensor(builder, op.getValue()).widened());
+    Tensor partialSums = replicas.stackPartialSums(Tensor(builder, op.getValue()).widened());
     ap::GlobalOp sums =
-        addState(symbols, layouts, parameter, Slot::GradientSum, terms.type(), &stacked);
-    // A whole gradient is added at once, to free it. A shard waits, so that it can travel
-    // meanwhile.
+        addState(symbols, layouts, parameter, Slot::GradientSum, partialSums.type(), &stacked);
+    // A full gradient is added at once, to free it. A shard waits, so it can travel meanwhile.
     if (strategy.sharding().stage() >= 2)
       builder.setInsertionPointToEnd(train.getBody());
-    ap::WriteOp::create(builder, sums.getSymName(), ap::read(builder, sums) + terms);
+    ap::WriteOp::create(builder, sums.getSymName(), ap::read(builder, sums) + partialSums);
 
     builder.setInsertionPointToEnd(update.getBody());
     Tensor merged = ap::read(builder, sums) / static_cast<double>(options.avg() ? steps : 1);

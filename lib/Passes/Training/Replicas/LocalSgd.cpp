@@ -52,14 +52,14 @@ void averageOutputs(ap::EntryOp train, const Globals &drifting, const SymbolTabl
     TensorBuilder builder(inPhase(&op, Phase::Update), &op);
     Tensor own(builder, output.getValue());
     output.getValueMutable().assign(
-        Replicas(layouts, Layout::whole(own.shape())).average(own).to(own.element()));
+        Replicas(layouts, Layout::replicated(own.shape())).average(own).to(own.element()));
   }
 }
 
 LogicalResult updateAlone(ModuleOp module, const proto::Strategy &strategy) {
   const proto::LocalSgd &options = strategy.communication().local_sgd();
   dist::Layouts layouts(module);
-  if (failed(requireWholeReplicas(module, layouts, "local_sgd")))
+  if (failed(requireFullReplicas(module, layouts, "local_sgd")))
     return failure();
   if (dist::getReplicaAxes(layouts.getMesh()).empty()) {
     emitWarning(module.getLoc(), "communication.local_sgd has no effect: there is one replica");
@@ -80,8 +80,8 @@ LogicalResult updateAlone(ModuleOp module, const proto::Strategy &strategy) {
     Replicas replicas(layouts, *layouts.get(parameter));
     auto count = static_cast<double>(replicas.getCount());
     TensorBuilder builder(op, op);
-    op.getValueMutable().assign(replicas.takeOwnTerm(Tensor(builder, op.getValue()).widened()) *
-                                count);
+    op.getValueMutable().assign(
+        replicas.takeOwnPartialSum(Tensor(builder, op.getValue()).widened()) * count);
 
     ap::GlobalOp master = getMaster(symbols, layouts, parameter, strategy.optimizer());
     Tensor mean = replicas.average(refine(ap::read(averaging, parameter), master));

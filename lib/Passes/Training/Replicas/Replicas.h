@@ -14,14 +14,14 @@ public:
 
   int64_t getCount() const { return getGroupSize(axes); }
 
-  /// Of a tensor with one row for each replica.
+  /// The layout of a tensor with one row for each replica.
   Layout getStackedLayout() const {
     Layout stacked = layout;
     stacked.dims.insert(stacked.dims.begin(), {{{getCount(), axes}}});
     return stacked.canonical();
   }
   /// Rows that add up to `sum`, each computed by its replica alone where that is possible.
-  Tensor stackTerms(const Tensor &sum) const {
+  Tensor stackPartialSums(const Tensor &sum) const {
     return layouts.reinterpret(sum, getPartialLayout(), getStackedLayout());
   }
   /// Each replica's own value of `x`, as rows.
@@ -32,8 +32,8 @@ public:
   Tensor average(const Tensor &x) const {
     return (stackCopies(x.widened()) / static_cast<double>(getCount())).sum(0);
   }
-  /// Each replica takes its term of `sum` for the whole.
-  Tensor takeOwnTerm(const Tensor &sum) const {
+  /// Each replica takes its partial sum in place of the total `sum`.
+  Tensor takeOwnPartialSum(const Tensor &sum) const {
     return layouts.reinterpret(sum, getPartialLayout(), layout);
   }
 
@@ -49,15 +49,15 @@ private:
   Axes axes;
 };
 
-/// Makes each gradient in a completed @train reach its parameter as the replica's own term, where
-/// it would otherwise be reduced over the replicas on the way.
-void keepTermsApart(ap::EntryOp train, dist::Layouts &layouts);
-/// Exempts the sums that `--ap-recompute` has copied from `keepTermsApart`. It runs before the
-/// gradient ops have layouts, which is how it tells the two apart.
+/// Makes each gradient in @train, which has layouts, reach its parameter as the replica's own
+/// partial sum, where it would otherwise be reduced over the replicas on the way.
+void keepPartialSumsApart(ap::EntryOp train, dist::Layouts &layouts);
+/// Exempts the sums that `--ap-recompute` has copied from `keepPartialSumsApart`. It runs before
+/// the gradient ops have layouts, which is how it tells the two apart.
 void pinRecomputedSums(ap::EntryOp train, dist::Layouts &layouts);
 
 /// Fails if a parameter is split over an axis of replicas, which `option` needs to hold apart.
-LogicalResult requireWholeReplicas(ModuleOp module, dist::Layouts &layouts, StringRef option);
+LogicalResult requireFullReplicas(ModuleOp module, dist::Layouts &layouts, StringRef option);
 
 } // namespace autopar
 

@@ -1,5 +1,5 @@
-// Threads divide the batch. For the weight, each then has a term of the sum, and the terms are
-// added in their order.
+// Threads divide the batch. For the weight, each then has a partial sum, and those are added in
+// their order.
 
 #include "Convolver.h"
 #include "autopar/Core/Executable.h"
@@ -15,16 +15,16 @@ constexpr double convolutionTaskSize = 1 << 20;
 struct Piece {
   Convolver convolver;
   Convolver::Parts parts;
-  /// In the library's memory: its term of the weight if it keeps one there, and its scratch.
-  int64_t term, scratch;
+  /// Offsets in the library's memory: its partial sum of the weight, if kept there, and scratch.
+  int64_t partial, scratch;
 };
 
 template <typename T>
-void addTerm(std::byte *total, const std::byte *term, int64_t begin, int64_t end) {
+void addPartialSum(std::byte *total, const std::byte *partial, int64_t begin, int64_t end) {
   vectorize([=] {
 #pragma omp simd
     for (int64_t i = begin; i < end; ++i)
-      reinterpret_cast<T *>(total)[i] += reinterpret_cast<const T *>(term)[i];
+      reinterpret_cast<T *>(total)[i] += reinterpret_cast<const T *>(partial)[i];
   });
 }
 
@@ -39,7 +39,7 @@ std::function<void()> prepareConvolution(const proto::LibraryCall &call, const B
   double work = static_cast<double>(windows) * static_cast<double>(sizes[1]) / convolutionTaskSize;
   auto wanted = static_cast<int64_t>(std::clamp<double>(work, 1, workers.getNumSharers()));
   int64_t samples = divideUp(op.batch, wanted), used = 0;
-  bool hasTerms = op.result == Convolution::Weight;
+  bool hasPartialSums = op.result == Convolution::Weight;
 
   std::vector<Piece> pieces;
   for (int64_t first = 0; first < op.batch; first += samples) {
@@ -51,26 +51,26 @@ std::function<void()> prepareConvolution(const proto::LibraryCall &call, const B
     for (int part = 0; part < 3; ++part)
       piece.parts[part] = bindings.getAddress(*op.buffers[part]) +
                           (part == 1 ? 0 : sizes[part] / op.batch * first * width);
-    piece.term = used;
-    piece.scratch = used + (hasTerms && first > 0 ? divideUp(sizes[1] * width, 64) * 64 : 0);
+    piece.partial = used;
+    piece.scratch = used + (hasPartialSums && first > 0 ? divideUp(sizes[1] * width, 64) * 64 : 0);
     used = piece.scratch + static_cast<int64_t>(piece.convolver.scratchBytes);
   }
   memory.reserve(used);
 
-  auto add = op.dtype == proto::F64 ? addTerm<double> : addTerm<float>;
+  auto add = op.dtype == proto::F64 ? addPartialSum<double> : addPartialSum<float>;
   return [=, &workers, &memory] {
     auto count = std::ssize(pieces);
     workers.share(count, [&](int64_t number, int) {
       const Piece &piece = pieces[number];
       Convolver::Parts parts = piece.parts;
-      if (hasTerms && number > 0)
-        parts[1] = memory.get() + piece.term;
+      if (hasPartialSums && number > 0)
+        parts[1] = memory.get() + piece.partial;
       piece.convolver.run(parts, memory.get() + piece.scratch);
     });
-    if (hasTerms && count > 1)
+    if (hasPartialSums && count > 1)
       workers.share(count, [&](int64_t number, int) {
         for (int64_t other = 1; other < count; ++other)
-          add(pieces[0].parts[1], memory.get() + pieces[other].term, sizes[1] * number / count,
+          add(pieces[0].parts[1], memory.get() + pieces[other].partial, sizes[1] * number / count,
               sizes[1] * (number + 1) / count);
       });
   };

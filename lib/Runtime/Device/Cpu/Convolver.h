@@ -17,9 +17,9 @@ struct Convolver {
   size_t scratchBytes = 0;
 };
 
-/// By oneDNN's own convolutions. It has no `run` where those do not apply.
+/// Uses oneDNN's own convolutions. It has no `run` where those do not apply.
 Convolver makeLibraryConvolver(const Convolution &op);
-/// By a matmul for each row of windows and each element of a window.
+/// Uses a matmul for each row of windows and each element of a window.
 Convolver makeMatmulConvolver(const Convolution &op);
 
 } // namespace autopar

@@ -14,7 +14,7 @@ struct BlockSummary {
   bool anyAttended = false, anyMasked = false, anyDropped = false;
 };
 
-/// `width` is a constant for whole blocks, which keeps the lanes in registers.
+/// `width` is a constant for full blocks, which keeps the lanes in registers.
 template <typename Width>
 BlockSummary summarize(const uint8_t *bytes, int64_t rows, int64_t stride, Width width) {
   std::array<uint8_t, blockKeys> set{};

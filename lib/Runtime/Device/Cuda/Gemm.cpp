@@ -90,10 +90,10 @@ Owned<cublasLtMatmulPreference_t> createPreference(const Gemm &gemm) {
   return owner;
 }
 
-class Plan {
+class PreparedGemm {
 public:
   /// The heuristic reads only the alignment of `bias`.
-  Plan(cublasLtHandle_t handle, const Gemm &gemm, const std::byte *bias)
+  PreparedGemm(cublasLtHandle_t handle, const Gemm &gemm, const std::byte *bias)
       : handle(handle), gemm(gemm), a(createLayout(gemm.a, gemm.operandType, gemm.batch)),
         b(createLayout(gemm.b, gemm.operandType, gemm.batch)),
         d(createLayout(gemm.d, gemm.resultType, gemm.batch)) {
@@ -161,7 +161,7 @@ private:
 struct Gemms::State {
   const Gpu &gpu;
   Owned<cublasLtHandle_t> handle;
-  std::map<Gemm, Plan> plans;
+  std::map<Gemm, PreparedGemm> preparedGemms;
 };
 
 Gemms::Gemms(const Gpu &gpu) : state(new State{gpu}) {
@@ -173,9 +173,10 @@ Gemms::Gemms(const Gpu &gpu) : state(new State{gpu}) {
 Gemms::~Gemms() = default;
 
 std::function<void()> Gemms::prepare(const Gemm &gemm, const GemmAddresses &addresses) {
-  const Plan &plan =
-      state->plans.try_emplace(gemm, state->handle.get(), gemm, addresses.bias).first->second;
-  return [&gpu = state->gpu, &plan, addresses] { plan.enqueue(gpu, addresses); };
+  const PreparedGemm &prepared =
+      state->preparedGemms.try_emplace(gemm, state->handle.get(), gemm, addresses.bias)
+          .first->second;
+  return [&gpu = state->gpu, &prepared, addresses] { prepared.enqueue(gpu, addresses); };
 }
 
 } // namespace autopar::cuda

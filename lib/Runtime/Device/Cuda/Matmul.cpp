@@ -48,7 +48,7 @@ struct BatchDim {
 };
 
 /// The library stores matrices by columns, so it computes a row-major result as its transpose,
-/// which is the product of the operands' transposes in the other order.
+/// which is the matmul of the operands' transposes in the other order.
 Operands orient(const proto::Matmul &matmul) {
   Operand lhs(matmul.lhs(), matmul.m(), matmul.k()), rhs(matmul.rhs(), matmul.k(), matmul.n());
   Operand result(matmul.result(), matmul.m(), matmul.n());

@@ -1,11 +1,11 @@
-// The matrix unit multiplies bf16 numbers and sums in f32, 16 times as fast as the vector unit
+// AMX multiplies bf16 numbers and sums in f32, 16 times as fast as the vector unit
 // multiplies f32. An f32 number is exactly the sum of three bf16 parts, each at most 2^-8 of the
 // one before. Of the nine products of parts, the three smallest are about as large as the rounding
 // of an f32 product, and have no bias, so six give f32's accuracy. An f16 number has two parts, and
 // needs four.
 //
 // A block of the smaller operand stays packed in the second-level cache. The other passes it a
-// panel at a time, and its next panel is fetched while the unit works.
+// panel at a time, and its next panel is fetched while AMX works.
 
 #include "Amx.h"
 
@@ -25,7 +25,7 @@
 namespace autopar::amx {
 namespace {
 
-/// Of a block. Processors with the unit have 2 MiB of second-level cache, or 2048 tiles.
+/// A block's limits. Processors with AMX have 2 MiB of second-level cache, or 2048 tiles.
 constexpr int64_t mostSteps = 12, mostTiles = 1100;
 
 /// `result` has a row for each of the block's rows, and a column for each of `passing`'s.

@@ -5,8 +5,8 @@
 
 namespace autopar::amx {
 
-/// As autopar::multiply, for a result with contiguous rows, on Intel's matrix unit. Returns false,
-/// having done nothing, if this process has no such unit or the matmul is too small to gain.
+/// As autopar::multiply, for a result with contiguous rows, with AMX. Returns false, having done
+/// nothing, if this process has no AMX or the matmul is too small to gain.
 bool multiply(Matrix<float> lhs, Matrix<float> rhs, Matrix<float> result, Write write, int digits);
 
 } // namespace autopar::amx

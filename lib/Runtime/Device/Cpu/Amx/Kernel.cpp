@@ -9,7 +9,7 @@
 namespace autopar::amx {
 namespace {
 
-/// The unit's own loads from the second-level cache would stall it.
+/// AMX's own loads from the second-level cache would stall it.
 [[gnu::always_inline]] inline void prefetchPair(const Tile *tiles) {
 #pragma GCC unroll 32
   for (size_t offset = 0; offset < 2 * sizeof(Tile); offset += lineBytes)
@@ -50,7 +50,7 @@ AUTOPAR_AMX [[gnu::always_inline]] inline void addRight(const Tile *right) {
   _tile_dpbf16ps(3, 5, 7);
 }
 
-// Some compilers do not know that the unit's loads and stores touch memory, hence the fences.
+// Some compilers do not know that AMX's loads and stores touch memory, hence the fences.
 
 AUTOPAR_AMX [[gnu::always_inline]] inline void storeSums(const Matrix<float> &square) {
   int64_t stride = square.rowStride * int64_t{sizeof(float)};

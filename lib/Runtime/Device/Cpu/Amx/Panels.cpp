@@ -32,7 +32,7 @@ AUTOPAR_AMX [[gnu::always_inline]] inline void transpose(__m512 (&rows)[tileSide
   }
 }
 
-/// The square at a place in a matrix: where it lies if it is whole and by rows, or else a copy.
+/// The square at a place in a matrix: where it lies if it is full and by rows, or else a copy.
 AUTOPAR_AMX [[gnu::always_inline]] inline Square getSquare(Matrix<float> matrix, int64_t top,
                                                            int64_t left, Tile &spare) {
   bool isByRows = matrix.columnStride == 1;
@@ -113,15 +113,15 @@ AUTOPAR_AMX [[gnu::always_inline]] inline bool packStep(const Operand &operand, 
 template <int Parts>
 AUTOPAR_AMX bool pack(const Operand &operand, Tile *panels) {
   int64_t count = countPanels(operand.matrix.rows), steps = countPanels(operand.matrix.columns);
-  bool followsTerms = operand.matrix.columnStride == 1, isWhole = true;
+  bool followsTerms = operand.matrix.columnStride == 1, isExact = true;
   // The source is read in the order of its addresses.
   for (int64_t outer = 0; outer < (followsTerms ? count : steps); ++outer)
     for (int64_t inner = 0; inner < (followsTerms ? steps : count); ++inner) {
       int64_t panel = followsTerms ? outer : inner, step = followsTerms ? inner : outer;
-      isWhole &= packStep<Parts>(operand, panel * panelSide, step * panelSide,
+      isExact &= packStep<Parts>(operand, panel * panelSide, step * panelSide,
                                  panels + (panel * steps + step) * 2 * Parts);
     }
-  return isWhole;
+  return isExact;
 }
 
 template bool pack<1>(const Operand &, Tile *);

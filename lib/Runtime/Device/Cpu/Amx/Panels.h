@@ -10,7 +10,7 @@
 
 namespace autopar::amx {
 
-/// A register of the unit: 16 x 16 pairs of bf16 numbers, or as many f32 sums.
+/// An AMX register: 16 x 16 pairs of bf16 numbers, or as many f32 sums.
 constexpr int64_t tileSide = 16;
 struct alignas(64) Tile {
   std::array<uint32_t, tileSide * tileSide> words;

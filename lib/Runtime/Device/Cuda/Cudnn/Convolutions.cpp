@@ -107,9 +107,9 @@ void addConvolution(Graph &graph, const Convolution &op) {
 }
 
 /// Each distinct convolution is planned once.
-struct ConvolutionPlans {
+struct ConvolutionGraphs {
   /// Throws Error if there is no cuDNN.
-  explicit ConvolutionPlans(const cuda::Gpu &gpu) : handle(library.start(gpu)) {}
+  explicit ConvolutionGraphs(const cuda::Gpu &gpu) : handle(library.start(gpu)) {}
 
   Library library;
   std::shared_ptr<cudnnContext> handle;
@@ -119,7 +119,7 @@ struct ConvolutionPlans {
 std::function<void()> prepareConvolution(const proto::LibraryCall &call, const Bindings &bindings,
                                          cuda::GpuContext &context) {
   Convolution op(call);
-  auto &plans = context.get<ConvolutionPlans>();
+  auto &cache = context.get<ConvolutionGraphs>();
   Numbers key{op.dtype,    op.result,  op.batch,    op.groups,
               op.channels, op.filters, call.tf32(), call.workspace().bytes()};
   for (const Convolution::Dimension &dim : op.dimensions)
@@ -129,21 +129,21 @@ std::function<void()> prepareConvolution(const proto::LibraryCall &call, const B
     key.push_back(getAlignment(*op.buffers[part]));
     addresses[part] = bindings.getAddress(*op.buffers[part]);
   }
-  if (!plans.graphs.contains(key)) {
-    auto graph = std::make_unique<Graph>(plans.library);
+  if (!cache.graphs.contains(key)) {
+    auto graph = std::make_unique<Graph>(cache.library);
     addConvolution(*graph, op);
     std::vector refused{CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC};
     if (op.dtype == proto::F32)
       refused.push_back(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS);
     if (op.dtype == proto::F32 && !call.tf32())
       refused.push_back(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
-    graph->plan(plans.handle.get(), call.workspace().bytes(),
+    graph->plan(cache.handle.get(), call.workspace().bytes(),
                 {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}, refused);
-    plans.graphs[key] = std::move(graph);
+    cache.graphs[key] = std::move(graph);
   }
-  return [&plans, &graph = *plans.graphs[key], addresses,
+  return [&cache, &graph = *cache.graphs[key], addresses,
           workspace = bindings.getAddress(call.workspace())] {
-    graph.enqueue(plans.handle.get(), addresses, workspace);
+    graph.enqueue(cache.handle.get(), addresses, workspace);
   };
 }
 

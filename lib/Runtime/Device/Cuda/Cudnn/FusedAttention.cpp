@@ -1,6 +1,6 @@
 #include "FusedAttention.h"
 
-#include "AttentionPlan.h"
+#include "AttentionGraph.h"
 #include "Trial.h"
 #include "autopar/Support/Error.h"
 
@@ -64,14 +64,14 @@ struct FusedAttentions::State {
   std::optional<Library> library;
   std::shared_ptr<cudnnContext> handle;
   /// Null for a shape that stays blockwise.
-  std::vector<std::pair<AttentionShape, std::unique_ptr<AttentionPlan>>> plans;
+  std::vector<std::pair<AttentionShape, std::unique_ptr<AttentionGraph>>> graphs;
 
   /// Null if there is no cuDNN, or it does not take the shape.
-  std::unique_ptr<AttentionPlan> makePlan(const AttentionShape &shape, int64_t workspaceBytes) {
+  std::unique_ptr<AttentionGraph> makeGraph(const AttentionShape &shape, int64_t workspaceBytes) {
     try {
       if (!handle)
         handle = library.emplace().start(gpu);
-      return std::make_unique<AttentionPlan>(library.value(), handle.get(), shape, workspaceBytes);
+      return std::make_unique<AttentionGraph>(library.value(), handle.get(), shape, workspaceBytes);
     } catch (const Error &error) {
       warn(shape, error.what());
       return nullptr;
@@ -100,27 +100,27 @@ FusedAttentions::Call FusedAttentions::choose(const proto::Attention &attention,
   std::optional<Buffers> buffers = findBuffers(attention, *shape, bindings);
   if (!buffers)
     return blockwise;
-  auto bind = [&](const AttentionPlan &plan) -> Call {
+  auto bind = [&](const AttentionGraph &graph) -> Call {
     std::array<void *, OperandCount> addresses{};
     std::ranges::transform(*buffers, addresses.begin(), &std::span<std::byte>::data);
-    return [&plan, addresses, handle = state->handle.get(), workspace = bindings.workspace.get()] {
-      plan.enqueue(handle, addresses, workspace);
+    return [&graph, addresses, handle = state->handle.get(), workspace = bindings.workspace.get()] {
+      graph.enqueue(handle, addresses, workspace);
     };
   };
 
-  for (const auto &[known, plan] : state->plans)
+  for (const auto &[known, graph] : state->graphs)
     if (known == *shape)
-      return plan ? bind(*plan) : blockwise;
-  std::unique_ptr<AttentionPlan> &plan =
-      state->plans.emplace_back(*shape, state->makePlan(*shape, bindings.workspaceBytes)).second;
-  if (!plan)
+      return graph ? bind(*graph) : blockwise;
+  std::unique_ptr<AttentionGraph> &graph =
+      state->graphs.emplace_back(*shape, state->makeGraph(*shape, bindings.workspaceBytes)).second;
+  if (!graph)
     return blockwise;
-  std::string complaint =
-      compare(state->gpu, state->copies, *shape, *buffers, blockwise, bind(*plan));
-  if (complaint.empty())
-    return bind(*plan);
-  state->warn(*shape, complaint);
-  plan.reset();
+  std::string problem =
+      compare(state->gpu, state->copies, *shape, *buffers, blockwise, bind(*graph));
+  if (problem.empty())
+    return bind(*graph);
+  state->warn(*shape, problem);
+  graph.reset();
   return blockwise;
 }
 

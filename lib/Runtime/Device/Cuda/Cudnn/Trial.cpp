@@ -12,8 +12,8 @@
 namespace autopar::cudnn {
 namespace {
 
-/// Of a tensor's largest element. It allows a few roundings to bf16; a wrong mask, scale or stride
-/// is off by far more.
+/// The tolerance, relative to a tensor's largest element. It allows a few roundings to bf16; a
+/// wrong mask, scale or stride is off by far more.
 constexpr float tolerance = 1.0F / 32;
 
 constexpr std::array<const char *, OperandCount> names = {"query",
@@ -93,19 +93,19 @@ std::string compare(const cuda::Gpu &gpu, cuda::HostCopies &copies, const Attent
   for (int operand = first; operand < end; ++operand)
     expected[operand] = download(copies, shape, buffers, operand);
 
-  std::string complaint;
+  std::string problem;
   randomize(copies, shape, buffers);
   try {
     fused();
   } catch (const Error &error) {
-    complaint = error.what();
+    problem = error.what();
   }
-  for (int operand = first; operand < end && complaint.empty(); ++operand)
+  for (int operand = first; operand < end && problem.empty(); ++operand)
     if (!isClose(download(copies, shape, buffers, operand), expected[operand]))
-      complaint = std::string("cuDNN gets the ") + names[operand] + " wrong";
+      problem = std::string("cuDNN gets the ") + names[operand] + " wrong";
   for (std::span<std::byte> buffer : buffers)
     gpu.fill(buffer.data(), std::byte{0}, buffer.size());
-  return complaint;
+  return problem;
 }
 
 } // namespace autopar::cudnn

@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_LIB_RUNTIME_DEVICE_CUDA_CUDNN_TRIAL_H
 #define AUTOPAR_LIB_RUNTIME_DEVICE_CUDA_CUDNN_TRIAL_H
 
-#include "AttentionPlan.h"
+#include "AttentionGraph.h"
 #include "Runtime/Device/Cuda/HostCopies.h"
 
 namespace autopar::cudnn {

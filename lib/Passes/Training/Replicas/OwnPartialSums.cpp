@@ -1,7 +1,7 @@
-// Local SGD and DGC take each replica's term of a gradient. Completion passes a partial sum on only
-// where that is cheap, so one that branches or meets a product, as under weight normalisation,
-// would be reduced before it reached its parameter. Instead, a replica goes on with its own term
-// times the number of replicas, which is its estimate of the whole gradient.
+// Local SGD and DGC take each replica's partial sum of a gradient. Sharding propagation passes one
+// on only where that is cheap, so one that branches or is multiplied, as under weight
+// normalisation, would be reduced before it reached its parameter. Instead, a replica goes on with
+// its own partial sum times the number of replicas, which is its estimate of the full gradient.
 //
 // Work on samples still needs true sums, such as the gradients of batch statistics. So the ops
 // behind a sum are copied: parameters follow the copies, and samples the originals. Most of one or
@@ -35,9 +35,9 @@ void pinRecomputedSums(ap::EntryOp train, dist::Layouts &layouts) {
 
 namespace {
 
-class OwnTerms {
+class OwnPartialSums {
 public:
-  explicit OwnTerms(dist::Layouts &layouts)
+  explicit OwnPartialSums(dist::Layouts &layouts)
       : layouts(layouts),
         sampleAxes(dist::getAxes(layouts.getMesh(),
                                  {AxisRole::Data, AxisRole::Sharding, AxisRole::Time})) {}
@@ -80,29 +80,29 @@ private:
     Value &estimate = estimates[value];
     if (!estimate) {
       TensorBuilder builder(value.getDefiningOp(), operand.getOwner());
-      Layout whole = given->reduced(), terms = whole;
-      terms.partial = pending;
-      estimate = layouts.reinterpret({builder, value}, terms, whole) *
+      Layout full = given->reduced(), unreduced = full;
+      unreduced.partial = pending;
+      estimate = layouts.reinterpret({builder, value}, unreduced, full) *
                  static_cast<double>(getGroupSize(pending));
-      layouts.setSharding(estimate.getDefiningOp(), Sharding(3, whole));
+      layouts.setSharding(estimate.getDefiningOp(), Sharding(3, full));
     }
     return estimate;
   }
 
   dist::Layouts &layouts;
   Axes sampleAxes;
-  /// For a value that depends on a sum over the replicas, the version that depends on the own term.
+  /// For a value that depends on a sum over the replicas, the version from the own partial sum.
   DenseMap<Value, Value> own;
-  /// For a partial sum, the own term times the number of terms.
+  /// For a partial value, the replica's own partial sum times the number of replicas.
   DenseMap<Value, Value> estimates;
 };
 
 } // namespace
 
-void keepTermsApart(ap::EntryOp train, dist::Layouts &layouts) {
-  OwnTerms terms(layouts);
+void keepPartialSumsApart(ap::EntryOp train, dist::Layouts &layouts) {
+  OwnPartialSums partialSums(layouts);
   for (Operation &op : *train.getBody())
-    terms.visit(&op);
+    partialSums.visit(&op);
   ap::eraseDeadOps(*train.getBody());
 }
 

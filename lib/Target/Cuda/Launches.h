@@ -1,5 +1,5 @@
-#ifndef AUTOPAR_LIB_TARGET_CUDA_PLAN_H
-#define AUTOPAR_LIB_TARGET_CUDA_PLAN_H
+#ifndef AUTOPAR_LIB_TARGET_CUDA_LAUNCHES_H
+#define AUTOPAR_LIB_TARGET_CUDA_LAUNCHES_H
 
 #include "autopar/Analysis/Kernel.h"
 
@@ -30,7 +30,7 @@ struct GpuKernel {
   /// A power of two: at most a warp, or else the whole block.
   int64_t team = 1;
   int64_t parts = 1;
-  /// Of a reduction with several parts: a loop whose counter is the part.
+  /// In a reduction with several parts, the loop whose counter is the part.
   int partLoop = noLoop;
 
   /// The iterations of some loops, those that a stage does at once counted as one.
@@ -41,14 +41,14 @@ struct GpuKernel {
 };
 
 /// The launches that compute a kernel. All take its arguments and then the temporaries.
-struct GpuPlan {
+struct GpuLaunches {
   std::vector<GpuKernel> launches;
   /// In bytes.
   std::vector<int64_t> temporaries;
 };
 
-GpuPlan planKernel(const Kernel &kernel, int numTensors);
+GpuLaunches chooseLaunches(const Kernel &kernel, int numTensors);
 
 } // namespace autopar
 
-#endif // AUTOPAR_LIB_TARGET_CUDA_PLAN_H
+#endif // AUTOPAR_LIB_TARGET_CUDA_LAUNCHES_H

@@ -25,7 +25,7 @@ std::string summarize(const proto::Strategy &strategy) {
   return llvm::join(parts, ", ");
 }
 
-/// With three significant digits.
+/// Prints three significant digits.
 static std::string printScaled(double value, double step, ArrayRef<StringRef> units) {
   for (; value >= 1000 && units.size() > 1; units = units.drop_front())
     value /= step;

@@ -1,7 +1,7 @@
 // cuDNN recognises attention by the pattern of its operations, so these graphs are spelt exactly as
 // NVIDIA's own front end spells them, down to a multiplication by 1.
 
-#include "AttentionPlan.h"
+#include "AttentionGraph.h"
 
 #include "autopar/Support/Error.h"
 
@@ -128,8 +128,8 @@ bool AttentionShape::isSupported() const {
   return queries > 1 || keys > 1;
 }
 
-AttentionPlan::AttentionPlan(const Library &library, cudnnHandle_t handle,
-                             const AttentionShape &shape, int64_t workspaceBytes)
+AttentionGraph::AttentionGraph(const Library &library, cudnnHandle_t handle,
+                               const AttentionShape &shape, int64_t workspaceBytes)
     : graph(library) {
   checkVersion(shape, library.getVersion());
   if (shape.isGradient) {
@@ -143,8 +143,9 @@ AttentionPlan::AttentionPlan(const Library &library, cudnnHandle_t handle,
   graph.plan(handle, workspaceBytes - restOffset);
 }
 
-void AttentionPlan::enqueue(cudnnHandle_t handle, const std::array<void *, OperandCount> &addresses,
-                            void *workspace) const {
+void AttentionGraph::enqueue(cudnnHandle_t handle,
+                             const std::array<void *, OperandCount> &addresses,
+                             void *workspace) const {
   std::array<void *, AddressCount> all;
   std::ranges::copy(addresses, all.begin());
   all[RowSums] = workspace;

@@ -1,5 +1,5 @@
-#ifndef AUTOPAR_LIB_RUNTIME_DEVICE_CUDA_CUDNN_ATTENTIONPLAN_H
-#define AUTOPAR_LIB_RUNTIME_DEVICE_CUDA_CUDNN_ATTENTIONPLAN_H
+#ifndef AUTOPAR_LIB_RUNTIME_DEVICE_CUDA_CUDNN_ATTENTIONGRAPH_H
+#define AUTOPAR_LIB_RUNTIME_DEVICE_CUDA_CUDNN_ATTENTIONGRAPH_H
 
 #include "Graph.h"
 
@@ -19,7 +19,7 @@ enum Operand {
   OperandCount
 };
 
-/// All that a plan depends on.
+/// All that cuDNN's graph depends on.
 struct AttentionShape {
   cudnnDataType_t type = CUDNN_DATA_HALF;
   bool isCausal = false, isGradient = false;
@@ -38,11 +38,11 @@ struct AttentionShape {
 };
 
 /// cuDNN's fused attention, or its gradient, for one shape.
-class AttentionPlan {
+class AttentionGraph {
 public:
   /// Throws an Error that says why if cuDNN cannot run it within that workspace.
-  AttentionPlan(const Library &library, cudnnHandle_t handle, const AttentionShape &shape,
-                int64_t workspaceBytes);
+  AttentionGraph(const Library &library, cudnnHandle_t handle, const AttentionShape &shape,
+                 int64_t workspaceBytes);
 
   /// The addresses are multiples of Graph::alignment, and the workspace's is one of 256.
   void enqueue(cudnnHandle_t handle, const std::array<void *, OperandCount> &addresses,
@@ -56,4 +56,4 @@ private:
 
 } // namespace autopar::cudnn
 
-#endif // AUTOPAR_LIB_RUNTIME_DEVICE_CUDA_CUDNN_ATTENTIONPLAN_H
+#endif // AUTOPAR_LIB_RUNTIME_DEVICE_CUDA_CUDNN_ATTENTIONGRAPH_H

@@ -3,7 +3,7 @@
 // reduction runs along it, a team does. Where there are too few results to fill a GPU, a reduction
 // is done in parts, which a second launch combines; nothing is atomic, so results repeat.
 
-#include "Plan.h"
+#include "Launches.h"
 
 #include "Target/Emit/Iteration.h"
 
@@ -35,7 +35,7 @@ int64_t GpuKernel::getNumBlocks() const {
   return llvm::divideCeilSigned(getNumSlots() * team, getNumThreads());
 }
 
-/// As many as make the narrowest contiguous access 16 bytes.
+/// The number of lanes that makes the narrowest contiguous access 16 bytes.
 static int64_t chooseLanes(const Stage &stage, int loop, int64_t size) {
   std::vector<bool> varies = findVarying(stage, loop);
   int64_t lanes = 1, instructions = 0, loaded = 0;
@@ -60,23 +60,23 @@ static int64_t chooseLanes(const Stage &stage, int loop, int64_t size) {
   return lanes;
 }
 
-static TeamStage planStage(const Kernel &kernel, const Stage &stage) {
-  TeamStage plan{stage.parallelLoops, stage.sequentialLoops};
+static TeamStage chooseStage(const Kernel &kernel, const Stage &stage) {
+  TeamStage own{stage.parallelLoops, stage.sequentialLoops};
   double least = INFINITY;
-  for (int loop : llvm::concat<int>(plan.outer, plan.inner)) {
-    bool isInner = llvm::is_contained(plan.inner, loop);
+  for (int loop : llvm::concat<int>(own.outer, own.inner)) {
+    bool isInner = llvm::is_contained(own.inner, loop);
     if (double cost = getVectorCost(stage, loop, warpSize);
         cost <= least && (!isInner || mayReorder(stage))) {
       least = cost;
-      plan.vectorLoop = loop;
-      plan.sharesInner = isInner;
+      own.vectorLoop = loop;
+      own.sharesInner = isInner;
     }
   }
-  for (std::vector<int> *loops : {&plan.outer, &plan.inner})
-    std::ranges::stable_partition(*loops, [&](int loop) { return loop != plan.vectorLoop; });
-  if (plan.vectorLoop != noLoop)
-    plan.lanes = chooseLanes(stage, plan.vectorLoop, kernel.loopSizes[plan.vectorLoop]);
-  return plan;
+  for (std::vector<int> *loops : {&own.outer, &own.inner})
+    std::ranges::stable_partition(*loops, [&](int loop) { return loop != own.vectorLoop; });
+  if (own.vectorLoop != noLoop)
+    own.lanes = chooseLanes(stage, own.vectorLoop, kernel.loopSizes[own.vectorLoop]);
+  return own;
 }
 
 static int64_t chooseTeam(int64_t steps) {
@@ -85,23 +85,23 @@ static int64_t chooseTeam(int64_t steps) {
 }
 
 /// A team runs all stages of a row.
-static GpuKernel planRows(const Kernel &kernel, const std::vector<int> &rowLoops) {
-  GpuKernel plan{kernel, rowLoops};
+static GpuKernel launchByRows(const Kernel &kernel, const std::vector<int> &rowLoops) {
+  GpuKernel launch{kernel, rowLoops};
   for (const Stage &stage : kernel.stages) {
-    const TeamStage &own = plan.stages.emplace_back(planStage(kernel, stage));
-    plan.team = std::max(plan.team,
-                         chooseTeam(plan.countSteps(own.sharesInner ? own.inner : own.outer, own)));
+    const TeamStage &own = launch.stages.emplace_back(chooseStage(kernel, stage));
+    launch.team = std::max(
+        launch.team, chooseTeam(launch.countSteps(own.sharesInner ? own.inner : own.outer, own)));
   }
-  return plan;
+  return launch;
 }
 
-static GpuKernel planSingle(const Kernel &kernel) {
-  GpuKernel plan{kernel};
-  TeamStage &stage = plan.stages.emplace_back(planStage(kernel, kernel.stages.front()));
-  plan.slotLoops = std::exchange(stage.outer, {});
+static GpuKernel launchSingle(const Kernel &kernel) {
+  GpuKernel launch{kernel};
+  TeamStage &stage = launch.stages.emplace_back(chooseStage(kernel, kernel.stages.front()));
+  launch.slotLoops = std::exchange(stage.outer, {});
   if (stage.sharesInner)
-    plan.team = chooseTeam(plan.countSteps(stage.inner, stage));
-  return plan;
+    launch.team = chooseTeam(launch.countSteps(stage.inner, stage));
+  return launch;
 }
 
 /// Makes the reductions of `first` write a total for each part, and returns what combines those.
@@ -128,8 +128,8 @@ static Kernel divideReductions(GpuKernel &first, int numTensors,
   return {.loopSizes = kernel.loopSizes, .stages = {second}, .parameters = kernel.parameters};
 }
 
-static void addSingle(const Kernel &kernel, int numTensors, GpuPlan &plan) {
-  GpuKernel first = planSingle(kernel);
+static void addSingle(const Kernel &kernel, int numTensors, GpuLaunches &chosen) {
+  GpuKernel first = launchSingle(kernel);
   const Stage &stage = kernel.stages.front();
   const TeamStage &own = first.stages.front();
   int64_t parts = std::min(wantedThreads / (first.getNumSlots() * first.team),
@@ -137,9 +137,9 @@ static void addSingle(const Kernel &kernel, int numTensors, GpuPlan &plan) {
   const Store &store = stage.stores.front();
   if (mayReorder(stage) && parts >= wantedSteps) {
     first.parts = std::min(static_cast<int64_t>(llvm::bit_floor<uint64_t>(parts)), mostParts);
-    Kernel second = divideReductions(first, numTensors, plan.temporaries);
-    plan.launches.push_back(std::move(first));
-    plan.launches.push_back(planSingle(second));
+    Kernel second = divideReductions(first, numTensors, chosen.temporaries);
+    chosen.launches.push_back(std::move(first));
+    chosen.launches.push_back(launchSingle(second));
     return;
   }
   // A thread's lanes must have one owner.
@@ -147,24 +147,24 @@ static void addSingle(const Kernel &kernel, int numTensors, GpuPlan &plan) {
       store.kind == Store::Kind::Accumulate &&
       llvm::none_of(store.offset.nodes, [&](const auto &term) { return varies[term.first]; }))
     first.parts = std::clamp<int64_t>(parts, 1, mostOwners);
-  plan.launches.push_back(std::move(first));
+  chosen.launches.push_back(std::move(first));
 }
 
-GpuPlan planKernel(const Kernel &kernel, int numTensors) {
-  GpuPlan plan;
+GpuLaunches chooseLaunches(const Kernel &kernel, int numTensors) {
+  GpuLaunches chosen;
   std::vector<int> rowLoops = kernel.rowLoops.value_or(std::vector<int>());
   int64_t rows = kernel.getTripCount(rowLoops);
   if (kernel.stages.size() > 1 &&
       (rows >= fewRows || kernel.getNumElements() / rows < longRow * std::ssize(kernel.stages))) {
-    plan.launches.push_back(planRows(kernel, rowLoops));
-    return plan;
+    chosen.launches.push_back(launchByRows(kernel, rowLoops));
+    return chosen;
   }
   for (Stage stage : kernel.stages) {
     stage.parallelLoops.insert(stage.parallelLoops.begin(), rowLoops.begin(), rowLoops.end());
     addSingle({.loopSizes = kernel.loopSizes, .stages = {stage}, .parameters = kernel.parameters},
-              numTensors, plan);
+              numTensors, chosen);
   }
-  return plan;
+  return chosen;
 }
 
 } // namespace autopar
