@@ -164,7 +164,7 @@ public:
 
   Membership check(const proto::Collective &collective, int rank) {
     std::string description = describe(collective);
-    try {
+    withContext(description, [&] {
       if (!axes)
         throw Error("no step of that kind connects these layouts");
       if (collective.communicator() < 0)
@@ -175,9 +175,7 @@ public:
       checkBuffers(collective, step, mesh, rank + getShift(collective));
       if (spansTime && !staysInItsTime(collective, rank))
         throw Error("it would run along the time axis");
-    } catch (const Error &error) {
-      throw Error(description + ": " + error.what());
-    }
+    });
     return {std::move(description), getGroup(rank)};
   }
 

@@ -173,14 +173,11 @@ public:
     for (int program = 0; program < executable.programs_size(); ++program) {
       const auto &entries = executable.programs(program).entries();
       auto entry = std::ranges::find(entries, name, &proto::Entry::name);
-      try {
+      withContext("entry " + quote(name) + " of " + describeParticipant(program), [&] {
         if (entry == entries.end())
           throw Error("only other ranks have it");
         streams.emplace_back(*entry, program, reader);
-      } catch (const Error &error) {
-        throw Error("entry " + quote(name) + " of " + describeParticipant(program) + ": " +
-                    error.what());
-      }
+      });
     }
   }
 

@@ -108,14 +108,6 @@ void checkKernels(const proto::Executable &executable) {
 
 } // namespace
 
-void withContext(const std::string &context, const std::function<void()> &body) {
-  try {
-    body();
-  } catch (const Error &error) {
-    throw Error(context + ": " + error.what());
-  }
-}
-
 const proto::Entry *findEntry(const proto::Program &program, std::string_view name) {
   for (const proto::Entry &entry : program.entries())
     if (entry.name() == name)

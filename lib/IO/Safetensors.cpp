@@ -87,11 +87,7 @@ int64_t countBytes(DLDataType type, std::span<const int64_t> shape, const std::s
 
 SafetensorsFile::SafetensorsFile(const std::string &path, Links links, UnknownTypes unknown)
     : file(path, links) {
-  try {
-    parse(file.getBytes(), unknown);
-  } catch (const Error &error) {
-    throw Error(path + ": not a valid safetensors file: " + error.what());
-  }
+  withContext(path + ": not a valid safetensors file", [&] { parse(file.getBytes(), unknown); });
 }
 
 const NamedTensor *SafetensorsFile::find(std::string_view name) const {

@@ -236,12 +236,10 @@ private:
 } // namespace
 
 Cluster parseCluster(std::string_view text, std::string_view origin, bool wantsGpus) {
-  try {
+  return withContext(std::string(origin), [&] {
     nlohmann::json root = parseJson(text);
     return Reader(wantsGpus).read(JsonPlace(root));
-  } catch (const Error &error) {
-    throw Error(std::string(origin) + ": " + error.what());
-  }
+  });
 }
 
 } // namespace autopar

@@ -58,12 +58,10 @@ static Mapping readMapping(const JsonPlace &root) {
 }
 
 Mapping parseMapping(std::string_view text, std::string_view origin) {
-  try {
+  return withContext(std::string(origin), [&] {
     nlohmann::json root = parseJson(text);
     return readMapping(JsonPlace(root));
-  } catch (const Error &error) {
-    throw Error(std::string(origin) + ": " + error.what());
-  }
+  });
 }
 
 std::string printRankFile(const Mapping &mapping) {

@@ -110,13 +110,9 @@ void completeStrategy(proto::Strategy &strategy) {
 
   // The patterns are sorted, so that every run reports the same one of several errors.
   std::map<std::string, std::string> layouts(strategy.layouts().begin(), strategy.layouts().end());
-  for (const auto &[pattern, entries] : layouts) {
-    try {
-      (*strategy.mutable_layouts())[pattern] = completeLayout(entries, mesh);
-    } catch (const Error &error) {
-      throw Error("layout of " + quote(pattern) + ": " + error.what());
-    }
-  }
+  for (const auto &[pattern, entries] : layouts)
+    (*strategy.mutable_layouts())[pattern] =
+        withContext("layout of " + quote(pattern), [&] { return completeLayout(entries, mesh); });
   if (strategy.has_communication())
     completeCommunication(strategy, mesh);
   if (strategy.has_sharding())
@@ -132,7 +128,7 @@ void completeStrategy(proto::Strategy &strategy) {
 
 proto::Strategy parseStrategy(std::string_view text, std::string_view origin,
                               const StrategyEdit &edit) {
-  try {
+  return withContext(std::string(origin), [&] {
     std::string lines = decodeText(text);
     bool isJson = trim(lines).starts_with('{') || trim(lines).starts_with('[');
     proto::Strategy strategy = isJson ? parseJsonStrategy(lines) : parseTextStrategy(lines);
@@ -140,21 +136,17 @@ proto::Strategy parseStrategy(std::string_view text, std::string_view origin,
       edit(strategy);
     completeStrategy(strategy);
     return strategy;
-  } catch (const Error &error) {
-    throw Error(std::string(origin) + ": " + error.what());
-  }
+  });
 }
 
 std::string readStrategyText(const std::string &path) {
   std::string bytes = readFile(path, maxSettingsBytes);
-  try {
+  return withContext(path, [&] {
     std::string text = decodeText(bytes);
     if (trim(text).empty())
       throw Error("the strategy's file is empty; write {} for the defaults");
     return text;
-  } catch (const Error &error) {
-    throw Error(path + ": " + error.what());
-  }
+  });
 }
 
 proto::Strategy readStrategy(const std::string &path, const StrategyEdit &edit) {

@@ -127,8 +127,7 @@ void Job::resume() {
   if (options.weights.empty() && !loaded->keptWeights.empty())
     throw Error("--weights is missing, and " + subject + " does not supply " +
                 quote(loaded->keptWeights.front()));
-  std::optional<Status> saved;
-  withContext(subject, [&] { saved = parseStatus(loaded->status); });
+  std::optional<Status> saved = withContext(subject, [&] { return parseStatus(loaded->status); });
   std::string change =
       saved ? describeDataChange(*saved, status) : "it has no step and no place in the data";
   if (!change.empty() && !options.allowsNewData)

@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <array>
-#include <functional>
 
 namespace autopar {
 
@@ -99,9 +98,6 @@ const proto::Entry *findEntry(const proto::Program &program, std::string_view na
 
 /// Checks what is the same on all of a program's ranks, once it is unrolled. Throws Error.
 void validateProgram(const proto::Program &program, int numKernels, bool isForGpu = false);
-
-/// Runs `body`, and puts `context` in front of the message of an Error that it throws.
-void withContext(const std::string &context, const std::function<void()> &body);
 
 } // namespace autopar
 

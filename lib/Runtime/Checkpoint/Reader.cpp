@@ -2,6 +2,7 @@
 
 #include "autopar/Core/Executable.h"
 #include "autopar/Executable/LoadedExecutable.h"
+#include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
 
 namespace autopar::checkpoint {

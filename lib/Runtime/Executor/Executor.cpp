@@ -96,12 +96,8 @@ Executor::ResolvedEntry Executor::resolve(const proto::Entry &entry) {
     } else if (instruction.has_wait()) {
       calls.emplace_back([request = startedBy[instruction.wait()]] { request->wait(); });
     } else {
-      try {
-        calls.push_back(device.prepare(instruction, bindings));
-      } catch (const Error &error) {
-        throw Error("cannot prepare the instruction" + describePlace(instruction) + ": " +
-                    error.what());
-      }
+      withContext("cannot prepare the instruction" + describePlace(instruction),
+                  [&] { calls.push_back(device.prepare(instruction, bindings)); });
     }
   }
   std::vector<std::span<const std::byte>> results;

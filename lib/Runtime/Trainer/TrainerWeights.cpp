@@ -5,6 +5,7 @@
 #include "autopar/Core/Executable.h"
 #include "autopar/IO/WeightFiles.h"
 #include "autopar/Runtime/Trainer.h"
+#include "autopar/Support/Error.h"
 
 #include <algorithm>
 #include <filesystem>
