@@ -3,6 +3,7 @@
 #include "Conversion.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Support/Error.h"
+#include "autopar/Support/Text.h"
 
 #include <algorithm>
 #include <cstring>
@@ -82,10 +83,7 @@ std::string getName(DLDataType type) {
 }
 
 std::string printShape(std::span<const int64_t> shape) {
-  std::string text = "[";
-  for (int64_t size : shape)
-    text += (text.size() > 1 ? ", " : "") + std::to_string(size);
-  return text + "]";
+  return "[" + joinWith(shape, ", ", [](int64_t size) { return std::to_string(size); }) + "]";
 }
 
 DLTensor makeTensor(const void *data, DLDataType type, std::span<const int64_t> shape) {

@@ -75,9 +75,7 @@ std::vector<int> matchNames(std::span<const std::string> given,
 }
 
 std::string listNames(std::span<const std::string> names, size_t limit) {
-  std::string text;
-  for (const std::string &name : names.first(std::min(limit, names.size())))
-    text += (text.empty() ? "" : ", ") + quote(name);
+  std::string text = joinWith(names.first(std::min(limit, names.size())), ", ", quote);
   return names.size() > limit ? text + " and " + std::to_string(names.size() - limit) + " more"
                               : text;
 }

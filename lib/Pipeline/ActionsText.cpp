@@ -4,7 +4,6 @@
 #include "autopar/Support/Text.h"
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 #include <sstream>
 
@@ -14,25 +13,12 @@ namespace autopar {
 static constexpr std::string_view verbs[] = {"", "send", "recv", "wait", "copy"};
 
 std::string printActions(std::span<const Action> actions) {
-  std::string text;
-  for (const Action &action : actions) {
-    if (!text.empty())
-      text += ' ';
+  return joinWith(actions, " ", [](const Action &action) {
     if (action.kind == Action::Kind::Run)
-      text += action.task.str();
-    else
-      text += std::string(verbs[int(action.kind)]) + std::to_string(action.link) + "." +
-              std::to_string(action.task.microBatch);
-  }
-  return text;
-}
-
-static std::optional<int> parseIndex(std::string_view text) {
-  int value = 0;
-  auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || value < 0)
-    return std::nullopt;
-  return value;
+      return action.task.str();
+    return std::string(verbs[int(action.kind)]) + std::to_string(action.link) + "." +
+           std::to_string(action.task.microBatch);
+  });
 }
 
 static std::optional<Action> parseAction(std::string_view word) {
@@ -40,8 +26,8 @@ static std::optional<Action> parseAction(std::string_view word) {
   if (digit == 0 || dot == std::string_view::npos || digit > dot)
     return std::nullopt;
   std::string_view verb = word.substr(0, digit);
-  std::optional<int> index = parseIndex(word.substr(digit, dot - digit));
-  std::optional<int> microBatch = parseIndex(word.substr(dot + 1));
+  std::optional<int> index = parseInRange(word.substr(digit, dot - digit), 0);
+  std::optional<int> microBatch = parseInRange(word.substr(dot + 1), 0);
   if (!index || !microBatch)
     return std::nullopt;
   if (size_t kind = std::string_view("FBW").find(verb); verb.size() == 1 && kind < 3)

@@ -159,32 +159,23 @@ Layout Layout::parse(std::string_view text, const Mesh &mesh) {
   return NamedLayout::parse(text).resolve(mesh, text);
 }
 
-template <typename Item, typename Print>
-static std::string join(const std::vector<Item> &items, std::string_view separator, Print print) {
-  std::string text;
-  for (const Item &item : items) {
-    if (&item != &items.front())
-      text += separator;
-    text += print(item);
-  }
-  return text;
-}
-
 std::string Layout::str(const Mesh &mesh) const {
   auto printAxis = [&](const Axis &axis) { return mesh.str(axis); };
   auto printFactor = [&](const Factor &factor) {
     return std::to_string(factor.size) + (factor.axes.empty() ? "" : ":") +
-           join(factor.axes, "+", printAxis);
+           joinWith(factor.axes, "+", printAxis);
   };
   auto printDim = [&](const DimLayout &dim) {
-    return dim.isSplit() ? join(dim.factors, " x ", printFactor) : std::to_string(dim.getSize());
+    return dim.isSplit() ? joinWith(dim.factors, " x ", printFactor)
+                         : std::to_string(dim.getSize());
   };
-  std::string text = "[" + join(dims, ", ", printDim) + "]";
+  std::string text = "[" + joinWith(dims, ", ", printDim) + "]";
   if (!partial.empty())
     text += " " + std::string(partialWords[static_cast<int>(reduction)]) + "(" +
-            join(partial, ", ", printAxis) + ")";
+            joinWith(partial, ", ", printAxis) + ")";
   if (!stages.empty())
-    text += " stages(" + join(stages, ", ", [](int stage) { return std::to_string(stage); }) + ")";
+    text +=
+        " stages(" + joinWith(stages, ", ", [](int stage) { return std::to_string(stage); }) + ")";
   return text;
 }
 

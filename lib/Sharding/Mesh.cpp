@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 
 namespace autopar {
 
@@ -30,12 +29,7 @@ static bool isAxisName(std::string_view name) {
 
 /// A whole number from 1 to the largest rank count.
 static std::optional<int64_t> parseCount(std::string_view text) {
-  int64_t value = 0;
-  auto [end, code] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (code != std::errc() || end != text.data() + text.size() || value < 1 ||
-      value > Mesh::maxRanks)
-    return std::nullopt;
-  return value;
+  return parseInRange<int64_t>(text, 1, Mesh::maxRanks);
 }
 
 /// Spaces may stand for the comma after a size, as in "dp=2 tp=4".

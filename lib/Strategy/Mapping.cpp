@@ -4,8 +4,6 @@
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
 
-#include <charconv>
-
 namespace autopar {
 
 std::string printMapping(const Mapping &mapping) {
@@ -22,20 +20,13 @@ std::string printMapping(const Mapping &mapping) {
   return text + "]\n";
 }
 
-static std::optional<int64_t> readNumber(std::string_view text) {
-  int64_t number = 0;
-  auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), number);
-  bool isNumber = status == std::errc() && end == text.data() + text.size() && number >= 0;
-  return isNumber ? std::optional(number) : std::nullopt;
-}
-
 static Mapping readMapping(const JsonPlace &root) {
   Mapping mapping;
   std::map<int64_t, Mapping::Place> places;
   for (const JsonPlace &node : root.getItems()) {
     for (const std::string &key : node["ranks"].getKeys()) {
       JsonPlace own = node["ranks"][key];
-      std::optional<int64_t> rank = readNumber(trim(key));
+      std::optional<int64_t> rank = parseInRange<int64_t>(trim(key), 0);
       if (!rank)
         own.fail("is no rank's number");
       std::vector<JsonPlace> devices = own.isList() ? own.getItems() : std::vector{own};
@@ -86,7 +77,7 @@ std::optional<std::vector<int64_t>> getVisibleGpus() {
     // CUDA ignores what follows a negative number.
     if (word.starts_with('-'))
       break;
-    std::optional<int64_t> id = readNumber(word);
+    std::optional<int64_t> id = parseInRange<int64_t>(word, 0);
     if (!id)
       throw Error("CUDA_VISIBLE_DEVICES has " + quote(word) +
                   ", but a cluster's GPUs go by their numbers; use those, or unset it");

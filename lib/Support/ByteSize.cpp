@@ -10,12 +10,11 @@ namespace autopar {
 
 int64_t parseByteSize(std::string_view text, const std::string &subject) {
   text = trim(text);
-  const char *begin = text.data(), *end = begin + text.size();
   // Integers are parsed as such, since a double would round the largest.
-  int64_t count = 0;
-  if (auto whole = std::from_chars(begin, end, count); whole.ec == std::errc() && whole.ptr == end)
-    return count;
+  if (std::optional<int64_t> count = parseInRange<int64_t>(text, INT64_MIN))
+    return *count;
 
+  const char *begin = text.data(), *end = begin + text.size();
   double number = 0;
   auto [rest, status] = std::from_chars(begin, end, number);
   std::string digits(begin, rest), unit = toLower(trim({rest, end}));

@@ -1,11 +1,11 @@
 #include "autopar/Support/Host.h"
 
 #include "autopar/Support/Error.h"
+#include "autopar/Support/Launcher.h"
+#include "autopar/Support/Text.h"
 
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <cstdlib>
 #include <fstream>
 #include <limits>
 #include <sched.h>
@@ -118,20 +118,21 @@ bool hasCpuFeature(std::string_view name) {
   throw Error("unknown " + std::string(architecture) + " CPU feature '" + std::string(name) + "'");
 }
 
-int getNumHostThreads() {
-  const char *setting = std::getenv("AUTOPAR_THREADS");
-  if (std::string_view text = setting != nullptr ? setting : ""; !text.empty()) {
-    constexpr int limit = 4096;
-    int count = 0;
-    auto [end, status] = std::from_chars(text.begin(), text.end(), count);
-    if (status != std::errc() || end != text.end() || count < 1 || count > limit)
-      throw Error("AUTOPAR_THREADS is '" + std::string(text) + "'; set it to a number from 1 to " +
-                  std::to_string(limit));
-    return count;
-  }
+int countHostCores() {
   if (cpu_set_t cores; sched_getaffinity(0, sizeof(cores), &cores) == 0)
     return CPU_COUNT(&cores);
   return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+int getNumHostThreads() {
+  constexpr int limit = 4096;
+  std::string text = getVariable("AUTOPAR_THREADS");
+  if (text.empty())
+    return countHostCores();
+  if (std::optional<int> count = parseInRange(text, 1, limit))
+    return *count;
+  throw Error("AUTOPAR_THREADS is '" + text + "'; set it to a number from 1 to " +
+              std::to_string(limit));
 }
 
 void requireHostMemory(int64_t bytes) {

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <climits>
 #include <cstdlib>
 
@@ -18,13 +17,10 @@ std::string getVariable(const char *name) {
 
 int getNumberVariable(const char *name, int least, int most) {
   std::string text = getVariable(name);
-  int number = 0;
-  auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (status != std::errc() || end != text.data() + text.size() || number < least || number > most)
-    throw Error(std::string("the environment's ") + name + " is " + quote(text) +
-                ", which is no number from " + std::to_string(least) + " to " +
-                std::to_string(most));
-  return number;
+  if (std::optional<int> number = parseInRange(text, least, most))
+    return *number;
+  throw Error(std::string("the environment's ") + name + " is " + quote(text) +
+              ", which is no number from " + std::to_string(least) + " to " + std::to_string(most));
 }
 
 std::string Launcher::describe() const {

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cmath>
 
 namespace autopar {
 
@@ -25,20 +24,16 @@ std::vector<std::string> Arguments::getList(const std::string &name) const {
   return items;
 }
 
-/// CLI11's own conversions would read 010 as 8, and clamp a number that is out of range.
-template <typename T>
-static std::errc parseNumber(const std::string &text, T &value) {
-  auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return *end == '\0' ? status : std::errc::invalid_argument;
-}
-
 std::optional<int64_t> Arguments::getCount(const std::string &name, int64_t lowest,
                                            int64_t highest) const {
   if (!has(name))
     return std::nullopt;
   std::string text = getText(name), start = name + " is " + quote(text) + "; it must be ";
+  // CLI11's own conversions would read 010 as 8, and clamp a number that is out of range.
   int64_t value = 0;
-  std::errc status = parseNumber(text, value);
+  auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (*end != '\0')
+    status = std::errc::invalid_argument;
   if (value > highest || (status == std::errc::result_out_of_range && text[0] != '-'))
     throw Error(start + "at most " + std::to_string(highest));
   if (status != std::errc() || value < lowest)
@@ -50,8 +45,8 @@ std::optional<int64_t> Arguments::getCount(const std::string &name, int64_t lowe
 std::optional<double> Arguments::getNumber(const std::string &name) const {
   if (!has(name))
     return std::nullopt;
-  double value = 0;
-  if (parseNumber(getText(name), value) != std::errc() || !std::isfinite(value) || value < 0)
+  std::optional<double> value = parseInRange<double>(getText(name), 0);
+  if (!value)
     throw Error(name + " is " + quote(getText(name)) + "; it must be a finite number, 0 or more");
   return value;
 }

@@ -6,9 +6,8 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <climits>
-#include <cstdlib>
+#include <cmath>
 
 namespace autopar::run {
 
@@ -75,9 +74,8 @@ static std::optional<double> readTimeout(const Arguments &arguments) {
   if (!arguments.has("--timeout"))
     return std::nullopt;
   std::string text = arguments.getText("--timeout");
-  double seconds = 0;
-  auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), seconds);
-  if (status != std::errc() || *end != '\0' || !(seconds > 0))
+  double seconds = parseInRange<double>(text, 0, INFINITY).value_or(0);
+  if (seconds == 0)
     throw Error("--timeout is " + quote(text) +
                 "; it must be a positive number of seconds, or inf");
   return seconds;

@@ -1,9 +1,9 @@
 #include "Reporter.h"
 
 #include "autopar/Support/Error.h"
+#include "autopar/Support/Launcher.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <system_error>
@@ -13,10 +13,7 @@ namespace autopar::run {
 constexpr std::chrono::milliseconds redrawInterval(100);
 constexpr std::string_view clearLine = "\r\x1b[K";
 
-static bool isTerminal() {
-  const char *name = std::getenv("TERM");
-  return isatty(STDOUT_FILENO) != 0 && (name == nullptr || std::string_view(name) != "dumb");
-}
+static bool isTerminal() { return isatty(STDOUT_FILENO) != 0 && getVariable("TERM") != "dumb"; }
 
 static size_t getColumns() {
   winsize size{};

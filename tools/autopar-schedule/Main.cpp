@@ -4,7 +4,6 @@
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
 
-#include <charconv>
 #include <iostream>
 
 using namespace autopar;
@@ -20,11 +19,10 @@ static constexpr int largestNumber = 1'000'000'000;
 static ChunkCost parseCosts(std::string_view text) {
   std::vector<double> costs;
   for (std::string_view piece : split(text, ',')) {
-    double &cost = costs.emplace_back();
-    auto [end, error] = std::from_chars(piece.data(), piece.data() + piece.size(), cost);
-    if (error != std::errc() || end != piece.data() + piece.size() ||
-        !(cost >= 0 && cost <= largestNumber))
+    std::optional<double> cost = parseInRange<double>(piece, 0, largestNumber);
+    if (!cost)
       throw Error("--costs takes numbers from 0 to 10^9, not " + quote(piece));
+    costs.push_back(*cost);
   }
   if (costs.size() != 3)
     throw Error("--costs takes three numbers, as in 1,1.2,0.85, not " + quote(text));

@@ -2,6 +2,7 @@
 
 #include "Command.h"
 #include "Support/JsonText.h"
+#include "autopar/Support/Text.h"
 #include "llvm/Support/raw_ostream.h"
 
 #include <climits>
@@ -25,10 +26,7 @@ constexpr Link links[] = {
     {"receive_previous", "receive from previous", &Topology::Stage::receivePrevious}};
 
 std::string str(std::span<const int> ranks) {
-  std::string text;
-  for (int rank : ranks)
-    text += (text.empty() ? "" : ",") + std::to_string(rank);
-  return "[" + text + "]";
+  return "[" + joinWith(ranks, ",", [](int rank) { return std::to_string(rank); }) + "]";
 }
 
 void printRank(llvm::raw_ostream &out, const Topology &topology, int rank, const Names &fusions) {

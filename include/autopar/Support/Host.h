@@ -12,7 +12,9 @@ std::string_view getHostArchitecture();
 /// if the name is unknown.
 bool hasCpuFeature(std::string_view name);
 
-/// The cores that this thread may run on, or AUTOPAR_THREADS. Throws Error if that is malformed.
+/// The cores that this thread may run on.
+int countHostCores();
+/// The same, or AUTOPAR_THREADS. Throws Error if that is malformed.
 int getNumHostThreads();
 /// Throws Error if the ranks' arenas, of `bytes` in all, do not fit. The system would grant them
 /// anyway, and kill the process during the first step.

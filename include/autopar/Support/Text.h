@@ -1,9 +1,14 @@
 #ifndef AUTOPAR_SUPPORT_TEXT_H
 #define AUTOPAR_SUPPORT_TEXT_H
 
+#include <charconv>
+#include <functional>
+#include <limits>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace autopar {
@@ -14,6 +19,25 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 std::string toLower(std::string_view text);
 /// The text in single quotes, as messages cite it.
 std::string quote(std::string_view text);
+
+/// The number that is all of `text`, if it lies from `lowest` to `highest`.
+template <typename Number>
+std::optional<Number> parseInRange(std::string_view text, Number lowest,
+                                   Number highest = std::numeric_limits<Number>::max()) {
+  Number value = 0;
+  auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), value);
+  bool isNumber = status == std::errc() && end == text.data() + text.size();
+  return isNumber && value >= lowest && value <= highest ? std::optional(value) : std::nullopt;
+}
+
+/// What `print` gives for each item, with separators in between.
+template <typename Items, typename Print = std::identity>
+std::string joinWith(const Items &items, std::string_view separator, Print print = {}) {
+  std::string text;
+  for (std::string_view before; const auto &item : items)
+    text.append(std::exchange(before, separator)).append(print(item));
+  return text;
+}
 
 /// "; did you mean 'x'?" for the candidate nearest to `word`, or "" if there are no candidates.
 std::string suggest(std::string_view word, std::span<const std::string> candidates);

@@ -8,7 +8,6 @@
 #include "autopar/Support/Text.h"
 
 #include <algorithm>
-#include <charconv>
 #include <fcntl.h>
 #include <filesystem>
 #include <random>
@@ -81,9 +80,8 @@ void discard(const std::string &path) {
 
 /// The checkpoint that would have this name, or -1.
 int64_t parseNumber(const std::string &name) {
-  int64_t number = -1;
-  std::from_chars(name.data(), name.data() + name.size(), number);
-  return number >= 0 && number < numberLimit && std::to_string(number) == name ? number : -1;
+  int64_t number = parseInRange<int64_t>(name, 0, numberLimit - 1).value_or(-1);
+  return std::to_string(number) == name ? number : -1;
 }
 
 } // namespace

@@ -1,5 +1,6 @@
 #include "Match.h"
 
+#include "IO/WeightNames.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Support/Text.h"
 
@@ -17,11 +18,6 @@ bool fits(const StoredTensor &tensor, const TensorSpec &spec) {
   return tensor.dtype == spec.dtype && (tensor.rows == Rows::PartialSums) == hasPartialSums(spec) &&
          std::ranges::equal(stored.subspan(tensor.rows == Rows::None ? 0 : 1),
                             wanted.subspan(hasPartialSums(spec) ? 1 : 0));
-}
-
-std::string listNames(std::span<const std::string> names) {
-  return quote(names.front()) +
-         (names.size() > 1 ? " and " + std::to_string(names.size() - 1) + " more" : "");
 }
 
 using Index = std::map<std::string_view, const StoredTensor *>;
@@ -187,9 +183,9 @@ private:
         lost.push_back(tensor.names.front());
     std::string faults;
     if (!missing.empty())
-      faults += "it lacks " + listNames(missing) + "; ";
+      faults += "it lacks " + listNames(missing, 1) + "; ";
     if (!lost.empty())
-      faults += "it holds " + listNames(lost) + ", for which the program has no place; ";
+      faults += "it holds " + listNames(lost, 1) + ", for which the program has no place; ";
     if (!faults.empty())
       throw Error(faults + "use the model and optimizer that saved it, or ask for a partial load, "
                            "which takes only the state that both have");

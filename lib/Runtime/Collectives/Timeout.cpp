@@ -2,11 +2,10 @@
 
 #include "autopar/Runtime/Collectives/Transport.h"
 #include "autopar/Support/Error.h"
+#include "autopar/Support/Launcher.h"
 #include "autopar/Support/Text.h"
 
-#include <charconv>
 #include <cmath>
-#include <cstdlib>
 #include <sstream>
 
 namespace autopar {
@@ -16,13 +15,11 @@ double chooseTimeout(double requested) {
     throw Error("the time-out must be a positive number of seconds");
   if (requested > 0)
     return requested;
-  const char *setting = std::getenv("AUTOPAR_TIMEOUT");
-  std::string_view text = setting != nullptr ? setting : "";
+  std::string text = getVariable("AUTOPAR_TIMEOUT");
   if (text.empty())
     return defaultTimeoutSeconds;
-  double seconds = 0;
-  auto [end, status] = std::from_chars(text.begin(), text.end(), seconds);
-  if (status != std::errc() || end != text.end() || std::isnan(seconds) || seconds <= 0)
+  double seconds = parseInRange<double>(text, 0, INFINITY).value_or(0);
+  if (seconds == 0)
     throw Error("AUTOPAR_TIMEOUT is " + quote(text) + "; set it to a positive number of seconds");
   return seconds;
 }

@@ -1,15 +1,13 @@
 #include "autopar/Runtime/Device/DebugSwitches.h"
 
 #include "autopar/Support/Error.h"
+#include "autopar/Support/Launcher.h"
 #include "autopar/Support/Text.h"
-
-#include <cstdlib>
 
 namespace autopar {
 
 static bool isOn(const char *name, bool byDefault = false) {
-  const char *setting = std::getenv(name);
-  std::string_view text = setting != nullptr ? setting : "";
+  std::string text = getVariable(name);
   if (!text.empty() && text != "0" && text != "1")
     throw Error(name + (" is " + quote(text)) + "; set it to 0 or 1");
   return text.empty() ? byDefault : text == "1";

@@ -105,10 +105,7 @@ std::string describeBatch(const LoadedExecutable &executable) {
   for (const TensorSpec &spec : executable.getInputs())
     if (spec.role == proto::Tensor::BATCH)
       inputs.insert(spec.getName() + " " + printShape(spec.shape));
-  std::string text;
-  for (const std::string &input : inputs)
-    text += (text.empty() ? "" : ", ") + input;
-  return text.empty() ? "no input" : text;
+  return inputs.empty() ? "no input" : joinWith(inputs, ", ");
 }
 
 void requireSharedState(const Executables &executables) {

@@ -2,9 +2,9 @@
 
 #include "Runtime/Collectives/Timeout.h"
 #include "autopar/Support/Error.h"
+#include "autopar/Support/Host.h"
 
 #include <chrono>
-#include <sched.h>
 #include <thread>
 
 namespace autopar {
@@ -12,15 +12,8 @@ namespace autopar {
 /// A rank spins for a few times what it costs to sleep and be woken.
 static constexpr std::chrono::microseconds spinTime(200);
 
-static int countCores() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0)
-    return CPU_COUNT(&allowed);
-  return static_cast<int>(std::thread::hardware_concurrency());
-}
-
 Hub::Hub(int numRanks, double timeoutSeconds)
-    : mailboxes(numRanks), spins(numRanks <= countCores()), timeoutSeconds(timeoutSeconds) {}
+    : mailboxes(numRanks), spins(numRanks <= countHostCores()), timeoutSeconds(timeoutSeconds) {}
 
 template <typename Condition>
 bool Hub::await(int rank, Condition isMet) {
