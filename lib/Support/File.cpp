@@ -2,6 +2,7 @@
 
 #include "FileDraft.h"
 #include "autopar/Support/Error.h"
+#include "autopar/Support/Paths.h"
 #include "autopar/Support/Text.h"
 
 #include <algorithm>
@@ -19,15 +20,11 @@ static Stream openStream(const std::string &path, const char *mode) {
   return {std::fopen(path.c_str(), mode), std::fclose};
 }
 
-[[noreturn]] static void fail(const std::string &verb, const std::string &path, int code) {
-  throw Error("cannot " + verb + " " + quote(path) + ": " + std::generic_category().message(code));
-}
-
 std::string readFile(const std::string &path, int64_t maxBytes) {
   Stream file = openStream(path, "rbe");
   struct stat status = {};
   if (!file || fstat(fileno(file.get()), &status) != 0)
-    fail("read", path, errno);
+    failOnPath("read", path);
   if (S_ISCHR(status.st_mode))
     maxBytes = std::min(maxBytes, maxSettingsBytes);
   auto requireRoom = [&](int64_t size) {
@@ -41,7 +38,7 @@ std::string readFile(const std::string &path, int64_t maxBytes) {
   while (!std::feof(file.get())) {
     bytes.append(block, 0, std::fread(block.data(), 1, block.size(), file.get()));
     if (std::ferror(file.get()))
-      fail("read", path, errno);
+      failOnPath("read", path);
     requireRoom(std::ssize(bytes));
   }
   return bytes;
@@ -51,10 +48,10 @@ static void writeAll(FILE *file, const std::string &path,
                      const std::function<void(const Append &)> &produce) {
   produce([&](std::string_view bytes) {
     if (!bytes.empty() && std::fwrite(bytes.data(), 1, bytes.size(), file) != bytes.size())
-      fail("write", path, errno);
+      failOnPath("write", path);
   });
   if (std::fflush(file) != 0)
-    fail("write", path, errno);
+    failOnPath("write", path);
 }
 
 void writeFile(const std::string &path, std::string_view bytes) {
@@ -67,7 +64,7 @@ void streamFile(const std::string &path, const std::function<void(const Append &
   if (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
     Stream file = openStream(path, "wbe");
     if (!file)
-      fail("write", path, errno);
+      failOnPath("write", path);
     writeAll(file.get(), path, produce);
     return;
   }

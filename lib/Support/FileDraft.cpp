@@ -1,6 +1,6 @@
 #include "FileDraft.h"
 
-#include "autopar/Support/Error.h"
+#include "autopar/Support/Descriptor.h"
 #include "autopar/Support/Paths.h"
 #include "autopar/Support/Text.h"
 
@@ -43,12 +43,9 @@ void removeAbandoned(const fs::path &folder, const std::string &host, const std:
     std::vector<std::string_view> parts = split(std::string_view(name).substr(prefix.size()), '-');
     if (parts.size() != 3 || (parts[0] != host && parts[1] != file))
       continue;
-    int descriptor = open(entry->path().c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-    if (descriptor < 0)
-      continue;
-    if (flock(descriptor, LOCK_SH | LOCK_NB) == 0)
+    Descriptor draft(open(entry->path().c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+    if (draft.get() >= 0 && flock(draft.get(), LOCK_SH | LOCK_NB) == 0)
       unlink(entry->path().c_str());
-    close(descriptor);
   }
 }
 
@@ -86,7 +83,7 @@ FileDraft::FileDraft(std::string given) : path(std::move(given)), target(resolve
     draft = target.parent_path() / (stem + std::to_string(std::random_device()()));
     int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (descriptor < 0)
-      fail();
+      failOnPath("write", path);
     stream.reset(fdopen(descriptor, "wb"));
     if (!stream) {
       close(descriptor);
@@ -103,22 +100,16 @@ FileDraft::~FileDraft() {
     unlink(draft.c_str());
 }
 
-void FileDraft::fail() const {
-  int code = errno;
-  throw Error("cannot write " + quote(path) + ": " + std::generic_category().message(code));
-}
-
 void FileDraft::publish() {
   int descriptor = fileno(stream.get());
   if (!copyPermissions(target, descriptor) || fsync(descriptor) != 0 ||
       std::rename(draft.c_str(), target.c_str()) != 0)
-    fail();
+    failOnPath("write", path);
   draft.clear();
   // The file is replaced by now, so a folder that cannot be synced is no failure.
-  if (int folder = open(target.parent_path().c_str(), O_RDONLY | O_CLOEXEC); folder >= 0) {
-    fsync(folder);
-    close(folder);
-  }
+  if (Descriptor folder(open(target.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
+      folder.get() >= 0)
+    fsync(folder.get());
 }
 
 } // namespace autopar

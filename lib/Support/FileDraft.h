@@ -22,8 +22,6 @@ public:
   void publish();
 
 private:
-  [[noreturn]] void fail() const;
-
   std::string path;
   std::filesystem::path target, draft;
   std::unique_ptr<FILE, int (*)(FILE *)> stream{nullptr, std::fclose};

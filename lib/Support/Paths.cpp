@@ -44,4 +44,9 @@ void requireSeparateOutputs(const std::vector<NamedPath> &inputs,
   }
 }
 
+void failOnPath(const char *verb, const std::string &path, int code) {
+  throw Error(std::string("cannot ") + verb + " " + quote(path) + ": " +
+              std::generic_category().message(code));
+}
+
 } // namespace autopar

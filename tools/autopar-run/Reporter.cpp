@@ -20,16 +20,6 @@ static size_t getColumns() {
   return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
-static bool writeAll(int descriptor, std::string_view text) {
-  while (!text.empty()) {
-    ssize_t count = write(descriptor, text.data(), text.size());
-    if (count < 0 && errno != EINTR)
-      return false;
-    text.remove_prefix(std::max<ssize_t>(count, 0));
-  }
-  return true;
-}
-
 static std::string describeFailure(const std::string &target) {
   return "cannot write to " + target + ": " + std::generic_category().message(errno);
 }

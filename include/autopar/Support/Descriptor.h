@@ -1,6 +1,9 @@
 #ifndef AUTOPAR_SUPPORT_DESCRIPTOR_H
 #define AUTOPAR_SUPPORT_DESCRIPTOR_H
 
+#include <algorithm>
+#include <cerrno>
+#include <string_view>
 #include <unistd.h>
 #include <utility>
 
@@ -25,6 +28,17 @@ public:
 private:
   int number;
 };
+
+/// Returns false, with errno set, if a write fails.
+inline bool writeAll(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    ssize_t count = write(descriptor, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR)
+      return false;
+    bytes.remove_prefix(std::max<ssize_t>(count, 0));
+  }
+  return true;
+}
 
 } // namespace autopar
 

@@ -1,6 +1,7 @@
 #ifndef AUTOPAR_SUPPORT_PATHS_H
 #define AUTOPAR_SUPPORT_PATHS_H
 
+#include <cerrno>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,9 @@ struct NamedPath {
 /// or link. Devices and pipes hold nothing to lose, and may be named twice.
 void requireSeparateOutputs(const std::vector<NamedPath> &inputs,
                             const std::vector<NamedPath> &outputs);
+
+/// Throws an Error such as "cannot read 'a': No such file or directory".
+[[noreturn]] void failOnPath(const char *verb, const std::string &path, int code = errno);
 
 } // namespace autopar
 

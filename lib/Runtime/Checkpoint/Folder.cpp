@@ -24,11 +24,6 @@ constexpr const char *hiddenPrefix = ".autopar-partial-";
 /// Numbers have at most 18 digits.
 constexpr int64_t numberLimit = 1'000'000'000'000'000'000;
 
-[[noreturn]] void fail(const char *verb, const std::string &path, int code) {
-  throw Error(std::string("cannot ") + verb + " " + quote(path) + ": " +
-              std::generic_category().message(code));
-}
-
 std::vector<std::string> listFolder(const std::string &folder) {
   std::vector<std::string> names;
   std::error_code error;
@@ -36,14 +31,14 @@ std::vector<std::string> listFolder(const std::string &folder) {
        entry.increment(error))
     names.push_back(entry->path().filename());
   if (error && error != std::errc::no_such_file_or_directory)
-    fail("list", folder, error.value());
+    failOnPath("list", folder, error.value());
   return names;
 }
 
 Descriptor openFolder(const std::string &path) {
   Descriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (folder.get() < 0)
-    fail("open the folder", path, errno);
+    failOnPath("open the folder", path);
   return folder;
 }
 
@@ -51,7 +46,7 @@ void syncFolder(const std::string &path) {
   Descriptor folder = openFolder(path);
   // Some file systems have no way to sync a folder.
   if (fsync(folder.get()) != 0 && errno != EINVAL)
-    fail("sync", path, errno);
+    failOnPath("sync", path);
 }
 
 /// A new folder is durable only once its parent is synced.
@@ -63,13 +58,13 @@ void makeFolders(const fs::path &path) {
   if (parent != path)
     makeFolders(parent);
   if (mkdir(path.c_str(), 0777) != 0 && errno != EEXIST)
-    fail("make the folder", path, errno);
+    failOnPath("make the folder", path);
   syncFolder(parent);
 }
 
 void renameFolder(const std::string &from, const std::string &to) {
   if (std::rename(from.c_str(), to.c_str()) != 0)
-    fail("rename", from, errno);
+    failOnPath("rename", from);
 }
 
 /// What cannot be removed now is hidden, and the next save tries again.
@@ -118,7 +113,7 @@ Draft::Draft(std::string path) : folder(std::move(path)) {
   // The random part keeps the surviving ranks of a killed job from writing into this draft.
   name = hiddenPrefix + std::to_string(number) + "-" + std::to_string(std::random_device()());
   if (std::string draft = folder + "/" + name; mkdir(draft.c_str(), 0777) != 0)
-    fail("make the folder", draft, errno);
+    failOnPath("make the folder", draft);
 }
 
 Draft::~Draft() {
@@ -162,7 +157,7 @@ void Draft::remove(int64_t old) const {
   }
   // What the user has put there stays.
   if (unlink((path + "/" + manifestName).c_str()) != 0)
-    fail("remove the manifest of", path, errno);
+    failOnPath("remove the manifest of", path);
   syncFolder(path);
   for (const std::string &file : names)
     if (isOwnFileName(file))

@@ -54,15 +54,8 @@ void exposeSystemLibraries() {
 
 Descriptor writeMemoryFile(std::string_view bytes) {
   Descriptor file(memfd_create("autopar-kernels", MFD_CLOEXEC));
-  if (file.get() < 0)
+  if (file.get() < 0 || !writeAll(file.get(), bytes))
     failWithErrno();
-  while (!bytes.empty()) {
-    ssize_t written = write(file.get(), bytes.data(), bytes.size());
-    if (written >= 0)
-      bytes.remove_prefix(written);
-    else if (errno != EINTR)
-      failWithErrno();
-  }
   return file;
 }
 
