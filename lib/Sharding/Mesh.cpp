@@ -173,6 +173,13 @@ int Mesh::withCoordinate(int rank, const Axis &axis, int64_t coordinate) const {
   return static_cast<int>(rank + (coordinate - getCoordinate(rank, axis)) * getRankStride(axis));
 }
 
+int64_t Mesh::getIndex(int rank, std::span<const Axis> axes) const {
+  int64_t index = 0;
+  for (const Axis &axis : axes)
+    index = index * axis.size + getCoordinate(rank, axis);
+  return index;
+}
+
 int Mesh::getStage(int rank) const {
   std::optional<Axis> pipeline = findAxis(AxisRole::Pipeline);
   return pipeline ? static_cast<int>(getCoordinate(rank, *pipeline)) : 0;

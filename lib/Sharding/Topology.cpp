@@ -119,16 +119,9 @@ int Topology::withCoordinates(int rank, const std::vector<AxisValue> &coordinate
   return rank;
 }
 
-int Topology::getIndex(int rank, const Axes &axes) const {
-  int64_t index = 0;
-  for (const Axis &axis : axes)
-    index = index * axis.size + mesh.getCoordinate(rank, axis);
-  return static_cast<int>(index);
-}
-
 int Topology::getIndex(int rank, std::string_view axes) const {
   checkRank(rank);
-  return getIndex(rank, parseFused(axes));
+  return static_cast<int>(mesh.getIndex(rank, parseFused(axes)));
 }
 
 std::vector<int> Topology::getRanksAt(std::string_view axes, int index) const {
@@ -136,7 +129,7 @@ std::vector<int> Topology::getRanksAt(std::string_view axes, int index) const {
   checkIndex(index, getGroupSize(fused), axes);
   std::vector<int> ranks;
   for (int rank = 0; rank < getNumRanks(); ++rank)
-    if (getIndex(rank, fused) == index)
+    if (mesh.getIndex(rank, fused) == index)
       ranks.push_back(rank);
   return ranks;
 }

@@ -3,6 +3,8 @@
 #include "Json.h"
 #include "autopar/Support/Error.h"
 
+#include <nlohmann/json.hpp>
+
 namespace autopar::run {
 
 constexpr int64_t version = 1;
@@ -15,18 +17,19 @@ std::string printStatus(const Status &status) {
 }
 
 std::optional<Status> parseStatus(std::string_view text) {
-  std::optional<int64_t> found = findJsonCount(text, "/autopar_run");
-  if (!found)
+  nlohmann::json root = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  auto hasCount = [&](const char *key) {
+    return root[key].is_number_unsigned() && root[key].get<uint64_t>() <= uint64_t{1} << 62;
+  };
+  if (!root.is_object() || !hasCount("autopar_run"))
     return std::nullopt;
-  if (*found > version)
-    throw Error("its status has version " + std::to_string(*found) +
+  if (auto found = root["autopar_run"].get<int64_t>(); found > version)
+    throw Error("its status has version " + std::to_string(found) +
                 ", but this autopar-run reads up to " + std::to_string(version));
-  auto step = findJsonCount(text, "/step"), position = findJsonCount(text, "/position");
-  auto data = findJsonString(text, "/data"), order = findJsonString(text, "/order"),
-       rates = findJsonString(text, "/rates");
-  if (!step || !position || !data || !order || !rates)
+  if (!hasCount("step") || !hasCount("position") || !root["data"].is_string() ||
+      !root["order"].is_string() || !root["rates"].is_string())
     throw Error("its status is malformed");
-  return Status{*step, *position, *data, *order, *rates};
+  return Status{root["step"], root["position"], root["data"], root["order"], root["rates"]};
 }
 
 std::string describeDataChange(const Status &saved, const Status &present) {

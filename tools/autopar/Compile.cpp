@@ -4,8 +4,6 @@
 #include "autopar/Executable/Report.h"
 #include "llvm/Support/raw_ostream.h"
 
-#include <iostream>
-
 namespace autopar {
 namespace {
 
@@ -16,7 +14,7 @@ int runCompile(const Arguments &arguments) {
   input.requireDistinct({{"-o", output == "-" ? "./-" : output}, {"--report", report}});
   proto::Executable executable = compile(input.getSource(), input.getStrategy());
   for (const std::string &warning : executable.report().warnings())
-    std::cerr << "autopar: warning: " << warning << '\n';
+    printWarning(warning);
   if (!report.empty())
     writeOutput(report, printReport(executable) + '\n');
   writeFile(output, serializeExecutable(executable));

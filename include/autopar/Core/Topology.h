@@ -69,7 +69,6 @@ private:
   Axis parseAxis(std::string_view name) const;
   Axes parseAxes(const std::vector<std::string_view> &names) const;
   Axes parseFused(std::string_view axes) const;
-  int getIndex(int rank, const Axes &axes) const;
   void checkRank(int rank) const;
 
   Mesh mesh;

@@ -67,6 +67,8 @@ public:
   int64_t getCoordinate(int rank, const Axis &axis) const;
   /// The rank at `coordinate` on `axis` that is like `rank` in all else.
   int withCoordinate(int rank, const Axis &axis, int64_t coordinate) const;
+  /// The position on `axes` together, with the first axis major.
+  int64_t getIndex(int rank, std::span<const Axis> axes) const;
   /// The position on the pipeline axis; 0 if there is none.
   int getStage(int rank) const;
   /// The ranks that differ from `rank` only on `axes`, ordered with the first axis major.

@@ -8,10 +8,7 @@ using namespace autopar::capi;
 struct AutoparInterrupt : Interrupt {};
 
 AutoparStatus autoparInterruptCreate(AutoparInterrupt **interrupt) {
-  return guard([&] {
-    AutoparInterrupt *&result = prepareResult(interrupt, "the interrupt");
-    result = new AutoparInterrupt();
-  });
+  return createObject(interrupt, "the interrupt", [&] { return new AutoparInterrupt(); });
 }
 
 void autoparInterruptDestroy(AutoparInterrupt *interrupt) { delete interrupt; }

@@ -6,10 +6,7 @@ using namespace autopar;
 using namespace autopar::capi;
 
 AutoparStatus autoparOptionsCreate(AutoparOptions **options) {
-  return guard([&] {
-    AutoparOptions *&result = prepareResult(options, "the options");
-    result = new AutoparOptions();
-  });
+  return createObject(options, "the options", [&] { return new AutoparOptions(); });
 }
 
 void autoparOptionsDestroy(AutoparOptions *options) { delete options; }

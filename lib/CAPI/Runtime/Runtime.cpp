@@ -100,18 +100,16 @@ const char *autoparLastError() { return lastError.c_str(); }
 
 AutoparStatus autoparExecutableParse(const void *bytes, size_t size, const char *origin,
                                      AutoparExecutable **executable) {
-  return guard([&] {
-    AutoparExecutable *&result = prepareResult(executable, "the executable");
-    result = new AutoparExecutable({static_cast<const char *>(require(bytes, "the data")), size},
-                                   origin != nullptr ? origin : "executable");
+  return createObject(executable, "the executable", [&] {
+    return new AutoparExecutable({static_cast<const char *>(require(bytes, "the data")), size},
+                                 origin != nullptr ? origin : "executable");
   });
 }
 
 AutoparStatus autoparExecutableRead(const char *path, AutoparExecutable **executable) {
-  return guard([&] {
-    AutoparExecutable *&result = prepareResult(executable, "the executable");
+  return createObject(executable, "the executable", [&] {
     std::string bytes = readFile(require(path, "the path"));
-    result = new AutoparExecutable(bytes, path);
+    return new AutoparExecutable(bytes, path);
   });
 }
 
@@ -160,10 +158,7 @@ AutoparStatus autoparExecutableInputShard(const AutoparExecutable *executable, s
 }
 
 AutoparStatus autoparOutputsCreate(AutoparOutputs **outputs) {
-  return guard([&] {
-    AutoparOutputs *&result = prepareResult(outputs, "the outputs");
-    result = new AutoparOutputs();
-  });
+  return createObject(outputs, "the outputs", [&] { return new AutoparOutputs(); });
 }
 
 void autoparOutputsDestroy(AutoparOutputs *outputs) { delete outputs; }
@@ -185,9 +180,8 @@ AutoparStatus autoparTrainerCreateForShapes(const AutoparExecutable *const *exec
                                             size_t numExecutables, const AutoparOptions *options,
                                             const AutoparNamedTensor *weights, size_t numWeights,
                                             AutoparTrainer **trainer) {
-  return guard([&] {
-    AutoparTrainer *&result = prepareResult(trainer, "the trainer");
-    result = new AutoparTrainer(
+  return createObject(trainer, "the trainer", [&] {
+    return new AutoparTrainer(
         std::make_unique<Trainer>(getExecutables(executables, numExecutables), getOptions(options),
                                   getTensors(weights, numWeights), UnknownWeights::Refuse));
   });
@@ -198,11 +192,10 @@ AutoparStatus autoparTrainerCreateForShapesFromFile(const AutoparExecutable *con
                                                     const AutoparOptions *options,
                                                     const char *weightsPath,
                                                     AutoparTrainer **trainer) {
-  return guard([&] {
-    AutoparTrainer *&result = prepareResult(trainer, "the trainer");
-    result = new AutoparTrainer(Trainer::fromFile(getExecutables(executables, numExecutables),
-                                                  getOptions(options),
-                                                  require(weightsPath, "the path")));
+  return createObject(trainer, "the trainer", [&] {
+    return new AutoparTrainer(Trainer::fromFile(getExecutables(executables, numExecutables),
+                                                getOptions(options),
+                                                require(weightsPath, "the path")));
   });
 }
 

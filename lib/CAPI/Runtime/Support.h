@@ -32,10 +32,14 @@ T *require(T *pointer, const char *name) {
   return pointer;
 }
 
-/// Clears a result first, so that a failed call leaves NULL.
-template <typename T>
-T *&prepareResult(T **result, const char *name) {
-  return *require(result, name) = nullptr;
+/// Stores the new object that `make` returns. Clears the result first, so that a failure leaves
+/// NULL.
+template <typename T, typename Make>
+AutoparStatus createObject(T **result, const char *name, const Make &make) {
+  return guard([&] {
+    *require(result, name) = nullptr;
+    *result = make();
+  });
 }
 
 /// The caller's array, once it is known to have room for `count` results.

@@ -39,17 +39,15 @@ static void store(const std::vector<int> &list, int *array, size_t capacity) {
 }
 
 AutoparStatus autoparTopologyCreate(const char *mesh, AutoparTopology **topology) {
-  return guard([&] {
-    AutoparTopology *&result = prepareResult(topology, "the topology");
-    result = new AutoparTopology(Topology(Mesh::parse(require(mesh, "the mesh"))));
+  return createObject(topology, "the topology", [&] {
+    return new AutoparTopology(Topology(Mesh::parse(require(mesh, "the mesh"))));
   });
 }
 
 AutoparStatus autoparTopologyCreateFromDegrees(const AutoparAxisValue *degrees, size_t count,
                                                AutoparTopology **topology) {
-  return guard([&] {
-    AutoparTopology *&result = prepareResult(topology, "the topology");
-    result = new AutoparTopology(Topology::fromDegrees(getValues(degrees, count)));
+  return createObject(topology, "the topology", [&] {
+    return new AutoparTopology(Topology::fromDegrees(getValues(degrees, count)));
   });
 }
 

@@ -13,13 +13,6 @@ Training::Training(const LoadedExecutable &executable) : mesh(executable.getMesh
         localAxes.push_back(mesh.getAxis(axis));
 }
 
-int64_t getReplica(const Mesh &mesh, const Axes &axes, int rank) {
-  int64_t replica = 0;
-  for (const Axis &axis : axes)
-    replica = replica * axis.size + mesh.getCoordinate(rank, axis);
-  return replica;
-}
-
 bool hasPartialSums(const TensorSpec &spec) {
   return (spec.slot == proto::Tensor::GRADIENT_SUM || spec.slot == proto::Tensor::VELOCITY ||
           spec.slot == proto::Tensor::HELD) &&

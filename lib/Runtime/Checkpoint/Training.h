@@ -14,14 +14,11 @@ constexpr std::string_view lossScaleName = "ap.loss_scale";
 /// In the place of each weight's step, version 1 and its executables have this one count.
 constexpr std::string_view updatesName = "ap.updates";
 
-/// The rank's number among those that differ from it only along `axes`.
-int64_t getReplica(const Mesh &mesh, const Axes &axes, int rank);
-
 /// What checkpoints need to know of an executable's strategy.
 struct Training {
   explicit Training(const LoadedExecutable &executable);
 
-  int64_t getReplica(int rank) const { return checkpoint::getReplica(mesh, localAxes, rank); }
+  int64_t getReplica(int rank) const { return mesh.getIndex(rank, localAxes); }
 
   const Mesh &mesh;
   MergeSettings merge;

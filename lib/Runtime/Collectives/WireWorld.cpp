@@ -85,13 +85,10 @@ private:
 
   void run(WireRequest &request, std::string_view purpose, const void *source, void *target) {
     request.setDescription(purpose);
-    try {
+    transport->abortOnError([&] {
       request.start(static_cast<const std::byte *>(source), static_cast<std::byte *>(target));
       request.wait();
-    } catch (const Error &error) {
-      transport->abort(error.what());
-      throw;
-    }
+    });
   }
 
   std::vector<std::string> gatherBytes(std::string_view own, std::string_view purpose) {

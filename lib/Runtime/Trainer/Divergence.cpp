@@ -91,7 +91,7 @@ std::set<size_t> findDoomed(const LoadedExecutable &executable, std::span<const 
 
 } // namespace
 
-void DivergenceCheck::accept(LocalRanks &ranks, bool isGiven) {
+void DivergenceCheck::accept(LocalRanks &ranks, bool isTrusted) {
   std::vector<Counts> totals =
       countState(ranks, [](const TensorSpec &spec) { return spec.isWeight(); });
   for (size_t i = 0; i < totals.size(); ++i) {
@@ -104,7 +104,7 @@ void DivergenceCheck::accept(LocalRanks &ranks, bool isGiven) {
       allowance.hasInfinities |= infinities > 0;
       if (spec.role != proto::Tensor::PARAMETER && nans > 0)
         allowance.nans = elements;
-      else if (isGiven && nans + infinities < elements)
+      else if (isTrusted && nans + infinities < elements)
         allowance.nans = nans;
     }
   }

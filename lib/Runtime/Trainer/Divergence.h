@@ -10,11 +10,11 @@ namespace autopar {
 /// as a mask's. All processes make these calls, and get the same answer.
 class DivergenceCheck {
 public:
-  /// Accepts what the weights that the trainer was made with hold. A parameter may keep as many
-  /// NaNs as it has, unless it has no finite element, as after a run that diverged.
-  void acceptGiven(LocalRanks &ranks) { accept(ranks, /*isGiven=*/true); }
-  /// The same after a load. If the save did not look for divergence, a parameter's NaNs are that.
-  void acceptLoaded(LocalRanks &ranks, bool wasChecked) { accept(ranks, wasChecked); }
+  /// Accepts what the weights hold, once they are given or loaded. If they are trusted, a parameter
+  /// may keep as many NaNs as it has, unless it has no finite element, as after a run that
+  /// diverged. Those of a save that did not look for divergence are not trusted: a parameter's NaNs
+  /// are that.
+  void accept(LocalRanks &ranks, bool isTrusted);
   /// Such as "the weight 'w' holds a NaN", or "" if all is well.
   std::string find(LocalRanks &ranks, StateScope scope) const;
   /// Throws Error, ending in `consequence`, if `find` finds anything.
@@ -26,8 +26,6 @@ private:
     uint64_t nans = 0;
     bool hasInfinities = false;
   };
-
-  void accept(LocalRanks &ranks, bool isGiven);
 
   /// By each of a weight's names.
   std::map<std::string, Allowance> allowances;

@@ -184,7 +184,7 @@ std::optional<LoadedCheckpoint> load(LocalRanks &ranks, const std::string &folde
     ranks.fail(error.what());
   }
   const Manifest &manifest = loader->getReader().getManifest();
-  divergence.acceptLoaded(ranks, /*wasChecked=*/manifest.version > 1);
+  divergence.accept(ranks, /*isTrusted=*/manifest.version > 1);
   return LoadedCheckpoint{number, manifest.status, loader->getKeptWeights()};
 }
 

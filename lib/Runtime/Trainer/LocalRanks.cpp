@@ -188,8 +188,7 @@ void LocalRanks::gatherCopy(int index, int64_t replica, std::byte *target) const
   std::map<Shard, int> holders;
   for (int rank = 0; rank < mesh.getNumRanks(); ++rank)
     if (Shard shard = getShard(spec.layout, mesh, rank);
-        shard.getNumElements() > 0 &&
-        (replica < 0 || checkpoint::getReplica(mesh, localAxes, rank) == replica))
+        shard.getNumElements() > 0 && (replica < 0 || mesh.getIndex(rank, localAxes) == replica))
       holders.try_emplace(std::move(shard), rank);
   std::string own;
   for (const std::unique_ptr<Executor> &executor : getExecutors()) {

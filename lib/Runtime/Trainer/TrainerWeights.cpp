@@ -17,7 +17,7 @@ Trainer::Trainer(Executables executables, const TrainerOptions &options,
     : Trainer(std::move(executables), options) {
   ranks.getWorld().together("loading the weights", [&] { setWeights(weights, unknown); });
   requireSameWeights(ranks);
-  getSaveHistory().divergence.acceptGiven(ranks);
+  getSaveHistory().divergence.accept(ranks, /*isTrusted=*/true);
 }
 
 std::unique_ptr<Trainer> Trainer::fromFile(Executables executables, const TrainerOptions &options,
@@ -31,7 +31,7 @@ std::unique_ptr<Trainer> Trainer::fromFile(Executables executables, const Traine
       trainer->getSaveHistory().sources.push_back({"the given weights", resolvePath(file)});
   });
   requireSameWeights(trainer->ranks);
-  trainer->getSaveHistory().divergence.acceptGiven(trainer->ranks);
+  trainer->getSaveHistory().divergence.accept(trainer->ranks, /*isTrusted=*/true);
   return trainer;
 }
 

@@ -2,6 +2,7 @@
 #define AUTOPAR_RUNTIME_COLLECTIVES_TRANSPORT_H
 
 #include "autopar/Executable/Collective.h"
+#include "autopar/Support/Error.h"
 
 #include <chrono>
 #include <memory>
@@ -41,6 +42,16 @@ public:
   /// Makes every present and future `start` and `wait` of every rank throw an Error with the first
   /// reason given. Any thread may call it.
   virtual void abort(const std::string &reason) = 0;
+  /// Returns what `body` does. If that throws an Error, aborts with it and throws it on.
+  template <typename Body>
+  auto abortOnError(const Body &body) {
+    try {
+      return body();
+    } catch (const Error &error) {
+      abort(error.what());
+      throw;
+    }
+  }
 
   // The remaining members do something only on a GPU.
 

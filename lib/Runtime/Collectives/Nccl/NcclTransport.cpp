@@ -53,23 +53,13 @@ void NcclTransport::join(ncclComm_t parent) {
 }
 
 std::span<const int64_t> NcclTransport::gatherNumbers(int64_t own, std::string_view purpose) {
-  try {
-    return hostGather.value().gatherNumbers(own, purpose);
-  } catch (const Error &error) {
-    abort(error.what());
-    throw;
-  }
+  return abortOnError([&] { return hostGather.value().gatherNumbers(own, purpose); });
 }
 
 std::vector<std::string> NcclTransport::gather(std::string_view bytes, std::string_view purpose) {
   std::span<const int64_t> sizes = gatherNumbers(std::ssize(bytes), purpose);
   World::requireSizes(sizes, purpose);
-  try {
-    return hostGather.value().gatherBytes(bytes, sizes);
-  } catch (const Error &error) {
-    abort(error.what());
-    throw;
-  }
+  return abortOnError([&] { return hostGather.value().gatherBytes(bytes, sizes); });
 }
 
 CommStream &NcclTransport::getCommStream(int number) {

@@ -67,16 +67,6 @@ private:
                                                 timeoutSeconds);
   }
 
-  template <typename Source>
-  void join(const Source &source) {
-    try {
-      getNcclTransport().join(source);
-    } catch (const Error &error) {
-      transport->abort(error.what());
-      throw;
-    }
-  }
-
   void startAnew(std::optional<int> chosen) {
     std::string list;
     hosts->together("start-up", [&] { list = listGpus(chosen); });
@@ -91,7 +81,7 @@ private:
     });
     hosts->gather({id.internal, rank == 0 ? sizeof(id.internal) : 0}, "start-up")[0].copy(
         id.internal, sizeof(id.internal));
-    join(id);
+    transport->abortOnError([&] { getNcclTransport().join(id); });
   }
 
   void splitFrom(ncclComm_t parent, std::optional<int> chosen) {
@@ -100,7 +90,7 @@ private:
       hosts->together("start-up", [&] { prepareFor(parent, chosen); });
     else
       prepareFor(parent, chosen);
-    join(parent);
+    transport->abortOnError([&] { getNcclTransport().join(parent); });
   }
 
   void prepareFor(ncclComm_t parent, std::optional<int> chosen) {

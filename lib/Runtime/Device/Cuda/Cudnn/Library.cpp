@@ -7,25 +7,6 @@
 
 namespace autopar::cudnn {
 
-Library::Library() {
-  cuda::Library library("libcudnn.so.9", "put its folder on LD_LIBRARY_PATH");
-  auto resolve = [&]<typename Function>(Function &function, const char *name) {
-    function = reinterpret_cast<Function>(library.find(name));
-  };
-  resolve(getVersion, "cudnnGetVersion");
-  resolve(getErrorString, "cudnnGetErrorString");
-  resolve(getLastErrorString, "cudnnGetLastErrorString");
-  resolve(create, "cudnnCreate");
-  resolve(destroy, "cudnnDestroy");
-  resolve(setStream, "cudnnSetStream");
-  resolve(createDescriptor, "cudnnBackendCreateDescriptor");
-  resolve(destroyDescriptor, "cudnnBackendDestroyDescriptor");
-  resolve(setAttribute, "cudnnBackendSetAttribute");
-  resolve(getAttribute, "cudnnBackendGetAttribute");
-  resolve(finalize, "cudnnBackendFinalize");
-  resolve(execute, "cudnnBackendExecute");
-}
-
 std::shared_ptr<cudnnContext> Library::start(const cuda::Gpu &gpu) const {
   cudnnHandle_t made = nullptr;
   check(create(&made), "to start");

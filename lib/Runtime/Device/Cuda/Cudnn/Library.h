@@ -9,28 +9,30 @@
 
 namespace autopar::cudnn {
 
-/// The functions of cuDNN's backend API. The shared object is never unloaded.
+/// The functions of cuDNN's backend API. The shared object is never unloaded. Making one throws
+/// Error if the library or one of its functions is missing.
 struct Library {
-  /// Throws Error if the library or one of its functions is missing.
-  Library();
-
   /// A handle whose work goes on the GPU's stream.
   std::shared_ptr<cudnnContext> start(const cuda::Gpu &gpu) const;
   /// Throws an Error with cuDNN's own explanation unless the status is success.
   void check(cudnnStatus_t status, const std::string &what) const;
 
-  decltype(&cudnnGetVersion) getVersion;
-  decltype(&cudnnGetErrorString) getErrorString;
-  decltype(&cudnnGetLastErrorString) getLastErrorString;
-  decltype(&cudnnCreate) create;
-  decltype(&cudnnDestroy) destroy;
-  decltype(&cudnnSetStream) setStream;
-  decltype(&cudnnBackendCreateDescriptor) createDescriptor;
-  decltype(&cudnnBackendDestroyDescriptor) destroyDescriptor;
-  decltype(&cudnnBackendSetAttribute) setAttribute;
-  decltype(&cudnnBackendGetAttribute) getAttribute;
-  decltype(&cudnnBackendFinalize) finalize;
-  decltype(&cudnnBackendExecute) execute;
+  cuda::Library library{"libcudnn.so.9", "put its folder on LD_LIBRARY_PATH"};
+#define AUTOPAR_FUNCTION(member, name)                                                             \
+  decltype(&::name) member = reinterpret_cast<decltype(&::name)>(library.find(#name))
+  AUTOPAR_FUNCTION(getVersion, cudnnGetVersion);
+  AUTOPAR_FUNCTION(getErrorString, cudnnGetErrorString);
+  AUTOPAR_FUNCTION(getLastErrorString, cudnnGetLastErrorString);
+  AUTOPAR_FUNCTION(create, cudnnCreate);
+  AUTOPAR_FUNCTION(destroy, cudnnDestroy);
+  AUTOPAR_FUNCTION(setStream, cudnnSetStream);
+  AUTOPAR_FUNCTION(createDescriptor, cudnnBackendCreateDescriptor);
+  AUTOPAR_FUNCTION(destroyDescriptor, cudnnBackendDestroyDescriptor);
+  AUTOPAR_FUNCTION(setAttribute, cudnnBackendSetAttribute);
+  AUTOPAR_FUNCTION(getAttribute, cudnnBackendGetAttribute);
+  AUTOPAR_FUNCTION(finalize, cudnnBackendFinalize);
+  AUTOPAR_FUNCTION(execute, cudnnBackendExecute);
+#undef AUTOPAR_FUNCTION
 };
 
 /// Owns one descriptor. Every failure is an Error.
