@@ -4,7 +4,6 @@
 #include "autopar/Pipeline/Schedule.h"
 
 #include "TaskTable.h"
-#include "WeightsPlacement.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
 

@@ -52,6 +52,11 @@ void advanceStages(int stages, Advance advance) {
 /// Throws Error if a cost is negative or not finite.
 void checkCosts(std::span<const ChunkCost> costs);
 
+/// Adds the Weights tasks to a valid schedule that has none, where its stages would be idle. No
+/// stage then has more than `limit` in flight, provided that none had before.
+Schedule placeWeightsTasks(const Schedule &order, int microBatches,
+                           std::span<const ChunkCost> costs, int limit);
+
 } // namespace autopar
 
 #endif // AUTOPAR_LIB_PIPELINE_TASKTABLE_H

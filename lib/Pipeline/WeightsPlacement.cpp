@@ -2,8 +2,6 @@
 // Forward task needs its memory. The open question is a gap that is shorter than the task: filling
 // it saves this stage time and delays the others. A few answers are tried, and the fastest is kept.
 
-#include "WeightsPlacement.h"
-
 #include "TaskTable.h"
 
 #include <algorithm>

@@ -1,6 +1,5 @@
 #include "autopar/Sharding/Mesh.h"
 
-#include "Roles.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Limits.h"
 #include "autopar/Support/Text.h"

@@ -1,6 +1,5 @@
 #include "autopar/Core/Topology.h"
 
-#include "Roles.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
 

@@ -3,8 +3,8 @@
 
 #include "Json.h"
 
+#include "Keys.h"
 #include "Support/JsonPlace.h"
-#include "Text.h"
 #include "autopar/Support/ByteSize.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"

@@ -1,8 +1,6 @@
 #include "autopar/Strategy/Strategy.h"
 
 #include "Keys.h"
-#include "Support/Encoding.h"
-#include "Text.h"
 #include "autopar/Core/File.h"
 #include "autopar/Sharding/Mesh.h"
 #include "autopar/Support/Error.h"

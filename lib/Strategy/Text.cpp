@@ -1,4 +1,4 @@
-#include "Text.h"
+#include "Keys.h"
 
 #include "autopar/Support/ByteSize.h"
 #include "autopar/Support/Error.h"

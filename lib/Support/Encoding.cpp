@@ -1,4 +1,4 @@
-#include "Encoding.h"
+#include "autopar/Support/Text.h"
 
 #include "autopar/Support/Error.h"
 

@@ -1,6 +1,5 @@
 #include "JsonPlace.h"
 
-#include "EditDistance.h"
 #include "autopar/Support/ByteSize.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"

@@ -1,6 +1,5 @@
 #include "JsonText.h"
 
-#include "Encoding.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Limits.h"
 #include "autopar/Support/Text.h"

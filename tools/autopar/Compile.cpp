@@ -5,9 +5,7 @@
 #include "llvm/Support/raw_ostream.h"
 
 namespace autopar {
-namespace {
-
-int runCompile(const Arguments &arguments) {
+static int runCompile(const Arguments &arguments) {
   ProgramInput input(arguments);
   std::string output = arguments.getText("-o"), report = arguments.getText("--report");
   // An executable is never printed, so here "-" is a file's name.
@@ -20,8 +18,6 @@ int runCompile(const Arguments &arguments) {
   writeFile(output, serializeExecutable(executable));
   return 0;
 }
-
-} // namespace
 
 Command getCompileCommand() {
   std::vector<Flag> flags = {

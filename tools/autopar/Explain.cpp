@@ -3,9 +3,7 @@
 #include "ProgramCommand.h"
 
 namespace autopar {
-namespace {
-
-int runExplain(const Arguments &arguments) {
+static int runExplain(const Arguments &arguments) {
   ProgramInput input(arguments);
   std::string html = arguments.getText("--html");
   input.requireDistinct({{"--html", html}});
@@ -18,8 +16,6 @@ int runExplain(const Arguments &arguments) {
     writeOutput("-", explanation.text);
   return 0;
 }
-
-} // namespace
 
 Command getExplainCommand() {
   std::vector<Flag> flags = {{"--json", "", "Print JSON instead of text"},

@@ -5,9 +5,7 @@
 #include <iostream>
 
 namespace autopar {
-namespace {
-
-int runPlan(const Arguments &arguments) {
+static int runPlan(const Arguments &arguments) {
   ProgramInput input(arguments, /*isAutomatic=*/true);
   std::string output = arguments.getText("-o", "-"), mapping = arguments.getText("--mapping"),
               rankFile = arguments.getText("--rankfile");
@@ -22,8 +20,6 @@ int runPlan(const Arguments &arguments) {
     writeOutput(rankFile, printRankFile(*planned.mapping));
   return 0;
 }
-
-} // namespace
 
 Command getPlanCommand() {
   std::vector<Flag> flags = {

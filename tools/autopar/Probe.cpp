@@ -5,15 +5,11 @@
 #include <climits>
 
 namespace autopar {
-namespace {
-
-int runProbe(const Arguments &arguments) {
+static int runProbe(const Arguments &arguments) {
   auto nodes = static_cast<int>(arguments.getCount("--machines", 1, INT_MAX).value_or(1));
   writeOutput(arguments.getText("-o", "-"), probeNode(nodes));
   return 0;
 }
-
-} // namespace
 
 Command getProbeCommand() {
   std::vector<Flag> flags = {{"-o", "FILE", "Where to write it; default: print it"},

@@ -3,9 +3,7 @@
 #include "ProgramCommand.h"
 
 namespace autopar {
-namespace {
-
-int runVerify(const Arguments &arguments) {
+static int runVerify(const Arguments &arguments) {
   ProgramInput input(arguments);
   Verdict verdict = verify(
       input.getSource(), input.getStrategy(),
@@ -13,8 +11,6 @@ int runVerify(const Arguments &arguments) {
   writeOutput("-", (arguments.has("--json") ? verdict.toJson() : verdict.message) + '\n');
   return verdict.agrees ? 0 : 2;
 }
-
-} // namespace
 
 Command getVerifyCommand() {
   std::vector<Flag> flags = {

@@ -39,6 +39,8 @@ std::string joinWith(const Items &items, std::string_view separator, Print print
   return text;
 }
 
+/// Insertions, deletions, replacements and swaps of neighbours that turn `a` into `b`.
+size_t getEditDistance(std::string_view a, std::string_view b);
 /// "; did you mean 'x'?" for the candidate nearest to `word`, or "" if there are no candidates.
 std::string suggest(std::string_view word, std::span<const std::string> candidates);
 
@@ -48,6 +50,10 @@ std::string checkWord(const std::string &key, std::string_view text,
 
 /// Shell-style matching with `*`, `?` and `[...]`, in which `*` also crosses dots.
 bool matchesPattern(const std::string &pattern, const std::string &name);
+
+/// A text file as UTF-8, with no byte-order mark and no lone carriage return. It is in UTF-8, or in
+/// what its mark says. Throws Error, also if it is binary.
+std::string decodeText(std::string_view bytes);
 
 } // namespace autopar
 

@@ -1,4 +1,4 @@
-#include "Plugins.h"
+#include "Factories.h"
 
 #include "GlooEntry.h"
 #include "MpiEntry.h"

@@ -1,4 +1,4 @@
-#include "WireWorld.h"
+#include "Factories.h"
 
 #include "WireRequest.h"
 #include "autopar/Support/Error.h"

@@ -1,10 +1,7 @@
 #include "autopar/Runtime/Collectives/World.h"
 
-#include "NcclWorld.h"
-#include "Plugins.h"
-#include "Runtime/Collectives/Torchrun/StoreWire.h"
+#include "Factories.h"
 #include "Timeout.h"
-#include "WireWorld.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Launcher.h"
 #include "autopar/Support/Text.h"
@@ -149,7 +146,7 @@ static std::unique_ptr<World> joinProcesses(const WorldOptions &options, int num
                            options.pieceBytes, timeout);
   torchrun::Group group(numRanks, timeout);
   return createWireWorld(usesGloo ? createGlooWire(group, timeout)
-                                  : torchrun::createStoreWire(std::move(group)),
+                                  : createStoreWire(std::move(group)),
                          "torchrun's job", numRanks, options.pieceBytes, timeout);
 }
 

@@ -1,6 +1,6 @@
 #ifndef AUTOPAR_CUDA
 
-#include "Runtime/Collectives/NcclWorld.h"
+#include "Runtime/Collectives/Factories.h"
 #include "autopar/Runtime/Device/Device.h"
 #include "autopar/Support/Error.h"
 

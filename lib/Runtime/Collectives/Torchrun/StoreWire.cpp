@@ -1,4 +1,4 @@
-#include "StoreWire.h"
+#include "Runtime/Collectives/Factories.h"
 
 #include <map>
 
@@ -55,9 +55,8 @@ private:
 };
 
 } // namespace
-
-std::shared_ptr<Wire> createStoreWire(Group group) {
-  return std::make_shared<StoreWire>(std::move(group));
-}
-
 } // namespace autopar::torchrun
+
+std::shared_ptr<autopar::Wire> autopar::createStoreWire(torchrun::Group group) {
+  return std::make_shared<torchrun::StoreWire>(std::move(group));
+}

@@ -1,7 +1,7 @@
 #include "Caller.h"
 #include "Entry.h"
+#include "Gemm.h"
 #include "GpuContext.h"
-#include "Matmul.h"
 #include "Modules.h"
 #include "Range.h"
 #include "Runtime/Device/Cuda/Cudnn/FusedAttention.h"

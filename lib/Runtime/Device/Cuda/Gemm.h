@@ -2,9 +2,11 @@
 #define AUTOPAR_LIB_RUNTIME_DEVICE_CUDA_GEMM_H
 
 #include "Gpu.h"
+#include "autopar/Runtime/Device/Device.h"
 #include "autopar/executable.pb.h"
 
 #include <compare>
+#include <vector>
 
 namespace autopar::cuda {
 
@@ -53,6 +55,10 @@ private:
   struct State;
   std::unique_ptr<State> state;
 };
+
+/// The fewest calls of the library that compute a matmul.
+std::vector<std::function<void()>> prepareMatmul(Gemms &gemms, const proto::Matmul &matmul,
+                                                 const Bindings &bindings);
 
 } // namespace autopar::cuda
 

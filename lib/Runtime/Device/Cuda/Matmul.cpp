@@ -1,4 +1,4 @@
-#include "Matmul.h"
+#include "Gemm.h"
 
 #include "autopar/Core/Executable.h"
 

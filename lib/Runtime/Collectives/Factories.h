@@ -1,0 +1,30 @@
+#ifndef AUTOPAR_LIB_RUNTIME_COLLECTIVES_FACTORIES_H
+#define AUTOPAR_LIB_RUNTIME_COLLECTIVES_FACTORIES_H
+
+#include "Runtime/Collectives/Torchrun/Group.h"
+#include "autopar/Runtime/Collectives/World.h"
+
+namespace autopar {
+
+// The wires and the worlds among which createWorld chooses.
+
+/// A job whose processes have one rank each. `name` is the wire's in errors.
+std::unique_ptr<World> createWireWorld(std::shared_ptr<Wire> wire, const std::string &name,
+                                       int numRanks, int64_t pieceBytes, double timeoutSeconds);
+/// A job whose processes have one GPU each. `hosts`, a wire's world, carries start-up messages and
+/// errors. It may be null if the options have an NCCL communicator.
+std::unique_ptr<World> createNcclWorld(std::unique_ptr<World> hosts, const WorldOptions &options,
+                                       int numRanks, double timeoutSeconds);
+
+/// A wire on which each message is a key of the store. It suits start-up messages and errors, and
+/// nothing larger.
+std::shared_ptr<Wire> createStoreWire(torchrun::Group group);
+
+/// All processes of the communicator call it.
+std::shared_ptr<Wire> createMpiWire(std::optional<int64_t> communicator, double timeoutSeconds);
+/// All processes of the group call it.
+std::shared_ptr<Wire> createGlooWire(torchrun::Group &group, double timeoutSeconds);
+
+} // namespace autopar
+
+#endif // AUTOPAR_LIB_RUNTIME_COLLECTIVES_FACTORIES_H
