@@ -10,10 +10,9 @@ namespace autopar {
 /// as a mask's. All processes make these calls, and get the same answer.
 class DivergenceCheck {
 public:
-  /// Accepts what the weights hold, once they are given or loaded. If they are trusted, a parameter
-  /// may keep as many NaNs as it has, unless it has no finite element, as after a run that
-  /// diverged. Those of a save that did not look for divergence are not trusted: a parameter's NaNs
-  /// are that.
+  /// Accepts what the given or loaded weights hold. If `isTrusted`, a parameter may keep as many
+  /// NaNs as it has, unless it has no finite element, as after a run that diverged. A checkpoint
+  /// whose save did not look for divergence is not trusted, so its parameters' NaNs count as that.
   void accept(LocalRanks &ranks, bool isTrusted);
   /// Such as "the weight 'w' holds a NaN", or "" if all is well.
   std::string find(LocalRanks &ranks, StateScope scope) const;
