@@ -1,6 +1,5 @@
-#include "autopar/Support/Text.h"
-
 #include "autopar/Support/Error.h"
+#include "autopar/Support/Text.h"
 
 #include <cstdint>
 #include <iconv.h>

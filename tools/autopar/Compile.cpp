@@ -5,6 +5,7 @@
 #include "llvm/Support/raw_ostream.h"
 
 namespace autopar {
+
 static int runCompile(const Arguments &arguments) {
   ProgramInput input(arguments);
   std::string output = arguments.getText("-o"), report = arguments.getText("--report");

@@ -3,6 +3,7 @@
 #include "ProgramCommand.h"
 
 namespace autopar {
+
 static int runExplain(const Arguments &arguments) {
   ProgramInput input(arguments);
   std::string html = arguments.getText("--html");

@@ -5,6 +5,7 @@
 #include <iostream>
 
 namespace autopar {
+
 static int runPlan(const Arguments &arguments) {
   ProgramInput input(arguments, /*isAutomatic=*/true);
   std::string output = arguments.getText("-o", "-"), mapping = arguments.getText("--mapping"),

@@ -5,6 +5,7 @@
 #include <climits>
 
 namespace autopar {
+
 static int runProbe(const Arguments &arguments) {
   auto nodes = static_cast<int>(arguments.getCount("--machines", 1, INT_MAX).value_or(1));
   writeOutput(arguments.getText("-o", "-"), probeNode(nodes));

@@ -3,6 +3,7 @@
 #include "ProgramCommand.h"
 
 namespace autopar {
+
 static int runVerify(const Arguments &arguments) {
   ProgramInput input(arguments);
   Verdict verdict = verify(

@@ -20,6 +20,8 @@ std::unique_ptr<World> createNcclWorld(std::unique_ptr<World> hosts, const World
 /// nothing larger.
 std::shared_ptr<Wire> createStoreWire(torchrun::Group group);
 
+// These two come from libraries in the runtime's folder, which are loaded only when asked for.
+
 /// All processes of the communicator call it.
 std::shared_ptr<Wire> createMpiWire(std::optional<int64_t> communicator, double timeoutSeconds);
 /// All processes of the group call it.
