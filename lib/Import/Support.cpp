@@ -135,7 +135,7 @@ Tensor take(const Tensor &x, int64_t dim, const Tensor &index) {
   dims.push_back(-1);
   llvm::append_range(dims, dimRange(dim + index.rank(), std::ssize(shape)));
   Value positions = index.broadcast(shape, dimRange(dim, dim + index.rank()));
-  return x.make<ap::GatherOp>(x.type().clone(shape), Value(x), ValueRange(positions), dims);
+  return x.make<ap::GatherOp>(x.type().clone(shape), x, ValueRange(positions), dims);
 }
 
 Tensor moveLast(const Tensor &x, int64_t dim) {

@@ -69,7 +69,7 @@ Tensor mean(const Tensor &x, ArrayRef<int64_t> dims);
 template <typename Op, typename... Attributes>
 Tensor reduceWith(const Tensor &x, ArrayRef<int64_t> dims, Attributes... attributes) {
   Dims shape = pick(x.shape(), otherDims(x.rank(), dims));
-  return x.make<Op>(x.type().clone(shape), Value(x), dims, attributes...);
+  return x.make<Op>(x.type().clone(shape), x, dims, attributes...);
 }
 /// The gradient at a bound goes to `x`.
 Tensor atLeast(const Tensor &x, const Tensor &bound);

@@ -29,12 +29,12 @@ public:
   /// Builds, or folds, an op with one result.
   template <typename Op, typename... Arguments>
   Tensor make(Arguments &&...arguments) const {
-    return {*builder, builder->createOrFold<Op>(std::forward<Arguments>(arguments)...)};
+    return {*builder, builder->createOrFold<Op>(unwrap(std::forward<Arguments>(arguments))...)};
   }
-  /// Applies a unary op.
-  template <typename Op>
-  Tensor map() const {
-    return make<Op>(value);
+  /// Applies an op that infers its result's type, with this tensor as the first operand.
+  template <typename Op, typename... Arguments>
+  Tensor map(Arguments &&...rest) const {
+    return make<Op>(value, std::forward<Arguments>(rest)...);
   }
 
   /// A constant of this tensor's type.
@@ -59,6 +59,15 @@ public:
   Tensor sum(ArrayRef<int64_t> dims) const { return reduce(Combiner::Sum, dims); }
 
 private:
+  /// A Tensor also converts to a ValueRange, which would make an op's builders ambiguous.
+  template <typename Argument>
+  static decltype(auto) unwrap(Argument &&argument) {
+    if constexpr (std::is_same_v<std::decay_t<Argument>, Tensor>)
+      return Value(argument);
+    else
+      return std::forward<Argument>(argument);
+  }
+
   TensorBuilder *builder = nullptr;
   Value value;
 };

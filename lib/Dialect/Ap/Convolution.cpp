@@ -94,8 +94,8 @@ Tensors ConvolveOp::buildGradient(const Backward &at) {
   for (int part = 0; part < 3; ++part)
     if (part != own)
       gradients.push_back(at.gradient.make<ConvolveOp>(
-          parts[part].type(), static_cast<ConvolutionPart>(part), Value(parts[part == 0 ? 1 : 0]),
-          Value(parts[part == 2 ? 1 : 2]), getStrides(), getPadding(), getDilations()));
+          parts[part].type(), static_cast<ConvolutionPart>(part), parts[part == 0 ? 1 : 0],
+          parts[part == 2 ? 1 : 2], getStrides(), getPadding(), getDilations()));
   return gradients;
 }
 
@@ -158,10 +158,10 @@ Tensor ConvOp::decompose(Decomposer &in) {
   shape.append({groups, channels / groups});
 
   x = group(x, spatial + 1);
-  Tensor y = x.make<ConvolveOp>(
-      getType().clone(shape), getTransposed() ? ConvolutionPart::Input : ConvolutionPart::Output,
-      Value(getTransposed() ? weight : x), Value(getTransposed() ? x : weight), getStrides(),
-      ArrayRef(padding), getDilations());
+  Tensor y = x.make<ConvolveOp>(getType().clone(shape),
+                                getTransposed() ? ConvolutionPart::Input : ConvolutionPart::Output,
+                                getTransposed() ? weight : x, getTransposed() ? x : weight,
+                                getStrides(), ArrayRef(padding), getDilations());
   shape.pop_back();
   shape.back() = channels;
   y = y.reshape(shape);

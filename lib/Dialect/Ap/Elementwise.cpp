@@ -189,7 +189,7 @@ Tensors MinOp::buildGradient(const Backward &at) { return shareWithWinner(at, Pr
 Value PowOp::emit(Arithmetic &b, ValueRange x) { return b.make<math::PowFOp>(x[0], x[1]); }
 Tensors PowOp::buildGradient(const Backward &at) {
   const Tensor &x = at.operands[0], &y = at.operands[1];
-  Tensor slope = y * x.make<PowOp>(Value(x), Value(y - 1));
+  Tensor slope = y * x.map<PowOp>(y - 1);
   Tensor isRegular = x.is(Predicate::Ne, 0) | y.is(Predicate::Lt, 0);
   return {where(y.is(Predicate::Ne, 0), at.gradient * slope),
           at.gradient * where(isRegular, at.results[0] * x.map<LogOp>())};

@@ -15,7 +15,7 @@ static Tensor applyWidened(Operation *op, Decomposer &in, Tensor (*function)(con
 
 /// `value`, whose gradient is that of `surrogate`.
 static Tensor withGradientOf(const Tensor &value, const Tensor &surrogate) {
-  return value.make<StraightThroughOp>(Value(value), Value(surrogate));
+  return value.map<StraightThroughOp>(surrogate);
 }
 
 static Tensor withSlope(const Tensor &value, const Tensor &x, const Tensor &slope) {
@@ -28,7 +28,7 @@ static Tensor negateIf(const Tensor &condition, const Tensor &x) {
 
 Tensor ModOp::decompose(Decomposer &in) {
   Tensor x = in(getLhs()).widened(), y = in(getRhs()).widened();
-  Tensor rest = x.make<RemOp>(Value(x), Value(y));
+  Tensor rest = x.map<RemOp>(y);
   Tensor wraps = rest.is(Predicate::Lt, 0).is(Predicate::Ne, y.is(Predicate::Lt, 0));
   wraps = wraps & rest.is(Predicate::Ne, 0);
   Tensor result = select(wraps, rest + y, rest);

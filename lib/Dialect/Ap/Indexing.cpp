@@ -107,8 +107,7 @@ static Store lowerScatter(Op op, Combiner combiner, BodyBuilder &body, const Pos
 template <typename Transpose, typename Op>
 static Tensors buildTranspose(Op op, const Backward &at) {
   SmallVector<Value> indices(at.operands.begin() + 1, at.operands.end());
-  return {at.gradient.make<Transpose>(op.getInput().getType(), Value(at.gradient), indices,
-                                      op.getDims())};
+  return {at.gradient.make<Transpose>(op.getInput().getType(), at.gradient, indices, op.getDims())};
 }
 
 // Gather
@@ -149,7 +148,7 @@ LogicalResult GatherOp::canonicalize(GatherOp op, PatternRewriter &rewriter) {
     indices.erase(indices.begin() + number);
     return rebuild(op, rewriter, [&](TensorBuilder &builder) {
       Tensor table = Tensor(builder, op.getInput()).slice(dim, 0, shapeOf(op)[iota.getDim()]);
-      return table.make<GatherOp>(op.getType(), Value(table), indices, dims);
+      return table.make<GatherOp>(op.getType(), table, indices, dims);
     });
   }
   return failure();
@@ -187,8 +186,7 @@ LogicalResult ScatterAddOp::canonicalize(ScatterAddOp op, PatternRewriter &rewri
   return rebuild(op, rewriter, [&](TensorBuilder &builder) {
     Tensor rows = Tensor(builder, op.getInput()).widened();
     return rows
-        .make<ScatterAddOp>(op.getType().clone(rows.element()), Value(rows), op.getIndices(),
-                            op.getDims())
+        .make<ScatterAddOp>(op.getType().clone(rows.element()), rows, op.getIndices(), op.getDims())
         .to(element);
   });
 }
@@ -228,13 +226,13 @@ Tensor ScatterOp::decompose(Decomposer &in) {
     turn = turn + Tensor::iota(in.builder, turn.shape(), dim);
   }
   turn = turn + 1;
-  Tensor last = turn.make<ScatterMaxOp>(getType().clone(turn.element()), Value(turn), getIndices(),
-                                        getDims());
-  Tensor winner = last.make<GatherOp>(turn.type(), Value(last), getIndices(), getDims());
+  Tensor last =
+      turn.make<ScatterMaxOp>(getType().clone(turn.element()), turn, getIndices(), getDims());
+  Tensor winner = last.make<GatherOp>(turn.type(), last, getIndices(), getDims());
   Tensor lost = updates.filled(0);
   if (lost.element().isFloat())
-    lost = lost.make<StraightThroughOp>(Value(lost), Value(updates));
-  Value kept = select(winner.is(Predicate::Eq, turn), updates, lost);
+    lost = lost.map<StraightThroughOp>(updates);
+  Tensor kept = select(winner.is(Predicate::Eq, turn), updates, lost);
   Tensor written =
       last.make<ScatterAddOp>(getType().clone(lost.element()), kept, getIndices(), getDims());
   return select(last.is(Predicate::Gt, 0), written.to(elementOf(*this)), in(getInput()));

@@ -62,7 +62,7 @@ Tensors UnfoldOp::buildGradient(const Backward &at) {
           {select(start.is(Predicate::Eq, window * stride), window, term.filled(-1)), term});
     }
   }
-  return {at.gradient.make<GatherOp>(getType().clone(shape), Value(at.gradient), indices, dims)
+  return {at.gradient.make<GatherOp>(getType().clone(shape), at.gradient, indices, dims)
               .sum(getAlternateDims(rank, 2))};
 }
 
@@ -97,7 +97,7 @@ Tensor PoolOp::decompose(Decomposer &in) {
     shape.append({count, window});
   shape.push_back(x.shape().back());
   auto unfold = [&](const Tensor &full) {
-    return x.make<UnfoldOp>(full.type().clone(shape), Value(full), getStrides(), getPadding(),
+    return x.make<UnfoldOp>(full.type().clone(shape), full, getStrides(), getPadding(),
                             getDilations());
   };
   Tensor windows = unfold(x);

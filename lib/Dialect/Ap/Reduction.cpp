@@ -77,7 +77,7 @@ LogicalResult ScanOp::verify() { return verifyDim(*this, getDim(), getInput()); 
 ShardingRule ScanOp::getShardingRule() { return getElementwiseRule(*this, {{0}}, getDim()); }
 
 Tensors ScanOp::buildGradient(const Backward &at) {
-  return {at.gradient.make<ScanOp>(Value(at.gradient), getDim(), !getReverse())};
+  return {at.gradient.map<ScanOp>(getDim(), !getReverse())};
 }
 
 SmallVector<int64_t> ScanOp::getSequentialDims() { return {getDim()}; }

@@ -23,7 +23,7 @@ template <typename Op = GatherOp>
 static Tensor indexRows(const Tensor &x, const Tensor &index) {
   SmallVector<int64_t> dims = dimRange(0, x.rank());
   dims.back() = -1;
-  return x.make<Op>(x.type().clone(index.shape()), Value(x), ValueRange{index}, dims);
+  return x.make<Op>(x.type().clone(index.shape()), x, ValueRange{index}, dims);
 }
 
 /// An element's place is the number of elements that sort before it.
@@ -46,8 +46,7 @@ static Tensor sortByNetwork(Tensor keys, bool descending) {
   const Tensor here = Tensor::iota(keys.getBuilder(), keys.shape(), keys.rank() - 1);
   Tensor order = here;
   auto exchange = [&](int64_t flippedBits) {
-    Tensor there =
-        here.make<XorOp>(Value(here), Value(here.filled(static_cast<double>(flippedBits))));
+    Tensor there = here.map<XorOp>(here.filled(static_cast<double>(flippedBits)));
     there = select(there.is(Predicate::Lt, static_cast<double>(size)), there, here);
     Tensor otherKeys = indexRows(keys, there), otherOrder = indexRows(order, there);
     Tensor swaps = sortsBefore(otherKeys, otherOrder, keys, order, descending);

@@ -60,7 +60,7 @@ static Tensor raiseMagnitude(const Tensor &x, double exponent) {
   Tensor isExtreme = x.is(Predicate::Eq, 0);
   if (exponent < 0)
     isExtreme = isExtreme | x.is(Predicate::Eq, INFINITY);
-  Tensor power = x.make<PowOp>(Value(select(isExtreme, x.filled(1), x)), Value(x.filled(exponent)));
+  Tensor power = x.make<PowOp>(select(isExtreme, x.filled(1), x), x.filled(exponent));
   return select(isExtreme, exponent < 0 ? (1 / x).map<StopGradientOp>() : x.filled(0), power);
 }
 

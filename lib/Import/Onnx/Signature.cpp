@@ -89,7 +89,7 @@ static Tensor attachLoss(const Tensor &x, StringRef name, StringRef kind, Symbol
   Tensor labels = ap::read(builder, global);
   if (isClasses)
     return x.make<ap::CrossEntropyOp>(x.type().clone(ArrayRef<int64_t>()), ap::LossReduction::Mean,
-                                      Value(x), Value(labels));
+                                      x, labels);
   Tensor error = x.widened() - labels.widened();
   return mean(error * error, dimRange(0, x.rank())).to(x.element());
 }

@@ -3,12 +3,11 @@
 namespace autopar::onnx {
 
 static Tensor lowerElu(Node &node, double alpha, double scale = 1, double inputScale = 1) {
-  Tensor x = node.floats(0);
-  return x.make<ap::EluOp>(Value(x), alpha, scale, inputScale);
+  return node.floats(0).map<ap::EluOp>(alpha, scale, inputScale);
 }
 
 static Tensor gelu(Node &node, Tensor x) {
-  return x.make<ap::GeluOp>(Value(x), node.getChoice("approximate", {"none", "tanh"}) == "tanh");
+  return x.map<ap::GeluOp>(node.getChoice("approximate", {"none", "tanh"}) == "tanh");
 }
 
 static Tensor swish(Node &node, Tensor x) {
@@ -27,7 +26,7 @@ static Tensor lowerGated(Node &node) {
 template <typename Op>
 static Tensor lowerSoftmax(Node &node) {
   Tensor x = node.floats(0);
-  return x.make<Op>(Value(x), toDim(node.getInt("axis", -1), x.rank()));
+  return x.map<Op>(toDim(node.getInt("axis", -1), x.rank()));
 }
 
 void addActivations(Lowerings &table) {
@@ -44,8 +43,7 @@ void addActivations(Lowerings &table) {
   table["Softmax"] = lowerSoftmax<ap::SoftmaxOp>;
   table["LogSoftmax"] = lowerSoftmax<ap::LogSoftmaxOp>;
   table["LeakyRelu"] = [](Node &node) {
-    return node.floats(0).make<ap::LeakyReluOp>(Value(node.floats(0)),
-                                                node.getFloat("alpha", 0.01F));
+    return node.floats(0).map<ap::LeakyReluOp>(node.getFloat("alpha", 0.01F));
   };
   table["PRelu"] = [](Node &node) {
     Tensor x = node.input(0), slope = node.input(1);
@@ -74,9 +72,7 @@ void addActivations(Lowerings &table) {
   }>;
   table["HardSwish"] = lowerFunction<ap::HardSwishOp>;
   // ONNX has no threshold. Above 40, softplus(x) rounds to x even in f64.
-  table["Softplus"] = [](Node &node) {
-    return node.floats(0).make<ap::SoftplusOp>(Value(node.floats(0)), 1.0, 40.0);
-  };
+  table["Softplus"] = [](Node &node) { return node.floats(0).map<ap::SoftplusOp>(1.0, 40.0); };
   table["Softsign"] = lowerWidened<[](Node &, Tensor x) { return x / (x.map<ap::AbsOp>() + 1); }>;
   table["Mish"] = lowerFunction<ap::MishOp>;
 }

@@ -14,7 +14,7 @@ static Tensor lowerUnary(Node &node) {
 template <typename Op>
 static Tensor lowerBinary(Node &node) {
   Tensors x = unify({node.any(0), node.any(1)});
-  return x[0].make<Op>(Value(x[0]), Value(x[1]));
+  return x[0].map<Op>(x[1]);
 }
 
 template <typename Op>
@@ -22,7 +22,7 @@ static Tensor lowerVariadic(Node &node) {
   Tensors all = unify(node.all());
   Tensor result = all.front();
   for (const Tensor &x : llvm::drop_begin(all))
-    result = result.make<Op>(Value(result), Value(x));
+    result = result.map<Op>(x);
   return result;
 }
 
@@ -48,7 +48,7 @@ static Tensor lowerPow(Node &node) {
   if (!element.isFloat())
     base = base.to(node.builder.getF64Type());
   exponent = exponent.to(base.element()).broadcastTrailing(shape);
-  return base.make<ap::PowOp>(Value(base), Value(exponent)).to(element);
+  return base.map<ap::PowOp>(exponent).to(element);
 }
 
 /// The dividend and the divisor. An integer divisor of 0 fails the call.
@@ -70,8 +70,7 @@ static Tensor lowerDiv(Node &node) {
 
 static Tensor lowerMod(Node &node) {
   Tensors x = getDivision(node);
-  return node.getFlag("fmod") ? x[0].make<ap::RemOp>(Value(x[0]), Value(x[1]))
-                              : x[0].make<ap::ModOp>(Value(x[0]), Value(x[1]));
+  return node.getFlag("fmod") ? x[0].map<ap::RemOp>(x[1]) : x[0].map<ap::ModOp>(x[1]);
 }
 
 static Tensor lowerClip(Node &node) {

@@ -80,8 +80,7 @@ static Tensor lowerAttention(Node &node) {
   const AttributeProto *scale = node.find("scale", AttributeProto::FLOAT);
   Tensor y = query.make<ap::SdpaOp>(
       RankedTensorType::get(replaceDim(query.shape(), 3, value.shape()[3]), element),
-      Value(query.to(element)), Value(key.to(element)), Value(value.to(element)), Value(mask),
-      Value(bias), isCausal && past == 0,
+      query.to(element), key.to(element), value.to(element), mask, bias, isCausal && past == 0,
       scale ? node.builder.getF64FloatAttr(scale->f()) : FloatAttr());
   return restoreForm(node, y.to(query.element()));
 }

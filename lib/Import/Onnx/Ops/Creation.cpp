@@ -131,7 +131,7 @@ static Tensor lowerDropout(Node &node) {
     node.getInt("seed", 0);
   int64_t id = node.entry.nextRandomId++;
   auto drop = [&](const Tensor &y) {
-    return drops && node.entry.isTraining ? y.make<ap::DropoutOp>(Value(y), rate, id) : y;
+    return drops && node.entry.isTraining ? y.map<ap::DropoutOp>(rate, id) : y;
   };
   // The same id draws the same mask.
   node.setOutput(1, drop(x.filled(1)).is(Predicate::Ne, 0));

@@ -35,7 +35,7 @@ static Tensor lowerGather(Node &node) {
   SmallVector<StringRef> noted = getAtenArguments(node.proto, "embedding");
   if (int64_t row = 0; noted.size() > 2 && !noted[2].getAsInteger(10, row) && row >= 0)
     padding = node.builder.getI64IntegerAttr(row);
-  return x.make<ap::EmbeddingOp>(x.type().clone(shape), Value(x), Value(index), padding);
+  return x.make<ap::EmbeddingOp>(x.type().clone(shape), x, index, padding);
 }
 
 namespace {
@@ -45,7 +45,7 @@ struct Lookup {
   SmallVector<Value> indices;
 
   Tensor gather(const Tensor &table) const {
-    return table.make<ap::GatherOp>(table.type().clone(rowShape), Value(table), indices, dims);
+    return table.make<ap::GatherOp>(table.type().clone(rowShape), table, indices, dims);
   }
 };
 } // namespace
@@ -94,10 +94,9 @@ static Tensor scatterInto(Node &node, const Lookup &lookup) {
   requireShape(updates, lookup.rowShape, "the tensor of updates");
   requireElement(updates, table.element());
   if (node.getChoice("reduction", {"none", "add"}) == "none")
-    return table.make<ap::ScatterOp>(table.type(), Value(table), Value(updates), lookup.indices,
-                                     lookup.dims);
+    return table.make<ap::ScatterOp>(table.type(), table, updates, lookup.indices, lookup.dims);
   Type wide = table.element().isFloat() ? table.widened().element() : node.builder.getI64Type();
-  Tensor sums = table.make<ap::ScatterAddOp>(table.type().clone(wide), Value(updates.to(wide)),
+  Tensor sums = table.make<ap::ScatterAddOp>(table.type().clone(wide), updates.to(wide),
                                              lookup.indices, lookup.dims);
   return (table.to(wide) + sums).to(table.element());
 }

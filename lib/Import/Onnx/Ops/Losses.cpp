@@ -24,8 +24,8 @@ struct Classification {
     return scores.type().clone(isReduced ? ArrayRef<int64_t>() : labels.shape());
   }
   Tensor getLikelihoodLoss(Value logarithms) const {
-    return scores.make<ap::NllLossOp>(getLossType(), reduction, logarithms, Value(labels),
-                                      Value(weights), ignored);
+    return scores.make<ap::NllLossOp>(getLossType(), reduction, logarithms, labels, weights,
+                                      ignored);
   }
 
   Tensor scores, labels, weights;
@@ -37,11 +37,11 @@ struct Classification {
 static Tensor lowerCrossEntropy(Node &node) {
   Classification task(node);
   const Tensor &scores = task.scores;
-  node.setOutput(1, scores.make<ap::LogSoftmaxOp>(Value(node.floats(0)), 1));
+  node.setOutput(1, scores.make<ap::LogSoftmaxOp>(node.floats(0), 1));
   if (task.weights)
-    return task.getLikelihoodLoss(scores.make<ap::LogSoftmaxOp>(Value(scores), scores.rank() - 1));
-  return scores.make<ap::CrossEntropyOp>(task.getLossType(), task.reduction, Value(scores),
-                                         Value(task.labels), task.ignored);
+    return task.getLikelihoodLoss(scores.map<ap::LogSoftmaxOp>(scores.rank() - 1));
+  return scores.make<ap::CrossEntropyOp>(task.getLossType(), task.reduction, scores, task.labels,
+                                         task.ignored);
 }
 
 void addLosses(Lowerings &table) {

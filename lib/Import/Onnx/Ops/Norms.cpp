@@ -15,8 +15,8 @@ static Tensor lowerTrailingNorm(Node &node) {
   bool fits = weight.shape() == shape && bias.shape() == shape;
   Tensor ones = Tensor::splat(node.builder, x.type().clone(shape), 1);
   Value scale = fits ? weight : ones, shift = fits ? bias : ones.filled(0);
-  Tensor y = centres ? x.make<ap::LayerNormOp>(x.type(), Value(x), scale, shift, getEpsilon(node))
-                     : x.make<ap::RmsNormOp>(x.type(), Value(x), scale, getEpsilon(node));
+  Tensor y = centres ? x.make<ap::LayerNormOp>(x.type(), x, scale, shift, getEpsilon(node))
+                     : x.make<ap::RmsNormOp>(x.type(), x, scale, getEpsilon(node));
   if (!fits)
     y = y * stretch(weight.to(y.element()), y.shape()) + stretch(bias.to(y.element()), y.shape());
 
@@ -54,7 +54,7 @@ static Tensor lowerGroupNorm(Node &node, const Tensor &x, int64_t groups) {
     return getPerChannel(node, number, x);
   };
   Value weight = getAffine(1), bias = getAffine(2);
-  return x.make<ap::GroupNormOp>(x.type(), Value(x), weight, bias, groups, getEpsilon(node))
+  return x.make<ap::GroupNormOp>(x.type(), x, weight, bias, groups, getEpsilon(node))
       .to(node.floats(0).element());
 }
 
@@ -97,9 +97,7 @@ static Tensor lowerBatchNorm(Node &node) {
   bool isUnbiased = trains && count > 1 && (isPyTorchTraining || entry.weights.areFromPyTorch());
   track(4, isUnbiased ? variance * (count / (count - 1)) : variance);
   Value weight = getPerChannel(node, 1, x), bias = getPerChannel(node, 2, x);
-  return x
-      .make<ap::BatchNormOp>(x.type(), Value(x), Value(average), Value(variance), weight, bias,
-                             getEpsilon(node))
+  return x.make<ap::BatchNormOp>(x.type(), x, average, variance, weight, bias, getEpsilon(node))
       .to(node.floats(0).element());
 }
 
@@ -113,7 +111,7 @@ static Tensor normalizeLocally(Node &node, Tensor x) {
     sum = sum + squares.slice(1, shift, channels);
   Tensor base =
       sum * (node.getFloat("alpha", 1e-4F) / static_cast<double>(size)) + node.getFloat("bias", 1);
-  return x * x.make<ap::PowOp>(Value(base), Value(x.filled(-node.getFloat("beta", 0.75))));
+  return x * x.make<ap::PowOp>(base, x.filled(-node.getFloat("beta", 0.75)));
 }
 
 void addNorms(Lowerings &table) {

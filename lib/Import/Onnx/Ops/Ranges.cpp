@@ -107,7 +107,7 @@ static Tensor getRepeated(StringRef mode, const Tensor &at, int64_t size) {
   auto last = static_cast<double>(size - 1), period = mode == "wrap" ? last + 1 : 2 * last;
   if (mode == "edge" || size == 1)
     return atMost(atLeast(at, at.filled(0)), at.filled(last));
-  Tensor rest = at.make<ap::ModOp>(Value(at), Value(at.filled(period)));
+  Tensor rest = at.map<ap::ModOp>(at.filled(period));
   return select(rest.is(Predicate::Gt, last), period - rest, rest);
 }
 

@@ -37,13 +37,13 @@ static Tensor lowerCumSum(Node &node) {
   bool reverses = node.getFlag("reverse");
   if (node.getFlag("exclusive"))
     x = x.pad(dim, reverses ? 0 : 1, size + 1).slice(dim, reverses ? 1 : 0, size);
-  return x.make<ap::ScanOp>(Value(x), dim, reverses);
+  return x.map<ap::ScanOp>(dim, reverses);
 }
 
 template <typename Op>
 static Tensor findExtreme(const Tensor &x, int64_t dim, bool takesLast) {
   auto type = RankedTensorType::get(replaceDim(x.shape(), dim, {}), x.getBuilder().getI64Type());
-  return x.make<Op>(type, Value(x), dim, takesLast);
+  return x.make<Op>(type, x, dim, takesLast);
 }
 
 template <typename Op>
@@ -69,9 +69,9 @@ static Tensor lowerTopK(Node &node) {
   restored.insert(restored.begin() + dim, last);
   dims[dim] = -1;
   Tensor order =
-      x.make<ap::SortOp>(positions, Value(rows), node.getFlag("largest", true)).transpose(restored);
+      x.make<ap::SortOp>(positions, rows, node.getFlag("largest", true)).transpose(restored);
   node.setOutput(1, order);
-  return x.make<ap::GatherOp>(x.type().clone(order.shape()), Value(x), ValueRange{order}, dims);
+  return x.make<ap::GatherOp>(x.type().clone(order.shape()), x, ValueRange{order}, dims);
 }
 
 void addReductions(Lowerings &table) {

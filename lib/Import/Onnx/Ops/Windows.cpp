@@ -109,8 +109,8 @@ static Tensor lowerConv(Node &node) {
                    ? spreadWindows(node, window, {x.shape()[0], weight.shape()[1] * groups})
                    : window.slide({x.shape()[0], weight.shape()[0]}, /*roundsUp=*/false);
   Value bias = node.has(2) ? node.floats(2) : Tensor();
-  return x.make<ap::ConvOp>(x.type().clone(shape), Value(x), Value(weight), bias, window.strides,
-                            window.before, window.dilations, groups, isTransposed);
+  return x.make<ap::ConvOp>(x.type().clone(shape), x, weight, bias, window.strides, window.before,
+                            window.dilations, groups, isTransposed);
 }
 
 template <Combiner combiner>
@@ -122,7 +122,7 @@ static Tensor lowerPool(Node &node) {
   auto pool = [&](const Tensor &images, ArrayRef<int64_t> padding) {
     Dims result(images.shape().take_front(2));
     llvm::append_range(result, llvm::drop_begin(shape, 2));
-    return x.make<ap::PoolOp>(images.type().clone(result), combiner, Value(images), window.sizes,
+    return x.make<ap::PoolOp>(images.type().clone(result), combiner, images, window.sizes,
                               window.strides, padding, window.dilations);
   };
   if (combiner == Combiner::Max) {
