@@ -1,12 +1,14 @@
-foreach(family Attention Composite CustomGradient Dist Elementwise Exec Indexing Matmul Movement
-        Reduction Structure Window)
-  autopar_tablegen(Dialect/${family}.h.inc Dialect/${family}.td -gen-op-decls)
+foreach(family Attention Composite CustomGradient Elementwise Indexing Matmul Movement Reduction
+        Structure Window)
   autopar_tablegen(Dialect/${family}.cpp.inc Dialect/${family}.td -gen-op-defs)
 endforeach()
 
 foreach(part "h;decls" "cpp;defs")
   list(GET part 0 suffix)
   list(GET part 1 kind)
+  foreach(dialect Ap Dist Exec)
+    autopar_tablegen(Dialect/${dialect}.${suffix}.inc Dialect/${dialect}.td -gen-op-${kind})
+  endforeach()
   autopar_tablegen(Dialect/ApDialect.${suffix}.inc Dialect/Base.td -gen-dialect-${kind})
   autopar_tablegen(Dialect/ApAttrs.${suffix}.inc Dialect/Base.td -gen-attrdef-${kind})
   autopar_tablegen(Dialect/Enums.${suffix}.inc Dialect/Base.td -gen-enum-${kind})

@@ -39,16 +39,6 @@ def Ap_Dialect : Dialect {
   let extraClassDeclaration = [{
   private:
     void addBytecodeVersion();
-    void addAttentionOps();
-    void addCompositeOps();
-    void addCustomGradientOps();
-    void addElementwiseOps();
-    void addIndexingOps();
-    void addMovementOps();
-    void addMatmulOps();
-    void addReductionOps();
-    void addStructureOps();
-    void addWindowOps();
   }];
 }
 

@@ -12,27 +12,8 @@
 
 #include "autopar/Dialect/ApDialect.h.inc"
 
-// Each of these undefines the macro.
 #define GET_OP_CLASSES
-#include "autopar/Dialect/Structure.h.inc"
-#define GET_OP_CLASSES
-#include "autopar/Dialect/Elementwise.h.inc"
-#define GET_OP_CLASSES
-#include "autopar/Dialect/Movement.h.inc"
-#define GET_OP_CLASSES
-#include "autopar/Dialect/Reduction.h.inc"
-#define GET_OP_CLASSES
-#include "autopar/Dialect/Indexing.h.inc"
-#define GET_OP_CLASSES
-#include "autopar/Dialect/Matmul.h.inc"
-#define GET_OP_CLASSES
-#include "autopar/Dialect/Attention.h.inc"
-#define GET_OP_CLASSES
-#include "autopar/Dialect/Composite.h.inc"
-#define GET_OP_CLASSES
-#include "autopar/Dialect/Window.h.inc"
-#define GET_OP_CLASSES
-#include "autopar/Dialect/CustomGradient.h.inc"
+#include "autopar/Dialect/Ap.h.inc"
 
 namespace autopar::ap {
 

@@ -23,13 +23,6 @@ static bool acceptsAttentionStrides(Op op, unsigned operand, ArrayRef<int64_t> s
 
 namespace autopar::ap {
 
-void ApDialect::addAttentionOps() {
-  addOperations<
-#define GET_OP_LIST
-#include "autopar/Dialect/Attention.cpp.inc"
-      >();
-}
-
 namespace {
 
 /// For each dimension of a tensor, the dimension of the scores that it runs along, or `none`.

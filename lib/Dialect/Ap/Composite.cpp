@@ -7,13 +7,6 @@
 
 namespace autopar::ap {
 
-void ApDialect::addCompositeOps() {
-  addOperations<
-#define GET_OP_LIST
-#include "autopar/Dialect/Composite.cpp.inc"
-      >();
-}
-
 // Activations
 
 Tensor ReluOp::decompose(Decomposer &in) {

@@ -5,13 +5,6 @@
 
 namespace autopar::ap {
 
-void ApDialect::addWindowOps() {
-  addOperations<
-#define GET_OP_LIST
-#include "autopar/Dialect/Window.cpp.inc"
-      >();
-}
-
 // The primitive
 
 std::array<Value, 3> ConvolveOp::getParts() {

@@ -5,13 +5,6 @@
 
 namespace autopar::ap {
 
-void ApDialect::addCustomGradientOps() {
-  addOperations<
-#define GET_OP_LIST
-#include "autopar/Dialect/CustomGradient.cpp.inc"
-      >();
-}
-
 ShardingRule CustomGradientOp::getShardingRule() { return getElementwiseRule(*this); }
 ShardingRule GradientOfOp::getShardingRule() { return getElementwiseRule(*this); }
 ShardingRule PassGradientOp::getShardingRule() { return getElementwiseRule(*this); }

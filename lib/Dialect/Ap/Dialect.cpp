@@ -14,16 +14,10 @@ namespace autopar::ap {
 void ApDialect::initialize() {
   addAttributes<OriginAttr, StateAttr>();
   addBytecodeVersion();
-  addAttentionOps();
-  addCompositeOps();
-  addCustomGradientOps();
-  addElementwiseOps();
-  addIndexingOps();
-  addMovementOps();
-  addMatmulOps();
-  addReductionOps();
-  addStructureOps();
-  addWindowOps();
+  addOperations<
+#define GET_OP_LIST
+#include "autopar/Dialect/Ap.cpp.inc"
+      >();
 }
 
 LogicalResult verifyOrigins(ModuleOp module) {

@@ -39,10 +39,3 @@ static NodeId lowerElementwise(Operation *op, BodyBuilder &body, const Position 
 
 #define GET_OP_CLASSES
 #include "autopar/Dialect/Elementwise.cpp.inc"
-
-void autopar::ap::ApDialect::addElementwiseOps() {
-  addOperations<
-#define GET_OP_LIST
-#include "autopar/Dialect/Elementwise.cpp.inc"
-      >();
-}

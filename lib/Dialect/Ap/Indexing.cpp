@@ -8,13 +8,6 @@
 
 namespace autopar::ap {
 
-void ApDialect::addIndexingOps() {
-  addOperations<
-#define GET_OP_LIST
-#include "autopar/Dialect/Indexing.cpp.inc"
-      >();
-}
-
 constexpr int64_t indexed = -1;
 
 /// The table's dimension that each index addresses.

@@ -5,13 +5,6 @@
 
 namespace autopar::ap {
 
-void ApDialect::addMatmulOps() {
-  addOperations<
-#define GET_OP_LIST
-#include "autopar/Dialect/Matmul.cpp.inc"
-      >();
-}
-
 std::array<std::string, 3> DotOp::getLetters() {
   auto [operands, result] = getEquation().split("->");
   auto [lhs, rhs] = operands.split(',');

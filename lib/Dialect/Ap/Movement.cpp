@@ -7,13 +7,6 @@
 
 namespace autopar::ap {
 
-void ApDialect::addMovementOps() {
-  addOperations<
-#define GET_OP_LIST
-#include "autopar/Dialect/Movement.cpp.inc"
-      >();
-}
-
 // Constants and iotas
 
 bool isFree(Value value) {

@@ -5,13 +5,6 @@
 
 namespace autopar::ap {
 
-void ApDialect::addReductionOps() {
-  addOperations<
-#define GET_OP_LIST
-#include "autopar/Dialect/Reduction.cpp.inc"
-      >();
-}
-
 // Reduce
 
 SmallVector<int64_t> ReduceOp::getKeptDims() { return otherDims(rankOf(getInput()), getDims()); }

@@ -8,13 +8,6 @@
 
 namespace autopar::ap {
 
-void ApDialect::addStructureOps() {
-  addOperations<
-#define GET_OP_LIST
-#include "autopar/Dialect/Structure.cpp.inc"
-      >();
-}
-
 // Globals and entries
 
 std::vector<std::string> GlobalOp::getUserNames() {
