@@ -69,6 +69,8 @@ class Ap_CompositeReductionOp<string mnemonic, string text, Type type, dag attri
   let arguments = !con((ins type:$input, DenseI64ArrayAttr:$dims), attributes);
   let results = (outs type:$result);
   let assemblyFormat = "$input `dims` $dims attr-dict `:` type($input) `->` type($result)";
+  let extraClassDefinition =
+      "::llvm::LogicalResult $cppClass::verify() { return verifyReducedDims(*this, getDims()); }";
 }
 
 def Ap_ProdOp : Ap_CompositeReductionOp<"prod", "The product over some dimensions", Ap_Numbers>;

@@ -3,8 +3,17 @@
 
 include "autopar/Dialect/Interfaces.td"
 
-def Ap_GatherOp : Ap_Op<"gather", [Pure, AllElementTypesMatch<["input", "result"]>, Ap_Localized,
-                                   Ap_Differentiable, Ap_Fusible]> {
+class Ap_LookupOp<string mnemonic, Type type, list<Trait> traits>
+    : Ap_Op<mnemonic, [Pure, Ap_Localized] # traits> {
+  let arguments = (ins type:$input, Variadic<Ap_Indices>:$indices, DenseI64ArrayAttr:$dims);
+  let results = (outs type:$result);
+  let assemblyFormat =
+      "$input `` `[` $indices `]` `dims` $dims attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def Ap_GatherOp : Ap_LookupOp<"gather", Ap_Tensor,
+    [AllElementTypesMatch<["input", "result"]>, Ap_Differentiable, Ap_Fusible]> {
   let summary = "Looks elements up by index";
   let description = [{
     `dims` has one entry per dimension of the input. An entry d >= 0 says that the dimension runs
@@ -20,16 +29,11 @@ def Ap_GatherOp : Ap_Op<"gather", [Pure, AllElementTypesMatch<["input", "result"
         : (tensor<97x4xf32>, tensor<8x4xi64>) -> tensor<8x4xf32>
     ```
   }];
-  let arguments = (ins Ap_Tensor:$input, Variadic<Ap_Indices>:$indices, DenseI64ArrayAttr:$dims);
-  let results = (outs Ap_Tensor:$result);
-  let assemblyFormat =
-      "$input `` `[` $indices `]` `dims` $dims attr-dict `:` functional-type(operands, results)";
-  let hasVerifier = 1;
   let hasCanonicalizeMethod = 1;
 }
 
-def Ap_ScatterAddOp : Ap_Op<"scatter_add", [Pure, AllElementTypesMatch<["input", "result"]>,
-                                            Ap_Localized, Ap_Differentiable, Ap_Combining]> {
+def Ap_ScatterAddOp : Ap_LookupOp<"scatter_add", Ap_Numbers,
+    [AllElementTypesMatch<["input", "result"]>, Ap_Differentiable, Ap_Combining]> {
   let summary = "Adds elements into zeros by index: the transpose of `ap.gather`";
   let description = [{
     `dims` has one entry per dimension of the result, with the meaning it has in `ap.gather`. Each
@@ -42,15 +46,10 @@ def Ap_ScatterAddOp : Ap_Op<"scatter_add", [Pure, AllElementTypesMatch<["input",
         : (tensor<8x4xf32>, tensor<8x4xi64>) -> tensor<97x4xf32>
     ```
   }];
-  let arguments = (ins Ap_Numbers:$input, Variadic<Ap_Indices>:$indices, DenseI64ArrayAttr:$dims);
-  let results = (outs Ap_Numbers:$result);
-  let assemblyFormat =
-      "$input `` `[` $indices `]` `dims` $dims attr-dict `:` functional-type(operands, results)";
-  let hasVerifier = 1;
   let hasCanonicalizeMethod = 1;
 }
 
-def Ap_ScatterMaxOp : Ap_Op<"scatter_max", [Pure, Ap_Localized, Ap_Combining]> {
+def Ap_ScatterMaxOp : Ap_LookupOp<"scatter_max", Ap_Indices, [Ap_Combining]> {
   let summary = "The greatest of 0 and the integers that indices send to each position";
   let description = [{
     `dims` and `indices` are as in `ap.scatter_add`. Given the writes' own numbers, it tells which
@@ -62,11 +61,6 @@ def Ap_ScatterMaxOp : Ap_Op<"scatter_max", [Pure, Ap_Localized, Ap_Combining]> {
         : (tensor<8xi64>, tensor<8xi64>) -> tensor<97xi64>
     ```
   }];
-  let arguments = (ins Ap_Indices:$input, Variadic<Ap_Indices>:$indices, DenseI64ArrayAttr:$dims);
-  let results = (outs Ap_Indices:$result);
-  let assemblyFormat =
-      "$input `` `[` $indices `]` `dims` $dims attr-dict `:` functional-type(operands, results)";
-  let hasVerifier = 1;
 }
 
 def Ap_CheckIndexOp : Ap_Op<"check_index", [Ap_Localized]> {

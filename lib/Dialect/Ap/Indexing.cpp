@@ -42,7 +42,8 @@ static LogicalResult verifyLookup(Op op, Value table, Value rows) {
 /// An indexed dimension is an index of its own: a gather over a part of it is partial, and a
 /// scatter into a part of it drops the rest.
 template <typename Op>
-static ShardingRule getLookupRule(Op op, bool tableIsOperand) {
+static ShardingRule getLookupRule(Op op) {
+  constexpr bool tableIsOperand = std::is_same_v<Op, GatherOp>;
   ShardingRule rule(op);
   unsigned result = op.getNumOperands();
   unsigned table = tableIsOperand ? 0 : result, rows = tableIsOperand ? result : 0;
@@ -107,7 +108,7 @@ static Tensors buildTranspose(Op op, const Backward &at) {
 
 LogicalResult GatherOp::verify() { return verifyLookup(*this, getInput(), *this); }
 
-ShardingRule GatherOp::getShardingRule() { return getLookupRule(*this, /*tableIsOperand=*/true); }
+ShardingRule GatherOp::getShardingRule() { return getLookupRule(*this); }
 
 Tensors GatherOp::localize(Localizer &local) {
   return localizeLookup(local, getDims(), local.sharding[0]);
@@ -151,9 +152,7 @@ LogicalResult GatherOp::canonicalize(GatherOp op, PatternRewriter &rewriter) {
 
 LogicalResult ScatterAddOp::verify() { return verifyLookup(*this, *this, getInput()); }
 
-ShardingRule ScatterAddOp::getShardingRule() {
-  return getLookupRule(*this, /*tableIsOperand=*/false);
-}
+ShardingRule ScatterAddOp::getShardingRule() { return getLookupRule(*this); }
 
 Tensors ScatterAddOp::localize(Localizer &local) {
   return localizeLookup(local, getDims(), local.getResultLayout(0));
@@ -188,9 +187,7 @@ LogicalResult ScatterAddOp::canonicalize(ScatterAddOp op, PatternRewriter &rewri
 
 LogicalResult ScatterMaxOp::verify() { return verifyLookup(*this, *this, getInput()); }
 
-ShardingRule ScatterMaxOp::getShardingRule() {
-  return getLookupRule(*this, /*tableIsOperand=*/false);
-}
+ShardingRule ScatterMaxOp::getShardingRule() { return getLookupRule(*this); }
 
 Tensors ScatterMaxOp::localize(Localizer &local) {
   return localizeLookup(local, getDims(), local.getResultLayout(0));

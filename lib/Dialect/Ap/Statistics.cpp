@@ -19,15 +19,11 @@ static Tensor subtractMean(const Tensor &x, ArrayRef<int64_t> dims) {
   return x - unreduce(x.sum(dims) / countReduced(x, dims), x, dims);
 }
 
-LogicalResult VarianceOp::verify() { return verifyReducedDims(*this, getDims()); }
-
 Tensor VarianceOp::decompose(Decomposer &in) {
   Tensor centred = subtractMean(in(getInput()).widened(), getDims());
   double freedom = std::max(countReduced(centred, getDims()) - getCorrection(), 0.0);
   return ((centred * centred).sum(getDims()) / freedom).to(elementOf(*this));
 }
-
-LogicalResult ProdOp::verify() { return verifyReducedDims(*this, getDims()); }
 
 /// Multiplies the two halves of a dimension until one element is left. Unlike prod(x) / x, the
 /// gradient of that tree is right at zeros.
@@ -45,8 +41,6 @@ Tensor ProdOp::decompose(Decomposer &in) {
   return x.reshape(shapeOf(*this)).to(elementOf(*this));
 }
 
-LogicalResult LogSumExpOp::verify() { return verifyReducedDims(*this, getDims()); }
-
 Tensor LogSumExpOp::decompose(Decomposer &in) {
   Tensor x = in(getInput()).widened();
   Tensor peak = x.map<StopGradientOp>().reduce(Combiner::Max, getDims());
@@ -63,8 +57,6 @@ static Tensor raiseMagnitude(const Tensor &x, double exponent) {
   Tensor power = x.make<PowOp>(select(isExtreme, x.filled(1), x), x.filled(exponent));
   return select(isExtreme, exponent < 0 ? (1 / x).map<StopGradientOp>() : x.filled(0), power);
 }
-
-LogicalResult VectorNormOp::verify() { return verifyReducedDims(*this, getDims()); }
 
 Tensor VectorNormOp::decompose(Decomposer &in) {
   Tensor x = in(getInput()).widened(), size = x.map<AbsOp>(), norm;
