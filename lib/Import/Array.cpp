@@ -37,11 +37,6 @@ Array Array::fromBytes(RankedTensorType type, StringRef bytes) {
   return array;
 }
 
-Array Array::fromIntegers(MLIRContext *context, ArrayRef<int64_t> shape, ArrayRef<int64_t> values) {
-  return {RankedTensorType::get(shape, IntegerType::get(context, 64)),
-          {values.begin(), values.end()}};
-}
-
 Number &Array::at(ArrayRef<int64_t> index) {
   int64_t offset = 0;
   for (auto [position, size] : llvm::zip_equal(index, type.getShape()))
@@ -110,6 +105,11 @@ Tensor buildConstant(TensorBuilder &builder, const Array &array) {
           : DenseElementsAttr::get(core.type, llvm::map_to_vector(core.values, asInteger));
   return Tensor(builder, ap::ConstantOp::create(builder, elements))
       .broadcastLeading(array.type.getShape());
+}
+
+Tensor buildIntegers(TensorBuilder &builder, ArrayRef<int64_t> shape, ArrayRef<int64_t> values) {
+  auto type = RankedTensorType::get(shape, builder.getI64Type());
+  return buildConstant(builder, {type, {values.begin(), values.end()}});
 }
 
 } // namespace autopar::onnx

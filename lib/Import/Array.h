@@ -15,8 +15,6 @@ struct Array {
   std::vector<Number> values;
 
   static Array fromBytes(RankedTensorType type, StringRef bytes);
-  static Array fromIntegers(MLIRContext *context, ArrayRef<int64_t> shape,
-                            ArrayRef<int64_t> values);
   Number &at(ArrayRef<int64_t> index);
   Number at(ArrayRef<int64_t> index) const { return const_cast<Array *>(this)->at(index); }
 };
@@ -32,6 +30,7 @@ void forEachIndex(ArrayRef<int64_t> shape, function_ref<void(ArrayRef<int64_t>)>
 /// Exporters store masks and positions in full. This finds their broadcasts and iotas again, which
 /// the sharding rules can split.
 Tensor buildConstant(TensorBuilder &builder, const Array &array);
+Tensor buildIntegers(TensorBuilder &builder, ArrayRef<int64_t> shape, ArrayRef<int64_t> values);
 
 } // namespace autopar::onnx
 

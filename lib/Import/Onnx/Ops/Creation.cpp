@@ -9,19 +9,17 @@ namespace autopar::onnx {
 
 static Tensor lowerConstant(Node &node) {
   TensorBuilder &builder = node.builder;
-  auto build = [&](Type element, ArrayRef<int64_t> shape, std::vector<Number> values) {
-    return buildConstant(builder, {RankedTensorType::get(shape, element), std::move(values)});
+  auto buildFloats = [&](ArrayRef<int64_t> shape, const std::vector<Number> &values) {
+    return buildConstant(builder, {RankedTensorType::get(shape, builder.getF32Type()), values});
   };
   if (const AttributeProto *one = node.find("value_int", AttributeProto::INT))
-    return build(builder.getI64Type(), {}, {Number(one->i())});
+    return buildIntegers(builder, {}, one->i());
   if (const AttributeProto *one = node.find("value_float", AttributeProto::FLOAT))
-    return build(builder.getF32Type(), {}, {one->f()});
+    return buildFloats({}, {one->f()});
   if (const AttributeProto *list = node.find("value_ints", AttributeProto::INTS))
-    return build(builder.getI64Type(), list->ints_size(),
-                 {list->ints().begin(), list->ints().end()});
+    return buildIntegers(builder, list->ints_size(), node.getInts("value_ints"));
   if (const AttributeProto *list = node.find("value_floats", AttributeProto::FLOATS))
-    return build(builder.getF32Type(), list->floats_size(),
-                 {list->floats().begin(), list->floats().end()});
+    return buildFloats(list->floats_size(), {list->floats().begin(), list->floats().end()});
   const AttributeProto *tensor = node.find("value", AttributeProto::TENSOR);
   require(tensor && node.countOutputs() > 0, "only dense tensors of numbers are supported");
   return node.entry.weights.readConstant(builder, tensor->t(), node.proto.output(0));

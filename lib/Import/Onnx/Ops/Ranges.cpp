@@ -161,8 +161,7 @@ void addRanges(Lowerings &table) {
     return Tensor();
   };
   table["SequenceLength"] = [](Node &node) {
-    int64_t count = std::ssize(node.sequence(0));
-    return buildConstant(node.builder, Array::fromIntegers(node.builder.getContext(), {}, count));
+    return buildIntegers(node.builder, {}, std::ssize(node.sequence(0)));
   };
   table["SequenceAt"] = [](Node &node) {
     const Tensors &parts = node.sequence(0);

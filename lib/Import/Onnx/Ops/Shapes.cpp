@@ -4,10 +4,6 @@
 
 namespace autopar::onnx {
 
-static Tensor buildIntegers(Node &node, ArrayRef<int64_t> shape, ArrayRef<int64_t> values) {
-  return buildConstant(node.builder, Array::fromIntegers(node.builder.getContext(), shape, values));
-}
-
 static Tensor lowerShape(Node &node) {
   ArrayRef<int64_t> shape = node.any(0).shape();
   int64_t rank = std::ssize(shape);
@@ -16,7 +12,7 @@ static Tensor lowerShape(Node &node) {
     return std::clamp<int64_t>(bound < 0 ? bound + rank : bound, 0, rank);
   };
   int64_t start = getBound("start", 0), count = std::max<int64_t>(getBound("end", rank) - start, 0);
-  return buildIntegers(node, count, shape.slice(start, count));
+  return buildIntegers(node.builder, count, shape.slice(start, count));
 }
 
 static Tensor lowerReshape(Node &node) {
@@ -132,7 +128,7 @@ static Tensor lowerIdentity(Node &node) {
 
 void addShapes(Lowerings &table) {
   table["Shape"] = lowerShape;
-  table["Size"] = [](Node &node) { return buildIntegers(node, {}, sizeOf(node.any(0))); };
+  table["Size"] = [](Node &node) { return buildIntegers(node.builder, {}, sizeOf(node.any(0))); };
   table["Reshape"] = lowerReshape;
   table["Flatten"] = lowerFlatten;
   table["Squeeze"] = lowerSqueeze;
