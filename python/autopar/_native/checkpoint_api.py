@@ -1,12 +1,10 @@
 """autopar-c/Checkpoint.h."""
 
-import ctypes
-import functools
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
-from .library import Signature, decode, encode, load
+from .library import Signature, decode, encode, on_demand
 from .runtime_api import Handle, Session, check
 
 _IGNORE_EMPTY, _PARTIAL = 1, 2
@@ -25,11 +23,7 @@ _SIGNATURES: dict[str, Signature] = {
     "autoparTrainerNeededFiles": (c_int, [c_void_p, c_char_p, *_TEXTS]),
     "autoparTrainerGather": (c_int, [c_void_p, c_char_p, c_char_p, *_TEXTS]),
 }
-
-
-@functools.cache
-def _library() -> ctypes.CDLL:
-    return load("autopar_runtime", _SIGNATURES)
+_library = on_demand("autopar_runtime", _SIGNATURES)
 
 
 def save_checkpoint(session: Session, folder: Path, status: str, keep_last: int) -> int:

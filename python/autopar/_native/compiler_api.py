@@ -1,14 +1,13 @@
 """autopar-c/Compiler.h."""
 
 import ctypes
-import functools
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, byref, c_char_p, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
 from ..errors import Error
 from . import dlpack
-from .library import Signature, decode, encode, load
+from .library import Signature, decode, encode, listed, on_demand
 from .worker import run_interruptibly
 
 _REQUEST = [c_char_p, c_size_t, c_char_p, c_char_p, c_char_p]
@@ -31,11 +30,7 @@ _SIGNATURES: dict[str, Signature] = {
     "autoparCompilationWeights": (POINTER(dlpack.NamedTensor), [c_void_p, POINTER(c_size_t)]),
     "autoparCompilationDestroy": (None, [c_void_p]),
 }
-
-
-@functools.cache
-def _library() -> ctypes.CDLL:
-    return load("autopar_compiler", _SIGNATURES)
+_library = on_demand("autopar_compiler", _SIGNATURES)
 
 
 def _output(compilation: int) -> bytes:
@@ -76,9 +71,8 @@ def import_onnx(
     target = None if save is None else encode(save)
     compilation = library.autoparImportOnnx(encode(path), encode(options), target)
     try:
-        program, count, weights = _output(compilation), c_size_t(), {}
-        stored = library.autoparCompilationWeights(compilation, byref(count))
-        for entry in stored[: count.value] if copy else ():
+        program, weights = _output(compilation), {}
+        for entry in listed(library.autoparCompilationWeights, compilation) if copy else ():
             tensor = entry.tensor
             own = dlpack.empty(tensor.shape[: tensor.ndim], dlpack.type_name(tensor.dtype))
             ctypes.memmove(own.data_ptr(), tensor.data, own.nbytes)

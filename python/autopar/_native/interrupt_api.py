@@ -1,12 +1,10 @@
 """autopar-c/Interrupt.h."""
 
 import contextlib
-import ctypes
-import functools
 from collections.abc import Iterator
 from ctypes import POINTER, c_char_p, c_int, c_void_p
 
-from .library import Signature, encode, load
+from .library import Signature, encode, on_demand
 from .runtime_api import Handle, Session, check
 
 _SIGNATURES: dict[str, Signature] = {
@@ -16,11 +14,7 @@ _SIGNATURES: dict[str, Signature] = {
     "autoparInterruptRequest": (c_int, [c_void_p]),
     "autoparTrainerAbort": (c_int, [c_void_p, c_char_p]),
 }
-
-
-@functools.cache
-def _library() -> ctypes.CDLL:
-    return load("autopar_runtime", _SIGNATURES)
+_library = on_demand("autopar_runtime", _SIGNATURES)
 
 
 class Interrupt:

@@ -1,9 +1,10 @@
 """Finds and loads the shared libraries."""
 
 import ctypes
+import functools
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,17 @@ def load(name: str, signatures: Mapping[str, Signature]) -> ctypes.CDLL:
     except (OSError, AttributeError) as error:
         raise Error(f"cannot load {path}: {error}{_advise(str(error))}") from None
     return library
+
+
+def on_demand(name: str, signatures: Mapping[str, Signature]) -> Callable[[], ctypes.CDLL]:
+    """Returns a function that loads the library at its first call, so that no import needs it."""
+    return functools.cache(lambda: load(name, signatures))
+
+
+def listed(function: Any, pointer: object) -> list[Any]:
+    """Calls a function that returns an array and stores its length."""
+    count = ctypes.c_size_t()
+    return list(function(pointer, ctypes.byref(count))[: count.value])
 
 
 def encode(text: str) -> bytes:

@@ -1,7 +1,6 @@
 """autopar-c/Runtime.h."""
 
 import ctypes
-import functools
 import os
 import weakref
 from collections.abc import Callable, Sequence
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from ..errors import Error
 from . import dlpack
-from .library import Signature, decode, encode, load
+from .library import Signature, decode, encode, listed, on_demand
 
 _ROLE_BATCH, _ROLE_PARAMETER, _ROLE_BUFFER = 1, 3, 4
 
@@ -64,11 +63,7 @@ _SIGNATURES: dict[str, Signature] = {
     "autoparTrainerCopyState": (c_int, [c_void_p, c_char_p, POINTER(dlpack.Tensor)]),
     "autoparTrainerTimings": (c_int, [c_void_p, POINTER(c_double), POINTER(RankTiming), c_size_t]),
 }
-
-
-@functools.cache
-def _library() -> ctypes.CDLL:
-    return load("autopar_runtime", _SIGNATURES)
+_library = on_demand("autopar_runtime", _SIGNATURES)
 
 
 def check(status: int) -> None:
@@ -115,15 +110,12 @@ class Executable:
             encode(origin),
         )
         self.report = decode(api.autoparExecutableReport(self.handle.pointer))
-        count = c_size_t()
-        inputs = api.autoparExecutableInputs(self.handle.pointer, byref(count))
         self.batch_names = {
             decode(name)
-            for info in inputs[: count.value]
+            for info in listed(api.autoparExecutableInputs, self.handle.pointer)
             for name in info.names[: info.num_names]
             if info.role == _ROLE_BATCH
         }
-        state = api.autoparExecutableState(self.handle.pointer, byref(count))
         # What belongs in a state dictionary.
         self.saved_state = [
             StateTensor(
@@ -131,7 +123,7 @@ class Executable:
                 dlpack.type_name(info.dtype),
                 info.shape[: info.rank],
             )
-            for info in state[: count.value]
+            for info in listed(api.autoparExecutableState, self.handle.pointer)
             if info.role in (_ROLE_PARAMETER, _ROLE_BUFFER)
         ]
 
@@ -164,9 +156,7 @@ class Session:
         self._trainer = Handle(
             create, api.autoparTrainerDestroy, pointers, len(pointers), options.pointer, *source
         )
-        count = c_size_t()
-        ranks = api.autoparTrainerRanks(self._trainer.pointer, byref(count))
-        self.ranks: list[int] = ranks[: count.value]
+        self.ranks: list[int] = listed(api.autoparTrainerRanks, self.pointer)
 
     @property
     def pointer(self) -> c_void_p:
@@ -185,22 +175,18 @@ class Session:
 
     def refuse_batch(self, reason: str) -> None:
         """Shares a refusal with the other processes, which would pair their call with the next."""
-        _library().autoparTrainerRefuseBatch(self._trainer.pointer, reason.encode(errors="replace"))
+        _library().autoparTrainerRefuseBatch(self.pointer, reason.encode(errors="replace"))
 
     def copy_state(self, name: str, target: object) -> None:
         borrowed = dlpack.Borrowed(target, f"the copy of '{name}'")
         check(
-            _library().autoparTrainerCopyState(
-                self._trainer.pointer, encode(name), byref(borrowed.tensor)
-            )
+            _library().autoparTrainerCopyState(self.pointer, encode(name), byref(borrowed.tensor))
         )
 
     def timings(self) -> tuple[float, list[RankTiming]]:
         """The last step's wall time, and each rank's times."""
         wall, ranks = c_double(), (RankTiming * len(self.ranks))()
-        check(
-            _library().autoparTrainerTimings(self._trainer.pointer, byref(wall), ranks, len(ranks))
-        )
+        check(_library().autoparTrainerTimings(self.pointer, byref(wall), ranks, len(ranks)))
         return wall.value, list(ranks)
 
     def close(self) -> None:
@@ -208,7 +194,6 @@ class Session:
         self._outputs.close()
 
     def _run(self, entry: Any, *arguments: object) -> dict[str, Any]:
-        check(entry(self._trainer.pointer, *arguments, self._outputs.pointer))
-        count = c_size_t()
-        outputs = _library().autoparOutputsTensors(self._outputs.pointer, byref(count))
-        return {decode(item.name): dlpack.copy_out(item.tensor) for item in outputs[: count.value]}
+        check(entry(self.pointer, *arguments, self._outputs.pointer))
+        outputs = listed(_library().autoparOutputsTensors, self._outputs.pointer)
+        return {decode(item.name): dlpack.copy_out(item.tensor) for item in outputs}

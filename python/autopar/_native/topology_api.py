@@ -1,14 +1,13 @@
 """autopar-c/Topology.h."""
 
 import ctypes
-import functools
 import operator
 from collections.abc import Mapping
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
 from ..errors import Error, describe_type
-from .library import Signature, decode, encode, load
+from .library import Signature, decode, encode, listed, on_demand
 from .runtime_api import Handle, check
 
 
@@ -53,11 +52,7 @@ _SIGNATURES: dict[str, Signature] = {
     "autoparTopologyRanksAt": (c_int, [c_void_p, c_char_p, c_int, *_LIST]),
     "autoparTopologyCheckGroup": (c_int, [c_void_p, c_int, c_char_p, *_LIST]),
 }
-
-
-@functools.cache
-def library() -> ctypes.CDLL:
-    return load("autopar_runtime", _SIGNATURES)
+library = on_demand("autopar_runtime", _SIGNATURES)
 
 
 def as_int(value: Any, what: str) -> int:
@@ -96,9 +91,7 @@ class Topology:
         self.mesh = decode(api.autoparTopologyMesh(pointer))
         self.parallel_mode = decode(api.autoparTopologyParallelMode(pointer))
         self.world_size: int = api.autoparTopologyNumRanks(pointer)
-        count = c_size_t()
-        names = api.autoparTopologyNames(pointer, byref(count))
-        self.names = tuple(decode(name) for name in names[: count.value])
+        self.names = tuple(map(decode, listed(api.autoparTopologyNames, pointer)))
 
     def number(self, query: Any, *arguments: object) -> int:
         result = c_int()
