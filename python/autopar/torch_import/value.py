@@ -6,7 +6,7 @@ Building a value has no side effect: only what an entry's outputs reach is ever 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -19,6 +19,18 @@ from .syntax import Number, TensorType
 OPERAND = "%_"
 RANDOM_ID = "%id"
 _MOST_INLINE_ELEMENTS = 16
+
+
+def _operator(name: str) -> Callable[[Value, Operand], Value]:
+    return lambda x, y: binary(name, x, y)
+
+
+def _reflected(name: str) -> Callable[[Value, Number], Value]:
+    return lambda x, y: binary(name, y, x)
+
+
+def _comparison(predicate: str) -> Callable[[Value, Operand], Value]:
+    return lambda x, y: compare(predicate, x, y)
 
 
 @dataclass(eq=False, repr=False)
@@ -62,35 +74,24 @@ class Value:
             return self
         return derived("convert %_", self, self.shape, dtype)
 
-    def __add__(self, other: Operand) -> Value:
-        return binary("add", self, other)
+    __add__ = _operator("add")
+    __sub__ = _operator("sub")
+    __mul__ = _operator("mul")
+    __truediv__ = _operator("div")
+    __and__ = _operator("and")
+    __or__ = _operator("or")
 
-    def __radd__(self, other: Number) -> Value:
-        return binary("add", other, self)
+    __radd__ = _reflected("add")
+    __rsub__ = _reflected("sub")
+    __rmul__ = _reflected("mul")
+    __rtruediv__ = _reflected("div")
 
-    def __sub__(self, other: Operand) -> Value:
-        return binary("sub", self, other)
-
-    def __rsub__(self, other: Number) -> Value:
-        return binary("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Value:
-        return binary("mul", self, other)
-
-    def __rmul__(self, other: Number) -> Value:
-        return binary("mul", other, self)
-
-    def __truediv__(self, other: Operand) -> Value:
-        return binary("div", self, other)
-
-    def __rtruediv__(self, other: Number) -> Value:
-        return binary("div", other, self)
-
-    def __and__(self, other: Operand) -> Value:
-        return binary("and", self, other)
-
-    def __or__(self, other: Operand) -> Value:
-        return binary("or", self, other)
+    __lt__ = _comparison("lt")
+    __le__ = _comparison("le")
+    __gt__ = _comparison("gt")
+    __ge__ = _comparison("ge")
+    eq = _comparison("eq")
+    ne = _comparison("ne")
 
     def __neg__(self) -> Value:
         return unary("neg", self)
@@ -100,24 +101,6 @@ class Value:
 
     def __abs__(self) -> Value:
         return unary("abs", self)
-
-    def __lt__(self, other: Operand) -> Value:
-        return compare("lt", self, other)
-
-    def __le__(self, other: Operand) -> Value:
-        return compare("le", self, other)
-
-    def __gt__(self, other: Operand) -> Value:
-        return compare("gt", self, other)
-
-    def __ge__(self, other: Operand) -> Value:
-        return compare("ge", self, other)
-
-    def eq(self, other: Operand) -> Value:
-        return compare("eq", self, other)
-
-    def ne(self, other: Operand) -> Value:
-        return compare("ne", self, other)
 
     def __bool__(self) -> bool:
         raise TypeError("a Value is not known until the program runs")

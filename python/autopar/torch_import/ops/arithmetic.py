@@ -21,14 +21,12 @@ def _register_unary(overloads: str, name: str) -> None:
         return unary(name, x.to(out.dtype))
 
 
-for _name in ("neg", "abs", "sign", "sqrt", "rsqrt", *_ROUNDINGS):
+_NAMED_ALIKE = """
+    neg abs sign sqrt rsqrt exp expm1 log log1p tanh erf sin cos tan sinh cosh asin acos atan asinh
+    acosh atanh silu mish
+"""
+for _name in (*_NAMED_ALIKE.split(), *_ROUNDINGS):
     _register_unary(_name, _name)
-for _name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"):
-    _register_unary(_name, _name)
-for _name in ("tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh"):
-    _register_unary(_name, _name)
-_register_unary("silu", "silu")
-_register_unary("mish", "mish")
 _register_unary("hardsigmoid", "hard_sigmoid")
 _register_unary("hardswish", "hard_swish")
 _register_unary("sigmoid", "logistic")
@@ -93,14 +91,8 @@ def _ignoring_nan(extreme: str, x: Value, y: Value) -> Value:
     return result
 
 
-@elementwise("fmax", operands=2)
-def fmax(x: Value, y: Value) -> Value:
-    return _ignoring_nan("max", x, y)
-
-
-@elementwise("fmin", operands=2)
-def fmin(x: Value, y: Value) -> Value:
-    return _ignoring_nan("min", x, y)
+elementwise("fmax", operands=2)(functools.partial(_ignoring_nan, "max"))
+elementwise("fmin", operands=2)(functools.partial(_ignoring_nan, "min"))
 
 
 @functools.cache
@@ -167,22 +159,16 @@ def exp2(x: Value) -> Value:
     return binary("pow", 2, x)
 
 
-@elementwise("log2")
-def log2(x: Value) -> Value:
-    return _logarithm(x, 2)
-
-
-@elementwise("log10")
-def log10(x: Value) -> Value:
-    return _logarithm(x, 10)
-
-
 def _logarithm(x: Value, base: int) -> Value:
     """A logarithm that is exact at the powers of `base`, where callers round it to an integer."""
     estimate = unary("log", x) / math.log(base)
     nearest = unary("round", estimate)
     is_power = binary("pow", base, nearest).eq(x) & (abs(estimate) < math.inf)
     return estimate + unary("stop_gradient", select(is_power, nearest - estimate, 0))
+
+
+elementwise("log2")(functools.partial(_logarithm, base=2))
+elementwise("log10")(functools.partial(_logarithm, base=10))
 
 
 @elementwise("atan2", operands=2)

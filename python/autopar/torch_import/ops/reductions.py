@@ -74,27 +74,17 @@ def _variance(x: Value, dims: Dims, correction: Number | None) -> tuple[Value, V
     return reduce_with("variance", x, reduced, correction=correction), _mean(x, reduced)
 
 
-@lowers("var_mean.correction")
+@lowers("var_mean.correction var.correction")
 def var_mean(out: TensorType, x: Value, dims: Dims, correction: Any, *_: Any) -> list[Value]:
     return [_finished(result, out) for result in _variance(x, dims, correction)]
 
 
-@lowers("var.correction")
-def var(out: TensorType, x: Value, dims: Dims, correction: Any, *_: Any) -> Value:
-    return var_mean(out, x, dims, correction)[0]
-
-
-@lowers("std_mean.correction")
+@lowers("std_mean.correction std.correction")
 def std_mean(out: TensorType, x: Value, dims: Dims, correction: Any, *_: Any) -> list[Value]:
     """The gradient is 0 where the variance is 0."""
     variance, centre = _variance(x, dims, correction)
     root = unary("sqrt", select(variance.eq(0), 1, variance))
     return [_finished(select(variance.eq(0), 0, root), out), _finished(centre, out)]
-
-
-@lowers("std.correction")
-def std(out: TensorType, x: Value, dims: Dims, correction: Any, *_: Any) -> Value:
-    return std_mean(out, x, dims, correction)[0]
 
 
 @lowers("linalg_vector_norm")

@@ -38,17 +38,13 @@ def _sorted(x: Value, dim: int, descending: bool, start: int, count: int) -> tup
     return _taken(x, dim, order), order
 
 
-def _length(x: Value, dim: int) -> int:
-    return x.shape[dim] if x.rank else 1
-
-
 def _shaped(out: TensorType, results: tuple[Value, Value]) -> list[Value]:
     return [reshape(result, out.shape) for result in results]
 
 
 @lowers("sort")
 def sort(out: TensorType, x: Value, dim: int, descending: bool) -> list[Value]:
-    return _shaped(out, _sorted(x, dim, descending, 0, _length(x, dim)))
+    return _shaped(out, _sorted(x, dim, descending, 0, x.shape[dim] if x.rank else 1))
 
 
 @lowers("sort.stable")
