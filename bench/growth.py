@@ -1,6 +1,6 @@
 """Measures how CPU time and peak memory grow when a job becomes ten times as large.
 
-Each measurement runs in a process of its own, after a warm-up at the smallest size.
+Each measurement runs in a process of its own, after a warm-up at a tiny size.
 """
 
 import argparse
@@ -90,7 +90,7 @@ def resident_mebibytes(field):
 
 def measure(prepare, size):
     """Returns the job's CPU seconds, and how many MiB it adds to the resident set at its peak."""
-    prepare(1)()
+    prepare(2)()
     job = prepare(size)
     # Linux then forgets the peak so far.
     Path("/proc/self/clear_refs").write_text("5")

@@ -4,14 +4,18 @@
 #include "autopar/Executable/Report.h"
 #include "llvm/Support/raw_ostream.h"
 
+#include <memory>
+
 namespace autopar {
 
 static int runCompile(const Arguments &arguments) {
-  ProgramInput input(arguments);
+  auto input = std::make_unique<ProgramInput>(arguments);
   std::string output = arguments.getText("-o"), report = arguments.getText("--report");
   // An executable is never printed, so here "-" is a file's name.
-  input.requireDistinct({{"-o", output == "-" ? "./-" : output}, {"--report", report}});
-  proto::Executable executable = compile(input.getSource(), input.getStrategy());
+  input->requireDistinct({{"-o", output == "-" ? "./-" : output}, {"--report", report}});
+  proto::Executable executable = compile(input->getSource(), input->getStrategy());
+  // The program's text holds each constant at twice its size.
+  input.reset();
   for (const std::string &warning : executable.report().warnings())
     printWarning(warning);
   if (!report.empty())

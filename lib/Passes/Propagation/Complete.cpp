@@ -50,12 +50,13 @@ public:
 
   void propagate(ap::EntryOp entry) {
     // The first round settles the globals, so that all accesses to one agree in the second.
+    // A scalar has only one layout, and calls for no second round.
     EntrySharding shardings = spread(entry);
     bool settled = false;
     for (OpSharding &op : shardings.ops)
       if (ap::GlobalOp global = getGlobal(op.op); global && !layouts.get(global)) {
         layouts.set(global, op.sharding.front());
-        settled = true;
+        settled |= global.getType().getRank() > 0;
       }
     if (settled)
       shardings = spread(entry);

@@ -91,7 +91,7 @@ std::vector<proto::Launch> EntryWriter::launch(const Kernel &kernel, ValueRange 
 
 void EntryWriter::write(ap::FusionOp op) {
   auto tensors = llvm::to_vector(llvm::concat<Value>(op.getInputs(), op.getOutputs()));
-  for (proto::Launch &own : launch(buildKernel(op), tensors, op.getNumResults()))
+  for (proto::Launch &own : launch(program.kernels.get(op), tensors, op.getNumResults()))
     *addInstruction(op).mutable_launch() = std::move(own);
 }
 

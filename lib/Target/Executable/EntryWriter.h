@@ -1,6 +1,7 @@
 #ifndef AUTOPAR_LIB_TARGET_EXECUTABLE_ENTRYWRITER_H
 #define AUTOPAR_LIB_TARGET_EXECUTABLE_ENTRYWRITER_H
 
+#include "Analysis/KernelCache.h"
 #include "Constants.h"
 #include "Target/Backend.h"
 
@@ -14,6 +15,7 @@ struct ProgramWriter {
   Target target;
   SymbolTable symbols;
   Constants constants;
+  KernelCache kernels;
   /// The instructions of each expansion, by the alignments of its tensors.
   std::map<std::pair<Operation *, std::vector<int64_t>>, proto::Entry> expansions;
 };

@@ -39,7 +39,7 @@ public:
   void allocate(ap::EntryOp entry) {
     Timeline timeline(*entry.getBody());
     PipelineSteps pipeline(entry);
-    Placement placement(entry, timeline);
+    Placement placement(entry, timeline, kernels);
     Frames frames;
     std::vector<int> frameOf =
         frames.plan(pipeline, timeline, placement.lifetimes, [&](Value value) {
@@ -80,7 +80,7 @@ public:
       entry->setAttr(exec::usageName, DenseI64ArrayAttr::get(context, series));
     }
     for (Operation *op : timeline.getOps())
-      addMoves(op, placement);
+      addMoves(op);
   }
 
 private:
@@ -96,11 +96,11 @@ private:
   }
 
   /// Adds the copies and zeros that put the op's tensors where it needs them.
-  void addMoves(Operation *op, Placement &placement) const {
+  void addMoves(Operation *op) {
     TensorBuilder builder(op, op);
     if (auto fusion = dyn_cast<ap::FusionOp>(op); fusion && !fusion.getOps<CombiningOp>().empty()) {
       for (OpResult result : op->getResults())
-        if (placement.getKernel(fusion).accumulatesInto(
+        if (kernels.get(fusion).accumulatesInto(
                 static_cast<int>(op->getNumOperands() + result.getResultNumber())))
           exec::ZeroOp::create(builder, findBuffer(result));
     } else if (auto start = dyn_cast<exec::StartOp>(op); start && start.isPacked()) {
@@ -123,6 +123,7 @@ private:
 
   MLIRContext *context;
   SymbolTable symbols;
+  KernelCache kernels;
   bool recordsUsage;
   Space scratch;
   int64_t scratchStart = 0;

@@ -8,7 +8,8 @@ static Operation *getWriter(OpResult result) {
   return wait ? wait.getStart() : result.getOwner();
 }
 
-Placement::Placement(ap::EntryOp entry, const Timeline &timeline) : timeline(timeline) {
+Placement::Placement(ap::EntryOp entry, const Timeline &timeline, KernelCache &kernels)
+    : timeline(timeline), kernels(kernels) {
   for (ap::ReadOp read : entry.getOps<ap::ReadOp>())
     reads[read.getGlobal()].push_back(read);
   for (ap::WriteOp write : entry.getOps<ap::WriteOp>())
@@ -45,13 +46,6 @@ Placement::Placement(ap::EntryOp entry, const Timeline &timeline) : timeline(tim
   }
 }
 
-const Kernel &Placement::getKernel(ap::FusionOp fusion) {
-  auto [kernel, isNew] = kernels.try_emplace(fusion);
-  if (isNew)
-    kernel->second = buildKernel(fusion);
-  return kernel->second;
-}
-
 /// The results lie side by side, and so does each operand that is needed for nothing else.
 void Placement::reserveBucket(exec::StartOp start) {
   Place slot{lifetimes.size()};
@@ -85,8 +79,8 @@ bool Placement::canOverwrite(Value old, OpResult result) {
   auto output = static_cast<int>(op->getNumOperands() + result.getResultNumber());
   return fusion && llvm::all_of(op->getOpOperands(), [&](OpOperand &input) {
            return getStorage(input.get()) != getStorage(old) ||
-                  getKernel(fusion).canOverwrite(static_cast<int>(input.getOperandNumber()),
-                                                 output);
+                  kernels.get(fusion).canOverwrite(static_cast<int>(input.getOperandNumber()),
+                                                   output);
          });
 }
 

@@ -1,6 +1,7 @@
 #ifndef AUTOPAR_LIB_PASSES_EXEC_MEMORY_PLACEMENT_H
 #define AUTOPAR_LIB_PASSES_EXEC_MEMORY_PLACEMENT_H
 
+#include "Analysis/KernelCache.h"
 #include "Arena.h"
 #include "Timeline.h"
 
@@ -17,9 +18,7 @@ public:
     int64_t offset = 0;
   };
 
-  Placement(ap::EntryOp entry, const Timeline &timeline);
-
-  const Kernel &getKernel(ap::FusionOp fusion);
+  Placement(ap::EntryOp entry, const Timeline &timeline, KernelCache &kernels);
 
   SmallVector<Lifetime> lifetimes;
   DenseMap<Value, Place> places;
@@ -35,7 +34,7 @@ private:
   void place(OpResult result);
 
   const Timeline &timeline;
-  DenseMap<Operation *, Kernel> kernels;
+  KernelCache &kernels;
   llvm::StringMap<SmallVector<Value>> reads;
   DenseMap<Value, StringRef> writtenTo;
   DenseMap<Value, Value> yieldedTo;
