@@ -120,8 +120,8 @@ module attributes {dist.mesh = "pp=2",
 
 // Work on the inputs alone or on the weights alone belongs to no chunk.
 // CHECK-LABEL: module attributes
-// CHECK: ap.sin {{.*}} #ap.origin<forward, module = "b">
-// CHECK-NEXT: ap.cos {{.*}} #ap.origin<forward, module = "b">
+// CHECK: ap.sin {{.*}} #ap.origin<forward, module = "b", block = "b">
+// CHECK-NEXT: ap.cos {{.*}} #ap.origin<forward, module = "b", block = "b">
 // CHECK-NEXT: ap.dot {{.*}} module = "b",{{.*}} chunk = 1>
 !t = tensor<4x4xf32>
 module attributes {dist.mesh = "pp=2", dist.strategy = "mesh: 'pp=2'"} {
