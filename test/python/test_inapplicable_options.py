@@ -78,8 +78,8 @@ WARNINGS = [
     ({"mesh": "dp=2", "sharding": {"degree": 1}}, ["sharding", "1 rank"]),
     ({"communication": {"bucket_bytes": 9}}, ["communication", "no gradient is reduced"]),
     ({"mesh": "dp=2", "communication": {"fp32_allreduce": False}}, ["fp32_allreduce", "amp"]),
-    ({"mesh": "dp=2", "communication": {"nccl_comm_num": 2}}, ["nccl_comm_num", "one machine"]),
-    ({"mesh": "dp=2", "communication": HIERARCHY}, ["hierarchical_allreduce", "one machine"]),
+    ({"mesh": "dp=2", "communication": {"nccl_comm_num": 2}}, ["nccl_comm_num", "one node"]),
+    ({"mesh": "dp=2", "communication": HIERARCHY}, ["hierarchical_allreduce", "one node"]),
     (
         {"mesh": "dp=2", "communication": HIERARCHY | {"ranks_per_machine": 1}},
         ["hierarchical_allreduce", "both within and across"],
