@@ -83,7 +83,8 @@ Tensor dot(const Tensor &lhs, StringRef lhsLetters, const Tensor &rhs, StringRef
                                        : rhs.shape()[rhsLetters.find(letter)];
   });
   std::string equation = (lhsLetters + "," + rhsLetters + "->" + resultLetters).str();
-  return lhs.make<ap::DotOp>(lhs.type().clone(shape), equation, Value(lhs), Value(rhs), Value());
+  return lhs.make<ap::DotOp>(lhs.type().clone(shape), equation, Value(lhs), Value(rhs),
+                             ValueRange());
 }
 
 SmallVector<int64_t> otherDims(int64_t rank, ArrayRef<int64_t> dims) {

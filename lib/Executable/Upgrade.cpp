@@ -99,6 +99,8 @@ void upgradeFormat1(proto::Executable &executable) {
   for (proto::Program &program : *executable.mutable_programs())
     for (proto::Entry &entry : *program.mutable_entries())
       forEachInstruction(entry, [](proto::Instruction &instruction, int64_t) {
+        if (instruction.has_attention())
+          instruction.mutable_attention()->set_key_heads(instruction.attention().heads());
         if (!instruction.has_format1_top_k() && !instruction.has_format1_convolution())
           return;
         proto::LibraryCall call = instruction.has_format1_top_k()

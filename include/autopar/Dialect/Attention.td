@@ -30,7 +30,9 @@ def Ap_AttentionOp : Ap_AttentionBase<"attention", (ins), [Ap_Differentiable]> {
     `query`, `key`, `value` and `output` are [batch, position, head, width]. The scores are
     `scale * query . key + bias` over [batch, head, query, key]; a dimension of `bias` may have
     size 1. `log_sum_exp` is [batch, head, query], in f32 unless the operands are f64, and has no
-    gradient. A row that attends to nothing gives 0.
+    gradient. A row that attends to nothing gives 0. `key` and `value` may have fewer heads, each of
+    which serves consecutive heads of `query`. The heads then stay unsharded, so `ap.sdpa` repeats
+    them through views, which `--ap-fuse` folds into the op.
 
     The region says, for one score, whether it is attended and whether dropout keeps it; kept
     probabilities are multiplied by `keep_scale`. It holds elementwise ops on one element of each

@@ -113,7 +113,7 @@ def Ap_Slot : Ap_Keyword<"Slot", "what a weight's training state holds", [
   I32EnumAttrCase<"GradientSum", 3, "gradient_sum">, I32EnumAttrCase<"Velocity", 4, "velocity">,
   I32EnumAttrCase<"Held", 5, "held">, I32EnumAttrCase<"Momentum", 6, "momentum">,
   I32EnumAttrCase<"ExpAvg", 7, "exp_avg">, I32EnumAttrCase<"ExpAvgSq", 8, "exp_avg_sq">,
-  I32EnumAttrCase<"Step", 9, "step">]>;
+  I32EnumAttrCase<"Step", 9, "step">, I32EnumAttrCase<"Rounded", 10, "rounded">]>;
 
 def Ap_OriginAttr : AttrDef<Ap_Dialect, "Origin"> {
   let mnemonic = "origin";

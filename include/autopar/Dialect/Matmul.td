@@ -10,18 +10,24 @@ def Ap_DotOp : Ap_Op<"dot", [Pure, LowPrecision, Ap_Heavy, Ap_Differentiable,
     Each letter names a dimension of two or all three tensors, and stands at most once in each.
     Letters that the result lacks are summed over. f16 and bf16 accumulate in f32.
 
-    Code generation for a GPU makes two more forms, which no serial program may hold: with a `bias`
-    that is added along the result's last dimension, and with an f32 result of f16 or bf16 operands.
+    The passes make more forms, which no serial program may hold. The result of f16 or bf16 operands
+    may be f32, and `with` lists further operands:
+
+    | Operand | Is | Meaning |
+    |---|---|---|
+    | Mask | Boolean, with a third list of letters in the equation | The terms where it is false are left out |
+    | Addend | Of the result's type | The sums are added to it |
+    | Bias | Like the result's last dimension | It is added along that dimension |
 
     ```mlir
     %y = ap.dot "bsk,kn->bsn" %x, %w : (tensor<2x8x4xf32>, tensor<4x6xf32>) -> tensor<2x8x6xf32>
     ```
   }];
   let arguments = (ins StrAttr:$equation, Ap_Numbers:$lhs, Ap_Numbers:$rhs,
-                       Optional<Ap_Floats>:$bias);
+                       Variadic<Ap_Tensor>:$extras);
   let results = (outs Ap_Numbers:$result);
   let assemblyFormat = [{
-    $equation $lhs `,` $rhs (`bias` `(` $bias^ `)`)? attr-dict `:` functional-type(operands, results)
+    $equation $lhs `,` $rhs (`with` `(` $extras^ `)`)? attr-dict `:` functional-type(operands, results)
   }];
   let hasVerifier = 1;
   let hasCanonicalizer = 1;
@@ -29,7 +35,12 @@ def Ap_DotOp : Ap_Op<"dot", [Pure, LowPrecision, Ap_Heavy, Ap_Differentiable,
     /// The letters of the left operand, the right operand and the result.
     ::std::array<::std::string, 3> getLetters();
     int64_t getSize(char letter);
-    /// Whether it has neither a bias nor a wider result.
+    /// Each is null if the op has none.
+    ::mlir::Value getMask();
+    ::mlir::Value getAddend();
+    ::mlir::Value getBias();
+    ::std::string getMaskLetters();
+    /// Whether it has neither further operands nor a wider result.
     bool isPlain();
   }];
 }

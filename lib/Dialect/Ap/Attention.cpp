@@ -66,6 +66,8 @@ ShardingRule getAttentionRule(Op op) {
   ShardingRule rule(op);
   SmallVector<ScoreDims> tensors = getScoreDims(op);
   for (int64_t scoreDim : {batchDim, headDim, queryDim}) {
+    if (scoreDim == headDim && shapeOf(op.getKey())[2] != shapeOf(op.getQuery())[2])
+      continue;
     ShardingRule::Index index;
     for (auto [tensor, dims] : llvm::enumerate(tensors))
       if (const auto *dim = llvm::find(dims, scoreDim); dim != dims.end())
@@ -130,8 +132,11 @@ LogicalResult verifyAttention(Op op) {
   SmallVector<int64_t> scores = getScoreShape(op);
   int64_t b = scores[0], h = scores[1], q = scores[2], k = scores[3];
   int64_t keyWidth = shapeOf(op.getQuery())[3], valueWidth = shapeOf(op.getValue())[3];
-  if (failed(verifyShape(op, "a key", op.getKey(), {b, k, h, keyWidth})) ||
-      failed(verifyShape(op, "a value", op.getValue(), {b, k, h, valueWidth})) ||
+  int64_t keyHeads = shapeOf(op.getKey())[2];
+  if (keyHeads == 0 || h % keyHeads != 0)
+    keyHeads = h;
+  if (failed(verifyShape(op, "a key", op.getKey(), {b, k, keyHeads, keyWidth})) ||
+      failed(verifyShape(op, "a value", op.getValue(), {b, k, keyHeads, valueWidth})) ||
       failed(verifyShape(op, "an output", op.getOutput(), {b, q, h, valueWidth})) ||
       failed(verifyShape(op, "a log_sum_exp", op.getLogSumExp(), {b, h, q})))
     return failure();

@@ -1,3 +1,4 @@
+#include "autopar/Dialect/Matrices.h"
 #include "autopar/Dialect/Ops.h"
 
 #define GET_OP_CLASSES
@@ -7,8 +8,29 @@ namespace autopar::ap {
 
 std::array<std::string, 3> DotOp::getLetters() {
   auto [operands, result] = getEquation().split("->");
-  auto [lhs, rhs] = operands.split(',');
-  return {lhs.trim().str(), rhs.trim().str(), result.trim().str()};
+  auto [lhs, rest] = operands.split(',');
+  return {lhs.trim().str(), rest.split(',').first.trim().str(), result.trim().str()};
+}
+
+std::string DotOp::getMaskLetters() {
+  return getEquation().split("->").first.split(',').second.split(',').second.trim().str();
+}
+
+static Value findExtra(DotOp op, function_ref<bool(Value)> isWanted) {
+  auto found = llvm::find_if(op.getExtras(), isWanted);
+  return found == op.getExtras().end() ? nullptr : *found;
+}
+
+Value DotOp::getMask() {
+  return findExtra(*this, [](Value x) { return elementOf(x).isInteger(1); });
+}
+
+Value DotOp::getAddend() {
+  return findExtra(*this, [&](Value x) { return x.getType() == getType(); });
+}
+
+Value DotOp::getBias() {
+  return findExtra(*this, [&](Value x) { return elementOf(x).isFloat() && x != getAddend(); });
 }
 
 int64_t DotOp::getSize(char letter) {
@@ -17,7 +39,7 @@ int64_t DotOp::getSize(char letter) {
   return dim != std::string::npos ? shapeOf(getLhs())[dim] : shapeOf(getRhs())[rhs.find(letter)];
 }
 
-bool DotOp::isPlain() { return !getBias() && elementOf(*this) == elementOf(getLhs()); }
+bool DotOp::isPlain() { return getExtras().empty() && elementOf(*this) == elementOf(getLhs()); }
 
 /// Each letter once, in the order of first appearance.
 static std::string getAlphabet(const std::array<std::string, 3> &letters) {
@@ -32,7 +54,7 @@ LogicalResult DotOp::verify() {
   std::array<std::string, 3> letters = getLetters();
   std::string all = llvm::join(letters, "");
   if (!getEquation().contains(',') || !getEquation().contains("->") ||
-      !llvm::all_of(all, llvm::isAlpha))
+      !llvm::all_of(all, llvm::isAlpha) || getEquation().count(',') != (getMask() ? 2 : 1))
     return emitOpError() << R"(needs an equation such as "mk,kn->mn", not ")" << getEquation()
                          << '"';
   std::array<Value, 3> tensors{getLhs(), getRhs(), getResult()};
@@ -55,7 +77,18 @@ LogicalResult DotOp::verify() {
   if (getBias() &&
       (rankOf(*this) == 0 || getBias().getType() != getType().clone(shapeOf(*this).take_back())))
     return emitOpError("needs a bias like the last dimension of its result");
-  return success();
+  if (getExtras().size() != (getMask() ? 1U : 0U) + (getAddend() || getBias() ? 1U : 0U) ||
+      (getMask() && getMask() != getExtras().front()))
+    return emitOpError("takes at most a mask, and then an addend or a bias");
+  if (!getMask())
+    return success();
+  Matrices matrices(*this);
+  std::string masked = getMaskLetters();
+  if (!matrices.batch.empty() || masked.empty() ||
+      !llvm::is_contained({matrices.m, matrices.n, matrices.k}, masked))
+    return emitOpError("needs a mask along the rows, the columns or the terms of a single matmul");
+  return verifyShape(*this, "a mask", getMask(),
+                     llvm::map_to_vector(masked, [&](char letter) { return getSize(letter); }));
 }
 
 ShardingRule DotOp::getShardingRule() {
@@ -66,9 +99,11 @@ ShardingRule DotOp::getShardingRule() {
     for (unsigned tensor = 0; tensor < 3; ++tensor)
       if (size_t dim = letters[tensor].find(letter); dim != std::string::npos)
         index.push_back({tensor < 2 ? tensor : getNumOperands(), static_cast<int64_t>(dim)});
+    if (size_t dim = getMaskLetters().find(letter); dim != std::string::npos)
+      index.push_back({2, static_cast<int64_t>(dim)});
     rule.addIndex(std::move(index));
   }
-  if (!getBias()) {
+  if (!getBias() && !getAddend()) {
     rule.addLinear({0});
     rule.addLinear({1});
   }
@@ -84,8 +119,16 @@ double DotOp::getFlops() {
 
 Tensors DotOp::buildGradient(const Backward &at) {
   auto [lhs, rhs, result] = getLetters();
-  return {dot(at.gradient, result, at.operands[1], rhs, lhs),
-          dot(at.operands[0], lhs, at.gradient, result, rhs)};
+  auto multiply = [&](const Tensor &x, StringRef xLetters, const Tensor &y, StringRef yLetters,
+                      StringRef letters, Value like) {
+    if (!getMask())
+      return dot(x, xLetters, y, yLetters, letters);
+    return x.make<DotOp>(
+        like.getType(), (xLetters + "," + yLetters + "," + getMaskLetters() + "->" + letters).str(),
+        x, y, ValueRange{at.operands[2]});
+  };
+  return {multiply(at.gradient, result, at.operands[1], rhs, lhs, getLhs()),
+          multiply(at.operands[0], lhs, at.gradient, result, rhs, getRhs())};
 }
 
 static LogicalResult absorbOperandTranspose(DotOp op, PatternRewriter &rewriter) {

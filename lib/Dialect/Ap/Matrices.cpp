@@ -79,7 +79,7 @@ bool ap::DotOp::acceptsStrides(unsigned operand, ArrayRef<int64_t> strides) {
 bool ap::DotOp::takesBias(const Target &target) {
   Matrices matrices(*this);
   return target.isGpu && isPlain() && matrices.batch.empty() && matrices.n.size() == 1 &&
-         getLetters()[2] == matrices.getOrder(2);
+         !matrices.m.empty() && getLetters()[2] == matrices.getOrder(2);
 }
 
 Operation *ap::DotOp::arrange(function_ref<bool(OpOperand &)> isAccepted) {
@@ -101,9 +101,13 @@ Operation *ap::DotOp::arrange(function_ref<bool(OpOperand &)> isAccepted) {
   Value lhs = reorder(getLhs(), given[0], letters[0]),
         rhs = reorder(getRhs(), given[1], letters[1]);
   auto shape = llvm::map_to_vector(letters[2], [&](char letter) { return getSize(letter); });
+  SmallVector<Value> extras(getExtras());
+  if (getAddend())
+    extras.back() = reorder(getAddend(), given[2], letters[2]);
+  std::string masked = getMask() ? "," + getMaskLetters() : "";
   auto arranged =
       DotOp::create(builder, getType().clone(shape),
-                    letters[0] + "," + letters[1] + "->" + letters[2], lhs, rhs, getBias());
+                    letters[0] + "," + letters[1] + masked + "->" + letters[2], lhs, rhs, extras);
   getResult().replaceAllUsesWith(reorder(arranged, letters[2], given[2]));
   erase();
   return arranged;

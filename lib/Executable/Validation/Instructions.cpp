@@ -39,7 +39,7 @@ public:
 
   void checkMatmul(const proto::Matmul &matmul) const {
     int64_t width = getFloatWidth(matmul.dtype());
-    requireGpu(matmul.widens(), "a widening matmul");
+    requireCpu(matmul.has_mask(), "a matmul's mask");
     requireGpu(matmul.has_bias(), "a matmul's bias");
     requireGpu(matmul.tf32(), "TF32");
     requireGpu(matmul.has_workspace(), "a matmul's workspace");
@@ -67,6 +67,13 @@ public:
       checkArray(matmul.bias(), matmul.n(), resultWidth, Access::Read, "the bias");
       require(matmul.batch().empty() && (matmul.result().strides(1) == 1 || matmul.n() == 1),
               "a matmul with a bias", "has a batch, or a result that is not row-major");
+    }
+    if (matmul.has_mask()) {
+      require(matmul.batch().empty() && proto::Matmul::Side_IsValid(matmul.masked_side()),
+              "a matmul with a mask", "has a batch, or an unknown side");
+      checkArray(matmul.mask(),
+                 std::array{matmul.m(), matmul.n(), matmul.k()}[matmul.masked_side()], 1,
+                 Access::Read, "the mask");
     }
     checkBuffer(matmul.workspace(), Access::Write, "the matmul's workspace");
     require(matmul.workspace().offset() % 256 == 0, "the matmul's workspace", "is misaligned");
@@ -131,17 +138,21 @@ public:
   void checkAttention(const proto::Attention &op) const {
     checkBlockwise(op);
     int64_t width = getFloatWidth(op.dtype());
-    auto check = [&](const proto::View &view, int64_t rows, int64_t columns, Access access,
+    require(op.key_heads() > 0 && op.heads() % op.key_heads() == 0, "the number of key heads",
+            "does not divide that of the heads");
+    using Rows = std::pair<int64_t, int64_t>;
+    Rows queries{op.heads(), op.queries()}, keys{op.key_heads(), op.keys()};
+    auto check = [&](const proto::View &view, Rows rows, int64_t columns, Access access,
                      std::string_view name) {
-      checkView(view, {op.batch(), op.heads(), rows, columns}, width, access, name);
+      checkView(view, {op.batch(), rows.first, rows.second, columns}, width, access, name);
       require(view.strides(3) == 1 || columns == 1, name, "has rows that are not contiguous");
     };
     bool isGradient = op.has_output_gradient();
     Access forward = isGradient ? Access::Read : Access::Write;
-    check(op.query(), op.queries(), op.key_width(), Access::Read, "the query");
-    check(op.key(), op.keys(), op.key_width(), Access::Read, "the key");
-    check(op.value(), op.keys(), op.value_width(), Access::Read, "the value");
-    check(op.output(), op.queries(), op.value_width(), forward, "the output");
+    check(op.query(), queries, op.key_width(), Access::Read, "the query");
+    check(op.key(), keys, op.key_width(), Access::Read, "the key");
+    check(op.value(), keys, op.value_width(), Access::Read, "the value");
+    check(op.output(), queries, op.value_width(), forward, "the output");
     Shape scores{op.batch(), op.heads(), op.queries(), op.keys()};
     int64_t rows = countElements(scores, "the score matrix") / op.keys();
     checkArray(op.log_sum_exp(), rows, std::max<int64_t>(width, 4), forward, "the log-sum-exp");
@@ -155,11 +166,10 @@ public:
       require(!op.has_bias_gradient(), "the forward form", "has a bias gradient");
       return;
     }
-    check(op.output_gradient(), op.queries(), op.value_width(), Access::Read,
-          "the output's gradient");
-    check(op.query_gradient(), op.queries(), op.key_width(), Access::Write, "the query's gradient");
-    check(op.key_gradient(), op.keys(), op.key_width(), Access::Write, "the key's gradient");
-    check(op.value_gradient(), op.keys(), op.value_width(), Access::Write, "the value's gradient");
+    check(op.output_gradient(), queries, op.value_width(), Access::Read, "the output's gradient");
+    check(op.query_gradient(), queries, op.key_width(), Access::Write, "the query's gradient");
+    check(op.key_gradient(), keys, op.key_width(), Access::Write, "the key's gradient");
+    check(op.value_gradient(), keys, op.value_width(), Access::Write, "the value's gradient");
   }
 
   void checkCopy(const proto::Copy &copy) const {

@@ -145,7 +145,7 @@ private:
   Tensor multiply(StringRef equation, const Tensor &lhs, const Tensor &rhs, ArrayRef<int64_t> shape,
                   Type type) {
     return {builder, ap::DotOp::create(builder, RankedTensorType::get(shape, type), equation,
-                                       lhs.to(element), rhs, Value())};
+                                       lhs.to(element), rhs, ValueRange())};
   }
   /// Each query's row against each key's.
   Tensor pairUp(const Tensor &byQuery, const Tensor &byKey) {

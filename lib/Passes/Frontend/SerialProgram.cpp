@@ -67,7 +67,8 @@ LogicalResult verifySerialProgram(ModuleOp module) {
     DenseSet<Attribute> randomIds;
     for (Operation &inner : *entry.getBody()) {
       if (auto matmul = dyn_cast<ap::DotOp>(inner); matmul && !matmul.isPlain())
-        return inner.emitOpError("may have neither a bias nor a wider result in a serial program");
+        return inner.emitOpError(
+            "may have neither further operands nor a wider result in a serial program");
       if (isa<ap::GradientOp, ap::ThenOp, ap::FusionOp, dist::ReinterpretOp, dist::LoopOp,
               dist::BucketOp>(inner) ||
           inner.getName().getDialectNamespace() == "exec")

@@ -67,6 +67,14 @@ void EntryWriter::write(ap::DotOp op) {
   *matmul.mutable_result() = getMatrices(2, op.getResult());
   if (op.getBias())
     *matmul.mutable_bias() = getBuffer(op.getBias());
+  matmul.set_accumulates(static_cast<bool>(op.getAddend()));
+  if (op.getMask()) {
+    *matmul.mutable_mask() = getBuffer(op.getMask());
+    std::string masked = op.getMaskLetters();
+    matmul.set_masked_side(masked == matrices.m   ? proto::Matmul::M
+                           : masked == matrices.n ? proto::Matmul::N
+                                                  : proto::Matmul::K);
+  }
   matmul.set_tf32(program.target.allowsTf32 && matmul.dtype() == proto::F32);
   if (op.getWorkspaceBytes(program.target) > 0)
     *matmul.mutable_workspace() = takeWorkspace(op);
@@ -119,6 +127,7 @@ proto::Attention &EntryWriter::addAttention(Op op) {
   attention.set_batch(query[0]);
   attention.set_queries(query[1]);
   attention.set_heads(query[2]);
+  attention.set_key_heads(value[2]);
   attention.set_key_width(query[3]);
   attention.set_keys(value[1]);
   attention.set_value_width(value[3]);

@@ -125,9 +125,10 @@
 // -----
 
 %x = ap.constant dense<0.0> : tensor<4x4xf32>
+%b = ap.constant dense<0.0> : tensor<2xf32>
 // expected-error @+1 {{needs a bias like the last dimension of its result}}
-%0 = ap.dot "mk,kn->mn" %x, %x bias(%x)
-    : (tensor<4x4xf32>, tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
+%0 = ap.dot "mk,kn->mn" %x, %x with(%b)
+    : (tensor<4x4xf32>, tensor<4x4xf32>, tensor<2xf32>) -> tensor<4x4xf32>
 
 // -----
 

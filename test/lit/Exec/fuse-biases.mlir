@@ -3,7 +3,7 @@
 // On a GPU a matmul adds a bias along its last dimension itself, so no kernel is left.
 // CHECK-LABEL: ap.entry @folded
 // CHECK-NOT: ap.fusion
-// CHECK: %[[Y:.*]] = ap.dot "mk,kn->mn" %{{.*}}, %{{.*}} bias(
+// CHECK: %[[Y:.*]] = ap.dot "mk,kn->mn" %{{.*}}, %{{.*}} with(
 // CHECK-NEXT: ap.output "y", %[[Y]]
 module attributes {dist.strategy = "target: 'cuda'"} {
   ap.global input @x : tensor<8x8xf32>
@@ -22,7 +22,7 @@ module attributes {dist.strategy = "target: 'cuda'"} {
 
 // One along the rows is no bias to cuBLASLt.
 // CHECK-LABEL: ap.entry @rows
-// CHECK-NOT: bias(
+// CHECK-NOT: with(
 // CHECK: ap.fusion
 module attributes {dist.strategy = "target: 'cuda'"} {
   ap.global input @x : tensor<8x8xf32>

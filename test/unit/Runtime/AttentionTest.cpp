@@ -31,6 +31,7 @@ public:
     op.set_dtype(dtype);
     op.set_batch(c.batch);
     op.set_heads(c.heads);
+    op.set_key_heads(c.heads);
     op.set_queries(c.queries);
     op.set_keys(c.keys);
     op.set_key_width(c.keyWidth);
