@@ -206,21 +206,35 @@ Kernel buildKernel(ap::FusionOp fusion) {
   return finish(KernelBuilder(specs, fusion.getRows()).build());
 }
 
-std::optional<Kernel> buildMaskKernel(Region &mask, ValueRange inputs, ArrayAttr inputDims,
-                                      ArrayRef<int64_t> shape) {
+std::optional<MaskKernel> buildMaskKernel(Region &mask, ValueRange inputs, ArrayAttr inputDims,
+                                          ArrayRef<int64_t> shape) {
   Operation *yield = mask.front().getTerminator();
   if (llvm::all_of(yield->getOperands(), [](Value flag) { return getSplat(flag) == 1; }))
     return std::nullopt;
 
+  constexpr int64_t headDim = 1, fewestTaskKeys = 128, mostTaskKeys = 512;
+  bool isShared = llvm::none_of(mask.getArguments(), [&](BlockArgument element) {
+    auto dims = cast<DenseI64ArrayAttr>(inputDims[element.getArgNumber()]);
+    return !element.use_empty() && llvm::is_contained(dims.asArrayRef(), headDim);
+  });
+  // With several tasks in a long row, the runtime can leave out the keys that it knows are hidden.
+  int64_t keys = shape.back(), taskKeys = keys;
+  for (int64_t size = fewestTaskKeys; size <= mostTaskKeys && keys > mostTaskKeys; ++size)
+    if (keys % size == 0)
+      taskKeys = size;
+  std::array sizes{shape[0], isShared ? 1 : shape[headDim], shape[2], keys / taskKeys, taskKeys};
+
   StageSpec spec;
-  spec.shape = shape;
+  spec.shape = sizes;
   for (auto [number, input] : llvm::enumerate(inputs))
     spec.arguments[input] = static_cast<int>(number);
   spec.lower = [&](BodyBuilder &body, const Position &at) {
+    std::vector<Linear> score(at.coordinates.begin(), at.coordinates.end() - 1);
+    score.back() = score.back() * taskKeys + at.coordinates.back();
     for (auto [input, dims, argument] : llvm::zip_equal(inputs, inputDims, mask.getArguments())) {
       Position source;
       for (int64_t dim : cast<DenseI64ArrayAttr>(dims).asArrayRef())
-        source.coordinates.push_back(dim < 0 ? Linear() : at.coordinates[dim]);
+        source.coordinates.push_back(dim < 0 ? Linear() : score[dim]);
       body.bind(argument, body.evaluate(input, source));
     }
     auto flags = [&](int bits) {
@@ -231,10 +245,10 @@ std::optional<Kernel> buildMaskKernel(Region &mask, ValueRange inputs, ArrayAttr
     NodeId keptOnly = flags(3);
     NodeId value = body.zeroUnless(attended, body.select(kept, keptOnly, flags(1)));
     return std::vector<Store>{{.value = value,
-                               .offset = getOffset(at.coordinates, shape),
+                               .offset = getOffset(at.coordinates, sizes),
                                .argument = static_cast<int>(inputs.size())}};
   };
-  return finish(KernelBuilder(spec, shape.size() - 1).build());
+  return MaskKernel{finish(KernelBuilder(spec, sizes.size() - 1).build()), isShared, taskKeys};
 }
 
 Value getViewBase(Value value) {

@@ -1,8 +1,10 @@
 #include "Upgrade.h"
 
 #include "Support/JsonText.h"
+#include "autopar/Core/Executable.h"
 #include "autopar/Executable/LoadedExecutable.h"
 #include "autopar/Executable/Walk.h"
+#include "autopar/Executable/Workspace.h"
 #include "autopar/Support/Error.h"
 
 #include <google/protobuf/util/json_util.h>
@@ -92,6 +94,23 @@ static proto::LibraryCall upgradeConvolution(const proto::Format1Convolution &op
   return call;
 }
 
+/// A CPU's matmuls and attention work in larger blocks than format 1 made room for. Sizes that no
+/// valid instruction has are left to validation.
+static void upgradeWorkspace(proto::Program &program) {
+  auto areModest = [](std::initializer_list<int64_t> sizes) {
+    return std::ranges::min(sizes) > 0 && std::ranges::max(sizes) <= 1 << 28;
+  };
+  for (const proto::Entry &entry : program.entries())
+    forEachInstruction(entry, [&](const proto::Instruction &instruction, int64_t) {
+      const proto::Matmul &matmul = instruction.matmul();
+      const proto::Attention &op = instruction.attention();
+      if ((areModest({matmul.m(), matmul.n(), matmul.k()}) && !matmul.has_mask()) ||
+          areModest({op.heads(), op.queries(), op.keys(), op.key_width(), op.value_width()}))
+        program.set_workspace_bytes(
+            std::max(program.workspace_bytes(), workspaceBytes(instruction)));
+    });
+}
+
 void upgradeFormat1(proto::Executable &executable) {
   if (!executable.format1_report().empty())
     withContext("its report", [&] { upgradeReport(executable); });
@@ -108,6 +127,8 @@ void upgradeFormat1(proto::Executable &executable) {
                                       : upgradeConvolution(instruction.format1_convolution());
         *instruction.mutable_library() = std::move(call);
       });
+  if (!isForGpu(executable))
+    std::ranges::for_each(*executable.mutable_programs(), upgradeWorkspace);
 }
 
 } // namespace autopar

@@ -4,6 +4,7 @@
 #include "autopar/Executable/Walk.h"
 
 #include <algorithm>
+#include <array>
 
 namespace autopar {
 
@@ -17,29 +18,41 @@ static int64_t reserve(int64_t &bytes, int64_t elements, int64_t width) {
 static bool isHalf(proto::DType dtype) { return dtype == proto::F16 || dtype == proto::BF16; }
 
 MatmulBlocking::MatmulBlocking(const proto::Matmul &matmul) {
-  if (!isHalf(matmul.dtype()))
+  if (!isHalf(matmul.dtype()) && !matmul.has_mask())
     return;
-  m = std::min<int64_t>(matmul.m(), 512);
-  n = std::min<int64_t>(matmul.n(), 512);
-  k = std::min<int64_t>(matmul.k(), 256);
-  lhs = reserve(bytes, m * k, sizeof(float));
-  rhs = reserve(bytes, k * n, sizeof(float));
-  result = reserve(bytes, m * n, sizeof(float));
+  int64_t width = matmul.dtype() == proto::F64 ? sizeof(double) : sizeof(float);
+  m = std::min<int64_t>(matmul.m(), 1024);
+  n = std::min<int64_t>(matmul.n(), 1024);
+  k = std::min<int64_t>(matmul.k(), 512);
+  lhs = reserve(bytes, m * k, width);
+  rhs = reserve(bytes, k * n, width);
+  result = reserve(bytes, m * n, width);
+  if (matmul.has_mask())
+    indices = reserve(bytes, std::array{matmul.m(), matmul.n(), matmul.k()}[matmul.masked_side()],
+                      sizeof(int64_t));
 }
 
 AttentionBlocking::AttentionBlocking(const proto::Attention &attention) {
   int64_t width = attention.dtype() == proto::F64 ? sizeof(double) : sizeof(float);
-  int64_t rows = std::min(attention.queries(), stripRows);
   int64_t keys = attention.keys();
+  // Taller matrices multiply faster, and shorter strips skip more of a mask.
+  constexpr int64_t shortStrip = 64, longSequence = 1024;
+  if (!attention.has_mask() || attention.mask_is_shared())
+    stackHeads = std::min(attention.heads() / attention.key_heads(), mostRows / shortStrip);
+  bool isTall = stackHeads <= 2 && (keys >= longSequence || !attention.is_causal());
+  stripRows = std::min(attention.queries(), isTall ? 2 * shortStrip : shortStrip);
+  int64_t rows = stripRows * stackHeads;
   if (attention.has_mask()) {
     maskArguments = reserve(bytes, attention.mask().arguments_size() + 1, sizeof(void *));
-    mask = reserve(bytes, rows * keys, 1);
+    mask = reserve(bytes, stripRows * keys, 1);
   }
   key = reserve(bytes, keys * attention.key_width(), width);
   value = reserve(bytes, keys * attention.value_width(), width);
   query = reserve(bytes, rows * attention.key_width(), width);
   output = reserve(bytes, rows * attention.value_width(), width);
   scores = reserve(bytes, rows * std::min(keys, runKeys), width);
+  if (attention.dtype() == proto::BF16)
+    rounded = reserve(bytes, rows * std::min(keys, runKeys), 2);
   if (!attention.has_output_gradient())
     return;
   keyGradient = reserve(bytes, keys * attention.key_width(), width);

@@ -18,10 +18,12 @@ void buildGlobalPipeline(OpPassManager &passes, const std::string &strategyFile)
   passes.addPass(createCompletePass());
   passes.addPass(createSequencePass());
   passes.addPass(createStagesPass());
+  passes.addPass(createLossBlocksPass());
   passes.addPass(createVerifyPass({"propagation"}));
   // Add the backward pass and the update.
   passes.addPass(createBackwardPass());
   passes.addPass(createRecomputePass());
+  passes.addPass(createInterleaveLossPass());
   passes.addPass(createRegatherPass());
   passes.addPass(createShardingPass());
   passes.addPass(createGradientMergePass());

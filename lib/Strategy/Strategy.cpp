@@ -102,6 +102,8 @@ void completeStrategy(proto::Strategy &strategy) {
     completeRecompute(strategy);
   if (strategy.has_gradient_merge())
     completeGradientMerge(strategy);
+  if (strategy.has_loss_block_tokens())
+    checkCount("loss_block_tokens", strategy.loss_block_tokens(), 1);
   completeTarget(strategy);
   if (strategy.has_auto_())
     return completeAuto(strategy, mesh);

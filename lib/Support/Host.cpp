@@ -118,6 +118,20 @@ bool hasCpuFeature(std::string_view name) {
   throw Error("unknown " + std::string(architecture) + " CPU feature '" + std::string(name) + "'");
 }
 
+bool multipliesBf16() {
+  static const bool chosen = [] {
+    std::string text = getVariable("AUTOPAR_BF16");
+    if (!text.empty() && text != "0" && text != "1")
+      throw Error("AUTOPAR_BF16 is " + quote(text) + "; set it to 0 or 1");
+#ifdef __x86_64__
+    if (text.empty())
+      return __builtin_cpu_supports("avx512bf16") != 0;
+#endif
+    return text == "1";
+  }();
+  return chosen;
+}
+
 int countHostCores() {
   if (cpu_set_t cores; sched_getaffinity(0, sizeof(cores), &cores) == 0)
     return CPU_COUNT(&cores);

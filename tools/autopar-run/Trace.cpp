@@ -33,6 +33,13 @@ static std::string describe(const proto::Instruction &instruction) {
     const proto::Matmul &matmul = instruction.matmul();
     text += R"(,"batch":)" + printShape(Shape(matmul.batch().begin(), matmul.batch().end())) +
             R"(,"mnk":)" + printShape(Shape{matmul.m(), matmul.n(), matmul.k()});
+  } else if (const proto::LibraryCall &call = instruction.library(); instruction.has_library()) {
+    std::string shapes;
+    for (const auto *operands : {&call.inputs(), &call.outputs()})
+      for (const proto::LibraryCall::Operand &operand : *operands)
+        shapes += (shapes.empty() ? "" : ",") +
+                  printShape(Shape(operand.shape().begin(), operand.shape().end()));
+    text += R"(,"shapes":[)" + shapes + "]";
   } else if (instruction.has_launch()) {
     text += R"(,"kernel":)" + std::to_string(instruction.launch().kernel()) + R"(,"elements":)" +
             std::to_string(instruction.launch().elements());

@@ -41,10 +41,15 @@ struct Kernel {
 
 Kernel buildKernel(ap::FusionOp fusion);
 
-/// The kernel that the executable's Attention.mask describes, for scores of `shape`. Nothing if
-/// every score is attended and kept.
-std::optional<Kernel> buildMaskKernel(Region &mask, ValueRange inputs, ArrayAttr inputDims,
-                                      ArrayRef<int64_t> shape);
+/// The executable's Attention.mask, with its `mask_is_shared` and `mask_task_keys`.
+struct MaskKernel {
+  Kernel kernel;
+  bool isShared;
+  int64_t taskKeys;
+};
+/// For scores of `shape`. Nothing if every score is attended and kept.
+std::optional<MaskKernel> buildMaskKernel(Region &mask, ValueRange inputs, ArrayAttr inputDims,
+                                          ArrayRef<int64_t> shape);
 
 /// Whether an argument of an attention op's mask holds the positions 0, 1, ... along `dim` of the
 /// scores, and whether query i attends to exactly the keys 0 to i. The op may be the gradient.

@@ -7,8 +7,7 @@ namespace autopar {
 
 /// All that the ops and passes know of the device that a program is compiled for.
 struct Target {
-  explicit Target(const proto::Strategy &strategy)
-      : isGpu(strategy.target() == "cuda"), allowsTf32(isGpu && strategy.tf32()) {}
+  explicit Target(const proto::Strategy &strategy);
 
   /// NCCL's maximum and minimum of floats drop NaN.
   bool hasReductionsThatDropNans() const { return isGpu; }
@@ -16,6 +15,8 @@ struct Target {
   bool needsAttentionFallback() const { return isGpu; }
 
   bool isGpu, allowsTf32;
+  /// Whether it has instructions that multiply bf16 numbers.
+  bool hasBf16;
 };
 
 } // namespace autopar

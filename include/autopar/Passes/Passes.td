@@ -131,6 +131,17 @@ def StagesPass : Ap_Pass<"stages"> {
   }];
 }
 
+def LossBlocksPass : Ap_Pass<"loss-blocks"> {
+  let summary = "Computes the head and the loss in blocks of tokens";
+  let description = [{
+    A *head* is a matmul that widens each row, and of whose result only a few numbers for each row
+    are left. The pass follows a factor of the rows that no axis splits through the ops' rules, and
+    gives each block of `loss_block_tokens` its own copy of those ops. A slice of the head's rows
+    moves before the head. For a CPU, a head gets a mask for the rows that the loss drops.
+    Examples: `test/lit/Passes/loss-blocks.mlir`.
+  }];
+}
+
 def BackwardPass : Ap_Pass<"backward"> {
   let summary = "Autodiff: adds the gradients of the loss to `@train`";
   let description = [{
@@ -151,6 +162,15 @@ def RecomputePass : Ap_Pass<"recompute"> {
     it, which read the segment's inputs through `ap.after`. Writes are not copied, and random ops
     draw the same numbers again.
     Examples: `test/lit/Passes/recompute.mlir`.
+  }];
+}
+
+def InterleaveLossPass : Ap_Pass<"interleave-loss"> {
+  let summary = "Computes each block of the loss just before its gradient";
+  let description = [{
+    Moves the ops of each block of `--ap-loss-blocks` into the backward pass, so that only one
+    block's logits exist at a time. If the gradient depends on the loss's value, the blocks stay,
+    and the backward pass computes each again. Examples: `test/lit/Passes/loss-blocks.mlir`.
   }];
 }
 

@@ -11,6 +11,9 @@ std::string_view getHostArchitecture();
 /// Whether the processor and the system support an extension, given by LLVM's name. Throws Error
 /// if the name is unknown.
 bool hasCpuFeature(std::string_view name);
+/// Whether bf16 operands are multiplied as they are, and not widened first: if the processor has
+/// AVX512-BF16, or as AUTOPAR_BF16 says. Throws Error if that is malformed.
+bool multipliesBf16();
 
 /// The cores that this thread may run on.
 int countHostCores();

@@ -77,7 +77,9 @@ int64_t ConvolveOp::getWorkspaceBytes(const Target &target) {
   return target.isGpu ? std::clamp<int64_t>(bytes, 1 << 20, 256 << 20) : 0;
 }
 
-bool ConvolveOp::takes16Bits(const Target &target) { return target.isGpu; }
+bool ConvolveOp::takes16Bits(const Target &target) {
+  return target.isGpu || (target.hasBf16 && elementOf(*this).isBF16());
+}
 
 /// With the gradient in the result's place, each operand's gradient is that part.
 Tensors ConvolveOp::buildGradient(const Backward &at) {

@@ -160,6 +160,13 @@ public:
       checkView(op.bias(), scores, width, Access::Read, "the bias");
     if (op.has_mask())
       checkLaunch(op.mask());
+    require(op.mask_task_keys() == 0 ||
+                (op.mask_task_keys() > 0 && op.keys() % op.mask_task_keys() == 0),
+            "the keys of a task of the mask", "do not divide the keys");
+    require(op.is_causal() ? op.queries() == op.keys() && op.window() >= 0 : op.window() == 0,
+            "the causal mask or its window", "does not suit the attention");
+    require(isForGpu || !op.has_bias_gradient() || op.key_heads() == op.heads(),
+            "an attention with a bias's gradient", "shares its keys among heads");
     if (op.has_bias_gradient())
       checkView(op.bias_gradient(), scores, width, Access::Write, "the bias's gradient");
     if (!isGradient) {

@@ -2,6 +2,7 @@
 // on activations takes its own chunk's turn, or its latest operand's if that is later, so values
 // only ever travel to later turns.
 
+#include "Passes/LossBlocks.h"
 #include "Placement.h"
 
 namespace autopar {
@@ -236,7 +237,7 @@ private:
     auto isLate = [&](Operation *op) { return late.contains(op); };
     for (Operation *op : ops)
       if (turns.at(op) >= count &&
-          ((ap::getFlops(op) > 0 && !awaited.contains(op)) ||
+          ((ap::getFlops(op) > 0 && !awaited.contains(op) && !op->hasAttr(lossBlockName)) ||
            llvm::any_of(op->getOperands(), [&](Value x) { return isLate(x.getDefiningOp()); })))
         late.insert(op);
     for (Operation *op : llvm::reverse(ops))

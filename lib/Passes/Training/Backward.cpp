@@ -65,7 +65,7 @@ public:
         // An infinite factor, as of the root of a hinge at 0, does not reach what no sample does.
         Tensor scaled = full * ratio.to(full.element()).broadcast(full.shape(), {});
         full = where(full.is(Predicate::Ne, 0), scaled);
-        accumulate(totals[name], full.to(gradient.element()));
+        accumulateWidely(totals[name], full.to(gradient.element()));
       }
     }
     parameters = std::move(totals);
@@ -139,6 +139,10 @@ private:
   }
 
   static void accumulate(Tensor &total, const Tensor &part) { total = total ? total + part : part; }
+  static void accumulateWidely(Tensor &total, const Tensor &part) {
+    Tensor before = total ? total.widened() : total;
+    total = before ? before + part.widened() : part;
+  }
 
   /// Gives new ops `site`, and the chunk in which `op` passes gradients to `operands`.
   void locate(Site site, Operation *op, ValueRange operands) {
@@ -209,7 +213,7 @@ private:
     locate(op, op, op->getOperands());
     Tensor gradient = gradients[op->getResult(0)];
     if (auto read = dyn_cast<ap::ReadOp>(op)) {
-      accumulate(parameters[read.getGlobal()], gradient);
+      accumulateWidely(parameters[read.getGlobal()], gradient);
       return success();
     }
     auto differentiable = dyn_cast<DifferentiableOp>(op);

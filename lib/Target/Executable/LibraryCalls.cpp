@@ -148,10 +148,12 @@ proto::Attention &EntryWriter::addAttention(Op op) {
       attention.set_pattern(getSplat(mask->getOperand(0)) == 1 ? proto::Attention::FULL
                             : attention.is_causal()            ? proto::Attention::CAUSAL
                                                                : proto::Attention::OTHER);
-  } else if (std::optional<Kernel> mask =
+  } else if (std::optional<MaskKernel> mask =
                  buildMaskKernel(op.getMask(), op.getMaskInputs(), op.getMaskDims(),
                                  {query[0], query[2], query[1], value[1]})) {
-    *attention.mutable_mask() = launch(*mask, op.getMaskInputs(), 0).front();
+    *attention.mutable_mask() = launch(mask->kernel, op.getMaskInputs(), 0).front();
+    attention.set_mask_is_shared(mask->isShared);
+    attention.set_mask_task_keys(mask->taskKeys);
   }
   return attention;
 }

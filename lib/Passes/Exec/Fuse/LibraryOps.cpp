@@ -35,6 +35,52 @@ static void foldBias(LibraryOp op) {
   last->replaceAllUsesWith(biased);
 }
 
+/// Whether nothing but the update reads the value: it is a gradient that is being added up.
+static bool isGradientSum(Value value) {
+  return llvm::all_of(value.getUsers(), [](Operation *user) {
+    if (isa<ap::YieldOp, ap::WriteOp, dist::BucketOp>(user) || getPhase(user) == Phase::Update)
+      return true;
+    return (user->hasTrait<View>() ||
+            isa<ap::AddOp, ap::ConvertOp, dist::RedistributionOp>(user)) &&
+           isGradientSum(user->getResult(0));
+  });
+}
+
+/// Gives the matmul the type of the conversion that widens it, if that is its only user.
+static Value absorbWidening(Value value) {
+  auto widened = value.getDefiningOp<ap::ConvertOp>();
+  auto matmul = widened ? widened.getInput().getDefiningOp<ap::DotOp>() : nullptr;
+  if (!matmul || !matmul->hasOneUse() || matmul.getBias() || matmul.getAddend() ||
+      elementOf(widened) != getAccumulatorType(elementOf(matmul)))
+    return value;
+  matmul.getResult().setType(widened.getType());
+  widened.replaceAllUsesWith(matmul.getResult());
+  return matmul;
+}
+
+/// Lets a matmul add to a gradient's running sum, as over micro-batches or the blocks of a loss. A
+/// kernel would need the matmul's result in memory, and would add all blocks at once.
+static bool foldAddend(ap::DotOp op) {
+  auto widened = getOnlyUser<ap::ConvertOp>(op);
+  Value term = widened ? widened.getResult() : op.getResult();
+  auto sum = getOnlyUser<ap::AddOp>(term);
+  if (!sum || getPhase(op) != Phase::Backward || op.getBias() || op.getAddend() ||
+      elementOf(sum) != getAccumulatorType(elementOf(op.getLhs())) || !isGradientSum(sum))
+    return false;
+  Value total = sum->getOperand(sum->getOperand(0) == term);
+  if (Operation *before = total.getDefiningOp(); before && !before->isBeforeInBlock(op)) {
+    // The first term of a sum is widened only when the second is added.
+    Operation *first = isa<ap::ConvertOp>(before) ? before->getOperand(0).getDefiningOp() : nullptr;
+    if (!first || !first->isBeforeInBlock(op))
+      return false;
+    before->moveBefore(op);
+  }
+  op.getResult().setType(sum.getType());
+  op.getExtrasMutable().append(absorbWidening(total));
+  sum.replaceAllUsesWith(op.getResult());
+  return true;
+}
+
 static void widen(LibraryOp op) {
   auto isNarrow = [](Value x) { return getAccumulatorType(elementOf(x)) != elementOf(x); };
   TensorBuilder builder(op, op);
@@ -53,6 +99,8 @@ static void widen(LibraryOp op) {
 void fitLibraryOps(Block &block, const Target &target) {
   for (LibraryOp op : llvm::to_vector(block.getOps<LibraryOp>())) {
     TensorBuilder builder(op, op);
+    if (auto matmul = dyn_cast<ap::DotOp>(*op); matmul && !target.isGpu && foldAddend(matmul))
+      continue;
     if (Tensors results = op.expand(builder, target); !results.empty())
       op->replaceAllUsesWith(llvm::to_vector_of<Value>(results));
     else if (op.takesBias(target))

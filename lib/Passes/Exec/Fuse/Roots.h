@@ -22,8 +22,12 @@ struct Roots {
   }
 };
 
-/// Expands the library ops that the target has no routine for. The others take over the bias that
-/// is added to them, or are widened to f32, where their routines call for it.
+/// Where views repeat an attention's keys and values for several heads, gives it each head once.
+/// Its gradient then takes over the sums over the repeats.
+void groupRepeatedKeys(Block &block);
+
+/// Expands the library ops that the target has no routine for. The others take over the bias or the
+/// sum that is added to them, or are widened to f32, where their routines call for it.
 void fitLibraryOps(Block &block, const Target &target);
 
 /// Rewrites the operands of ops that are not kernels into views of tensors in memory, in the order

@@ -75,6 +75,11 @@ bool Placement::canOverwrite(Value old, OpResult result) {
     return false;
   if (auto start = dyn_cast<exec::StartOp>(op))
     return start.getInputs().size() == 1 && isa<dist::AllReduceOp>(start.getBody()->front());
+  if (auto matmul = dyn_cast<ap::DotOp>(op))
+    return llvm::all_of(op->getOpOperands(), [&](OpOperand &input) {
+      return getStorage(input.get()) != getStorage(old) ||
+             (input.getOperandNumber() >= 2 && input.get() == matmul.getAddend());
+    });
   auto fusion = dyn_cast<ap::FusionOp>(op);
   auto output = static_cast<int>(op->getNumOperands() + result.getResultNumber());
   return fusion && llvm::all_of(op->getOpOperands(), [&](OpOperand &input) {

@@ -35,10 +35,11 @@ dnnl_engine_t getEngine() {
   return engine;
 }
 
-dnnl_memory_desc_t describe(const Dims &dims, dnnl_format_tag_t order) {
+dnnl_memory_desc_t describe(const Dims &dims, proto::DType dtype, dnnl_format_tag_t order) {
   dnnl_memory_desc_t description;
-  check(AUTOPAR_DNNL(dnnl_memory_desc_init_by_tag)(&description, static_cast<int>(dims.size()),
-                                                   dims.data(), dnnl_f32, order));
+  check(AUTOPAR_DNNL(dnnl_memory_desc_init_by_tag)(
+      &description, static_cast<int>(dims.size()), dims.data(),
+      dtype == proto::BF16 ? dnnl_bf16 : dnnl_f32, order));
   return description;
 }
 
@@ -83,7 +84,7 @@ private:
 
 /// The convolution in oneDNN's terms.
 struct Geometry {
-  explicit Geometry(const Convolution &op) {
+  explicit Geometry(const Convolution &op) : result(op.result) {
     Dims x{op.batch, op.groups * op.channels}, y{op.batch, op.groups * op.filters};
     Dims w{op.filters, op.channels};
     for (const Convolution::Dimension &dim : op.dimensions) {
@@ -96,17 +97,18 @@ struct Geometry {
     }
     int64_t rank = std::ssize(op.dimensions) - 1;
     dnnl_format_tag_t order = std::array{dnnl_nwc, dnnl_nhwc, dnnl_ndhwc}[rank];
-    input = describe(x, order);
-    output = describe(y, order);
+    input = describe(x, op.dtype, order);
+    output = describe(y, op.dtype, order);
     if (op.groups > 1) {
       w.insert(w.begin(), op.groups);
       order = std::array{dnnl_abdc, dnnl_abdec, dnnl_abdefc}[rank];
     }
-    weight = describe(w, order);
-    anyWeight = describe(w, dnnl_format_tag_any);
+    proto::DType weightType = op.result == Convolution::Weight ? proto::F32 : op.dtype;
+    weight = describe(w, weightType, order);
+    anyWeight = describe(w, weightType, dnnl_format_tag_any);
   }
 
-  dnnl_convolution_desc_t get(Convolution::Part result) const {
+  dnnl_convolution_desc_t get() const {
     dnnl_convolution_desc_t op;
     auto slide = [&](auto initialize, auto... arguments) {
       check(initialize(&op, arguments..., &output, strides.data(), gaps.data(), padding.data(),
@@ -124,6 +126,7 @@ struct Geometry {
     return op;
   }
 
+  Convolution::Part result;
   dnnl_memory_desc_t input, weight, anyWeight, output;
   Dims strides, gaps, padding;
 };
@@ -132,28 +135,36 @@ struct Geometry {
 
 Convolver makeLibraryConvolver(const Convolution &op) {
   // oneDNN has no f64, and its kernels assume that every window reaches the input.
-  if (op.dtype != proto::F32 || std::ranges::any_of(op.dimensions, [](const auto &dim) {
+  if (op.dtype == proto::F64 || std::ranges::any_of(op.dimensions, [](const auto &dim) {
         return dim.padding > (dim.window - 1) * dim.dilation || dim.dilation > dim.input;
       }))
     return {};
   onednn::SingleThreaded scope;
-  Geometry geometry(op);
   auto options =
       make(AUTOPAR_DNNL(dnnl_primitive_attr_destroy), AUTOPAR_DNNL(dnnl_primitive_attr_create));
   check(AUTOPAR_DNNL(dnnl_primitive_attr_set_scratchpad_mode)(options.get(),
                                                               dnnl_scratchpad_mode_user));
   auto plan = [&](Convolution::Part result, const_dnnl_primitive_desc_t forward) {
-    dnnl_convolution_desc_t description = geometry.get(result);
+    Convolution own = op;
+    own.result = result;
+    dnnl_convolution_desc_t description = Geometry(own).get();
     return make(AUTOPAR_DNNL(dnnl_primitive_desc_destroy), AUTOPAR_DNNL(dnnl_primitive_desc_create),
                 &description, options.get(), getEngine(), forward);
   };
   bool isForward = op.result == Convolution::Output;
   bool writesWeight = op.result == Convolution::Weight;
   auto forward = plan(Convolution::Output, nullptr);
-  Primitive convolution((isForward ? forward : plan(op.result, forward.get())).get(),
-                        {isForward || writesWeight ? DNNL_ARG_SRC : DNNL_ARG_DIFF_SRC,
-                         writesWeight ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS,
-                         isForward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST});
+  auto chosen = isForward ? forward : plan(op.result, forward.get());
+  // In bf16, some geometries have only oneDNN's reference code, which is far slower than f32.
+  const char *method = nullptr;
+  check(AUTOPAR_DNNL(dnnl_primitive_desc_query)(chosen.get(), dnnl_query_impl_info_str, 0,
+                                                static_cast<void *>(&method)));
+  if (op.dtype == proto::BF16 && std::string_view(method).starts_with("ref"))
+    return {};
+  Geometry geometry(op);
+  Primitive convolution(chosen.get(), {isForward || writesWeight ? DNNL_ARG_SRC : DNNL_ARG_DIFF_SRC,
+                                       writesWeight ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS,
+                                       isForward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST});
 
   const dnnl_memory_desc_t *from = &geometry.weight, *to = &convolution.descriptions[1];
   size_t blockedBytes = getBytes(*to);

@@ -1,6 +1,8 @@
+#include "BlockMatmul.h"
 #include "autopar/Executable/Blocking.h"
 #include "autopar/Runtime/Device/Cpu/Matrix.h"
 #include "autopar/Runtime/Device/Cpu/Operations.h"
+#include "autopar/Support/Host.h"
 
 #include <algorithm>
 #include <numeric>
@@ -11,46 +13,10 @@ namespace {
 /// Below this many multiplications, waking another thread costs more than it saves.
 constexpr double taskMultiplications = 1 << 18;
 
-/// Converts `source` into a dense f32 matrix at `storage`, keeping the order of its elements.
-template <typename T>
-Matrix<float> widen(const Matrix<T> &source, std::byte *storage) {
-  bool isRowMajor = source.isRowMajor();
-  Matrix<T> stored = isRowMajor ? source : source.transposed();
-  auto wide = Matrix<float>::dense(storage, stored.rows, stored.columns);
-  convertRows(stored, wide);
-  return isRowMajor ? wide : wide.transposed();
-}
-
-/// Each block of the result sums over all of k in f32, and is rounded once.
-template <typename T>
-void multiplyHalves(const Matrix<T> &lhs, const Matrix<T> &rhs, const Matrix<T> &result,
-                    const MatmulBlocking &blocking, std::byte *workspace) {
-  constexpr int digits = std::is_same_v<T, BFloat16> ? 8 : 11;
-  bool isRowMajor = result.isRowMajor();
-  for (int64_t top = 0; top < result.rows; top += blocking.m) {
-    int64_t rows = std::min(blocking.m, result.rows - top);
-    for (int64_t left = 0; left < result.columns; left += blocking.n) {
-      int64_t columns = std::min(blocking.n, result.columns - left);
-      Matrix<T> block = result.sliceRows(top, rows).sliceColumns(left, columns);
-      Matrix<T> stored = isRowMajor ? block : block.transposed();
-      auto sums = Matrix<float>::dense(workspace + blocking.result, stored.rows, stored.columns);
-      for (int64_t first = 0; first < lhs.columns; first += blocking.k) {
-        int64_t depth = std::min(blocking.k, lhs.columns - first);
-        multiply(
-            widen(lhs.sliceRows(top, rows).sliceColumns(first, depth), workspace + blocking.lhs),
-            widen(rhs.sliceRows(first, depth).sliceColumns(left, columns),
-                  workspace + blocking.rhs),
-            isRowMajor ? sums : sums.transposed(),
-            first == 0 ? Write::Overwrite : Write::Accumulate, digits);
-      }
-      convertRows(sums, stored);
-    }
-  }
-}
-
-/// A task is one piece of one of the batch's results. Pieces divide the longer side, and never k,
-/// so no two tasks add to one element.
-template <typename T>
+/// T is the operands' type and R the result's. A task is one piece of one of the batch's results.
+/// Pieces divide the longer side, or the one without a mask, and never k, so no two tasks add to
+/// one element.
+template <typename T, typename R>
 class MatmulOperation {
 public:
   MatmulOperation(const proto::Matmul &matmul, const Bindings &bindings, Workers &workers)
@@ -63,7 +29,9 @@ public:
     // The fewest pieces that give every thread the same number of tasks.
     auto wanted = static_cast<double>(threads) / static_cast<double>(std::gcd(count, threads));
     auto worthwhile = static_cast<int64_t>(std::clamp(each / taskMultiplications, 1.0, wanted));
-    int64_t side = std::max(matmul.m(), matmul.n());
+    bool masksResult = matmul.has_mask() && matmul.masked_side() != proto::Matmul::K;
+    dividesRows = masksResult ? matmul.masked_side() == proto::Matmul::N : matmul.m() >= matmul.n();
+    int64_t side = dividesRows ? matmul.m() : matmul.n();
     pieceSize = divideUp(divideUp(side, worthwhile), 16) * 16;
     pieces = divideUp(side, pieceSize);
   }
@@ -78,8 +46,9 @@ public:
   }
 
 private:
-  Matrix<T> getMatrix(const proto::View &view, int64_t index, int64_t rows, int64_t columns) const {
-    T *data = reinterpret_cast<T *>(bindings.getAddress(view.buffer()));
+  template <typename E>
+  Matrix<E> getMatrix(const proto::View &view, int64_t index, int64_t rows, int64_t columns) const {
+    E *data = reinterpret_cast<E *>(bindings.getAddress(view.buffer()));
     int rank = matmul.batch_size();
     for (int dim = rank - 1; dim >= 0; --dim) {
       data += index % matmul.batch(dim) * view.strides(dim);
@@ -89,22 +58,30 @@ private:
   }
 
   void runTask(int64_t task, std::byte *workspace) const {
-    Matrix<T> lhs = getMatrix(matmul.lhs(), task / pieces, matmul.m(), matmul.k());
-    Matrix<T> rhs = getMatrix(matmul.rhs(), task / pieces, matmul.k(), matmul.n());
-    Matrix<T> result = getMatrix(matmul.result(), task / pieces, matmul.m(), matmul.n());
+    auto lhs = getMatrix<T>(matmul.lhs(), task / pieces, matmul.m(), matmul.k());
+    auto rhs = getMatrix<T>(matmul.rhs(), task / pieces, matmul.k(), matmul.n());
+    auto result = getMatrix<R>(matmul.result(), task / pieces, matmul.m(), matmul.n());
     int64_t first = task % pieces * pieceSize;
-    int64_t size = std::min(pieceSize, std::max(matmul.m(), matmul.n()) - first);
-    if (matmul.m() >= matmul.n()) {
-      lhs = lhs.sliceRows(first, size);
-      result = result.sliceRows(first, size);
+    if (dividesRows) {
+      lhs = lhs.getBlock(first, 0, pieceSize, lhs.columns);
+      result = result.getBlock(first, 0, pieceSize, result.columns);
     } else {
-      rhs = rhs.sliceColumns(first, size);
-      result = result.sliceColumns(first, size);
+      rhs = rhs.getBlock(0, first, rhs.rows, pieceSize);
+      result = result.getBlock(0, first, result.rows, pieceSize);
     }
+    Write write = matmul.accumulates() ? Write::Accumulate : Write::Overwrite;
     if constexpr (std::is_same_v<T, Wide<T>>)
-      multiply(lhs, rhs, result, Write::Overwrite);
-    else
-      multiplyHalves(lhs, rhs, result, blocking, workspace);
+      if (!matmul.has_mask())
+        return multiply(lhs, rhs, result, write);
+
+    std::array<Selection, 3> sides{{{result.rows}, {result.columns}, {lhs.columns}}};
+    if (matmul.has_mask())
+      sides[matmul.masked_side()].keepWhere(bindings.getAddress(matmul.mask()),
+                                            workspace + blocking.indices);
+    if constexpr (std::is_same_v<T, BFloat16>)
+      if (multipliesBf16())
+        return multiplyBlocks<T>(lhs, rhs, result, sides, write, blocking, workspace);
+    multiplyBlocks<Wide<T>>(lhs, rhs, result, sides, write, blocking, workspace);
   }
 
   const proto::Matmul &matmul;
@@ -112,8 +89,13 @@ private:
   Workers &workers;
   MatmulBlocking blocking;
   int64_t count = 1, pieces = 1, pieceSize = 0;
-  bool isShared = false;
+  bool isShared = false, dividesRows = false;
 };
+
+template <typename T>
+using EvenMatmul = MatmulOperation<T, T>;
+template <typename T>
+using WideningMatmul = MatmulOperation<T, Wide<T>>;
 
 } // namespace
 
@@ -121,7 +103,8 @@ std::function<void()> prepareMatmul(const proto::Matmul &matmul, const Bindings 
                                     Workers &workers) {
   if (matmul.dtype() != proto::F64)
     loadMatmulLibrary();
-  return instantiate<MatmulOperation>(matmul.dtype(), matmul, bindings, workers);
+  return matmul.widens() ? instantiate<WideningMatmul>(matmul.dtype(), matmul, bindings, workers)
+                         : instantiate<EvenMatmul>(matmul.dtype(), matmul, bindings, workers);
 }
 
 } // namespace autopar

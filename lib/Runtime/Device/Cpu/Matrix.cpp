@@ -2,6 +2,7 @@
 
 #include "OneDnn.h"
 #include "Runtime/Device/Cpu/Amx/Amx.h"
+#include "autopar/Support/Host.h"
 
 #include <algorithm>
 #include <array>
@@ -30,7 +31,10 @@ void addPanelMatmul(const Matrix<double> &lhs, const PanelRow *panel,
 
 } // namespace
 
-void loadMatmulLibrary() { onednn::find("dnnl_sgemm"); }
+void loadMatmulLibrary() {
+  onednn::find("dnnl_sgemm");
+  multipliesBf16();
+}
 
 void multiply(Matrix<float> lhs, Matrix<float> rhs, Matrix<float> result, Write write, int digits) {
   if (!result.isRowMajor()) {
@@ -41,6 +45,28 @@ void multiply(Matrix<float> lhs, Matrix<float> rhs, Matrix<float> result, Write 
   }
   if (!amx::multiply(lhs, rhs, result, write, digits))
     onednn::multiply(lhs, rhs, result, write);
+}
+
+void multiply(Matrix<BFloat16> lhs, Matrix<BFloat16> rhs, Matrix<float> result, Write write,
+              float factor) {
+  if (!result.isRowMajor()) {
+    std::swap(lhs, rhs);
+    lhs = lhs.transposed();
+    rhs = rhs.transposed();
+    result = result.transposed();
+  }
+  if (onednn::multiply(lhs, rhs, result, write, factor))
+    return;
+  // Without oneDNN's bf16 matmul, small squares are widened.
+  constexpr int64_t side = 128;
+  alignas(64) float storage[2][side * side];
+  for (int64_t first = 0; first < lhs.columns; first += side)
+    for (int64_t top = 0; top < result.rows; top += side) {
+      Matrix<float> left = copyDensely(lhs.getBlock(top, first, side, side), storage[0], factor);
+      for (int64_t column = 0; column < result.columns; column += side)
+        multiply(left, copyDensely(rhs.getBlock(first, column, side, side), storage[1]),
+                 result.getBlock(top, column, side, side), first == 0 ? write : Write::Accumulate);
+    }
 }
 
 /// oneDNN has no f64 matmul.

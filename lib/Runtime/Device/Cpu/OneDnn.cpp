@@ -38,11 +38,15 @@ const std::array<OpenMp, 2> &getOpenMps() {
   return both;
 }
 
-char getTransposition(const Matrix<float> &matrix) { return matrix.isRowMajor() ? 'N' : 'T'; }
+template <typename T>
+char getTransposition(const Matrix<T> &matrix) {
+  return matrix.isRowMajor() ? 'N' : 'T';
+}
 
 /// The stride of a dimension of size 1 is arbitrary, but the library checks it.
-int64_t getLeadingStride(const Matrix<float> &matrix) {
-  Matrix<float> stored = matrix.isRowMajor() ? matrix : matrix.transposed();
+template <typename T>
+int64_t getLeadingStride(const Matrix<T> &matrix) {
+  Matrix<T> stored = matrix.isRowMajor() ? matrix : matrix.transposed();
   return std::max(stored.rowStride, stored.columns);
 }
 
@@ -90,6 +94,26 @@ void multiply(Matrix<float> lhs, Matrix<float> rhs, Matrix<float> result, Write 
       callMatmul(copy.transposed(), rhs.sliceRows(first, copy.rows),
                  result.sliceRows(top, copy.columns), first == 0 ? write : Write::Accumulate);
     }
+}
+
+bool multiply(Matrix<BFloat16> lhs, Matrix<BFloat16> rhs, Matrix<float> result, Write write,
+              float factor) {
+  // Releases 2 and 3 export it with the arguments of dnnl_sgemm, but no header declares it.
+  using Gemm =
+      dnnl_status_t(char, char, dnnl_dim_t, dnnl_dim_t, dnnl_dim_t, float, const BFloat16 *,
+                    dnnl_dim_t, const BFloat16 *, dnnl_dim_t, float, float *, dnnl_dim_t);
+  static auto *const gemm = reinterpret_cast<Gemm *>(dlsym(getHandle(), "dnnl_gemm_bf16bf16f32"));
+  if (gemm == nullptr)
+    return false;
+  SingleThreaded scope;
+  dnnl_status_t status =
+      gemm(getTransposition(lhs), getTransposition(rhs), result.rows, result.columns, lhs.columns,
+           factor, lhs.data, getLeadingStride(lhs), rhs.data, getLeadingStride(rhs),
+           write == Write::Accumulate ? 1 : 0, result.data, getLeadingStride(result));
+  if (status == dnnl_unimplemented)
+    return false;
+  check(status, "a bf16 matmul");
+  return true;
 }
 
 SingleThreaded::SingleThreaded() {

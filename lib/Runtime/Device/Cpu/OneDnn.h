@@ -24,6 +24,10 @@ void check(dnnl_status_t status, const char *what);
 /// As autopar::multiply, for a result with contiguous rows.
 void multiply(Matrix<float> lhs, Matrix<float> rhs, Matrix<float> result, Write write);
 
+/// The same in bf16. Returns false, having done nothing, if the library or the processor lacks it.
+bool multiply(Matrix<BFloat16> lhs, Matrix<BFloat16> rhs, Matrix<float> result, Write write,
+              float factor);
+
 /// While it lives, oneDNN plans for this thread alone, and starts no others. OpenMP keeps that
 /// setting for each thread.
 class SingleThreaded {

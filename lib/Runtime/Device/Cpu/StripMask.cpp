@@ -38,24 +38,31 @@ BlockSummary summarize(const uint8_t *bytes, int64_t rows, int64_t stride, Width
 
 } // namespace
 
-StripMask::StripMask(const BoundKernel *kernel, Interval rows, int64_t keys, void **arguments,
-                     uint8_t *storage)
-    : numRows(rows.size()), keys(keys) {
+StripMask::StripMask(const proto::Attention &op, const BoundKernel *kernel, Interval rows,
+                     Interval visible, void **arguments, uint8_t *storage)
+    : numRows(rows.size()), keys(op.keys()), visible(visible) {
   if (kernel == nullptr)
     return;
   // The whole mask's address lies outside any object, so it is computed as an integer.
   uintptr_t origin = reinterpret_cast<uintptr_t>(storage) - rows.begin * keys;
   *std::ranges::copy(kernel->arguments, arguments).out = std::bit_cast<void *>(origin);
-  kernel->function(arguments, rows.begin, rows.end);
+  int64_t each = op.mask_task_keys() > 0 ? op.mask_task_keys() : keys, tasks = keys / each;
+  Interval needed{visible.begin / each, (visible.end + each - 1) / each};
+  if (needed.size() == tasks)
+    kernel->function(arguments, rows.begin * tasks, rows.end * tasks);
+  else
+    for (int64_t row = rows.begin; row < rows.end; ++row)
+      kernel->function(arguments, row * tasks + needed.begin, row * tasks + needed.end);
   bytes = storage;
 }
 
 KeyRun StripMask::findRun(int64_t key) const {
+  key = std::max(key, visible.begin);
   if (bytes == nullptr)
-    return {{key, std::min(keys, key + AttentionBlocking::runKeys)}, {}, false};
+    return {{key, std::min(visible.end, key + AttentionBlocking::runKeys)}, {}, false};
   KeyRun run{{key, key}, {}, false};
-  while (run.keys.end < keys && run.keys.size() < AttentionBlocking::runKeys) {
-    int64_t width = std::min(blockKeys, keys - run.keys.end);
+  while (run.keys.end < visible.end && run.keys.size() < AttentionBlocking::runKeys) {
+    int64_t width = std::min(blockKeys, visible.end - run.keys.end);
     const uint8_t *block = bytes + run.keys.end;
     BlockSummary summary =
         width == blockKeys

@@ -21,21 +21,24 @@ public:
   static constexpr uint8_t attended = 1;
   static constexpr uint8_t kept = 2;
 
-  /// Runs `kernel`, if there is one, for `rows` of the whole mask. `arguments` has room for one
-  /// more than the kernel's, and `storage` for those rows.
-  StripMask(const BoundKernel *kernel, Interval rows, int64_t keys, void **arguments,
-            uint8_t *storage);
+  /// Runs `kernel`, if there is one, for `rows` of the whole mask, and as much of them as covers
+  /// the `visible` keys, outside which none is attended. `arguments` has room for one more than the
+  /// kernel's, and `storage` for those rows.
+  StripMask(const proto::Attention &op, const BoundKernel *kernel, Interval rows, Interval visible,
+            void **arguments, uint8_t *storage);
 
   /// The first run at or after `key`, which is 0 or the end of a run. Empty if there is none.
   KeyRun findRun(int64_t key) const;
   /// The bytes of a row of the strip, from the run's first key. Only a mask with a kernel has any.
+  /// Rows after the strip's are those of further heads.
   const uint8_t *getBytes(int64_t row, const KeyRun &run) const {
-    return bytes + row * keys + run.keys.begin;
+    return bytes + row % numRows * keys + run.keys.begin;
   }
 
 private:
   const uint8_t *bytes = nullptr;
   int64_t numRows, keys;
+  Interval visible;
 };
 
 } // namespace autopar
