@@ -119,17 +119,14 @@ bool hasCpuFeature(std::string_view name) {
 }
 
 bool multipliesBf16() {
-  static const bool chosen = [] {
-    std::string text = getVariable("AUTOPAR_BF16");
-    if (!text.empty() && text != "0" && text != "1")
-      throw Error("AUTOPAR_BF16 is " + quote(text) + "; set it to 0 or 1");
+  std::string text = getVariable("AUTOPAR_BF16");
+  if (!text.empty() && text != "0" && text != "1")
+    throw Error("AUTOPAR_BF16 is " + quote(text) + "; set it to 0 or 1");
 #ifdef __x86_64__
-    if (text.empty())
-      return __builtin_cpu_supports("avx512bf16") != 0;
+  if (text.empty())
+    return __builtin_cpu_supports("avx512bf16");
 #endif
-    return text == "1";
-  }();
-  return chosen;
+  return text == "1";
 }
 
 int countHostCores() {

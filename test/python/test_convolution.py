@@ -48,6 +48,37 @@ def test_any_geometry_trains_like_pytorch(seed, monkeypatch):
     assert_trains_like_pytorch(draw_convolution(seed, [1, 3, 16, 40], [7, 12, 29]), [{}])
 
 
+@pytest.mark.parametrize(
+    ("channels", "filters", "size", "padding"),
+    [(32, 35, (19, 22), 1), (43, 32, (21, 16), (0, 2)), (64, 64, (30, 30), 1)],
+)
+def test_winograds_method_trains_like_pytorch(channels, filters, size, padding, monkeypatch):
+    monkeypatch.setenv("AUTOPAR_POISON", "1")
+    monkeypatch.setenv("AUTOPAR_THREADS", "2")
+    torch.manual_seed(0)
+    model = Expression(
+        lambda x, w: F.conv2d(x, w / 17, padding=padding).sin().square().mean() * 100,
+        x=torch.randn(4, channels, *size),
+        w=torch.randn(filters, channels, 3, 3),
+    )
+    assert_trains_like_pytorch(model, [{}])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_bf16_operands_give_what_widened_ones_do(seed, monkeypatch):
+    """Both round the same tensors, so only the order of the sums differs."""
+    monkeypatch.setenv("AUTOPAR_POISON", "1")
+    monkeypatch.setenv("AUTOPAR_THREADS", "3")
+    model = draw_convolution(seed, [1, 3, 16, 40], [7, 12, 29])
+    program, states = autopar.from_torch(model, {}), []
+    for setting in "01":
+        monkeypatch.setenv("AUTOPAR_BF16", setting)
+        states.append(train(model, [{}], program=program, amp={}).state)
+    for name, start in model.state_dict().items():
+        widened, kept = (state[name] - start for state in states)
+        assert (kept - widened).abs().max() <= widened.abs().max() * 2**-6
+
+
 @pytest.mark.usefixtures("doubles")
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_any_geometry_trains_like_pytorch_through_cudnn(seed):

@@ -22,6 +22,11 @@ struct Case {
   int64_t hopelessQuery = -1;
   double scale = 0.7;
   int numThreads = 1;
+  /// The query heads for each key head.
+  int64_t group = 1;
+  /// If not 0, the op is told that the mask is causal, within this window.
+  int64_t window = 0;
+  int64_t taskKeys = 0;
 };
 
 /// Runs both forms of an attention, and compares them with its definition in f64.
@@ -31,7 +36,9 @@ public:
     op.set_dtype(dtype);
     op.set_batch(c.batch);
     op.set_heads(c.heads);
-    op.set_key_heads(c.heads);
+    op.set_key_heads(c.heads / c.group);
+    op.set_is_causal(c.window > 0);
+    op.set_window(c.window);
     op.set_queries(c.queries);
     op.set_keys(c.keys);
     op.set_key_width(c.keyWidth);
@@ -39,8 +46,8 @@ public:
     op.set_scale(c.scale);
     op.set_keep_scale(1 / (1 - c.dropout));
     Shape query{c.batch, c.heads, c.queries, c.keyWidth};
-    Shape key{c.batch, c.heads, c.keys, c.keyWidth};
-    Shape value{c.batch, c.heads, c.keys, c.valueWidth};
+    Shape key{c.batch, c.heads / c.group, c.keys, c.keyWidth};
+    Shape value{c.batch, c.heads / c.group, c.keys, c.valueWidth};
     Shape output{c.batch, c.heads, c.queries, c.valueWidth};
     Shape scores{c.batch, c.heads, c.queries, c.keys};
     *op.mutable_query() = harness.makeRandomView(query, {0, 2, 1, 3}, 1);
@@ -97,11 +104,15 @@ private:
     for (int64_t i = 0; i < std::ssize(mask); ++i)
       mask[i] = (c.attends(i / c.keys % c.queries, i % c.keys) ? 1 : 0) |
                 (isKept(harness.random) ? 2 : 0);
-    proto::Buffer keys = harness.allocate(sizeof(c.keys));
+    // Without dropout, the first rows are the mask of every head.
+    op.set_mask_is_shared(c.group > 1 && c.dropout == 0);
+    op.set_mask_task_keys(c.taskKeys);
+    int64_t each = c.taskKeys > 0 ? c.taskKeys : c.keys;
+    proto::Buffer keys = harness.allocate(sizeof(each));
     proto::Buffer table = harness.allocate(std::ssize(mask));
-    std::memcpy(harness.getAddress(keys), &c.keys, sizeof(c.keys));
+    std::memcpy(harness.getAddress(keys), &each, sizeof(each));
     std::memcpy(harness.getAddress(table), mask.data(), mask.size());
-    *op.mutable_mask() = makeLaunch(CopyMask, {keys, table}, std::ssize(mask) / c.keys);
+    *op.mutable_mask() = makeLaunch(CopyMask, {keys, table}, std::ssize(mask) / each);
   }
 
   void add(const proto::View &view, Index index, double value) {
@@ -116,8 +127,8 @@ private:
     for (int64_t k = 0; k < c.keys; ++k) {
       double score = op.has_bias() ? harness.get(op.bias(), {b, h, q, k}) : 0;
       for (int64_t i = 0; i < c.keyWidth; ++i)
-        score +=
-            c.scale * harness.get(op.query(), {b, h, q, i}) * harness.get(op.key(), {b, h, k, i});
+        score += c.scale * harness.get(op.query(), {b, h, q, i}) *
+                 harness.get(op.key(), {b, h / c.group, k, i});
       p[k] = (mask[row * c.keys + k] & 1) != 0 ? std::exp(score) : 0;
     }
     double sum = std::accumulate(p.begin(), p.end(), 0.0);
@@ -140,10 +151,10 @@ private:
     for (int64_t k = 0; k < c.keys; ++k) {
       double keep = (mask[row * c.keys + k] & 2) != 0 ? op.keep_scale() : 0;
       for (int64_t i = 0; i < c.valueWidth; ++i) {
-        double value = harness.get(op.value(), {b, h, k, i});
+        double value = harness.get(op.value(), {b, h / c.group, k, i});
         double incoming = harness.get(op.output_gradient(), {b, h, q, i});
         add(op.output(), {b, h, q, i}, p[k] * keep * value);
-        add(op.value_gradient(), {b, h, k, i}, p[k] * keep * incoming);
+        add(op.value_gradient(), {b, h / c.group, k, i}, p[k] * keep * incoming);
         gradient[k] += keep * incoming * value;
       }
     }
@@ -154,8 +165,8 @@ private:
         add(op.bias_gradient(), {b, h, q, k}, ofScore);
       for (int64_t i = 0; i < c.keyWidth; ++i) {
         add(op.query_gradient(), {b, h, q, i},
-            c.scale * ofScore * harness.get(op.key(), {b, h, k, i}));
-        add(op.key_gradient(), {b, h, k, i},
+            c.scale * ofScore * harness.get(op.key(), {b, h / c.group, k, i}));
+        add(op.key_gradient(), {b, h / c.group, k, i},
             c.scale * ofScore * harness.get(op.query(), {b, h, q, i}));
       }
     }
@@ -189,6 +200,29 @@ TEST_P(AttentionTest, HandlesSizesOfOne) {
 
 TEST_P(AttentionTest, FollowsACausalMask) {
   check({.batch = 1, .queries = 135, .keys = 135, .attends = isCausal, .numThreads = 2});
+}
+
+TEST_P(AttentionTest, SharesKeysAmongHeads) {
+  for (int numThreads : {1, 3, 6})
+    check(
+        {.batch = 1, .heads = 6, .queries = 67, .keys = 13, .numThreads = numThreads, .group = 6});
+  check({.heads = 4, .attends = isCausal, .group = 2});
+  check({.heads = 4, .attends = isCausal, .dropout = 0.3, .group = 2});
+}
+
+TEST_P(AttentionTest, ComputesOnlyTheMaskWithinAWindow) {
+  auto attends = [](int64_t query, int64_t key) {
+    return key <= query && key > query - 21 && key % 5 != 0;
+  };
+  check({.batch = 1,
+         .queries = 150,
+         .keys = 150,
+         .keyWidth = 2,
+         .valueWidth = 1,
+         .attends = attends,
+         .group = 2,
+         .window = 21,
+         .taskKeys = 25});
 }
 
 TEST_P(AttentionTest, SkipsGapsAndRescalesLaterRuns) {

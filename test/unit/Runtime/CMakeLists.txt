@@ -18,3 +18,8 @@ target_link_options(runtime-test-kernels-2 PRIVATE LINKER:-z,nodelete)
 
 add_test(NAME matmuls-without-amx COMMAND runtime-tests --gtest_filter=*MatrixTest*:*MatmulTest*f32)
 set_tests_properties(matmuls-without-amx PROPERTIES ENVIRONMENT AUTOPAR_AMX=0)
+# Whichever way the processor takes by itself, both run.
+foreach(setting 0 1)
+  add_test(NAME bf16-operands-${setting} COMMAND runtime-tests --gtest_filter=*MatmulTest*bf16:*AttentionTest*bf16)
+  set_tests_properties(bf16-operands-${setting} PROPERTIES ENVIRONMENT AUTOPAR_BF16=${setting})
+endforeach()

@@ -46,6 +46,53 @@ protected:
     }
   }
 
+  /// `isKept` is the mask along `side`.
+  void checkMasked(std::array<int64_t, 3> sizes, proto::Matmul::Side side,
+                   const std::function<bool(int64_t)> &isKept, int transposed, bool accumulates) {
+    SCOPED_TRACE(testing::PrintToString(std::tuple(sizes, side, transposed, accumulates)));
+    auto [m, n, k] = sizes;
+    DeviceHarness harness(GetParam(), 2);
+    proto::Instruction instruction;
+    proto::Matmul &matmul = *instruction.mutable_matmul();
+    matmul.set_dtype(GetParam());
+    matmul.set_m(m);
+    matmul.set_n(n);
+    matmul.set_k(k);
+    matmul.set_accumulates(accumulates);
+    auto make = [&](int64_t rows, int64_t columns, int bit) {
+      return harness.makeRandomView(
+          {rows, columns}, (transposed & bit) != 0 ? std::vector{1, 0} : std::vector{0, 1}, 1);
+    };
+    *matmul.mutable_lhs() = make(m, k, 1);
+    *matmul.mutable_rhs() = make(k, n, 2);
+    *matmul.mutable_result() = make(m, n, 4);
+    *matmul.mutable_mask() = harness.allocate(sizes[side]);
+    matmul.set_masked_side(side);
+    for (int64_t i = 0; i < sizes[side]; ++i) {
+      harness.getAddress(matmul.mask())[i] = std::byte(isKept(i));
+      // A term that is left out is not multiplied by 0 either.
+      if (!isKept(i) && side == proto::Matmul::M)
+        harness.set(matmul.lhs(), {i, 0}, NAN);
+      else if (!isKept(i))
+        harness.set(matmul.rhs(),
+                    {side == proto::Matmul::K ? i : 0, side == proto::Matmul::N ? i : 0}, NAN);
+    }
+    std::vector<double> expected(m * n);
+    for (int64_t element = 0; element < m * n; ++element) {
+      auto [row, column] = std::div(element, n);
+      expected[element] = accumulates ? harness.get(matmul.result(), {row, column}) : 0;
+      for (int64_t i = 0; i < k; ++i)
+        if (isKept(std::array{row, column, i}[side]))
+          expected[element] +=
+              harness.get(matmul.lhs(), {row, i}) * harness.get(matmul.rhs(), {i, column});
+    }
+    harness.run(instruction);
+    double sumError = std::min(harness.getEpsilon(), 0x1p-23) * 4 * static_cast<double>(k + 1);
+    for (int64_t element = 0; element < m * n; ++element)
+      ASSERT_NEAR(harness.get(matmul.result(), {element / n, element % n}), expected[element],
+                  sumError + harness.getEpsilon() * std::abs(expected[element]) / 2);
+  }
+
   static std::array<std::vector<int>, 3> getOrders(int transposed) {
     auto order = [&](int bit) {
       return (transposed & bit) != 0 ? std::vector{0, 1, 3, 2} : std::vector{0, 1, 2, 3};
@@ -71,8 +118,23 @@ TEST_P(MatmulTest, HandlesBroadcastAndInterleavedBatches) {
 }
 
 TEST_P(MatmulTest, CrossesBlocks) {
-  for (int transposed : {0, 7})
-    check({1, 1}, 530, 521, 270, getOrders(transposed), 1, 1);
+  check({1, 1}, 1030, 70, 530, getOrders(0), 1, 1);
+  check({1, 1}, 70, 1030, 530, getOrders(7), 1, 1);
+}
+
+TEST_P(MatmulTest, LeavesOutWhatTheMaskHides) {
+  for (auto side : {proto::Matmul::M, proto::Matmul::N, proto::Matmul::K}) {
+    for (int transposed = 0; transposed < 8; ++transposed)
+      checkMasked(
+          {9, 7, 5}, side, [](int64_t i) { return i % 3 != 1; }, transposed, transposed % 3 == 0);
+    for (bool accumulates : {false, true}) {
+      checkMasked({4, 3, 5}, side, [](int64_t) { return false; }, 0, accumulates);
+      checkMasked({4, 3, 5}, side, [](int64_t i) { return i > 0; }, 2, accumulates);
+    }
+    std::array<int64_t, 3> sizes{18, 19, 5};
+    sizes[side] = 1500;
+    checkMasked(sizes, side, [](int64_t i) { return i < 700 || i % 7 != 0; }, 1, true);
+  }
 }
 
 TEST_P(MatmulTest, DividesAmongThreads) {

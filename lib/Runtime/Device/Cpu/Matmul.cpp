@@ -79,7 +79,7 @@ private:
       sides[matmul.masked_side()].keepWhere(bindings.getAddress(matmul.mask()),
                                             workspace + blocking.indices);
     if constexpr (std::is_same_v<T, BFloat16>)
-      if (multipliesBf16())
+      if (keepsBf16)
         return multiplyBlocks<T>(lhs, rhs, result, sides, write, blocking, workspace);
     multiplyBlocks<Wide<T>>(lhs, rhs, result, sides, write, blocking, workspace);
   }
@@ -89,7 +89,7 @@ private:
   Workers &workers;
   MatmulBlocking blocking;
   int64_t count = 1, pieces = 1, pieceSize = 0;
-  bool isShared = false, dividesRows = false;
+  bool isShared = false, dividesRows = false, keepsBf16 = multipliesBf16();
 };
 
 template <typename T>

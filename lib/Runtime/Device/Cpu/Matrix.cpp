@@ -2,7 +2,6 @@
 
 #include "OneDnn.h"
 #include "Runtime/Device/Cpu/Amx/Amx.h"
-#include "autopar/Support/Host.h"
 
 #include <algorithm>
 #include <array>
@@ -31,10 +30,7 @@ void addPanelMatmul(const Matrix<double> &lhs, const PanelRow *panel,
 
 } // namespace
 
-void loadMatmulLibrary() {
-  onednn::find("dnnl_sgemm");
-  multipliesBf16();
-}
+void loadMatmulLibrary() { onednn::find("dnnl_sgemm"); }
 
 void multiply(Matrix<float> lhs, Matrix<float> rhs, Matrix<float> result, Write write, int digits) {
   if (!result.isRowMajor()) {

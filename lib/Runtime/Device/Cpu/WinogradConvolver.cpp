@@ -2,6 +2,9 @@
 #include "autopar/Runtime/Device/Cpu/Matrix.h"
 #include "autopar/Runtime/Device/Cpu/Operations.h"
 
+#include <cstring>
+#include <utility>
+
 namespace autopar {
 
 // F(2 x 2, 3 x 3), from Lavin and Gray, "Fast algorithms for convolutional neural networks" (2016).
@@ -15,8 +18,15 @@ namespace autopar {
 
 namespace {
 
+/// Some channels of one pixel.
+constexpr int64_t winogradLanes = 8;
+using Channels = float __attribute__((vector_size(winogradLanes * sizeof(float))));
 template <size_t N>
-using Line = std::array<float, N>;
+struct Line {
+  Channels &operator[](size_t i) { return values[i]; }
+  const Channels &operator[](size_t i) const { return values[i]; }
+  Channels values[N];
+};
 constexpr auto transformInput = [](const Line<4> &d) {
   return Line<4>{d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]};
 };
@@ -41,33 +51,25 @@ using Patch = std::array<std::array<float *, N>, N>;
 template <size_t From, size_t To, typename Transform>
 void transformPatch(const Patch<From> &source, const Patch<To> &target, int64_t count,
                     Transform transform) {
-  // A whole number of vectors at a time goes through arrays, which the compiler knows apart.
-  constexpr int64_t lanes = 16;
-  vectorize([=] {
-    for (int64_t first = 0; first < count; first += lanes) {
-      int64_t start = std::min(first, count - lanes);
-      float half[To][From][lanes];
-      for (size_t column = 0; column < From; ++column)
-        for (int64_t lane = 0; lane < lanes; ++lane) {
-          Line<From> line;
-          for (size_t row = 0; row < From; ++row)
-            line[row] = source[row][column][start + lane];
-          Line<To> transformed = transform(line);
-          for (size_t row = 0; row < To; ++row)
-            half[row][column][lane] = transformed[row];
-        }
+  vectorize([&source, &target, count, transform] {
+    for (int64_t first = 0; first < count; first += winogradLanes) {
+      // The last vector may repeat some channels.
+      int64_t start = std::min(first, count - winogradLanes);
+      Line<From> half[To];
+#pragma GCC unroll 4
+      for (size_t column = 0; column < From; ++column) {
+        Line<From> line;
+        for (size_t row = 0; row < From; ++row)
+          std::memcpy(&line[row], source[row][column] + start, sizeof(Channels));
+        Line<To> transformed = transform(line);
+        for (size_t row = 0; row < To; ++row)
+          half[row][column] = transformed[row];
+      }
+#pragma GCC unroll 4
       for (size_t row = 0; row < To; ++row) {
-        float full[To][lanes];
-        for (int64_t lane = 0; lane < lanes; ++lane) {
-          Line<From> line;
-          for (size_t column = 0; column < From; ++column)
-            line[column] = half[row][column][lane];
-          Line<To> transformed = transform(line);
-          for (size_t column = 0; column < To; ++column)
-            full[column][lane] = transformed[column];
-        }
+        Line<To> full = transform(half[row]);
         for (size_t column = 0; column < To; ++column)
-          std::copy_n(full[column], lanes, target[row][column] + start);
+          std::memcpy(target[row][column] + start, &full[column], sizeof(Channels));
       }
     }
   });
