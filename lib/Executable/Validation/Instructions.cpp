@@ -67,6 +67,7 @@ public:
       checkArray(matmul.bias(), matmul.n(), resultWidth, Access::Read, "the bias");
       require(matmul.batch().empty() && (matmul.result().strides(1) == 1 || matmul.n() == 1),
               "a matmul with a bias", "has a batch, or a result that is not row-major");
+      require(!matmul.accumulates(), "a matmul with a bias", "accumulates");
     }
     if (matmul.has_mask()) {
       require(matmul.batch().empty() && proto::Matmul::Side_IsValid(matmul.masked_side()),

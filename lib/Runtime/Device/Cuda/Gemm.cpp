@@ -107,9 +107,10 @@ public:
   }
 
   void enqueue(const Gpu &gpu, const GemmAddresses &at) const {
-    bool accumulates = at.bias != nullptr && !hasEpilogue;
-    if (accumulates)
+    bool spreadsBias = at.bias != nullptr && !hasEpilogue;
+    if (spreadsBias)
       spreadBias(gpu, at);
+    bool accumulates = gemm.accumulates || spreadsBias;
     if (hasEpilogue)
       set<const void *>(operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, at.bias);
     static constexpr double doubles[] = {0, 1};

@@ -10,8 +10,9 @@
 
 namespace autopar::cuda {
 
-/// One call of cuBLASLt, in its terms: d = op(a) * op(b) + bias, with matrices stored by columns,
-/// and one element of the bias for each row. It holds all that the choice of algorithm depends on.
+/// One call of cuBLASLt, in its terms: d = op(a) * op(b) + bias, or that added to d, with matrices
+/// stored by columns, and one element of the bias for each row. It holds all that the choice of
+/// algorithm depends on.
 struct Gemm {
   struct Matrix {
     /// As stored.
@@ -25,7 +26,7 @@ struct Gemm {
   };
 
   proto::DType operandType, resultType;
-  bool allowsTf32;
+  bool allowsTf32, accumulates;
   Matrix a, b, d;
   int32_t batch;
   /// 0 if there is no bias.

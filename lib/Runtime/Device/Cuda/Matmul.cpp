@@ -96,6 +96,7 @@ std::vector<std::function<void()>> prepareMatmul(Gemms &gemms, const proto::Matm
   Gemm gemm = {.operandType = matmul.dtype(),
                .resultType = matmul.widens() ? proto::F32 : matmul.dtype(),
                .allowsTf32 = matmul.tf32(),
+               .accumulates = matmul.accumulates(),
                .a = operands[0].describe(),
                .b = operands[1].describe(),
                .d = operands[2].describe(),
