@@ -1,6 +1,7 @@
 #include "Profile.h"
 
 #include "autopar/Analysis/Kernel.h"
+#include "autopar/Analysis/Masks.h"
 #include "autopar/Analysis/TensorSplit.h"
 #include "autopar/Target/Executable/Writer.h"
 
@@ -110,7 +111,7 @@ private:
       Value query = attention.getQuery(), value = attention.getValue();
       piece.attentions.push_back({getDType(elementOf(query)), size(query, 0) * size(query, 2),
                                   size(query, 1), size(value, 1), size(query, 3), size(value, 3),
-                                  hasCausalMask(op), getFactor(op)});
+                                  MaskTerms(op).isCausal(), getFactor(op)});
     }
   }
 

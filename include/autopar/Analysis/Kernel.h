@@ -51,11 +51,6 @@ struct MaskKernel {
 std::optional<MaskKernel> buildMaskKernel(Region &mask, ValueRange inputs, ArrayAttr inputDims,
                                           ArrayRef<int64_t> shape);
 
-/// Whether an argument of an attention op's mask holds the positions 0, 1, ... along `dim` of the
-/// scores, and whether query i attends to exactly the keys 0 to i. The op may be the gradient.
-bool isMaskPosition(Operation *attention, Value element, int64_t dim);
-bool hasCausalMask(Operation *attention);
-
 /// A tensor whose elements lie in the memory of `base`. Counted in elements.
 struct StridedView {
   Value base;

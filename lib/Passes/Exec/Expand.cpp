@@ -3,6 +3,7 @@
 
 #include "Passes/Exec/Fuse/Roots.h"
 #include "autopar/Analysis/Kernel.h"
+#include "autopar/Analysis/Masks.h"
 #include "autopar/Passes/Passes.h"
 
 namespace autopar {
@@ -22,7 +23,7 @@ public:
   Expander(Op op, exec::ExpansionOp expansion)
       : op(op), symbols(expansion), body(*ap::addEntry(expansion, "attention").getBody()),
         builder(op, &body, body.end()), element(elementOf(op.getQuery())),
-        wide(getAccumulatorType(element)), causal(hasCausalMask(op)) {}
+        wide(getAccumulatorType(element)), causal(MaskTerms(op).isCausal()) {}
 
   void expand() {
     for (Value operand : op->getOperands())
@@ -110,11 +111,6 @@ private:
     return x.reshape(kept).transpose(order).broadcast(shape, pick(places, order));
   }
 
-  Tensor getPositions(int64_t dim, Type type) {
-    Tensor positions = Tensor::iota(builder, getScoreShape(), dim);
-    return (dim == queryDim ? positions + static_cast<double>(start) : positions).to(type);
-  }
-
   /// Whether each score is attended, and whether it is kept.
   std::pair<Tensor, Tensor> getMask() {
     Block &mask = op.getMask().front();
@@ -122,11 +118,7 @@ private:
     for (auto [input, attribute, argument] :
          llvm::zip_equal(op.getMaskInputs(), op.getMaskDims(), mask.getArguments())) {
       ArrayRef<int64_t> dims = cast<DenseI64ArrayAttr>(attribute).asArrayRef();
-      // Positions are computed and not read, so that a causal mask depends on no memory. The
-      // runtime relies on that when it runs this alone.
-      bool isComputed = dims.size() == 1 && isMaskPosition(op, argument, dims.front());
-      mapping.map(argument, Value(isComputed ? getPositions(dims.front(), elementOf(input))
-                                             : ofScores(input, dims)));
+      mapping.map(argument, Value(ofScores(input, dims)));
     }
     for (Operation &inner : mask.without_terminator()) {
       Value copy = builder.clone(inner, mapping)->getResult(0);
@@ -243,11 +235,8 @@ std::vector<intptr_t> getSignature(Operation *op) {
   for (Value value : op->getOperands())
     for (; getViewBase(value) != value; value = value.getDefiningOp()->getOperand(0))
       addOp(value.getDefiningOp());
-  for (Value argument : op->getRegion(0).getArguments()) {
-    addValue(argument);
-    for (int64_t dim = 0; dim <= keyDim; ++dim)
-      key.push_back(isMaskPosition(op, argument, dim));
-  }
+  llvm::for_each(op->getRegion(0).getArguments(), addValue);
+  key.push_back(MaskTerms(op).isCausal());
   return key;
 }
 

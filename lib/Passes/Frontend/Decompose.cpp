@@ -1,4 +1,5 @@
 #include "ChannelsLast.h"
+#include "MaskInputs.h"
 #include "autopar/Passes/Passes.h"
 
 namespace autopar {
@@ -81,6 +82,10 @@ struct Decompose : impl::DecomposePassBase<Decompose> {
     module.walk([](ap::ScatterAddOp op) { checkIndices(op, op.getResult()); });
     module.walk([](ap::ScatterMaxOp op) { checkIndices(op, op.getResult()); });
     simplify(module);
+    bool hasSimplerMasks = false;
+    module.walk([&](ap::AttentionOp op) { hasSimplerMasks |= simplifyMaskInputs(op); });
+    if (hasSimplerMasks)
+      simplify(module);
     return success();
   }
 };

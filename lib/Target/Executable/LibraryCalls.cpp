@@ -3,6 +3,7 @@
 // by name.
 
 #include "EntryWriter.h"
+#include "autopar/Analysis/Masks.h"
 #include "autopar/Dialect/Matrices.h"
 #include "autopar/Executable/Walk.h"
 #include "autopar/Target/Executable/Writer.h"
@@ -131,7 +132,9 @@ proto::Attention &EntryWriter::addAttention(Op op) {
   attention.set_key_width(query[3]);
   attention.set_keys(value[1]);
   attention.set_value_width(value[3]);
-  attention.set_is_causal(hasCausalMask(op));
+  MaskTerms terms(op);
+  attention.set_is_causal(terms.isCausal());
+  attention.set_window(terms.getWindow());
   attention.set_scale(op.getScale());
   attention.set_keep_scale(op.getKeepScale());
   *attention.mutable_query() = byHead(getView(op.getQuery()), op.getQuery());
@@ -145,9 +148,11 @@ proto::Attention &EntryWriter::addAttention(Op op) {
     writeFallback(op, program.symbols.lookup<exec::ExpansionOp>(fallback.getAttr()), attention);
     Operation *mask = op.getMask().front().getTerminator();
     if (getSplat(mask->getOperand(1)) == 1 && op.getKeepScale() == 1)
-      attention.set_pattern(getSplat(mask->getOperand(0)) == 1 ? proto::Attention::FULL
-                            : attention.is_causal()            ? proto::Attention::CAUSAL
-                                                               : proto::Attention::OTHER);
+      attention.set_pattern(terms.getTerms().empty() ? proto::Attention::FULL
+                            : terms.getTerms().size() == 1 &&
+                                    terms.followsFromBand(terms.getTerms()[0])
+                                ? proto::Attention::CAUSAL
+                                : proto::Attention::OTHER);
   } else if (std::optional<MaskKernel> mask =
                  buildMaskKernel(op.getMask(), op.getMaskInputs(), op.getMaskDims(),
                                  {query[0], query[2], query[1], value[1]})) {
