@@ -70,11 +70,25 @@ Work ConvolveOp::getWork() {
           count(shapeOf(weight).drop_front(2))};
 }
 
-/// cuDNN's engines may want reordered copies of the tensors, and partial sums of the weight's.
+/// cuDNN's engines may want copies of the tensors, and partial sums of the weight's. Those for
+/// tensor cores always copy f32, and pad channels to a multiple of 8. Otherwise some need no
+/// copies.
 int64_t ConvolveOp::getWorkspaceBytes(const Target &target) {
+  constexpr int64_t tile = 8, partialSums = 16, fixedBytes = 4 << 20, mostOptionalBytes = 256 << 20;
+  if (!target.isGpu)
+    return 0;
   auto [input, weight, output] = getParts();
-  int64_t bytes = bytesOf(input) + bytesOf(output) + 16 * bytesOf(weight);
-  return target.isGpu ? std::clamp<int64_t>(bytes, 1 << 20, 256 << 20) : 0;
+  auto pad = [&](int64_t bytes, int64_t channels) {
+    bool isGrouped = shapeOf(weight)[0] > 1;
+    return isGrouped ? bytes : bytes / channels * llvm::divideCeilSigned(channels, tile) * tile;
+  };
+  int64_t channels = shapeOf(input).back(), filters = shapeOf(output).back();
+  int64_t copies = pad(bytesOf(input), channels) + pad(bytesOf(output), filters);
+  bool needsCopies =
+      elementOf(input).isF32() ? target.allowsTf32 : copies > bytesOf(input) + bytesOf(output);
+  int64_t sums = partialSums * pad(pad(bytesOf(weight), channels), filters);
+  return fixedBytes + (needsCopies ? copies : std::min(copies, mostOptionalBytes)) +
+         std::min(sums, mostOptionalBytes);
 }
 
 bool ConvolveOp::takes16Bits(const Target &target) {
