@@ -114,7 +114,8 @@ ArrayRef<int64_t> Ramps::getShape(Value value) const {
 std::optional<Ramp> Ramps::find(Value value, int depth) {
   if (auto found = known.find(value); found != known.end())
     return found->second;
-  if (depth > deepest || !hasRamp(elementOf(value)) || sizeOf(value) == 0)
+  if (depth > deepest || !isa<RankedTensorType>(value.getType()) || !hasRamp(elementOf(value)) ||
+      sizeOf(value) == 0)
     return std::nullopt;
   std::optional<Ramp> ramp = derive(value, depth + 1);
   if (ramp) {

@@ -2,11 +2,13 @@
 
 #include "Support/JsonText.h"
 #include "autopar/Core/Executable.h"
+#include "autopar/Executable/FusedAttentionCall.h"
 #include "autopar/Executable/LoadedExecutable.h"
 #include "autopar/Executable/Walk.h"
 #include "autopar/Executable/Workspace.h"
 #include "autopar/Support/Error.h"
 
+#include <bit>
 #include <google/protobuf/util/json_util.h>
 
 namespace autopar {
@@ -111,15 +113,61 @@ static void upgradeWorkspace(proto::Program &program) {
     });
 }
 
+/// Format 1 let the runtime try cuDNN wherever the pattern, the types and the addresses suited it.
+static void upgradeAttention(proto::Attention &op, proto::Program &program) {
+  op.set_key_heads(op.heads());
+  bool isCausal = op.format1_pattern() == proto::Attention::CAUSAL;
+  if (!isCausal && op.format1_pattern() != proto::Attention::FULL)
+    return;
+  op.clear_format1_pattern();
+  bool isFusible =
+      !op.has_bias() && (op.dtype() == proto::BF16 || op.dtype() == proto::F16) && op.keys() > 1;
+  proto::LibraryCall call;
+  auto addHeads = [&](proto::LibraryCall::Operand &operand, const proto::View &view,
+                      int64_t positions, int64_t width) {
+    describeDense(operand, op.dtype(), {op.batch(), positions, op.heads(), width}, view.buffer());
+    isFusible &= view.strides_size() == 4 && view.buffer().offset() % 16 == 0 && width % 8 == 0 &&
+                 width <= 128;
+    for (int dim = 0; isFusible && dim < 3; ++dim) {
+      int64_t stride = view.strides(std::array{0, 2, 1}[dim]);
+      isFusible &= operand.shape(dim) == 1 || (stride > 0 && stride % 8 == 0);
+      operand.mutable_view()->set_strides(dim, stride);
+    }
+  };
+  bool isGradient = op.has_output_gradient();
+  auto &forward = isGradient ? *call.mutable_inputs() : *call.mutable_outputs();
+  addHeads(*call.add_inputs(), op.query(), op.queries(), op.key_width());
+  addHeads(*call.add_inputs(), op.key(), op.keys(), op.key_width());
+  addHeads(*call.add_inputs(), op.value(), op.keys(), op.value_width());
+  addHeads(*forward.Add(), op.output(), op.queries(), op.value_width());
+  describeDense(*forward.Add(), proto::F32, {op.batch(), op.heads(), op.queries()},
+                op.log_sum_exp());
+  if (isGradient) {
+    addHeads(*call.add_inputs(), op.output_gradient(), op.queries(), op.value_width());
+    addHeads(*call.add_outputs(), op.query_gradient(), op.queries(), op.key_width());
+    addHeads(*call.add_outputs(), op.key_gradient(), op.keys(), op.key_width());
+    addHeads(*call.add_outputs(), op.value_gradient(), op.keys(), op.value_width());
+  }
+  if (!isFusible)
+    return;
+  call.set_routine(FusedAttentionCall::routine);
+  for (int64_t parameter : std::array<int64_t, 6>{
+           isCausal, 0, 0, 0, std::bit_cast<int64_t>(op.scale()), std::bit_cast<int64_t>(1.0)})
+    call.add_parameters(parameter);
+  *call.mutable_workspace() = makeBuffer(proto::Buffer::WORKSPACE, 0, program.workspace_bytes());
+  *op.add_fused()->mutable_library() = std::move(call);
+  program.set_fallback_workspace_bytes(program.workspace_bytes());
+}
+
 void upgradeFormat1(proto::Executable &executable) {
   if (!executable.format1_report().empty())
     withContext("its report", [&] { upgradeReport(executable); });
   upgradeState(executable);
   for (proto::Program &program : *executable.mutable_programs())
     for (proto::Entry &entry : *program.mutable_entries())
-      forEachInstruction(entry, [](proto::Instruction &instruction, int64_t) {
+      forEachInstruction(entry, [&](proto::Instruction &instruction, int64_t) {
         if (instruction.has_attention())
-          instruction.mutable_attention()->set_key_heads(instruction.attention().heads());
+          upgradeAttention(*instruction.mutable_attention(), program);
         if (!instruction.has_format1_top_k() && !instruction.has_format1_convolution())
           return;
         proto::LibraryCall call = instruction.has_format1_top_k()

@@ -5,6 +5,8 @@
 #include "autopar/Planner/StepTime.h"
 
 #include "Collectives.h"
+#include "autopar/Core/Executable.h"
+#include "autopar/Executable/FusedAttentionCall.h"
 #include "autopar/Executable/LoadedExecutable.h"
 
 namespace autopar {
@@ -14,14 +16,29 @@ using Instructions = google::protobuf::RepeatedPtrField<proto::Instruction>;
 
 double getWorkSeconds(const proto::Instruction &instruction, const CostModel &cost);
 
+/// cuDNN's kernel is bound by its matmuls, or by the masks that it reads.
+double getFusedSeconds(const proto::LibraryCall &call, const CostModel &cost) {
+  auto real = [](int64_t size) { return static_cast<double>(size); };
+  FusedAttentionCall op(call);
+  double bytes = 0;
+  for (const FusedAttentionCall::Tensor &tensor : op.tensors)
+    bytes += tensor ? real(llvm::product_of(tensor.shape) * getByteWidth(tensor.dtype)) : 0;
+  // A narrow window leaves each query about that many keys.
+  bool isNarrow = op.window > 0 && 2 * op.window < op.keys;
+  return std::max(cost.getKernelSeconds(bytes, 0),
+                  cost.getSeconds(CostModel::Attention{
+                      op.dtype, real(op.batch * op.heads), real(op.queries),
+                      real(isNarrow ? op.window : op.keys), real(op.keyWidth), real(op.valueWidth),
+                      op.isCausal && !isNarrow, op.isGradient}));
+}
+
 double getAttentionSeconds(const proto::Attention &op, const CostModel &cost) {
-  bool isFused = op.pattern() != proto::Attention::OTHER && !op.has_bias() &&
-                 (op.dtype() == proto::BF16 || op.dtype() == proto::F16) &&
-                 op.key_width() % 8 == 0 && op.key_width() <= 128;
-  double seconds = 0;
-  if (cost.isGpu() && !isFused) {
-    for (const proto::Instruction &part : op.blockwise())
-      seconds += getWorkSeconds(part, cost);
+  // Only an executable for GPUs has these lists.
+  if (!op.blockwise().empty()) {
+    double seconds = 0;
+    for (const proto::Instruction &part : op.fused().empty() ? op.blockwise() : op.fused())
+      seconds +=
+          part.has_library() ? getFusedSeconds(part.library(), cost) : getWorkSeconds(part, cost);
     return seconds;
   }
   auto real = [](int64_t size) { return static_cast<double>(size); };

@@ -21,6 +21,9 @@ public:
   virtual std::optional<proto::Launch> findKernel(const proto::LibraryCall &call) { return {}; }
   /// Takes the next `bytes` of the workspace from `start` on, and moves that past them.
   virtual proto::Buffer takeWorkspace(int64_t &start, int64_t bytes) = 0;
+  /// Sets how much of the workspace the program's instructions so far take, and returns the old
+  /// size.
+  virtual int64_t exchangeWorkspaceBytes(int64_t bytes) { return 0; }
   /// Sets the sizes of the memories that are the target's own, once the program's entries are
   /// written.
   virtual void finish(proto::Program &program, const proto::Executable &executable) = 0;

@@ -94,7 +94,8 @@ def test_it_warns_of_a_split_that_is_fully_gathered(model):
 @pytest.mark.parametrize("width", [420, 1200])
 def test_the_page_shows_everything_and_fits(explanation, tmp_path, width):
     page = render(explanation, tmp_path, width)
-    sections = ["mesh", "timeline", "memory", "alternatives", "parameters", "collectives"]
+    sections = ["mesh", "timeline", "memory", "alternatives", "parameters"]
+    sections += ["attention", "collectives"]
     assert list(page["heights"]) == sections
     assert min(page["heights"].values()) > 40
     assert page["overflow"] == 0

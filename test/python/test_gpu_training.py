@@ -80,6 +80,20 @@ class Job:
         return train(self.model, BATCHES, program=self.program, **strategy)
 
 
+def assert_as_exact_as_amp(model, actual, batches=BATCHES, program=None):
+    """The error against serial f32 is at most twice that of the CPU's serial run under AMP."""
+    program = program or autopar.from_torch(model, batches[0])
+    exact, rounded = (train(model, batches, program=program, **amp) for amp in ({}, BF16))
+
+    def distance(history):
+        return sum((history.state[k] - v).square().sum() for k, v in exact.state.items()).sqrt()
+
+    assert distance(actual) < 2 * distance(rounded)
+    assert distance(rounded) < 0.05 * distance(History([], model.state_dict()))
+    for got, wanted in zip(actual.outputs, exact.outputs, strict=True):
+        assert got["loss"] == pytest.approx(wanted["loss"], rel=5e-3)
+
+
 @pytest.fixture(scope="module")
 def job(tmp_path_factory, doubles):
     return Job(tmp_path_factory.mktemp("gpus"), gpt2(dropout=0.1), doubles)
@@ -130,17 +144,8 @@ def test_a_recomputed_maximum_over_the_batch_is_reduced_as_floats(tmp_path, doub
 @needs_mpi
 @pytest.mark.parametrize("name", ["dp", "tp", "pp", "zero-3"])
 def test_gpus_give_the_serial_result_under_amp(job, name):
-    """The error against serial f32 is at most twice that of the CPU's serial run under AMP."""
     actual = job.train({"optimizer": SGD, **STRATEGIES[name], **BF16})
-    exact, rounded = job.train_serially(), job.train_serially(**BF16)
-
-    def distance(history):
-        return sum((history.state[k] - v).square().sum() for k, v in exact.state.items()).sqrt()
-
-    assert distance(actual) < 2 * distance(rounded)
-    assert distance(rounded) < 0.05 * distance(History([], job.model.state_dict()))
-    for got, wanted in zip(actual.outputs, exact.outputs, strict=True):
-        assert got["loss"] == pytest.approx(wanted["loss"], rel=5e-3)
+    assert_as_exact_as_amp(job.model, actual, program=job.program)
 
 
 @needs_mpi
@@ -245,6 +250,47 @@ def test_a_cudnn_that_is_wrong_is_found_and_not_used(tmp_path, doubles):
     result = job.run(1, AUTOPAR_DOUBLE_INJECT="cudnnBackendExecute:1:0")
     assert "runs blockwise, which is slower: cuDNN gets the output wrong" in result.stderr
     torch.testing.assert_close(job.read(result).state, expected.state, rtol=2e-2, atol=0)
+
+
+def test_the_memory_of_blockwise_attention_is_taken_only_if_cudnn_fails(tmp_path, doubles):
+    def attend(a, x):
+        heads = (x * a).bfloat16()
+        return torch.nn.functional.scaled_dot_product_attention(heads, heads, heads).float().sum()
+
+    model = Expression(attend, a=torch.ones(8))
+    job = Job(tmp_path, model, doubles, [{"x": torch.randn(16, 64, 256, 8)}])
+    job.compile({"optimizer": SGD})
+    # The scores of all heads take 256 MiB.
+    assert (
+        autopar.load_executable(tmp_path / "job.apx").report()["programs"][0]["peak_bytes"]
+        < 200 << 20
+    )
+    result = job.run(
+        1, AUTOPAR_DOUBLE_INJECT="cudnnGetVersion:1:90100", AUTOPAR_DOUBLE_MEMORY=str(250 << 20)
+    )
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "attention must run blockwise (cuDNN is older than 9.10.2), which takes" in result.stderr
+    assert "MiB beyond the plan" in result.stderr
+
+
+@needs_mpi
+@pytest.mark.parametrize("context", ["gather"])
+def test_context_parallelism_stays_in_cudnn(tmp_path, doubles, context):
+    model = llama(layers=1, head_dim=8, use_cache=False)
+    positions = torch.tensor([0, 1, 2, 3, 4, 0, 1, 2, 0, 0, 1, 2]).repeat(5, 1)
+    batches = [batch | {"position_ids": positions} for batch in token_batches(steps=2, length=12)]
+    job = Job(tmp_path, model, doubles, batches)
+    ranks = job.compile({"optimizer": SGD, "mesh": "sep=2", "context_parallel": context, **BF16})
+    [program] = autopar.load_executable(tmp_path / "job.apx").report()["programs"]
+    assert {entry["kernel"] for entry in program["attention"]} == {"fused"}
+    result = job.run(ranks)
+    assert "blockwise" not in result.stderr
+    assert_as_exact_as_amp(model, job.read(result), batches)
+
+
+def test_matmuls_add_up_the_gradients_of_micro_batches_under_amp():
+    model = llama(layers=1)
+    assert_as_exact_as_amp(model, train(model, BATCHES, target="cuda", micro_batches=3, **BF16))
 
 
 @needs_mpi

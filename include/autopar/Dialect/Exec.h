@@ -18,6 +18,8 @@ namespace autopar::exec {
 constexpr llvm::StringLiteral buffersName = "exec.buffers";
 constexpr llvm::StringLiteral framesName = "exec.frames";
 constexpr llvm::StringLiteral fallbackName = "exec.fallback";
+constexpr llvm::StringLiteral fusedName = "exec.fused";
+constexpr llvm::StringLiteral reasonName = "exec.reason";
 constexpr llvm::StringLiteral scratchName = "exec.scratch_bytes";
 constexpr llvm::StringLiteral activationsName = "exec.activation_bytes";
 constexpr llvm::StringLiteral usageName = "exec.usage";

@@ -3,6 +3,7 @@
 
 include "autopar/Dialect/Base.td"
 include "autopar/Dialect/ExecBase.td"
+include "autopar/Dialect/Interfaces.td"
 include "mlir/IR/SymbolInterfaces.td"
 
 class Exec_Op<string mnemonic, list<Trait> traits = []> : Op<Exec_Dialect, mnemonic, traits>;
@@ -73,9 +74,44 @@ def Exec_ZeroOp : Exec_Op<"zero"> {
   let assemblyFormat = "$target attr-dict";
 }
 
+def Exec_FusedAttentionOp : Exec_Op<"fused_attention", [Pure, AttrSizedOperandSegments,
+    Ap_Library<["getParameters", "getWorkspaceBytes", "acceptsStrides"]>]> {
+  let summary = "One call of cuDNN's attention, or of its gradient";
+  let description = [{
+    The tensors are those of `ap.attention`. With `saved`, which are the output, the log-sum-exp and
+    the output's gradient, they are those of `ap.attention_grad`. If `causal`, query i attends to the
+    keys up to i, or to the last `window` of them if that is not 0. A `bias` of -inf hides a key.
+    `kept` is [batch, head, query, key], and holds 0 where dropout drops a probability and 1 elsewhere.
+
+    The results for a row that attends to nothing are undefined, and the gradient needs a finite
+    log-sum-exp for it. `--ap-expand` makes this op, inside an expansion.
+
+    ```mlir
+    %out, %lse = exec.fused_attention %q, %k, %k bias(%padding)
+        {causal, keep_scale = 1.0, scale = 0.5, window = 0}
+        : (tensor<2x8x4x16xbf16>, tensor<2x8x1x16xbf16>, tensor<2x8x1x16xbf16>,
+           tensor<2x1x1x8xbf16>) -> (tensor<2x8x4x16xbf16>, tensor<2x4x8xf32>)
+    ```
+  }];
+  let arguments = (ins Ap_Floats:$query, Ap_Floats:$key, Ap_Floats:$value,
+                       Variadic<Ap_Floats>:$saved, Optional<Ap_Floats>:$bias,
+                       Optional<Ap_Floats>:$kept, UnitAttr:$causal, Ap_IntAttr:$window,
+                       Ap_DoubleAttr:$scale, Ap_DoubleAttr:$keep_scale);
+  let results = (outs Variadic<Ap_Floats>:$outputs);
+  let assemblyFormat = [{
+    $query `,` $key `,` $value (`saved` `(` $saved^ `)`)? (`bias` `(` $bias^ `)`)?
+    (`kept` `(` $kept^ `)`)? attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// cuDNN needs widths, strides and offsets that are multiples of this many elements.
+    static constexpr int64_t elementAlignment = 8;
+  }];
+}
+
 def Exec_ExpansionOp : Exec_Op<"expansion", [IsolatedFromAbove, NoTerminator, SingleBlock,
                                              NoRegionArguments, Symbol, SymbolTable]> {
-  let summary = "A library op as kernels and matmuls";
+  let summary = "A library op as kernels and simpler library ops";
   let description = [{
     It holds one entry, and a global for the memory of each of the op's operands and results. Its
     scratch arena is the workspace. Equal ops of a program share it.

@@ -17,7 +17,9 @@ def Exec_Dialect : Dialect {
     |---|---|---|
     | `exec.buffers` | a global, a read, or an op that computes | a `#exec.buffer` for it, or for each result |
     | `exec.frames` | a chunk's `dist.repeat` | the offset of each of its frames, for each micro-batch in turn |
-    | `exec.fallback` | an attention op | the `exec.expansion` that computes it without a library |
+    | `exec.fallback` | an attention op | the `exec.expansion` that computes it without cuDNN |
+    | `exec.fused` | an attention op | the `exec.expansion` that computes it with cuDNN |
+    | `exec.reason` | an attention op | why it has no such expansion |
     | `exec.scratch_bytes` | an entry | the size of its scratch arena |
     | `exec.activation_bytes` | an entry | the most that its forward pass holds for its backward pass |
     | `exec.usage` | an entry | at each time, the scratch bytes of the forward pass, the backward pass, the update and copies of weights |

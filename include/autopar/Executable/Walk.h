@@ -8,7 +8,7 @@ namespace autopar {
 
 /// Calls `visit(instruction, timesItRuns)` once for each instruction of the entry and of its tasks.
 /// The body of a Repeat stands in for the Repeat, and a Call is left out, because the tasks come
-/// last. An attention's `blockwise` list is not entered. The entry may be const.
+/// last. An attention's own lists are not entered. The entry may be const.
 template <typename Entry, typename Visit>
   requires std::is_same_v<const Entry, const proto::Entry>
 void forEachInstruction(Entry &entry, Visit visit) {

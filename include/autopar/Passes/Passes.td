@@ -339,10 +339,12 @@ def FusePass : Ap_Pass<"fuse"> {
 }
 
 def ExpandPass : Ap_ExecPass<"expand"> {
-  let summary = "Gives attention on GPUs a fallback of kernels and matmuls";
+  let summary = "Expands attention on GPUs into kernels, matmuls and calls of cuDNN";
   let description = [{
-    Each attention op, and each gradient of one, names an `exec.expansion` that computes it for one
-    block of queries after another. The runtime runs that where cuDNN cannot stand in.
+    Each attention op, and each gradient of one, names an `exec.expansion` that computes it by
+    matmuls, for one block of queries after another. Where cuDNN has a fused kernel for it, a second
+    expansion calls that, and the first is its fallback. Causal and window terms of the mask become
+    options of the call, and kernels write the other terms as a bias, and dropout's bits as a mask.
     Examples: `test/lit/Exec/expand.mlir`.
   }];
 }

@@ -44,6 +44,8 @@ std::string describeStep(const Facts &all);
 Table listMemory(const Facts &all);
 Table listAlternatives(const Facts &all);
 Table listParameters(const Facts &all, bool joinsBlocks);
+/// The attention of all stages.
+Table listAttention(const Facts &all, bool joinsBlocks);
 Table listCollectives(const Facts &program, bool joinsBlocks);
 /// "ranks 0-3, 8"
 std::string describeRanks(const Facts &program);

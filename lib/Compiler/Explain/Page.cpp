@@ -76,6 +76,8 @@ std::string printPage(const Facts &all) {
                                        "among the keys that are unset.</p>");
   addSection("parameters", "Layouts",
              printTables(listParameters(all, true), listParameters(all, false)));
+  if (Table attention = listAttention(all, true); attention.size() > 1)
+    addSection("attention", "Attention", printTables(attention, listAttention(all, false)));
   std::string collectives;
   for (const Facts &program : programs)
     collectives += std::string(collectives.empty() ? "<details open>" : "<details>") +

@@ -74,6 +74,23 @@ Table listParameters(const Facts &all, bool joinsBlocks) {
   return addCounts({"Parameter", "Type", "Layout", "On a rank", "Count"}, rows, joinsBlocks);
 }
 
+Table listAttention(const Facts &all, bool joinsBlocks) {
+  std::vector<std::pair<std::vector<std::string>, double>> rows;
+  std::set<std::vector<std::string>> listed;
+  for (const Facts &program : all.getList("programs")) {
+    for (const Facts &own : program.getList("attention")) {
+      std::vector cells{own.getText("module"), own.getText("source"),
+                        llvm::join(own.getTexts("mask"), ", "), own.getText("kernel"),
+                        own.getText("reason")};
+      if (!listed.insert(cells).second)
+        continue;
+      cells.front() = joinsBlocks ? getModuleKind(cells.front()) : cells.front();
+      rows.emplace_back(std::move(cells), 1);
+    }
+  }
+  return addCounts({"Module", "Source", "Mask", "Kernel", "Reason", "Count"}, rows, joinsBlocks);
+}
+
 Table listCollectives(const Facts &program, bool joinsBlocks) {
   std::vector<std::pair<std::vector<std::string>, double>> rows;
   for (const Facts &own : program.getList("collectives")) {

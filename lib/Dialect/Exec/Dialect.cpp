@@ -17,7 +17,7 @@ namespace autopar::exec {
 void ExecDialect::initialize() {
   addAttributes<BufferAttr>();
   addTypes<TokenType>();
-  addOperations<StartOp, WaitOp, CopyOp, ZeroOp, ExpansionOp>();
+  addOperations<StartOp, WaitOp, CopyOp, ZeroOp, FusedAttentionOp, ExpansionOp>();
 }
 
 bool needsBuffers(Operation *op) {
@@ -41,8 +41,10 @@ LogicalResult ExecDialect::verifyOperationAttribute(Operation *op, NamedAttribut
     isValid = isa<DenseI64ArrayAttr>(value);
   else if (name == scratchName || name == activationsName)
     isValid = isa<IntegerAttr>(value);
-  else if (name == fallbackName)
+  else if (name == fallbackName || name == fusedName)
     isValid = isa<FlatSymbolRefAttr>(value);
+  else if (name == reasonName)
+    isValid = isa<StringAttr>(value);
   if (!isValid)
     return op->emitOpError() << "cannot have the attribute " << name << " = " << value;
   return success();

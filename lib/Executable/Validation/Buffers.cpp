@@ -40,7 +40,7 @@ int64_t BufferValidator::getMemorySize(proto::Buffer::Space space) const {
     return program.rank_tables().empty() ? 0 : int64_t{8} * program.rank_tables(0).values_size();
   case proto::Buffer::WORKSPACE:
     requireGpu(true, "a buffer in the workspace");
-    return program.workspace_bytes();
+    return workspaceSize;
   default:
     throw Error("a buffer is in an unknown memory");
   }

@@ -19,7 +19,7 @@ int64_t countElements(std::span<const int64_t> shape, std::string_view name);
 class BufferValidator {
 public:
   BufferValidator(const proto::Program &program, bool isForGpu)
-      : program(program), isForGpu(isForGpu) {}
+      : program(program), isForGpu(isForGpu), workspaceSize(program.workspace_bytes()) {}
 
   void requireGpu(bool isUsed, std::string_view feature) const;
   void requireCpu(bool isUsed, std::string_view feature) const;
@@ -33,6 +33,8 @@ public:
 
   const proto::Program &program;
   bool isForGpu;
+  /// The size of the space WORKSPACE.
+  int64_t workspaceSize;
 
 private:
   int64_t getMemorySize(proto::Buffer::Space space) const;

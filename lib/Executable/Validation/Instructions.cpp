@@ -1,5 +1,6 @@
 #include "Instructions.h"
 
+#include "autopar/Executable/FusedAttentionCall.h"
 #include "autopar/Executable/Workspace.h"
 #include "autopar/Support/Error.h"
 
@@ -119,25 +120,36 @@ public:
     }
   }
 
-  void checkBlockwise(const proto::Attention &op) const {
+  void checkParts(const google::protobuf::RepeatedPtrField<proto::Instruction> &parts,
+                  bool isFused) const {
+    std::set<int> pending;
+    for (int i = 0; const proto::Instruction &part : parts)
+      withContext(
+          (isFused ? "fused instruction " : "blockwise instruction ") + std::to_string(i++), [&] {
+            bool isCall = isFused && part.library().routine() == FusedAttentionCall::routine;
+            require(isCall || part.has_launch() || part.has_matmul() || part.has_copy() ||
+                        part.has_zero(),
+                    "it", "is no launch, matmul, copy or zero");
+            checkInstruction(part, 0, pending);
+          });
+  }
+
+  void checkExpansions(const proto::Attention &op) const {
     requireGpu(!op.blockwise().empty(), "a blockwise list");
-    requireGpu(op.pattern() != proto::Attention::OTHER, "an attention's pattern");
+    requireGpu(!op.fused().empty(), "a fused list");
     requireCpu(op.has_mask(), "an attention's mask kernel");
     require(!isForGpu || !op.blockwise().empty(), "the blockwise list", "is missing");
-    require(proto::Attention::Pattern_IsValid(op.pattern()), "the pattern", "is unknown");
-    require(op.pattern() != proto::Attention::CAUSAL || op.queries() == op.keys(),
-            "a causal attention", "has not as many queries as keys");
-    std::set<int> pending;
-    for (int i = 0; const proto::Instruction &part : op.blockwise())
-      withContext("blockwise instruction " + std::to_string(i++), [&] {
-        require(part.has_launch() || part.has_matmul() || part.has_copy() || part.has_zero(), "it",
-                "is no launch, matmul, copy or zero");
-        checkInstruction(part, 0, pending);
-      });
+    require(op.format1_pattern() == proto::Attention::OTHER, "an attention's pattern",
+            "is unknown, or is format 1's");
+    checkParts(op.fused(), /*isFused=*/true);
+    InstructionValidator fallback = *this;
+    if (!op.fused().empty())
+      fallback.workspaceSize = program.fallback_workspace_bytes();
+    fallback.checkParts(op.blockwise(), /*isFused=*/false);
   }
 
   void checkAttention(const proto::Attention &op) const {
-    checkBlockwise(op);
+    checkExpansions(op);
     int64_t width = getFloatWidth(op.dtype());
     require(op.key_heads() > 0 && op.heads() % op.key_heads() == 0, "the number of key heads",
             "does not divide that of the heads");

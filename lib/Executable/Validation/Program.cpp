@@ -18,7 +18,7 @@ public:
 
   void run() const {
     for (int64_t bytes : {program.state_bytes(), program.scratch_bytes(), program.workspace_bytes(),
-                          program.staging_bytes()})
+                          program.staging_bytes(), program.fallback_workspace_bytes()})
       require(bytes >= 0 && bytes <= sizeLimit, "a memory's size", "is negative or too large");
     requireGpu(program.staging_bytes() != 0, "staging memory");
     require(program.rank_tables().empty() || program.rank_tables_size() == program.ranks_size(),

@@ -43,6 +43,7 @@ Executor::Executor(const LoadedExecutable &executable, Device &device, Transport
   bindings.spaces[proto::Buffer::RANK_TABLE] =
       uploadConstant(std::as_bytes(executable.getRankTable(rank)), "the rank table");
   bindings.workspaceBytes = Arenas::getWorkspaceBytes(program);
+  bindings.fallbackWorkspaceBytes = program.fallback_workspace_bytes();
   bindings.workspace = arenas.workspace;
   if (isForGpu(executable.getMessage()))
     bindings.spaces[proto::Buffer::WORKSPACE] = bindings.workspace;

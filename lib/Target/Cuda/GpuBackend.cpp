@@ -68,6 +68,10 @@ public:
     return makeBuffer(proto::Buffer::WORKSPACE, offset, bytes);
   }
 
+  int64_t exchangeWorkspaceBytes(int64_t bytes) override {
+    return std::exchange(workspaceEnd, bytes);
+  }
+
   void finish(proto::Program &program, const proto::Executable &executable) override {
     program.set_staging_bytes(getStagingBytes(executable, program));
     program.set_workspace_bytes(std::exchange(workspaceEnd, 0));

@@ -18,6 +18,7 @@ struct ProgramWriter {
   KernelCache kernels;
   /// The instructions of each expansion, by the alignments of its tensors.
   std::map<std::pair<Operation *, std::vector<int64_t>>, proto::Entry> expansions;
+  int64_t fallbackWorkspaceBytes = 0;
 };
 
 /// Writes an allocated entry's ops as instructions, in their order.
@@ -60,7 +61,9 @@ private:
   void write(ap::AttentionGradOp op);
   template <typename Op>
   proto::Attention &addAttention(Op op);
-  void writeFallback(Operation *op, exec::ExpansionOp expansion, proto::Attention &attention);
+  google::protobuf::RepeatedPtrField<proto::Instruction> writeExpansion(Operation *op,
+                                                                        StringRef attribute);
+  void writeExpansions(Operation *op, proto::Attention &attention);
 
   // In Loops.cpp.
   void write(dist::RepeatOp op);

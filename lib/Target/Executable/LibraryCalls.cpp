@@ -83,8 +83,10 @@ void EntryWriter::write(ap::DotOp op) {
 
 /// An expansion is written once, with tensor i in frame i + 1 at an offset that is as aligned as
 /// the real one, and then moved to each layer's tensors.
-void EntryWriter::writeFallback(Operation *op, exec::ExpansionOp expansion,
-                                proto::Attention &attention) {
+google::protobuf::RepeatedPtrField<proto::Instruction>
+EntryWriter::writeExpansion(Operation *op, StringRef attribute) {
+  auto expansion = program.symbols.lookup<exec::ExpansionOp>(
+      op->getAttrOfType<FlatSymbolRefAttr>(attribute).getAttr());
   SetVector<Value> tensors(llvm::from_range, llvm::map_range(op->getOperands(), getViewBase));
   tensors.insert_range(op->getResults());
   SmallVector<proto::Buffer> real;
@@ -97,8 +99,8 @@ void EntryWriter::writeFallback(Operation *op, exec::ExpansionOp expansion,
   if (isNew)
     known->second = EntryWriter(*expansion.getOps<ap::EntryOp>().begin(), program, offsets).write();
 
-  *attention.mutable_blockwise() = known->second.instructions();
-  for (proto::Instruction &instruction : *attention.mutable_blockwise()) {
+  auto instructions = known->second.instructions();
+  for (proto::Instruction &instruction : instructions) {
     instruction.clear_location();
     forEachBuffer(instruction, [&](proto::Buffer &buffer) {
       if (buffer.frame() == 0)
@@ -109,6 +111,19 @@ void EntryWriter::writeFallback(Operation *op, exec::ExpansionOp expansion,
       buffer.set_bytes(bytes);
     });
   }
+  return instructions;
+}
+
+/// The workspace of a blockwise list that is only a fallback is counted apart from the program's.
+void EntryWriter::writeExpansions(Operation *op, proto::Attention &attention) {
+  if (!op->hasAttr(exec::fusedName)) {
+    *attention.mutable_blockwise() = writeExpansion(op, exec::fallbackName);
+    return;
+  }
+  *attention.mutable_fused() = writeExpansion(op, exec::fusedName);
+  int64_t reserved = program.backend.exchangeWorkspaceBytes(program.fallbackWorkspaceBytes);
+  *attention.mutable_blockwise() = writeExpansion(op, exec::fallbackName);
+  program.fallbackWorkspaceBytes = program.backend.exchangeWorkspaceBytes(reserved);
 }
 
 /// A view of [batch, position, head, width] as [batch, head, position, width].
@@ -144,15 +159,8 @@ proto::Attention &EntryWriter::addAttention(Op op) {
   *attention.mutable_log_sum_exp() = getBuffer(op.getLogSumExp());
   if (op.getBias())
     *attention.mutable_bias() = getView(op.getBias());
-  if (auto fallback = op->template getAttrOfType<FlatSymbolRefAttr>(exec::fallbackName)) {
-    writeFallback(op, program.symbols.lookup<exec::ExpansionOp>(fallback.getAttr()), attention);
-    Operation *mask = op.getMask().front().getTerminator();
-    if (getSplat(mask->getOperand(1)) == 1 && op.getKeepScale() == 1)
-      attention.set_pattern(terms.getTerms().empty() ? proto::Attention::FULL
-                            : terms.getTerms().size() == 1 &&
-                                    terms.followsFromBand(terms.getTerms()[0])
-                                ? proto::Attention::CAUSAL
-                                : proto::Attention::OTHER);
+  if (op->hasAttr(exec::fallbackName)) {
+    writeExpansions(op, attention);
   } else if (std::optional<MaskKernel> mask =
                  buildMaskKernel(op.getMask(), op.getMaskInputs(), op.getMaskDims(),
                                  {query[0], query[2], query[1], value[1]})) {

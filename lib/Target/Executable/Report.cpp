@@ -1,7 +1,9 @@
 #include "Report.h"
 
+#include "autopar/Analysis/Masks.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Sharding/Shard.h"
+#include "llvm/ADT/StringSet.h"
 
 namespace autopar {
 
@@ -97,6 +99,27 @@ private:
 };
 } // namespace
 
+/// Attention that runs several times in a step, as when it is recomputed, is listed once.
+static void listAttention(ap::EntryOp step, proto::ProgramReport &report) {
+  llvm::StringSet<> listed;
+  step.walk([&](ap::AttentionOp op) {
+    proto::AttentionReport own;
+    own.set_module(toUtf8(getModulePath(op)));
+    own.set_source(toUtf8(getSourceLine(op.getLoc())));
+    own.set_kernel(op->hasAttr(exec::fusedName) ? "fused" : "blockwise");
+    if (auto reason = op->getAttrOfType<StringAttr>(exec::reasonName))
+      own.set_reason(toUtf8(reason));
+    MaskTerms mask(op);
+    std::map<MaskTerm::Kind, StringRef> kinds;
+    for (const MaskTerm &term : mask.getTerms())
+      kinds[term.kind] = term.getName();
+    for (StringRef name : llvm::make_second_range(kinds))
+      own.add_mask(name.str());
+    if (listed.insert(own.SerializeAsString()).second)
+      *report.add_attention() = std::move(own);
+  });
+}
+
 /// Shortens `exec.usage` to a few hundred times. Each stretch is shown by its fullest time, so that
 /// the peak stays.
 static proto::MemoryReport reportUsage(ArrayRef<int64_t> series) {
@@ -146,6 +169,7 @@ proto::ProgramReport reportProgram(dist::ProgramOp program, const proto::Program
   report.set_optimizer_bytes(optimizer);
   report.set_activation_bytes(activations);
   CollectiveLister(program, report, explains).list(*step.getBody(), 1);
+  listAttention(step, report);
   if (auto usage = step->getAttrOfType<DenseI64ArrayAttr>(exec::usageName))
     *report.mutable_memory() = reportUsage(usage);
   return report;

@@ -67,6 +67,7 @@ static void writeProgram(dist::ProgramOp op, Backend &backend, proto::Executable
     message.set_scratch_bytes(
         std::max(message.scratch_bytes(), dist::getNumber(entry, exec::scratchName).value_or(0)));
   }
+  message.set_fallback_workspace_bytes(program.fallbackWorkspaceBytes);
   backend.finish(message, executable);
 }
 

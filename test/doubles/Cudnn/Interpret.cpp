@@ -34,6 +34,13 @@ struct Tensor {
   }
   float &operator[](const Index &index) { return values[locate(index)]; }
 
+  /// Which of this tensor's heads serves a head of a tensor that has a multiple of them.
+  int64_t findGroup(const Tensor &other, int64_t head) const {
+    if (other.shape[1] % shape[1] != 0)
+      throw Violation("the heads of an operation's tensors disagree");
+    return head / (other.shape[1] / shape[1]);
+  }
+
   template <typename Visit>
   void forEach(const Visit &visit) const {
     for (int64_t i = 0; i < shape[0] * shape[1]; ++i)
@@ -77,6 +84,8 @@ float apply(cudnnPointwiseMode_t mode, float x, float b, float t) {
     return std::log(x);
   case CUDNN_POINTWISE_CMP_GE:
     return x >= b ? 1 : 0;
+  case CUDNN_POINTWISE_CMP_GT:
+    return x > b ? 1 : 0;
   case CUDNN_POINTWISE_BINARY_SELECT:
     return t != 0 ? x : b;
   default:
@@ -146,8 +155,11 @@ private:
     if (a.shape[3] != b.shape[2] || a.shape[2] != c.shape[2] || b.shape[3] != c.shape[3])
       throw Violation("the shapes of a product disagree");
     c.forEach([&](const Index &at) {
+      const float *row = &a[{at[0], at[1], at[2], 0}];
+      const float *column = &b[{at[0], b.findGroup(c, at[1]), 0, at[3]}];
+      float &sum = c[at];
       for (int64_t k = 0; k < a.shape[3]; ++k)
-        c[at] += a[{at[0], at[1], at[2], k}] * b[{at[0], at[1], k, at[3]}];
+        sum += row[k * a.strides[3]] * column[k * b.strides[2]];
     });
     return c;
   }
@@ -158,7 +170,10 @@ private:
     bool isSum = operation[CUDNN_ATTR_OPERATION_REDUCTION_DESC].get<cudnnReduceTensorOp_t>(
                      CUDNN_ATTR_REDUCTION_OPERATOR) == CUDNN_REDUCE_TENSOR_ADD;
     std::ranges::fill(y.values, isSum ? 0 : -INFINITY);
-    x.forEach([&](const Index &at) { y[at] = isSum ? y[at] + x[at] : std::max(y[at], x[at]); });
+    x.forEach([&](const Index &at) {
+      float &total = y[{at[0], y.findGroup(x, at[1]), at[2], at[3]}];
+      total = isSum ? total + x[at] : std::max(total, x[at]);
+    });
     return y;
   }
 

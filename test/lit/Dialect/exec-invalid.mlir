@@ -115,3 +115,36 @@ ap.entry @train {
   // expected-error @+1 {{expected 'bytes'}}
   exec.zero <scratch 0>
 }
+
+// -----
+
+!t = tensor<2x8x4x16xf32>
+ap.global input @x : !t
+ap.entry @evaluate {
+  %x = ap.read @x : !t
+  // expected-error @+1 {{needs 4-D tensors of one 16-bit type}}
+  %y:2 = exec.fused_attention %x, %x, %x {keep_scale = 1.0, scale = 0.5, window = 0}
+      : (!t, !t, !t) -> (!t, tensor<2x4x8xf32>)
+}
+
+// -----
+
+!t = tensor<2x8x4x16xbf16>
+ap.global input @x : !t
+ap.entry @evaluate {
+  %x = ap.read @x : !t
+  // expected-error @+1 {{to be causal for a window}}
+  %y:2 = exec.fused_attention %x, %x, %x {keep_scale = 1.0, scale = 0.5, window = 3}
+      : (!t, !t, !t) -> (!t, tensor<2x4x8xf32>)
+}
+
+// -----
+
+!t = tensor<2x8x4x16xbf16>
+ap.global input @x : !t
+ap.entry @evaluate {
+  %x = ap.read @x : !t
+  // expected-error @+1 {{needs the saved tensors and the results of ap.attention or its gradient}}
+  %y = exec.fused_attention %x, %x, %x {keep_scale = 1.0, scale = 0.5, window = 0}
+      : (!t, !t, !t) -> !t
+}

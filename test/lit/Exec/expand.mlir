@@ -4,11 +4,12 @@
 // DEFINE:   | FileCheck %s --implicit-check-not=exec. --check-prefix
 
 // Equal layers share one expansion, of kernels and matmuls. A layer with another mask has its own.
+// cuDNN has no kernel for f32.
 // REDEFINE: %{target} = cuda
 // RUN: %{expand}=GPU
-// GPU: = ap.attention {{.*}}exec.fallback = @[[FULL:[a-z_.0-9]+]],
-// GPU: = ap.attention {{.*}}exec.fallback = @[[FULL]],
-// GPU: = ap.attention {{.*}}exec.fallback = @[[CAUSAL:[a-z_.0-9]+]],
+// GPU: = ap.attention {{.*}}exec.fallback = @[[FULL:[a-z_.0-9]+]], exec.reason = "{{.*}} f32
+// GPU: = ap.attention {{.*}}exec.fallback = @[[FULL]], exec.reason
+// GPU: = ap.attention {{.*}}exec.fallback = @[[CAUSAL:[a-z_.0-9]+]], exec.reason
 // GPU: exec.expansion @[[FULL]] {
 // GPU-NOT: = ap.attention
 // GPU:   ap.dot

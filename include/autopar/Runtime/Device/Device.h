@@ -31,6 +31,8 @@ struct Bindings {
   /// `workspaceBytes`, a multiple of 64, for each of the device's threads.
   Memory workspace;
   int64_t workspaceBytes = 0;
+  /// What a GPU must allocate if attention that was meant for cuDNN has to run blockwise.
+  int64_t fallbackWorkspaceBytes = 0;
   Kernels kernels;
 
   std::byte *getAddress(const proto::Buffer &buffer) const {

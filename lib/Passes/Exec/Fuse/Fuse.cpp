@@ -47,8 +47,7 @@ LogicalResult fuse(Block &block, const Target &target) {
     if (failed(fuse(*loop.getBody(), target)))
       return failure();
   if (!block.empty()) {
-    if (!target.isGpu)
-      groupRepeatedKeys(block);
+    groupRepeatedKeys(block);
     fitLibraryOps(block, target);
     hoistSources(block);
     formFusions(block, chooseRoots(block, demandOperands(block)));

@@ -99,7 +99,7 @@ static void widen(LibraryOp op) {
 void fitLibraryOps(Block &block, const Target &target) {
   for (LibraryOp op : llvm::to_vector(block.getOps<LibraryOp>())) {
     TensorBuilder builder(op, op);
-    if (auto matmul = dyn_cast<ap::DotOp>(*op); matmul && !target.isGpu && foldAddend(matmul))
+    if (auto matmul = dyn_cast<ap::DotOp>(*op); matmul && foldAddend(matmul))
       continue;
     if (Tensors results = op.expand(builder, target); !results.empty())
       op->replaceAllUsesWith(llvm::to_vector_of<Value>(results));

@@ -4,10 +4,12 @@
 #include "GpuContext.h"
 #include "Modules.h"
 #include "Range.h"
-#include "Runtime/Device/Cuda/Cudnn/FusedAttention.h"
 #include "Runtime/Device/Routine.h"
 #include "autopar/Runtime/Collectives/Transport.h"
 #include "autopar/Support/Error.h"
+
+#include <iostream>
+#include <set>
 
 namespace autopar::cuda {
 namespace {
@@ -27,6 +29,7 @@ Call chain(std::vector<Call> calls) {
 }
 
 std::string printMebibytes(size_t bytes) { return std::to_string(bytes >> 20) + " MiB"; }
+std::string printNeed(int64_t bytes) { return printMebibytes(bytes + (1 << 20) - 1); }
 
 /// Any thread may be the one that uses it, so each function makes the context current. The prepared
 /// calls do not: they run inside an EntryRunner.
@@ -34,9 +37,7 @@ class CudaDevice final : public Device {
 public:
   explicit CudaDevice(const GpuOptions &options)
       : gpu(chooseGpu(options)), copies(gpu), caller(gpu, copies, options.stream),
-        allocator(options.allocator), usesGraphs(options.usesGraphs) {
-    if (options.usesCudnn)
-      fusedAttentions.emplace(gpu, copies);
+        allocator(options.allocator), usesGraphs(options.usesGraphs), usesCudnn(options.usesCudnn) {
   }
   ~CudaDevice() override { gpu.drain(); }
 
@@ -47,8 +48,8 @@ public:
     size_t free = 0, total = 0;
     getDriver().cuMemGetInfo(&free, &total);
     if (static_cast<size_t>(bytes) > free)
-      throw Error("not enough memory: the rank needs " + printMebibytes(bytes + (1 << 20) - 1) +
-                  ", but " + gpu.describe() + " has " + printMebibytes(free) + " free of " +
+      throw Error("not enough memory: the rank needs " + printNeed(bytes) + ", but " +
+                  gpu.describe() + " has " + printMebibytes(free) + " free of " +
                   printMebibytes(total) +
                   "; use more ranks, a smaller batch, more micro-batches or recomputation");
   }
@@ -161,22 +162,65 @@ private:
     }
   }
 
-  Call prepareAttention(const proto::Attention &attention, const Bindings &bindings) {
+  Call prepareList(const google::protobuf::RepeatedPtrField<proto::Instruction> &list,
+                   const Bindings &bindings) {
     std::vector<Call> calls;
-    for (const proto::Instruction &part : attention.blockwise())
+    for (const proto::Instruction &part : list)
       calls.push_back(prepareOperation(part, bindings));
-    Call blockwise = chain(std::move(calls));
-    return fusedAttentions ? fusedAttentions->choose(attention, bindings, std::move(blockwise))
-                           : blockwise;
+    return chain(std::move(calls));
+  }
+
+  Call prepareAttention(const proto::Attention &attention, const Bindings &bindings) {
+    if (attention.fused().empty())
+      return prepareList(attention.blockwise(), bindings);
+    if (!usesCudnn)
+      return prepareFallback(attention, bindings, "AUTOPAR_CUDNN is 0");
+    std::string reason;
+    try {
+      return prepareList(attention.fused(), bindings);
+    } catch (const Error &error) {
+      reason = error.what();
+    }
+    Call call = prepareFallback(attention, bindings, reason);
+    std::string warning = "autopar: warning: on " + gpu.describe() + ", attention" +
+                          (attention.has_output_gradient() ? "'s gradient" : "") + " over " +
+                          std::to_string(attention.keys()) +
+                          " keys runs blockwise, which is slower";
+    if (bindings.fallbackWorkspaceBytes > bindings.workspaceBytes)
+      warning += " and takes " + printNeed(bindings.fallbackWorkspaceBytes) + " beyond the plan";
+    warning += ": " + reason + "; AUTOPAR_CUDNN=0 chooses that without a warning\n";
+    if (warnings.insert(warning).second)
+      std::cerr << warning;
+    return call;
+  }
+
+  /// The plan has no memory for this, unless the workspace happens to be large enough.
+  Call prepareFallback(const proto::Attention &attention, Bindings bindings,
+                       const std::string &reason) {
+    Memory &workspace = bindings.spaces[proto::Buffer::WORKSPACE];
+    if (int64_t bytes = bindings.fallbackWorkspaceBytes; bytes > bindings.workspaceBytes) {
+      workspace = fallbackWorkspaceBytes >= bytes ? fallbackWorkspace.lock() : nullptr;
+      if (!workspace) {
+        withContext("attention must run blockwise (" + reason + "), which takes " +
+                        printNeed(bytes) + " beyond the plan",
+                    [&] { workspace = allocate(bytes, "blockwise attention"); });
+        fallbackWorkspace = workspace;
+        fallbackWorkspaceBytes = bytes;
+      }
+    }
+    return [workspace, call = prepareList(attention.blockwise(), bindings)] { call(); };
   }
 
   Gpu gpu;
   HostCopies copies;
   Caller caller;
   Allocator allocator;
-  bool usesGraphs;
-  GpuContext context{gpu, {}};
-  std::optional<cudnn::FusedAttentions> fusedAttentions;
+  bool usesGraphs, usesCudnn;
+  GpuContext context{gpu, copies, {}};
+  /// For attention that falls back on its blockwise list. The prepared calls keep it alive.
+  std::weak_ptr<std::byte> fallbackWorkspace;
+  int64_t fallbackWorkspaceBytes = 0;
+  std::set<std::string> warnings;
   std::unique_ptr<std::byte[]> downloaded;
   size_t downloadBytes = 0;
 };

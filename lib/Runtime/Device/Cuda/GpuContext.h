@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_LIB_RUNTIME_DEVICE_CUDA_GPUCONTEXT_H
 #define AUTOPAR_LIB_RUNTIME_DEVICE_CUDA_GPUCONTEXT_H
 
-#include "Gpu.h"
+#include "HostCopies.h"
 
 #include <map>
 #include <typeindex>
@@ -21,6 +21,7 @@ struct GpuContext {
   }
 
   const Gpu &gpu;
+  HostCopies &copies;
   std::map<std::type_index, std::shared_ptr<void>> objects;
 };
 

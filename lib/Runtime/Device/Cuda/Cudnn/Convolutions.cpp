@@ -1,4 +1,4 @@
-#include "Graph.h"
+#include "ConvolutionGraph.h"
 #include "Runtime/Device/Convolution.h"
 #include "Runtime/Device/Cuda/GpuContext.h"
 
@@ -34,13 +34,6 @@ constexpr std::array<Names, 3> namesByResult{{
      CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA},
 }};
 
-cudnnDataType_t getCudnnType(proto::DType dtype) {
-  return dtype == proto::F64    ? CUDNN_DATA_DOUBLE
-         : dtype == proto::F16  ? CUDNN_DATA_HALF
-         : dtype == proto::BF16 ? CUDNN_DATA_BFLOAT16
-                                : CUDNN_DATA_FLOAT;
-}
-
 /// cuDNN lists the channels second, wherever they lie.
 Numbers getChannelsLastStrides(const Numbers &shape) {
   Numbers strides(shape.size(), 1);
@@ -57,7 +50,17 @@ int64_t getAlignment(const proto::Buffer &buffer) {
   return bits & -bits;
 }
 
-void addConvolution(Graph &graph, const Convolution &op) {
+} // namespace
+
+void addConvolution(Graph &graph, const proto::LibraryCall &call) {
+  Convolution op(call);
+  graph.heuristics = {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK};
+  graph.refusedNotes = {CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC};
+  if (op.dtype == proto::F32)
+    graph.refusedNotes.push_back(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS);
+  if (op.dtype == proto::F32 && !call.tf32())
+    graph.refusedNotes.push_back(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+
   // cuDNN tells the groups from the channels, and needs at least two spatial dimensions.
   int64_t filters = op.groups * op.filters;
   std::array<Numbers, 3> shapes{
@@ -106,6 +109,8 @@ void addConvolution(Graph &graph, const Convolution &op) {
   graph.add(operation);
 }
 
+namespace {
+
 /// Each distinct convolution is planned once.
 struct ConvolutionGraphs {
   /// Throws Error if there is no cuDNN.
@@ -131,14 +136,8 @@ std::function<void()> prepareConvolution(const proto::LibraryCall &call, const B
   }
   if (!cache.graphs.contains(key)) {
     auto graph = std::make_unique<Graph>(cache.library);
-    addConvolution(*graph, op);
-    std::vector refused{CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC};
-    if (op.dtype == proto::F32)
-      refused.push_back(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS);
-    if (op.dtype == proto::F32 && !call.tf32())
-      refused.push_back(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
-    graph->plan(cache.handle.get(), call.workspace().bytes(),
-                {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}, refused);
+    addConvolution(*graph, call);
+    graph->plan(cache.handle.get(), call.workspace().bytes());
     cache.graphs[key] = std::move(graph);
   }
   return [&cache, &graph = *cache.graphs[key], addresses,

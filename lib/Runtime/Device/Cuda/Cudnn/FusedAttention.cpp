@@ -1,127 +1,73 @@
-#include "FusedAttention.h"
+// The routine "fused_attention". Each distinct call is planned once, and is used only if cuDNN then
+// passes a trial. Preparing it throws an Error that says why not.
 
 #include "AttentionGraph.h"
+#include "Runtime/Device/Routine.h"
 #include "Trial.h"
-#include "autopar/Support/Error.h"
-
-#include <iostream>
 
 namespace autopar::cudnn {
 namespace {
 
-std::array<const proto::View *, OperandCount> getViews(const proto::Attention &attention) {
-  return {&attention.query(),          &attention.key(),          &attention.value(),
-          &attention.output(),         /*LogSumExp=*/nullptr,     &attention.output_gradient(),
-          &attention.query_gradient(), &attention.key_gradient(), &attention.value_gradient()};
-}
+struct AttentionGraphs {
+  /// Throws Error if there is no cuDNN.
+  explicit AttentionGraphs(const cuda::Gpu &gpu) : handle(library.start(gpu)) {}
 
-/// Nothing if the attention is not of cuDNN's kind.
-std::optional<AttentionShape> findShape(const proto::Attention &attention) {
-  if (attention.pattern() == proto::Attention::OTHER || attention.has_bias() ||
-      (attention.dtype() != proto::BF16 && attention.dtype() != proto::F16))
-    return std::nullopt;
-  AttentionShape shape = {attention.dtype() == proto::F16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16,
-                          attention.pattern() == proto::Attention::CAUSAL,
-                          attention.has_output_gradient(),
-                          static_cast<float>(attention.scale()),
-                          attention.batch(),
-                          attention.heads(),
-                          attention.queries(),
-                          attention.keys(),
-                          attention.key_width(),
-                          attention.value_width()};
-  for (int operand = 0; operand < shape.getOperandCount(); ++operand) {
-    Sizes sizes = shape.getShape(operand), &strides = shape.strides[operand];
-    strides = getDenseStrides(sizes);
-    // A view may give a dimension of size 1 any stride, and cuDNN may not.
-    if (const proto::View *view = getViews(attention)[operand])
-      for (int dim = 0; dim < std::min(4, view->strides_size()); ++dim)
-        strides[dim] = sizes[dim] == 1 ? strides[dim] : view->strides(dim);
-  }
-  return shape;
-}
-
-/// Nothing if one is misaligned, or holds what a trial must not overwrite.
-std::optional<Buffers> findBuffers(const proto::Attention &attention, const AttentionShape &shape,
-                                   const Bindings &bindings) {
-  Buffers buffers;
-  for (int operand = 0; operand < shape.getOperandCount(); ++operand) {
-    const proto::View *view = getViews(attention)[operand];
-    const proto::Buffer &buffer = view != nullptr ? view->buffer() : attention.log_sum_exp();
-    if (buffer.space() != proto::Buffer::SCRATCH || buffer.offset() % Graph::alignment != 0 ||
-        buffer.bytes() == 0)
-      return std::nullopt;
-    buffers[operand] = {bindings.getAddress(buffer), static_cast<size_t>(buffer.bytes())};
-  }
-  return buffers;
-}
-
-} // namespace
-
-struct FusedAttentions::State {
-  const cuda::Gpu &gpu;
-  cuda::HostCopies &copies;
-  std::optional<Library> library;
-  std::shared_ptr<cudnnContext> handle;
-  /// Null for a shape that stays blockwise.
-  std::vector<std::pair<AttentionShape, std::unique_ptr<AttentionGraph>>> graphs;
-
-  /// Null if there is no cuDNN, or it does not take the shape.
-  std::unique_ptr<AttentionGraph> makeGraph(const AttentionShape &shape, int64_t workspaceBytes) {
-    try {
-      if (!handle)
-        handle = library.emplace().start(gpu);
-      return std::make_unique<AttentionGraph>(library.value(), handle.get(), shape, workspaceBytes);
-    } catch (const Error &error) {
-      warn(shape, error.what());
-      return nullptr;
-    }
-  }
-
-  void warn(const AttentionShape &shape, const std::string &reason) const {
-    std::cerr << "autopar: warning: on " + gpu.describe() + ", attention" +
-                     (shape.isGradient ? "'s gradient" : "") + " over " +
-                     std::to_string(shape.keys) +
-                     " keys runs blockwise, which is slower: " + reason +
-                     "; AUTOPAR_CUDNN=0 chooses that without a warning\n";
-  }
-};
-
-FusedAttentions::FusedAttentions(const cuda::Gpu &gpu, cuda::HostCopies &copies)
-    : state(std::make_unique<State>(gpu, copies)) {}
-
-FusedAttentions::~FusedAttentions() = default;
-
-FusedAttentions::Call FusedAttentions::choose(const proto::Attention &attention,
-                                              const Bindings &bindings, Call blockwise) {
-  std::optional<AttentionShape> shape = findShape(attention);
-  if (!shape || !shape->isSupported())
-    return blockwise;
-  std::optional<Buffers> buffers = findBuffers(attention, *shape, bindings);
-  if (!buffers)
-    return blockwise;
-  auto bind = [&](const AttentionGraph &graph) -> Call {
-    std::array<void *, OperandCount> addresses{};
-    std::ranges::transform(*buffers, addresses.begin(), &std::span<std::byte>::data);
-    return [&graph, addresses, handle = state->handle.get(), workspace = bindings.workspace.get()] {
-      graph.enqueue(handle, addresses, workspace);
-    };
+  /// A graph, or why there is none.
+  struct Outcome {
+    std::unique_ptr<Graph> graph;
+    std::string refusal;
   };
 
-  for (const auto &[known, graph] : state->graphs)
-    if (known == *shape)
-      return graph ? bind(*graph) : blockwise;
-  std::unique_ptr<AttentionGraph> &graph =
-      state->graphs.emplace_back(*shape, state->makeGraph(*shape, bindings.workspaceBytes)).second;
-  if (!graph)
-    return blockwise;
-  std::string problem =
-      compare(state->gpu, state->copies, *shape, *buffers, blockwise, bind(*graph));
-  if (problem.empty())
-    return bind(*graph);
-  state->warn(*shape, problem);
-  graph.reset();
-  return blockwise;
+  Library library;
+  std::shared_ptr<cudnnContext> handle;
+  /// By the call without its addresses.
+  std::map<std::string, Outcome> outcomes;
+};
+
+std::string getKey(proto::LibraryCall call) {
+  for (auto *operands : {call.mutable_inputs(), call.mutable_outputs()})
+    for (proto::LibraryCall::Operand &operand : *operands)
+      operand.mutable_view()->clear_buffer();
+  call.mutable_workspace()->clear_offset();
+  return call.SerializeAsString();
 }
 
+std::function<void()> prepareAttention(const proto::LibraryCall &call, const Bindings &bindings,
+                                       cuda::GpuContext &context) {
+  FusedAttentionCall op(call);
+  Addresses addresses{};
+  for (size_t operand = 0; operand < addresses.size(); ++operand) {
+    if (const proto::Buffer *buffer = op.tensors[operand].buffer) {
+      requireOfCall(call, buffer->offset() % Graph::alignment == 0,
+                    "operands that start at multiples of 16 bytes");
+      addresses[operand] = bindings.getAddress(*buffer);
+    }
+  }
+  auto &cache = context.get<AttentionGraphs>();
+  cudnnHandle_t handle = cache.handle.get();
+  void *workspace = bindings.getAddress(call.workspace());
+  auto [known, isNew] = cache.outcomes.try_emplace(getKey(call));
+  AttentionGraphs::Outcome &outcome = known->second;
+  try {
+    if (isNew) {
+      auto graph = std::make_unique<Graph>(cache.library);
+      addAttention(*graph, op);
+      graph->plan(handle, call.workspace().bytes());
+      runTrial(context, op, addresses,
+               [&](const Addresses &own) { graph->enqueue(handle, own, workspace); });
+      outcome.graph = std::move(graph);
+    }
+  } catch (const Error &error) {
+    outcome.refusal = error.what();
+  }
+  if (!outcome.graph)
+    throw Error(outcome.refusal);
+  return [&graph = *outcome.graph, handle, addresses, workspace] {
+    graph.enqueue(handle, addresses, workspace);
+  };
+}
+
+const Routine<cuda::GpuContext> attentionRoutine(FusedAttentionCall::routine, prepareAttention);
+
+} // namespace
 } // namespace autopar::cudnn

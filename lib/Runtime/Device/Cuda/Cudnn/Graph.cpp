@@ -2,6 +2,13 @@
 
 namespace autopar::cudnn {
 
+cudnnDataType_t getCudnnType(proto::DType dtype) {
+  return dtype == proto::F64    ? CUDNN_DATA_DOUBLE
+         : dtype == proto::F16  ? CUDNN_DATA_HALF
+         : dtype == proto::BF16 ? CUDNN_DATA_BFLOAT16
+                                : CUDNN_DATA_FLOAT;
+}
+
 Sizes getDenseStrides(const Sizes &shape) {
   return {shape[1] * shape[2] * shape[3], shape[2] * shape[3], shape[3], 1};
 }
@@ -38,6 +45,15 @@ const Descriptor &Graph::memory(int index, cudnnDataType_t type, std::span<const
                                 std::span<const int64_t> strides, int64_t alignedTo) {
   memoryIds.push_back(index + 1);
   return makeTensor(index + 1, type, shape, strides, alignedTo).finalize("a tensor");
+}
+
+Tensor Graph::reserveFloats(const Sizes &shape) {
+  Sizes strides = getDenseStrides(shape);
+  reservedIds.push_back(nextId);
+  reservedOffsets.push_back(reservedBytes);
+  reservedBytes += (shape[0] * strides[0] * 4 + 255) / 256 * 256;
+  return {&makeTensor(nextId++, CUDNN_DATA_FLOAT, shape, strides).finalize("a tensor"), shape,
+          strides};
 }
 
 Tensor Graph::temporary(cudnnDataType_t type, const Sizes &shape, const Sizes &strides) {
@@ -112,8 +128,8 @@ Tensor Graph::addPointwise(Descriptor &function, const std::vector<Tensor> &inpu
   return result;
 }
 
-Tensor Graph::index(const Tensor &like, int64_t axis) {
-  Tensor result = temporary(CUDNN_DATA_INT32, like.shape);
+Tensor Graph::index(const Tensor &like, int64_t axis, cudnnDataType_t type) {
+  Tensor result = temporary(type, like.shape);
   return addPointwise(
       make(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
           .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, CUDNN_POINTWISE_GEN_INDEX)
@@ -124,8 +140,8 @@ Tensor Graph::index(const Tensor &like, int64_t axis) {
 
 Tensor Graph::apply(cudnnPointwiseMode_t mode, const std::vector<Tensor> &inputs,
                     const Tensor &result) {
-  cudnnDataType_t precision =
-      mode == CUDNN_POINTWISE_CMP_GE ? CUDNN_DATA_BOOLEAN : CUDNN_DATA_FLOAT;
+  bool compares = mode == CUDNN_POINTWISE_CMP_GE || mode == CUDNN_POINTWISE_CMP_GT;
+  cudnnDataType_t precision = compares ? CUDNN_DATA_BOOLEAN : CUDNN_DATA_FLOAT;
   return addPointwise(make(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
                           .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
                           .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, precision),

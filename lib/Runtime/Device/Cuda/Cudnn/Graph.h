@@ -2,6 +2,7 @@
 #define AUTOPAR_LIB_RUNTIME_DEVICE_CUDA_CUDNN_GRAPH_H
 
 #include "Library.h"
+#include "autopar/executable.pb.h"
 
 #include <array>
 #include <deque>
@@ -12,13 +13,14 @@ namespace autopar::cudnn {
 
 using Sizes = std::array<int64_t, 4>;
 
+cudnnDataType_t getCudnnType(proto::DType dtype);
 Sizes getDenseStrides(const Sizes &shape);
 /// Exchanges the last two.
 Sizes transpose(Sizes sizes);
 
 struct Tensor {
-  const Descriptor *descriptor;
-  Sizes shape, strides;
+  const Descriptor *descriptor = nullptr;
+  Sizes shape{}, strides{};
 };
 
 /// A graph of operations on tensors of four dimensions, and the plan that runs it. Operations
@@ -27,6 +29,8 @@ class Graph {
 public:
   explicit Graph(const Library &library) : library(library) {}
   ~Graph();
+
+  const Library &getLibrary() const { return library; }
 
   /// What cuDNN is promised of every address and stride, in bytes.
   static constexpr int64_t alignment = 16;
@@ -38,6 +42,9 @@ public:
                            std::span<const int64_t> strides, int64_t alignedTo);
   Descriptor &make(cudnnBackendDescriptorType_t type);
   void add(Descriptor &operation);
+  /// A dense tensor at the start of the workspace. The engine gets what these leave.
+  Tensor reserveFloats(const Sizes &shape);
+  int64_t getReservedBytes() const { return reservedBytes; }
   /// A tensor that never reaches memory.
   Tensor temporary(cudnnDataType_t type, const Sizes &shape, const Sizes &strides);
   Tensor temporary(cudnnDataType_t type, const Sizes &shape);
@@ -46,17 +53,27 @@ public:
   Tensor multiply(const Tensor &a, const Tensor &b, const Tensor &result);
   Tensor reduce(cudnnReduceTensorOp_t kind, const Tensor &input, const Tensor &result);
   Tensor transposed(const Tensor &input, cudnnDataType_t type);
-  Tensor index(const Tensor &like, int64_t axis);
+  Tensor index(const Tensor &like, int64_t axis, cudnnDataType_t type);
   Tensor apply(cudnnPointwiseMode_t mode, const std::vector<Tensor> &inputs, const Tensor &result);
   /// The result is an f32 temporary with the first input's shape.
   Tensor apply(cudnnPointwiseMode_t mode, const std::vector<Tensor> &inputs);
 
   using Notes = std::vector<cudnnBackendNumericalNote_t>;
-  /// Takes the first suggestion of those heuristics that can be built, needs at most that workspace
-  /// and has no `refused` note. Throws an Error if there is none.
-  void plan(cudnnHandle_t handle, int64_t workspaceBytes,
-            std::initializer_list<cudnnBackendHeurMode_t> modes = {CUDNN_HEUR_MODE_A},
-            const Notes &refused = {});
+  /// The heuristics that are asked, in order, and the notes that rule out an engine.
+  std::vector<cudnnBackendHeurMode_t> heuristics{CUDNN_HEUR_MODE_A};
+  Notes refusedNotes;
+
+  struct Engine {
+    const Descriptor *configuration;
+    Notes notes;
+  };
+  /// What the heuristics suggest, best first, for the GPU of a handle, or without a handle for a
+  /// descriptor of a GPU's properties. Throws an Error if they suggest nothing that may be used.
+  std::vector<Engine> findEngines(cudnnHandle_t handle, const Descriptor *device = nullptr);
+  /// Takes the first of them that can be built and fits the workspace. Throws an Error if there is
+  /// none.
+  void plan(cudnnHandle_t handle, int64_t workspaceBytes);
+  /// The workspace starts at a multiple of 256.
   void enqueue(cudnnHandle_t handle, std::span<void *const> addresses, void *workspace) const;
 
 private:
@@ -64,18 +81,18 @@ private:
                          std::span<const int64_t> strides, int64_t alignedTo = alignment);
   Tensor addPointwise(Descriptor &function, const std::vector<Tensor> &inputs,
                       const Tensor &result);
-  std::vector<const Descriptor *> suggest(const Descriptor &graph, cudnnBackendHeurMode_t mode);
-  /// Throws an Error if the engine has one of the notes.
-  void checkNotes(const Descriptor &configuration, const Notes &refused);
+  std::vector<const Descriptor *> suggest(const Descriptor &graph, cudnnBackendHeurMode_t mode,
+                                          const Descriptor *device);
+  Notes getNotes(const Descriptor &configuration) const;
 
   const Library &library;
   /// Each refers only to earlier ones.
   std::deque<Descriptor> descriptors;
   std::vector<cudnnBackendDescriptor_t> operations;
   /// A tensor in memory has its index, plus 1, as its id. The others count from `nextId`.
-  std::vector<int64_t> memoryIds, constantIds;
+  std::vector<int64_t> memoryIds, constantIds, reservedIds, reservedOffsets;
   std::vector<float> constants;
-  int64_t nextId = 100;
+  int64_t nextId = 100, reservedBytes = 0;
   const Descriptor *chosen = nullptr;
 };
 

@@ -6,11 +6,13 @@
 
 namespace autopar::cudnn {
 
-std::vector<const Descriptor *> Graph::suggest(const Descriptor &graph,
-                                               cudnnBackendHeurMode_t mode) {
+std::vector<const Descriptor *> Graph::suggest(const Descriptor &graph, cudnnBackendHeurMode_t mode,
+                                               const Descriptor *device) {
   Descriptor &heuristic = make(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
                               .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
                               .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
+  if (device != nullptr)
+    heuristic.set(CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, *device);
   heuristic.finalize("to suggest an engine");
 
   // cuDNN fills descriptors that the caller made, and may fill fewer than it announced.
@@ -29,41 +31,53 @@ std::vector<const Descriptor *> Graph::suggest(const Descriptor &graph,
   return engines;
 }
 
-void Graph::checkNotes(const Descriptor &configuration, const Notes &refused) {
-  if (refused.empty())
-    return;
+Graph::Notes Graph::getNotes(const Descriptor &configuration) const {
   Descriptor engine(library, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t raw = engine.getRaw();
   configuration.get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &raw);
   Notes notes(CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
   notes.resize(engine.get(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
                           std::ssize(notes), notes.data()));
-  if (std::ranges::find_first_of(notes, refused) != notes.end())
-    throw Error("cuDNN's engine would round its operands, or give results that do not repeat");
+  return notes;
 }
 
-void Graph::plan(cudnnHandle_t handle, int64_t workspaceBytes,
-                 std::initializer_list<cudnnBackendHeurMode_t> modes, const Notes &refused) {
+std::vector<Graph::Engine> Graph::findEngines(cudnnHandle_t handle, const Descriptor *device) {
   Descriptor &graph = make(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
                           .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
                                operations.size(), operations.data());
-  graph.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle).finalize("the graph");
+  if (handle != nullptr)
+    graph.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle);
+  graph.finalize("the graph");
 
-  std::string firstRefusal;
-  std::vector<const Descriptor *> engines;
-  for (cudnnBackendHeurMode_t mode : modes) {
+  std::string refusal = "cuDNN has no engine for it";
+  std::vector<Engine> engines;
+  for (cudnnBackendHeurMode_t mode : heuristics) {
     try {
-      std::ranges::copy(suggest(graph, mode), std::back_inserter(engines));
+      for (const Descriptor *configuration : suggest(graph, mode, device)) {
+        Notes notes = getNotes(*configuration);
+        if (std::ranges::find_first_of(notes, refusedNotes) == notes.end())
+          engines.push_back({configuration, std::move(notes)});
+        else
+          refusal = "cuDNN's engine would round its operands, or give results that do not repeat";
+      }
     } catch (const Error &error) {
-      firstRefusal = error.what();
+      refusal = error.what();
     }
   }
-  for (const Descriptor *engine : engines) {
+  if (engines.empty())
+    throw Error(refusal);
+  return engines;
+}
+
+void Graph::plan(cudnnHandle_t handle, int64_t workspaceBytes) {
+  workspaceBytes -= reservedBytes;
+  std::string firstRefusal;
+  for (const Engine &engine : findEngines(handle)) {
     try {
-      checkNotes(*engine, refused);
-      Descriptor &candidate = make(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
-                                  .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, *engine)
-                                  .finalize("the plan");
+      Descriptor &candidate =
+          make(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+              .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, *engine.configuration)
+              .finalize("the plan");
       int64_t needed = 0;
       candidate.get(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &needed);
       if (needed > workspaceBytes)
@@ -76,7 +90,7 @@ void Graph::plan(cudnnHandle_t handle, int64_t workspaceBytes,
         firstRefusal = error.what();
     }
   }
-  throw Error(firstRefusal.empty() ? "cuDNN has no engine for it" : firstRefusal);
+  throw Error(firstRefusal);
 }
 
 void Graph::enqueue(cudnnHandle_t handle, std::span<void *const> addresses, void *workspace) const {
@@ -89,8 +103,13 @@ void Graph::enqueue(cudnnHandle_t handle, std::span<void *const> addresses, void
     ids.push_back(constantIds[i]);
     pointers.push_back(&constants[i]);
   }
+  for (size_t i = 0; i < reservedIds.size(); ++i) {
+    ids.push_back(reservedIds[i]);
+    pointers.push_back(static_cast<char *>(workspace) + reservedOffsets[i]);
+  }
+  void *rest = static_cast<char *>(workspace) + reservedBytes;
   Descriptor pack(library, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
-  pack.set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace)
+  pack.set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, rest)
       .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers.size(),
            pointers.data())
       .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, ids.size(), ids.data())
