@@ -1,7 +1,6 @@
 #include "Session.h"
 
 #include "autopar/Passes/Passes.h"
-#include "autopar/Planner/AutoRecompute.h"
 #include "autopar/Strategy/Strategy.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Interrupt.h"
@@ -75,6 +74,7 @@ static void assess(Lowered &lowered, const std::map<std::string, double> &shares
   Outcome &outcome = lowered.outcome;
   Cluster cluster = findCluster(outcome.strategy);
   CostModel cost(cluster, Mesh::parse(lowered.executable.mesh()).getNumRanks());
+  lowered.deviceBytes = cost.getMemoryBytes();
   outcome.time = predictStep(lowered.executable, cost, shares);
 
   proto::Report &report = *lowered.executable.mutable_report();
@@ -90,7 +90,7 @@ static void assess(Lowered &lowered, const std::map<std::string, double> &shares
   }
 }
 
-Lowered Session::lower(const proto::Strategy &strategy, const LowerOptions &options) {
+Lowered Session::runPasses(const proto::Strategy &strategy, const LowerOptions &options) {
   OwningOpRef<ModuleOp> copy = copyFor(strategy);
   PassManager global(&context), local(&context);
   for (PassManager *passes : {&global, &local}) {
@@ -113,14 +113,6 @@ Lowered Session::lower(const proto::Strategy &strategy, const LowerOptions &opti
   return lowered;
 }
 
-void Session::chooseRecompute(proto::Strategy &strategy) {
-  if (strategy.recompute().auto_())
-    settleRecompute(*module, strategy, [&](const proto::Strategy &trial) {
-      Lowered lowered = lower(trial, {.compilesKernels = false});
-      return Footprint{lowered.outcome.peakBytes, lowered.flops};
-    });
-}
-
 proto::Strategy Session::findStrategy(const std::optional<proto::Strategy> &strategy) const {
   return strategy ? *strategy : dist::getStrategy(module.get());
 }
@@ -128,7 +120,7 @@ proto::Strategy Session::findStrategy(const std::optional<proto::Strategy> &stra
 Plan Session::settle(const std::optional<proto::Strategy> &strategy) {
   proto::Strategy given = findStrategy(strategy);
   if (!given.has_auto_()) {
-    chooseRecompute(given);
+    choose(given, std::nullopt);
     return {{given}};
   }
   if (given.mesh().empty() && module.get()->hasAttr(dist::meshName)) {
@@ -146,9 +138,12 @@ Plan Session::settle(const std::optional<proto::Strategy> &strategy) {
   passes.enableVerifier(false);
   buildFrontPipeline(passes);
   check(passes.run(*factorized));
+  std::optional<int64_t> limit;
+  if (given.auto_().has_memory_limit())
+    limit = given.auto_().memory_limit();
   return searchPlan(*factorized, given, [&](proto::Strategy trial) {
-    chooseRecompute(trial);
-    return lower(trial, {.compilesKernels = false}).outcome;
+    std::optional<Outcome> known = choose(trial, limit);
+    return known ? *known : lower(trial, {.compilesKernels = false, .memoryLimit = limit}).outcome;
   });
 }
 

@@ -13,6 +13,8 @@ struct LowerOptions {
   bool explains = false;
   /// Sees the finished program while its tensors are still global.
   function_ref<void(ModuleOp)> beforePartition;
+  /// The bytes of a rank within which weights may stay resident. Default: the device's memory.
+  std::optional<int64_t> memoryLimit;
 };
 
 struct Lowered {
@@ -20,6 +22,8 @@ struct Lowered {
   Outcome outcome;
   /// FLOPs on the rank that does the most.
   double flops = 0;
+  /// What a rank may use of its device's memory.
+  int64_t deviceBytes = 0;
 };
 
 /// A parsed program whose diagnostics become the message of an Error.
@@ -29,7 +33,7 @@ public:
 
   void check(LogicalResult result) const;
   /// The given strategy, or else the program's own, with the choices that `auto` and
-  /// `recompute.auto` ask for.
+  /// `recompute.auto` ask for, and the form of context parallelism.
   Plan settle(const std::optional<proto::Strategy> &strategy);
   /// The same without those choices.
   proto::Strategy findStrategy(const std::optional<proto::Strategy> &strategy) const;
@@ -42,6 +46,11 @@ public:
 
 private:
   OwningOpRef<ModuleOp> copyFor(const proto::Strategy &strategy);
+  Lowered runPasses(const proto::Strategy &strategy, const LowerOptions &options);
+  /// Makes the choices that a strategy without `auto` leaves open. Returns the outcome, if a trial
+  /// has shown it.
+  std::optional<Outcome> choose(proto::Strategy &strategy, std::optional<int64_t> limit);
+  std::optional<Lowered> chooseContextForm(proto::Strategy &strategy, std::optional<int64_t> limit);
   void chooseRecompute(proto::Strategy &strategy);
   std::string format(Diagnostic &diagnostic) const;
   void record(Diagnostic &diagnostic);

@@ -142,8 +142,19 @@ static void addTransfers(ResolvedCollective &resolved, const Step &step,
   }
 }
 
+/// All ranks of a ring have the same shard, as far as its layout says.
+static void addShift(ResolvedCollective &resolved, int shift) {
+  if (resolved.source.getNumElements() == 0)
+    return;
+  const std::vector<int> &ring = resolved.group;
+  size_t position = std::ranges::find(ring, resolved.rank) - ring.begin();
+  auto shard = std::make_shared<const Shard>(resolved.source);
+  resolved.sends.push_back({ring[(position + shift) % ring.size()], shard, shard});
+  resolved.receives.push_back({ring[(position + ring.size() - shift) % ring.size()], shard, shard});
+}
+
 /// What the collectives of one kind between two layouts share. In its calls, `rank` is a real rank,
-/// and `rank + shift` is that rank in the collective's micro-batch.
+/// and `rank + offset` is that rank in the collective's micro-batch.
 class CollectiveResolver::Pattern {
 public:
   /// `on` is the mesh that the layouts are on.
@@ -167,12 +178,18 @@ public:
     withContext(description, [&] {
       if (!axes)
         throw Error("no step of that kind connects these layouts");
+      if (int shift = collective.shift();
+          step.kind == StepKind::Permute && step.source == step.target
+              ? shift < 1 || shift >= getGroupSize(*axes)
+              : shift != 0)
+        throw Error("a permute between equal layouts, and nothing else, needs a shift within its "
+                    "ring");
       if (collective.communicator() < 0)
         throw Error("its communicator is negative");
       bool reduces = step.kind == StepKind::AllReduce || step.kind == StepKind::ReduceScatter;
       if (reduces && collective.dtype() == proto::BOOL && step.source.reduction == Reduction::Sum)
         throw Error("booleans are reduced with max and min only");
-      checkBuffers(collective, step, mesh, rank + getShift(collective));
+      checkBuffers(collective, step, mesh, rank + getTimeOffset(collective));
       if (spansTime && !staysInItsTime(collective, rank))
         throw Error("it would run along the time axis");
     });
@@ -181,30 +198,34 @@ public:
 
   /// The collective must have passed `check`.
   ResolvedCollective resolve(const proto::Collective &collective, int rank) {
-    int shift = getShift(collective);
+    int offset = getTimeOffset(collective);
     std::span<const int> group = getGroup(rank);
     ResolvedCollective resolved = {.kind = step.kind,
                                    .dtype = collective.dtype(),
                                    .reduction = step.source.reduction,
                                    .rank = rank,
                                    .group = {group.begin(), group.end()},
-                                   .source = getShard(step.source, mesh, rank + shift),
-                                   .target = getShard(step.target, mesh, rank + shift),
+                                   .source = getShard(step.source, mesh, rank + offset),
+                                   .target = getShard(step.target, mesh, rank + offset),
                                    .description = describe(collective),
                                    .communicator = collective.communicator()};
-    if (!group.empty() && step.kind != StepKind::AllReduce)
-      addTransfers(resolved, step, getMembers(group, shift));
+    if (!group.empty() && collective.shift() != 0)
+      addShift(resolved, collective.shift());
+    else if (!group.empty() && step.kind != StepKind::AllReduce)
+      addTransfers(resolved, step, getMembers(group, offset));
     return resolved;
   }
 
 private:
-  int getShift(const proto::Collective &collective) const {
+  int getTimeOffset(const proto::Collective &collective) const {
     return variesInTime ? collective.micro_batch() * numRealRanks : 0;
   }
 
   std::string describe(const proto::Collective &collective) const {
     std::string text = std::string(getName(step.kind)) + " of " +
                        std::string(getName(collective.dtype())) + layoutsText;
+    if (collective.shift() != 0)
+      text += " shifted by " + std::to_string(collective.shift());
     if (collective.has_micro_batch())
       text += " in micro-batch " + std::to_string(collective.micro_batch());
     if (collective.communicator() != 0)
@@ -241,11 +262,11 @@ private:
     return group;
   }
 
-  const std::vector<Member> &getMembers(std::span<const int> group, int shift) {
-    std::vector<Member> &members = membersOfGroups[group.front() + shift];
+  const std::vector<Member> &getMembers(std::span<const int> group, int offset) {
+    std::vector<Member> &members = membersOfGroups[group.front() + offset];
     for (int rank : group.subspan(members.size())) {
-      auto source = std::make_shared<const Shard>(getShard(step.source, mesh, rank + shift));
-      auto target = std::make_shared<const Shard>(getShard(step.target, mesh, rank + shift));
+      auto source = std::make_shared<const Shard>(getShard(step.source, mesh, rank + offset));
+      auto target = std::make_shared<const Shard>(getShard(step.target, mesh, rank + offset));
       members.push_back({rank, mesh.getStage(rank), source, target, source->getNumElements() > 0,
                          target->getNumElements() > 0});
     }
@@ -262,7 +283,7 @@ private:
   bool spansTime = false, variesInTime = false;
   /// The groups so far, by the rank that is at 0 on their axes.
   std::map<int, std::vector<int>> groups;
-  /// The members of the groups so far, by the first one's shifted rank.
+  /// The members of the groups so far, by the first one's rank in its micro-batch.
   std::map<int, std::vector<Member>> membersOfGroups;
 };
 

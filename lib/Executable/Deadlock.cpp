@@ -66,7 +66,8 @@ public:
     if (collective.kind() == proto::Collective::ALL_REDUCE)
       source.dims = target.dims = {};
     std::string identity = source.str(on) + target.str(on);
-    for (int number : {int(collective.kind()), int(collective.dtype()), collective.communicator()})
+    for (int number : {int(collective.kind()), int(collective.dtype()), collective.communicator(),
+                       collective.shift()})
       identity += " " + std::to_string(number);
     return Start{&instruction, std::move(identity), members};
   }

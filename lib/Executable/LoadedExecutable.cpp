@@ -60,8 +60,10 @@ std::vector<TensorSpec> readTensors(const Tensors &tensors, const Mesh &mesh, bo
   return specs;
 }
 
+bool isRounded(const TensorSpec &spec) { return spec.slot == proto::Tensor::ROUNDED; }
+
 void checkOwner(const TensorSpec &spec, std::span<const TensorSpec> state) {
-  if (spec.owner == -1 && !spec.isCopy())
+  if (spec.owner == -1 && !spec.isCopy() && !isRounded(spec))
     return;
   if (spec.owner < 0 || spec.owner >= std::ssize(state) || !state[spec.owner].isWeight())
     throw Error("the owner of '" + spec.getName() + "' is no weight or buffer");
@@ -131,6 +133,9 @@ LoadedExecutable::LoadedExecutable(proto::Executable executable, std::string_vie
     state = readTensors(message.state(), mesh, /*isInput=*/false);
     for (const TensorSpec &spec : state)
       checkOwner(spec, state);
+    numOwnState = std::ranges::find_if(state, isRounded) - state.begin();
+    if (!std::ranges::all_of(getAllState().subspan(numOwnState), isRounded))
+      throw Error("the weights' 16-bit copies are not the last of its state");
     inputs = readTensors(message.inputs(), mesh, /*isInput=*/true);
     for (int i = 0; i < message.programs_size(); ++i)
       withContext("program " + std::to_string(i), [&] {
@@ -141,6 +146,8 @@ LoadedExecutable::LoadedExecutable(proto::Executable executable, std::string_vie
       withContext("rank " + std::to_string(rank), [&] { checkShards(rank); });
     for (int rank = 1; rank < mesh.getNumRanks(); ++rank)
       checkEntries(rank);
+    if (numOwnState < state.size() && findEntry(getProgram(0), "round") == nullptr)
+      throw Error("it has 16-bit copies of weights, but no entry 'round'");
     for (const proto::Entry &entry : getProgram(0).entries())
       if (entry.name() != "check")
         withContext("entry '" + entry.name() + "'", [&] { checkCollectives(entry.name()); });

@@ -33,6 +33,8 @@ void buildGlobalPipeline(OpPassManager &passes, const std::string &strategyFile)
   passes.addPass(createChecksPass());
   passes.addPass(createCsePass());
   passes.addPass(createCompletePass());
+  passes.addPass(createRingPass());
+  passes.addPass(createResidentWeightsPass());
   passes.addPass(createVerifyPass({"training"}));
   // Insert and order the collectives.
   passes.addPass(createReshardPass());

@@ -9,8 +9,9 @@ Collectives::Collectives(const proto::Executable &executable)
       timed(mesh.withTime(std::max(executable.micro_batches(), 1))) {}
 
 const Collectives::Pattern &Collectives::find(const proto::Collective &collective) {
-  auto [entry, isNew] = patterns.try_emplace(
-      {collective.kind(), collective.source_layout(), collective.target_layout()});
+  auto [entry, isNew] =
+      patterns.try_emplace({collective.kind(), collective.shift(), collective.source_layout(),
+                            collective.target_layout()});
   Pattern &pattern = entry->second;
   if (!isNew)
     return pattern;
@@ -21,6 +22,7 @@ const Collectives::Pattern &Collectives::find(const proto::Collective &collectiv
   Step step = {kinds.at(collective.kind() - 1), Layout::parse(collective.source_layout(), timed),
                Layout::parse(collective.target_layout(), timed)};
   pattern = {step.kind, getStepAxes(step, timed).value_or(Axes())};
+  pattern.shift = collective.shift();
   std::optional<Axis> pipeline = timed.findAxis(AxisRole::Pipeline);
   bool transfers = step.source.stages != step.target.stages;
   if (!pipeline || (!transfers && !overlap(pattern.axes, {{*pipeline}})))

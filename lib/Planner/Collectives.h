@@ -19,6 +19,8 @@ public:
     std::vector<int> stages;
     /// In a transfer between stages, the stages that hold the source.
     std::vector<int> senders;
+    /// How many positions a shard moves on around a ring, or 0.
+    int shift = 0;
   };
 
   explicit Collectives(const proto::Executable &executable);
@@ -34,7 +36,7 @@ public:
 
 private:
   Mesh mesh, timed;
-  std::map<std::tuple<int, std::string_view, std::string_view>, Pattern> patterns;
+  std::map<std::tuple<int, int, std::string_view, std::string_view>, Pattern> patterns;
 };
 
 /// The entry that a step runs.

@@ -12,9 +12,28 @@ static double getShare(int64_t size, int64_t ranks) {
   return static_cast<double>(llvm::divideCeilSigned(size, ranks)) / static_cast<double>(size);
 }
 
+double Estimator::getContextSeconds(const Profile::Attention &attention,
+                                    const Space::MeshChoice &mesh, double share) const {
+  if (mesh.context == 1)
+    return 0;
+  auto travel = [&](StepKind kind, double bytes) {
+    return cost.getSeconds(kind, mesh.contextRoute, bytes * share / 2);
+  };
+  // Keys and values are gathered twice, and their gradients return. A ring moves as much.
+  double gather = 6 * travel(StepKind::AllGather, attention.keyBytes * mesh.context);
+  double heads = 4 * (travel(StepKind::AllToAll, attention.queryBytes) +
+                      travel(StepKind::AllToAll, attention.keyBytes));
+  bool hasHeads = attention.heads >= static_cast<double>(profile.rows * mesh.tensor * mesh.context);
+  const std::string &form = given.context_parallel();
+  return !hasHeads || form == "gather" || form == "ring" ? gather
+         : form == "heads"                               ? heads
+                                                         : std::min(gather, heads);
+}
+
 Estimator::Load Estimator::getLoad(const Profile::Piece &piece, const Candidate &candidate) const {
   const Space::MeshChoice &mesh = space.getMesh(candidate);
-  double rows = getShare(profile.rows, int64_t{mesh.data} * candidate.microBatches);
+  double rows = getShare(profile.rows, int64_t{mesh.data} * candidate.microBatches) *
+                getShare(profile.length > 1 ? profile.length : mesh.context, mesh.context);
   double split = getShare(piece.factor, mesh.tensor);
   double replicated = candidate.sequenceParallel != 0 ? 1.0 / mesh.tensor : 1;
   Load load;
@@ -27,12 +46,14 @@ Estimator::Load Estimator::getLoad(const Profile::Piece &piece, const Candidate 
     load.forward += multiply(m, n, k);
     load.backward += multiply(m, k, n) + multiply(k, n, m);
   }
-  for (auto [dtype, heads, queries, keys, keyWidth, valueWidth, isCausal, factor] :
-       piece.attentions)
+  for (const Profile::Attention &own : piece.attentions) {
+    double share = rows * getShare(own.factor, mesh.tensor);
     for (bool isGradient : {false, true})
       (isGradient ? load.backward : load.forward) += cost.getSeconds(
-          CostModel::Attention{dtype, heads * rows * getShare(factor, mesh.tensor), queries, keys,
-                               keyWidth, valueWidth, isCausal, isGradient});
+          CostModel::Attention{own.dtype, own.heads * share, own.queries, own.keys, own.keyWidth,
+                               own.valueWidth, own.isCausal, isGradient});
+    load.sums += getContextSeconds(own, mesh, share);
+  }
   double activations =
       rows * (piece.activations.replicated * replicated + piece.activations.split * split);
   auto kernels = static_cast<double>(2 * piece.matmuls.size() + 1);
@@ -137,7 +158,7 @@ std::pair<double, double> Estimator::getStateSeconds(const Load &load,
   double wide = std::max(profile.weightBytes, 4.0), gradients = load.trained * wide;
   double count = std::max(gradients / (32 << 20), 1.0);
   auto pass = [&](double bytes) {
-    return mesh.data == 1
+    return mesh.dataRoute.size == 1
                ? 0
                : count * cost.getSeconds(StepKind::AllGather, mesh.dataRoute, bytes / count);
   };

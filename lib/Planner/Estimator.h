@@ -33,6 +33,9 @@ private:
   };
 
   Load getLoad(const Profile::Piece &piece, const Candidate &candidate) const;
+  /// The time in which one attention's tensors travel along `sep`, forward and backward.
+  double getContextSeconds(const Profile::Attention &attention, const Space::MeshChoice &mesh,
+                           double share) const;
   /// The load of each stage.
   const std::vector<Load> &getLoads(const Candidate &candidate);
   /// For each stage, how many pieces of each kind it has.

@@ -15,8 +15,10 @@ public:
     for (const TensorSplit::Sum &sum : split.sums)
       sums[sum.op].push_back(static_cast<double>(sum.bytes));
     for (ap::GlobalOp global : module.getOps<ap::GlobalOp>())
-      if (global.getKind() == ap::GlobalKind::Input && global.getType().getRank() > 0)
-        profile.rows = std::max(profile.rows, global.getType().getDimSize(0));
+      if (global.getKind() == ap::GlobalKind::Input)
+        for (auto [size, most] :
+             llvm::zip(global.getType().getShape(), std::array{&profile.rows, &inputLength}))
+          *most = std::max(*most, size);
   }
 
   Profile run() {
@@ -108,9 +110,18 @@ private:
     if (auto attention = dyn_cast<ap::AttentionOp>(op)) {
       auto size = [](Value x, int dim) { return static_cast<double>(shapeOf(x)[dim]); };
       Value query = attention.getQuery(), value = attention.getValue();
+      auto distinct = [](Value x) {
+        return static_cast<double>(std::min(bytesOf(x), bytesOf(getViewBase(x))));
+      };
+      // A model may drop a token, or add some of its own.
+      if (int64_t queries = shapeOf(query)[1];
+          2 * queries > inputLength && queries < 2 * inputLength)
+        profile.length = inputLength;
       piece.attentions.push_back({getDType(elementOf(query)), size(query, 0) * size(query, 2),
                                   size(query, 1), size(value, 1), size(query, 3), size(value, 3),
-                                  hasCausalMask(op), getFactor(op)});
+                                  hasCausalMask(op), getFactor(op),
+                                  distinct(query) + distinct(attention.getOutput()),
+                                  distinct(attention.getKey()) + distinct(value)});
     }
   }
 
@@ -129,6 +140,7 @@ private:
   DenseMap<Operation *, SmallVector<double, 1>> sums;
   DenseSet<Value> kept;
   DenseSet<ap::GlobalOp> weights;
+  int64_t inputLength = 1;
   Profile profile;
   Profile::Piece piece;
 };

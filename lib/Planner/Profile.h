@@ -29,6 +29,8 @@ struct Profile {
     double heads, queries, keys, keyWidth, valueWidth;
     bool isCausal;
     int64_t factor;
+    /// The bytes of the queries and the output, and of the keys and values before any repeat.
+    double queryBytes, keyBytes;
     bool operator==(const Attention &) const = default;
   };
 
@@ -56,6 +58,8 @@ struct Profile {
   /// The paths of the repeated blocks, in order.
   std::vector<std::string> blocks;
   int64_t rows = 1, numOps = 0;
+  /// Dimension 1 of the inputs, if attention runs along it.
+  int64_t length = 1;
   double weightBytes = 4;
   bool splitsTensors = false;
 };

@@ -79,10 +79,11 @@ private:
   };
 
   /// The options for which the compiler might refuse a model.
-  std::array<int, 6> getOptions(const Candidate &candidate) const {
+  std::array<int, 7> getOptions(const Candidate &candidate) const {
     const Space::MeshChoice &mesh = space.getMesh(candidate);
     return {mesh.stages * space.getSchedule(candidate).chunks - 1,
             mesh.tensor > 1,
+            mesh.context > 1,
             candidate.microBatches > 1,
             candidate.stage,
             candidate.recomputedQuarters > 0,
@@ -125,9 +126,10 @@ private:
 
   int getDistance(const Candidate &a, const Candidate &b) const {
     const Space::MeshChoice &first = space.getMesh(a), &second = space.getMesh(b);
-    return (first.stages != second.stages) + (first.tensor != second.tensor) + (a.mesh != b.mesh) +
-           2 * (a.schedule != b.schedule) + (a.microBatches != b.microBatches) +
-           2 * (a.stage != b.stage) + (a.recomputedQuarters != b.recomputedQuarters) +
+    return (first.stages != second.stages) + (first.tensor != second.tensor) +
+           (first.context != second.context) + (a.mesh != b.mesh) + 2 * (a.schedule != b.schedule) +
+           (a.microBatches != b.microBatches) + 2 * (a.stage != b.stage) +
+           (a.recomputedQuarters != b.recomputedQuarters) +
            (a.sequenceParallel != b.sequenceParallel);
   }
 

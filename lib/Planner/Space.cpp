@@ -1,5 +1,6 @@
 #include "Space.h"
 
+#include "autopar/Strategy/ShardingAxes.h"
 #include "autopar/Strategy/Strategy.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Interrupt.h"
@@ -8,6 +9,8 @@
 namespace autopar {
 
 constexpr int mostMicroBatches = 512;
+/// A rank's part of a sequence that is split although there are rows enough.
+constexpr int64_t fewestTokens = 4096;
 
 Space::Space(const proto::Strategy &given, const Profile &profile, const CostModel &cost,
              int numRanks)
@@ -40,6 +43,17 @@ Space::Space(const proto::Strategy &given, const Profile &profile, const CostMod
                 " suits the keys that are set: " + firstRefusal);
 }
 
+/// Splitting the rows is cheaper. So the tokens are split only to occupy the ranks that most of the
+/// rows leave over, or to make a long row fit.
+bool Space::isWorthSplittingTokens(int data, int context) const {
+  if (!given.context_parallel().empty())
+    return true;
+  if (context > profile.length || data > profile.rows)
+    return false;
+  return (profile.rows < int64_t{data} * context && profile.rows <= int64_t{4} * data) ||
+         profile.length >= fewestTokens * context;
+}
+
 void Space::addMeshes(const CostModel &cost, int numRanks) {
   bool maySplit = profile.splitsTensors || !given.layouts().empty();
   for (int tensor = 1; tensor <= (maySplit ? numRanks : 1); ++tensor) {
@@ -47,15 +61,23 @@ void Space::addMeshes(const CostModel &cost, int numRanks) {
          ++stages) {
       if (numRanks % (tensor * stages) != 0)
         continue;
-      // In the order of their names, which is the usual one.
-      std::vector<std::string> axes;
-      for (auto [name, size] :
-           {std::pair{"dp=", numRanks / tensor / stages}, {"pp=", stages}, {"tp=", tensor}})
-        if (size > 1)
-          axes.push_back(name + std::to_string(size));
-      do
-        addMesh(llvm::join(axes, ","), cost);
-      while (std::ranges::next_permutation(axes).found);
+      int rest = numRanks / tensor / stages;
+      for (int context = 1; context <= rest; ++context) {
+        if (rest % context != 0 ||
+            (context > 1 && !isWorthSplittingTokens(rest / context, context)))
+          continue;
+        // In the order of their names, which is the usual one.
+        std::vector<std::string> axes;
+        for (auto [name, size] : {std::pair{"dp=", rest / context},
+                                  {"pp=", stages},
+                                  {"sep=", context},
+                                  {"tp=", tensor}})
+          if (size > 1)
+            axes.push_back(name + std::to_string(size));
+        do
+          addMesh(llvm::join(axes, ","), cost);
+        while (std::ranges::next_permutation(axes).found);
+      }
     }
   }
 }
@@ -64,22 +86,25 @@ void Space::addMesh(const std::string &text, const CostModel &cost) {
   checkInterrupt();
   Mesh mesh = Mesh::parse(text);
   auto getRoute = [&](const Axes &axes) { return cost.getRoute(mesh.getGroup(0, axes)); };
-  Axes data = dist::getBatchAxes(mesh), tensor = dist::getAxes(mesh, {AxisRole::Tensor});
-  Axes stages = dist::getPipelineAxes(mesh), shards = dist::getAxes(mesh, {AxisRole::Sharding});
+  Axes context = dist::getAxes(mesh, {AxisRole::Context});
+  Axes stages = dist::getPipelineAxes(mesh), tensor = dist::getAxes(mesh, {AxisRole::Tensor});
+  int64_t degree = findShardingAxis(mesh).value_or(Axis()).size;
+  if (given.sharding().degree() > 0)
+    degree = std::min(degree, given.sharding().degree());
   auto count = [](const Axes &axes) { return static_cast<int>(getGroupSize(axes)); };
   MeshChoice choice = {text,
-                       count(data),
+                       count(dist::getReplicaAxes(mesh)),
+                       count(context),
                        count(stages),
                        count(tensor),
-                       count(shards.empty() ? dist::getAxes(mesh, {AxisRole::Data}) : shards),
-                       getRoute(data),
+                       count(getShardingAxes(mesh, degree)),
+                       getRoute(dist::getBatchAxes(mesh)),
+                       getRoute(context),
                        getRoute(stages),
                        getRoute(tensor)};
-  if (given.sharding().degree() > 0)
-    choice.shards = static_cast<int>(std::min<int64_t>(choice.shards, given.sharding().degree()));
   // Another order of the axes is another plan only if it uses other links.
   auto getTraits = [](const MeshChoice &x) {
-    return std::tie(x.dataRoute, x.stageRoute, x.tensorRoute);
+    return std::tie(x.dataRoute, x.contextRoute, x.stageRoute, x.tensorRoute);
   };
   if (llvm::any_of(meshes,
                    [&](const auto &other) { return getTraits(other) == getTraits(choice); }))

@@ -27,11 +27,13 @@ class Space {
 public:
   struct MeshChoice {
     std::string text;
-    /// The ranks that divide the batch, the stages, and the ranks that divide tensors.
-    int data = 1, stages = 1, tensor = 1;
+    /// The ranks that divide the rows and the tokens, the stages, and the ranks that divide
+    /// tensors.
+    int data = 1, context = 1, stages = 1, tensor = 1;
     /// The ranks over which ZeRO would shard.
     int shards = 1;
-    CostModel::Route dataRoute, stageRoute, tensorRoute;
+    /// Gradients are summed over `dataRoute`, which includes the ranks that divide the tokens.
+    CostModel::Route dataRoute, contextRoute, stageRoute, tensorRoute;
   };
   struct ScheduleChoice {
     ScheduleKind kind;
@@ -59,6 +61,7 @@ private:
       &Candidate::stage, &Candidate::recomputedQuarters, &Candidate::sequenceParallel};
 
   void addMeshes(const CostModel &cost, int numRanks);
+  bool isWorthSplittingTokens(int data, int context) const;
   void addMesh(const std::string &text, const CostModel &cost);
   /// The values that `key` may take. They depend on the keys before it, and there is at least one.
   SmallVector<int> getValues(Key key, const Candidate &candidate) const;

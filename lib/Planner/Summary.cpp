@@ -7,6 +7,8 @@ std::string summarize(const proto::Strategy &strategy) {
   SmallVector<std::string> parts{strategy.mesh().empty() ? "one rank" : strategy.mesh()};
   if (!strategy.has_optimizer())
     parts.emplace_back("inference only");
+  if (!strategy.context_parallel().empty())
+    parts.push_back("context parallel by " + strategy.context_parallel());
   if (strategy.sequence_parallel())
     parts.emplace_back("sequence parallel");
   if (const proto::Pipeline &pipeline = strategy.pipeline(); strategy.has_pipeline())

@@ -11,10 +11,16 @@ static void addSends(const Pattern &pattern, double bytes, int rank, const Colle
   const Mesh &mesh = collectives.getMesh();
   std::vector<int> group = collectives.getGroup(pattern, rank);
   auto size = static_cast<double>(group.size());
+  auto getNext = [&](int distance) {
+    return group[(llvm::find(group, rank) - group.begin() + distance) % group.size()];
+  };
+  if (pattern.shift != 0) {
+    sent[getNext(pattern.shift)] += bytes;
+    return;
+  }
   if (pattern.kind == StepKind::AllReduce || pattern.kind == StepKind::AllGather ||
       pattern.kind == StepKind::ReduceScatter) {
-    int next = group[(llvm::find(group, rank) - group.begin() + 1) % group.size()];
-    if (next != rank)
+    if (int next = getNext(1); next != rank)
       sent[next] += (pattern.kind == StepKind::AllReduce ? 2 : 1) * bytes * (size - 1) / size;
     return;
   }
@@ -34,7 +40,7 @@ Traffic findTraffic(const proto::Executable &executable) {
     // A follower counts as if it ran in every step.
     const proto::Entry *step = findStep(program);
     for (const proto::Entry &entry : program.entries())
-      if (&entry == step || entry.name() != "evaluate")
+      if (&entry == step || (entry.name() != "evaluate" && entry.name() != "round"))
         forEachInstruction(entry, [&](const proto::Instruction &instruction, int64_t times) {
           if (instruction.has_start())
             totals[&collectives.find(instruction.start())] +=

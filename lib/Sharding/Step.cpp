@@ -111,12 +111,22 @@ static std::optional<Axes> getMoveAxes(const Step &step, const Axes &reduced) {
   }
 }
 
+/// The ranks along the ring exchange what the layout takes for copies.
+static std::optional<Axes> getShiftAxes(const Layout &layout, const Mesh &mesh) {
+  std::optional<Axis> ring = mesh.findAxis(AxisRole::Context);
+  if (!ring || overlap(layout.getSplitAxes(), {{*ring}}) || overlap(layout.partial, {{*ring}}))
+    return std::nullopt;
+  return Axes{*ring};
+}
+
 std::optional<Axes> getStepAxes(const Step &step, const Mesh &mesh) {
   const auto &[kind, source, target] = step;
   if (!std::ranges::equal(source.dims, target.dims, {}, &DimLayout::getSize, &DimLayout::getSize))
     return std::nullopt;
   if (kind == StepKind::Unreduce)
     return getUnreduceAxes(step, mesh);
+  if (kind == StepKind::Permute && source == target)
+    return getShiftAxes(source, mesh);
 
   bool reduces = kind == StepKind::AllReduce || kind == StepKind::ReduceScatter;
   std::optional<Axes> reduced = getExtraPartial(source, target);

@@ -33,6 +33,7 @@ void completeSharding(proto::Strategy &strategy, const Mesh &mesh);
 /// Adds the message if it is absent, and relies on `micro_batches`.
 void completePipeline(proto::Strategy &strategy, const Mesh &mesh);
 void checkSequenceParallel(const Mesh &mesh);
+void checkContextParallel(const Mesh &mesh);
 
 /// Both check keys and the types of values, but not the values themselves. They throw Error.
 proto::Strategy parseJsonStrategy(std::string_view text);

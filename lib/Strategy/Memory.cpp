@@ -2,6 +2,7 @@
 
 #include "Keys.h"
 
+#include "autopar/Strategy/ShardingAxes.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
 
@@ -57,7 +58,12 @@ void completeSharding(proto::Strategy &strategy, const Mesh &mesh) {
     requireOptimizer("'sharding' stage " + std::to_string(stage), strategy);
   }
 
-  Axis axis = requireReplicas("sharding", mesh);
+  std::optional<Axis> found = findShardingAxis(mesh);
+  if (!found)
+    throw Error("'sharding' needs a 'dp', 'sharding' or 'sep' axis, but " +
+                (mesh.getNumAxes() == 0 ? "the strategy has no 'mesh'"
+                                        : "mesh " + quote(mesh.str()) + " has none of them"));
+  Axis axis = *found;
   int64_t degree =
       checkCount("sharding.degree", sharding.has_degree() ? sharding.degree() : axis.size, 1);
   if (axis.size % degree != 0)

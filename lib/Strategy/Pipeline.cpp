@@ -77,4 +77,8 @@ void checkSequenceParallel(const Mesh &mesh) {
   requireAxis("sequence_parallel", mesh, AxisRole::Tensor, "tp");
 }
 
+void checkContextParallel(const Mesh &mesh) {
+  requireAxis("context_parallel", mesh, AxisRole::Context, "sep");
+}
+
 } // namespace autopar

@@ -105,6 +105,9 @@ void completeStrategy(proto::Strategy &strategy) {
   if (strategy.has_loss_block_tokens())
     checkCount("loss_block_tokens", strategy.loss_block_tokens(), 1);
   completeTarget(strategy);
+  if (!strategy.context_parallel().empty())
+    strategy.set_context_parallel(
+        checkWord("context_parallel", strategy.context_parallel(), {"gather", "heads", "ring"}));
   if (strategy.has_auto_())
     return completeAuto(strategy, mesh);
 
@@ -124,6 +127,8 @@ void completeStrategy(proto::Strategy &strategy) {
   if (strategy.sequence_parallel())
     checkSequenceParallel(mesh);
   strategy.set_sequence_parallel(strategy.sequence_parallel());
+  if (!strategy.context_parallel().empty())
+    checkContextParallel(mesh);
 }
 
 proto::Strategy parseStrategy(std::string_view text, std::string_view origin,

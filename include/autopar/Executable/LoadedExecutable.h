@@ -64,7 +64,10 @@ public:
   const proto::Executable &getMessage() const { return message; }
   const Mesh &getMesh() const { return mesh; }
   int getNumMicroBatches() const { return std::max(message.micro_batches(), 1); }
-  std::span<const TensorSpec> getState() const { return state; }
+  /// The state that training is defined by: all of the message's, but for the weights' resident
+  /// 16-bit copies, which come last.
+  std::span<const TensorSpec> getState() const { return getAllState().first(numOwnState); }
+  std::span<const TensorSpec> getAllState() const { return state; }
   std::span<const TensorSpec> getInputs() const { return inputs; }
   const proto::Program &getProgram(int rank) const { return *places[rank].program; }
   std::span<const int64_t> getRankTable(int rank) const { return places[rank].table; }
@@ -89,6 +92,7 @@ private:
   proto::Executable message;
   Mesh mesh;
   std::vector<TensorSpec> state, inputs;
+  size_t numOwnState = 0;
   std::vector<Place> places;
   mutable CollectiveResolver resolver{mesh, getNumMicroBatches()};
 };

@@ -116,9 +116,10 @@ def SequencePass : Ap_Pass<"sequence"> {
   let summary = "Sequence parallelism: splits activations along the sequence";
   let description = [{
     With `sequence_parallel`, follows dimension 1 of the inputs through the rules, and splits it
-    over `tp` in every op on activations that does not use that axis yet. Then, also under context
-    parallelism, gives the ops that need the full sequence one `dist.constrain` to share, so that
-    their gradients add up before one reduce-scatter. Examples: `test/lit/Passes/sequence.mlir`.
+    over `tp` in every op on activations that does not use that axis yet. If `context_parallel` is
+    `heads`, moves `sep` from each attention's positions to its heads. Then gives the ops that need
+    the full sequence one `dist.constrain` to share, so that their gradients add up before one
+    reduce-scatter. Examples: `test/lit/Passes/sequence.mlir` and `context.mlir`.
   }];
 }
 
@@ -186,9 +187,10 @@ def ShardingPass : Ap_Pass<"sharding"> {
   let summary = "Shards optimizer state, gradients and parameters (ZeRO)";
   let description = [{
     Gives each parameter a `dist.update_layout` and a `dist.gradient_layout`, which the later passes
-    follow. At stage 3 the parameter itself is sharded, and each run of ops in one block gathers
-    its own copy, `prefetch` blocks ahead. Under AMP O2 the f32 masters are sharded at every stage,
-    and low-precision copies are gathered. Examples: `test/lit/Passes/sharding.mlir`.
+    follow. They are split over `sharding` or `dp`, and over `sep`. At stage 3 the parameter itself
+    is sharded, and each run of ops in one block gathers its own copy, `prefetch` blocks ahead. Under
+    AMP O2 the f32 masters are sharded at every stage, and low-precision copies are gathered.
+    Examples: `test/lit/Passes/sharding.mlir`.
   }];
 }
 
@@ -249,6 +251,28 @@ def CsePass : Ap_Pass<"cse"> {
   let description = [{
     Unlike MLIR's `--cse`, it also merges ops that differ in their `ap.origin`. The first stays.
     Examples: `test/lit/Passes/origins.mlir`.
+  }];
+}
+
+def RingPass : Ap_Pass<"ring"> {
+  let summary = "Ring attention: passes keys and values around the `sep` axis";
+  let description = [{
+    If `context_parallel` is `ring`, replaces each attention, and each gradient of one, by a copy for
+    each rank's block of the keys. A `dist.permute` with a `dist.shift` passes the blocks on, and in
+    the backward pass their gradients. The outputs merge by their log-sum-exp, in totals that are
+    marked `ap.stored`, so that `--ap-fuse` computes each in its place.
+    Examples: `test/lit/Passes/ring.mlir`.
+  }];
+}
+
+def ResidentWeightsPass : Ap_Pass<"resident-weights"> {
+  let summary = "Keeps the weights' 16-bit copies between steps";
+  let description = [{
+    Under `amp`, each conversion of an f32 weight becomes a read of a copy in the state, and each
+    write of the weight also writes the copy. Where ZeRO-1 or ZeRO-2 shards the weight, the copy is
+    all-gathered after the update. The new entry `@round` makes all copies anew; the runtime runs it
+    after weights are set from outside. If `amp.resident_weights` is unset, the pass sets it: to true,
+    except under ZeRO-3. Examples: `test/lit/Passes/resident-weights.mlir`.
   }];
 }
 

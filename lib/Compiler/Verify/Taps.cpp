@@ -42,13 +42,30 @@ Digest Taps::Tap::getTotal() const {
   return total;
 }
 
+/// Whether the op's result is a ring's block or follows from one: its layout takes the ranks along
+/// `sep` to hold the same, which they do not.
+static bool differsAlongRing(Operation *op, const DenseSet<Operation *> &differing,
+                             dist::Layouts &layouts) {
+  Axes ring = dist::getAxes(layouts.getMesh(), {AxisRole::Context});
+  return !dist::uses(*layouts.getGiven(op->getResult(0)), ring) &&
+         llvm::any_of(op->getOpOperands(), [&](OpOperand &operand) {
+           return differing.contains(dist::getProducer(operand.get())) ||
+                  (isa<dist::ReinterpretOp>(op) && dist::uses(*layouts.getTaken(operand), ring));
+         });
+}
+
 void Taps::mark(ModuleOp module, Expressions &expressions) {
   dist::Layouts layouts(module);
   mesh = layouts.getMesh();
   numRanks = static_cast<int>(mesh.getNumRanks() / getGroupSize(dist::getTimeAxes(mesh)));
   DenseMap<Value, int> numbers;
+  DenseSet<Operation *> differing;
   for (Operation *op : dist::getLeafOps(*ap::findStep(module).getBody())) {
     expressions.number(op, numbers);
+    if (op->getNumResults() > 0 && differsAlongRing(op, differing, layouts)) {
+      differing.insert(op);
+      continue;
+    }
     // Partial maxima do not add up; their reduction's result is seen instead.
     if (op->getNumResults() == 0 || isa<ap::ReadOp, ap::ConstantOp, ap::AfterOp>(op) ||
         layouts.getGiven(op->getResult(0))->reduction != Reduction::Sum)

@@ -137,7 +137,8 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op, NamedAttribut
     }
     if (auto number = dyn_cast<IntegerAttr>(attribute.getValue());
         number && number.getType().isSignlessInteger(64) && llvm::isUInt<31>(number.getInt()) &&
-        (name == tapsName || (isa<RedistributionOp>(op) && name == communicatorName)))
+        (name == tapsName || (isa<RedistributionOp>(op) && name == communicatorName) ||
+         (isa<PermuteOp>(op) && name == shiftName)))
       return success();
     auto list = dyn_cast<ArrayAttr>(attribute.getValue());
     if (isa<ap::EntryOp>(op) &&
@@ -193,6 +194,9 @@ static LogicalResult verifyStep(RedistributionOp op) {
     if (step.source.getShape() != step.target.getShape() || !getStepAxes(step, mesh))
       return op.emitOpError() << "cannot turn " << step.source.str(mesh) << " into "
                               << step.target.str(mesh);
+    if (isa<PermuteOp>(op) &&
+        (step.source == step.target) != (getNumber(op, shiftName).value_or(0) != 0))
+      return op.emitOpError("needs a dist.shift between equal layouts, and only there");
     return success();
   });
 }

@@ -8,7 +8,7 @@ using namespace validation;
 
 /// Whether a caller asks for the entry by name, as opposed to its following another.
 bool isCalled(std::string_view name) {
-  return name == "check" || name == "train" || name == "evaluate";
+  return name == "check" || name == "train" || name == "evaluate" || name == "round";
 }
 
 class ProgramValidator : BufferValidator {

@@ -92,20 +92,29 @@ private:
           isPinned(&op) ? getStages(*layouts.getGiven(op.getResult(0))) : needs.lookup(&op);
       if (stages.none())
         continue;
+      // A weight also lives wherever its resident copy is read.
       if (isa<ap::ReadOp>(op))
-        readers[ap::getAccessedGlobal(symbols, &op)] |= stages;
+        for (auto global = ap::getAccessedGlobal(symbols, &op); global;
+             global = global.isWeight() ? getOwner(global) : nullptr)
+          readers[global] |= stages;
       for (Value operand : op.getOperands())
         if (isPinned(&op) || rankOf(op.getResult(0)) > 0 || rankOf(operand) == 0)
           needs[operand.getDefiningOp()] |= stages;
     }
   }
 
-  void placeGlobal(ap::GlobalOp global) {
+  ap::GlobalOp getOwner(ap::GlobalOp global) const {
     ap::StateAttr state = global.getState();
-    auto owner = state ? symbols.lookup<ap::GlobalOp>(state.getOwner().getAttr()) : nullptr;
+    return state ? symbols.lookup<ap::GlobalOp>(state.getOwner().getAttr()) : nullptr;
+  }
+
+  void placeGlobal(ap::GlobalOp global) {
+    ap::GlobalOp owner = getOwner(global);
     if (!owner && !global.isModelState())
       return;
     Stages stages = readers.lookup_or(owner ? owner : global, getFirst(all));
+    if (global.isWeight())
+      stages = readers.lookup_or(global, stages);
     for (StringRef name : {dist::layoutName, dist::gradientLayoutName, dist::updateLayoutName})
       if (global->hasAttr(name)) {
         Layout layout = *layouts.get(global, name);

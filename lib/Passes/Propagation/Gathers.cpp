@@ -1,5 +1,7 @@
 #include "Gathers.h"
 
+#include "Context/Forms.h"
+
 namespace autopar {
 
 #define GEN_PASS_DEF_REGATHERPASS
@@ -16,7 +18,7 @@ static Axes getGathered(const Layout &given, const Layout &taken, const Axes &ax
   return subtract(lost, subtract(lost, axes));
 }
 
-static Layout withoutAxes(Layout layout, const Axes &axes) {
+Layout withoutAxes(Layout layout, const Axes &axes) {
   for (DimLayout &dim : layout.dims)
     for (Factor &factor : dim.factors)
       llvm::erase_if(factor.axes, [&](const Axis &axis) { return overlap({{axis}}, axes); });
@@ -47,7 +49,7 @@ static OpOperand &gatherBeforeViews(OpOperand &use, const Axes &axes, dist::Layo
 }
 
 void shareGathers(ap::EntryOp entry, const DenseSet<Operation *> &activations, const Axes &axes,
-                  dist::Layouts &layouts) {
+                  const DenseSet<Operation *> &rings, dist::Layouts &layouts) {
   auto getNeed = [&](OpOperand &use) {
     const Layout *given = layouts.getGiven(use.get()), *taken = layouts.getTaken(use);
     return given && taken && activations.contains(use.get().getDefiningOp())
@@ -64,6 +66,9 @@ void shareGathers(ap::EntryOp entry, const DenseSet<Operation *> &activations, c
     if (op.getNumResults() == 0 || isa<dist::ConstrainOp>(op))
       continue;
     for (OpOperand &operand : op.getOpOperands()) {
+      if (rings.contains(&op) &&
+          llvm::is_contained({keyOperand, valueOperand}, operand.getOperandNumber()))
+        continue;
       OpOperand &use = getNeed(operand).empty()
                            ? operand
                            : gatherBeforeViews(operand, getNeed(operand), layouts);

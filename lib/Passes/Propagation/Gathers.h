@@ -8,10 +8,13 @@ namespace autopar {
 /// The axes that split the sequence: `sep`, and under sequence parallelism `tp`.
 Axes getSequenceAxes(const Mesh &mesh, const proto::Strategy &strategy);
 
+Layout withoutAxes(Layout layout, const Axes &axes);
+
 /// Gives the ops that take an activation gathered or scattered over any of `axes` one constraint to
-/// share, so that their gradients add up before they travel back.
+/// share, so that their gradients add up before they travel back. The attentions in `rings` gather
+/// no keys or values.
 void shareGathers(ap::EntryOp entry, const DenseSet<Operation *> &activations, const Axes &axes,
-                  dist::Layouts &layouts);
+                  const DenseSet<Operation *> &rings, dist::Layouts &layouts);
 
 } // namespace autopar
 

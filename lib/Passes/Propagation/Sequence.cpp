@@ -3,6 +3,7 @@
 // through the tensor-parallel regions, which tp itself could not. Outside them it then becomes tp.
 
 #include "Assignments.h"
+#include "Context/Forms.h"
 #include "ContextSplit.h"
 #include "Gathers.h"
 
@@ -177,11 +178,14 @@ LogicalResult splitSequence(ModuleOp module, const proto::Strategy &strategy) {
   for (ap::EntryOp entry : module.getOps<ap::EntryOp>()) {
     if (!context.getAxes().empty())
       resumeContext(entry, context, layouts);
-    DenseSet<Operation *> activations = findActivationOps(entry, symbols);
     if (strategy.sequence_parallel() && !tensor.empty())
-      isSplit |= SequenceSplit(entry, symbols, layouts, tensor.front()).run(activations);
-    shareGathers(entry, activations, getSequenceAxes(layouts.getMesh(), strategy), layouts);
+      isSplit |= SequenceSplit(entry, symbols, layouts, tensor.front())
+                     .run(findActivationOps(entry, symbols));
   }
+  DenseSet<Operation *> rings = applyContextForm(module, layouts);
+  for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
+    shareGathers(entry, findActivationOps(entry, symbols),
+                 getSequenceAxes(layouts.getMesh(), strategy), rings, layouts);
   if (strategy.sequence_parallel() && !isSplit)
     emitWarning(module.getLoc())
         << "sequence_parallel has no effect: "
@@ -193,7 +197,7 @@ LogicalResult splitSequence(ModuleOp module, const proto::Strategy &strategy) {
 
 struct Sequence : impl::SequencePassBase<Sequence> {
   LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
-    bool isWanted = strategy.sequence_parallel() ||
+    bool isWanted = strategy.sequence_parallel() || !strategy.context_parallel().empty() ||
                     !getSequenceAxes(dist::Layouts(module).getMesh(), strategy).empty();
     return isWanted ? splitSequence(module, strategy) : success();
   }

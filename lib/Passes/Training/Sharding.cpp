@@ -1,4 +1,5 @@
 #include "autopar/Passes/Passes.h"
+#include "autopar/Strategy/ShardingAxes.h"
 
 namespace autopar {
 
@@ -103,16 +104,15 @@ LogicalResult shard(ModuleOp module, const proto::Strategy &strategy) {
   const proto::Sharding &options = strategy.sharding();
   dist::Layouts layouts(module);
   const Mesh &mesh = layouts.getMesh();
-  std::optional<Axis> axis = mesh.findAxis(AxisRole::Sharding);
-  axis = axis ? axis : mesh.findAxis(AxisRole::Data);
+  std::optional<Axis> axis = findShardingAxis(mesh);
   if (!axis || axis->size % options.degree() != 0)
     return emitError(module.getLoc(), "sharding: the module's mesh is not the strategy's");
-  if (options.degree() == 1) {
+  Axes axes = getShardingAxes(mesh, options.degree());
+  if (axes.empty()) {
     emitWarning(module.getLoc()) << "sharding has no effect: it is over 1 rank of the axis '"
                                  << mesh.str(*axis) << "'";
     return success();
   }
-  axis->size = options.degree();
 
   DenseSet<StringRef> trained;
   module.walk([&](ap::GradientOp gradient) { trained.insert(gradient.getGlobal()); });
@@ -122,7 +122,10 @@ LogicalResult shard(ModuleOp module, const proto::Strategy &strategy) {
     bool isTrained = trained.contains(global.getSymName());
     if (!global.isWeight())
       continue;
-    Layout full = *layouts.get(global), part = splitFurther(full, {*axis});
+    Layout full = *layouts.get(global);
+    Axes unused = axes;
+    llvm::erase_if(unused, [&](const Axis &own) { return dist::uses(full, {own}); });
+    Layout part = splitFurther(full, unused);
     if (isTrained) {
       layouts.set(global, part, dist::updateLayoutName);
       layouts.set(global, options.stage() >= 2 ? part : full, dist::gradientLayoutName);

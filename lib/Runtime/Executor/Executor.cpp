@@ -34,7 +34,7 @@ Executor::Executor(const LoadedExecutable &executable, Device &device, Transport
                    const Arenas &arenas, Kernels kernels, DebugSwitches switches)
     : executable(executable), device(device), transport(transport),
       program(executable.getProgram(transport.getRank())), switches(switches),
-      workingRanges(getWorkingRanges(program)) {
+      areCopiesStale(arenas.hasStaleCopies), workingRanges(getWorkingRanges(program)) {
   int rank = transport.getRank();
   bindings.spaces[proto::Buffer::STATE] = arenas.state;
   bindings.spaces[proto::Buffer::SCRATCH] = arenas.scratch;
@@ -123,11 +123,13 @@ std::span<std::byte> Executor::getBytes(const proto::Buffer &buffer) const {
 }
 
 void Executor::setState(int index, const DLTensor &tensor) {
+  *areCopiesStale |= executable.getState()[index].isWeight();
   device.uploadShard(getBytes(program.state(index)), tensor, stateShards[index],
                      executable.getState()[index].dtype);
 }
 
 void Executor::fillState(int index, FunctionRef<void(std::byte *)> produce) {
+  *areCopiesStale |= executable.getState()[index].isWeight();
   device.upload(getBytes(program.state(index)), produce);
 }
 
@@ -177,6 +179,8 @@ void Executor::undo(std::string_view entryName) {
 }
 
 void Executor::run(std::string_view entryName, Interrupt *interrupt) {
+  if (entryName != "check" && std::exchange(*areCopiesStale, false))
+    run("round");
   for (ResolvedEntry &entry : entries) {
     if (entry.message->name() != entryName)
       continue;

@@ -56,7 +56,7 @@ StateWrites findStateWrites(const LoadedExecutable &executable, const proto::Pro
   // By the offset of their ends.
   std::map<int64_t, const proto::Buffer *> undoable;
   for (int i = 0; i < program.state_size(); ++i)
-    if (proto::Tensor::Role role = executable.getState()[i].role;
+    if (proto::Tensor::Role role = executable.getAllState()[i].role;
         role != proto::Tensor::PARAMETER && role != proto::Tensor::OPTIMIZER &&
         program.state(i).bytes() > 0)
       undoable[program.state(i).offset() + program.state(i).bytes()] = &program.state(i);

@@ -25,7 +25,7 @@ public:
     compare("the target", getTarget(first), getTarget(other));
     requireAll(first, other, "0");
     requireAll(other, first, number);
-    for (size_t i = 0; i < first.getState().size(); ++i)
+    for (size_t i = 0; i < first.getAllState().size(); ++i)
       compareTensors(static_cast<int>(i));
     // These give the counters and sums their meaning. The other keys only arrange a step's work.
     Json own = toJson(first.getMessage().strategy()),
@@ -61,20 +61,21 @@ private:
   void requireAll(const LoadedExecutable &holder, const LoadedExecutable &rest,
                   const std::string &holderNumber) const {
     std::set<std::string_view> names;
-    for (const TensorSpec &spec : rest.getState())
+    for (const TensorSpec &spec : rest.getAllState())
       names.insert(spec.names.begin(), spec.names.end());
-    for (const TensorSpec &spec : holder.getState())
+    for (const TensorSpec &spec : holder.getAllState())
       for (const std::string &name : spec.names)
         if (!names.contains(name))
-          refuse("only executable " + holderNumber + " has " + quote(name));
+          refuse("only executable " + holderNumber + " has " + quote(name) +
+                 (spec.slot == proto::Tensor::ROUNDED ? ", a copy for amp.resident_weights" : ""));
   }
 
   void compareTensors(int index) const {
-    const TensorSpec &own = first.getState()[index];
+    const TensorSpec &own = first.getAllState()[index];
     std::string name = quote(own.getName());
-    if (index >= std::ssize(other.getState()) || other.getState()[index].names != own.names)
+    if (index >= std::ssize(other.getAllState()) || other.getAllState()[index].names != own.names)
       refuse(name + " is tied or placed otherwise in the other");
-    const TensorSpec &others = other.getState()[index];
+    const TensorSpec &others = other.getAllState()[index];
     auto printRole = [](const TensorSpec &spec) {
       return toLower(proto::Tensor::Role_Name(spec.role));
     };

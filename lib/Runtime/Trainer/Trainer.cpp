@@ -157,6 +157,8 @@ void Trainer::run(std::string_view entryName, const Batch &batch,
     throw Error(entryName == "train" ? "the program is compiled for inference only; to train it, "
                                        "set an optimizer in the strategy"
                                      : "the executable has no entry " + quote(entryName));
+  // A weight may have been set on some ranks only, but all must make its copy together.
+  bool isStale = std::ranges::any_of(ranks.getExecutors(shape), &Executor::hasStaleCopies);
   bool areAlike = ranks.getWorld().agree(checkingTheBatch, [&] {
     bindInputs(batch, learningRate);
     ranks.run(
@@ -173,9 +175,12 @@ void Trainer::run(std::string_view entryName, const Batch &batch,
         },
         shape);
     examineChecks("check");
-    return comparison->record({shape, entryName == "train", batch.isSharded, inputs});
+    return comparison->record({shape, entryName == "train", batch.isSharded, inputs}) + isStale;
   });
   comparison->compare(areAlike);
+  if ((!areAlike && !ranks.getWorld().agree(checkingTheBatch, [&] { return isStale; })) || isStale)
+    for (const std::unique_ptr<Executor> &executor : ranks.getExecutors(shape))
+      executor->markCopiesStale();
 
   // Processes have no rendezvous at which to agree on dropping a step, and a GPU runs a step
   // without pause.

@@ -123,6 +123,7 @@ proto::Collective &EntryWriter::addStart(Operation *op, StepKind kind, Type elem
   *collective.mutable_target() = target;
   collective.set_communicator(
       static_cast<int32_t>(dist::getNumber(op, dist::communicatorName).value_or(0)));
+  collective.set_shift(static_cast<int32_t>(dist::getNumber(op, dist::shiftName).value_or(0)));
   return collective;
 }
 

@@ -124,7 +124,7 @@ proto::ProgramReport reportProgram(dist::ProgramOp program, const proto::Program
   int64_t parameters = 0, gradients = 0, optimizer = 0, activations = 0;
   for (ap::GlobalOp global : program.getOps<ap::GlobalOp>()) {
     int64_t bytes = exec::getBuffer(global).getBytes();
-    parameters += global.isWeight() ? bytes : 0;
+    parameters += global.isWeight() && !global.getState() ? bytes : 0;
     optimizer += global.getKind() == ap::GlobalKind::Optimizer ? bytes : 0;
     if (global.getTrained())
       gradients += getShard(*layouts.get(global, dist::gradientLayoutName), layouts.getMesh(),

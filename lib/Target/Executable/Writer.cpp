@@ -3,6 +3,7 @@
 #include "EntryWriter.h"
 #include "Report.h"
 #include "autopar/Executable/Deadlock.h"
+#include "autopar/Executable/LoadedExecutable.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Interrupt.h"
 #include "llvm/ADT/StringSet.h"
@@ -43,6 +44,7 @@ static void writeGlobals(dist::ProgramOp program, proto::Executable &executable)
                     "' is needed for the optimizer's state; rename the model's");
     if (ap::StateAttr state = global.getState()) {
       tensor.set_slot(static_cast<proto::Tensor::Slot>(state.getSlot()));
+      tensor.set_role(getRole(tensor.slot()));
       tensor.set_owner(indices.lookup(state.getOwner().getValue()));
     }
   }

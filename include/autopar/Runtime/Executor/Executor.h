@@ -22,6 +22,8 @@ struct TimedInstruction {
 struct Arenas {
   Memory state, scratch, workspace, staging;
   int64_t stagingBytes = 0;
+  /// Whether a weight has been set since its resident 16-bit copy was made.
+  std::shared_ptr<bool> hasStaleCopies = std::make_shared<bool>(false);
 
   using Programs = std::span<const proto::Program *const>;
   /// Throws Error if the device lacks the memory.
@@ -45,6 +47,10 @@ public:
   void setState(int index, const DLTensor &tensor);
   /// Has `produce` write this rank's shard, densely, to the host memory that it is given.
   void fillState(int index, FunctionRef<void(std::byte *)> produce);
+  /// After either call on a weight, the next `run` that computes first makes the weights' resident
+  /// 16-bit copies anew. That may communicate, so all ranks must do it, or none.
+  bool hasStaleCopies() const { return *areCopiesStale; }
+  void markCopiesStale() { *areCopiesStale = true; }
   /// With `isShard`, the tensor is only the rank's shard.
   void setInput(int index, const DLTensor &tensor, bool isShard = false);
   int getRank() const { return transport.getRank(); }
@@ -106,6 +112,7 @@ private:
   const proto::Program &program;
   DebugSwitches switches;
   Bindings bindings;
+  std::shared_ptr<bool> areCopiesStale;
   /// The ranges of the scratch memory that hold no input.
   std::vector<Interval> workingRanges;
   std::vector<Shard> stateShards, inputShards;

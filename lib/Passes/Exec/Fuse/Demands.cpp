@@ -1,3 +1,4 @@
+#include "Passes/Stored.h"
 #include "Roots.h"
 
 namespace autopar {
@@ -68,6 +69,8 @@ DenseSet<Value> demandOperands(Block &block) {
   for (Operation &op : llvm::make_early_inc_range(block))
     if (!isa<FusibleOp, CombiningOp>(op))
       demands.visit(&op);
+    else if (op.hasAttr(storedName))
+      demands.demanded.insert(op.getResult(0));
   ap::eraseDeadOps(block);
   return std::move(demands.demanded);
 }

@@ -1,0 +1,102 @@
+// The keys that the compiler chooses even without `auto`. Each choice compares the reports of
+// trial compilations, so it rests on no other account of time or memory.
+
+#include "Session.h"
+#include "autopar/Planner/AutoRecompute.h"
+#include "autopar/Support/Error.h"
+
+namespace autopar {
+
+/// A ring can gain only the time spent waiting for collectives. It is tried on GPUs, which hide its
+/// transfers, if that is at least this share of a step.
+constexpr double leastShareForRing = 0.02;
+
+/// The bytes that a rank may use: what the strategy allows, or else what its device has.
+static int64_t getLimit(std::optional<int64_t> given, const Lowered &lowered) {
+  return given.value_or(lowered.deviceBytes);
+}
+
+Lowered Session::lower(const proto::Strategy &strategy, const LowerOptions &options) {
+  // The pass keeps the weights resident unless it is told not to, and there is usually room.
+  Lowered lowered = runPasses(strategy, options);
+  if (strategy.amp().has_resident_weights() || !lowered.outcome.strategy.amp().resident_weights() ||
+      lowered.outcome.peakBytes <= getLimit(options.memoryLimit, lowered))
+    return lowered;
+  proto::Strategy lean = strategy;
+  lean.mutable_amp()->set_resident_weights(false);
+  Lowered other = runPasses(lean, options);
+  return std::move(other.outcome.peakBytes < lowered.outcome.peakBytes ? other : lowered);
+}
+
+std::optional<Lowered> Session::chooseContextForm(proto::Strategy &strategy,
+                                                  std::optional<int64_t> limit) {
+  if (!strategy.context_parallel().empty() ||
+      dist::getAxes(Mesh::parse(strategy.mesh()), {AxisRole::Context}).empty())
+    return std::nullopt;
+  proto::Strategy trial = strategy;
+  if (trial.recompute().auto_())
+    trial.clear_recompute();
+  LowerOptions options{.compilesKernels = false, .memoryLimit = limit};
+  // The passes gather unless they are told otherwise, and say so if any keys travel.
+  Lowered best = lower(trial, options);
+  if (best.outcome.strategy.context_parallel().empty())
+    return best;
+
+  // The form that fits wins, and then the faster one. If none fits, the smallest wins.
+  auto getRank = [&](const Lowered &own) {
+    return std::pair(std::max(own.outcome.peakBytes, getLimit(limit, own)),
+                     own.outcome.time.seconds);
+  };
+  auto attempt = [&](const std::string &form) {
+    trial.set_context_parallel(form);
+    Lowered other = lower(trial, options);
+    bool appliesToAll =
+        other.executable.report().warnings_size() <= best.executable.report().warnings_size();
+    if (appliesToAll && getRank(other) < getRank(best))
+      best = std::move(other);
+  };
+  attempt("heads");
+  if (const StepTime &time = best.outcome.time;
+      best.outcome.peakBytes > getLimit(limit, best) ||
+      (Target(strategy).isGpu && time.communicationSeconds > leastShareForRing * time.seconds))
+    attempt("ring");
+  strategy.set_context_parallel(best.outcome.strategy.context_parallel());
+  return best;
+}
+
+void Session::chooseRecompute(proto::Strategy &strategy) {
+  settleRecompute(*module, strategy, [&](proto::Strategy trial) {
+    // Resident weights take only the room that is left.
+    if (trial.has_amp() && !trial.amp().has_resident_weights())
+      trial.mutable_amp()->set_resident_weights(false);
+    Lowered lowered = lower(trial, {.compilesKernels = false});
+    return Footprint{lowered.outcome.peakBytes, lowered.flops};
+  });
+}
+
+std::optional<Outcome> Session::choose(proto::Strategy &strategy, std::optional<int64_t> limit) {
+  if (!strategy.recompute().auto_()) {
+    std::optional<Lowered> chosen = chooseContextForm(strategy, limit);
+    return chosen ? std::optional(chosen->outcome) : std::nullopt;
+  }
+  // Recomputation sees to the limit, so the form is the fastest, unless only a ring can meet it.
+  limit = std::min(limit.value_or(INT64_MAX), strategy.recompute().memory_limit());
+  bool isFormGiven = !strategy.context_parallel().empty();
+  chooseContextForm(strategy, INT64_MAX);
+  proto::Strategy ring = strategy;
+  try {
+    chooseRecompute(strategy);
+  } catch (const Error &) {
+    if (isFormGiven || ring.context_parallel().empty() || ring.context_parallel() == "ring")
+      throw;
+    ring.set_context_parallel("ring");
+    chooseRecompute(strategy = ring);
+  }
+  if (!strategy.has_amp() || strategy.amp().has_resident_weights())
+    return std::nullopt;
+  Outcome outcome = lower(strategy, {.compilesKernels = false, .memoryLimit = limit}).outcome;
+  strategy.mutable_amp()->set_resident_weights(outcome.strategy.amp().resident_weights());
+  return outcome;
+}
+
+} // namespace autopar
