@@ -28,6 +28,8 @@ STRATEGIES = {
     "tp": {"mesh": "tp=3", "layouts": MEGATRON["gpt2"], "sequence_parallel": True},
     "pp": {"mesh": "pp=2", "micro_batches": 3},
     "zero-3": {"mesh": "dp=3", "sharding": {"stage": 3}},
+    "ring": {"mesh": "sep=2", "context_parallel": "ring"},
+    "heads": {"mesh": "sep=3", "context_parallel": "heads", "sharding": {"stage": 1}},
     "dp-pp-tp": {"mesh": "dp=2,pp=2,tp=2", "layouts": MEGATRON["gpt2"], "micro_batches": 2},
 }
 
@@ -128,7 +130,7 @@ def test_a_recomputed_maximum_over_the_batch_is_reduced_as_floats(tmp_path, doub
 
 
 @needs_mpi
-@pytest.mark.parametrize("name", ["dp", "tp", "pp", "zero-3"])
+@pytest.mark.parametrize("name", ["dp", "tp", "pp", "zero-3", "ring"])
 def test_gpus_give_the_serial_result_under_amp(job, name):
     """The error against serial f32 is at most twice that of the CPU's serial run under AMP."""
     actual = job.train({"optimizer": SGD, **STRATEGIES[name], **BF16})

@@ -41,7 +41,7 @@ ERRORS = [
     ({"recompute": {"auto": True}}, ["recompute.auto", "memory_limit"]),
     ({"recompute": {"modules": ["blocks"]}, "optimizer": None}, ["'recompute'", "'optimizer'"]),
     ({"sharding": {}}, ["'sharding'", "no 'mesh'"]),
-    ({"mesh": "x=2", "sharding": {}}, ["'sharding'", "'x=2' has neither"]),
+    ({"mesh": "x=2", "sharding": {}}, ["'sharding'", "'x=2' has none"]),
     ({"mesh": "dp=4", "sharding": {"degree": 3}}, ["sharding.degree", "does not divide"]),
     ({"mesh": "dp=2", "sharding": {"stage": 4}}, ["sharding.stage", "4"]),
     ({"mesh": "dp=2", "sharding": {"prefetch": 1}}, ["sharding.prefetch", "sharding.stage"]),

@@ -24,6 +24,13 @@ STRATEGIES = [
     {"mesh": "dp=2,tp=2", "layouts": MEGATRON["gpt2"], "optimizer": ADAMW},
     {"mesh": "dp=4", "sharding": {"stage": 3}, "optimizer": ADAMW},
     {"mesh": "dp=2,pp=2", "micro_batches": 3, "optimizer": ADAMW},
+    {
+        "mesh": "sep=4",
+        "context_parallel": "ring",
+        "sharding": {"stage": 1},
+        "amp": {"level": "O2", "resident_weights": True},
+        "optimizer": ADAMW,
+    },
 ]
 BATCH = {name: tensor.clone() for name, tensor in token_batches()[0].items()}
 

@@ -110,6 +110,14 @@ def draw_sequence_parallel(draw, model, strategy):
     return True if "tp" in get_axes(strategy) else None
 
 
+def draw_context_parallel(draw, model, strategy):
+    return draw.choice(["gather", "heads", "ring", "ring"]) if "sep" in get_axes(strategy) else None
+
+
+def draw_resident_weights(draw, model, strategy):
+    return strategy["amp"] | {"resident_weights": draw.random() < 0.6} if "amp" in strategy else None
+
+
 def draw_layouts(draw, model, strategy):
     axes = [name for name in get_axes(strategy) if name != "pp"]
     if "tp" in axes and draw.random() < 0.6:
@@ -170,6 +178,8 @@ EXECUTION = {
     "layouts": (1.0, draw_layouts),
     "pipeline": (1.0, draw_pipeline),
     "sequence_parallel": (0.5, draw_sequence_parallel),
+    "context_parallel": (0.85, draw_context_parallel),
+    "amp": (0.7, draw_resident_weights),
     "sharding": (0.6, draw_sharding),
     "micro_batches": (1.0, draw_micro_batches),
     "recompute": (0.5, draw_recompute),

@@ -109,9 +109,9 @@ def test_a_step_converts_no_weight():
 
 def test_sharded_masters_are_gathered_in_16_bits_after_the_update():
     report = build(True, json.dumps(STRATEGIES["sharded_masters"])).report()
-    gathers = collectives(report, kind="all_gather", module="first")
-    assert {c["phase"] for c in gathers} == {"update"}
-    assert max(c["bytes"] for c in gathers) == WIDTH * WIDTH * 2
+    gathers = collectives(report, kind="all_gather")
+    assert not [c for c in gathers if c["phase"] != "update" and c["module"] in ("first", "last")]
+    assert max(c["bytes"] for c in gathers if c["phase"] == "update") == WIDTH * WIDTH * 2
 
 
 def test_checkpoints_hold_no_copies_and_renew_them_on_any_mesh(tmp_path):

@@ -15,6 +15,7 @@ from training import SGD, assert_same_training
 
 CLIPPED = {**SGD, "momentum": 0.9, "clip_norm": 0.5}
 BATCH_SIZE, WIDTH = 5, 24
+GATHER = {"context_parallel": "gather"}
 BLOCKS = {"gpt2": "transformer.h", "llama": "model.layers"}
 
 
@@ -41,7 +42,7 @@ def report_split(name):
 
 @functools.cache
 def report_context(name, ranks):
-    return imported(name).report(mesh=f"sep={ranks}")
+    return imported(name).report(mesh=f"sep={ranks}", **(GATHER if ranks > 1 else {}))
 
 
 def assert_like_pytorch(case, **strategy):
@@ -128,7 +129,7 @@ def test_sequence_parallelism_warns_if_there_is_no_sequence():
     ids=["causal", "eager_prime", "rotary", "padding_prime", "window", "window_uneven"],
 )
 def test_context_parallelism(case, strategy):
-    assert_like_pytorch(case(), **strategy)
+    assert_like_pytorch(case(), **strategy, **GATHER)
 
 
 def attend(x, w, **options):
@@ -212,7 +213,7 @@ def test_every_gradient_is_summed_over_the_sequence_in_one_bucket():
 )
 def test_under_a_causal_mask_the_positions_are_striped(function, length, ranks, layout):
     """Striping gives every rank early queries, which see few keys, and late ones."""
-    report = small(function, length).report(mesh=f"sep={ranks}")
+    report = small(function, length).report(mesh=f"sep={ranks}", **GATHER)
     gathers = collectives(report, kind="all_gather", phase="backward")
     assert len(gathers) == 2
     assert all(f", {layout}," in gather["reason"] for gather in gathers)

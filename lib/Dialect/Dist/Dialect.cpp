@@ -177,9 +177,12 @@ LogicalResult ReinterpretOp::verify() {
     if (failed(verifyLayouts(*this, getSharding(), layouts)))
       return failure();
     const Mesh &mesh = layouts.getMesh();
+    auto countElements = [&](const Layout &layout, int rank) {
+      return getLocalType(elementOf(getInput()), layout, mesh, rank).getNumElements();
+    };
     for (int rank : sampleIndices(mesh.getNumRanks()))
-      if (llvm::product_of(getLocalShape(*layouts.getTaken(getInputMutable()), mesh, rank)) !=
-          llvm::product_of(getLocalShape(*layouts.getGiven(getResult()), mesh, rank)))
+      if (countElements(*layouts.getTaken(getInputMutable()), rank) !=
+          countElements(*layouts.getGiven(getResult()), rank))
         return emitOpError() << "changes the size of rank " << rank << "'s shard";
     return success();
   });

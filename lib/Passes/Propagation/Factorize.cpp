@@ -57,8 +57,8 @@ void warnOfIdleRanks(ModuleOp module, dist::Layouts &layouts, const Axes &axes, 
     busy *= std::min(factor.size, getGroupSize(factor.axes));
   if (busy == ranks)
     return;
-  auto names = llvm::map_range(longest->getAxes(),
-                               [&](const Axis &axis) { return layouts.getMesh().str(axis); });
+  auto names = llvm::map_to_vector(longest->getAxes(),
+                                   [&](const Axis &axis) { return layouts.getMesh().str(axis); });
   emitWarning(module.getLoc()) << "no " << things << " are left for " << ranks - busy << " of the "
                                << ranks << " ranks along '" << llvm::join(names, "+")
                                << "': dimension " << dim << " of the inputs has size "

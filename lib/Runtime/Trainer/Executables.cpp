@@ -30,6 +30,10 @@ public:
     // These give the counters and sums their meaning. The other keys only arrange a step's work.
     Json own = toJson(first.getMessage().strategy()),
          others = toJson(other.getMessage().strategy());
+    // The tensors show whether the weights are resident, and an older strategy does not say.
+    for (Json *all : {&own, &others})
+      if (all->contains("amp"))
+        (*all)["amp"].erase("resident_weights");
     for (std::string key : {"optimizer", "amp", "gradient_merge", "seed", "communication/local_sgd",
                             "communication/dgc"}) {
       Json::json_pointer place("/" + key);

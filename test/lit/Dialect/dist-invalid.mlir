@@ -172,6 +172,22 @@ module attributes {dist.mesh = "x=2,y=2"} {
 
 // -----
 
+module attributes {dist.mesh = "sep=2"} {
+  %v = ap.constant dense<0.0> : tensor<4xf32>
+  // expected-error @+1 {{needs a dist.shift between equal layouts}}
+  %0 = dist.permute %v <"[4]" -> "[4]"> : tensor<4xf32> -> tensor<4xf32>
+}
+
+// -----
+
+module attributes {dist.mesh = "sep=2"} {
+  %v = ap.constant dense<0.0> : tensor<4xf32>
+  // expected-error @+1 {{cannot turn [4:sep] into [4:sep]}}
+  %0 = dist.permute %v <"[4:sep]" -> "[4:sep]"> {dist.shift = 1} : tensor<4xf32> -> tensor<4xf32>
+}
+
+// -----
+
 module attributes {dist.mesh = "x=2"} {
   // expected-error @+1 {{needs its ranks in ascending order, each once}}
   dist.program ranks [1, 1] {

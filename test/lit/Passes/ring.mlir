@@ -44,6 +44,8 @@ module attributes {dist.mesh = "sep=3",
 // CHECK-LABEL: ap.entry @evaluate
 // CHECK-COUNT-2: dist.permute %{{.*}} <"[1, 3, 1, 4]" -> "[1, 3, 1, 4]">
 // CHECK-COUNT-2: ap.attention %{{.*}} mask(%
+// CHECK-LABEL: ap.entry @evaluate
+// CHECK-COUNT-2: dist.permute
 !q = tensor<1x1x8x4xf32>
 !k = tensor<1x1x5x4xf32>
 module attributes {dist.mesh = "sep=2",
@@ -58,5 +60,3 @@ module attributes {dist.mesh = "sep=2",
     ap.output "loss", %loss : tensor<f32>
   }
 }
-// CHECK-LABEL: ap.entry @evaluate
-// CHECK-COUNT-2: dist.permute

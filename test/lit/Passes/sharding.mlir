@@ -34,6 +34,22 @@ module attributes {
 
 // -----
 
+// It also shards over all of sep.
+// CHECK-LABEL: module attributes
+// CHECK: @w {{.*}}dist.update_layout = #dist.layout<"[4:dp%2+sep, 4]">
+!t = tensor<4x4xf32>
+module attributes {
+    dist.mesh = "dp=4,sep=2",
+    dist.strategy = "mesh: 'dp=4,sep=2' optimizer {type: 'sgd'} sharding {degree: 2}"} {
+  ap.global parameter @w : !t {dist.layout = "[4, 4]"}
+  ap.entry @train {
+    %w = ap.read @w : !t
+    ap.gradient @w, %w : !t
+  }
+}
+
+// -----
+
 // A degree below the axis's size shards over neighbours.
 // CHECK-LABEL: module attributes
 // CHECK: @w {{.*}}dist.update_layout = #dist.layout<"[4:dp%2, 4]">

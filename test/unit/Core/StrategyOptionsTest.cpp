@@ -127,8 +127,8 @@ TEST(StrategyOptions, RefusesWhatCannotApply) {
   for (std::string mesh : {"", "mesh: 'tp=2' "})
     for (const char *option :
          {"sharding {}", "communication { local_sgd {} }", "communication { dgc {} }"})
-      expectRefusal(mesh + "optimizer { type: 'sgd' momentum: 0.9 } " + option,
-                    "needs a 'dp' or 'sharding' axis");
+      expectRefusal(mesh + "optimizer { type: 'sgd' momentum: 0.9 } " + option, "needs a 'dp'",
+                    "'sharding'");
   expectRefusal("mesh: 'micro=2'", "'micro' is reserved", "'micro_batches'");
   expectRefusal("mesh: 'dp=32' micro_batches: 65536", "'micro_batches' times the ranks");
   expectRefusal(training + "communication { ranks_per_machine: 3 }", "ranks_per_machine", "8");
@@ -203,6 +203,12 @@ TEST(StrategyOptions, RefusesAPipelineThatDoesNotFit) {
 TEST(StrategyOptions, SplitsTheSequenceOnlyOverATensorAxis) {
   EXPECT_TRUE(parse("mesh: 'model=2' sequence_parallel: true").sequence_parallel());
   expectRefusal("mesh: 'dp=2' sequence_parallel: true", "'sequence_parallel' needs a 'tp' axis");
+}
+
+TEST(StrategyOptions, TakesAFormOfContextParallelismOnlyWithItsAxis) {
+  EXPECT_EQ(parse("mesh: 'cp=2' context_parallel: 'Ring'").context_parallel(), "ring");
+  expectRefusal("mesh: 'dp=2' context_parallel: 'ring'", "'context_parallel' needs a 'sep' axis");
+  expectRefusal("mesh: 'sep=2' context_parallel: 'head'", "context_parallel", "'heads'");
 }
 
 } // namespace

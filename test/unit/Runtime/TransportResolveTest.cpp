@@ -41,6 +41,20 @@ TEST(TransportResolve, APermutationSendsEachShardOnce) {
   EXPECT_THAT(receivers, testing::UnorderedElementsAre(0, 1, 2, 3, 4, 5, 6, 7, 8));
 }
 
+TEST(TransportResolve, AShiftPassesEachShardAroundTheRing) {
+  const Mesh rings = Mesh::parse("sep=3,x=2");
+  Collective shift = makeCollective(Collective::PERMUTE, proto::F32, "[5:x]", "[5:x]");
+  shift.set_shift(1);
+  ResolvedCollective last = resolveCollective(shift, rings, 5);
+  EXPECT_THAT(getCounts(last.sends), ElementsAre(Pair(1, 2)));
+  EXPECT_THAT(getCounts(last.receives), ElementsAre(Pair(3, 2)));
+  EXPECT_THROW(resolveCollective(shift, mesh, 0), Error);
+  for (int distance : {-1, 0, 3}) {
+    shift.set_shift(distance);
+    EXPECT_THROW(resolveCollective(shift, rings, 0), Error) << distance;
+  }
+}
+
 TEST(TransportResolve, OnlyStagesThatHoldTheValueTakePart) {
   auto resolveSend = [](int rank) {
     return resolve(Collective::EXCHANGE, "[6:x] stages(0)", "[6:x] stages(2)", rank);

@@ -89,8 +89,8 @@ static std::string splitHeads(ap::AttentionOp op, dist::Layouts &layouts) {
   DimLayout &heads = query.dims[headsDim];
   heads = splitFurther({{heads}}, context).dims.front();
   if (llvm::any_of(heads.factors, [](const Factor &f) { return f.size < getGroupSize(f.axes); }))
-    return "its " + std::to_string(heads.getSize()) + " heads are too few for " +
-           std::to_string(getGroupSize(heads.getAxes())) + " ranks";
+    return std::to_string(getGroupSize(heads.getAxes())) + " ranks are too many for its " +
+           std::to_string(heads.getSize()) + (heads.getSize() == 1 ? " head" : " heads");
 
   ShardingRule rule = op.getShardingRule();
   Sharding wanted = layouts.getSharding(op).value_or(Sharding());
