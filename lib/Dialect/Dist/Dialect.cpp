@@ -137,7 +137,8 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op, NamedAttribut
     }
     if (auto number = dyn_cast<IntegerAttr>(attribute.getValue());
         number && number.getType().isSignlessInteger(64) && llvm::isUInt<31>(number.getInt()) &&
-        (name == tapsName || (isa<RedistributionOp>(op) && name == communicatorName)))
+        (name == tapsName || (isa<RedistributionOp>(op) && name == communicatorName) ||
+         (isa<PermuteOp>(op) && name == shiftName)))
       return success();
     auto list = dyn_cast<ArrayAttr>(attribute.getValue());
     if (isa<ap::EntryOp>(op) &&
@@ -176,9 +177,12 @@ LogicalResult ReinterpretOp::verify() {
     if (failed(verifyLayouts(*this, getSharding(), layouts)))
       return failure();
     const Mesh &mesh = layouts.getMesh();
+    auto countElements = [&](const Layout &layout, int rank) {
+      return getLocalType(elementOf(getInput()), layout, mesh, rank).getNumElements();
+    };
     for (int rank : sampleIndices(mesh.getNumRanks()))
-      if (llvm::product_of(getLocalShape(*layouts.getTaken(getInputMutable()), mesh, rank)) !=
-          llvm::product_of(getLocalShape(*layouts.getGiven(getResult()), mesh, rank)))
+      if (countElements(*layouts.getTaken(getInputMutable()), rank) !=
+          countElements(*layouts.getGiven(getResult()), rank))
         return emitOpError() << "changes the size of rank " << rank << "'s shard";
     return success();
   });
@@ -193,6 +197,9 @@ static LogicalResult verifyStep(RedistributionOp op) {
     if (step.source.getShape() != step.target.getShape() || !getStepAxes(step, mesh))
       return op.emitOpError() << "cannot turn " << step.source.str(mesh) << " into "
                               << step.target.str(mesh);
+    if (isa<PermuteOp>(op) &&
+        (step.source == step.target) != (getNumber(op, shiftName).value_or(0) != 0))
+      return op.emitOpError("needs a dist.shift between equal layouts, and only there");
     return success();
   });
 }
