@@ -276,7 +276,7 @@ def test_the_memory_of_blockwise_attention_is_taken_only_if_cudnn_fails(tmp_path
 
 
 @needs_mpi
-@pytest.mark.parametrize("context", ["gather"])
+@pytest.mark.parametrize("context", ["gather", "heads", "ring"])
 def test_context_parallelism_stays_in_cudnn(tmp_path, doubles, context):
     model = llama(layers=1, head_dim=8, use_cache=False)
     positions = torch.tensor([0, 1, 2, 3, 4, 0, 1, 2, 0, 0, 1, 2]).repeat(5, 1)
