@@ -180,6 +180,12 @@ std::optional<Ramp> Ramps::derive(Value value, int depth) {
             return zero.plus(operands[1 - side], *factor);
         return std::nullopt;
       })
+      .Case([&](ap::RemOp) -> Result {
+        std::optional<int64_t> divisor = operands[1].getConstant();
+        if (!divisor || *divisor <= 0 || operands[0].getRange(shape).first < 0)
+          return std::nullopt;
+        return getFlat(shape.size(), 0, *divisor - 1);
+      })
       .Case([&](ap::CompareOp test) {
         auto [low, high] = operands[0].plus(operands[1], -1).getRange(shape);
         return filled(compare(test.getPredicate(), low, high));

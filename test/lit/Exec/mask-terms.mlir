@@ -24,6 +24,12 @@
 // RUN: %{check}=STRICT
 // STRICT: bias({{.*}} causal, {{.*}} tensor<1x1x16x16xbf16>) ->
 
+// As in a ring, the keys have the stride of the queries and an offset that is only bounded.
+// REDEFINE: %{mask} = %%a = ap.mul %%q, %%four : !i %%b = ap.mul %%k, %%four : !i \
+// REDEFINE:   %%c = ap.rem %%k, %%four : !i %%e = ap.add %%b, %%c : !i \
+// REDEFINE:   %%mask = ap.compare ge %%a, %%e : !i
+// RUN: %{check}=STRICT
+
 // A term that always holds is dropped.
 // REDEFINE: %{mask} = %%a = ap.add %%k, %%four : !i %%mask = ap.compare ge %%a, %%four : !i
 // RUN: %{check}=NONE

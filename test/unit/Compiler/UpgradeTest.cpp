@@ -49,7 +49,8 @@ TEST(Upgrade, TurnsAPatternOfFormat1IntoTheCallThatTheCompilerWrites) {
   EXPECT_EQ(program.fallback_workspace_bytes(), program.workspace_bytes());
 
   std::vector<proto::Attention *> upgraded = findAttention(old), written = findAttention(present);
-  ASSERT_EQ(written.size(), 2U);
+  // Training has both forms, and evaluation has the forward one.
+  ASSERT_EQ(written.size(), 3U);
   for (size_t i = 0; i < written.size(); ++i) {
     ASSERT_EQ(upgraded[i]->fused_size(), 1);
     ASSERT_EQ(written[i]->fused_size(), 1);
