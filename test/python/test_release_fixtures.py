@@ -65,7 +65,9 @@ def test_an_executable_keeps_its_report(name):
     # Format 1 holds the report as JSON text.
     text = path.read_bytes().decode("latin-1")
     stored, _ = json.JSONDecoder().raw_decode(text, text.index('{"bubble_fraction"'))
-    assert json.dumps(autopar.load_executable(path).report()) == json.dumps(stored)
+    report = autopar.load_executable(path).report()
+    assert all(program.pop("attention") == [] for program in report["programs"])
+    assert json.dumps(report) == json.dumps(stored)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="the doubles cannot run stored PTX")

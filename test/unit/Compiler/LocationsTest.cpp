@@ -38,9 +38,12 @@ std::string compileExample(const std::string &strategy, bool stripsLocations) {
       for (proto::IndexCheck &check : *entry.mutable_checks())
         check.clear_location();
     }
-  for (proto::ProgramReport &program : *executable.mutable_report()->mutable_programs())
+  for (proto::ProgramReport &program : *executable.mutable_report()->mutable_programs()) {
     for (proto::CollectiveReport &collective : *program.mutable_collectives())
       collective.clear_source();
+    for (proto::AttentionReport &attention : *program.mutable_attention())
+      attention.clear_source();
+  }
   return serializeExecutable(executable);
 }
 
