@@ -3,6 +3,7 @@
 // by name.
 
 #include "EntryWriter.h"
+#include "autopar/Analysis/Masks.h"
 #include "autopar/Dialect/Matrices.h"
 #include "autopar/Executable/Walk.h"
 #include "autopar/Target/Executable/Writer.h"
@@ -82,8 +83,10 @@ void EntryWriter::write(ap::DotOp op) {
 
 /// An expansion is written once, with tensor i in frame i + 1 at an offset that is as aligned as
 /// the real one, and then moved to each layer's tensors.
-void EntryWriter::writeFallback(Operation *op, exec::ExpansionOp expansion,
-                                proto::Attention &attention) {
+google::protobuf::RepeatedPtrField<proto::Instruction>
+EntryWriter::writeExpansion(Operation *op, StringRef attribute) {
+  auto expansion = program.symbols.lookup<exec::ExpansionOp>(
+      op->getAttrOfType<FlatSymbolRefAttr>(attribute).getAttr());
   SetVector<Value> tensors(llvm::from_range, llvm::map_range(op->getOperands(), getViewBase));
   tensors.insert_range(op->getResults());
   SmallVector<proto::Buffer> real;
@@ -96,8 +99,8 @@ void EntryWriter::writeFallback(Operation *op, exec::ExpansionOp expansion,
   if (isNew)
     known->second = EntryWriter(*expansion.getOps<ap::EntryOp>().begin(), program, offsets).write();
 
-  *attention.mutable_blockwise() = known->second.instructions();
-  for (proto::Instruction &instruction : *attention.mutable_blockwise()) {
+  auto instructions = known->second.instructions();
+  for (proto::Instruction &instruction : instructions) {
     instruction.clear_location();
     forEachBuffer(instruction, [&](proto::Buffer &buffer) {
       if (buffer.frame() == 0)
@@ -108,6 +111,19 @@ void EntryWriter::writeFallback(Operation *op, exec::ExpansionOp expansion,
       buffer.set_bytes(bytes);
     });
   }
+  return instructions;
+}
+
+/// The workspace of a blockwise list that is only a fallback is counted apart from the program's.
+void EntryWriter::writeExpansions(Operation *op, proto::Attention &attention) {
+  if (!op->hasAttr(exec::fusedName)) {
+    *attention.mutable_blockwise() = writeExpansion(op, exec::fallbackName);
+    return;
+  }
+  *attention.mutable_fused() = writeExpansion(op, exec::fusedName);
+  int64_t reserved = program.backend.exchangeWorkspaceBytes(program.fallbackWorkspaceBytes);
+  *attention.mutable_blockwise() = writeExpansion(op, exec::fallbackName);
+  program.fallbackWorkspaceBytes = program.backend.exchangeWorkspaceBytes(reserved);
 }
 
 /// A view of [batch, position, head, width] as [batch, head, position, width].
@@ -131,7 +147,9 @@ proto::Attention &EntryWriter::addAttention(Op op) {
   attention.set_key_width(query[3]);
   attention.set_keys(value[1]);
   attention.set_value_width(value[3]);
-  attention.set_is_causal(hasCausalMask(op));
+  MaskTerms terms(op);
+  attention.set_is_causal(terms.isCausal());
+  attention.set_window(terms.getWindow());
   attention.set_scale(op.getScale());
   attention.set_keep_scale(op.getKeepScale());
   *attention.mutable_query() = byHead(getView(op.getQuery()), op.getQuery());
@@ -141,13 +159,8 @@ proto::Attention &EntryWriter::addAttention(Op op) {
   *attention.mutable_log_sum_exp() = getBuffer(op.getLogSumExp());
   if (op.getBias())
     *attention.mutable_bias() = getView(op.getBias());
-  if (auto fallback = op->template getAttrOfType<FlatSymbolRefAttr>(exec::fallbackName)) {
-    writeFallback(op, program.symbols.lookup<exec::ExpansionOp>(fallback.getAttr()), attention);
-    Operation *mask = op.getMask().front().getTerminator();
-    if (getSplat(mask->getOperand(1)) == 1 && op.getKeepScale() == 1)
-      attention.set_pattern(getSplat(mask->getOperand(0)) == 1 ? proto::Attention::FULL
-                            : attention.is_causal()            ? proto::Attention::CAUSAL
-                                                               : proto::Attention::OTHER);
+  if (op->hasAttr(exec::fallbackName)) {
+    writeExpansions(op, attention);
   } else if (std::optional<MaskKernel> mask =
                  buildMaskKernel(op.getMask(), op.getMaskInputs(), op.getMaskDims(),
                                  {query[0], query[2], query[1], value[1]})) {
