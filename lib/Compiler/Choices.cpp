@@ -50,8 +50,8 @@ std::optional<Lowered> Session::chooseContextForm(proto::Strategy &strategy,
   auto attempt = [&](const std::string &form) {
     trial.set_context_parallel(form);
     Lowered other = lower(trial, options);
-    bool appliesToAll =
-        other.executable.report().warnings_size() <= best.executable.report().warnings_size();
+    bool appliesToAll = llvm::none_of(
+        warnings, [](StringRef warning) { return warning.contains("context_parallel"); });
     if (appliesToAll && getRank(other) < getRank(best))
       best = std::move(other);
   };
@@ -97,6 +97,24 @@ std::optional<Outcome> Session::choose(proto::Strategy &strategy, std::optional<
   Outcome outcome = lower(strategy, {.compilesKernels = false, .memoryLimit = limit}).outcome;
   strategy.mutable_amp()->set_resident_weights(outcome.strategy.amp().resident_weights());
   return outcome;
+}
+
+Outcome Session::tryPlan(proto::Strategy strategy, std::optional<int64_t> limit, Forms &forms) {
+  LowerOptions options{.compilesKernels = false, .memoryLimit = limit};
+  // The fastest form hardly depends on the other keys, so it serves its mesh as long as it fits.
+  std::string &form = forms[strategy.mesh()];
+  if (!form.empty() && strategy.context_parallel().empty() && !strategy.recompute().auto_()) {
+    proto::Strategy trial = strategy;
+    trial.set_context_parallel(form);
+    if (Lowered lowered = lower(trial, options);
+        lowered.outcome.peakBytes <= getLimit(limit, lowered))
+      return lowered.outcome;
+  }
+  std::optional<Outcome> known = choose(strategy, limit);
+  // A ring may have won by its memory alone.
+  if (strategy.context_parallel() != "ring")
+    form = strategy.context_parallel();
+  return known ? *known : lower(strategy, options).outcome;
 }
 
 } // namespace autopar

@@ -141,10 +141,9 @@ Plan Session::settle(const std::optional<proto::Strategy> &strategy) {
   std::optional<int64_t> limit;
   if (given.auto_().has_memory_limit())
     limit = given.auto_().memory_limit();
-  return searchPlan(*factorized, given, [&](proto::Strategy trial) {
-    std::optional<Outcome> known = choose(trial, limit);
-    return known ? *known : lower(trial, {.compilesKernels = false, .memoryLimit = limit}).outcome;
-  });
+  Forms forms;
+  return searchPlan(*factorized, given,
+                    [&](const proto::Strategy &trial) { return tryPlan(trial, limit, forms); });
 }
 
 std::string Session::print() const {

@@ -52,6 +52,10 @@ private:
   std::optional<Outcome> choose(proto::Strategy &strategy, std::optional<int64_t> limit);
   std::optional<Lowered> chooseContextForm(proto::Strategy &strategy, std::optional<int64_t> limit);
   void chooseRecompute(proto::Strategy &strategy);
+  /// The form of context parallelism that earlier trials have chosen for each mesh.
+  using Forms = std::map<std::string, std::string>;
+  /// One trial of the planner.
+  Outcome tryPlan(proto::Strategy strategy, std::optional<int64_t> limit, Forms &forms);
   std::string format(Diagnostic &diagnostic) const;
   void record(Diagnostic &diagnostic);
 

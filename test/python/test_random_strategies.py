@@ -115,7 +115,9 @@ def draw_context_parallel(draw, model, strategy):
 
 
 def draw_resident_weights(draw, model, strategy):
-    return strategy["amp"] | {"resident_weights": draw.random() < 0.6} if "amp" in strategy else None
+    return (
+        strategy["amp"] | {"resident_weights": draw.random() < 0.6} if "amp" in strategy else None
+    )
 
 
 def draw_layouts(draw, model, strategy):

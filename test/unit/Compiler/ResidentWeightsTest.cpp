@@ -24,7 +24,7 @@ std::pair<float, float> evaluateAroundAWrite(const std::string &isResident) {
     return NamedTensor{name, makeTensor(numbers.data(), getHostType(proto::F32), shape)};
   };
   std::array weights{make("up", up), make("down", down)};
-  std::array batch{make("x", x)};
+  std::vector batch{make("x", x)};
   Trainer trainer(executable, {{.transport = "threads"}}, weights, UnknownWeights::Refuse);
   auto evaluate = [&] {
     Outputs outputs;
