@@ -173,7 +173,9 @@ Json toJson(const pb::Message &message, bool keepsEmptyLists) {
   Json json = Json::object();
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const Field *field = message.GetDescriptor()->field(i);
-    if (field->has_presence() && !message.GetReflection()->HasField(message, field))
+    // Without keys that travel there is no form of context parallelism, not even a default.
+    bool isOptional = field->has_presence() || field->name() == "context_parallel";
+    if (isOptional && !message.GetReflection()->HasField(message, field))
       continue;
     if (Json value = printField(message, field, keepsEmptyLists);
         keepsEmptyLists || !value.is_array() || !value.empty())

@@ -38,6 +38,8 @@ def kinds(name):
     }
     if name in TEXT:
         strategies["sep"] = {"mesh": "sep=3"}
+        for form in ("gather", "heads", "ring"):
+            strategies[form] = {"mesh": "sep=2", "context_parallel": form}
         strategies["sequence_parallel"] = {"mesh": "tp=2", "sequence_parallel": True}
         strategies["combined"]["mesh"] += ",sep=2"
     return strategies
@@ -45,7 +47,7 @@ def kinds(name):
 
 CASES = [(name, kind) for name in BLOCKS for kind in kinds(name)]
 USUAL = [(name, "combined") for name in BLOCKS]
-USUAL += [("bert", "sequence_parallel"), ("vit", "zero_bubble")]
+USUAL += [("bert", "sequence_parallel"), ("vit", "zero_bubble"), ("t5", "ring")]
 # Why a pipeline leaves a stage more than its share of the FLOPs.
 UNBALANCED = {("t5", "zero_bubble"): "a decoder block costs more than an encoder block"} | {
     ("resnet", kind): "the first convolution has 94% of the FLOPs"
