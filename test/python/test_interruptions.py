@@ -68,8 +68,13 @@ def compiled():
         {"mesh": "dp=2", "sharding": {"stage": 1}},
         {"mesh": "pp=2", "micro_batches": 2},
         {"mesh": "dp=2", "gradient_merge": {"k_steps": 2}},
+        {
+            "mesh": "dp=2",
+            "sharding": {"stage": 1},
+            "amp": {"level": "O2", "resident_weights": True},
+        },
     ],
-    ids=["zero", "pipeline", "merge"],
+    ids=["zero", "pipeline", "merge", "resident"],
 )
 def test_an_interrupted_step_is_complete_or_absent_as_its_note_says(strategy):
     model, batch = Slow("micro_batches" not in strategy), {"x": torch.randn(512, 256)}

@@ -1,6 +1,14 @@
 // RUN: autopar-opt %s --split-input-file --ap-parallelize --ap-strip-origins | FileCheck %s \
 // RUN:   --implicit-check-not=dist.all_gather --implicit-check-not=dist.reduce_scatter \
 // RUN:   --implicit-check-not=dist.permute
+// RUN: autopar-opt %s --split-input-file --ap-parallelize --ap-lower \
+// RUN:   | FileCheck %s --check-prefix=OVERLAP
+
+// The next block is waited for only after the attention to this one.
+// OVERLAP-COUNT-2: exec.start
+// OVERLAP-NOT: exec.wait
+// OVERLAP: ap.attention %
+// OVERLAP: exec.wait
 
 // Each step passes the next keys and values on before it attends to those that it has. They travel
 // with their one head, and not with the query's two.
