@@ -7,24 +7,22 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from safetensors.torch import save_file
+from safetensors.torch import save_file, save_model
 
 import autopar
-from workloads import ADAMW, RESNET_18, WORKLOADS
+from machine import TOOLS, probe
+from workloads import TYPES, WORKLOADS
 
-TOOLS = Path(__file__).resolve().parents[1] / "build/bin"
 
-
-def trace(workload, strategy, steps):
+def trace(workload, dtype, strategy, steps):
     model, batch = workload.model(), workload.batch(0)
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([TOOLS / "autopar", "probe", "-o", "cluster"], cwd=folder, check=True)
-        common = {"optimizer": {"type": "adamw", **ADAMW}, "cluster": f"{folder}/cluster"}
+        common = workload.strategy(dtype) | {"cluster": probe(folder)}
         compiled = autopar.compile(autopar.from_torch(model, batch), common | strategy)
         chosen = compiled.report()["strategy"]
         print({key: chosen[key] for key in ("mesh", "sharding", "pipeline") if chosen.get(key)})
         compiled.save(f"{folder}/model")
-        save_file(model.state_dict(), f"{folder}/weights")
+        save_model(model, f"{folder}/weights")
         save_file(batch, f"{folder}/batches")
         files = ["model", "--weights=weights", "--batches=batches", "--trace=trace"]
         counts = [f"--steps={steps + 2}", "--trace-skip=2", f"--trace-steps={steps}"]
@@ -34,14 +32,14 @@ def trace(workload, strategy, steps):
 
 
 def main():
-    workloads = WORKLOADS | {"resnet-18": RESNET_18}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=workloads)
+    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("--type", choices=TYPES, default="f32")
     parser.add_argument("--strategy", type=json.loads, default={"auto": {}}, help="as JSON")
     parser.add_argument("--steps", type=int, default=5)
     parser.add_argument("--longest", type=int, default=0, help="lists so many instructions too")
     options = parser.parse_args()
-    events = trace(workloads[options.workload], options.strategy, options.steps)
+    events = trace(WORKLOADS[options.workload], options.type, options.strategy, options.steps)
     slices = [event for event in events if event["ph"] == "X" and event["cat"] != "entry"]
     scale = 1e-3 / options.steps / len({event["pid"] for event in slices})
     kinds, instructions = collections.Counter(), collections.Counter()

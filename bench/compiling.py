@@ -7,9 +7,9 @@ import torch
 
 import autopar
 from timing import alternate, summary, timed
-from workloads import ADAMW, GPT, WORKLOADS
+from workloads import ADAMW, GPT, GPTS
 
-WORKLOAD = WORKLOADS["gpt2-124m"]
+WORKLOAD = GPTS["gpt2-124m"]
 #: Each item is a mesh of 8 ranks, one of 512, and the rest of their strategy.
 PAIRS = [
     ("dp=8", "dp=512", {}),

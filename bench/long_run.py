@@ -15,7 +15,7 @@ import numpy as np
 from safetensors.torch import save_file
 
 import autopar
-from workloads import ADAMW, WORKLOADS
+from workloads import ADAMW, GPTS
 
 PERIODS = 10
 # The allocator's pools settle in the first periods, each of which evaluates and saves once.
@@ -69,7 +69,7 @@ def train(runner, folder, period):
 def main():
     built = Path(__file__).resolve().parents[1] / "build" / "bin" / "autopar-run"
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", nargs="?", choices=WORKLOADS, default="gpt-tiny")
+    parser.add_argument("workload", nargs="?", choices=GPTS, default="gpt-tiny")
     parser.add_argument("--steps", type=int, default=10_000)
     parser.add_argument("--mesh", default="dp=2")
     parser.add_argument("--runner", type=Path, default=built, help="the path of autopar-run")
@@ -81,7 +81,7 @@ def main():
 
     samples = []
     with tempfile.TemporaryDirectory() as folder:
-        prepare(WORKLOADS[options.workload], options.mesh, Path(folder))
+        prepare(GPTS[options.workload], options.mesh, Path(folder))
         print(f"{'step':>8}{'loss':>10}{'anonymous KiB':>16}{'open files':>12}")
         for step, loss, kib, files in train(
             options.runner.resolve(), folder, options.steps // PERIODS

@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 
 import autopar
 from peers.processes import peak_bytes
-from workloads import ADAMW, WORKLOADS, Workload
+from workloads import ADAMW, GPTS, GPTWorkload
 
 RANKS = 4
 MIB = 1 << 20
@@ -25,7 +25,7 @@ STATE_FIELDS = ("parameter_bytes", "gradient_bytes", "optimizer_bytes")
 F32_FORMULAS = (16, 8 + 8 / RANKS, 4 + 12 / RANKS, 16 / RANKS)
 MIXED_FORMULAS = (16, 4 + 12 / RANKS, 2 + 14 / RANKS, 16 / RANKS)
 # This is large enough to start the matmul library, and too small to need memory.
-IDLE = Workload(layers=1, width=16, heads=1, vocabulary=16, batch_size=2 * RANKS, length=8)
+IDLE = GPTWorkload(layers=1, width=16, heads=1, vocabulary=16, batch_size=2 * RANKS, length=8)
 
 
 class Case(NamedTuple):
@@ -150,7 +150,7 @@ def show_peaks(bench, idle):
 def main():
     built = Path(__file__).resolve().parents[1] / "build" / "bin" / "autopar-run"
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", nargs="?", choices=WORKLOADS, default="gpt2-124m")
+    parser.add_argument("workload", nargs="?", choices=GPTS, default="gpt2-124m")
     parser.add_argument("--rows", type=int, default=2 * RANKS, help="the global batch size")
     parser.add_argument("--runner", type=Path, default=built, help="the path of autopar-run")
     parser.add_argument("--report-only", action="store_true", help="compile, but run nothing")
@@ -159,7 +159,7 @@ def main():
         parser.error(f"--rows must be at least {2 * RANKS}, one for each rank and micro-batch")
     if not options.report_only and not options.runner.is_file():
         parser.error(f"there is no {options.runner}: build it, or give --runner")
-    workload = WORKLOADS[options.workload]._replace(batch_size=options.rows)
+    workload = GPTS[options.workload].replace(batch_size=options.rows)
     runner = options.runner.resolve()
 
     with tempfile.TemporaryDirectory() as folder:

@@ -13,7 +13,7 @@ import torch
 
 import autopar
 from timing import alternate, summary, timed
-from workloads import ADAMW, WORKLOADS
+from workloads import ADAMW, GPTS
 
 SCHEDULES = ["gpipe", "1f1b", "interleaved", "zb-h1", "zb-v"]
 FEW, MANY = 4, 64
@@ -67,7 +67,7 @@ def compare_schedules(workload, options):
 
 def compare_compile_times(workload, options):
     # With a sample for each micro-batch, none is empty.
-    workload = workload._replace(batch_size=MANY)
+    workload = workload.replace(batch_size=MANY)
     program = autopar.from_torch(workload.model(), workload.batch(0))
     print(f"compile time at {MANY} micro-batches over that at {FEW}, at batch size {MANY}")
     for name in SCHEDULES:
@@ -83,7 +83,7 @@ def compare_compile_times(workload, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", nargs="?", choices=WORKLOADS, default="gpt-mini")
+    parser.add_argument("workload", nargs="?", choices=GPTS, default="gpt-mini")
     parser.add_argument("--stages", type=int, default=2, help="each needs a core of its own")
     parser.add_argument("--micro-batches", type=int, default=8)
     parser.add_argument("--steps", type=int, default=15, help="timed steps of each schedule")
@@ -95,8 +95,8 @@ def main():
     os.environ["AUTOPAR_THREADS"] = str(options.stages)
 
     print(f"{options.workload}, pp={options.stages}, {options.micro_batches} micro-batches")
-    compare_schedules(WORKLOADS[options.workload], options)
-    compare_compile_times(WORKLOADS[options.workload], options)
+    compare_schedules(GPTS[options.workload], options)
+    compare_compile_times(GPTS[options.workload], options)
 
 
 if __name__ == "__main__":

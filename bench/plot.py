@@ -29,16 +29,19 @@ def main():
     parser.add_argument("picture", type=Path)
     options = parser.parse_args()
     results = json.loads(options.ratios.read_text())
-    peers = list(dict.fromkeys(peer for ratios in results.values() for peer in ratios))
-    size = (2 + 2.2 * len(results), 1 + 0.24 * len(peers))
-    figure, [panels] = plt.subplots(
-        ncols=len(results), sharey=True, squeeze=False, figsize=size, layout="constrained"
+    cases = [case for by_workload in results.values() for case in by_workload.items()]
+    workloads = list(dict.fromkeys(workload for workload, _ in cases))
+    peers = list(dict.fromkeys(peer for _, ratios in cases for peer in ratios))
+    size = (2 + 2.2 * len(workloads), len(results) * (1 + 0.24 * len(peers)))
+    figure, grid = plt.subplots(
+        len(results), len(workloads), sharey=True, squeeze=False, figsize=size, layout="constrained"
     )
-    for axes, (workload, ratios) in zip(panels, results.items(), strict=True):
-        draw(axes, peers, ratios)
-        axes.set_title(workload)
-    panels[0].set_yticks(range(len(peers)), peers)
-    panels[0].invert_yaxis()
+    for panels, (dtype, by_workload) in zip(grid, results.items(), strict=True):
+        for axes, workload in zip(panels, workloads, strict=True):
+            draw(axes, peers, by_workload.get(workload, {}))
+            axes.set_title(f"{workload}, {dtype}")
+    grid[0, 0].set_yticks(range(len(peers)), peers)
+    grid[0, 0].invert_yaxis()
     figure.supxlabel("A peer's step time over autopar's: median and quartiles", fontsize=10)
     figure.savefig(options.picture, dpi=100)
 

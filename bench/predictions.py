@@ -7,57 +7,70 @@ import argparse
 import contextlib
 import functools
 import statistics
-import subprocess
 import tempfile
-from pathlib import Path
 
 import autopar
+from machine import probe
 from timing import alternate, timed
-from workloads import ADAMW, WORKLOADS
+from workloads import TYPES, WORKLOADS
 
-TOOL = Path(__file__).parents[1] / "build/bin/autopar"
-BLOCKS = {"modules": ["blocks.*"]}
-STRATEGIES = {
-    "one rank, two threads": {},
-    "dp=2": {"mesh": "dp=2"},
-    "dp=2, ZeRO-1": {"mesh": "dp=2", "sharding": {"stage": 1}},
-    "dp=2, ZeRO-3": {"mesh": "dp=2", "sharding": {"stage": 3}},
-    "dp=2, 4 micro-batches": {"mesh": "dp=2", "micro_batches": 4},
-    "dp=2, recomputing": {"mesh": "dp=2", "recompute": BLOCKS},
-    "tp=2": {"mesh": "tp=2"},
-    "tp=2, sequence parallel": {"mesh": "tp=2", "sequence_parallel": True},
-    "sep=2": {"mesh": "sep=2"},
-    "pp=2, 1f1b, 2 micro-batches": {"mesh": "pp=2", "micro_batches": 2},
-    "pp=2, 1f1b, 8 micro-batches": {"mesh": "pp=2", "micro_batches": 8},
-    "pp=2, zb-v, 4 micro-batches": {
-        "mesh": "pp=2",
-        "micro_batches": 4,
-        "pipeline": {"schedule": "zb-v"},
-    },
-}
+
+def list_strategies(workload):
+    return {
+        "one rank, two threads": {},
+        "dp=2": {"mesh": "dp=2"},
+        "dp=2, ZeRO-1": {"mesh": "dp=2", "sharding": {"stage": 1}},
+        "dp=2, ZeRO-3": {"mesh": "dp=2", "sharding": {"stage": 3}},
+        "dp=2, 4 micro-batches": {"mesh": "dp=2", "micro_batches": 4},
+        "dp=2, recomputing": {"mesh": "dp=2", "recompute": {"modules": [workload.blocks]}},
+        "tp=2": {"mesh": "tp=2"},
+        "tp=2, sequence parallel": {"mesh": "tp=2", "sequence_parallel": True},
+        "sep=2": {"mesh": "sep=2"},
+        "pp=2, 1f1b, 2 micro-batches": {"mesh": "pp=2", "micro_batches": 2},
+        "pp=2, 1f1b, 8 micro-batches": {"mesh": "pp=2", "micro_batches": 8},
+        "pp=2, zb-v, 4 micro-batches": {
+            "mesh": "pp=2",
+            "micro_batches": 4,
+            "pipeline": {"schedule": "zb-v"},
+        },
+    }
+
+
+def compile_strategies(program, strategies, common):
+    """Leaves out those that the model cannot take, such as micro-batches with batch norm."""
+    compiled = {}
+    for name, own in strategies.items():
+        try:
+            compiled[name] = autopar.compile(program, common | own)
+        except autopar.Error as error:
+            print(f"{name} is left out: {str(error).splitlines()[0]}")
+    return compiled
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("--type", choices=TYPES, default="f32")
     parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument(
+        "--only", default="", metavar="TEXT", help="takes the strategies with this in their names"
+    )
     arguments = parser.parse_args()
     workload = WORKLOADS[arguments.workload]
     model = workload.model()
     program = autopar.from_torch(model, workload.batch(0))
 
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        cluster = Path(folder, "cluster.json")
-        subprocess.run([TOOL, "probe", "-o", cluster], check=True)
+        cluster = probe(folder)
         print(cluster.read_text())
-        common = {"optimizer": {"type": "adamw", **ADAMW}, "cluster": cluster}
+        common = workload.strategy(arguments.type) | {"cluster": cluster}
         chosen = autopar.explain(program, common | {"auto": {}}).report
         planned = f"the planner's: {chosen['summary']}"
-        strategies = {name: common | own for name, own in STRATEGIES.items()}
-        compiled = {
-            name: autopar.compile(program, strategy)
-            for name, strategy in (strategies | {planned: chosen["strategy"]}).items()
+        strategies = {
+            name: own for name, own in list_strategies(workload).items() if arguments.only in name
         }
+        compiled = compile_strategies(program, strategies, common)
+        compiled[planned] = autopar.compile(program, chosen["strategy"])
 
         def step(trainer: autopar.Trainer, number: int) -> tuple[float, float]:
             outputs, seconds = timed(trainer.step, workload.batch(number))
@@ -69,7 +82,8 @@ def main() -> None:
             )
             for name, own in compiled.items()
         }
-        times = alternate(sides, arguments.steps, tolerance=1e-3)
+        tolerance = max(1e-3, workload.tolerance(arguments.type))
+        times = alternate(sides, arguments.steps, tolerance)
 
     measured = {name: statistics.median(seconds) for name, seconds in times.items()}
     errors = []

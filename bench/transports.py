@@ -17,7 +17,7 @@ import torch
 
 import autopar
 from timing import alternate, summary, timed
-from workloads import ADAMW, WORKLOADS
+from workloads import ADAMW, GPTS
 
 RANKS = 2
 SETTINGS = Path(__file__).parents[1] / "test/loopback.env"
@@ -75,13 +75,13 @@ def start_mpi(name, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", nargs="?", choices=WORKLOADS, default="gpt-mini")
+    parser.add_argument("workload", nargs="?", choices=GPTS, default="gpt-mini")
     parser.add_argument("--steps", type=int, default=20, help="timed steps on each side")
     parser.add_argument("--serve", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.steps < 2:
         parser.error("--steps must be at least 2")
-    workload = WORKLOADS[options.workload]
+    workload = GPTS[options.workload]
     torch.set_num_threads(1)
     os.environ["AUTOPAR_THREADS"] = str(RANKS)
     if options.serve:

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from workloads import ADAMW, WORKLOADS, Workload
+from workloads import ADAMW, GPTS, GPTWorkload
 
 # Its length suits every release of cuDNN, and its vocabulary divides by no mesh.
-SMALL = Workload(layers=2, width=32, heads=2, vocabulary=203, batch_size=2, length=128)
-TIMED = WORKLOADS["gpt2-124m"]._replace(batch_size=8, length=1024)
+SMALL = GPTWorkload(layers=2, width=32, heads=2, vocabulary=203, batch_size=2, length=128)
+TIMED = GPTS["gpt2-124m"].replace(batch_size=8, length=1024)
 CHECKED_STEPS = 3
 # Adam's step is the gradient's sign where that is tiny, unless its epsilon is this large.
 CHECKED_ADAMW = {"lr": 1e-2, "eps": 1e-2, "weight_decay": 0.01}
@@ -24,7 +24,7 @@ BF16 = {"amp": {"dtype": "bf16"}}
 class Case(NamedTuple):
     options: dict[str, Any]
     gpus: int = 1
-    workload: Workload = SMALL
+    workload: GPTWorkload = SMALL
 
     def model(self) -> torch.nn.Module:
         model = self.workload.model()

@@ -1,105 +1,103 @@
-"""The benchmarks' GPT in JAX, on one device or on a CPU device for each core."""
+"""Trains a model in JAX, on one device or on a CPU device for each core."""
 
 import functools
+import types
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from safetensors.numpy import load_file
 
+from peers.jax_layers import Layers
+from peers.jax_models import ARCHITECTURES
 from peers.processes import serve
 
 BETAS, EPSILON = (0.9, 0.999), 1e-8
+TYPES = {"f32": jnp.float32, "bf16": jnp.bfloat16}
 
 
-def compute_loss(weights, tokens, targets, layers, heads, vocabulary, shard_batch):
-    def linear(name, x):
-        return x @ weights[f"{name}.weight"] + weights[f"{name}.bias"]
-
-    def norm(name, x):
-        normal = jax.nn.standardize(x, epsilon=1e-5)
-        return normal * weights[f"{name}.weight"] + weights[f"{name}.bias"]
-
-    x = shard_batch(weights["embed.weight"][tokens] + weights["positions.weight"])
-    # XLA's matmuls are fastest on operands of rank 2.
-    x = x.reshape(tokens.size, -1)
-    for block in (f"blocks.{number}" for number in range(layers)):
-        normal = norm(f"{block}.attention_norm", x)
-        parts = (
-            linear(f"{block}.{name}", normal).reshape(*tokens.shape, heads, -1)
-            for name in ("query", "key", "value")
-        )
-        attended = jax.nn.dot_product_attention(*parts, is_causal=True).reshape(x.shape)
-        x = shard_batch(x + linear(f"{block}.out", attended))
-        hidden = jax.nn.gelu(linear(f"{block}.up", norm(f"{block}.mlp_norm", x)))
-        x = shard_batch(x + linear(f"{block}.down", hidden))
-    logits = norm("norm", x) @ weights["embed.weight"].T
-    if logits.shape[1] > vocabulary:
-        logits = jnp.where(jnp.arange(logits.shape[1]) < vocabulary, logits, -jnp.inf)
-    picked = jnp.take_along_axis(logits, targets.reshape(-1, 1), axis=1)[:, 0]
-    return jnp.mean(jax.nn.logsumexp(logits, axis=1) - picked)
-
-
-def choose_layout(name, split):
-    module, kind = name.split(".")[-2:]
-    if split == "sharded" or (split == "tensor" and module == "embed"):
+def choose_layout(architecture, name, split):
+    module, kind = name.rsplit(".", 1)
+    if split != "tensor":
+        return PartitionSpec("x") if split == "sharded" else PartitionSpec()
+    if module.endswith(architecture.by_vocabulary):
         return PartitionSpec("x")
-    if split == "tensor" and module in ("query", "key", "value", "up"):
+    if module.endswith(architecture.column_parallel):
         return PartitionSpec(None, "x") if kind == "weight" else PartitionSpec("x")
-    if split == "tensor" and module in ("out", "down") and kind == "weight":
+    if module.endswith(architecture.row_parallel) and kind == "weight":
         return PartitionSpec("x")
     return PartitionSpec()
 
 
-def prepare(job):
-    split, size = job.peer.split, job.model
-    devices = 1 if split == "whole" else job.threads
-    jax.config.update("jax_num_cpu_devices", devices)
-    mesh = Mesh(jax.devices(), ("x",))
-    by_batch = NamedSharding(mesh, PartitionSpec("x" if split in ("data", "sharded") else None))
-
-    def place(name, array):
-        if name.startswith("blocks."):
+def load_state(path, architecture, mesh, split):
+    """Returns, by its name, each weight with Adam's two moments."""
+    state = {}
+    for name, array in load_file(path).items():
+        module = name.rsplit(".", 1)[0]
+        if architecture.is_linear(module):
             array = array.T
-        elif name == "embed.weight":
+        elif module.endswith(architecture.by_vocabulary):
             # JAX splits only what divides.
-            array = jnp.pad(array, [(0, -len(array) % devices), (0, 0)])
-        return jax.device_put(array, NamedSharding(mesh, choose_layout(name, split)))
+            array = jnp.pad(array, [(0, -len(array) % mesh.size)] + [(0, 0)] * (array.ndim - 1))
+        layout = NamedSharding(mesh, choose_layout(architecture, name, split))
+        weight = jax.device_put(array, layout)
+        state[name] = (weight, jnp.zeros_like(weight), jnp.zeros_like(weight))
+    return state
 
-    weights = {name: place(name, array) for name, array in load_file(size["weights"]).items()}
-    state = {name: (w, jnp.zeros_like(w), jnp.zeros_like(w)) for name, w in weights.items()}
-    del weights
-    objective = functools.partial(
-        compute_loss,
-        **{key: size[key] for key in ("layers", "heads", "vocabulary")},
-        shard_batch=lambda x: jax.lax.with_sharding_constraint(x, by_batch),
-    )
 
-    def update(gradient, count, weight, mean, square):
+def apply_adamw(state, gradients, count, optimizer):
+    scale = 1
+    if "clip_norm" in optimizer:
+        norm = jnp.sqrt(sum(jnp.sum(gradient**2) for gradient in gradients.values()))
+        scale = jnp.minimum(1, optimizer["clip_norm"] / (norm + 1e-6))
+    corrections = [1 - beta**count for beta in BETAS]
+
+    def update(gradient, weight, mean, square):
         mean = BETAS[0] * mean + (1 - BETAS[0]) * gradient
         square = BETAS[1] * square + (1 - BETAS[1]) * gradient**2
-        corrections = [1 - beta**count for beta in BETAS]
         direction = mean / corrections[0] / (jnp.sqrt(square / corrections[1]) + EPSILON)
-        return weight - size["lr"] * (direction + size["weight_decay"] * weight), mean, square
+        change = optimizer["lr"] * (direction + optimizer["weight_decay"] * weight)
+        return weight - change, mean, square
 
+    return {name: update(scale * gradients[name], *own) for name, own in state.items()}
+
+
+def prepare(job, set_compiling):
+    split, model = job.peer.split, job.model
+    architecture = ARCHITECTURES[model["architecture"]]
+    jax.config.update("jax_num_cpu_devices", 1 if split == "whole" else job.threads)
+    mesh = Mesh(jax.devices(), ("x",))
+    by_batch = NamedSharding(mesh, PartitionSpec("x" if split in ("data", "sharded") else None))
+    shard_batch = functools.partial(jax.lax.with_sharding_constraint, shardings=by_batch)
+    state = load_state(model["weights"], architecture, mesh, split)
     layouts = jax.tree.map(lambda array: array.sharding, state)
+
+    def compute_loss(weights, count, batch):
+        layers = Layers(weights, TYPES[job.dtype], jax.random.key(count), shard_batch)
+        return architecture.compute_loss(layers, types.SimpleNamespace(**model["sizes"]), **batch)
 
     @functools.partial(jax.jit, donate_argnums=0, out_shardings=(layouts, None))
     def train(state, count, batch):
-        loss, gradients = jax.value_and_grad(objective)(
-            {k: v[0] for k, v in state.items()}, **batch
-        )
-        return {name: update(gradients[name], count, *own) for name, own in state.items()}, loss
+        weights = {name: own[0] for name, own in state.items()}
+        loss, gradients = jax.value_and_grad(compute_loss)(weights, count, batch)
+        return apply_adamw(state, gradients, count, model["optimizer"]), loss
 
-    count = 0.0
+    count, executable = 0, None
+
+    def load(batch):
+        return jax.block_until_ready(jax.device_put(batch, by_batch))
 
     def step(batch):
-        nonlocal state, count
+        nonlocal state, count, executable
         count += 1
-        state, loss = jax.block_until_ready(train(state, count, jax.device_put(batch, by_batch)))
+        if executable is None:
+            set_compiling(True)
+            executable = train.lower(state, count, batch).compile()
+            set_compiling(False)
+        state, loss = jax.block_until_ready(executable(state, count, batch))
         return float(loss)
 
-    return step
+    return load, step
 
 
 if __name__ == "__main__":

@@ -53,10 +53,13 @@ def parallelize(model, job):
     return compute_loss
 
 
-def prepare(job):
+def prepare(job, set_compiling):
     torch.set_num_threads(job.threads)
-    model = job.model.model().to(memory_format=torch.channels_last)
-    compute_loss = parallelize(model, job)
+    torch._dynamo.on_compile_start(lambda *_: set_compiling(True))
+    torch._dynamo.on_compile_end(lambda *_: set_compiling(False))
+    workload = job.model
+    model = workload.model().to(memory_format=torch.channels_last)
+    forward = parallelize(model, job)
     # The fused optimizer takes either kind of tensor, but not both in one group.
     groups = {}
     for parameter in model.parameters():
@@ -64,20 +67,34 @@ def prepare(job):
     optimizer = torch.optim.AdamW([{"params": own} for own in groups.values()], **ADAMW, fused=True)
     is_tensor_parallel = job.peer.split == "tensor"
 
-    def own_part(array):
-        tensor = torch.from_numpy(array)
+    def own_part(tensor):
         tensor = tensor if is_tensor_parallel else tensor.chunk(job.ranks)[job.rank]
         return tensor.to(memory_format=torch.channels_last) if tensor.dim() == 4 else tensor
 
-    def step(batch):
+    def load(arrays):
+        """Returns this rank's samples, and the factor on their loss."""
+        batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        part = {name: own_part(tensor) for name, tensor in batch.items()}
+        # Gradients are averaged over the ranks, to which padding gives unequal numbers of labels.
+        parts = 1 if is_tensor_parallel else job.ranks
+        return part, parts * workload.count_labels(part) / workload.count_labels(batch)
+
+    def step(loaded):
+        part, factor = loaded
         with tp.loss_parallel() if is_tensor_parallel else contextlib.nullcontext():
-            loss = compute_loss(**{name: own_part(array) for name, array in batch.items()})
+            with torch.autocast("cpu", torch.bfloat16, enabled=job.dtype == "bf16"):
+                output = forward(**part)
+            loss = factor * getattr(output, "loss", output)
+            # The output of a model from `transformers` would keep its logits alive.
+            del output
             loss.backward()
+        if workload.clip_norm:
+            torch.nn.utils.clip_grad_norm_(model.parameters(), workload.clip_norm)
         optimizer.step()
         optimizer.zero_grad()
         return loss.item()
 
-    return step
+    return load, step
 
 
 if __name__ == "__main__":

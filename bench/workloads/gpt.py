@@ -1,89 +1,48 @@
-"""The benchmarks' models.
+"""GPT-2 with tied embeddings, separate Q, K and V, and no dropout."""
 
-The GPTs are GPT-2 with tied embeddings, separate Q, K and V, and no dropout.
-"""
-
-from typing import NamedTuple
+import dataclasses
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-ADAMW = {"lr": 1e-4, "weight_decay": 0.01}
+from workloads.base import Workload, draw_tokens
 
 
-class Workload(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class GPTWorkload(Workload):
     layers: int
     width: int
     heads: int
     vocabulary: int
-    batch_size: int
     length: int
 
+    architecture = "gpt"
+    blocks = "blocks.*"
+    splits: ClassVar = dict.fromkeys(("torch", "jax"), ("whole", "data", "sharded", "tensor"))
+    clip_norm = None
+
     def model(self):
-        """Builds the model, with the same weights in every process."""
         torch.manual_seed(0)
         return GPT(self)
 
     def batch(self, step):
-        generator = torch.Generator().manual_seed(step)
-        # Squaring favours low ids, so there is something to learn and a wrong update shows.
-        draws = torch.rand(self.batch_size, self.length + 1, generator=generator)
-        tokens = (draws.square() * self.vocabulary).long()
+        tokens = draw_tokens(step, (self.batch_size, self.length + 1), 0, self.vocabulary)
         return {"tokens": tokens[:, :-1].contiguous(), "targets": tokens[:, 1:].contiguous()}
 
     def flops(self):
-        """The FLOPs of a step's matmuls, with attention's counted below the diagonal only."""
+        """Attention is counted below the diagonal only."""
         weights = (12 * self.layers * self.width + self.vocabulary) * self.width
         return (
             6 * self.batch_size * self.length * (weights + self.layers * self.length * self.width)
         )
 
+    def count_labels(self, batch):
+        return batch["targets"].numel()
 
-class Images(NamedTuple):
-    """A workload of images for ResNet-18, as `transformers` builds it."""
-
-    batch_size: int
-    side: int
-    classes: int
-
-    def model(self):
-        import transformers
-
-        torch.manual_seed(0)
-        config = transformers.ResNetConfig(
-            layer_type="basic",
-            depths=[2, 2, 2, 2],
-            hidden_sizes=[64, 128, 256, 512],
-            num_labels=self.classes,
-        )
-        return Classifier(transformers.ResNetForImageClassification(config))
-
-    def batch(self, step):
-        generator = torch.Generator().manual_seed(step)
-        return {
-            "images": torch.randn(self.batch_size, 3, self.side, self.side, generator=generator),
-            "labels": torch.randint(self.classes, [self.batch_size], generator=generator),
-        }
-
-
-WORKLOADS = {
-    "gpt-tiny": Workload(layers=4, width=128, heads=4, vocabulary=512, batch_size=8, length=64),
-    "gpt-mini": Workload(layers=6, width=384, heads=6, vocabulary=8192, batch_size=8, length=256),
-    "gpt2-124m": Workload(
-        layers=12, width=768, heads=12, vocabulary=50257, batch_size=4, length=128
-    ),
-}
-RESNET_18 = Images(batch_size=16, side=224, classes=1000)
-
-
-class Classifier(nn.Module):
-    def __init__(self, network):
-        super().__init__()
-        self.network = network
-
-    def forward(self, images, labels):
-        return self.network(images, labels=labels).loss
+    def most_tensor_shards(self):
+        return self.heads
 
 
 class Block(nn.Module):
