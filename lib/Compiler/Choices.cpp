@@ -16,6 +16,14 @@ static int64_t getLimit(std::optional<int64_t> given, const Lowered &lowered) {
   return given.value_or(lowered.deviceBytes);
 }
 
+/// A ring merges its blocks by their log-sum-exp, which a bias near the lowest float swallows.
+static bool hasAttentionBias(ModuleOp module) {
+  bool isFound = false;
+  module.walk([&](ap::SdpaOp op) { isFound |= static_cast<bool>(op.getBias()); });
+  module.walk([&](ap::AttentionOp op) { isFound |= static_cast<bool>(op.getBias()); });
+  return isFound;
+}
+
 Lowered Session::lower(const proto::Strategy &strategy, const LowerOptions &options) {
   // The pass keeps the weights resident unless it is told not to, and there is usually room.
   Lowered lowered = runPasses(strategy, options);
@@ -56,9 +64,10 @@ std::optional<Lowered> Session::chooseContextForm(proto::Strategy &strategy,
       best = std::move(other);
   };
   attempt("heads");
-  if (const StepTime &time = best.outcome.time;
-      best.outcome.peakBytes > getLimit(limit, best) ||
-      (Target(strategy).isGpu && time.communicationSeconds > leastShareForRing * time.seconds))
+  const StepTime &time = best.outcome.time;
+  bool waits =
+      Target(strategy).isGpu && time.communicationSeconds > leastShareForRing * time.seconds;
+  if ((waits || best.outcome.peakBytes > getLimit(limit, best)) && !hasAttentionBias(*module))
     attempt("ring");
   strategy.set_context_parallel(best.outcome.strategy.context_parallel());
   return best;
@@ -87,7 +96,8 @@ std::optional<Outcome> Session::choose(proto::Strategy &strategy, std::optional<
   try {
     chooseRecompute(strategy);
   } catch (const Error &) {
-    if (isFormGiven || ring.context_parallel().empty() || ring.context_parallel() == "ring")
+    if (isFormGiven || ring.context_parallel().empty() || ring.context_parallel() == "ring" ||
+        hasAttentionBias(*module))
       throw;
     ring.set_context_parallel("ring");
     chooseRecompute(strategy = ring);

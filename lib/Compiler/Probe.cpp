@@ -4,6 +4,7 @@
 #include "autopar/Compiler/Probe.h"
 
 #include "autopar/Compiler/Compiler.h"
+#include "autopar/Core/Executable.h"
 #include "autopar/Planner/Cost.h"
 #include "autopar/Runtime/Trainer.h"
 #include "autopar/Strategy/Strategy.h"
@@ -74,7 +75,7 @@ std::string withOperands(const std::string &ops) {
 
 /// The peak with which the cost model gives the measured time, at that bandwidth.
 double measureMatmuls(proto::DType dtype, int size, double bandwidth, int cores) {
-  std::string type = llvm::formatv("{0}x{0}x{1}", size, dtype == proto::F64 ? "f64" : "f32");
+  std::string type = llvm::formatv("{0}x{0}x{1}", size, getName(dtype));
   double seconds = measure(withOperands(R"(%y = ap.dot "mk,kn->mn" %a, %b : ($T, $T) -> $T)"), type,
                            cores, proto::Instruction::kMatmul)
                        .seconds;
@@ -124,11 +125,11 @@ std::string probeNode(int nodes) {
   double bandwidth = measureBandwidth(1 << 19, cores);
   std::string text = llvm::formatv(
       R"({{"machines": {0}, "devices_per_machine": {1},
- "device": {{"type": "CPU", "memory": {2:f3}, "sp_gflops": {3:f1}, "dp_gflops": {4:f2},
+ "device": {{"type": "CPU", "memory": {2:f3}, "sp_gflops": {3:f1}, "dp_gflops": {4:f2}, "hp_gflops": {8:f1},
             "memory_bandwidth": {5:f2}, "cache_bandwidth": {6:f2}, "kernel_gops": {7:f1}})",
       nodes, cores, memory / 0x1p30, measureMatmuls(proto::F32, 1024, bandwidth, cores),
       measureMatmuls(proto::F64, 256, bandwidth, cores), measureBandwidth(large, cores), bandwidth,
-      measureOperations(cores));
+      measureOperations(cores), measureMatmuls(proto::BF16, 1024, bandwidth, cores));
   if (cores > 1) {
     constexpr int64_t elements = 1 << 22;
     double steps = 2.0 * (cores - 1), latency = measureAllReduce(16, cores);

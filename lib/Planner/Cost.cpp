@@ -21,9 +21,9 @@ constexpr double gpuReservedShare = 0.05;
 
 /// Packing an element of an operand, or writing one of the result, takes as long as these FLOPs.
 constexpr double cpuPackingFlops = 16;
-/// Attention's small matmuls take this much longer, and its softmax these operations for a score.
-constexpr double cpuAttentionFactor = 1.3, cpuScoreOperations = 135,
-                 cpuScoreGradientOperations = 170;
+/// Attention's small matmuls take this much longer. Its softmax takes these operations for a score,
+/// and copying takes those for an element of a query; the gradient takes twice as many of each.
+constexpr double cpuAttentionFactor = 1.05, cpuScoreOperations = 24, cpuQueryOperations = 150;
 constexpr double cpuCallSeconds = 0.3e-6, cpuForkSeconds = 5e-6;
 /// An instruction that touches this much finds half of it in the shared cache.
 constexpr double cpuCacheBytes = 8 << 20;
@@ -64,7 +64,7 @@ double CostModel::getFlops(proto::DType dtype, bool tf32) const {
   if (dtype == proto::F64)
     return figures.flops64;
   if (!isGpu())
-    return figures.flops32;
+    return dtype == proto::BF16 ? figures.flops16 : figures.flops32;
   return dtype != proto::F32 ? figures.flops16 : tf32 ? figures.flops16 / 2 : figures.flops32;
 }
 
@@ -87,7 +87,8 @@ double CostModel::getSeconds(const Matmul &matmul) const {
   auto width = static_cast<double>(getByteWidth(dtype));
   double traffic = getTrafficSeconds(batch * (m * k + k * n + m * n) * width);
   if (!isGpu()) {
-    // 16-bit operands are converted on the way, which is one more packing.
+    // 16-bit operands are converted on the way, or else multiplied twice as fast as they are
+    // packed.
     double packing = cpuPackingFlops * (width == 2 ? 2 : 1);
     double flops = 2 * m * n * k + packing * (m * k + k * n) + cpuPackingFlops * m * n;
     // Prefetching hides about half of the traffic.
@@ -111,9 +112,9 @@ double CostModel::getSeconds(const Attention &attention) const {
   double flops = 2 * scores * (isGradient ? 3 * keyWidth + 2 * valueWidth : keyWidth + valueWidth);
   if (isGpu())
     return gpuLaunchSeconds + flops / getFlops(dtype, false) / gpuAttentionEfficiency;
-  double seconds =
-      flops * cpuAttentionFactor / getFlops(dtype, false) +
-      scores * (isGradient ? cpuScoreGradientOperations : cpuScoreOperations) / figures.operations;
+  double operations = scores * cpuScoreOperations + heads * queries * keyWidth * cpuQueryOperations;
+  double seconds = flops * cpuAttentionFactor / getFlops(dtype, false) +
+                   operations * (isGradient ? 2 : 1) / figures.operations;
   return seconds / getSpeedUp(seconds);
 }
 

@@ -23,7 +23,9 @@ static Cluster describeThisNode() {
     flops = hasCpuFeature("avx512f") ? 160e9 : hasCpuFeature("avx2") ? 80e9 : 20e9;
   double memory =
       static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGE_SIZE));
-  Cluster::Figures core = {flops / 8, flops, flops, memory / cores, 13e9, 26e9, flops / 4};
+  Cluster::Figures core = {flops / 8,      flops, multipliesBf16() ? 2 * flops : flops,
+                           memory / cores, 13e9,  26e9,
+                           flops / 4};
   for (int number = 0; number < cores; ++number)
     cluster.devices.push_back({0, number, core});
   cluster.intraLink.bandwidth = 10e9;

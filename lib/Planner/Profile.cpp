@@ -1,5 +1,6 @@
 #include "Profile.h"
 
+#include "Analysis/Heads.h"
 #include "autopar/Analysis/Kernel.h"
 #include "autopar/Analysis/Masks.h"
 #include "autopar/Analysis/TensorSplit.h"
@@ -13,6 +14,10 @@ public:
   Profiler(ModuleOp module, ap::EntryOp entry)
       : entry(entry), symbols(module), split(findTensorSplit(module)),
         activations(findActivationOps(entry, symbols)) {
+    // Logits exist for a block of tokens at a time, and so count as kept already.
+    for (ArrayRef<ap::DotOp> heads : findHeads(entry, symbols))
+      for (ap::DotOp head : heads)
+        kept.insert(head);
     for (const TensorSplit::Sum &sum : split.sums)
       sums[sum.op].push_back(static_cast<double>(sum.bytes));
     for (ap::GlobalOp global : module.getOps<ap::GlobalOp>())

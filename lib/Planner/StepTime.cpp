@@ -42,11 +42,21 @@ double getAttentionSeconds(const proto::Attention &op, const CostModel &cost) {
     return seconds;
   }
   auto real = [](int64_t size) { return static_cast<double>(size); };
+  // A narrow window leaves each query about that many keys, and those of its strip's other queries.
+  bool isNarrow = op.window() > 0 && 2 * op.window() < op.keys();
+  double keys = real(isNarrow ? op.window() + 128 : op.keys());
+  // A mask is computed for the keys that are not known to be hidden, and for each key head at
+  // least.
+  double masks =
+      (op.mask_is_shared() ? real(op.key_heads()) : 1) *
+      std::min((real(op.mask_task_keys()) + keys / (op.is_causal() && !isNarrow ? 2 : 1)) /
+                   real(op.keys()),
+               1.0);
   return cost.getSeconds(CostModel::Attention{op.dtype(), real(op.batch() * op.heads()),
-                                              real(op.queries()), real(op.keys()),
-                                              real(op.key_width()), real(op.value_width()),
-                                              op.is_causal(), op.has_output_gradient()}) +
-         (op.has_mask() ? cost.getKernelSeconds(0, op.mask().operations()) : 0);
+                                              real(op.queries()), keys, real(op.key_width()),
+                                              real(op.value_width()), op.is_causal() && !isNarrow,
+                                              op.has_output_gradient()}) +
+         (op.has_mask() ? cost.getKernelSeconds(0, masks * op.mask().operations()) : 0);
 }
 
 /// The instruction's compute time, or 0 if it is no work of the device's.

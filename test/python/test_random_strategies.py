@@ -182,6 +182,7 @@ EXECUTION = {
     "sequence_parallel": (0.5, draw_sequence_parallel),
     "context_parallel": (0.85, draw_context_parallel),
     "amp": (0.7, draw_resident_weights),
+    "loss_block_tokens": (0.4, lambda draw, model, strategy: draw.choice([1, 3, 8])),
     "sharding": (0.6, draw_sharding),
     "micro_batches": (1.0, draw_micro_batches),
     "recompute": (0.5, draw_recompute),

@@ -69,6 +69,8 @@ def LibraryOp : Ap_Interface<"LibraryOp"> {
       "::llvm::SmallVector<int64_t>", "getParameters", (ins), [{}], [{ return {}; }]>,
     InterfaceMethod<"What its time is predicted from.", "::autopar::Work", "getWork", (ins), [{}],
       [{ return {}; }]>,
+    InterfaceMethod<"The share of that work's multiplications that the routine takes as long as.",
+      "double", "getWorkShare", (ins "const ::autopar::Target &":$target), [{}], [{ return 1; }]>,
     InterfaceMethod<"The temporary memory that the routine may use; on a CPU, in each thread.",
       "int64_t", "getWorkspaceBytes", (ins "const ::autopar::Target &":$target), [{}],
       [{ return 0; }]>,

@@ -70,7 +70,7 @@ def Ap_UnfoldOp : Ap_Op<"unfold", [Pure, SameOperandsAndResultElementType, Ap_Sh
 
 def Ap_ConvolveOp : Ap_Op<"convolve", [Pure, SameOperandsAndResultElementType, LowPrecision,
     Ap_Heavy, Ap_Differentiable,
-    Ap_Library<["getParameters", "getWork", "getWorkspaceBytes", "takes16Bits"]>]> {
+    Ap_Library<["getParameters", "getWork", "getWorkShare", "getWorkspaceBytes", "takes16Bits"]>]> {
   let summary = "A convolution, or one of its two transposes";
   let description = [{
     Three tensors are related by `output[n, o, g, f] = sum of input[n, i, g, c] * weight[g, f, k, c]`

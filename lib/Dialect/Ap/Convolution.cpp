@@ -91,6 +91,19 @@ int64_t ConvolveOp::getWorkspaceBytes(const Target &target) {
          std::min(sums, mostOptionalBytes);
 }
 
+/// A CPU computes wide 3 x 3 convolutions in f32 by Winograd's method, which takes 4
+/// multiplications for 9, but in whole tiles of 2 x 2, and with transforms that add about a third.
+double ConvolveOp::getWorkShare(const Target &target) {
+  auto [input, weight, output] = getParts();
+  ArrayRef<int64_t> w = shapeOf(weight), y = shapeOf(output);
+  if (target.isGpu || !elementOf(*this).isF32() || w.size() != 5 || w[0] != 1 || w[2] != 3 ||
+      w[3] != 3 || std::min(w[1], w[4]) < 32 ||
+      llvm::product_of(getStrides()) * llvm::product_of(getDilations()) != 1)
+    return 1;
+  auto covered = static_cast<double>((y[1] + y[1] % 2) * (y[2] + y[2] % 2));
+  return std::min(4.0 / 9 * 4 / 3 * covered / static_cast<double>(y[1] * y[2]), 1.0);
+}
+
 bool ConvolveOp::takes16Bits(const Target &target) {
   return target.isGpu || (target.hasBf16 && elementOf(*this).isBF16());
 }

@@ -151,8 +151,6 @@ public:
   void checkAttention(const proto::Attention &op) const {
     checkExpansions(op);
     int64_t width = getFloatWidth(op.dtype());
-    require(op.key_heads() > 0 && op.heads() % op.key_heads() == 0, "the number of key heads",
-            "does not divide that of the heads");
     using Rows = std::pair<int64_t, int64_t>;
     Rows queries{op.heads(), op.queries()}, keys{op.key_heads(), op.keys()};
     auto check = [&](const proto::View &view, Rows rows, int64_t columns, Access access,
@@ -163,6 +161,8 @@ public:
     bool isGradient = op.has_output_gradient();
     Access forward = isGradient ? Access::Read : Access::Write;
     check(op.query(), queries, op.key_width(), Access::Read, "the query");
+    require(op.key_heads() > 0 && op.heads() % op.key_heads() == 0, "the number of key heads",
+            "does not divide that of the heads");
     check(op.key(), keys, op.key_width(), Access::Read, "the key");
     check(op.value(), keys, op.value_width(), Access::Read, "the value");
     check(op.output(), queries, op.value_width(), forward, "the output");

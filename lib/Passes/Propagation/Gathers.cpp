@@ -1,6 +1,6 @@
 #include "Gathers.h"
 
-#include "Context/Forms.h"
+#include "Passes/Propagation/Context/Forms.h"
 
 namespace autopar {
 

@@ -1,6 +1,7 @@
 #include "Passes/LossBlocks.h"
 
-#include "Heads.h"
+#include "Analysis/Heads.h"
+#include "IgnoredRows.h"
 #include "autopar/Dialect/Matrices.h"
 #include "autopar/Passes/Passes.h"
 #include "autopar/Sharding/Shard.h"

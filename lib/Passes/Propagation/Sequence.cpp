@@ -3,9 +3,9 @@
 // through the tensor-parallel regions, which tp itself could not. Outside them it then becomes tp.
 
 #include "Assignments.h"
-#include "Context/Forms.h"
 #include "ContextSplit.h"
 #include "Gathers.h"
+#include "Passes/Propagation/Context/Forms.h"
 
 namespace autopar {
 

@@ -37,7 +37,7 @@ void EntryWriter::write(LibraryOp op) {
   cost.set_batch(work.batch);
   cost.set_m(work.m);
   cost.set_n(work.n);
-  cost.set_k(work.k);
+  cost.set_k(work.k * op.getWorkShare(program.target));
   cost.set_bytes(work.bytes);
   cost.set_operations(work.operations);
   if (std::optional<proto::Launch> kernel = program.backend.findKernel(call))

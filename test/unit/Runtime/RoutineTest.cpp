@@ -202,8 +202,8 @@ TEST_F(RoutineTest, ChecksConvolutions) {
   call.mutable_inputs(0)->set_dtype(proto::BF16);
   expectRefusal("one floating-point type");
   for (auto *operand : {call.mutable_inputs(0), call.mutable_inputs(1), call.mutable_outputs(0)})
-    operand->set_dtype(proto::BF16);
-  expectRefusal("f32 or f64 on a CPU");
+    operand->set_dtype(proto::F16);
+  expectRefusal("bf16, f32 or f64 on a CPU");
 }
 
 } // namespace

@@ -72,6 +72,9 @@ bool isWorthStoring(Value value, const Expression &expression) {
     return true;
   if (hasOneUser(value))
     return false;
+  // Each piece of a tensor that was computed in blocks costs every user a guarded load.
+  if (llvm::count_if(expression.ops, [](auto part) { return isa<ap::PadOp>(part.first); }) > 2)
+    return true;
   // A few rows of a table would keep all of it alive.
   if (expression.outlivesTable(value))
     return true;

@@ -1,7 +1,7 @@
-#ifndef AUTOPAR_LIB_PASSES_PROPAGATION_HEADS_H
-#define AUTOPAR_LIB_PASSES_PROPAGATION_HEADS_H
+#ifndef AUTOPAR_LIB_ANALYSIS_HEADS_H
+#define AUTOPAR_LIB_ANALYSIS_HEADS_H
 
-#include "Analysis/Digits.h"
+#include "Digits.h"
 
 namespace autopar {
 
@@ -30,13 +30,6 @@ struct HeadRegion {
   SetVector<Value> exits;
 };
 
-/// Moves the ops that `value` needs before `op`, on which it must not depend.
-void hoistBefore(Value value, Operation *op);
-
-/// If the loss drops some rows of the head, as it does those whose label is ignored, gives the head
-/// a mask that leaves them out. Returns the head, which may be a new op.
-ap::DotOp maskIgnoredRows(ap::DotOp head);
-
 } // namespace autopar
 
-#endif // AUTOPAR_LIB_PASSES_PROPAGATION_HEADS_H
+#endif // AUTOPAR_LIB_ANALYSIS_HEADS_H
