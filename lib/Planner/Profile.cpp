@@ -16,8 +16,12 @@ public:
         activations(findActivationOps(entry, symbols)) {
     // Logits exist for a block of tokens at a time, and so count as kept already.
     for (ArrayRef<ap::DotOp> heads : findHeads(entry, symbols))
-      for (ap::DotOp head : heads)
+      for (ap::DotOp head : heads) {
         kept.insert(head);
+        profile.headShare += head.getFlops();
+      }
+    auto flops = llvm::map_range(*entry.getBody(), [](Operation &op) { return ap::getFlops(&op); });
+    profile.headShare /= std::max(llvm::sum_of(flops, 0.0), 1.0);
     for (const TensorSplit::Sum &sum : split.sums)
       sums[sum.op].push_back(static_cast<double>(sum.bytes));
     for (ap::GlobalOp global : module.getOps<ap::GlobalOp>())

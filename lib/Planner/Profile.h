@@ -61,6 +61,8 @@ struct Profile {
   /// Dimension 1 of the inputs, if attention runs along it.
   int64_t length = 1;
   double weightBytes = 4;
+  /// The share of the FLOPs that lies in the heads.
+  double headShare = 0;
   bool splitsTensors = false;
 };
 

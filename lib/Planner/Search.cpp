@@ -21,6 +21,10 @@ constexpr int mostRefusals = 32, walkSteps = 20'000;
 constexpr double temperature = 0.15;
 /// Each option in use must gain this much, so that of equal plans the simpler wins.
 constexpr double priceOfOption = 0.002;
+constexpr int numOptions = 7;
+/// A CPU leaves the rows with an ignored label out of the head. Ranks that divide the samples wait
+/// for the one with the most labels, which in a padded batch has about this share of its rows more.
+constexpr double labelImbalance = 0.1;
 constexpr size_t mostAlternatives = 8;
 
 int64_t findLimit(const proto::Strategy &given, const CostModel &cost) {
@@ -35,8 +39,9 @@ public:
          function_ref<Outcome(const proto::Strategy &)> compile)
       : given(given), space(given, profile, cost, numRanks), estimator(given, profile, space, cost),
         compile(compile), limit(findLimit(given, cost)),
-        budget(std::clamp(trialOps / std::max<int64_t>(profile.numOps, 1), fewestTrials,
-                          mostTrials)) {}
+        budget(
+            std::clamp(trialOps / std::max<int64_t>(profile.numOps, 1), fewestTrials, mostTrials)),
+        priceOfReplicas(cost.isGpu() ? 0 : labelImbalance * profile.headShare) {}
 
   Plan run() {
     for (const Candidate &candidate :
@@ -79,7 +84,7 @@ private:
   };
 
   /// The options for which the compiler might refuse a model.
-  std::array<int, 7> getOptions(const Candidate &candidate) const {
+  std::array<int, numOptions> getOptions(const Candidate &candidate) const {
     const Space::MeshChoice &mesh = space.getMesh(candidate);
     return {mesh.stages * space.getSchedule(candidate).chunks - 1,
             mesh.tensor > 1,
@@ -92,7 +97,8 @@ private:
 
   double withPrice(double seconds, const Candidate &candidate) const {
     auto options = llvm::count_if(getOptions(candidate), [](int option) { return option > 0; });
-    return seconds * (1 + priceOfOption * static_cast<double>(options));
+    return seconds * (1 + priceOfOption * static_cast<double>(options) +
+                      (space.getMesh(candidate).data > 1 ? priceOfReplicas : 0));
   }
   double getScore(size_t trial) const {
     return withPrice(trials[trial].outcome.time.seconds, trials[trial].candidate);
@@ -184,6 +190,8 @@ private:
       return printBytes(peakBytes - static_cast<double>(limit)) + " over the limit";
     const StepTime &chosen = trials[best.value()].outcome.time;
     double slower = seconds / chosen.seconds - 1;
+    if (time != nullptr && priceOfReplicas > 0 && slower < -priceOfOption * numOptions)
+      return "faster only if its replicas have equally many labels";
     if (slower < 0.0005)
       return time != nullptr ? "as fast, and no simpler" : "no trial was left for it";
     std::string text = llvm::formatv("{0:f1}% slower", 100 * slower);
@@ -232,6 +240,7 @@ private:
   Estimator estimator;
   function_ref<Outcome(const proto::Strategy &)> compile;
   int64_t limit, budget;
+  double priceOfReplicas;
   std::vector<Open> open;
   std::vector<Trial> trials;
   /// The compiler's latest error.

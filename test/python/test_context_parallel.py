@@ -199,6 +199,10 @@ def test_the_compiler_chooses_the_form(tmp_path):
     memory = (most(reports["gather"], "peak_bytes") - 1) / 0.95
     chosen, _ = choose(long(2, 2), 8, f"{int(memory)} B")
     assert chosen["strategy"]["context_parallel"] == "ring"
+    # A bias may hide whole rows with the lowest float, which a ring would average otherwise.
+    biased = attention(Attention(2, 2, bias=(1, 4096)), 4096, rows=1, dtype=torch.float32)
+    chosen, reports = choose(biased, 8, "1 kB")
+    assert most(reports["ring"], "peak_bytes") < most(chosen, "peak_bytes")
 
 
 def test_the_planner_splits_one_long_row():

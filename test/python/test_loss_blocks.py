@@ -172,6 +172,13 @@ def test_blocks_add_their_gradients_in_f32():
     assert (many - one).abs().max() <= one.abs().max() * 2**-8
 
 
+def test_a_planner_for_cpus_lets_the_ranks_share_the_labels():
+    """Both meshes divide the head evenly, but only `tp` also divides what ignored labels save."""
+    program = make("plain", 8, 256, torch.float32)[2]
+    found = autopar.explain(program, {"optimizer": SGD, "auto": {"devices": 2}}).report
+    assert found["strategy"]["mesh"] == "tp=2"
+
+
 def test_a_block_size_that_cannot_apply_is_a_warning():
     model = LanguageModel(lambda m, hidden, labels: m.head(hidden).cumsum(1).square().mean())
     program = autopar.from_torch(model, make("plain")[1][0])

@@ -20,6 +20,6 @@ add_test(NAME matmuls-without-amx COMMAND runtime-tests --gtest_filter=*MatrixTe
 set_tests_properties(matmuls-without-amx PROPERTIES ENVIRONMENT AUTOPAR_AMX=0)
 # Whichever way the processor takes by itself, both run.
 foreach(setting 0 1)
-  add_test(NAME bf16-operands-${setting} COMMAND runtime-tests --gtest_filter=*MatmulTest*bf16:*AttentionTest*bf16)
+  add_test(NAME bf16-operands-${setting} COMMAND runtime-tests --gtest_filter=*MatmulTest*bf16:*AttentionTest*bf16:*ConvolutionTest*bf16)
   set_tests_properties(bf16-operands-${setting} PROPERTIES ENVIRONMENT AUTOPAR_BF16=${setting})
 endforeach()

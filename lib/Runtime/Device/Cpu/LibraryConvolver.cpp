@@ -139,6 +139,13 @@ Convolver makeLibraryConvolver(const Convolution &op) {
         return dim.padding > (dim.window - 1) * dim.dilation || dim.dilation > dim.input;
       }))
     return {};
+  // For the weight of a strided window of one element, it writes past its scratchpad unless the
+  // channels fill its vectors.
+  auto isSingle = [](const auto &dim) { return dim.window == 1; };
+  auto isStrided = [](const auto &dim) { return dim.stride > 1; };
+  if (op.result == Convolution::Weight && op.channels % 16 != 0 &&
+      std::ranges::all_of(op.dimensions, isSingle) && std::ranges::any_of(op.dimensions, isStrided))
+    return {};
   onednn::SingleThreaded scope;
   auto options =
       make(AUTOPAR_DNNL(dnnl_primitive_attr_destroy), AUTOPAR_DNNL(dnnl_primitive_attr_create));
