@@ -1,6 +1,7 @@
 """The head and the loss run in blocks of tokens, whatever the loss and the mesh."""
 
 import functools
+import json
 
 import pytest
 import torch
@@ -172,11 +173,25 @@ def test_blocks_add_their_gradients_in_f32():
     assert (many - one).abs().max() <= one.abs().max() * 2**-8
 
 
-def test_a_planner_for_cpus_lets_the_ranks_share_the_labels():
-    """Both meshes divide the head evenly, but only `tp` also divides what ignored labels save."""
-    program = make("plain", 8, 256, torch.float32)[2]
-    found = autopar.explain(program, {"optimizer": SGD, "auto": {"devices": 2}}).report
-    assert found["strategy"]["mesh"] == "tp=2"
+def test_a_planner_for_cpus_lets_the_ranks_share_the_labels(tmp_path):
+    """`dp` sends a little less, but only `tp` also divides what ignored labels save."""
+    device = {"type": "CPU", "memory": 8, "sp_gflops": 80}
+    (tmp_path / "cpus").write_text(
+        json.dumps({"machines": 1, "devices_per_machine": 2, "device": device})
+    )
+    model = nn.Sequential(nn.Embedding(4096, 256), nn.Linear(256, 4096))
+    ids = torch.zeros(128, 256, dtype=torch.long)
+    program = autopar.from_torch(
+        model,
+        {"input": ids, "labels": ids},
+        loss=lambda model, batch: cross_entropy(model(batch["input"]), batch["labels"]),
+    )
+    given = {"optimizer": SGD, "cluster": str(tmp_path / "cpus")}
+    chosen, replicas = (
+        autopar.explain(program, given | own).report for own in ({"auto": {}}, {"mesh": "dp=2"})
+    )
+    assert chosen["strategy"]["mesh"] == "tp=2"
+    assert replicas["predicted_step_seconds"] < chosen["predicted_step_seconds"]
 
 
 def test_a_block_size_that_cannot_apply_is_a_warning():

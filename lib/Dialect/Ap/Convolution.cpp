@@ -91,17 +91,21 @@ int64_t ConvolveOp::getWorkspaceBytes(const Target &target) {
          std::min(sums, mostOptionalBytes);
 }
 
-/// A CPU computes wide 3 x 3 convolutions in f32 by Winograd's method, which takes 4
-/// multiplications for 9, but in whole tiles of 2 x 2, and with transforms that add about a third.
+/// On a CPU a direct convolution is a little slower than a matmul. Wide 3 x 3 ones in f32 go by
+/// Winograd's method, which takes 4 multiplications for 9, but in whole tiles of 2 x 2, and with
+/// transforms and smaller matmuls that add about a half.
 double ConvolveOp::getWorkShare(const Target &target) {
+  constexpr double direct = 1.15, winograd = 4.0 / 9 * 1.5;
+  if (target.isGpu)
+    return 1;
   auto [input, weight, output] = getParts();
   ArrayRef<int64_t> w = shapeOf(weight), y = shapeOf(output);
-  if (target.isGpu || !elementOf(*this).isF32() || w.size() != 5 || w[0] != 1 || w[2] != 3 ||
-      w[3] != 3 || std::min(w[1], w[4]) < 32 ||
+  if (!elementOf(*this).isF32() || w.size() != 5 || w[0] != 1 || w[2] != 3 || w[3] != 3 ||
+      std::min(w[1], w[4]) < 32 ||
       llvm::product_of(getStrides()) * llvm::product_of(getDilations()) != 1)
-    return 1;
+    return direct;
   auto covered = static_cast<double>((y[1] + y[1] % 2) * (y[2] + y[2] % 2));
-  return std::min(4.0 / 9 * 4 / 3 * covered / static_cast<double>(y[1] * y[2]), 1.0);
+  return std::min(winograd * covered / static_cast<double>(y[1] * y[2]), direct);
 }
 
 bool ConvolveOp::takes16Bits(const Target &target) {

@@ -17,7 +17,7 @@ namespace {
 
 /// A block has enough tokens for its matmuls to run at their best rate, and enough logits to be
 /// worth its launches. The number of blocks bounds the program's size.
-constexpr int64_t cpuBlockTokens = 512, gpuBlockTokens = 2048, fewestBlockLogits = 1 << 22;
+constexpr int64_t cpuBlockTokens = 1024, gpuBlockTokens = 2048, fewestBlockLogits = 1 << 22;
 constexpr int64_t mostBlocks = 64;
 /// A smaller weight is multiplied faster than the rows are picked.
 constexpr int64_t fewestMaskedWeights = 1 << 14;
