@@ -240,12 +240,16 @@ def test_a_job_that_cannot_start_says_so(job, setting, message):
     assert message in result.stderr
 
 
-def test_a_cudnn_that_is_wrong_is_found_and_not_used(tmp_path, doubles):
+def bf16_attention():
     def attend(a, x):
         heads = (x * a).bfloat16()
         return torch.nn.functional.scaled_dot_product_attention(heads, heads, heads).float().sum()
 
-    model = Expression(attend, a=torch.ones(8))
+    return Expression(attend, a=torch.ones(8))
+
+
+def test_a_cudnn_that_is_wrong_is_found_and_not_used(tmp_path, doubles):
+    model = bf16_attention()
     job = Job(tmp_path, model, doubles, [{"x": torch.randn(1, 2, 16, 8)}])
     expected = job.train({"optimizer": SGD})
     # Its first run reports success and computes nothing.
@@ -255,11 +259,7 @@ def test_a_cudnn_that_is_wrong_is_found_and_not_used(tmp_path, doubles):
 
 
 def test_the_memory_of_blockwise_attention_is_taken_only_if_cudnn_fails(tmp_path, doubles):
-    def attend(a, x):
-        heads = (x * a).bfloat16()
-        return torch.nn.functional.scaled_dot_product_attention(heads, heads, heads).float().sum()
-
-    model = Expression(attend, a=torch.ones(8))
+    model = bf16_attention()
     job = Job(tmp_path, model, doubles, [{"x": torch.randn(16, 64, 256, 8)}])
     job.compile({"optimizer": SGD})
     # The scores of all heads take 256 MiB.

@@ -28,29 +28,30 @@ void addPanelMatmul(const Matrix<double> &lhs, const PanelRow *panel,
   });
 }
 
-} // namespace
-
-void loadMatmulLibrary() { onednn::find("dnnl_sgemm"); }
-
-void multiply(Matrix<float> lhs, Matrix<float> rhs, Matrix<float> result, Write write, int digits) {
+/// The libraries write contiguous rows, so a column-major result is computed as its transpose.
+template <typename T>
+void makeResultRowMajor(Matrix<T> &lhs, Matrix<T> &rhs, Matrix<float> &result) {
   if (!result.isRowMajor()) {
     std::swap(lhs, rhs);
     lhs = lhs.transposed();
     rhs = rhs.transposed();
     result = result.transposed();
   }
+}
+
+} // namespace
+
+void loadMatmulLibrary() { onednn::find("dnnl_sgemm"); }
+
+void multiply(Matrix<float> lhs, Matrix<float> rhs, Matrix<float> result, Write write, int digits) {
+  makeResultRowMajor(lhs, rhs, result);
   if (!amx::multiply(lhs, rhs, result, write, digits))
     onednn::multiply(lhs, rhs, result, write);
 }
 
 void multiply(Matrix<BFloat16> lhs, Matrix<BFloat16> rhs, Matrix<float> result, Write write,
               float factor) {
-  if (!result.isRowMajor()) {
-    std::swap(lhs, rhs);
-    lhs = lhs.transposed();
-    rhs = rhs.transposed();
-    result = result.transposed();
-  }
+  makeResultRowMajor(lhs, rhs, result);
   if (onednn::multiply(lhs, rhs, result, write, factor))
     return;
   // Without oneDNN's bf16 matmul, small squares are widened.
