@@ -119,14 +119,11 @@ bool hasCpuFeature(std::string_view name) {
 }
 
 bool multipliesBf16() {
-  std::string text = getVariable("AUTOPAR_BF16");
-  if (!text.empty() && text != "0" && text != "1")
-    throw Error("AUTOPAR_BF16 is " + quote(text) + "; set it to 0 or 1");
 #ifdef __x86_64__
-  if (text.empty())
-    return __builtin_cpu_supports("avx512bf16");
+  return isSwitchedOn("AUTOPAR_BF16", __builtin_cpu_supports("avx512bf16"));
+#else
+  return isSwitchedOn("AUTOPAR_BF16");
 #endif
-  return text == "1";
 }
 
 int countHostCores() {

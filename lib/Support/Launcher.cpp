@@ -54,4 +54,11 @@ std::optional<Launcher> findLauncher() {
   return std::nullopt;
 }
 
+bool isSwitchedOn(const char *name, bool byDefault) {
+  std::string text = getVariable(name);
+  if (!text.empty() && text != "0" && text != "1")
+    throw Error(name + (" is " + quote(text)) + "; set it to 0 or 1");
+  return text.empty() ? byDefault : text == "1";
+}
+
 } // namespace autopar

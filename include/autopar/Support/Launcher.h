@@ -26,6 +26,8 @@ std::optional<Launcher> findLauncher();
 
 /// The value of an environment variable, or "".
 std::string getVariable(const char *name);
+/// A variable that is 0 or 1, or else unset. Throws Error.
+bool isSwitchedOn(const char *name, bool byDefault = false);
 /// The same as a number from `least` to `most`. Throws Error.
 int getNumberVariable(const char *name, int least, int most);
 
