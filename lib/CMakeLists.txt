@@ -43,7 +43,7 @@ autopar_library(autopar_compiler Passes/Pipeline DEPENDS Passes)
 autopar_library(autopar_compiler Passes/Spmd DEPENDS Passes/Training)
 autopar_library(autopar_compiler Passes/Exec DEPENDS Passes)
 autopar_library(autopar_compiler Passes DEPENDS Analysis)
-autopar_library(autopar_compiler Planner DEPENDS Passes Target/Executable)
+autopar_library(autopar_compiler Planner DEPENDS Passes/Training Target/Executable)
 autopar_library(autopar_compiler Compiler DEPENDS Planner Import/Onnx Runtime/Trainer)
 autopar_library(autopar_compiler CAPI/Compiler DEPENDS Compiler)
 

@@ -32,6 +32,8 @@ AutoparCompilation *autoparPruneProgram(const char *program, size_t size, const 
 /* Reads a strategy's file, in any encoding that the docs list. The output is its text in UTF-8,
  * which the calls below take. */
 AutoparCompilation *autoparReadStrategy(const char *path);
+/* Outputs a strategy's text as JSON, with no defaults filled in. */
+AutoparCompilation *autoparStrategyToJson(const char *strategy, const char *origin);
 
 /* Compiles a serial program. The output is the executable's file. `strategy` is JSON or
  * Protocol Buffers text. */

@@ -97,6 +97,9 @@ void autoparOutputsDestroy(AutoparOutputs *outputs);
 /* Dense tensors (their strides are NULL) that live until `outputs` is next used or destroyed. */
 const AutoparNamedTensor *autoparOutputsTensors(const AutoparOutputs *outputs, size_t *count);
 
+/* Sets `count` to the number of processes that mpirun, srun or torchrun has started, or else 1. */
+AutoparStatus autoparLauncherProcesses(int *count);
+
 /* How to make a trainer. A trainer keeps a copy of them. NULL means the defaults. */
 typedef struct AutoparOptions AutoparOptions;
 
@@ -144,8 +147,9 @@ typedef struct AutoparWire {
  * serves one trainer. */
 AutoparStatus autoparOptionsSetWire(AutoparOptions *options, const AutoparWire *wire);
 /* The ranks' arenas come from `allocate`, which returns memory that starts at a multiple of 64, or
- * NULL. It is called only while a trainer is made, and `release` when that fails or it is
- * destroyed. For a GPU executable the memory is the GPU's and starts at a multiple of 256, and both
+ * NULL. It is called only while a trainer is made or gets an executable, and `release` then
+ * or when it is destroyed.
+ * For a GPU executable the memory is the GPU's and starts at a multiple of 256, and both
  * are called with that GPU's primary context current. */
 AutoparStatus autoparOptionsSetAllocator(AutoparOptions *options,
                                          void *(*allocate)(void *context, size_t bytes),
@@ -182,6 +186,21 @@ AutoparStatus autoparTrainerCreateForShapesFromFile(const AutoparExecutable *con
                                                     const AutoparOptions *options,
                                                     const char *weightsPath,
                                                     AutoparTrainer **trainer);
+/* A trainer whose state is zero, for autoparTrainerSetState or a checkpoint to fill. */
+AutoparStatus autoparTrainerCreateEmpty(const AutoparExecutable *const *executables,
+                                        size_t numExecutables, const AutoparOptions *options,
+                                        AutoparTrainer **trainer);
+/* Adds an executable, and sets `index` to its place after the earlier ones. It shares their state,
+ * or it only reads a part of that: it does not train, or has the optimizer type "gradients". */
+AutoparStatus autoparTrainerAddExecutable(AutoparTrainer *trainer,
+                                          const AutoparExecutable *executable, int *index);
+/* Sets `holds` to whether this process has any part of a state tensor. */
+AutoparStatus autoparTrainerHoldsState(AutoparTrainer *trainer, const char *name, int *holds);
+/* Keeps this process's shards of one full tensor. Neither of these two waits for other processes.
+ * When all tensors are set, every process calls autoparTrainerAcceptState, which compares them. */
+AutoparStatus autoparTrainerSetState(AutoparTrainer *trainer, const char *name,
+                                     const DLTensor *tensor);
+AutoparStatus autoparTrainerAcceptState(AutoparTrainer *trainer);
 /* The ranks that run in this process, ascending. They live as long as the trainer. */
 const int *autoparTrainerRanks(const AutoparTrainer *trainer, size_t *count);
 /* No other call on the trainer may be running. */
@@ -203,7 +222,30 @@ AutoparStatus autoparTrainerStepOnShards(AutoparTrainer *trainer, const AutoparN
 AutoparStatus autoparTrainerEvaluateOnShards(AutoparTrainer *trainer,
                                              const AutoparNamedTensor *shards, size_t numShards,
                                              AutoparOutputs *outputs);
-/* Stands in for any of those four in a process that has no batch. It fails with `reason`, and so
+
+typedef struct AutoparArgument {
+  const char *name;
+  double value;
+} AutoparArgument;
+
+typedef struct AutoparCall {
+  /* Whether it is a step, and whether the tensors are shards. */
+  int trains, isSharded;
+  /* The index of the executable, or -1 for the first that takes the tensors' shapes. */
+  int executable;
+  const AutoparNamedTensor *tensors;
+  size_t numTensors;
+  /* For inputs of the role AUTOPAR_ROLE_ARGUMENT, in the place of their defaults. */
+  const AutoparArgument *arguments;
+  size_t numArguments;
+  /* May be NULL. */
+  const double *learningRate;
+} AutoparCall;
+
+/* The general form of those four. */
+AutoparStatus autoparTrainerRun(AutoparTrainer *trainer, const AutoparCall *call,
+                                AutoparOutputs *outputs);
+/* Stands in for any of those five in a process that has no batch. It fails with `reason`, and so
  * does that call in the other processes. */
 AutoparStatus autoparTrainerRefuseBatch(AutoparTrainer *trainer, const char *reason);
 /* Copies a whole state tensor into `target`, which is dense and has its dtype and global shape. */

@@ -1,5 +1,5 @@
 foreach(family Attention Composite CustomGradient Elementwise Experts Indexing Matmul Movement
-        Reduction Structure Window)
+        Optimizer Reduction Structure Window)
   autopar_tablegen(Dialect/${family}.cpp.inc Dialect/${family}.td -gen-op-defs)
 endforeach()
 

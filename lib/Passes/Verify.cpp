@@ -62,7 +62,8 @@ LogicalResult requireEach(ModuleOp module, function_ref<bool(Operation *)> holds
   WalkResult result = module.walk<WalkOrder::PreOrder>([&](Operation *op) {
     if (!holds(op))
       return WalkResult(op->emitOpError(fault));
-    return op->hasTrait<KernelRegion>() ? WalkResult::skip() : WalkResult::advance();
+    return op->hasTrait<KernelRegion>() || isa<ap::OptimizerOp>(op) ? WalkResult::skip()
+                                                                    : WalkResult::advance();
   });
   return failure(result.wasInterrupted());
 }

@@ -155,16 +155,11 @@ const std::vector<Estimator::Load> &Estimator::getLoads(const Candidate &candida
   return entry->second;
 }
 
-static double countMoments(const proto::Optimizer &optimizer) {
-  return optimizer.type() != "sgd" ? 2 : optimizer.momentum() != 0 ? 1 : 0;
-}
-
 double Estimator::getStateBytes(const Load::Weights &weights, int shards, int stage) const {
   auto sharded = [&](int from) { return stage >= from ? 1.0 / shards : 1; };
   double wide = std::max(profile.weightBytes, 4.0), all = weights.trained + weights.frozen;
-  double bytes =
-      all * profile.weightBytes * sharded(given.amp().level() == "o2" ? 1 : 3) +
-      weights.trained * wide * (sharded(2) + countMoments(given.optimizer()) * sharded(1));
+  double bytes = all * profile.weightBytes * sharded(given.amp().level() == "o2" ? 1 : 3) +
+                 weights.trained * wide * (sharded(2) + profile.moments * sharded(1));
   if (given.optimizer().master_weights() && profile.weightBytes < wide)
     bytes += weights.trained * wide * sharded(1);
   // Gathered copies, or those in 16 bits.
@@ -231,7 +226,7 @@ std::pair<double, double> Estimator::getStateSeconds(const Load &load,
 
   if (candidate.microBatches > 1)
     each += cost.getKernelSeconds(3 * (candidate.stage >= 2 ? shards : gradients), 0);
-  once += cost.getKernelSeconds((3 + 2 * countMoments(given.optimizer())) * shards, 0);
+  once += cost.getKernelSeconds((3 + 2 * profile.moments) * shards, 0);
   return {each, once};
 }
 

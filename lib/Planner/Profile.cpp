@@ -2,6 +2,7 @@
 
 #include "Analysis/Heads.h"
 #include "Analysis/StackedWeights.h"
+#include "Passes/Training/Optimizer/Groups.h"
 #include "autopar/Analysis/Kernel.h"
 #include "autopar/Analysis/Masks.h"
 #include "autopar/Analysis/TensorSplit.h"
@@ -16,6 +17,7 @@ public:
   Profiler(ModuleOp module, ap::EntryOp entry)
       : entry(entry), symbols(module), split(findTensorSplit(module)),
         activations(findActivationOps(entry, symbols)) {
+    profile.moments = countMoments(module, dist::getStrategy(module).optimizer());
     // Logits exist for a block of tokens at a time, and so count as kept already.
     for (ArrayRef<ap::DotOp> heads : findHeads(entry, symbols))
       for (ap::DotOp head : heads) {

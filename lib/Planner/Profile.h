@@ -79,6 +79,8 @@ struct Profile {
   /// The most experts in a layer.
   int64_t numExperts = 0;
   double weightBytes = 4;
+  /// The elements of optimizer state for each element of the weights that train.
+  double moments = 0;
   /// The share of the FLOPs that lies in the heads.
   double headShare = 0;
   /// The share of the forward pass that a step with micro-batches repeats in a forward sweep.

@@ -168,7 +168,7 @@ SmallVector<int> Space::getValues(Key key, const Candidate &candidate) const {
                                  : upTo(given.has_optimizer() && !profile.blocks.empty() ? 5 : 1);
   if (key == &Candidate::stage) {
     if (given.sharding().has_stage())
-      return {static_cast<int>(std::clamp<int64_t>(given.sharding().stage(), 1, 3))};
+      return {static_cast<int>(std::clamp<int64_t>(given.sharding().stage(), 0, 3))};
     if (given.has_sharding())
       return given.sharding().has_prefetch() || !given.has_optimizer() ? SmallVector<int>{3}
                                                                        : SmallVector<int>{1, 2, 3};

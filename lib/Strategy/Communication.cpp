@@ -15,8 +15,13 @@ static void completeLocalSgd(proto::Strategy &strategy, const Mesh &mesh) {
   const std::string key = "communication.local_sgd";
   refuseWith(key, strategy.communication().has_dgc(), "'communication.dgc'",
              "replicas that update alone send no gradients to compress");
-  refuseWith(key, strategy.optimizer().type() == "lamb", "optimizer 'lamb'",
-             "use 'sgd', 'adam' or 'adamw'");
+  auto requireElementwise = [&](const std::string &type) {
+    refuseWith(key, type != "sgd" && type != "adam" && type != "adamw", "optimizer " + quote(type),
+               "use 'sgd', 'adam' or 'adamw'");
+  };
+  requireElementwise(strategy.optimizer().type());
+  for (const proto::Optimizer &group : strategy.optimizer().groups())
+    requireElementwise(group.type());
   refuseWith(key, strategy.has_sharding(), "'sharding'",
              "a replica that updates alone needs all of the state");
   requireReplicas(key, mesh);
@@ -33,6 +38,9 @@ static void completeDgc(proto::Strategy &strategy, const Mesh &mesh) {
   const char *needsMomentum = "it needs 'sgd' with 'optimizer.momentum' above 0";
   refuseWith(key, optimizer.type() != "sgd", "optimizer " + quote(optimizer.type()), needsMomentum);
   refuseWith(key, optimizer.momentum() == 0, "a momentum of 0", needsMomentum);
+  refuseWith(key, optimizer.nesterov(), "'optimizer.nesterov'", "it has a momentum of its own");
+  refuseWith(key, optimizer.groups_size() > 0, "'optimizer.groups'",
+             "all parameters share its momentum");
   const char *keepsOverflow = "an overflow would stay in the gradients that are held back; use "
                               "'bf16' without loss scaling";
   refuseWith(key, strategy.amp().dtype() == "f16", "'amp' in 'f16'", keepsOverflow);

@@ -35,6 +35,8 @@ static int64_t readInteger(const Json &json, const std::string &path) {
   return json.get<int64_t>();
 }
 
+static void readMessage(const Json &json, const std::string &path, pb::Message &message);
+
 static void appendItem(const Json &json, const std::string &path, const Field *field,
                        pb::Message &message) {
   switch (field->cpp_type()) {
@@ -44,6 +46,8 @@ static void appendItem(const Json &json, const std::string &path, const Field *f
   case Field::CPPTYPE_DOUBLE:
     expect(json.is_number(), path, "a number", json);
     return message.GetReflection()->AddDouble(&message, field, json.get<double>());
+  case Field::CPPTYPE_MESSAGE:
+    return readMessage(json, path, *message.GetReflection()->AddMessage(&message, field));
   default:
     throw Error("key " + quote(path) + " has a type with no JSON form");
   }
@@ -51,14 +55,13 @@ static void appendItem(const Json &json, const std::string &path, const Field *f
 
 static void readList(const Json &json, const std::string &path, const Field *field,
                      pb::Message &message) {
-  if (json.is_string() && field->cpp_type() == Field::CPPTYPE_STRING)
+  if ((json.is_string() && field->cpp_type() == Field::CPPTYPE_STRING) ||
+      (json.is_object() && field->cpp_type() == Field::CPPTYPE_MESSAGE))
     return appendItem(json, path, field, message);
   expect(json.is_array(), path, "a list", json);
   for (size_t i = 0; i < json.size(); ++i)
     appendItem(json[i], path + "[" + std::to_string(i) + "]", field, message);
 }
-
-static void readMessage(const Json &json, const std::string &path, pb::Message &message);
 
 static void readField(const Json &json, const std::string &path, const Field *field,
                       pb::Message &message) {

@@ -38,6 +38,8 @@ void completeRecompute(proto::Strategy &strategy) {
 }
 
 void completeGradientMerge(proto::Strategy &strategy) {
+  if (strategy.optimizer().type() == "gradients")
+    throw Error("'gradient_merge' cannot be used with optimizer 'gradients', which keeps nothing");
   requireOptimizer("'gradient_merge'", strategy);
   proto::GradientMerge &merge = *strategy.mutable_gradient_merge();
   merge.set_k_steps(

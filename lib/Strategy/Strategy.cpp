@@ -128,6 +128,9 @@ void completeStrategy(proto::Strategy &strategy) {
         withContext("layout of " + quote(pattern), [&] { return completeLayout(entries, mesh); });
   if (strategy.has_communication())
     completeCommunication(strategy, mesh);
+  if (const proto::Sharding &own = strategy.sharding();
+      own.has_stage() && own.stage() == 0 && !own.has_degree() && !own.has_prefetch())
+    strategy.clear_sharding();
   if (strategy.has_sharding())
     completeSharding(strategy, mesh);
   completeMicroBatches(strategy, mesh);
@@ -141,12 +144,18 @@ void completeStrategy(proto::Strategy &strategy) {
     checkContextParallel(mesh);
 }
 
-proto::Strategy parseStrategy(std::string_view text, std::string_view origin,
-                              const StrategyEdit &edit) {
+proto::Strategy parsePartialStrategy(std::string_view text, std::string_view origin) {
   return withContext(std::string(origin), [&] {
     std::string lines = decodeText(text);
     bool isJson = trim(lines).starts_with('{') || trim(lines).starts_with('[');
-    proto::Strategy strategy = isJson ? parseJsonStrategy(lines) : parseTextStrategy(lines);
+    return isJson ? parseJsonStrategy(lines) : parseTextStrategy(lines);
+  });
+}
+
+proto::Strategy parseStrategy(std::string_view text, std::string_view origin,
+                              const StrategyEdit &edit) {
+  proto::Strategy strategy = parsePartialStrategy(text, origin);
+  return withContext(std::string(origin), [&] {
     if (edit)
       edit(strategy);
     completeStrategy(strategy);

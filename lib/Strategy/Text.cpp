@@ -2,6 +2,7 @@
 
 #include "autopar/Support/ByteSize.h"
 #include "autopar/Support/Error.h"
+#include "autopar/Support/Limits.h"
 #include "autopar/Support/Text.h"
 
 #include <algorithm>
@@ -37,7 +38,8 @@ static std::optional<std::string> findPrefix(const pb::Descriptor &message, std:
   if (message.full_name() == name)
     return "";
   for (int i = 0; i < message.field_count(); ++i)
-    if (const pb::Descriptor *nested = message.field(i)->message_type())
+    if (const pb::Descriptor *nested = message.field(i)->message_type();
+        nested && nested != &message)
       if (std::optional<std::string> prefix = findPrefix(*nested, name))
         return std::string(message.field(i)->name()) + "." + *prefix;
   return std::nullopt;
@@ -134,6 +136,7 @@ proto::Strategy parseTextStrategy(std::string_view text) {
   FirstError error;
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
+  parser.SetRecursionLimit(maxJsonDepth);
   proto::Strategy strategy;
   if (!parser.ParseFromString(expandSizes(text), &strategy) || !error.text.empty())
     throw Error(error.text);

@@ -12,8 +12,9 @@ def Ap_Dialect : Dialect {
   let cppNamespace = "::autopar::ap";
   let summary = "A training program on tensors";
   let description = [{
-    A program is a module of `ap.global`s and `ap.entry`s. Tensors have static shapes and value
-    semantics, and their elements are `f16`, `bf16`, `f32`, `f64`, `i8`, `i16`, `i32`, `i64`, `ui8`
+    A program is a module of `ap.global`s, `ap.entry`s and at most one `ap.optimizer`.
+    Tensors have static shapes and value semantics,
+    and their elements are `f16`, `bf16`, `f32`, `f64`, `i8`, `i16`, `i32`, `i64`, `ui8`
     or `i1`. Broadcasts and conversions are explicit.
 
     A *primitive* op has a sharding rule, a gradient and a lowering. A *composite* op is shorthand
@@ -81,6 +82,10 @@ def Ap_GlobalKind : Ap_Enum<"GlobalKind", "what a global is for", [
   I32EnumAttrCase<"Optimizer", 6, "optimizer">,
   I32EnumAttrCase<"Counter", 7, "counter">]>;
 
+def Ap_OptimizerPart : Ap_Enum<"OptimizerPart", "what an optimizer works on", [
+  I32EnumAttrCase<"Weight", 0, "weight">, I32EnumAttrCase<"Gradient", 1, "gradient">,
+  I32EnumAttrCase<"State", 2, "state">, I32EnumAttrCase<"Setting", 3, "setting">]>;
+
 def Ap_Predicate : Ap_Enum<"Predicate", "a comparison", [
   I32EnumAttrCase<"Eq", 0, "eq">, I32EnumAttrCase<"Ne", 1, "ne">,
   I32EnumAttrCase<"Lt", 2, "lt">, I32EnumAttrCase<"Le", 3, "le">,
@@ -113,7 +118,8 @@ def Ap_Slot : Ap_Keyword<"Slot", "what a weight's training state holds", [
   I32EnumAttrCase<"GradientSum", 3, "gradient_sum">, I32EnumAttrCase<"Velocity", 4, "velocity">,
   I32EnumAttrCase<"Held", 5, "held">, I32EnumAttrCase<"Momentum", 6, "momentum">,
   I32EnumAttrCase<"ExpAvg", 7, "exp_avg">, I32EnumAttrCase<"ExpAvgSq", 8, "exp_avg_sq">,
-  I32EnumAttrCase<"Step", 9, "step">, I32EnumAttrCase<"Rounded", 10, "rounded">]>;
+  I32EnumAttrCase<"Step", 9, "step">, I32EnumAttrCase<"Rounded", 10, "rounded">,
+  I32EnumAttrCase<"Named", 11, "named">]>;
 
 def Ap_OriginAttr : AttrDef<Ap_Dialect, "Origin"> {
   let mnemonic = "origin";

@@ -39,6 +39,12 @@ inline EntryOp findStep(Operation *program) {
   return train ? train : findEntry(program, evaluateEntry);
 }
 
+/// The program's own optimizer, or null.
+inline OptimizerOp findOptimizer(ModuleOp program) {
+  auto optimizers = program.getOps<OptimizerOp>();
+  return optimizers.empty() ? nullptr : *optimizers.begin();
+}
+
 /// Adds a global before the first entry. Its symbol is `name`, or a variant if that is taken.
 GlobalOp addGlobal(SymbolTable &symbols, const Site &site, GlobalKind kind, StringRef name,
                    RankedTensorType type);

@@ -73,7 +73,8 @@ def Ap_EntryOp : Ap_Op<"entry", [IsolatedFromAbove, NoTerminator, SingleBlock, N
 }
 
 class Ap_AccessOp<string mnemonic, list<Trait> traits = []> : Ap_Op<mnemonic, traits # [
-    HasParent<"EntryOp">, Ap_Shardable, DeclareOpInterfaceMethods<SymbolUserOpInterface>]>;
+    ParentOneOf<["EntryOp", "OptimizerOp"]>, Ap_Shardable,
+    DeclareOpInterfaceMethods<SymbolUserOpInterface>]>;
 
 def Ap_ReadOp : Ap_AccessOp<"read", [Pure]> {
   let summary = "The value that a global had when the entry began";

@@ -10,7 +10,7 @@
 
 namespace autopar {
 
-/// How checkpoints spell the slots. The names of state end in the same words.
+/// How checkpoints spell the slots. But for the last, the names of state end in the same words.
 constexpr auto slotWords = std::to_array<std::pair<std::string_view, proto::Tensor::Slot>>(
     {{"master", proto::Tensor::MASTER},
      {"before_merge", proto::Tensor::BEFORE_MERGE},
@@ -20,7 +20,8 @@ constexpr auto slotWords = std::to_array<std::pair<std::string_view, proto::Tens
      {"momentum", proto::Tensor::MOMENTUM},
      {"exp_avg", proto::Tensor::EXP_AVG},
      {"exp_avg_sq", proto::Tensor::EXP_AVG_SQ},
-     {"step", proto::Tensor::STEP}});
+     {"step", proto::Tensor::STEP},
+     {"named", proto::Tensor::NAMED}});
 
 /// The role of the state in a slot.
 inline proto::Tensor::Role getRole(proto::Tensor::Slot slot) {

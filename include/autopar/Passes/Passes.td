@@ -256,7 +256,8 @@ def LocalSgdPass : Ap_Pass<"local-sgd"> {
 def OptimizerPass : Ap_Pass<"optimizer"> {
   let summary = "Turns gradients into updates";
   let description = [{
-    Replaces each `ap.gradient` by the strategy's optimizer, written in ordinary ops. Adds the
+    Replaces each `ap.gradient` by the strategy's optimizer, written in ordinary ops, or by a copy
+    of the program's `ap.optimizer`. The type `gradients` makes them outputs instead. Adds the
     optimizer's state in the parameter's layout, the argument `lr` and, with `clip_norm`, the output
     `"grad_norm"`. The state of an f16 or bf16 parameter is f32, and includes its master unless
     `master_weights` is false. The update of a parameter that the model writes starts from the

@@ -53,6 +53,10 @@ struct Batch {
 
   std::span<const NamedTensor> tensors;
   bool isSharded = false;
+  /// Values for the executable's arguments, in the place of their defaults.
+  std::span<const AutoparArgument> arguments;
+  /// The index of the executable to run. Default: the first that takes the tensors' shapes.
+  std::optional<int> executable;
 };
 
 /// The state of this process's ranks. Calls from several threads take turns, and all processes of a
@@ -71,6 +75,17 @@ public:
 
   /// A sentence that names the tensors that `fromFile` found and the program does not use, or "".
   const std::string &getWeightsWarning() const { return weightsWarning; }
+
+  /// Adds an executable that shares the state, or only reads a part of it, and returns its index.
+  int addExecutable(std::shared_ptr<const LoadedExecutable> executable);
+
+  /// Whether this process holds any part of a state tensor.
+  bool holdsState(std::string_view name);
+  /// Keeps this process's shards of a full tensor, also in its master if it is a weight. It waits
+  /// for no other process, so each needs to read only what it holds.
+  void setState(std::string_view name, const DLTensor &tensor);
+  /// All processes call it after their calls of `setState`. Throws Error if their weights differ.
+  void acceptState();
 
   /// The ranks that run in this process, ascending.
   std::vector<int> getRanks() const;
@@ -102,6 +117,8 @@ public:
   SaveHistory &getSaveHistory();
 
 private:
+  void sizeForExecutables();
+  int findState(std::string_view name) const;
   void setWeights(std::span<const NamedTensor> weights, UnknownWeights unknown);
   void bindInputs(const Batch &batch, std::optional<double> learningRate);
   void bindRank(int index, std::span<const NamedTensor> tensors, bool isSharded);

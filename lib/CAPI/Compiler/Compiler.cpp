@@ -56,6 +56,12 @@ AutoparCompilation *autoparReadStrategy(const char *path) {
       [&](AutoparCompilation &result) { result.output = autopar::readStrategyText(path); });
 }
 
+AutoparCompilation *autoparStrategyToJson(const char *strategy, const char *origin) {
+  return attempt([&](AutoparCompilation &result) {
+    result.output = autopar::printStrategy(autopar::parsePartialStrategy(strategy, origin));
+  });
+}
+
 AutoparCompilation *autoparCompile(const char *program, size_t size, const char *origin,
                                    const char *strategy, const char *strategyOrigin) {
   return attempt([&](AutoparCompilation &result) {

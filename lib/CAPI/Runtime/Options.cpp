@@ -1,4 +1,5 @@
 #include "Support.h"
+#include "autopar/Support/Launcher.h"
 
 #include <cmath>
 
@@ -62,4 +63,11 @@ AutoparStatus autoparOptionsSetGpu(AutoparOptions *options, int ordinal) {
 
 AutoparStatus autoparOptionsSetStream(AutoparOptions *options, void *stream) {
   return guard([&] { require(options, "the options")->options.stream = stream; });
+}
+
+AutoparStatus autoparLauncherProcesses(int *count) {
+  return guard([&] {
+    std::optional<Launcher> launcher = findLauncher();
+    *require(count, "the count") = launcher ? launcher->numProcesses : 1;
+  });
 }

@@ -211,6 +211,43 @@ AutoparStatus autoparTrainerCreateFromFile(const AutoparExecutable *executable,
   return autoparTrainerCreateForShapesFromFile(&executable, 1, options, weightsPath, trainer);
 }
 
+AutoparStatus autoparTrainerCreateEmpty(const AutoparExecutable *const *executables,
+                                        size_t numExecutables, const AutoparOptions *options,
+                                        AutoparTrainer **trainer) {
+  return createObject(trainer, "the trainer", [&] {
+    return new AutoparTrainer(std::make_unique<Trainer>(getExecutables(executables, numExecutables),
+                                                        getOptions(options)));
+  });
+}
+
+AutoparStatus autoparTrainerAddExecutable(AutoparTrainer *trainer,
+                                          const AutoparExecutable *executable, int *index) {
+  return guard([&] {
+    int &result = *require(index, "the index");
+    result = require(trainer, "the trainer")
+                 ->trainer->addExecutable(require(executable, "the executable")->loaded);
+  });
+}
+
+AutoparStatus autoparTrainerHoldsState(AutoparTrainer *trainer, const char *name, int *holds) {
+  return guard([&] {
+    Trainer &self = *require(trainer, "the trainer")->trainer;
+    *require(holds, "the result") = self.holdsState(require(name, "the name")) ? 1 : 0;
+  });
+}
+
+AutoparStatus autoparTrainerSetState(AutoparTrainer *trainer, const char *name,
+                                     const DLTensor *tensor) {
+  return guard([&] {
+    Trainer &self = *require(trainer, "the trainer")->trainer;
+    self.setState(require(name, "the name"), *require(tensor, "the tensor"));
+  });
+}
+
+AutoparStatus autoparTrainerAcceptState(AutoparTrainer *trainer) {
+  return guard([&] { require(trainer, "the trainer")->trainer->acceptState(); });
+}
+
 const int *autoparTrainerRanks(const AutoparTrainer *trainer, size_t *count) {
   return expose(trainer != nullptr ? std::span<const int>(trainer->ranks) : std::span<const int>(),
                 count);
@@ -253,6 +290,26 @@ AutoparStatus autoparTrainerEvaluateOnShards(AutoparTrainer *trainer,
     Trainer &self = *require(trainer, "the trainer")->trainer;
     self.evaluate(Batch::ofShards(getTensors(shards, numShards)),
                   require(outputs, "the outputs")->outputs);
+  });
+}
+
+AutoparStatus autoparTrainerRun(AutoparTrainer *trainer, const AutoparCall *call,
+                                AutoparOutputs *outputs) {
+  return guard([&] {
+    Trainer &self = *require(trainer, "the trainer")->trainer;
+    Outputs &results = require(outputs, "the outputs")->outputs;
+    Batch batch(getTensors(require(call, "the call")->tensors, call->numTensors));
+    batch.isSharded = call->isSharded != 0;
+    if (call->executable != -1)
+      batch.executable = call->executable;
+    if (call->numArguments > 0)
+      batch.arguments = {require(call->arguments, "the list of arguments"), call->numArguments};
+    for (const AutoparArgument &argument : batch.arguments)
+      require(argument.name, "an argument's name");
+    if (call->trains != 0)
+      self.step(batch, getRate(call->learningRate), results);
+    else
+      self.evaluate(batch, results);
   });
 }
 

@@ -44,7 +44,7 @@ GlobalOp addGlobal(SymbolTable &symbols, const Site &site, GlobalKind kind, Stri
   OpBuilder builder(site.location.getContext());
   auto global = GlobalOp::create(builder, site.location, kind, name, type);
   setSite(global, site);
-  symbols.insert(global, llvm::find_if(body, [](Operation &op) { return isa<EntryOp>(op); }));
+  symbols.insert(global, llvm::find_if(body, llvm::IsaPred<EntryOp, OptimizerOp>));
   return global;
 }
 

@@ -133,6 +133,9 @@ void annotate(ModuleOp module, proto::Strategy strategy) {
   ap::EntryOp train = ap::findEntry(module, ap::trainEntry);
   if (!train && strategy.has_optimizer())
     throw Error("optimizer: the program has no @train to optimize");
+  if (ap::OptimizerOp own = ap::findOptimizer(module);
+      own && strategy.optimizer().type() != "program")
+    own.erase();
   deriveEvaluate(module);
   if (train && !strategy.has_optimizer())
     train.erase();

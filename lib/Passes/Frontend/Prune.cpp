@@ -113,6 +113,8 @@ struct Prune : impl::PrunePassBase<Prune> {
     ap::EntryOp evaluate = deriveEvaluate(module);
     if (ap::EntryOp train = ap::findEntry(module, ap::trainEntry))
       train.erase();
+    if (ap::OptimizerOp optimizer = ap::findOptimizer(module))
+      optimizer.erase();
     module->removeAttr(dist::strategyName);
     if (!outputs.empty())
       chooseOutputs(evaluate, *outputs);

@@ -42,6 +42,36 @@ static WalkResult verifyAttributeNames(Operation *op) {
   return success();
 }
 
+/// `name` is that of the entry, or empty for the optimizer.
+static LogicalResult verifyOps(Block &body, StringRef name) {
+  DenseSet<Attribute> randomIds;
+  for (Operation &inner : body) {
+    if (auto matmul = dyn_cast<ap::DotOp>(inner); matmul && !matmul.isPlain())
+      return inner.emitOpError(
+          "may have neither further operands nor a wider result in a serial program");
+    if (auto experts = dyn_cast<ap::ExpertsOp>(inner);
+        experts && (experts.getAmong() || experts.getCapacity()))
+      return inner.emitOpError("may have neither 'among' nor 'capacity' in a serial program");
+    if (isa<ap::GradientOp, ap::ExpertsGradOp, ap::ThenOp, ap::FusionOp, dist::ReinterpretOp,
+            dist::LoopOp, dist::BucketOp>(inner) ||
+        inner.getName().getDialectNamespace() == "exec")
+      return inner.emitOpError("is made by a pass, and cannot be part of a serial program");
+    auto rate = inner.getAttrOfType<FloatAttr>("rate");
+    if ((isa<ap::UniformOp>(inner) || (rate && !rate.getValue().isZero())) &&
+        !randomIds.insert(inner.getAttr("id")).second)
+      return inner.emitOpError("has the id of an earlier random op, and would draw its numbers");
+    if (llvm::any_of(inner.getResults(), [](Value result) { return sizeOf(result) == 0; }))
+      return inner.emitOpError("gives a tensor with no elements");
+    if (isa<ap::ReadOp>(inner) && name.empty())
+      return inner.emitOpError("is in an optimizer, which reads with ap.get");
+    if (isa<ap::WriteOp>(inner) && name == ap::evaluateEntry)
+      return inner.emitOpError("is in @evaluate, which must leave the state as it is");
+    if (auto output = dyn_cast<ap::OutputOp>(inner); output && !isUtf8(output.getLabel()))
+      return inner.emitOpError("needs a name in UTF-8");
+  }
+  return success();
+}
+
 LogicalResult verifySerialProgram(ModuleOp module) {
   if (module.walk(verifyAttributeNames).wasInterrupted())
     return failure();
@@ -57,6 +87,13 @@ LogicalResult verifySerialProgram(ModuleOp module) {
           return op.emitOpError() << "has the name '" << name << "', which another global has";
       continue;
     }
+    if (auto optimizer = dyn_cast<ap::OptimizerOp>(op)) {
+      if (optimizer != ap::findOptimizer(module))
+        return op.emitOpError("is the program's second");
+      if (failed(verifyOps(*optimizer.getBody(), "")))
+        return failure();
+      continue;
+    }
     auto entry = dyn_cast<ap::EntryOp>(op);
     if (!entry)
       return op.emitOpError("cannot be part of a serial program, which holds globals and entries");
@@ -65,29 +102,8 @@ LogicalResult verifySerialProgram(ModuleOp module) {
       return op.emitOpError("must be the program's one @train or its one @evaluate");
     if (failed(CustomGradients::verify(*entry.getBody())))
       return failure();
-    DenseSet<Attribute> randomIds;
-    for (Operation &inner : *entry.getBody()) {
-      if (auto matmul = dyn_cast<ap::DotOp>(inner); matmul && !matmul.isPlain())
-        return inner.emitOpError(
-            "may have neither further operands nor a wider result in a serial program");
-      if (auto experts = dyn_cast<ap::ExpertsOp>(inner);
-          experts && (experts.getAmong() || experts.getCapacity()))
-        return inner.emitOpError("may have neither 'among' nor 'capacity' in a serial program");
-      if (isa<ap::GradientOp, ap::ExpertsGradOp, ap::ThenOp, ap::FusionOp, dist::ReinterpretOp,
-              dist::LoopOp, dist::BucketOp>(inner) ||
-          inner.getName().getDialectNamespace() == "exec")
-        return inner.emitOpError("is made by a pass, and cannot be part of a serial program");
-      auto rate = inner.getAttrOfType<FloatAttr>("rate");
-      if ((isa<ap::UniformOp>(inner) || (rate && !rate.getValue().isZero())) &&
-          !randomIds.insert(inner.getAttr("id")).second)
-        return inner.emitOpError("has the id of an earlier random op, and would draw its numbers");
-      if (llvm::any_of(inner.getResults(), [](Value result) { return sizeOf(result) == 0; }))
-        return inner.emitOpError("gives a tensor with no elements");
-      if (isa<ap::WriteOp>(inner) && name == ap::evaluateEntry)
-        return inner.emitOpError("is in @evaluate, which must leave the state as it is");
-      if (auto output = dyn_cast<ap::OutputOp>(inner); output && !isUtf8(output.getLabel()))
-        return inner.emitOpError("needs a name in UTF-8");
-    }
+    if (failed(verifyOps(*entry.getBody(), name)))
+      return failure();
   }
   if (entries.empty())
     return emitError(module.getLoc(), "the program has neither @train nor @evaluate");

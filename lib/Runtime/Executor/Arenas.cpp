@@ -5,8 +5,8 @@ namespace {
 
 struct Sizes {
   Sizes(Arenas::Programs programs, const Device &device) {
+    state = programs.front()->state_bytes();
     for (const proto::Program *program : programs) {
-      state = std::max(state, program->state_bytes());
       scratch = std::max(scratch, program->scratch_bytes());
       // The clamp is far beyond any node, and keeps the product from overflowing.
       workspace =
@@ -32,13 +32,19 @@ int64_t Arenas::getRequiredBytes(Programs programs, const Device &device) {
 }
 
 Arenas Arenas::allocate(Programs programs, Device &device) {
+  Arenas arenas{.state = device.allocate(Sizes(programs, device).state, "the state")};
+  arenas.reallocate(programs, device);
+  return arenas;
+}
+
+void Arenas::reallocate(Programs programs, Device &device) {
   Sizes sizes(programs, device);
-  return {.state = device.allocate(sizes.state, "the state"),
-          .scratch = device.allocate(sizes.scratch, "scratch"),
-          .workspace = device.allocate(sizes.workspace, "the workspace"),
-          .staging = sizes.staging == 0 ? nullptr
-                                        : device.allocate(sizes.staging, "the transport's staging"),
-          .stagingBytes = sizes.staging};
+  scratch = workspace = staging = nullptr;
+  scratch = device.allocate(sizes.scratch, "scratch");
+  workspace = device.allocate(sizes.workspace, "the workspace");
+  if (sizes.staging > 0)
+    staging = device.allocate(sizes.staging, "the transport's staging");
+  stagingBytes = sizes.staging;
 }
 
 } // namespace autopar

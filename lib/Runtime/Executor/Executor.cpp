@@ -31,7 +31,8 @@ static std::string describePlace(const proto::Instruction &instruction) {
 }
 
 Executor::Executor(const LoadedExecutable &executable, Device &device, Transport &transport,
-                   const Arenas &arenas, Kernels kernels, DebugSwitches switches)
+                   const Arenas &arenas, Kernels kernels, DebugSwitches switches,
+                   std::map<int64_t, int64_t> stateShifts)
     : executable(executable), device(device), transport(transport),
       program(executable.getProgram(transport.getRank())), switches(switches),
       areCopiesStale(arenas.hasStaleCopies), workingRanges(getWorkingRanges(program)) {
@@ -48,6 +49,7 @@ Executor::Executor(const LoadedExecutable &executable, Device &device, Transport
   if (isForGpu(executable.getMessage()))
     bindings.spaces[proto::Buffer::WORKSPACE] = bindings.workspace;
   bindings.kernels = std::move(kernels);
+  bindings.stateShifts = std::move(stateShifts);
 
   for (const TensorSpec &spec : executable.getState())
     stateShards.push_back(getShard(spec.layout, executable.getMesh(), rank));
@@ -180,7 +182,9 @@ void Executor::undo(std::string_view entryName) {
 }
 
 void Executor::run(std::string_view entryName, Interrupt *interrupt) {
-  if (entryName != "check" && std::exchange(*areCopiesStale, false))
+  // A program without copies of its own leaves those of the others stale.
+  if (entryName != "check" && findEntry(program, "round") != nullptr &&
+      std::exchange(*areCopiesStale, false))
     run("round");
   for (ResolvedEntry &entry : entries) {
     if (entry.message->name() != entryName)

@@ -14,19 +14,46 @@ namespace {
 
 using Json = nlohmann::json;
 
+bool onlyReads(const LoadedExecutable &executable) {
+  return findEntry(executable.getProgram(0), "train") == nullptr ||
+         executable.getMessage().strategy().optimizer().type() == "gradients";
+}
+
+/// The index of each state tensor, by its first name.
+std::map<std::string_view, int> indexState(const LoadedExecutable &executable) {
+  std::map<std::string_view, int> indices;
+  for (const TensorSpec &spec : executable.getAllState())
+    indices.emplace(spec.getName(), indices.size());
+  return indices;
+}
+
 /// The first executable and a later one.
 class Comparison {
 public:
   Comparison(const Executables &all, size_t index)
       : first(*all.front()), other(*all[index]), number(std::to_string(index)) {}
 
+  void requireReadable() const {
+    compareDevices();
+    requireAll(other, first, number);
+    std::map<std::string_view, int> indices = indexState(first);
+    for (const TensorSpec &spec : other.getAllState()) {
+      auto own = indices.find(spec.getName());
+      if (own == indices.end() || first.getAllState()[own->second].names != spec.names)
+        refuse(quote(spec.getName()) + " is tied otherwise in the other");
+      // It would renew only its own copies, and leave the rest stale.
+      if (spec.slot == proto::Tensor::ROUNDED)
+        refuse("one that only reads the state needs amp.resident_weights to be false");
+      compareTensors(first.getAllState()[own->second], spec);
+    }
+  }
+
   void run() const {
-    compare("the mesh", quote(first.getMesh().str()), quote(other.getMesh().str()));
-    compare("the target", getTarget(first), getTarget(other));
+    compareDevices();
     requireAll(first, other, "0");
     requireAll(other, first, number);
     for (size_t i = 0; i < first.getAllState().size(); ++i)
-      compareTensors(static_cast<int>(i));
+      comparePlaces(static_cast<int>(i));
     // These give the counters and sums their meaning. The other keys only arrange a step's work.
     Json own = toJson(first.getMessage().strategy()),
          others = toJson(other.getMessage().strategy());
@@ -48,6 +75,11 @@ public:
 private:
   static std::string getTarget(const LoadedExecutable &executable) {
     return isForGpu(executable.getMessage()) ? "'cuda'" : "'cpu'";
+  }
+
+  void compareDevices() const {
+    compare("the mesh", quote(first.getMesh().str()), quote(other.getMesh().str()));
+    compare("the target", getTarget(first), getTarget(other));
   }
 
   [[noreturn]] void refuse(const std::string &difference) const {
@@ -74,12 +106,20 @@ private:
                  (spec.slot == proto::Tensor::ROUNDED ? ", a copy for amp.resident_weights" : ""));
   }
 
-  void compareTensors(int index) const {
+  void comparePlaces(int index) const {
     const TensorSpec &own = first.getAllState()[index];
     std::string name = quote(own.getName());
     if (index >= std::ssize(other.getAllState()) || other.getAllState()[index].names != own.names)
       refuse(name + " is tied or placed otherwise in the other");
-    const TensorSpec &others = other.getAllState()[index];
+    compareTensors(own, other.getAllState()[index]);
+    for (int rank = 0; rank < first.getMesh().getNumRanks(); ++rank)
+      if (first.getProgram(rank).state(index).offset() !=
+          other.getProgram(rank).state(index).offset())
+        refuse(name + " is placed otherwise in the memory of rank " + std::to_string(rank));
+  }
+
+  void compareTensors(const TensorSpec &own, const TensorSpec &others) const {
+    std::string name = quote(own.getName());
     auto printRole = [](const TensorSpec &spec) {
       return toLower(proto::Tensor::Role_Name(spec.role));
     };
@@ -88,15 +128,10 @@ private:
             getName(getHostType(others.dtype)));
     compare("the shape of " + name, printShape(own.shape), printShape(others.shape));
     const Mesh &mesh = first.getMesh();
-    for (int rank = 0; rank < mesh.getNumRanks(); ++rank) {
-      // Two layouts may differ in their factors only.
-      if (own.layout != others.layout &&
-          getShard(own.layout, mesh, rank) != getShard(others.layout, mesh, rank))
+    // Two layouts may differ in their factors only.
+    for (int rank = 0; own.layout != others.layout && rank < mesh.getNumRanks(); ++rank)
+      if (getShard(own.layout, mesh, rank) != getShard(others.layout, mesh, rank))
         compare("the layout of " + name, own.layout.str(mesh), others.layout.str(mesh));
-      if (first.getProgram(rank).state(index).offset() !=
-          other.getProgram(rank).state(index).offset())
-        refuse(name + " is placed otherwise in the memory of rank " + std::to_string(rank));
-    }
   }
 
   const LoadedExecutable &first, &other;
@@ -111,6 +146,28 @@ std::string describeBatch(const LoadedExecutable &executable) {
     if (spec.role == proto::Tensor::BATCH)
       inputs.insert(spec.getName() + " " + printShape(spec.shape));
   return inputs.empty() ? "no input" : joinWith(inputs, ", ");
+}
+
+void requireAddable(const Executables &executables) {
+  Comparison comparison(executables, executables.size() - 1);
+  if (onlyReads(*executables.back()))
+    comparison.requireReadable();
+  else
+    comparison.run();
+}
+
+std::map<int64_t, int64_t> findStateShifts(const LoadedExecutable &holder,
+                                           const LoadedExecutable &other, int rank) {
+  std::map<int64_t, int64_t> shifts;
+  if (&other == &holder || !onlyReads(other))
+    return shifts;
+  std::map<std::string_view, int> indices = indexState(holder);
+  for (int i = 0; i < std::ssize(other.getAllState()); ++i)
+    if (const proto::Buffer &own = other.getProgram(rank).state(i); own.bytes() > 0)
+      shifts[own.offset()] =
+          holder.getProgram(rank).state(indices.at(other.getAllState()[i].getName())).offset() -
+          own.offset();
+  return shifts;
 }
 
 void requireSharedState(const Executables &executables) {

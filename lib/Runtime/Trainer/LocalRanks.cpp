@@ -22,15 +22,60 @@ LocalRanks::LocalRanks(Executables loaded, const TrainerOptions &options)
       world(createWorld(options.world, getExecutable().getMesh().getNumRanks(),
                         isForGpu(getExecutable().getMessage()))) {
   requireSameExecutables();
-  bool replayAlike = world->agree("start-up", [&] {
+  start([&] {
     requireSharedState(executables);
     localAxes = checkpoint::Training(getExecutable()).localAxes;
     allocate(options);
+  });
+}
+
+void LocalRanks::start(FunctionRef<void()> prepare) {
+  bool replayAlike = world->agree("start-up", [&] {
+    prepare();
     return devices.front()->replaysEntries() ? UINT64_MAX : 0;
   });
   if (!replayAlike)
     devices.front()->forgoReplay();
-  connect();
+  for (size_t index = 0; index < devices.size(); ++index) {
+    Transport &transport = *world->getTransports()[index];
+    size_t bytes = arenas[index].stagingBytes;
+    try {
+      devices[index]->connect(transport, {arenas[index].staging.get(), bytes});
+    } catch (const std::exception &error) {
+      fail(error.what());
+    }
+  }
+}
+
+void LocalRanks::add(std::shared_ptr<const LoadedExecutable> executable) {
+  int known = getNumShapes();
+  bool isRebound = false;
+  executables.push_back(std::move(executable));
+  try {
+    requireSameExecutables();
+    world->together("adding an executable", [&] {
+      requireAddable(executables);
+      if (!hasOwnAllocator)
+        devices.front()->requireMemory(getRequiredBytes(known + 1) - getRequiredBytes(known));
+      kernels.push_back(devices.front()->load(executables.back()->getMessage().kernels()));
+    });
+    isRebound = true;
+    start([&] { rebind(); });
+  } catch (const Error &) {
+    if (isRebound) {
+      std::scoped_lock lock(executorsMutex);
+      executors.clear();
+    }
+    executables.resize(known);
+    kernels.resize(known);
+    try {
+      if (isRebound)
+        start([&] { rebind(); });
+    } catch (const Error &error) {
+      fail(error.what());
+    }
+    throw;
+  }
 }
 
 void LocalRanks::requireSameExecutables() const {
@@ -52,7 +97,7 @@ void LocalRanks::requireSameExecutables() const {
                 (executables.size() > 1 ? ", in the same order" : ""));
 }
 
-void LocalRanks::createDevices(const TrainerOptions &options, DebugSwitches switches) {
+void LocalRanks::createDevices(const TrainerOptions &options) {
   if (isForGpu(getExecutable().getMessage())) {
     devices.push_back(
         createGpuDevice({world->getGpu(), options.stream, options.allocator, switches.usesGraphs,
@@ -65,54 +110,60 @@ void LocalRanks::createDevices(const TrainerOptions &options, DebugSwitches swit
                              world->getNumRanksOnCores(), options.allocator);
 }
 
-void LocalRanks::allocate(const TrainerOptions &options) {
-  DebugSwitches switches = DebugSwitches::fromEnvironment();
-  std::span<const std::unique_ptr<Transport>> transports = world->getTransports();
-  auto count = static_cast<int>(transports.size());
-  createDevices(options, switches);
-  std::vector<Kernels> kernels;
-  for (const auto &executable : executables)
-    kernels.push_back(devices.front()->load(executable->getMessage().kernels()));
-  auto getPrograms = [&](int rank) {
-    std::vector<const proto::Program *> programs;
-    for (const auto &executable : executables)
-      programs.push_back(&executable->getProgram(rank));
-    return programs;
-  };
-  if (!options.allocator) {
-    int64_t bytes = 0;
-    for (int rank : isForGpu(getExecutable().getMessage())
-                        ? std::vector{transports.front()->getRank()}
-                        : world->getRanksOnNode())
-      if (bytes < int64_t{1} << 60)
-        bytes += Arenas::getRequiredBytes(getPrograms(rank), *devices.front());
-    devices.front()->requireMemory(bytes);
-  }
-
-  executors.resize(executables.size());
-  for (int index = 0; index < count; ++index) {
-    Transport &transport = *transports[index];
-    Device &device = *devices[index];
-    arenas.push_back(Arenas::allocate(getPrograms(transport.getRank()), device));
-    for (int shape = 0; shape < getNumShapes(); ++shape)
-      executors[shape].push_back(std::make_unique<Executor>(
-          getExecutable(shape), device, transport, arenas.back(), kernels[shape], switches));
-  }
-  timings.resize(count);
-  // Polling would take a core from the ranks, or from the caller between steps.
-  threads = std::make_unique<Workers>(count, std::chrono::microseconds(0));
+std::vector<const proto::Program *> LocalRanks::getPrograms(int rank, int numShapes) const {
+  std::vector<const proto::Program *> programs;
+  programs.reserve(numShapes);
+  for (int shape = 0; shape < numShapes; ++shape)
+    programs.push_back(&getExecutable(shape).getProgram(rank));
+  return programs;
 }
 
-void LocalRanks::connect() {
+int64_t LocalRanks::getRequiredBytes(int numShapes) const {
+  int64_t bytes = 0;
+  for (int rank : isForGpu(getExecutable().getMessage())
+                      ? std::vector{world->getTransports().front()->getRank()}
+                      : world->getRanksOnNode())
+    if (bytes < int64_t{1} << 60)
+      bytes += Arenas::getRequiredBytes(getPrograms(rank, numShapes), *devices.front());
+  return bytes;
+}
+
+void LocalRanks::allocate(const TrainerOptions &options) {
+  switches = DebugSwitches::fromEnvironment();
+  hasOwnAllocator = static_cast<bool>(options.allocator);
+  createDevices(options);
+  for (const auto &executable : executables)
+    kernels.push_back(devices.front()->load(executable->getMessage().kernels()));
+  if (!hasOwnAllocator)
+    devices.front()->requireMemory(getRequiredBytes(getNumShapes()));
+  for (size_t index = 0; index < devices.size(); ++index)
+    arenas.push_back(Arenas::allocate(
+        getPrograms(world->getTransports()[index]->getRank(), getNumShapes()), *devices[index]));
+  createExecutors();
+  timings.resize(devices.size());
+  // Polling would take a core from the ranks, or from the caller between steps.
+  threads =
+      std::make_unique<Workers>(static_cast<int>(devices.size()), std::chrono::microseconds(0));
+}
+
+void LocalRanks::createExecutors() {
+  executors.resize(executables.size());
   for (size_t index = 0; index < devices.size(); ++index) {
     Transport &transport = *world->getTransports()[index];
-    size_t bytes = arenas[index].stagingBytes;
-    try {
-      devices[index]->connect(transport, {arenas[index].staging.get(), bytes});
-    } catch (const std::exception &error) {
-      fail(error.what());
-    }
+    for (int shape = 0; shape < getNumShapes(); ++shape)
+      executors[shape].push_back(std::make_unique<Executor>(
+          getExecutable(shape), *devices[index], transport, arenas[index], kernels[shape], switches,
+          findStateShifts(getExecutable(), getExecutable(shape), transport.getRank())));
   }
+}
+
+void LocalRanks::rebind() {
+  std::scoped_lock lock(executorsMutex);
+  executors.clear();
+  for (size_t index = 0; index < devices.size(); ++index)
+    arenas[index].reallocate(getPrograms(world->getTransports()[index]->getRank(), getNumShapes()),
+                             *devices[index]);
+  createExecutors();
 }
 
 void LocalRanks::run(FunctionRef<void(int, Executor &)> job, int shape) {
@@ -226,6 +277,7 @@ void LocalRanks::fail(const std::string &reason) {
 void LocalRanks::abort(const std::string &reason) {
   isAborted = true;
   world->getTransports().front()->abort(reason);
+  std::scoped_lock lock(executorsMutex);
   for (const auto &ofShape : executors)
     for (const std::unique_ptr<Executor> &executor : ofShape)
       executor->stop();

@@ -74,13 +74,28 @@ static int agree(const LocalRanks &ranks, const std::string &own) {
                   describeFirst(all[process]) + ", but the ranks before it one of " +
                   describeFirst(earlier) + "; give every process the same batch");
   }
-  if (common.find(1) != common.rfind(1))
-    throw Error("the shards fit both executable " + std::to_string(common.find(1)) + " and " +
-                std::to_string(common.rfind(1)) + "; pass the global batch");
-  return static_cast<int>(common.find(1));
+  auto first = static_cast<int>(common.find(1));
+  for (int shape = first + 1; shape < ranks.getNumShapes(); ++shape)
+    if (common[shape] != 0 &&
+        describeBatch(ranks.getExecutable(shape)) != describeBatch(ranks.getExecutable(first)))
+      throw Error("the shards fit both executable " + std::to_string(first) + " and " +
+                  std::to_string(shape) + "; pass the global batch");
+  return first;
 }
 
 int chooseShape(const LocalRanks &ranks, const Batch &batch) {
+  if (batch.executable) {
+    int chosen = *batch.executable;
+    bool isCommon = ranks.getWorld().agree(checkingTheBatch, [&] {
+      if (chosen < 0 || chosen >= ranks.getNumShapes())
+        throw Error("the trainer has no executable " + std::to_string(chosen));
+      // The lowest two bits are not compared.
+      return static_cast<uint64_t>(chosen) << 2;
+    });
+    if (!isCommon)
+      throw Error("the processes chose different executables; give all batches of the same shape");
+    return chosen;
+  }
   if (ranks.getNumShapes() == 1)
     return 0;
   int count = 0, last = 0;

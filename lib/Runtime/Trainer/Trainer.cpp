@@ -41,7 +41,12 @@ void Outputs::merge(const proto::Entry &entry, const Executor &executor) {
 }
 
 Trainer::Trainer(Executables executables, const TrainerOptions &options)
-    : ranks(std::move(executables), options), comparison(std::make_unique<BatchComparison>(ranks)) {
+    : ranks(std::move(executables), options) {
+  sizeForExecutables();
+}
+
+void Trainer::sizeForExecutables() {
+  comparison = std::make_unique<BatchComparison>(ranks);
   for (int each = 0; each < ranks.getNumShapes(); ++each)
     arguments.resize(std::max(arguments.size(), ranks.getExecutable(each).getInputs().size()));
   inputs.assign(ranks.getExecutors().size(),
@@ -50,6 +55,21 @@ Trainer::Trainer(Executables executables, const TrainerOptions &options)
 }
 
 Trainer::~Trainer() = default;
+
+int Trainer::addExecutable(std::shared_ptr<const LoadedExecutable> executable) {
+  int index = 0;
+  withRanks([&](LocalRanks &) {
+    index = ranks.getNumShapes();
+    ranks.add(std::move(executable));
+    sizeForExecutables();
+  });
+  return index;
+}
+
+int Trainer::findState(std::string_view name) const {
+  return findTensor(ranks.getExecutable().getState(), name, "state tensor",
+                    [](const TensorSpec &) { return true; });
+}
 
 std::vector<int> Trainer::getRanks() const {
   std::vector<int> numbers;
@@ -103,6 +123,13 @@ void Trainer::bindInputs(const Batch &batch, std::optional<double> learningRate)
   for (size_t i = 0; i < specs.size(); ++i)
     arguments[i] =
         learningRate && specs[i].getName() == "lr" ? *learningRate : specs[i].defaultValue;
+  for (const auto &[name, value] : batch.arguments) {
+    if (std::isnan(value))
+      throw Error("the argument " + quote(name) + " is NaN");
+    arguments[findTensor(specs, name, "argument", [](const TensorSpec &spec) {
+      return spec.role == proto::Tensor::ARGUMENT;
+    })] = value;
+  }
   if (!batch.isSharded)
     return bindRank(0, batch.tensors, /*isSharded=*/false);
 
@@ -236,7 +263,7 @@ void Trainer::copyState(std::string_view name, const DLTensor &target) {
     std::span<const TensorSpec> state = ranks.getExecutable().getState();
     int index = 0;
     ranks.getWorld().together("copying the state", [&] {
-      index = findTensor(state, name, "state tensor", [](const TensorSpec &) { return true; });
+      index = findState(name);
       checkTensor(target, state[index].dtype, state[index].shape, Conversion::None,
                   "the target for", name);
       if (!isDense(target))

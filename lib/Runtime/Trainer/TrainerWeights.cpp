@@ -16,8 +16,7 @@ Trainer::Trainer(Executables executables, const TrainerOptions &options,
                  std::span<const NamedTensor> weights, UnknownWeights unknown)
     : Trainer(std::move(executables), options) {
   ranks.getWorld().together("loading the weights", [&] { setWeights(weights, unknown); });
-  requireSameWeights(ranks);
-  getSaveHistory().divergence.accept(ranks, /*isTrusted=*/true);
+  acceptState();
 }
 
 std::unique_ptr<Trainer> Trainer::fromFile(Executables executables, const TrainerOptions &options,
@@ -30,8 +29,7 @@ std::unique_ptr<Trainer> Trainer::fromFile(Executables executables, const Traine
     for (const std::string &file : listWeightFiles(path))
       trainer->getSaveHistory().sources.push_back({"the given weights", resolvePath(file)});
   });
-  requireSameWeights(trainer->ranks);
-  trainer->getSaveHistory().divergence.accept(trainer->ranks, /*isTrusted=*/true);
+  trainer->acceptState();
   return trainer;
 }
 
@@ -44,6 +42,39 @@ void Trainer::setWeights(std::span<const NamedTensor> weights, UnknownWeights un
       if (state[i] != nullptr)
         executor.setState(i, *state[i]);
     executor.getDevice().finish();
+  });
+}
+
+bool Trainer::holdsState(std::string_view name) {
+  bool holds = false;
+  withRanks([&](LocalRanks &) {
+    int index = findState(name);
+    for (const std::unique_ptr<Executor> &executor : ranks.getExecutors())
+      holds |= executor->getStateShard(index).getNumElements() > 0;
+  });
+  return holds;
+}
+
+void Trainer::setState(std::string_view name, const DLTensor &tensor) {
+  withRanks([&](LocalRanks &) {
+    std::span<const TensorSpec> state = ranks.getExecutable().getState();
+    int index = findState(name);
+    checkTensor(tensor, state[index].dtype, state[index].shape, Conversion::IntegersAndFloats,
+                state[index].isWeight() ? "weight" : "the state", name,
+                &ranks.getExecutors().front()->getDevice());
+    ranks.run([&](int, Executor &executor) {
+      for (int i = 0; i < std::ssize(state); ++i)
+        if (i == index || (state[i].isCopy() && state[i].owner == index))
+          executor.setState(i, tensor);
+      executor.getDevice().finish();
+    });
+  });
+}
+
+void Trainer::acceptState() {
+  withRanks([&](LocalRanks &) {
+    requireSameWeights(ranks);
+    getSaveHistory().divergence.accept(ranks, /*isTrusted=*/true);
   });
 }
 

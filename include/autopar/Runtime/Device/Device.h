@@ -8,6 +8,7 @@
 #include <chrono>
 #include <dlpack/dlpack.h>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -34,9 +35,14 @@ struct Bindings {
   /// What a GPU must allocate if attention that was meant for cuDNN has to run blockwise.
   int64_t fallbackWorkspaceBytes = 0;
   Kernels kernels;
+  /// For a program that reads another's state: by the offset of each of its tensors, what to add.
+  std::map<int64_t, int64_t> stateShifts;
 
   std::byte *getAddress(const proto::Buffer &buffer) const {
-    return spaces[buffer.space()].get() + buffer.offset();
+    auto next = stateShifts.upper_bound(buffer.offset());
+    bool isShifted = buffer.space() == proto::Buffer::STATE && next != stateShifts.begin();
+    return spaces[buffer.space()].get() + buffer.offset() +
+           (isShifted ? std::prev(next)->second : 0);
   }
   std::byte *getWorkspace(int thread) const { return workspace.get() + thread * workspaceBytes; }
 };

@@ -25,9 +25,12 @@ struct Arenas {
   /// Whether a weight has been set since its resident 16-bit copy was made.
   std::shared_ptr<bool> hasStaleCopies = std::make_shared<bool>(false);
 
+  /// The first program decides the size of the state.
   using Programs = std::span<const proto::Program *const>;
   /// Throws Error if the device lacks the memory.
   static Arenas allocate(Programs programs, Device &device);
+  /// Keeps the state, and replaces the rest. No executor may hold the old memory.
+  void reallocate(Programs programs, Device &device);
   /// The total includes the constants, of which each executor has its own.
   static int64_t getRequiredBytes(Programs programs, const Device &device);
   /// The workspace of one thread.
@@ -37,9 +40,10 @@ struct Arenas {
 /// One rank's program, resolved once.
 class Executor {
 public:
-  /// The first three references must outlive the executor.
+  /// The first three references must outlive the executor. See Bindings for `stateShifts`.
   Executor(const LoadedExecutable &executable, Device &device, Transport &transport,
-           const Arenas &arenas, Kernels kernels, DebugSwitches switches);
+           const Arenas &arenas, Kernels kernels, DebugSwitches switches,
+           std::map<int64_t, int64_t> stateShifts = {});
   Executor(const Executor &) = delete;
   Executor &operator=(const Executor &) = delete;
 
@@ -49,7 +53,7 @@ public:
   void fillState(int index, FunctionRef<void(std::byte *)> produce);
   /// After either call on a weight, the next `run` that computes first makes the weights' resident
   /// 16-bit copies anew. That may communicate, so all ranks must do it, or none.
-  bool hasStaleCopies() const { return *areCopiesStale; }
+  bool hasStaleCopies() const { return *areCopiesStale && findEntry(program, "round") != nullptr; }
   void markCopiesStale() { *areCopiesStale = true; }
   /// With `isShard`, the tensor is only the rank's shard.
   void setInput(int index, const DLTensor &tensor, bool isShard = false);

@@ -38,7 +38,11 @@ public:
   /// executables, these can share a state, and each process has the memory for them.
   LocalRanks(Executables executables, const TrainerOptions &options);
 
-  /// A shape is an index into the executables. All of them describe the same state.
+  /// Adds an executable, which shares the state or only reads a part of it. All processes call it
+  /// together. After an Error they are as before.
+  void add(std::shared_ptr<const LoadedExecutable> executable);
+
+  /// A shape is an index into the executables. The first describes the state.
   int getNumShapes() const { return static_cast<int>(executables.size()); }
   const LoadedExecutable &getExecutable(int shape = 0) const { return *executables[shape]; }
   World &getWorld() const { return *world; }
@@ -66,20 +70,33 @@ public:
 
 private:
   void requireSameExecutables() const;
-  void createDevices(const TrainerOptions &options, DebugSwitches switches);
+  void createDevices(const TrainerOptions &options);
+  std::vector<const proto::Program *> getPrograms(int rank, int numShapes) const;
+  /// The memory that the first `numShapes` executables need on this rank's GPU or node.
+  int64_t getRequiredBytes(int numShapes) const;
   void allocate(const TrainerOptions &options);
-  void connect();
+  void createExecutors();
+  /// Gives all executables new memory beside the state, and new executors.
+  void rebind();
+  /// Runs `prepare`, which makes executors, in all processes, and then lets them communicate.
+  void start(FunctionRef<void()> prepare);
   /// Takes only the shards of one replica under local SGD, or with -1 those of any.
   void gatherCopy(int index, int64_t replica, std::byte *target) const;
 
   Executables executables;
+  DebugSwitches switches;
+  bool hasOwnAllocator = false;
   std::vector<std::unique_ptr<Device>> devices;
+  /// The kernels of each shape.
+  std::vector<Kernels> kernels;
   /// The arenas of each device. Like the devices, they outlive the transports that use the staging
   /// memory.
   std::vector<Arenas> arenas;
   std::unique_ptr<World> world;
   /// The executors of each shape.
   std::vector<std::vector<std::unique_ptr<Executor>>> executors;
+  /// Held while they are replaced, and by `abort`.
+  std::mutex executorsMutex;
   std::unique_ptr<Workers> threads;
   std::vector<Timings::Rank> timings;
   /// Under local SGD, the axes along which state may differ although its layout says otherwise.

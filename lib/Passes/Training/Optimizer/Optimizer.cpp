@@ -1,6 +1,6 @@
+#include "Groups.h"
 #include "State.h"
 #include "Update.h"
-#include "WeightDecay.h"
 #include "autopar/Passes/Passes.h"
 
 namespace autopar {
@@ -9,23 +9,6 @@ namespace autopar {
 #include "autopar/Passes/Passes.h.inc"
 
 namespace {
-
-LogicalResult verifyNoDecay(ModuleOp module, const proto::Optimizer &options) {
-  auto parameters = llvm::filter_to_vector(module.getOps<ap::GlobalOp>(),
-                                           [](ap::GlobalOp global) { return global.isWeight(); });
-  for (const std::string &pattern : options.no_decay()) {
-    if (llvm::any_of(parameters, [&](ap::GlobalOp global) { return matchesName(pattern, global); }))
-      continue;
-    std::vector<std::string> names;
-    for (ap::GlobalOp global : parameters)
-      llvm::append_range(names, global.getUserNames());
-    return emitError(module.getLoc()) << "optimizer.no_decay: " << quote(pattern)
-                                      << " matches no parameter" << suggestPattern(pattern, names);
-  }
-  if (!options.no_decay().empty() && options.weight_decay() == 0)
-    emitWarning(module.getLoc(), "optimizer.no_decay has no effect: weight_decay is 0");
-  return success();
-}
 
 /// The model must leave to the optimizer what is the optimizer's.
 LogicalResult verifyModel(ap::EntryOp train, ArrayRef<ap::EntryOp> updating,
@@ -50,6 +33,24 @@ LogicalResult verifyModel(ap::EntryOp train, ArrayRef<ap::EntryOp> updating,
   return success();
 }
 
+/// Makes a step return its gradients, and write nothing.
+LogicalResult returnGradients(ap::EntryOp train, SymbolTable &symbols, const proto::Amp &amp) {
+  auto builder = TensorBuilder::atBlockEnd(inPhase(train, Phase::Update), train.getBody());
+  LossScale scale(symbols, amp);
+  for (ap::GradientOp op : llvm::to_vector(train.getOps<ap::GradientOp>())) {
+    Tensor gradient = Tensor(builder, op.getValue()).widened();
+    if (scale.isOn())
+      gradient = gradient * spread(1 / scale.read(builder), gradient);
+    std::string name = ap::getAccessedGlobal(symbols, op).getUserNames().front();
+    ap::OutputOp::create(builder, "gradient." + toUtf8(name), gradient);
+    op.erase();
+  }
+  for (ap::WriteOp op : llvm::to_vector(train.getOps<ap::WriteOp>()))
+    op.erase();
+  ap::eraseDeadOps(*train.getBody());
+  return train.verifyRegions();
+}
+
 LogicalResult optimize(ModuleOp module, ap::EntryOp train, const proto::Strategy &strategy) {
   if (!strategy.has_optimizer())
     return emitError(module.getLoc(), "the strategy has no optimizer");
@@ -59,15 +60,29 @@ LogicalResult optimize(ModuleOp module, ap::EntryOp train, const proto::Strategy
   if (updating.empty())
     return train.emitOpError("has no gradients; run --ap-backward first");
   if (failed(verifyModel(train, updating, strategy)) ||
-      failed(verifyNoDecay(module, strategy.optimizer())))
+      failed(verifyGroups(module, strategy.optimizer())))
     return failure();
 
   SymbolTable symbols(module);
-  ap::GlobalOp rate;
+  if (strategy.optimizer().type() == "gradients")
+    return returnGradients(train, symbols, strategy.amp());
+  ap::OptimizerOp own = ap::findOptimizer(module);
+  if (!own && strategy.optimizer().type() == "program")
+    return emitError(module.getLoc(),
+                     "optimizer: the type is 'program', but it has no ap.optimizer");
   for (ap::EntryOp entry : updating) {
-    Update(entry, strategy, symbols, rate).run(findModelWrites(train, symbols));
+    Update update(entry, strategy, symbols);
+    if (own && failed(chooseParameters(update, own, symbols)))
+      return failure();
+    update.prepare(findModelWrites(train, symbols));
+    if (own)
+      applyProgram(update, own, symbols);
+    else
+      applyFormulas(update, strategy.optimizer());
     ap::eraseDeadOps(*entry.getBody());
   }
+  if (own)
+    own.erase();
   if (!strategy.optimizer().master_weights() &&
       llvm::none_of(module.getOps<ap::GlobalOp>(), [](ap::GlobalOp global) {
         return global.getTrained() && global.getType().getElementTypeBitWidth() == 16;

@@ -19,6 +19,14 @@ ap::GlobalOp addCopy(SymbolTable &symbols, dist::Layouts &layouts, ap::GlobalOp 
 /// The state that addState or addCopy has added, or null.
 ap::GlobalOp findState(const SymbolTable &symbols, ap::GlobalOp owner, Slot slot);
 
+/// An optimizer's state `owner.key`, which the first call adds. It is split like its owner's update
+/// along the dimensions that have the same size. Without an owner, its name is `key`.
+ap::GlobalOp getKeyedState(SymbolTable &symbols, dist::Layouts &layouts, const Site &site,
+                           ap::GlobalOp owner, StringRef key, RankedTensorType type);
+
+/// The argument that calls pass as `name`, which the first use adds.
+ap::GlobalOp getArgument(SymbolTable &symbols, const Site &site, StringRef name, double byDefault);
+
 /// The f32 master of a 16-bit parameter, in its update layout, which the first call adds. Null if
 /// the parameter is to have none.
 ap::GlobalOp getMaster(SymbolTable &symbols, dist::Layouts &layouts, ap::GlobalOp parameter,

@@ -4,69 +4,83 @@
 #include "LossScale.h"
 #include "State.h"
 #include "autopar/Dialect/Dist.h"
+#include "llvm/ADT/MapVector.h"
 
 namespace autopar {
 
-/// Replaces an entry's gradients by one optimizer step at its end. Scalar factors are computed in
-/// f64.
+/// One optimizer step at the end of an entry, in the place of its gradients. This is what all
+/// optimizers share: unscaling, clipping, masters, and writes that an overflow skips.
 class Update {
 public:
-  /// `rate` is the learning rate's argument, which the first update adds.
-  Update(ap::EntryOp entry, const proto::Strategy &strategy, SymbolTable &symbols,
-         ap::GlobalOp &rate);
-  /// `modelWrites` are those of @train. If that is this entry, the update takes them over.
-  void run(ArrayRef<ap::WriteOp> modelWrites);
-
-private:
-  /// A parameter in its update layout, and the direction that it moves against.
+  /// A weight or buffer that the update may change. Its values are in its update layout, and in at
+  /// least 32 bits.
   struct Parameter {
     ap::GlobalOp global;
+    /// Null if it gets none.
     Tensor gradient;
-    bool isDirection;
+    /// Whether the gradient already includes momentum and weight decay.
+    bool isDirection = false;
     /// What the model has written to it in this entry, if anything.
     Tensor written;
-    ap::GlobalOp master;
-    /// What the update starts from, in at least 32 bits.
-    Tensor weight;
-    /// For Adam and LAMB: the moments, and the scalar factors that correct their bias.
-    Tensor mean, square, meanCorrection, deviationCorrection;
-    /// For LAMB: the sums of the squares of the weight and of its direction.
-    std::array<Tensor, 2> squaredNorms;
   };
+  using Parameters = llvm::MapVector<ap::GlobalOp, Parameter>;
 
+  /// Takes the entry's gradients.
+  Update(ap::EntryOp entry, const proto::Strategy &strategy, SymbolTable &symbols);
+
+  Parameters &getParameters() { return parameters; }
+  /// Unscales and clips the gradients. `modelWrites` are those of @train. If that is this entry,
+  /// the update takes them over.
+  void prepare(ArrayRef<ap::WriteOp> modelWrites);
+
+  /// An f64 scalar that the call passes.
+  Tensor readArgument(StringRef name, double byDefault);
+  Tensor readLearningRate() { return readArgument("lr", strategy.optimizer().lr()); }
+  Tensor readWeight(const Parameter &parameter);
+  void writeWeight(const Parameter &parameter, const Tensor &value);
+  /// The state `owner.key`, which the first call adds. Without an owner its name is `key`.
+  ap::GlobalOp getState(ap::GlobalOp owner, StringRef key, RankedTensorType type);
+  /// Writes `value` unless the update is skipped, and returns what is written.
+  Tensor write(ap::GlobalOp global, const Tensor &value);
+
+  TensorBuilder &getBuilder() { return builder; }
+
+private:
   void take(ap::GradientOp op);
   void unscale();
   void clip();
   void takeModelWrite(ap::WriteOp op);
-  void countUpdate(Parameter &parameter);
-  void advanceMoments(Parameter &parameter);
-  Tensor getAdamDirection(const Parameter &parameter, const Tensor &mean,
-                          const Tensor &square) const;
-  Tensor getNewWeight(Parameter &parameter);
-  void writeWeight(Parameter &parameter);
-
-  /// The sum of `term` over the elements of all gradients.
+  /// The sum of `term` over the elements of all gradients, in f64.
   Tensor sumOverGradients(function_ref<Tensor(const Tensor &)> term);
-  Tensor readLearningRate();
-  /// Writes `next` of the state's old value, and returns what is written.
-  Tensor advance(const Parameter &parameter, Slot slot, function_ref<Tensor(const Tensor &)> next);
+  void scaleGradients(const Tensor &factor);
+  ap::GlobalOp findMaster(const Parameter &parameter);
   /// `x`, a value of the parameter, in its update layout.
   Tensor toUpdateLayout(const Parameter &parameter, const Tensor &x);
   /// What a weight or buffer holds after a skipped update.
   Tensor readFallback(ap::GlobalOp global);
-  /// Writes `value` unless the update is skipped, and returns what is written.
   Tensor write(ap::GlobalOp global, const Tensor &old, const Tensor &value);
-  void locate(const Parameter &parameter);
 
   const proto::Strategy &strategy;
-  const proto::Optimizer &options;
   SymbolTable &symbols;
-  ap::GlobalOp &rate;
   dist::Layouts layouts;
   TensorBuilder builder;
-  SmallVector<Parameter, 0> parameters;
-  Tensor lr, isFinite;
+  Parameters parameters;
+  Tensor isFinite;
 };
+
+/// A scalar, in the type and shape of `like`.
+inline Tensor spread(const Tensor &scalar, const Tensor &like) {
+  return scalar.to(like.element()).broadcast(like.shape(), {});
+}
+
+/// Updates each parameter by the formula of its group in the strategy.
+void applyFormulas(Update &update, const proto::Optimizer &options);
+
+/// Makes the update's parameters those that the program's own optimizer uses.
+LogicalResult chooseParameters(Update &update, ap::OptimizerOp optimizer,
+                               const SymbolTable &symbols);
+/// Updates them by a copy of that optimizer.
+void applyProgram(Update &update, ap::OptimizerOp optimizer, const SymbolTable &symbols);
 
 } // namespace autopar
 

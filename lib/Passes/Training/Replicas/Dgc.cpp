@@ -4,8 +4,8 @@
 // The largest elements of `held` are sent, and cleared there and in `velocity`. Before the ramp all
 // of the velocity is sent and none is cleared, which is momentum SGD.
 
+#include "Passes/Training/Optimizer/Groups.h"
 #include "Passes/Training/Optimizer/State.h"
-#include "Passes/Training/Optimizer/WeightDecay.h"
 #include "Replicas.h"
 
 namespace autopar {

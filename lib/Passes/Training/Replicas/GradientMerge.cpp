@@ -8,6 +8,8 @@ namespace autopar {
 
 namespace {
 
+constexpr llvm::StringLiteral updateArgument = "update_now";
+
 /// An overflow discards all calls of a merge, and with them what the model wrote in any of them.
 void keepSnapshots(ap::EntryOp train, const Tensor &isFirstCall, SymbolTable &symbols,
                    dist::Layouts &layouts) {
@@ -57,9 +59,18 @@ LogicalResult merge(ModuleOp module, const proto::Strategy &strategy) {
   }
 
   auto builder = TensorBuilder::atBlockEnd(inPhase(train, Phase::Update), train.getBody());
-  Tensor calls = countRuns(builder, symbols, "ap.calls");
+  ap::GlobalOp counter = ap::addGlobal(symbols, builder.getSite(), ap::GlobalKind::Counter,
+                                       "ap.calls", RankedTensorType::get({}, builder.getI64Type()));
+  Tensor before = ap::read(builder, counter), calls = before + 1;
+  // A call that is told to update counts as the last of its accumulation. DGC has its own count.
+  if (!strategy.communication().has_dgc()) {
+    Tensor isTold = ap::read(builder, getArgument(symbols, builder.getSite(), updateArgument, 0));
+    Tensor done = before.map<ap::RemOp>(before.filled(static_cast<double>(steps)));
+    calls = select(isTold.is(Predicate::Ne, 0), before - done + static_cast<double>(steps), calls);
+  }
+  ap::WriteOp::create(builder, counter.getSymName(), calls);
   if (strategy.amp().has_init_loss_scaling())
-    keepSnapshots(train, isMultiple(calls - 1, steps), symbols, layouts);
+    keepSnapshots(train, isMultiple(before, steps), symbols, layouts);
   ap::ThenOp::create(builder, ap::updateEntry, isMultiple(calls, steps),
                      1 / static_cast<double>(steps));
   return success();
