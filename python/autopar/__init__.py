@@ -2,7 +2,15 @@
 
 from .checkpoints import Checkpoint
 from .compiler import Compiled, compile, load_executable
-from .errors import Error, OnnxWarning, StrategyWarning, WeightsWarning
+from .errors import (
+    CompileWarning,
+    Error,
+    OnnxWarning,
+    OutputWarning,
+    StrategyWarning,
+    WeightsWarning,
+)
+from .loop import parallelize
 from .mixture import experts
 from .onnx_import import OnnxProgram, from_onnx
 from .planning import Explanation, Verdict, explain, plan, verify
@@ -12,11 +20,13 @@ from .trainer import Trainer
 
 __all__ = [
     "Checkpoint",
+    "CompileWarning",
     "Compiled",
     "Error",
     "Explanation",
     "OnnxProgram",
     "OnnxWarning",
+    "OutputWarning",
     "Program",
     "Stage",
     "StrategyWarning",
@@ -31,6 +41,7 @@ __all__ = [
     "from_torch",
     "load_executable",
     "load_program",
+    "parallelize",
     "plan",
     "verify",
 ]

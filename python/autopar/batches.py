@@ -3,7 +3,7 @@
 import array
 import ctypes
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ._native import dlpack
@@ -110,3 +110,8 @@ def _from_lists(value: Any, subject: str) -> dlpack.Owned:
         shape=sizes,
     )
     return dlpack.Owned(tensor, elements)
+
+
+def describe(shapes: Mapping[str, Sequence[int]]) -> str:
+    """For messages: "input_ids [8, 128], labels [8, 128]"."""
+    return ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items()) or "no input"

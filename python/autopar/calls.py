@@ -44,8 +44,8 @@ class Calls:
         self._session: Session | None = session
         self._aborting: list[None] = []
         self.ranks = tuple(session.ranks)
-        self._has_peers = len(self.ranks) < num_ranks
-        self._can_drop_steps = not self._has_peers and not is_for_gpu
+        self.has_peers = len(self.ranks) < num_ranks
+        self._can_drop_steps = not self.has_peers and not is_for_gpu
 
     def require_open(self) -> Session:
         if self._worker.is_forked:
@@ -102,7 +102,7 @@ class Calls:
         def announced() -> _Result:
             nonlocal end
             session, call.waits_since = self.require_open(), time.monotonic()
-            while self._has_peers and not _agree(session, own, time.monotonic() > end):
+            while self.has_peers and not _agree(session, own, time.monotonic() > end):
                 end = min(end, time.monotonic() + _PATIENCE_SECONDS)
                 time.sleep(_RETRY_SECONDS)
                 # Only a caller that still waits can try again.

@@ -79,7 +79,7 @@ def save_weights(session: Session, path: files.StrPath) -> None:
 
 def warn_of_unused_weights(session: Session) -> None:
     if message := checkpoint_api.weights_warning(session):
-        warnings.warn(message, WeightsWarning, stacklevel=3)
+        warnings.warn(message, WeightsWarning, stacklevel=5)
 
 
 def _download(session: Session, place: RemoteFolder, number: int | None, stage: Path) -> None:

@@ -42,18 +42,24 @@ class Compiled:
         files.write(path, self._contents)
 
 
-def make_request(caller: str, program: Program, strategy: Strategy) -> compiler_api.Request:
-    if not isinstance(program, Program):
-        raise Error(
-            f"{caller} takes a Program, not {describe_type(program)}: "
-            "make one with from_torch or load_program"
-        )
+def read_strategy(strategy: Strategy) -> tuple[bytes, str]:
+    """Returns its text, and its name for errors."""
     if isinstance(strategy, str | PathLike):
         text, origin = compiler_api.read_strategy(bytes(files.as_path(strategy))), str(strategy)
     elif strategy is None or isinstance(strategy, Mapping):
         text, origin = json.dumps(_as_json(strategy or {}, "strategy")).encode(), "strategy"
     else:
         raise Error(f"a strategy is a dict or a file's path, not {describe_type(strategy)}")
+    return text, origin
+
+
+def make_request(caller: str, program: Program, strategy: Strategy) -> compiler_api.Request:
+    if not isinstance(program, Program):
+        raise Error(
+            f"{caller} takes a Program, not {describe_type(program)}: "
+            "make one with from_torch or load_program"
+        )
+    text, origin = read_strategy(strategy)
     code = bytes(program)
     return compiler_api.Request(code, len(code), encode(program.origin), text, encode(origin))
 
@@ -63,11 +69,15 @@ def compile(program: Program, strategy: Strategy = None) -> Compiled:
 
     Each of the report's warnings is issued as a `StrategyWarning`.
     """
-    contents, report = compiler_api.compile(make_request("compile", program, strategy))
-    compiled = Compiled(contents, report, program.origin)
+    compiled = compile_quietly(program, strategy)
     for message in compiled.report().get("warnings", []):
         warnings.warn(message, StrategyWarning, stacklevel=2)
     return compiled
+
+
+def compile_quietly(program: Program, strategy: Strategy) -> Compiled:
+    contents, report = compiler_api.compile(make_request("compile", program, strategy))
+    return Compiled(contents, report, program.origin)
 
 
 def load_executable(path: files.StrPath) -> Compiled:

@@ -13,6 +13,14 @@ class OnnxWarning(UserWarning):
     """An ONNX file will not train as the model that it came from. The message says why."""
 
 
+class OutputWarning(UserWarning):
+    """A scalar that the model returns beside its loss cannot be imported. The message says why."""
+
+
+class CompileWarning(UserWarning):
+    """A trainer compiles again and again. The message says why, and how to avoid it."""
+
+
 class WeightsWarning(UserWarning):
     """A weights file holds tensors that the program does not use. The message names them."""
 

@@ -41,7 +41,8 @@ def verify_model(
     model = bare_model(model)
     if any(tensor.is_meta for tensor in (*model.parameters(), *model.buffers())):
         raise Error("verify: a model on the meta device cannot run; verify its imported program")
-    program = Program(import_model(model, batch, loss, is_steady=True), f"<{type(model).__name__}>")
+    text = import_model(model, batch, loss, is_steady=True).text()
+    program = Program(text, f"<{type(model).__name__}>")
     asked = explain(program, strategy).report["strategy"]
     runnable, how = _comparable(asked)
     try:

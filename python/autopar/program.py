@@ -41,12 +41,12 @@ class Program:
         `inputs` are given, the outputs must need exactly those.
         """
         text = compiler_api.prune_program(
-            bytes(self), self.origin, _names(outputs, "outputs"), _names(inputs, "inputs")
+            bytes(self), self.origin, as_names(outputs, "outputs"), as_names(inputs, "inputs")
         )
         return Program(text.decode(errors="replace"), self.origin)
 
 
-def _names(names: object, place: str) -> list[str]:
+def as_names(names: object, place: str) -> list[str]:
     if isinstance(names, str):
         return [names]
     if not isinstance(names, Sequence):
@@ -71,16 +71,19 @@ def from_torch(
     batch: Mapping[str, Any],
     *,
     loss: Callable[[Any, dict[str, torch.Tensor]], Any] | None = None,
+    outputs: Sequence[str] = (),
 ) -> Program:
     """Imports an unmodified PyTorch model, which may be on the meta device.
 
     `batch` holds example tensors or arrays, which fix the inputs' shapes and types and are passed
     to the model as keyword arguments. The model returns a scalar loss or something with a `loss`;
     `loss(model, batch)` replaces that call. A model without a loss compiles for inference only.
+    The program returns every scalar that the model does, and the tensors named in `outputs`.
     The wrappers of `torch.compile`, `DataParallel` and `DistributedDataParallel` are taken off.
     """
     try:
         from .torch_import import import_model
     except ModuleNotFoundError as error:
         raise Error(f"from_torch needs PyTorch: {error}") from error
-    return Program(import_model(model, batch, loss), f"<{type(model).__name__}>")
+    imported = import_model(model, batch, loss, as_names(outputs, "outputs"))
+    return Program(imported.text(), f"<{type(model).__name__}>")

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
+import importlib.util
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypedDict
 
-from . import batches, checkpoints, files
-from ._native import dlpack, runtime_api, torchrun
-from .calls import Calls
+from . import checkpoints, files, local_batches
+from ._native import dlpack, runtime_api
 from .compiler import Compiled
+from .engine import UPDATE_NOW, Engine, Placement
 from .errors import Error, describe_type
+from .program import as_names
 
 if TYPE_CHECKING:
     import torch
@@ -42,6 +44,8 @@ class Trainer:
         transport: str | None = None,
         timeout: float | None = None,
         gpu: int | None = None,
+        *,
+        batches: str = "global",
     ) -> None:
         """`compiled` may be a list with one executable for each batch shape. They share the state.
 
@@ -55,39 +59,41 @@ class Trainer:
 
         A rank that waits for a peer for `timeout` seconds stops the job; the default is
         AUTOPAR_TIMEOUT, or else 30 minutes.
+
+        With `batches="local"`, each process passes only its own rows of a batch.
         """
-        shapes = _as_list(compiled)
-        if not isinstance(transport, str | None):
-            raise Error(
-                f"the transport is a name such as 'threads', not {describe_type(transport)}"
+        shapes, placement = _as_list(compiled), Placement.checked(transport, timeout, gpu)
+        self._is_local = local_batches.is_local(batches)
+        if isinstance(weights, str | PathLike):
+            self._own_engine = _start_from_path(shapes, placement, files.as_path(weights))
+        else:
+            self._own_engine = Engine(
+                shapes, placement, dlpack.NamedTensors(weights, "the weights")
             )
-        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-            raise Error(f"timeout must be a positive number of seconds, not {timeout!r}")
-        if gpu is not None and not (isinstance(gpu, int) and 0 <= gpu < 2**31):
-            raise Error(f"gpu must be a GPU's ordinal, such as 0, not {gpu!r}")
-        executables = [runtime_api.Executable(bytes(each), each.origin) for each in shapes]
-        source = (
-            files.as_path(weights)
-            if isinstance(weights, str | PathLike)
-            else dlpack.NamedTensors(weights, "the weights")
-        )
-        self._state = executables[0].saved_state
-        self._inputs = {name for each in executables for name in each.batch_names}
-        reports = [each.report() for each in shapes]
-        self._sensitive = {name for each in reports for name in each.get("sensitive_to", ())}
-        report = reports[0]
-        torchrun.serve_store_if_needed(report["world_size"], transport)
-        self._calls = Calls(
-            lambda: runtime_api.Session(executables, transport or "", timeout, source, gpu),
-            report["world_size"],
-            is_for_gpu=report["strategy"].get("target") == "cuda",
-        )
-        checkpoints.warn_of_unused_weights(self._calls.require_open())
+
+    @property
+    def _engine(self) -> Engine:
+        return self._own_engine
 
     @property
     def ranks(self) -> list[int]:
         """The ranks that run in this process: all of them on threads, and otherwise one."""
-        return list(self._calls.ranks)
+        return list(self._engine.calls.ranks)
+
+    @property
+    def data_rank(self) -> int:
+        """Which part of each batch this process passes under `batches="local"`."""
+        return self._data_place()[0]
+
+    @property
+    def data_size(self) -> int:
+        """The number of those parts: `num_replicas` for a `DistributedSampler`."""
+        return self._data_place()[1]
+
+    def _data_place(self) -> tuple[int, int]:
+        if not self._is_local or not self._engine.calls.has_peers:
+            return 0, 1
+        return local_batches.find_place(self._engine.strategy["mesh"], self.ranks[0])
 
     def __reduce__(self) -> NoReturn:
         raise Error(
@@ -101,35 +107,60 @@ class Trainer:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def step(self, batch: Mapping[str, Any], lr: float | None = None) -> dict[str, Any]:
-        """Trains on one global batch; `lr` replaces the strategy's learning rate for this step.
+    def step(
+        self,
+        batch: Mapping[str, Any],
+        lr: float | None = None,
+        *,
+        outputs: Sequence[str] = (),
+        update: bool = False,
+    ) -> dict[str, Any]:
+        """Trains on one batch; `lr` replaces the strategy's learning rate for this step.
 
-        Returns `loss` and, on the steps where they apply, `grad_norm`, `loss_scale` and `skipped`.
-        Scalars are Python numbers.
+        Returns `loss`, the model's other scalars and, on the steps where they apply, `grad_norm`,
+        `loss_scale` and `skipped`. Scalars are Python numbers. `outputs` names tensors that must be
+        among them. With `update`, the step ends a gradient accumulation, however short that is.
         """
-        with self._preparing_batch("step"):
+        with self._engine.preparing("step"):
             rate = None if lr is None else _learning_rate(lr)
-            tensors = batches.to_tensors(batch, self._inputs, self._sensitive)
-        return self._calls.run_on_batch("step", lambda session: session.step(tensors, rate))
+            merges = self._engine.strategy.get("gradient_merge", {}).get("k_steps", 1) > 1
+            arguments = {UPDATE_NOW: 1.0} if update and merges else {}
+        return self._run("step", batch, outputs, arguments, rate)
 
-    def evaluate(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+    def steps(self, loader: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
+        """Trains on each batch in turn, and yields what `step` returns."""
+        return map(self.step, loader)
+
+    def evaluate(self, batch: Mapping[str, Any], *, outputs: Sequence[str] = ()) -> dict[str, Any]:
         """Runs forward only, with dropout off, and leaves the state as it is."""
-        with self._preparing_batch("evaluate"):
-            tensors = batches.to_tensors(batch, self._inputs, self._sensitive)
-        return self._calls.run_on_batch("evaluate", lambda session: session.evaluate(tensors))
+        return self._run("evaluate", batch, outputs, {}, None)
+
+    def _run(
+        self,
+        name: str,
+        batch: Mapping[str, Any],
+        outputs: Sequence[str],
+        arguments: Mapping[str, float],
+        lr: float | None,
+    ) -> dict[str, Any]:
+        engine, executable = self._engine, -1
+        with engine.preparing(name):
+            wanted = as_names(outputs, "outputs")
+        if self._is_local and engine.calls.has_peers:
+            executable, batch = local_batches.choose_executable(engine, batch)
+        result = engine.run(name, batch, executable, arguments, lr, is_local=executable >= 0)
+        if missing := [output for output in wanted if output not in result]:
+            raise Error(
+                f"{name} has run, but the program returns no '{missing[0]}': ask for it with "
+                f"from_torch(..., outputs={wanted})"
+            )
+        return result
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """A copy of the full parameters and buffers. The names of a tied one share a tensor."""
-
-        def copy(session: runtime_api.Session) -> dict[str, torch.Tensor]:
-            state: dict[str, torch.Tensor] = {}
-            for info in self._state:
-                tensor = dlpack.empty(info.shape, info.dtype)
-                session.copy_state(info.names[0], tensor)
-                state.update(dict.fromkeys(info.names, tensor))
-            return state
-
-        return self._calls.run("state_dict", copy)
+        infos = [x for x in self._engine.state.values() if x.role in ("parameter", "buffer")]
+        copies = self._engine.copy("state_dict", [info.names[0] for info in infos])
+        return {name: copy for info, copy in zip(infos, copies, strict=True) for name in info.names}
 
     def save(self, dir: files.StrPath, status: Any = None, keep_last: int | None = None) -> int:
         """Writes all state as the next checkpoint in a folder or fsspec URL; returns its number.
@@ -137,7 +168,7 @@ class Trainer:
         `status` is anything that JSON can hold, such as the position in the data. With
         `keep_last`, older checkpoints are removed once this one is durable.
         """
-        return self._calls.run(
+        return self._engine.calls.run(
             "save", lambda session: checkpoints.save(session, dir, status, keep_last), saves=True
         )
 
@@ -154,13 +185,13 @@ class Trainer:
         With `ignore_empty`, finding none gives None. With `partial`, state that only the
         checkpoint or only the program has is no error.
         """
-        return self._calls.run(
+        return self._engine.calls.run(
             "load", lambda session: checkpoints.load(session, dir, number, ignore_empty, partial)
         )
 
     def save_weights(self, path: files.StrPath) -> None:
         """Writes the full weights as a safetensors file, or as a folder's model.safetensors."""
-        self._calls.run(
+        self._engine.calls.run(
             "save_weights", lambda session: checkpoints.save_weights(session, path), saves=True
         )
 
@@ -170,7 +201,7 @@ class Trainer:
         A rank ran for `seconds`, of which it waited for others for `blocked_seconds`. It was idle
         for the rest of `wall_seconds` too.
         """
-        wall, ranks = self._calls.run_locally("timings", runtime_api.Session.timings)
+        wall, ranks = self._engine.calls.run_locally("timings", runtime_api.Session.timings)
         return Timings(
             wall_seconds=wall,
             ranks=[RankTiming(seconds=r.seconds, blocked_seconds=r.blocked_seconds) for r in ranks],
@@ -178,20 +209,29 @@ class Trainer:
 
     def close(self) -> None:
         """Stops the ranks and frees their memory. Closing again does nothing."""
-        self._calls.close()
+        self._engine.calls.close()
 
-    @contextlib.contextmanager
-    def _preparing_batch(self, name: str) -> Iterator[None]:
-        """The caller's thread prepares a batch, since the tensors are exported from its stream."""
-        self._calls.require_open()
-        try:
-            yield
-        except Error as error:
-            # Any other exception may come from a signal handler, and says nothing about the batch.
-            reason = str(error)
-            with contextlib.suppress(Error):
-                self._calls.run_on_batch(name, lambda session: session.refuse_batch(reason))
+
+def _start_from_path(compiled: list[Compiled], placement: Placement, path: Path) -> Engine:
+    """Where a Hugging Face folder differs from its model, transformers says how."""
+    try:
+        return Engine(compiled, placement, path)
+    except Error as error:
+        folder = path if path.is_dir() else path.parent
+        is_known = (folder / "config.json").is_file() and importlib.util.find_spec("transformers")
+        if str(path) not in str(error) or not is_known:
             raise
+        from .weights import open_for_state
+
+        engine = Engine(compiled, placement, None)
+        infos = [x for x in engine.state.values() if x.role in ("parameter", "buffer", "constant")]
+        with engine.closed_on_failure():
+            with engine.together("opening the weights"):
+                values = open_for_state(path, [info[:3] for info in infos])
+                if values is None:
+                    raise
+            engine.fill([info.names[0] for info in infos], values.__getitem__)
+        return engine
 
 
 def _as_list(compiled: Compiled | Sequence[Compiled]) -> list[Compiled]:

@@ -20,6 +20,7 @@ _SIGNATURES: dict[str, Signature] = {
         [c_char_p, c_size_t, c_char_p, POINTER(c_char_p), c_size_t, POINTER(c_char_p), c_size_t],
     ),
     "autoparReadStrategy": (c_void_p, [c_char_p]),
+    "autoparStrategyToJson": (c_void_p, [c_char_p, c_char_p]),
     "autoparCompile": (c_void_p, _REQUEST),
     "autoparPlan": (c_void_p, _REQUEST),
     "autoparExplain": (c_void_p, _REQUEST),
@@ -100,6 +101,10 @@ def prune_program(
 def read_strategy(path: bytes) -> bytes:
     """Returns the text of a strategy's file, in UTF-8."""
     return _take(_library().autoparReadStrategy(path))
+
+
+def strategy_to_json(text: bytes, origin: str) -> bytes:
+    return _take(_library().autoparStrategyToJson(text, encode(origin)))
 
 
 class Request(NamedTuple):

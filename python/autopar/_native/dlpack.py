@@ -12,7 +12,7 @@ from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uin
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import Error, describe_type
-from .library import encode
+from .library import decode, encode
 
 if TYPE_CHECKING:
     import torch
@@ -151,6 +151,10 @@ class NamedTensors:
         self.array = (NamedTensor * self.count)(
             *(NamedTensor(name, borrowed.tensor) for name, borrowed in self._borrowed.items())
         )
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        tensors = {decode(name): each.tensor for name, each in self._borrowed.items()}
+        return {name: tuple(x.shape[dim] for dim in range(x.ndim)) for name, x in tensors.items()}
 
 
 def type_name(dtype: DataType) -> str:

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -12,7 +12,7 @@ from ..errors import Error
 from . import dlpack
 from .library import Signature, decode, encode, listed, on_demand
 
-_ROLE_BATCH, _ROLE_PARAMETER, _ROLE_BUFFER = 1, 3, 4
+_ROLES = ("", "batch", "argument", "parameter", "buffer", "constant", "optimizer", "counter")
 
 
 class _TensorInfo(ctypes.Structure):
@@ -30,8 +30,31 @@ class RankTiming(ctypes.Structure):
     _fields_ = (("seconds", c_double), ("blocked_seconds", c_double))
 
 
+class _Interval(ctypes.Structure):
+    _fields_ = (("begin", c_int64), ("end", c_int64))
+
+
+class _Argument(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("value", c_double))
+
+
 _NEW = POINTER(c_void_p)
 _TENSORS = POINTER(dlpack.NamedTensor)
+
+
+class _Call(ctypes.Structure):
+    _fields_ = (
+        ("trains", c_int),
+        ("is_sharded", c_int),
+        ("executable", c_int),
+        ("tensors", _TENSORS),
+        ("num_tensors", c_size_t),
+        ("arguments", POINTER(_Argument)),
+        ("num_arguments", c_size_t),
+        ("learning_rate", POINTER(c_double)),
+    )
+
+
 _SIGNATURES: dict[str, Signature] = {
     "autoparLastError": (c_char_p, []),
     "autoparExecutableParse": (c_int, [c_char_p, c_size_t, c_char_p, _NEW]),
@@ -39,6 +62,11 @@ _SIGNATURES: dict[str, Signature] = {
     "autoparExecutableReport": (c_char_p, [c_void_p]),
     "autoparExecutableState": (POINTER(_TensorInfo), [c_void_p, POINTER(c_size_t)]),
     "autoparExecutableInputs": (POINTER(_TensorInfo), [c_void_p, POINTER(c_size_t)]),
+    "autoparExecutableInputShard": (
+        c_int,
+        [c_void_p, c_size_t, c_int, c_size_t, POINTER(_Interval), c_size_t, POINTER(c_size_t)],
+    ),
+    "autoparLauncherProcesses": (c_int, [POINTER(c_int)]),
     "autoparOutputsCreate": (c_int, [_NEW]),
     "autoparOutputsDestroy": (None, [c_void_p]),
     "autoparOutputsTensors": (_TENSORS, [c_void_p, POINTER(c_size_t)]),
@@ -57,8 +85,12 @@ _SIGNATURES: dict[str, Signature] = {
     ),
     "autoparTrainerRanks": (POINTER(c_int), [c_void_p, POINTER(c_size_t)]),
     "autoparTrainerDestroy": (None, [c_void_p]),
-    "autoparTrainerStep": (c_int, [c_void_p, _TENSORS, c_size_t, POINTER(c_double), c_void_p]),
-    "autoparTrainerEvaluate": (c_int, [c_void_p, _TENSORS, c_size_t, c_void_p]),
+    "autoparTrainerCreateEmpty": (c_int, [c_void_p, c_size_t, c_void_p, _NEW]),
+    "autoparTrainerAddExecutable": (c_int, [c_void_p, c_void_p, POINTER(c_int)]),
+    "autoparTrainerHoldsState": (c_int, [c_void_p, c_char_p, POINTER(c_int)]),
+    "autoparTrainerSetState": (c_int, [c_void_p, c_char_p, POINTER(dlpack.Tensor)]),
+    "autoparTrainerAcceptState": (c_int, [c_void_p]),
+    "autoparTrainerRun": (c_int, [c_void_p, POINTER(_Call), c_void_p]),
     "autoparTrainerRefuseBatch": (c_int, [c_void_p, c_char_p]),
     "autoparTrainerCopyState": (c_int, [c_void_p, c_char_p, POINTER(dlpack.Tensor)]),
     "autoparTrainerTimings": (c_int, [c_void_p, POINTER(c_double), POINTER(RankTiming), c_size_t]),
@@ -91,10 +123,42 @@ class Handle:
         raise Error("a native object can be neither copied nor pickled")
 
 
-class StateTensor(NamedTuple):
+def count_processes() -> int:
+    """The processes that a launcher has started, or 1."""
+    count = c_int()
+    check(_library().autoparLauncherProcesses(byref(count)))
+    return count.value
+
+
+class TensorInfo(NamedTuple):
     names: list[str]
     dtype: str
     shape: list[int]
+    role: str
+
+
+def _tensors(function: Any, executable: c_void_p) -> list[TensorInfo]:
+    return [
+        TensorInfo(
+            [decode(name) for name in info.names[: info.num_names]],
+            dlpack.type_name(info.dtype),
+            info.shape[: info.rank],
+            _ROLES[info.role],
+        )
+        for info in listed(function, executable)
+    ]
+
+
+class Request(NamedTuple):
+    """A step or an evaluation."""
+
+    trains: bool
+    tensors: dlpack.NamedTensors
+    is_sharded: bool = False
+    # With -1, the batch's shapes choose it.
+    executable: int = -1
+    arguments: Mapping[str, float] = {}
+    lr: float | None = None
 
 
 class Executable:
@@ -110,22 +174,16 @@ class Executable:
             encode(origin),
         )
         self.report = decode(api.autoparExecutableReport(self.handle.pointer))
-        self.batch_names = {
-            decode(name)
-            for info in listed(api.autoparExecutableInputs, self.handle.pointer)
-            for name in info.names[: info.num_names]
-            if info.role == _ROLE_BATCH
-        }
-        # What belongs in a state dictionary.
-        self.saved_state = [
-            StateTensor(
-                [decode(name) for name in info.names[: info.num_names]],
-                dlpack.type_name(info.dtype),
-                info.shape[: info.rank],
-            )
-            for info in listed(api.autoparExecutableState, self.handle.pointer)
-            if info.role in (_ROLE_PARAMETER, _ROLE_BUFFER)
-        ]
+        self.inputs = _tensors(api.autoparExecutableInputs, self.handle.pointer)
+        self.state = _tensors(api.autoparExecutableState, self.handle.pointer)
+
+    def input_shard(self, index: int, rank: int, dim: int) -> list[range]:
+        """The indices along a dimension of an input that a rank needs."""
+        find, count = _library().autoparExecutableInputShard, c_size_t()
+        check(find(self.handle.pointer, index, rank, dim, None, 0, byref(count)))
+        found = (_Interval * count.value)()
+        check(find(self.handle.pointer, index, rank, dim, found, len(found), byref(count)))
+        return [range(each.begin, each.end) for each in found]
 
 
 class Session:
@@ -136,12 +194,14 @@ class Session:
         executables: Sequence[Executable],
         transport: str,
         timeout: float | None,
-        weights: dlpack.NamedTensors | Path,
+        weights: dlpack.NamedTensors | Path | None,
         gpu: int | None,
     ) -> None:
         api = _library()
         source: tuple[object, ...]
-        if isinstance(weights, Path):
+        if weights is None:
+            create, source = api.autoparTrainerCreateEmpty, ()
+        elif isinstance(weights, Path):
             create, source = api.autoparTrainerCreateForShapesFromFile, (bytes(weights),)
         else:
             create, source = api.autoparTrainerCreateForShapes, (weights.array, weights.count)
@@ -166,12 +226,37 @@ class Session:
     def is_open(self) -> bool:
         return self._trainer.close.alive
 
-    def step(self, batch: dlpack.NamedTensors, lr: float | None) -> dict[str, Any]:
-        rate = None if lr is None else byref(c_double(lr))
-        return self._run(_library().autoparTrainerStep, batch.array, batch.count, rate)
+    def add(self, executable: Executable) -> int:
+        index, add = c_int(), _library().autoparTrainerAddExecutable
+        check(add(self.pointer, executable.handle.pointer, byref(index)))
+        return index.value
 
-    def evaluate(self, batch: dlpack.NamedTensors) -> dict[str, Any]:
-        return self._run(_library().autoparTrainerEvaluate, batch.array, batch.count)
+    def run(self, request: Request) -> dict[str, Any]:
+        given = [_Argument(encode(name), value) for name, value in request.arguments.items()]
+        call = _Call(
+            request.trains,
+            request.is_sharded,
+            request.executable,
+            request.tensors.array,
+            request.tensors.count,
+            (_Argument * len(given))(*given),
+            len(given),
+            None if request.lr is None else ctypes.pointer(c_double(request.lr)),
+        )
+        check(_library().autoparTrainerRun(self.pointer, byref(call), self._outputs.pointer))
+        outputs = listed(_library().autoparOutputsTensors, self._outputs.pointer)
+        return {decode(item.name): dlpack.copy_out(item.tensor) for item in outputs}
+
+    def holds_state(self, name: str) -> bool:
+        holds = c_int()
+        check(_library().autoparTrainerHoldsState(self.pointer, encode(name), byref(holds)))
+        return bool(holds)
+
+    def set_state(self, name: str, value: dlpack.Borrowed) -> None:
+        check(_library().autoparTrainerSetState(self.pointer, encode(name), byref(value.tensor)))
+
+    def accept_state(self) -> None:
+        check(_library().autoparTrainerAcceptState(self.pointer))
 
     def refuse_batch(self, reason: str) -> None:
         """Shares a refusal with the other processes, which would pair their call with the next."""
@@ -192,8 +277,3 @@ class Session:
     def close(self) -> None:
         self._trainer.close()
         self._outputs.close()
-
-    def _run(self, entry: Any, *arguments: object) -> dict[str, Any]:
-        check(entry(self.pointer, *arguments, self._outputs.pointer))
-        outputs = listed(_library().autoparOutputsTensors, self._outputs.pointer)
-        return {decode(item.name): dlpack.copy_out(item.tensor) for item in outputs}

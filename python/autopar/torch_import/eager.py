@@ -55,7 +55,9 @@ def eager_step(
                     }
                     with torch.autocast(device.type, how.autocast, how.autocast is not None):
                         result = loss(model, given) if loss else model(**given)
-                    outputs = named_outputs(result, must_be_loss=loss is not None)
+                    outputs = named_outputs(result, (), must_be_loss=loss is not None)
+                    # A metric, such as an accuracy, may jump at a rounding error.
+                    outputs = {"loss": outputs["loss"]} if "loss" in outputs else outputs
                     if how.trains:
                         (outputs["loss"] * (how.loss_scale * share)).backward()
         except Refusal as refusal:

@@ -56,10 +56,13 @@ class Globals:
         """Returns the symbol of the tensor whose id is `key`."""
         return self._symbols[key]
 
-    def declarations(self, trained: Collection[int]) -> list[str]:
-        """`trained` has the id of each parameter to which PyTorch gives a gradient."""
+    def declarations(self, trained: Collection[int], frozen: Collection[int] = ()) -> list[str]:
+        """By id, PyTorch gives the `trained` parameters a gradient, and nothing uses those of the
+        `frozen` ones."""
         lines = []
         for text, attributes, tensor in self._declared:
+            if id(tensor) in frozen:
+                text = text.replace("ap.global parameter", "ap.global frozen", 1)
             is_trained = text.startswith("ap.global parameter") and id(tensor) in trained
             listed = ", ".join(["has_gradient"] * is_trained + attributes)
             lines.append(f"{text} {{{listed}}}" if listed else text)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
+import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from . import syntax
@@ -14,6 +15,7 @@ from .ops.gradients import fixed, straight_through
 from .primitives import assertion
 from .printer import Entry
 from .recorder import decompose
+from .syntax import TensorType
 from .tape import BATCH, Call, Marker, Origin, Ref, Rule, Trace, ancestry, mapped
 from .value import Value, derived, plain, refused, unary
 
@@ -21,7 +23,7 @@ from .value import Value, derived, plain, refused, unary
 def lower(name: str, traced: Trace, names: Globals, fake_mode: FakeTensorMode) -> Entry:
     """Never fails: what cannot be imported becomes a value that carries its refusal."""
     trains = name == "train"
-    lowering = _Lowering(Entry(name), names, fake_mode, traced if trains else None)
+    lowering = Lowering(Entry(name), names, fake_mode, traced if trains else None)
     checks = traced.checks + traced.backward_checks * trains
     # Evaluation leaves the state alone.
     writes = traced.writes * trains
@@ -43,7 +45,7 @@ def lower(name: str, traced: Trace, names: Globals, fake_mode: FakeTensorMode) -
 def _check_agreements(entry: Entry, traced: Trace, names: Globals, mode: FakeTensorMode) -> None:
     if entry.name != "train" or not traced.agreements:
         return
-    lowering = _Lowering(Entry(""), names, mode, None)
+    lowering = Lowering(Entry(""), names, mode, None)
     lowering.run(value for *pair, _ in traced.agreements for value in pair)
     for first, second, reason in traced.agreements:
         pair = [values_in(lowering.value(x)) for x in (first, second)]
@@ -54,9 +56,16 @@ def _check_agreements(entry: Entry, traced: Trace, names: Globals, mode: FakeTen
             return
 
 
-class _Lowering:
+class Leaves(Protocol):
+    """Gives the values that a trace starts from."""
+
+    def read_input(self, name: Any, result: TensorType, /) -> Value: ...
+    def read(self, name: str, tensor: torch.Tensor) -> Value | Complex: ...
+
+
+class Lowering:
     def __init__(
-        self, entry: Entry, names: Globals, fake_mode: FakeTensorMode, training: Trace | None
+        self, entry: Entry, names: Leaves, fake_mode: FakeTensorMode, training: Trace | None
     ) -> None:
         """Without `training`, gradients do not matter."""
         self.entry = entry

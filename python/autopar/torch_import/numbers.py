@@ -91,7 +91,7 @@ class Item(Number):
             is_logic = function in (operator.and_, operator.or_, operator.xor)
             return x.tensor if is_logic else x.tensor.long()
 
-        return Item(function(*map(widened, operands)))
+        return type(self)(function(*map(widened, operands)))
 
     def decide(self) -> bool:
         return bool(self.tensor)

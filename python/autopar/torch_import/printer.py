@@ -10,7 +10,7 @@ from .value import OPERAND, RANDOM_ID, Value
 
 
 class Entry:
-    """The ops of one entry, in the order in which the model ran them."""
+    """The ops of one entry, in the order in which the model ran them. The optimizer has no name."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -102,7 +102,7 @@ def print_module(
     random_ops = 0
     for entry in entries:
         names: dict[Value, str] = {}
-        body.append(f"  ap.entry @{entry.name} {{")
+        body.append(f"  ap.entry @{entry.name} {{" if entry.name else "  ap.optimizer {")
         for op in entry.live_ops():
             text = _with_attributes(op)
             if RANDOM_ID in text:

@@ -3,7 +3,7 @@
 import contextlib
 import gc
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,6 +43,8 @@ class Subject:
     fake_mode: FakeTensorMode
     # Whether dropout is off, and each other draw a constant.
     is_steady: bool
+    # The tensors that the program returns beside the scalars.
+    outputs: Sequence[str] = ()
     # The inputs that the program converts before the model gets them.
     types: Mapping[str, torch.dtype] = field(default_factory=dict)
     autocasts: Autocasts = field(default_factory=Autocasts)
@@ -237,7 +239,7 @@ class _Runs:
                 subject.model.eval()
             batch = {name: self._input(name, example) for name, example in subject.batch.items()}
             result = subject.loss(subject.model, batch) if subject.loss else subject.model(**batch)
-            outputs = named_outputs(result, must_be_loss=subject.loss is not None)
+            outputs = named_outputs(result, subject.outputs, must_be_loss=subject.loss is not None)
             self._branches.end_of_run()
             outputs = {name: recorder.stand_in(x) for name, x in outputs.items()}
             with torch._C.DisableTorchFunction():

@@ -1,0 +1,171 @@
+"""Imports the user's model, together with the other models and parameters that training uses."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import torch
+from torch import nn
+from torch._subclasses.fake_tensor import FakeTensor
+
+from ..errors import Error
+from ..torch_import import Imported, import_model
+from ..torch_import.arguments import bare_model
+from ..torch_import.globals import Globals
+from ..torch_import.printer import Entry
+from ..torch_import.runs import LossFunction
+from ..weights import computed_buffers
+from .optimizer_state import OptimizerState
+
+_PLAIN = {bool, int, float, str, type(None), torch.dtype}
+_OF_EVERY_MODULE = frozenset(vars(nn.Module()))
+
+
+class _Found(BaseException):
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+
+
+class _Whole(nn.Module):
+    """The model's own children and tensors under their own names, and others beside them."""
+
+    def __init__(self, model: nn.Module, others: Mapping[str, nn.Module | torch.Tensor]) -> None:
+        super().__init__()
+        modules = {name: x for name, x in others.items() if isinstance(x, nn.Module)}
+        vars(self).update(
+            _modules=model._modules | modules,
+            _parameters=model._parameters | {k: x for k, x in others.items() if k not in modules},
+            _buffers=model._buffers,
+            _non_persistent_buffers_set=model._non_persistent_buffers_set,
+            _root=model,
+            training=model.training,
+        )
+
+    def train(self, mode: bool = True) -> Self:
+        vars(self)["_root"].train(mode)
+        return super().train(mode)
+
+
+class Programs:
+    def __init__(
+        self, model: object, loss: LossFunction | None, optimizers: OptimizerState, init: Any
+    ) -> None:
+        self.model, self._loss, self._optimizers = bare_model(model), loss, optimizers
+        self._init = init
+        # The modules that the loss calls, and the parameters that only an optimizer has.
+        self._others: dict[str, nn.Module | torch.Tensor] = {}
+        # Whether the package itself is using the model, so that its hooks must not react.
+        self.is_inside = False
+        own = set(map(id, self.model.parameters()))
+        if not any(id(parameter) in own for parameter in optimizers.parameters()):
+            raise Error("the optimizer has none of the model's parameters: make it from this model")
+
+    @contextlib.contextmanager
+    def inside(self) -> Iterator[None]:
+        outer, self.is_inside = self.is_inside, True
+        try:
+            yield
+        finally:
+            self.is_inside = outer
+
+    def whole(self) -> nn.Module:
+        whole = _Whole(self.model, self._others) if self._others else self.model
+        known = set(map(id, whole.parameters()))
+        if foreign := [x for x in self._optimizers.parameters() if id(x) not in known]:
+            for tensor in foreign:
+                self._add("other_parameter", tensor)
+            return _Whole(self.model, self._others)
+        return whole
+
+    def _add(self, kind: str, other: nn.Module | torch.Tensor) -> None:
+        count = sum(name.startswith(kind) for name in self._others)
+        self._others[kind + f"_{count + 1}" * bool(count)] = other
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        """The parameters and persistent buffers, each under the first of its names."""
+        with self.inside():
+            whole = self.whole()
+            state = dict(whole.named_parameters()) | whole.state_dict(keep_vars=True)
+        first = {id(x): name for name, x in reversed(state.items())}
+        return {k: x for k, x in state.items() if isinstance(x, torch.Tensor) and first[id(x)] == k}
+
+    def import_(self, batch: Mapping[str, torch.Tensor], outputs: Sequence[str]) -> Imported:
+        def loss(_: Any, given: dict[str, torch.Tensor]) -> Any:
+            return self._loss(self.model, given) if self._loss else self.model(**given)
+
+        while True:
+            whole = self.whole()
+            is_plain = whole is self.model
+            if not is_plain and not self._loss:
+                vars(whole)["forward"] = self.model
+            try:
+                with (
+                    self.inside(),
+                    torch.autocast("cpu", enabled=False),
+                    torch._C._DisableAutocast(),
+                    computed_buffers(self.model, self._init, 0),
+                    _finding_other_models(whole, self.model),
+                ):
+                    return import_model(
+                        whole, batch, loss if self._loss and not is_plain else self._loss, outputs
+                    )
+            except _Found as found:
+                if any(x.is_meta for x in found.module.parameters()):
+                    raise Error(
+                        f"the loss calls a {type(found.module).__name__} on the meta device, which "
+                        "has no weights: load it, or make it a part of the model"
+                    ) from None
+                self._add("other_model", found.module)
+
+    def weights_only(self) -> Imported:
+        """A program that holds the state and computes nothing."""
+        with self.inside():
+            return Imported(Globals(self.whole(), {}), [Entry("evaluate")])
+
+    def settings(self) -> tuple[dict[tuple[str, str], Hashable], tuple[bool, ...]]:
+        """What an import depends on, beside the batch: the modules' plain attributes and tensors,
+        and apart from those their modes."""
+        found: dict[tuple[str, str], Hashable] = {}
+        modes = [self.model.training]
+        others = [(k, x) for k, x in self._others.items() if isinstance(x, nn.Module)]
+        for prefix, root in (("", self.model), *others):
+            for path, module in root.named_modules(prefix=prefix):
+                modes.append(module.training)
+                attributes = vars(module)
+                for key in attributes.keys() - _OF_EVERY_MODULE:
+                    if type(value := attributes[key]) in _PLAIN and value == value:
+                        found[path, key] = value
+                    elif isinstance(value, torch.Tensor):
+                        found[path, key] = id(value), version(value)
+                for key, tensor in module._parameters.items():
+                    if tensor is not None:
+                        found[path, key] = id(tensor), tensor.requires_grad, tensor.dtype
+                for key, tensor in module._buffers.items():
+                    if tensor is not None:
+                        is_constant = key in module._non_persistent_buffers_set
+                        found[path, key] = id(tensor), is_constant and version(tensor)
+        return found, tuple(modes)
+
+
+def version(tensor: torch.Tensor) -> int:
+    """It changes with each write in place."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+@contextlib.contextmanager
+def _finding_other_models(whole: nn.Module, model: nn.Module) -> Iterator[None]:
+    """Ends an import at the first module with weights that are not yet the program's."""
+    known, thread = set(map(id, whole.parameters())), threading.get_ident()
+    modules = set(map(id, [model, *whole.modules()]))
+
+    def notice(module: nn.Module, _: Any) -> None:
+        if id(module) not in modules and threading.get_ident() == thread:
+            weights = (x for x in module.parameters() if not isinstance(x, FakeTensor))
+            if any(id(weight) not in known for weight in weights):
+                raise _Found(module)
+
+    with nn.modules.module.register_module_forward_pre_hook(notice):
+        yield

@@ -1,0 +1,107 @@
+"""The strategies of a trainer's executables, which all follow from the user's and the first plan."""
+
+import json
+import math
+from typing import Any
+
+import torch
+
+from .. import cache
+from .._native import compiler_api, runtime_api
+from ..compiler import Strategy, read_strategy
+from ..engine import Placement
+from ..errors import Error
+from ..topology import Topology
+
+Keys = dict[str, Any]
+
+_FOR_UPDATES = ("optimizer", "gradient_merge", "communication")
+# The planner chooses these again for each shape, since the state does not depend on them.
+_FOR_EACH_SHAPE = ("micro_batches", "recompute")
+_AMP_IN_INFERENCE = (
+    "dtype",
+    "level",
+    "custom_white_list",
+    "custom_black_list",
+    "custom_black_varnames",
+)
+
+
+class Strategies:
+    def __init__(
+        self,
+        strategy: Strategy,
+        model: torch.nn.Module,
+        placement: Placement,
+        clip_norm: object,
+        *,
+        is_local: bool,
+    ) -> None:
+        cache.identify_build()
+        self._given: Keys = json.loads(compiler_api.strategy_to_json(*read_strategy(strategy)))
+        if "optimizer" in self._given:
+            raise Error(
+                "the strategy has an 'optimizer', but parallelize runs the optimizer that it is "
+                "given: remove the key, and pass clip_norm for clipping"
+            )
+        self._optimizer: Keys = {"type": "program"}
+        if clip_norm is not None:
+            if not isinstance(clip_norm, int | float) or not clip_norm > 0:
+                raise Error(f"clip_norm must be a number above 0, not {clip_norm!r}")
+            # An infinite limit only reports the norm.
+            self._optimizer["clip_norm"] = clip_norm if clip_norm < math.inf else 1e300
+
+        gpus = {x.device.index for x in model.parameters() if x.device.type == "cuda"}
+        self._given["target"] = self._given["target"].strip().lower() or ("cuda" if gpus else "cpu")
+        if self._given["target"] == "cuda" and placement.gpu is None and len(gpus) == 1:
+            placement = placement._replace(gpu=gpus.pop())
+        self.placement = placement
+        self.processes = 1 if placement.transport == "threads" else runtime_api.count_processes()
+        # A sampler needs its place before there is a batch to plan for.
+        if is_local and self.processes > 1 and not self._given["mesh"]:
+            self._given["mesh"] = f"dp={self.processes}"
+        self.mesh: str = Topology(self._given["mesh"]).mesh
+        self.seed: int = self._given["seed"]
+        self.merged_steps: int = self._given.get("gradient_merge", {}).get("k_steps", 1)
+
+    def first(self, kind: str) -> Keys:
+        """For the executable that lays out the state. `kind` is "step", "evaluate" or "gradients"."""
+        keys = {"auto": {}} | self._given | {"optimizer": self._optimizer}
+        for device in ("cpu", "cuda"):
+            if "amp" not in keys and torch.is_autocast_enabled(device):
+                is_half = torch.get_autocast_dtype(device) == torch.float16
+                keys["amp"] = {"dtype": "f16" if is_half else "bf16"}
+        if kind == "step" and "amp" in keys:
+            self._given["amp"] = keys["amp"]
+        return _for_kind(keys, kind)
+
+    def later(self, kind: str, planned: Keys) -> Keys:
+        """For one that shares the state of an executable with the complete strategy `planned`."""
+        keys = {key: value for key, value in planned.items() if key not in _FOR_EACH_SHAPE}
+        keys |= {key: self._given[key] for key in (*_FOR_EACH_SHAPE, "auto") if key in self._given}
+        defaults = {"auto": {}, "sharding": {"stage": 0}, "optimizer": self._optimizer}
+        return _for_kind(defaults | keys, kind)
+
+    def without_model(self, *, has_weights: bool) -> Keys:
+        """For a program that computes nothing, and that divides its weights among the processes."""
+        keys = {key: self._given[key] for key in ("target", "cuda_arch", "cpu_features")}
+        is_sharded = has_weights and self.processes > 1
+        return keys | {"mesh": f"dp={self.processes}", "sharding": {"stage": 3 * is_sharded}}
+
+
+def _for_kind(keys: Keys, kind: str) -> Keys:
+    if kind == "step":
+        return keys
+    keys = {key: value for key, value in keys.items() if key not in _FOR_UPDATES}
+    if kind == "gradients":
+        keys["optimizer"] = {"type": "gradients"}
+    else:
+        keys.pop("recompute", None)
+        if keys.get("sharding", {}).get("stage", 1) != 3 and "sharding" in keys:
+            keys["sharding"] = {"stage": 0}
+    if "amp" in keys:
+        kept = {
+            k: x for k, x in keys["amp"].items() if kind == "gradients" or k in _AMP_IN_INFERENCE
+        }
+        keys["amp"] = kept | {"resident_weights": False}
+    return keys
