@@ -37,3 +37,10 @@ def gpt2():
     from stack import Imported
 
     return Imported(models.gpt2(layers=3), models.token_batches(masked=True))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AUTOPAR_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield

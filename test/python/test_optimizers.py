@@ -136,3 +136,78 @@ def test_no_decay_is_a_parameter_group_without_decay(kind, strategy):
     batches = regression_batches()
     actual = train(Regression(), batches, program=program(), optimizer=optimizer, **strategy)
     assert_same_training(Regression(), actual, expected)
+
+
+def grouped_like_pytorch(start, optimizer, steppers, strategy):
+    model, batches = copy.deepcopy(start), regression_batches()
+    batches = [{k: x.to(next(start.parameters()).dtype) for k, x in b.items()} for b in batches]
+    made, outputs = steppers(model), []
+    schedules = [torch.optim.lr_scheduler.LambdaLR(x, lambda n: 1 / (1 + n)) for x in made]
+    for batch in batches:
+        model.zero_grad()
+        model(**batch).backward()
+        outputs.append({})
+        for each in (*made, *schedules):
+            each.step()
+    rates = [optimizer["lr"] / (1 + n) for n in range(len(batches))]
+    actual = train(start, batches, optimizer=optimizer, rates=rates, **strategy)
+    return actual, History(outputs, model.state_dict())
+
+
+@pytest.mark.parametrize("strategy", [SPLIT, SHARDED], ids=["split", "sharded"])
+def test_groups_of_several_types_follow_the_learning_rate(strategy):
+    optimizer = {"type": "adafactor", "lr": 0.9, "weight_decay": 0.1, "d": 1.1}
+    optimizer["groups"] = [
+        {"params": "*.0.bias", "lr": 0.05, "beta2_decay": -0.5},
+        {"params": ["*.bias"], "type": "sgd", "momentum": 0.5, "nesterov": True},
+    ]
+
+    def steppers(model):
+        first, first_bias, second, second_bias = model.parameters()
+        groups = [{"params": [first, second]}]
+        groups += [{"params": [first_bias], "lr": 0.05, "beta2_decay": -0.5}]
+        return [
+            torch.optim.Adafactor(groups, lr=0.9, weight_decay=0.1, d=1.1),
+            torch.optim.SGD([second_bias], lr=0.9, momentum=0.5, nesterov=True),
+        ]
+
+    assert_same_training(
+        Regression(), *grouped_like_pytorch(Regression(), optimizer, steppers, strategy)
+    )
+
+
+@pytest.mark.parametrize("adjust", ["original", "match_rms_adamw"])
+def test_muon_works_on_full_matrices(adjust):
+    start, settings = Regression().float(), {"lr": 0.05, "adjust_lr_fn": adjust}
+    optimizer = {"type": "muon", **settings, "groups": [{"params": "*.bias", "type": "adamw"}]}
+
+    def steppers(model):
+        weights, biases = ([x for x in model.parameters() if x.dim() == n] for n in (2, 1))
+        return [torch.optim.Muon(weights, **settings), torch.optim.AdamW(biases, lr=0.05)]
+
+    for strategy in (SPLIT, SHARDED):
+        actual, expected = grouped_like_pytorch(start, optimizer, steppers, strategy)
+        for name, first in start.state_dict().items():
+            # The iteration is in bf16.
+            error = (actual.state[name] - expected.state[name]).norm()
+            assert error < 0.05 * (expected.state[name] - first).norm(), name
+    assert autopar.verify(program(), SHARDED | {"optimizer": optimizer})
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "message"),
+    [
+        ({"type": "muon"}, "'layers.0.bias' has 1 dimension; give it another type"),
+        ({"type": "adam", "groups": [{"lr": 1}]}, r"'optimizer.groups\[0\].params' is missing"),
+        ({"type": "adam", "groups": [{"params": "*.bais"}]}, "matches no parameter"),
+        ({"type": "adam", "groups": [{"params": "*"}, {"params": "*.bias"}]}, r"\[1\] is empty"),
+        ({"type": "adam", "groups": [{"params": "*", "clip_norm": 1}]}, "takes no 'clip_norm'"),
+        ({"type": "sgd", "lr": 0, "groups": [{"params": "*", "lr": 1}]}, "cannot be 0"),
+        ({"type": "sgd", "nesterov": True}, "needs a momentum"),
+        ({"type": "adam", "params": "*"}, "takes no 'params'"),
+        ({"type": "program"}, "it has no ap.optimizer"),
+    ],
+)
+def test_a_faulty_optimizer_is_refused(optimizer, message):
+    with pytest.raises(autopar.Error, match=message):
+        autopar.compile(program(), {"optimizer": optimizer})

@@ -16,7 +16,9 @@ Tensor interpolate(const Tensor &from, const Tensor &to, const Tensor &share) {
 }
 
 /// Brings the singular values of a matrix near 1, by a quintic Newton-Schulz iteration in bf16.
-Tensor orthogonalize(const Tensor &matrix, int64_t steps, double eps) {
+/// `divide` lays out the Gram matrix.
+Tensor orthogonalize(const Tensor &matrix, int64_t steps, double eps,
+                     function_ref<Tensor(const Tensor &)> divide) {
   Type wide = matrix.element(), low = wide.isF64() ? wide : matrix.getBuilder().getBF16Type();
   // The Gram matrix is that of the shorter side.
   bool isTall = matrix.shape()[0] > matrix.shape()[1];
@@ -24,7 +26,7 @@ Tensor orthogonalize(const Tensor &matrix, int64_t steps, double eps) {
   Tensor x = matrix.to(low).to(wide);
   x = (x / spread(atLeast(sumSquares(x).map<ap::SqrtOp>().to(low), eps), x)).to(low);
   for (int64_t step = 0; step < steps; ++step) {
-    Tensor gram = dot(x, own, x, other, "ij");
+    Tensor gram = divide(dot(x, own, x, other, "ij"));
     Tensor linear = gram.to(wide) * -4.7750;
     Tensor polynomial = (linear + dot(gram, "ik", gram, "kj", "ij").to(wide) * 2.0315).to(low);
     Tensor kept = x.to(wide) * 3.4445;
@@ -141,7 +143,8 @@ private:
     Tensor average = advance("momentum", g.type(),
                              [&](const Tensor &m) { return m + (g - m) * (1 - momentum); });
     g = orthogonalize(options.nesterov() ? g + (average - g) * momentum : average,
-                      options.ns_steps(), options.eps());
+                      options.ns_steps(), options.eps(),
+                      [&](const Tensor &x) { return update.divide(parameter.global, x); });
   }
 
   double getMuonFactor() const {

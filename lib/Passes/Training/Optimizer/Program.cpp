@@ -62,10 +62,13 @@ void applyProgram(Update &update, ap::OptimizerOp optimizer, const SymbolTable &
 
   IRMapping copies;
   DenseSet<ap::GlobalOp> written;
+  // For each op, a weight whose update it serves.
+  DenseMap<Operation *, ap::GlobalOp> owners;
   for (Operation &op : *optimizer.getBody()) {
     builder.setSite(inPhase(&op, Phase::Update));
     if (auto getter = dyn_cast<ap::GetOp>(op)) {
-      copies.map(getter.getResult(), Value(get(update, getter, getOwner(getter, symbols))));
+      ap::GlobalOp owner = owners[&op] = getOwner(getter, symbols);
+      copies.map(getter.getResult(), Value(get(update, getter, owner)));
     } else if (auto setter = dyn_cast<ap::SetOp>(op)) {
       ap::GlobalOp owner = getOwner(setter, symbols);
       Tensor value(builder, copies.lookup(setter.getValue()));
@@ -76,7 +79,16 @@ void applyProgram(Update &update, ap::OptimizerOp optimizer, const SymbolTable &
       update.writeWeight(update.getParameters()[owner], value);
       written.insert(owner);
     } else {
-      setSite(builder.clone(op, copies), builder.getSite());
+      Operation *copy = builder.clone(op, copies);
+      setSite(copy, builder.getSite());
+      ap::GlobalOp owner;
+      for (Value operand : op.getOperands())
+        owner = owner ? owner : owners.lookup(operand.getDefiningOp());
+      owners[&op] = owner;
+      // An outer product is no work to speak of.
+      if (auto matmul = dyn_cast<ap::DotOp>(op);
+          matmul && owner && matmul.getFlops() > 2 * static_cast<double>(sizeOf(matmul)))
+        copies.map(matmul.getResult(), Value(update.divide(owner, {builder, copy->getResult(0)})));
     }
   }
   // The update has taken over the model's writes to all that it reads.

@@ -72,6 +72,17 @@ GlobalOp Update::getState(GlobalOp owner, StringRef key, RankedTensorType type) 
   return getKeyedState(symbols, layouts, builder.getSite(), owner, key, type);
 }
 
+Tensor Update::divide(GlobalOp owner, const Tensor &result) {
+  const Layout *layout = layouts.get(owner, dist::updateLayoutName);
+  layout = layout ? layout : layouts.get(owner);
+  if (!layout || layout->getSplitAxes().empty() || result.rank() == 0)
+    return result;
+  return layouts.constrain(
+      result, result.shape() == owner.getType().getShape()
+                  ? *layout
+                  : splitFurther(Layout::replicated(result.shape()), layout->getSplitAxes()));
+}
+
 Tensor Update::write(GlobalOp global, const Tensor &value) {
   return write(global, ap::read(builder, global), value);
 }

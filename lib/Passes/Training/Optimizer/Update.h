@@ -43,6 +43,10 @@ public:
   /// Writes `value` unless the update is skipped, and returns what is written.
   Tensor write(ap::GlobalOp global, const Tensor &value);
 
+  /// The result of a matmul in the update of `owner`, split over the axes that split that. The
+  /// next matmul is then divided too, although this one's result may be a full sum on every rank.
+  Tensor divide(ap::GlobalOp owner, const Tensor &result);
+
   TensorBuilder &getBuilder() { return builder; }
 
 private:

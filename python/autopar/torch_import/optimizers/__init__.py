@@ -90,9 +90,10 @@ def _trace_from(tree: Tree, trained: Collection[str]) -> tuple[Runs, list[Piece]
         try:
             return runs, [Piece(trace_part(runs, tree, groups, watches=True))]
         except TooManyPaths:
+            pieces = [Piece(trace_part(runs, tree, [name], watches=False)) for name in groups]
             if not are_independent(runs, tree, groups):
                 raise
-        return runs, [Piece(trace_part(runs, tree, [name], watches=False)) for name in groups]
+            return runs, pieces
     except (Exception, Refusal) as failure:
         raise _explain(failure, tree.root) from failure
 

@@ -62,17 +62,20 @@ def trace_part(runs: Runs, tree: Tree, names: Collection[str], *, watches: bool)
 
 
 def are_independent(runs: Runs, tree: Tree, names: Collection[str]) -> bool:
-    """Whether a step on all of the parameters is the sum of steps on one at a time."""
+    """Whether a step on all of the parameters is the union of steps on one at a time. Those must
+    have been traced, so that the types of the state are settled."""
 
     def values(chosen: Collection[str], answer: bool) -> list[tuple[Any, Value]]:
         first = runs.run(tree, chosen)
         return list(runs.run(first.tree, chosen, default=answer).values.items())
 
-    for answer in (True, False):
-        together, apart = values(names, answer), [x for n in names for x in values([n], answer)]
-        if len(together) != len(apart) or dict(together) != dict(apart):
-            return False
-    return True
+    try:
+        return all(
+            set(values(names, answer)) == {x for name in names for x in values([name], answer)}
+            for answer in (True, False)
+        )
+    except Restart:
+        return False
 
 
 def _explore(runs: Runs, tree: Tree, names: Collection[str], watches: bool) -> Outcome:

@@ -220,18 +220,11 @@ class Runs:
 @contextlib.contextmanager
 def _unchanged_outside(tree: Tree) -> Iterator[None]:
     snapshot = Snapshot({"optimizer": tree.root})
-    attributes = {name: dict(vars(tensor)) for name, tensor in tree.tensors.items()}
     try:
         yield
         changed = [x.name for x in snapshot.changes() if id(x.store) not in tree.containers]
-        for name, tensor in tree.tensors.items():
-            old = attributes[name]
-            changed += (f"{name}.{k}" for k, x in vars(tensor).items() if old.get(k) is not x)
     finally:
         snapshot.restore()
-        for name, tensor in tree.tensors.items():
-            vars(tensor).clear()
-            vars(tensor).update(attributes[name])
     if changed:
         raise Refusal(
             f"the optimizer's step changes '{changed[0]}', which a compiled update cannot follow: "

@@ -63,9 +63,14 @@ class Update:
         held = Held(tree, is_from_empty, list(runs.guards.values()))
         earlier = set(self.weights)
         self.optimizers.append(held)
+        done = set[Place]()
         for piece in pieces:
             copies: dict[Value, Value] = {}
             for place, result in piece.part.values.items():
+                # Independent pieces all give the optimizer's own count the same value.
+                if piece.place(place) in done:
+                    continue
+                done.add(piece.place(place))
                 for value in in_order([result], copies.__contains__):
                     operands, checks = (
                         [copies[x] for x in xs] for xs in (value.operands, value.checks)

@@ -1,0 +1,64 @@
+"""One process of test_local_batches.py."""
+
+import sys
+
+import torch
+
+import autopar
+from rank_support import refusal
+
+LENGTHS = [3, 9, 4, 7, 2, 5, 12, 6, 8, 3]
+
+
+class Tagger(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.head = torch.nn.Embedding(11, 4), torch.nn.Linear(4, 11)
+        self.hidden = torch.nn.Linear(4, 4)
+
+    def forward(self, ids, labels):
+        logits = self.head(self.hidden(self.embed(ids)).tanh())
+        return {"loss": torch.nn.functional.cross_entropy(logits.mT, labels), "logits": logits}
+
+
+def make():
+    torch.manual_seed(0)
+    model = Tagger().double()
+    return model, torch.optim.Adam(model.parameters(), 0.05)
+
+
+def collate(samples):
+    rows = [torch.arange(n, n + LENGTHS[n]) % 11 for n in samples]
+    pad = torch.nn.utils.rnn.pad_sequence
+    return {"ids": pad(rows, True), "labels": pad([(x + 1) % 11 for x in rows], True, -100)}
+
+
+def main(folder):
+    report = {}
+    for mesh in (None, "sep=2", "tp=2"):
+        model, optimizer = make()
+        options = {"batches": "local", "pad": {"ids": 0, "labels": -100}}
+        with autopar.parallelize(model, optimizer, {"mesh": mesh}, **options) as trainer:
+            place = trainer.data_rank, trainer.data_size
+            sampler = torch.utils.data.DistributedSampler(LENGTHS, place[1], place[0], False)
+            loader = torch.utils.data.DataLoader(
+                range(len(LENGTHS)), 4 // place[1], sampler=sampler, collate_fn=collate
+            )
+            losses = [result["loss"] for result in trainer.steps(loader)]
+            errors = [refusal(model.state_dict)]
+            own = collate([0, 1, 2][:: place[1]] if place[0] == 0 else [1])
+            logits = trainer.evaluate(own, outputs=["logits"])["logits"]
+            errors.append(refusal(trainer.step, own if trainer.ranks == [0] else None))
+        report[mesh] = place, losses, model.state_dict(), logits, errors
+
+    # The plain trainer takes the shapes of the global batch.
+    model, _ = make()
+    compiled = autopar.compile(autopar.from_torch(model, collate([2, 1, 0, 1])), {"mesh": "dp=2"})
+    with autopar.Trainer(compiled, model.state_dict(), batches="local") as trainer:
+        report["plain"] = trainer.evaluate(collate([[2, 1], [0, 1]][trainer.data_rank]))["loss"]
+        report["uneven"] = refusal(trainer.evaluate, collate([trainer.data_rank] * 2))
+        torch.save(report, f"{folder}/rank-{trainer.ranks[0]}.pt")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

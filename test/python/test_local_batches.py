@@ -1,0 +1,35 @@
+"""Processes that each read only their own rows train as one that reads them all."""
+
+import sys
+
+import pytest
+import torch
+
+import local_rank
+from local_rank import collate, make
+from own_loop import eager_step
+from test_launchers import needs_mpi, run_at_once
+
+
+@needs_mpi
+def test_a_distributed_sampler_feeds_each_mesh(tmp_path):
+    launcher = ["mpirun", "--oversubscribe", "-n", "2"]
+    output = run_at_once(tmp_path, [*launcher, sys.executable, local_rank.__file__, tmp_path])
+    assert output.count("importing the model") == output.count("ready in")
+    model, optimizer = make()
+    first = model(**collate([2, 1, 0, 1]))["loss"].item()
+    batches = map(collate, [range(4), range(4, 8), range(8, 10)])
+    wanted = [eager_step(model, optimizer, batch)["loss"] for batch in batches]
+    for rank in range(2):
+        report = torch.load(tmp_path / f"rank-{rank}.pt")
+        for mesh in (None, "sep=2", "tp=2"):
+            place, losses, state, logits, (stale, bad_batch) = report[mesh]
+            assert place == ((0, 1) if mesh else (rank, 2))
+            assert losses == pytest.approx(wanted, rel=1e-10)
+            torch.testing.assert_close(state, model.state_dict())
+            rows = [0, 1, 2] if mesh else [0, 2, 1]
+            torch.testing.assert_close(logits, model(**collate(rows))["logits"])
+            assert "sync() in every process" in stale
+            assert "must map names to tensors" in bad_batch
+        assert report["plain"] == pytest.approx(first)
+        assert "shapes [2, 3] and [2, 9]" in report["uneven"]
