@@ -15,7 +15,7 @@ from .conversions import Conversion, Tensors, split
 from .folders import ADAPTER_CONFIG, ADAPTER_FILES, Folder
 from .lazy import Lazy, meta_like
 from .matching import accept, warn_of_unused, without_prefix
-from .modules import adapter_configs, is_instance, state_of, without_adapters
+from .modules import adapter_configs, is_instance, is_transformers_model, state_of, without_adapters
 
 _PREFIX = "base_model.model."
 # These settings change what an adapter computes, but not its shapes.
@@ -46,13 +46,7 @@ def read_adapter(model: Any, folder: Folder, saved: dict[str, Any]) -> dict[int,
     adapter = getattr(model, "active_adapter", None)
     adapter = adapter if isinstance(adapter, str) else next(iter(model.peft_config))
     config, subject = model.peft_config[adapter], f"'{folder.name}'"
-    for key in _SCALES:
-        ours = getattr(config, key, None)
-        if key in saved and (saved[key] or None) != (ours or None):
-            raise Error(
-                f"{folder.find(ADAPTER_CONFIG)}: {key} is {saved[key]!r}, but the model's adapter "
-                f"has {getattr(ours, 'value', ours)!r}"
-            )
+    _require_same_scales(model, config, saved, f"{folder.find(ADAPTER_CONFIG)}")
 
     def convert(tensors: Tensors) -> Tensors:
         converted: Tensors = conversion.convert_peft_adapter_state_dict_for_transformers(
@@ -77,6 +71,25 @@ def read_adapter(model: Any, folder: Folder, saved: dict[str, Any]) -> dict[int,
     accepted = accept(state, found, optional, subject)
     warn_of_unused(None, stored, found, subject)
     return accepted
+
+
+def _require_same_scales(model: nn.Module, config: Any, saved: dict[str, Any], path: str) -> None:
+    import peft
+    from peft.utils import transformers_weight_conversion as conversion
+
+    base = without_adapters(model)
+    try:
+        theirs = peft.PeftConfig.from_peft_type(**saved)  # type: ignore[no-untyped-call]
+        if is_transformers_model(base):
+            # An adapter for separate experts gets other settings when peft fuses them.
+            conversion.convert_peft_config_for_transformers(theirs, base, None)
+    except Exception as error:
+        raise Error(f"{path}: peft cannot read it: {type(error).__name__}: {error}") from None
+    for key in _SCALES:
+        values = [getattr(each, key, None) for each in (theirs, config)]
+        if (values[0] or None) != (values[1] or None):
+            stored, own = (getattr(value, "value", value) for value in values)
+            raise Error(f"{path}: {key} is {stored!r}, but the model's adapter has {own!r}")
 
 
 def _stored_names(model: Any, adapter: str) -> dict[str, str]:

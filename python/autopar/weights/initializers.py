@@ -2,10 +2,13 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import torch
 from torch import nn
+from torch.nn.utils import parametrize
 
 from ..errors import Error, describe_type
 from .modules import adapter_configs, is_instance, is_transformers_model, without_adapters
@@ -86,8 +89,31 @@ def _reset(path: str, module: nn.Module) -> list[Initializer]:
                 inspect.signature(getattr(module, name)).bind()
             except TypeError:
                 continue
-            return [Initializer(_label(name, path), module, getattr(module, name))]
+            call = getattr(module, name)
+            if parametrize.is_parametrized(module):
+                call = functools.partial(_reset_parametrized, module, name)
+            return [Initializer(_label(name, path), module, call)]
     return []
+
+
+def _reset_parametrized(module: Any, method: str) -> None:
+    """A parametrization, such as weight norm, starts from the plain module's initial tensor."""
+    starts = {}
+    for name in module.parametrizations:
+        like = getattr(module, name)
+        starts[name] = torch.full(like.shape, math.nan, dtype=like.dtype)
+    plain = object.__new__(parametrize.type_before_parametrizations(module))
+    vars(plain).update(vars(module), _parameters=module._parameters | starts)
+    getattr(plain, method)()
+    for name, chain in module.parametrizations.items():
+        values = starts[name]
+        for link in reversed(chain):
+            values = link.right_inverse(values) if hasattr(link, "right_inverse") else values
+        if chain.is_tensor:
+            chain.original.copy_(values)
+        else:
+            for index, value in enumerate(values):
+                getattr(chain, f"original{index}").copy_(value)
 
 
 def _adapter_initializers(path: str, module: Any, adapter: str, config: Any) -> list[Initializer]:

@@ -1,5 +1,6 @@
 """Finds a model's tensors among stored ones, and says what does not fit."""
 
+import itertools
 import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -13,6 +14,9 @@ from .conversions import as_loaded
 from .lazy import Lazy, list_names, list_some, widened
 from .modules import names_by_id, outermost_transformers_models, state_of
 
+# The model's tensors and the stored ones, under names that can be compared.
+_Reading = tuple[dict[str, torch.Tensor], Mapping[str, Lazy]]
+
 _WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.")
 # Published base models often lack these parts, as only some heads use them.
 _OPTIONAL = r"(^|\.)(pooler\.|mask_token$|masked_spec_embed$)"
@@ -23,28 +27,35 @@ def bare(name: str) -> str:
     return _WRAPPERS.sub("", name)
 
 
-def match(models: Iterable[nn.Module], stored: Mapping[str, Lazy]) -> dict[int, dict[str, Lazy]]:
+def match(
+    models: list[nn.Module], stored: Mapping[str, Lazy], is_pretrained: bool
+) -> dict[int, dict[str, Lazy]]:
     """By a tensor's id, its stored values under each of its names.
 
-    Of all readings of the stored names, the first that finds the most tensors is taken.
+    Of all readings of the stored names, the first that finds the most tensors is taken. The order
+    matters, as some conversions keep a tensor's name and shape but permute its values.
     """
+    stored = {bare(key): each for key, each in stored.items()}
+    readings = _literal_readings(models, stored), _converted_readings(models[-1], stored)
+    count = len(names_by_id(state_of(models[0])))
     best: dict[int, dict[str, Lazy]] = {}
-    for state, found in _readings(list(models), {bare(key): x for key, x in stored.items()}):
+    for state, found in itertools.chain(*(readings[::-1] if is_pretrained else readings)):
         by_id: dict[int, dict[str, Lazy]] = {}
         for name, tensor in state.items():
             if name in found:
                 by_id.setdefault(id(tensor), {})[name] = found[name]
-        best = max(best, by_id, key=len)
+        if len(best := max(best, by_id, key=len)) == count:
+            break
     return best
 
 
-def _readings(
-    models: list[nn.Module], stored: dict[str, Lazy]
-) -> Iterator[tuple[dict[str, torch.Tensor], dict[str, Lazy]]]:
-    # Conversions come first, since some keep a tensor's name and shape but permute its values.
-    for part in outermost_transformers_models(models[-1]):
+def _converted_readings(model: nn.Module, stored: Mapping[str, Lazy]) -> Iterator[_Reading]:
+    for part in outermost_transformers_models(model):
         state = {bare(name): tensor for name, tensor in state_of(part).items()}
         yield state, as_loaded(part, stored, state)
+
+
+def _literal_readings(models: list[nn.Module], stored: Mapping[str, Lazy]) -> Iterator[_Reading]:
     for model in models:
         state = {bare(name): tensor for name, tensor in state_of(model).items()}
         yield state, stored
@@ -88,7 +99,7 @@ def accept(
             if not _are_equal(first.make(), other.make()):
                 raise Error(
                     f"{subject} has different values for '{name}' and '{other_name}', but the "
-                    "model ties them: untie them in the model"
+                    "model ties them: give the second a Parameter of its own"
                 )
     return accepted
 
@@ -116,10 +127,19 @@ def new_heads(model: nn.Module, config: dict[str, Any], found: Collection[int]) 
             is_same_class = type(part).__name__ in _as_list(config.get("architectures"))
             body = part if is_same_class else part.base_model
             heads |= names_by_id(state_of(model)).keys() - names_by_id(state_of(body)).keys()
-            patterns = [_OPTIONAL, *(part._keys_to_ignore_on_load_missing or ())]
-            heads |= {id(x) for name, x in state.items() if _matches(patterns, name)}
-            heads |= {id(state[x]) for x in part._keys_to_ignore_on_save or () if x in state}
+            heads |= {id(x) for name, x in state.items() if re.search(_OPTIONAL, name)}
     return heads
+
+
+def never_saved(model: nn.Module) -> set[int]:
+    """The ids of the tensors that transformers does not expect in a file, such as sinusoids."""
+    return {
+        id(tensor)
+        for part in outermost_transformers_models(model)
+        for name, tensor in state_of(part).items()
+        if _matches(part._keys_to_ignore_on_load_missing or (), name)
+        or name in (part._keys_to_ignore_on_save or ())
+    }
 
 
 def warn_of_unused(
@@ -133,7 +153,7 @@ def warn_of_unused(
     patterns = [r"rotary_emb\.inv_freq$", r"(^|\.)position_ids$"]
     for part in outermost_transformers_models(model) if model is not None else ():
         patterns += part._keys_to_ignore_on_load_unexpected or ()
-    if unused := [key for key in stored if key not in used and not _matches(patterns, key)]:
+    if unused := [key for key in sorted(stored) if key not in used and not _matches(patterns, key)]:
         warn(f"{subject} holds tensors that the model does not use: {list_names(unused, 20)}")
 
 

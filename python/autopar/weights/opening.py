@@ -18,6 +18,7 @@ from .lazy import Lazy, LazyWeights, held, list_names
 from .modules import (
     is_transformers_model,
     names_by_id,
+    outermost_transformers_models,
     require_module,
     state_of,
     unwrapped,
@@ -100,16 +101,20 @@ def _read(
     """By id, the stored tensors. Those of `adapter` take precedence."""
     base, state = without_adapters(model), state_of(model)
     try:
-        found = matching.match([model] if base is model else [model, base], stored)
+        found = matching.match(
+            [model] if base is model else [model, base], stored, config is not None
+        )
     except Error as error:
         raise Error(f"{subject} does not fit the model: {error}") from None
     names = names_by_id(state)
     of_adapters = names.keys() - names_by_id(state_of(base)).keys()
     if not of_adapters & found.keys():
         adapters.require_unchanged_base(model, subject)
-    heads = set() if config is None else matching.new_heads(base, config, found)
+    unsaved = matching.never_saved(base)
+    heads = set() if config is None else matching.new_heads(base, config, found) - unsaved
     # A file with some of the adapters' tensors is meant to have all.
-    optional = heads | adapter.keys() | (set() if of_adapters & found.keys() else of_adapters)
+    optional = set() if of_adapters & found.keys() else of_adapters
+    optional |= heads | unsaved | adapter.keys()
     rest = {key: choices for key, choices in found.items() if key not in adapter}
     loaded = matching.accept(state, rest, optional, subject) | dict(adapter)
 
@@ -151,6 +156,7 @@ def _complete(
             matching.warn("init has no effect, as every tensor of the model has its values")
         return given
 
+    _warn_of_stray_memory(model, given.keys() - loaded.keys())
     values = InitialValues(model, init, seed)
     drawn: dict[int, Lazy] = {}
     refused: dict[str, list[str]] = {}
@@ -168,6 +174,23 @@ def _complete(
             )
         raise Error(f"cannot initialise {list_names(names)}: {reason}")
     return given | drawn
+
+
+def _warn_of_stray_memory(model: nn.Module, kept: set[int]) -> None:
+    """`torch.Tensor(size)` ignores the meta device, and transformers then skips its initialiser."""
+    for part in outermost_transformers_models(without_adapters(model)):
+        stray = [
+            name
+            for path, module in part.named_modules()
+            if type(module).__module__.startswith("transformers.")
+            for name, tensor in module.named_parameters(path, recurse=False)
+            if id(tensor) in kept and not getattr(tensor, "_is_hf_initialized", False)
+        ]
+        if stray and any(tensor.is_meta for tensor in part.parameters()):
+            matching.warn(
+                f"{list_names(stray)} are not on the meta device, and keep values that may never "
+                "have been set; after model.to('meta') they are initialised like the others"
+            )
 
 
 def _derived_tensors(model: nn.Module, loaded: Mapping[int, Lazy]) -> set[int]:

@@ -40,7 +40,11 @@ class StandIns:
         return nn.Parameter(values, own.requires_grad) if isinstance(own, nn.Parameter) else values
 
     def below(self, module: nn.Module, recurse: bool = True) -> set[str]:
-        slots = (slot for slot in slots_of(module) if recurse or "." not in slot[0])
+        slots = [
+            slot
+            for slot in slots_of(module)
+            if recurse or "." not in slot[0] or slot[0].startswith("parametrizations.")
+        ]
         return {name for _, store, key in slots if (name := self._slots.get((id(store), key)))}
 
     def run(self, initializer: Initializer, tensors: Mapping[str, torch.Tensor], seed: str) -> None:

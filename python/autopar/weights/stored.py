@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy
 import torch
 from torch.utils.dlpack import from_dlpack
 
@@ -60,6 +61,9 @@ def open_mapping(weights: Mapping[Any, Any]) -> dict[str, Lazy]:
                 raise Error(f"'{key}' in the weights is on the meta device, and has no values")
             return value.detach()
         try:
+            if isinstance(value, numpy.ndarray | numpy.generic):
+                # PyTorch takes neither negative strides nor another byte order.
+                return torch.from_numpy(numpy.array(value, value.dtype.newbyteorder("=")))
             return from_dlpack(value)
         except (TypeError, ValueError, RuntimeError, BufferError, AssertionError, AttributeError):
             raise Error(
