@@ -12,7 +12,7 @@ from torch import nn
 
 import autopar
 from autopar.weights import open_for_state, open_weights
-from weight_models import FAMILIES, assert_same, build, scrambled
+from weight_models import FAMILIES, assert_same, build, scrambled, tensors_in
 
 pytestmark = pytest.mark.filterwarnings("error::autopar.WeightsWarning")
 
@@ -189,3 +189,31 @@ def test_a_program_gets_nothing_without_a_known_configuration(tmp_path):
     assert open_for_state(tmp_path, state) is None and not (tmp_path / "sprung").exists()
     (tmp_path / "config.json").unlink()
     assert open_for_state(tmp_path, state) is None
+
+
+def test_a_tie_that_the_meta_device_has_undone_is_named(tmp_path):
+    model = saved("gpt2", tmp_path).to("meta")
+    with pytest.raises(autopar.Error, match=r"lacks 'lm_head\.weight', .* model\.tie_weights\(\)"):
+        open_weights(model, tmp_path)
+    with pytest.warns(autopar.WeightsWarning, match=r"separate values for 'lm_head\.weight'"):
+        open_weights(model)
+    model.tie_weights()
+    weights = open_weights(model, tmp_path)
+    assert torch.equal(weights["lm_head.weight"], tensors_in(tmp_path)["transformer.wte.weight"])
+
+
+def test_a_folder_fills_a_model_inside_another_but_not_two(tmp_path):
+    want = saved("mixtral", tmp_path).state_dict(prefix="body.")
+    model = nn.ModuleDict({"body": build("mixtral", "meta"), "head": nn.Linear(2, 2, bias=False)})
+    with pytest.warns(autopar.WeightsWarning, match=r"lacks 'head\.weight'"):
+        assert_same(open_weights(model, tmp_path), want | {"head.weight": model["head"].weight})
+    model["teacher"] = build("mixtral", "meta")
+    with pytest.raises(autopar.Error, match=r"lacks 'teacher\.model"):
+        open_weights(model, tmp_path)
+
+
+def test_a_folder_of_another_type_with_the_same_names_is_named(tmp_path):
+    saved("llama", tmp_path)
+    (tmp_path / "config.json").write_text('{"model_type": "gemma"}')
+    with pytest.warns(autopar.WeightsWarning, match="of type gemma, not llama"):
+        open_weights(build("llama", "meta"), tmp_path)

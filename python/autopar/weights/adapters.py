@@ -12,9 +12,10 @@ from torch import nn
 
 from ..errors import Error
 from .conversions import Conversion, Tensors, split
+from .doubts import warn_of_unused
 from .folders import ADAPTER_CONFIG, ADAPTER_FILES, Folder
 from .lazy import Lazy, meta_like
-from .matching import accept, warn_of_unused, without_prefix
+from .matching import accept, without_prefix
 from .modules import adapter_configs, is_instance, is_transformers_model, state_of, without_adapters
 
 _PREFIX = "base_model.model."
@@ -79,7 +80,7 @@ def _require_same_scales(model: nn.Module, config: Any, saved: dict[str, Any], p
 
     base = without_adapters(model)
     try:
-        theirs = peft.PeftConfig.from_peft_type(**saved)  # type: ignore[no-untyped-call]
+        theirs = peft.PeftConfig.from_peft_type(**saved)
         if is_transformers_model(base):
             # An adapter for separate experts gets other settings when peft fuses them.
             conversion.convert_peft_config_for_transformers(theirs, base, None)

@@ -51,7 +51,8 @@ def split(
         if len(inputs) == 1 and all(outputs[name] is likes[inputs[0]] for name in group):
             run = functools.partial(_rename, inputs[0], group)
         conversions.append(Conversion(inputs, {name: outputs[name] for name in group}, run))
-    return conversions
+    # Every process must find the same order, whatever order `function` gives.
+    return sorted(conversions, key=lambda each: [positions[name] for name in each.inputs])
 
 
 def _rename(old: str, new: list[str], tensors: Tensors) -> Tensors:

@@ -63,7 +63,8 @@ class InitialValues:
             flow.start_over()
             try:
                 with flow:
-                    stand_ins.run(initializer, stand_ins.on_meta, "")
+                    if not stand_ins.run(initializer, stand_ins.on_meta, ""):
+                        continue
             except Exception:
                 # It may need values. Whether it fails with those too shows in a real run.
                 for name in flow.read | stand_ins.below(initializer.module, recurse=False):

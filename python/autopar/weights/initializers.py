@@ -102,7 +102,7 @@ def _reset_parametrized(module: Any, method: str) -> None:
     for name in module.parametrizations:
         like = getattr(module, name)
         starts[name] = torch.full(like.shape, math.nan, dtype=like.dtype)
-    plain = object.__new__(parametrize.type_before_parametrizations(module))
+    plain: Any = object.__new__(parametrize.type_before_parametrizations(module))
     vars(plain).update(vars(module), _parameters=module._parameters | starts)
     getattr(plain, method)()
     for name, chain in module.parametrizations.items():

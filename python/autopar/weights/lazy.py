@@ -1,5 +1,6 @@
 """Tensors whose shape and dtype are known, and whose values are made on request."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ class LazyWeights(Mapping[str, torch.Tensor]):
 
     def __getitem__(self, name: str) -> torch.Tensor:
         make = self._tensors[name].make
-        with torch.no_grad(), torch.device("cpu"):
+        with plainly():
             return make().contiguous()
 
     def __contains__(self, name: object) -> bool:
@@ -33,6 +34,13 @@ class LazyWeights(Mapping[str, torch.Tensor]):
 
     def __len__(self) -> int:
         return len(self._tensors)
+
+
+@contextlib.contextmanager
+def plainly() -> Iterator[None]:
+    """Computes on the CPU, whatever device, autocast and gradient mode the caller has set."""
+    with torch.no_grad(), torch.device("cpu"), torch.autocast("cpu", enabled=False):
+        yield
 
 
 def meta_like(tensor: torch.Tensor) -> torch.Tensor:

@@ -2,14 +2,13 @@
 
 import itertools
 import re
-import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
-from ..errors import Error, WeightsWarning
+from ..errors import Error
 from .conversions import as_loaded
 from .lazy import Lazy, list_names, list_some, widened
 from .modules import names_by_id, outermost_transformers_models, state_of
@@ -121,6 +120,7 @@ def _misfit(stored: torch.Tensor, own: torch.Tensor) -> str | None:
 def new_heads(model: nn.Module, config: dict[str, Any], found: Collection[int]) -> set[int]:
     """The ids of the tensors that a folder with this configuration need not hold."""
     heads: set[int] = set()
+    other_models: set[int] = set()
     for part in outermost_transformers_models(model):
         state = state_of(part)
         if any(id(tensor) in found for tensor in state.values()):
@@ -128,7 +128,9 @@ def new_heads(model: nn.Module, config: dict[str, Any], found: Collection[int]) 
             body = part if is_same_class else part.base_model
             heads |= names_by_id(state_of(model)).keys() - names_by_id(state_of(body)).keys()
             heads |= {id(x) for name, x in state.items() if re.search(_OPTIONAL, name)}
-    return heads
+        else:
+            other_models |= {id(x) for x in state.values() if x.is_meta}
+    return heads - other_models
 
 
 def never_saved(model: nn.Module) -> set[int]:
@@ -137,31 +139,12 @@ def never_saved(model: nn.Module) -> set[int]:
         id(tensor)
         for part in outermost_transformers_models(model)
         for name, tensor in state_of(part).items()
-        if _matches(part._keys_to_ignore_on_load_missing or (), name)
+        if matches(part._keys_to_ignore_on_load_missing or (), name)
         or name in (part._keys_to_ignore_on_save or ())
     }
 
 
-def warn_of_unused(
-    model: nn.Module | None,
-    stored: Iterable[str],
-    found: Mapping[int, Mapping[str, Lazy]],
-    subject: str,
-) -> None:
-    used = {key for choices in found.values() for each in choices.values() for key in each.keys}
-    # Older versions of transformers saved these buffers, which are now computed.
-    patterns = [r"rotary_emb\.inv_freq$", r"(^|\.)position_ids$"]
-    for part in outermost_transformers_models(model) if model is not None else ():
-        patterns += part._keys_to_ignore_on_load_unexpected or ()
-    if unused := [key for key in sorted(stored) if key not in used and not _matches(patterns, key)]:
-        warn(f"{subject} holds tensors that the model does not use: {list_names(unused, 20)}")
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, WeightsWarning, stacklevel=4)
-
-
-def _matches(patterns: Iterable[str], name: str) -> bool:
+def matches(patterns: Iterable[str], name: str) -> bool:
     return any(re.search(pattern, name) for pattern in patterns)
 
 

@@ -30,6 +30,9 @@ def outermost_transformers_models(module: nn.Module) -> Iterator[Any]:
 def require_module(model: object) -> None:
     if not isinstance(model, nn.Module):
         raise Error(f"the model must be a torch.nn.Module, not {describe_type(model)}")
+    for name, store, key in slots_of(model):
+        if nn.parameter.is_lazy(store[key]):
+            raise Error(f"'{name}' has no shape yet: call the model once, so that it gets one")
 
 
 def unwrapped(model: nn.Module) -> nn.Module:
@@ -81,6 +84,20 @@ def without_adapters(module: Any) -> nn.Module:
     if not is_same:
         vars(view).update(vars(module), _modules=children)
     return view
+
+
+def broken_ties(model: nn.Module) -> dict[str, torch.Tensor]:
+    """The meta tensors that transformers would tie to others, but that are their own.
+
+    `model.to("meta")` and accelerate's `init_empty_weights` undo the ties.
+    """
+    broken = {}
+    for part in outermost_transformers_models(model):
+        state = state_of(part)
+        for name, leader in getattr(part, "all_tied_weights_keys", {}).items():
+            if name in state and state[name].is_meta and state[name] is not state.get(leader):
+                broken[name] = state[name]
+    return broken
 
 
 def adapter_configs(model: nn.Module) -> dict[str, Any]:

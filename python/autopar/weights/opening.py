@@ -11,20 +11,22 @@ from torch import nn
 from .. import files
 from ..errors import Error, describe_type
 from . import adapters, folders, matching
+from .doubts import warn, warn_of_another_type, warn_of_stray_memory, warn_of_unused
 from .folders import Folder
 from .initial import UNSET, InitialValues, real_tensors
 from .initializers import Init, list_derivations
 from .lazy import Lazy, LazyWeights, held, list_names
 from .modules import (
-    is_transformers_model,
+    broken_ties,
     names_by_id,
-    outermost_transformers_models,
     require_module,
     state_of,
     unwrapped,
     without_adapters,
 )
 from .stored import open_mapping
+
+_TIE_AGAIN = "should be tied: call model.tie_weights() before the optimizer is made"
 
 
 def open_weights(
@@ -67,7 +69,7 @@ def _read_place(model: nn.Module, place: Folder | Path) -> dict[int, Lazy]:
                 f"{subject} holds an adapter, but the model has none: wrap it first, with "
                 f"peft.get_peft_model(model, peft.PeftConfig.from_pretrained({subject}))"
             )
-        matching.warn(f"{subject} also holds an adapter, which the model does not use")
+        warn(f"{subject} also holds an adapter, which the model does not use")
         return _read(model, *folders.open_model(place), subject)
 
     adapter = adapters.read_adapter(model, place, saved)
@@ -110,6 +112,8 @@ def _read(
     of_adapters = names.keys() - names_by_id(state_of(base)).keys()
     if not of_adapters & found.keys():
         adapters.require_unchanged_base(model, subject)
+    if found and (untied := [x for x, own in broken_ties(base).items() if id(own) not in found]):
+        raise Error(f"{subject} lacks {list_names(untied)}, which {_TIE_AGAIN}")
     unsaved = matching.never_saved(base)
     heads = set() if config is None else matching.new_heads(base, config, found) - unsaved
     # A file with some of the adapters' tensors is meant to have all.
@@ -118,23 +122,13 @@ def _read(
     rest = {key: choices for key, choices in found.items() if key not in adapter}
     loaded = matching.accept(state, rest, optional, subject) | dict(adapter)
 
-    matching.warn_of_unused(base, stored, found, subject)
-    kinds = [part.config.model_type for part in base.modules() if is_transformers_model(part)]  # type: ignore[union-attr]
-    if (
-        config
-        and "model_type" in config
-        and kinds
-        and not any(kind in _model_types(config) for kind in kinds)
-    ):
-        matching.warn(f"{subject} holds a model of type {config['model_type']}, not {kinds[0]}")
-    if new := [each[0] for key, each in names.items() if key in heads and key not in loaded]:
-        matching.warn(f"{subject} lacks {list_names(new, 20)}, which start untrained")
+    warn_of_unused(base, stored, found, subject)
+    warn_of_another_type(base, config or {}, subject)
+    new = [each[0] for key, each in names.items() if key in heads and key not in loaded]
+    # An adapter's copy of a module takes the place of the original.
+    if new := [name for name in new if not (adapter and ".original_module." in name)]:
+        warn(f"{subject} lacks {list_names(new, 20)}, which start untrained")
     return loaded
-
-
-def _model_types(config: dict[str, Any]) -> list[Any]:
-    inner = [x for each in config.values() if isinstance(each, dict) for x in _model_types(each)]
-    return [config.get("model_type"), *inner]
 
 
 def _complete(
@@ -153,10 +147,13 @@ def _complete(
     }
     if not wanted:
         if init is not None and not any(x.is_meta for x in model.buffers()):
-            matching.warn("init has no effect, as every tensor of the model has its values")
+            warn("init has no effect, as every tensor of the model has its values")
         return given
 
-    _warn_of_stray_memory(model, given.keys() - loaded.keys())
+    base = without_adapters(model)
+    warn_of_stray_memory(base, given.keys() - loaded.keys())
+    if untied := [name for name, own in broken_ties(base).items() if id(own) not in given]:
+        warn(f"the model starts with separate values for {list_names(untied)}, which {_TIE_AGAIN}")
     values = InitialValues(model, init, seed)
     drawn: dict[int, Lazy] = {}
     refused: dict[str, list[str]] = {}
@@ -174,23 +171,6 @@ def _complete(
             )
         raise Error(f"cannot initialise {list_names(names)}: {reason}")
     return given | drawn
-
-
-def _warn_of_stray_memory(model: nn.Module, kept: set[int]) -> None:
-    """`torch.Tensor(size)` ignores the meta device, and transformers then skips its initialiser."""
-    for part in outermost_transformers_models(without_adapters(model)):
-        stray = [
-            name
-            for path, module in part.named_modules()
-            if type(module).__module__.startswith("transformers.")
-            for name, tensor in module.named_parameters(path, recurse=False)
-            if id(tensor) in kept and not getattr(tensor, "_is_hf_initialized", False)
-        ]
-        if stray and any(tensor.is_meta for tensor in part.parameters()):
-            matching.warn(
-                f"{list_names(stray)} are not on the meta device, and keep values that may never "
-                "have been set; after model.to('meta') they are initialised like the others"
-            )
 
 
 def _derived_tensors(model: nn.Module, loaded: Mapping[int, Lazy]) -> set[int]:

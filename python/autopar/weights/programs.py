@@ -12,6 +12,7 @@ from ..errors import Error
 from . import folders, matching
 from .buffers import open_buffers
 from .conversions import as_loaded
+from .doubts import warn_of_unused
 from .lazy import Lazy, LazyWeights
 from .modules import slots_of
 
@@ -55,7 +56,7 @@ def open_for_state(
     ):
         return None
     accepted = matching.accept(wanted, found, (), subject)
-    matching.warn_of_unused(model, stored, found, subject)
+    warn_of_unused(model, stored, found, subject)
     return LazyWeights({name: accepted[id(like)] for name, like in wanted.items()})
 
 

@@ -12,7 +12,7 @@ from .. import files
 from ..errors import Error
 from .conversions import Tensors
 from .layouts import Layout, lay_out
-from .lazy import list_names
+from .lazy import list_names, plainly
 from .modules import names_by_id, require_module, state_of, unwrapped
 from .writing import TensorFile, drafting
 
@@ -74,7 +74,7 @@ def save_pretrained(
     failure = None
     if is_writer:
         try:
-            with _as_error(folder), torch.no_grad(), torch.device("cpu"):
+            with _as_error(folder), plainly():
                 _write(folder, layout, get)
         except Error as error:
             failure = error

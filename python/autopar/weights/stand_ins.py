@@ -10,9 +10,10 @@ import numpy
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from .initializers import Initializer
-from .lazy import meta_like
+from .lazy import meta_like, plainly
 from .modules import is_transformers_model, slots_of, without_adapters
 
 
@@ -47,9 +48,12 @@ class StandIns:
         ]
         return {name for _, store, key in slots if (name := self._slots.get((id(store), key)))}
 
-    def run(self, initializer: Initializer, tensors: Mapping[str, torch.Tensor], seed: str) -> None:
-        """An assignment to one of the tensors, or to its `data`, becomes a copy into it."""
-        with _restoring(initializer.module), _seeded(seed), torch.no_grad(), torch.device("cpu"):
+    def run(self, initializer: Initializer, tensors: Mapping[str, torch.Tensor], seed: str) -> bool:
+        """Returns whether the initialiser looked at any tensor.
+
+        An assignment to one of the tensors, or to its `data`, becomes a copy into it.
+        """
+        with _restoring(initializer.module), _seeded(seed), plainly():
             placed = []
             for _, store, key in slots_of(initializer.module):
                 if name := self._slots.get((id(store), key)):
@@ -57,15 +61,19 @@ class StandIns:
                     is_tied = untied is None or initializer.is_after_tying
                     store[key] = tensors[name] if is_tied else untied
                     placed.append((store, key, store[key]))
-            with _DataAssignments():
+            with _TensorCalls() as calls:
                 initializer.call()
-            for store, key, tensor in placed:
-                if store.get(key) is not tensor and store.get(key) is not None:
-                    tensor.copy_(store[key])
+                for store, key, tensor in placed:
+                    if store.get(key) is not tensor and store.get(key) is not None:
+                        tensor.copy_(store[key])
+        return bool(calls.count)
 
 
-class _DataAssignments(TorchFunctionMode):
+class _TensorCalls(TorchFunctionMode):
+    count = 0
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.count += any(isinstance(x, torch.Tensor) for x in tree_leaves((args, kwargs)))
         if func == torch.Tensor.data.__set__ and args[0].shape == args[1].shape:  # type: ignore[attr-defined]
             args[0].copy_(args[1])
             return None
