@@ -115,6 +115,7 @@ def test_an_adapter_that_does_not_fit_is_refused(base, tmp_path):
     for model, words in (
         (build("llama"), "holds an adapter, but the model has none"),
         (wrapped("lora", lora_alpha=3), "lora_alpha is 8, but the model's adapter has 3"),
+        (wrapped("ia3"), "peft_type is 'LORA', but the model's adapter has 'IA3'"),
         (wrapped("lora", modules_to_save=["lm_head"]), "lacks .*lm_head"),
     ):
         with pytest.raises(autopar.Error, match=words):

@@ -20,7 +20,7 @@ from .modules import adapter_configs, is_instance, is_transformers_model, state_
 
 _PREFIX = "base_model.model."
 # These settings change what an adapter computes, but not its shapes.
-_SCALES = ("peft_type", "lora_alpha", "alpha_pattern", "use_rslora", "use_dora")
+_SCALES = ("lora_alpha", "alpha_pattern", "use_rslora", "use_dora")
 # These initialisations of LoRA subtract the adapter from the base model's weights.
 _CHANGING_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga", "astra")
 
@@ -78,6 +78,9 @@ def _require_same_scales(model: nn.Module, config: Any, saved: dict[str, Any], p
     import peft
     from peft.utils import transformers_weight_conversion as conversion
 
+    if (method := saved.get("peft_type")) != config.peft_type:
+        own = peft.PeftType(config.peft_type).value
+        raise Error(f"{path}: peft_type is {method!r}, but the model's adapter has {own!r}")
     base = without_adapters(model)
     try:
         theirs = peft.PeftConfig.from_peft_type(**saved)
@@ -87,9 +90,8 @@ def _require_same_scales(model: nn.Module, config: Any, saved: dict[str, Any], p
     except Exception as error:
         raise Error(f"{path}: peft cannot read it: {type(error).__name__}: {error}") from None
     for key in _SCALES:
-        values = [getattr(each, key, None) for each in (theirs, config)]
-        if (values[0] or None) != (values[1] or None):
-            stored, own = (getattr(value, "value", value) for value in values)
+        stored, own = getattr(theirs, key, None), getattr(config, key, None)
+        if (stored or None) != (own or None):
             raise Error(f"{path}: {key} is {stored!r}, but the model's adapter has {own!r}")
 
 
