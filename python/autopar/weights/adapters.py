@@ -79,8 +79,8 @@ def _require_same_scales(model: nn.Module, config: Any, saved: dict[str, Any], p
     from peft.utils import transformers_weight_conversion as conversion
 
     if (method := saved.get("peft_type")) != config.peft_type:
-        own = peft.PeftType(config.peft_type).value
-        raise Error(f"{path}: peft_type is {method!r}, but the model's adapter has {own!r}")
+        ours = peft.PeftType(config.peft_type).value
+        raise Error(f"{path}: peft_type is {method!r}, but the model's adapter has {ours!r}")
     base = without_adapters(model)
     try:
         theirs = peft.PeftConfig.from_peft_type(**saved)
