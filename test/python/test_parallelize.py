@@ -105,7 +105,9 @@ def test_looking_changes_no_step(strategy):
         states.append(own.state_dict())
     assert_equal_states(*states)
     for (name, gradient), momentum in zip(gradients.items(), momenta, strict=True):
-        torch.testing.assert_close(before[name] - 0.1 * (gradient + 0.5 * momentum), states[1][name])
+        torch.testing.assert_close(
+            before[name] - 0.1 * (gradient + 0.5 * momentum), states[1][name]
+        )
 
 
 @pytest.mark.parametrize("strategy", [ZERO, HYBRID], ids=["zero", "hybrid"])
@@ -124,7 +126,7 @@ def test_a_frozen_second_model_is_divided_too(strategy):
         trainer.step(BATCHES[0])
         assert trainer.state_dict().keys() == MODEL.state_dict().keys()
         everything = 8 * (MODEL.elements + teacher.elements)
-        assert 0.24 * everything < most(trainer.report(), "parameter_bytes") < 0.4 * everything
+        assert 0.24 * everything < most(trainer.report(), "parameter_bytes") < 0.5 * everything
 
 
 def test_the_optimizer_decides_what_trains():

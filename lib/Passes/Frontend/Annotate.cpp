@@ -2,6 +2,7 @@
 #include "autopar/Strategy/Strategy.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
+#include "llvm/ADT/MapVector.h"
 
 namespace autopar {
 
@@ -112,6 +113,26 @@ void markGradients(ModuleOp module, ap::EntryOp train) {
   }
 }
 
+/// A weight that is only read without a gradient, as a teacher's is, becomes frozen. Its matmuls
+/// then show it as their operand, which is how `tp`, ZeRO and `amp` find it.
+void freezeStoppedWeights(ModuleOp module, ap::EntryOp train) {
+  SymbolTable symbols(module);
+  llvm::MapVector<GlobalOp, SmallVector<Operation *, 1>> users;
+  for (ap::ReadOp read : train.getOps<ap::ReadOp>())
+    if (GlobalOp global = ap::getAccessedGlobal(symbols, read);
+        global.isWeight() && !global.getHasGradient())
+      llvm::append_range(users[global], read->getUsers());
+  for (auto &[global, ops] : users) {
+    if (llvm::all_of(ops, llvm::IsaPred<ap::StopGradientOp>))
+      global.setKind(GlobalKind::Frozen);
+    for (Operation *op : ops)
+      if (isa<ap::StopGradientOp>(op) && global.getKind() == GlobalKind::Frozen) {
+        op->getResult(0).replaceAllUsesWith(op->getOperand(0));
+        op->erase();
+      }
+  }
+}
+
 void annotate(ModuleOp module, proto::Strategy strategy) {
   if (strategy.has_auto_())
     throw Error("auto: the passes take a finished strategy; 'autopar plan' writes one");
@@ -137,10 +158,12 @@ void annotate(ModuleOp module, proto::Strategy strategy) {
       own && strategy.optimizer().type() != "program")
     own.erase();
   deriveEvaluate(module);
-  if (train && !strategy.has_optimizer())
+  if (train && !strategy.has_optimizer()) {
     train.erase();
-  else if (train)
+  } else if (train) {
     markGradients(module, train);
+    freezeStoppedWeights(module, train);
+  }
 }
 
 struct Annotate : impl::AnnotatePassBase<Annotate> {
