@@ -39,9 +39,10 @@ static Dataset openBatches(const std::string &path, std::span<const TensorSpec> 
   auto file = std::make_shared<BatchFile>(path, inputs);
   std::vector<Column> columns;
   for (const auto &[name, tensor] : file->getBatch(0))
-    columns.push_back({name, tensor.dtype, findInput(inputs, name).shape, getData(tensor),
-                       countBytes(tensor.dtype, getShape(tensor)), file});
-  return {std::move(columns), file->getNumBatches(), 1};
+    columns.push_back({name, tensor.dtype, findInput(inputs, name).shape,
+                       viewBytes(getData(tensor), file),
+                       countBytes(tensor.dtype, getShape(tensor))});
+  return {std::move(columns), file->getNumBatches(), std::nullopt};
 }
 
 constexpr std::string_view npyExtension = ".npy";
@@ -75,8 +76,8 @@ static Dataset openSamples(const DataOptions &options, std::span<const TensorSpe
     if (numSamples < (options.isHeldOut ? 1 : batchSize))
       throw Error("input " + quote(name) + " has " + std::to_string(numSamples) +
                   " samples, but a batch takes " + std::to_string(batchSize));
-    columns.push_back({name, stored.dtype, shape, getData(stored), countBytes(stored.dtype, row),
-                       std::move(owner)});
+    columns.push_back({name, stored.dtype, shape, viewBytes(getData(stored), std::move(owner)),
+                       countBytes(stored.dtype, row)});
   };
 
   for (const std::string &item : items) {
@@ -101,9 +102,11 @@ static Dataset openSamples(const DataOptions &options, std::span<const TensorSpe
 }
 
 std::vector<std::string> listDataFiles(const DataOptions &options) {
-  if (!options.tokens.empty())
-    return listTokenFiles(options.tokens);
-  std::vector<std::string> paths = {options.batches};
+  std::vector<std::string> paths;
+  if (!options.batches.empty())
+    paths.push_back(options.batches);
+  for (const std::string &path : options.tokens)
+    std::ranges::move(listTokenFiles(path), std::back_inserter(paths));
   for (const std::string &item : options.samples)
     paths.push_back(item.ends_with(npyExtension) ? splitNpyItem(item).second : item);
   return paths;
@@ -117,7 +120,8 @@ Dataset openDataset(const DataOptions &options, std::span<const TensorSpec> allI
                  : !options.tokens.empty() ? openTokens(options, inputs)
                                            : openSamples(options, inputs);
   // Held-out data of the wrong type would otherwise show only hours later.
-  withContext(options.batches + options.tokens + listAlternatives(options.samples), [&] {
+  std::string tokens = options.tokens.empty() ? "" : options.tokens.front();
+  withContext(options.batches + tokens + listAlternatives(options.samples), [&] {
     for (const auto &[name, tensor] : data.getBatch(0, std::nullopt)) {
       const TensorSpec &spec = findInput(inputs, name);
       // Token ids are not accepted for an input of floats.

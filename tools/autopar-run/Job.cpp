@@ -1,7 +1,9 @@
 #include "Job.h"
 
+#include "Corpus.h"
 #include "HeldOut.h"
 #include "OutputFiles.h"
+#include "Resume.h"
 #include "Scalars.h"
 #include "Setup.h"
 #include "Signals.h"
@@ -94,6 +96,10 @@ Job::Job(const Options &given) : setup(given) {
   });
   if (const std::string &warning = trainer->getWeightsWarning(); !warning.empty())
     note(warning);
+  // A folder such as llm.c's or nanoGPT's holds the held-out file beside the others.
+  if (std::string path = findCommonFile(options.data.tokens, options.heldOut.tokens);
+      options.data.tokens.size() > 1 && !path.empty())
+    note("the held-out file " + quote(path) + " is also among those of --tokens");
 }
 
 /// A stale copy of the data on one node would otherwise go unnoticed.
@@ -112,38 +118,16 @@ void Job::requireSameSetup() {
 }
 
 void Job::resume() {
-  LoadOptions loadOptions;
-  loadOptions.number = options.resumeFrom;
-  loadOptions.ignoreEmpty = !options.resumeFrom;
-  loadOptions.partial = options.loadsPartially;
-  std::optional<LoadedCheckpoint> loaded =
-      loadCheckpoint(*trainer, options.checkpoints, loadOptions);
-  if (!loaded && options.weights.empty())
-    throw Error("--weights is missing, and " + quote(options.checkpoints) + " holds no checkpoint");
-  if (!loaded)
+  std::optional<Resumed> resumed = resumeRun(*trainer, setup, status);
+  if (!resumed)
     return;
-  std::string subject =
-      "checkpoint " + std::to_string(loaded->number) + " in " + quote(options.checkpoints);
-  if (options.weights.empty() && !loaded->keptWeights.empty())
-    throw Error("--weights is missing, and " + subject + " does not supply " +
-                quote(loaded->keptWeights.front()));
-  std::optional<Status> saved = withContext(subject, [&] { return parseStatus(loaded->status); });
-  std::string change =
-      saved ? describeDataChange(*saved, status) : "it has no step and no place in the data";
-  if (!change.empty() && !options.allowsNewData)
-    throw Error("cannot resume from " + subject + ": " + change +
-                "; to go on from the start of the present data, give --allow-new-data");
-  status.step = savedStep = saved ? saved->step : 0;
-  status.position = change.empty() ? saved->position : 0;
-  if (status.step > setup.steps)
-    throw Error(subject + " is at step " + std::to_string(status.step) + ", but this run ends at " +
-                std::to_string(setup.steps) + "; --steps counts from the start of training");
-  lastCheckpoint = loaded->number;
-  report("resume", {{"checkpoint", loaded->number}});
-  if (!change.empty())
-    note("the data starts anew, because the checkpoint differs: " + change);
-  if (saved && saved->rates != status.rates)
-    note("the learning rate was " + saved->rates + ", and is now " + status.rates);
+  savedStep = status.step;
+  lastCheckpoint = resumed->checkpoint;
+  if (reporter)
+    reporter->setLastStep(setup.steps);
+  report("resume", {{"checkpoint", resumed->checkpoint}});
+  for (const std::string &message : resumed->notes)
+    note(message);
 }
 
 /// Otherwise the run would find out at its first save that it cannot save.
@@ -172,6 +156,7 @@ void Job::step() {
               [&] { trace ? trace->record(number, call) : call(); });
   status.step = number;
   status.position += setup.data.getBatchSize();
+  status.place = setup.data.getPlace(status.position);
 
   double epochs =
       static_cast<double>(status.position) / static_cast<double>(setup.data.getNumSamples());

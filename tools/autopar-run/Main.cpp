@@ -1,3 +1,4 @@
+#include "FileLists.h"
 #include "Job.h"
 
 #include <cstdlib>
@@ -23,7 +24,9 @@ static std::vector<Flag> getFlags() {
       {"--batches", "FILE", "Data: safetensors with full batches of every input"},
       {"--samples", "FILE", "Data: a row for each sample; safetensors or NAME=FILE.npy; repeats",
        Flag::Use::Repeated},
-      {"--tokens", "FILE", "Data: token ids, cut into windows; flat, .npy, llm.c's or Megatron's"},
+      {"--tokens", "PATH...",
+       "Data: token ids (flat, .npy, llm.c, Megatron) in files, folders or patterns",
+       Flag::Use::Repeated},
       {"--token-type", "TYPE", "The type in a flat token file: u16, u32, i32 or i64"},
       {"--feed", "NAME=WHAT,...", "What each input gets: ids, next, positions, ones or zeros"},
       {"--shuffle", "SEED", "Take the samples in a new order in each epoch"},
@@ -33,7 +36,7 @@ static std::vector<Flag> getFlags() {
       {"--min-lr", "X", "Where the decay ends (default: 0)"},
       {"--eval-batches", "FILE", "Held-out data, like --batches"},
       {"--eval-samples", "FILE", "Held-out data, like --samples", Flag::Use::Repeated},
-      {"--eval-tokens", "FILE", "Held-out data, like --tokens"},
+      {"--eval-tokens", "PATH...", "Held-out data, like --tokens", Flag::Use::Repeated},
       {"--eval-every", "N", "Evaluate every N steps, besides after the last"},
       {"--eval-steps", "N", "Evaluate on the first N batches (default: all)"},
       {"--checkpoints", "FOLDER", "Resume from there, and save there at the end or on a signal"},
@@ -59,6 +62,11 @@ int main(int argc, char **argv) {
   // NCCL reads this once, and this process is all ours. It lets communicators run side by side.
   setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", /*replace=*/0);
   auto train = [](const Arguments &arguments) { return run::runJob(run::readOptions(arguments)); };
-  return runTool({"autopar-run", description, "EXECUTABLE", getFlags(), train, {}, footer}, argc,
-                 argv);
+  std::vector<std::string> words = run::spreadFileLists({argv + std::min(argc, 1), argv + argc},
+                                                        getFlags(), {"--tokens", "--eval-tokens"});
+  std::vector<char *> pointers = {argv[0]};
+  for (std::string &word : words)
+    pointers.push_back(word.data());
+  return runTool({"autopar-run", description, "EXECUTABLE", getFlags(), train, {}, footer},
+                 static_cast<int>(pointers.size()), pointers.data());
 }

@@ -1,5 +1,6 @@
 #include "Options.h"
 
+#include "Corpus.h"
 #include "autopar/Runtime/Collectives/World.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
@@ -49,8 +50,8 @@ static std::map<std::string, Feed> readFeeds(const std::string &text) {
     std::vector<std::string_view> sides = split(item, '=');
     if (sides.size() != 2)
       throw Error("--feed has " + quote(item) + "; write NAME=WHAT, as in input_ids=ids");
-    int feed = findChoice("--feed for " + quote(sides[0]), sides[1],
-                          {"ids", "next", "positions", "ones", "zeros"});
+    int feed =
+        findChoice("--feed for " + quote(sides[0]), sides[1], {feedNames.begin(), feedNames.end()});
     if (!feeds.emplace(sides[0], static_cast<Feed>(feed)).second)
       throw Error("--feed names " + quote(sides[0]) + " twice");
   }
@@ -60,11 +61,13 @@ static std::map<std::string, Feed> readFeeds(const std::string &text) {
 static DataOptions readData(const Arguments &arguments, const std::string &prefix) {
   constexpr std::array<DLDataType, 4> types = {
       {{kDLUInt, 16, 1}, {kDLUInt, 32, 1}, {kDLInt, 32, 1}, {kDLInt, 64, 1}}};
-  DataOptions data{.batches = arguments.getText(prefix + "batches"),
-                   .samples = arguments.getAll(prefix + "samples"),
-                   .tokens = arguments.getText(prefix + "tokens"),
-                   .feeds = readFeeds(arguments.getText("--feed")),
-                   .isHeldOut = prefix == "--eval-"};
+  DataOptions data{
+      .batches = arguments.getText(prefix + "batches"),
+      .samples = arguments.getAll(prefix + "samples"),
+      .tokens = withContext(prefix + "tokens",
+                            [&] { return findTokenFiles(arguments.getAll(prefix + "tokens")); }),
+      .feeds = readFeeds(arguments.getText("--feed")),
+      .isHeldOut = prefix == "--eval-"};
   if (auto type = arguments.getChoice("--token-type", {"u16", "u32", "i32", "i64"}))
     data.tokenType = types[*type];
   return data;

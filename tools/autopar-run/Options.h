@@ -5,19 +5,22 @@
 #include "LearningRate.h"
 #include "Reporter.h"
 
+#include <array>
 #include <dlpack/dlpack.h>
 
 namespace autopar::run {
 
 /// What an input gets for each window of a token file.
 enum class Feed : uint8_t { Ids, Next, Positions, Ones, Zeros };
+inline constexpr std::array feedNames = {"ids", "next", "positions", "ones", "zeros"};
 
 /// At most one of the three kinds of files is given.
 struct DataOptions {
   std::string batches;
   /// Each a safetensors file, "NAME=FILE.npy" or "NAME.npy".
   std::vector<std::string> samples;
-  std::string tokens;
+  /// The files of a corpus, with folders and patterns expanded.
+  std::vector<std::string> tokens;
   std::optional<DLDataType> tokenType;
   /// The feed of each input, by name.
   std::map<std::string, Feed> feeds;

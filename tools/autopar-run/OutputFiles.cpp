@@ -31,7 +31,21 @@ void makeWritableFolder(const std::string &path) {
                 (error ? error.message() : "it is read-only"));
 }
 
-std::vector<NamedPath> listInputs(const Options &options) {
+/// A corpus has too many files to resolve each one's path. They exist, so only an output that
+/// exists can be one of them.
+std::vector<std::string> listEndangeredData(const DataOptions &data,
+                                            const std::vector<NamedPath> &outputs) {
+  std::vector<std::string> endangered, paths = listDataFiles(data);
+  std::error_code absent;
+  for (const NamedPath &output : outputs)
+    if (std::filesystem::exists(output.path, absent))
+      std::ranges::copy_if(paths, std::back_inserter(endangered), [&](const std::string &path) {
+        return std::filesystem::equivalent(path, output.path, absent);
+      });
+  return endangered;
+}
+
+std::vector<NamedPath> listInputs(const Options &options, const std::vector<NamedPath> &outputs) {
   std::vector<NamedPath> inputs = {{"the executable", options.executable},
                                    {"--mapping", options.mapping}};
   auto add = [&](const char *role, const std::vector<std::string> &paths) {
@@ -39,8 +53,8 @@ std::vector<NamedPath> listInputs(const Options &options) {
       inputs.push_back({role, path});
   };
   add("--weights", listWeightFiles(options.weights));
-  add("the data", listDataFiles(options.data));
-  add("the held-out data", listDataFiles(options.heldOut));
+  add("the data", listEndangeredData(options.data, outputs));
+  add("the held-out data", listEndangeredData(options.heldOut, outputs));
   return inputs;
 }
 
@@ -55,7 +69,7 @@ void prepareOutputs(const Options &options) {
     weights += std::string("/") + modelFileName;
   std::vector<NamedPath> outputs = {
       {"--output", weights}, {"--trace", options.trace}, {"--log", options.log}};
-  requireSeparateOutputs(listInputs(options), outputs);
+  requireSeparateOutputs(listInputs(options, outputs), outputs);
   for (const NamedPath &output : outputs)
     requireOutsideCheckpoints(output.role, output.path, options.checkpoints);
   for (const std::string &path : {weights, options.trace})

@@ -21,6 +21,7 @@ public:
   /// Ends the bar's line.
   ~Reporter();
 
+  void setLastStep(int64_t step) { lastStep = step; }
   void report(const Event &event);
   /// Why a write failed, or empty. It is not thrown, so that the run can still save its state.
   const std::string &getFailure() const { return failure; }

@@ -32,18 +32,14 @@ Setup::Setup(Options given)
     : options(std::move(given)),
       executable(std::make_shared<LoadedExecutable>(
           parseExecutable(readFile(options.executable), options.executable), options.executable)),
-      data(openDataset(options.data, executable->getInputs())),
-      steps(options.steps.value_or(data.getNumBatches())) {
+      data(openDataset(options.data, executable->getInputs())) {
   fitToLauncher(options, isForGpu(executable->getMessage()), executable->getMesh().getNumRanks());
-  if (steps > (int64_t{1} << 61) / data.getBatchSize())
-    throw Error("--steps is too large to count its samples");
+  setSteps(options.steps.value_or(data.getNumBatches()));
   if (!options.trace.empty() && options.traceSkip >= steps)
     throw Error("--trace would be empty: the run has " + std::to_string(steps) +
                 " steps, and --trace-skip is " + std::to_string(options.traceSkip));
   stepsPerUpdate =
       std::max<int64_t>(executable->getMessage().strategy().gradient_merge().k_steps(), 1);
-  if (!options.onlyEvaluates)
-    rate = chooseRate(options, *executable, steps);
   if (!options.heldOut.isGiven())
     return;
   heldOut.emplace(openDataset(options.heldOut, executable->getInputs()));
@@ -55,20 +51,34 @@ Setup::Setup(Options given)
                 ", but the held-out data has " + std::to_string(batches) + " batches");
 }
 
+void Setup::setSteps(int64_t count) {
+  if (count > (int64_t{1} << 61) / data.getBatchSize())
+    throw Error("--steps is too large to count its samples");
+  steps = count;
+  if (!options.onlyEvaluates)
+    rate = chooseRate(options, *executable, steps);
+}
+
 Status Setup::getFirstStatus() const {
-  Status status{.data = data.describe(),
-                .order = options.shuffleSeed ? "--shuffle " + std::to_string(*options.shuffleSeed)
-                                             : "no --shuffle"};
+  return {.data = data.describe(),
+          .order = options.shuffleSeed ? "--shuffle " + std::to_string(*options.shuffleSeed)
+                                       : "no --shuffle",
+          .rates = describeRates(),
+          .batchSize = data.getBatchSize(),
+          .sampleLength = data.getSampleLength(),
+          .epochSteps = data.getNumBatches()};
+}
+
+std::string Setup::describeRates() const {
   if (!rate)
-    return status;
-  status.rates = "--lr " + printJson(rate->peak);
+    return "";
+  std::string text = "--lr " + printJson(rate->peak);
   if (rate->warmupSteps > 0)
-    status.rates += " --warmup " + std::to_string(rate->warmupSteps);
+    text += " --warmup " + std::to_string(rate->warmupSteps);
   if (rate->decay != Decay::Constant)
-    status.rates += std::string(" --lr-decay ") +
-                    (rate->decay == Decay::Linear ? "linear" : "cosine") + " --min-lr " +
-                    printJson(rate->floor) + " --steps " + std::to_string(steps);
-  return status;
+    text += std::string(" --lr-decay ") + (rate->decay == Decay::Linear ? "linear" : "cosine") +
+            " --min-lr " + printJson(rate->floor) + " --steps " + std::to_string(steps);
+  return text;
 }
 
 } // namespace autopar::run

@@ -1,9 +1,7 @@
 #ifndef AUTOPAR_TOOLS_RUN_STATUS_H
 #define AUTOPAR_TOOLS_RUN_STATUS_H
 
-#include <optional>
-#include <string>
-#include <string_view>
+#include "Dataset.h"
 
 namespace autopar::run {
 
@@ -15,14 +13,24 @@ struct Status {
   int64_t position = 0;
   /// Descriptions of the run, which resuming compares and messages cite.
   std::string data, order, rates;
+
+  /// The same as `position`, for a run with another window length.
+  Place place;
+  /// These are 0 in a status of version 1 that describes other data.
+  int64_t batchSize = 0, sampleLength = 0;
+  /// The step that takes the first epoch's last full batch, which is the default of --steps.
+  int64_t epochSteps = 0;
 };
 
 std::string printStatus(const Status &status);
 /// Returns nothing if another program wrote the status. Throws Error if a newer autopar-run did.
-std::optional<Status> parseStatus(std::string_view text);
+/// A status of version 1 is completed from `data`, if it describes that.
+std::optional<Status> parseStatus(std::string_view text, const Dataset &data);
 
-/// How the samples after `saved` would differ in the `present` run; empty if they would not.
-std::string describeDataChange(const Status &saved, const Status &present);
+/// Why the `present` run cannot go on in the data where `saved` stopped; empty if it can.
+std::string describeDataChange(const Status &saved, const Status &present, bool isShuffled);
+/// Such as "the batch size was 2, and is now 4"; empty if the batches have kept their shape.
+std::string describeShapeChange(const Status &saved, const Status &present);
 
 } // namespace autopar::run
 

@@ -1,5 +1,5 @@
+#include "Corpus.h"
 #include "DataFiles.h"
-#include "TokenFile.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
@@ -29,13 +29,12 @@ static std::map<std::string, Feed> completeFeeds(std::map<std::string, Feed> fee
 
 /// A column whose one row serves every window.
 static Column makeFixedColumn(const TensorSpec &spec, Feed feed, int64_t length) {
-  Column column{spec.getName(), getHostType(spec.dtype), spec.shape, nullptr, 0, nullptr};
+  Column column{spec.getName(), getHostType(spec.dtype), spec.shape, nullptr, 0};
   if (feed == Feed::Positions) {
     auto row = std::make_shared<std::vector<int64_t>>(length);
     std::iota(row->begin(), row->end(), 0);
     column.type = getHostType(proto::I64);
-    column.data = reinterpret_cast<const std::byte *>(row->data());
-    column.owner = row;
+    column.read = viewBytes(reinterpret_cast<const std::byte *>(row->data()), row);
     return column;
   }
   // Masks come in every type.
@@ -49,9 +48,14 @@ static Column makeFixedColumn(const TensorSpec &spec, Feed feed, int64_t length)
       extractShard(makeTensor(&one, getHostType(proto::F64), {}), Shard(), spec.dtype,
                    &(*row)[i * width]);
   }
-  column.data = row->data();
-  column.owner = row;
+  column.read = viewBytes(row->data(), row);
   return column;
+}
+
+static std::string printFeeds(const std::map<std::string, Feed> &feeds) {
+  return joinWith(feeds, ",", [](const auto &feed) {
+    return feed.first + "=" + feedNames[static_cast<size_t>(feed.second)];
+  });
 }
 
 Dataset openTokens(const DataOptions &options, std::span<const TensorSpec> inputs) {
@@ -64,28 +68,31 @@ Dataset openTokens(const DataOptions &options, std::span<const TensorSpec> input
                   ", but --tokens needs all inputs in one shape [rows, window length]");
   int64_t length = shape[1];
 
-  auto file = std::make_shared<TokenFile>(options.tokens, options.tokenType);
-  const Array &tokens = file->tokens;
+  auto corpus = std::make_shared<Corpus>(options.tokens, options.tokenType);
   int64_t extra =
       std::ranges::any_of(feeds, [](const auto &feed) { return feed.second == Feed::Next; });
-  int64_t numWindows = (tokens.shape[0] - extra) / length;
+  int64_t numTokens = corpus->getNumTokens() - extra, numWindows = numTokens / length;
   if (numWindows < (options.isHeldOut ? 1 : batchSize))
-    throw Error(options.tokens + ": it has " + std::to_string(tokens.shape[0]) +
+    throw Error(corpus->getName() + ": it has " + std::to_string(corpus->getNumTokens()) +
                 " tokens, but one " + (options.isHeldOut ? "window" : "batch") + " takes " +
                 std::to_string((options.isHeldOut ? 1 : batchSize) * length + extra));
 
-  int64_t width = tokens.type.bits / 8;
+  int64_t width = corpus->getType().bits / 8;
   std::vector<Column> columns;
   for (const TensorSpec &spec : inputs) {
     Feed feed = feeds.at(spec.getName());
-    if (feed > Feed::Next)
-      columns.push_back(makeFixedColumn(spec, feed, length));
-    else
-      columns.push_back({spec.getName(), tokens.type, shape,
-                         tokens.data.data() + (feed == Feed::Next ? width : 0), length * width,
-                         file});
+    auto read = [corpus, first = feed == Feed::Next ? width : 0](int64_t begin,
+                                                                 std::span<std::byte> target) {
+      corpus->read(first + begin, target);
+    };
+    columns.push_back(feed > Feed::Next
+                          ? makeFixedColumn(spec, feed, length)
+                          : Column{spec.getName(), corpus->getType(), shape, read, length * width});
   }
-  return {std::move(columns), numWindows, batchSize};
+  auto describe = [corpus, feeds] {
+    return corpus->describe() + " for --feed " + printFeeds(feeds);
+  };
+  return {std::move(columns), numWindows, batchSize, Windows{length, numTokens, describe}};
 }
 
 } // namespace autopar::run

@@ -34,7 +34,7 @@ protected:
     std::vector<uint16_t> ids(count);
     std::iota(ids.begin(), ids.end(), 0);
     writeFile(folder / "tokens", toBytes(ids));
-    options.tokens = folder / "tokens";
+    options.tokens = {folder / "tokens"};
     options.tokenType = {kDLUInt, 16, 1};
   }
   Dataset open() const { return run::openDataset(options, inputs); }
@@ -60,10 +60,10 @@ TEST_F(DatasetTest, CutsWindowsWithEqualOrShiftedLabels) {
 
 TEST_F(DatasetTest, SkipsTheHeaderOfLlmC) {
   inputs.resize(1);
-  options.tokens = folder / "tokens.bin";
+  options.tokens = {folder / "tokens.bin"};
   auto save = [&](std::vector<int32_t> header, const std::string &tokens) {
     header.resize(256);
-    writeFile(options.tokens, toBytes(header) + tokens);
+    writeFile(options.tokens[0], toBytes(header) + tokens);
   };
   std::string narrow = toBytes<uint16_t>({1, 2, 3, 4, 5, 50256});
   save({20240520, 1, 6}, narrow);
@@ -89,7 +89,7 @@ TEST_F(DatasetTest, TakesTheTypeFromMegatronsIndex) {
   writeFile(folder / "text.idx", index);
   writeFile(folder / "text.bin", toBytes<int32_t>({1, 2, 3, 4, 5, 70000}));
   for (const char *name : {"text", "text.idx", "text.bin"}) {
-    options.tokens = folder / name;
+    options.tokens = {folder / name};
     EXPECT_THAT(get<int32_t>(open().getBatch(0, {}), "x"), ElementsAre(1, 2, 3, 4, 5, 70000));
     EXPECT_THAT(run::listDataFiles(options), ElementsAre(folder / "text.bin", folder / "text.idx"));
   }
@@ -134,13 +134,13 @@ TEST_F(DatasetTest, RefusesTokensThatDoNotFit) {
   EXPECT_REFUSAL(open(), "gives no input the tokens");
   options.feeds = {{"x", Feed::Ids}, {"y", Feed::Next}};
   EXPECT_REFUSAL(open(), "it has 6 tokens, but one batch takes 7");
-  writeFile(options.tokens, "");
+  writeFile(options.tokens[0], "");
   EXPECT_REFUSAL(open(), "it has 0 tokens");
-  writeFile(options.tokens, "abc");
+  writeFile(options.tokens[0], "abc");
   EXPECT_REFUSAL(open(), "tokens: its 3 bytes are not a whole number of u16 tokens");
-  writeFile(options.tokens, makeNpy("<i4", "(1,)", "abcd"));
+  writeFile(options.tokens[0], makeNpy("<i4", "(1,)", "abcd"));
   EXPECT_REFUSAL(open(), "it holds i32, but --token-type is u16");
-  writeFile(options.tokens, makeNpy("<f4", "(1,)", "abcd"));
+  writeFile(options.tokens[0], makeNpy("<f4", "(1,)", "abcd"));
   EXPECT_REFUSAL(open(), "tokens are integers in one dimension");
   saveTokens(7);
   inputs[1].dtype = proto::F32;
@@ -195,20 +195,35 @@ TEST_F(DatasetTest, RefusesSamplesThatDoNotFit) {
   }
 }
 
+TEST_F(DatasetTest, DescribesSamplesWithoutTheBatchSize) {
+  saveTensors(folder / "x", {{"x", makeIntegers({4}, {1, 2, 3, 4}).getTensor()}});
+  options.samples = {folder / "x"};
+  inputs = {makeInput("x", {2})};
+  std::string old = open().describeAsInVersion1(2);
+  for (int64_t size : {1, 2, 3}) {
+    inputs = {makeInput("x", {size})};
+    EXPECT_EQ(open().describe(), "4 samples with checksum 15399463693140966287");
+    EXPECT_EQ(open().describeAsInVersion1(2), old);
+  }
+}
+
 TEST_F(DatasetTest, DescribesItsContentsAndNotItsPath) {
   saveTokens(100'000);
   options.feeds = {{"x", Feed::Ids}, {"y", Feed::Next}};
-  std::string original = open().describe(), bytes = readFile(options.tokens);
+  std::string original = open().describe(), bytes = readFile(options.tokens[0]);
   // Checkpoints hold these words, so other ones would refuse to resume every saved run.
-  EXPECT_EQ(original, "33333 samples in batches of 2 with checksum 7921313910133439348");
-  options.tokens = folder / "moved";
-  writeFile(options.tokens, bytes);
+  EXPECT_EQ(original,
+            "100000 u16 tokens with checksum 18102347409836654719 for --feed x=ids,y=next");
+  EXPECT_EQ(open().describeAsInVersion1(2),
+            "33333 samples in batches of 2 with checksum 7921313910133439348");
+  options.tokens = {folder / "moved"};
+  writeFile(options.tokens[0], bytes);
   EXPECT_EQ(open().describe(), original);
   options.feeds["y"] = Feed::Ids;
   EXPECT_NE(open().describe(), original);
   options.feeds["y"] = Feed::Next;
   ++bytes[150'000];
-  writeFile(options.tokens, bytes);
+  writeFile(options.tokens[0], bytes);
   EXPECT_NE(open().describe(), original);
 }
 

@@ -78,7 +78,7 @@ TEST_F(ResumeTest, RefusesOtherDataOrAnotherOrderUnlessAllowed) {
               HasSubstr("it ran with --shuffle 5, and this run has --shuffle 6"));
   EXPECT_THAT(run(flags, 1), HasSubstr("this run has no --shuffle"));
   writeFile(folder / "ids.npy", makeNpy("|u1", "(7,)", toBytes<uint8_t>({0, 0, 0, 0, 1, 1, 3})));
-  EXPECT_THAT(run(flags + "--shuffle 5", 1), HasSubstr("its data was 7 samples in batches of 4"));
+  EXPECT_THAT(run(flags + "--shuffle 5", 1), HasSubstr("its data was 7 samples with checksum"));
 
   std::string log = run(flags + "--allow-new-data");
   EXPECT_THAT(log, HasSubstr("note: the data starts anew"));
@@ -205,12 +205,13 @@ TEST_F(ResumeTest, SavesWhenItsOutputBreaks) {
 }
 
 TEST(StatusTest, ReadsBackOrSaysWhyNot) {
-  std::string text = run::printStatus({3, 12, "some \"data\"", "order", "rates"});
-  EXPECT_EQ(run::printStatus(run::parseStatus(text).value()), text);
+  run::Dataset data({}, 1, 1);
+  std::string text = run::printStatus({3, 12, "some \"data\"", "order", "rates", {4, 5}, 6, 7, 8});
+  EXPECT_EQ(run::printStatus(run::parseStatus(text, data).value()), text);
   for (const char *foreign : {"", "[1]", "7", R"({"step": 3})"})
-    EXPECT_FALSE(run::parseStatus(foreign));
-  EXPECT_REFUSAL(run::parseStatus(R"({"autopar_run": 2})"), "its status has version 2");
-  EXPECT_REFUSAL(run::parseStatus(text.replace(text.find("12"), 2, "-1")), "malformed");
+    EXPECT_FALSE(run::parseStatus(foreign, data));
+  EXPECT_REFUSAL(run::parseStatus(R"({"autopar_run": 3})", data), "its status has version 3");
+  EXPECT_REFUSAL(run::parseStatus(text.replace(text.find("12"), 2, "-1"), data), "malformed");
 }
 
 } // namespace

@@ -203,6 +203,25 @@ TEST_F(RunToolTest, EvaluatesHeldOutDataPeriodicallyAndLast) {
               testing::EndsWith("step 2  evaluation  loss 34  batches 1\n"));
 }
 
+TEST_F(RunToolTest, LogsEveryScalarUnderItsName) {
+  proto::Executable model = makePickModel(2);
+  for (proto::Program &program : *model.mutable_programs()) {
+    for (int entry : {1, 2}) {
+      // The model counts how often it picks each weight; this is the count for the id 4.
+      proto::Output &metric = *program.mutable_entries(entry)->add_outputs();
+      metric.set_name("fours");
+      metric.set_dtype(proto::F32);
+      *metric.mutable_buffer() = makeBuffer(proto::Buffer::SCRATCH, 192 + 20, 4);
+    }
+  }
+  writeFile(folder / "model", serializeExecutable(model));
+  EXPECT_EQ(run(files + "--lr 0 --eval-batches batches --log log"),
+            "step 1  loss 37  fours 2\nstep 2  loss 14  fours 0\n"
+            "step 2  evaluation  fours 1  loss 25.5  batches 2\n");
+  EXPECT_THAT(readFile(folder / "log"), testing::AllOf(HasSubstr(R"({"loss": 37, "fours": 2})"),
+                                                       HasSubstr(R"({"fours": 1, "loss": 25.5})")));
+}
+
 TEST_F(RunToolTest, NotesGradientsThatNoUpdateApplied) {
   proto::Executable model = makePickModel(2);
   model.mutable_strategy()->mutable_gradient_merge()->set_k_steps(4);
