@@ -16,6 +16,35 @@ extern "C" {
 AutoparStatus autoparTrainerSave(AutoparTrainer *trainer, const char *folder, const char *status,
                                  int keepLast, int64_t *number);
 
+typedef struct AutoparSave AutoparSave;
+
+/* Like autoparTrainerSave, but returns once the state is copied to host memory, and writes it while
+ * training goes on. `save`, unless NULL, receives an object to destroy.
+ *
+ * The trainer's next save, its next load and autoparTrainerWaitForSave wait for it. If it has
+ * failed, the first of them fails with its error and does nothing else, unless autoparSaveWait has
+ * returned that in every process. autoparTrainerDestroy and the process's exit wait too. A failure
+ * that no call has returned is printed to the standard error, once the trainer and `save` are
+ * destroyed, or at the exit. */
+AutoparStatus autoparTrainerSaveInBackground(AutoparTrainer *trainer, const char *folder,
+                                             const char *status, int keepLast, AutoparSave **save);
+/* Returns once the background save is durable. `number`, unless NULL, receives its number, or -1 if
+ * none is left to wait for. */
+AutoparStatus autoparTrainerWaitForSave(AutoparTrainer *trainer, int64_t *number);
+
+/* Any thread may make the next four calls, also after the trainer is destroyed, and the other
+ * processes need not make them. */
+
+/* The checkpoint's number; -1 for NULL. */
+int64_t autoparSaveNumber(const AutoparSave *save);
+/* Whether this process's part has ended, well or not. Process 0's ends with the whole save. 1 for
+ * NULL. */
+int autoparSaveIsDone(const AutoparSave *save);
+/* Returns once the checkpoint is in its folder, or with the save's error. */
+AutoparStatus autoparSaveWait(AutoparSave *save);
+/* The save goes on. */
+void autoparSaveDestroy(AutoparSave *save);
+
 enum {
   /* A folder that is absent or has no checkpoint is no error. */
   AUTOPAR_LOAD_IGNORE_EMPTY = 1,

@@ -20,6 +20,33 @@ struct SaveOptions {
 /// Refuses state that has diverged.
 int64_t saveCheckpoint(Trainer &trainer, const std::string &folder, const SaveOptions &options);
 
+/// A checkpoint that is written while training goes on. Any thread may use it, also after its
+/// trainer is gone, and the other processes need not make the same calls.
+class BackgroundSave {
+public:
+  virtual ~BackgroundSave() = default;
+
+  virtual int64_t getNumber() const = 0;
+  /// Whether this process's part has ended, well or not. Process 0's ends with the whole save.
+  virtual bool isDone() const = 0;
+  /// Returns once the checkpoint is in its folder. Throws Error if the save has failed.
+  virtual void wait() = 0;
+};
+
+/// Like `saveCheckpoint`, but returns once the state is copied to host memory.
+///
+/// The trainer's next save, its next load and `waitForSave` wait for it. If it has failed, the
+/// first of them throws that Error and does nothing else, unless `wait` has thrown it in every
+/// process. The trainer's destructor and the process's exit wait too. A failure that no call has
+/// thrown is printed to the standard error, once the trainer and the result are gone, or at the
+/// exit.
+std::shared_ptr<BackgroundSave>
+saveCheckpointInBackground(Trainer &trainer, const std::string &folder, const SaveOptions &options);
+
+/// Returns the number of the background save once it is durable, or nothing if none is left to wait
+/// for.
+std::optional<int64_t> waitForSave(Trainer &trainer);
+
 struct LoadOptions {
   /// The checkpoint to load. Default: the highest.
   std::optional<int64_t> number;

@@ -8,6 +8,10 @@ using namespace autopar::capi;
 
 struct AutoparCheckpoint : LoadedCheckpoint {};
 
+struct AutoparSave {
+  std::shared_ptr<BackgroundSave> save;
+};
+
 AutoparStatus autoparTrainerSave(AutoparTrainer *trainer, const char *folder, const char *status,
                                  int keepLast, int64_t *number) {
   return guard([&] {
@@ -17,6 +21,41 @@ AutoparStatus autoparTrainerSave(AutoparTrainer *trainer, const char *folder, co
       *number = saved;
   });
 }
+
+AutoparStatus autoparTrainerSaveInBackground(AutoparTrainer *trainer, const char *folder,
+                                             const char *status, int keepLast, AutoparSave **save) {
+  return guard([&] {
+    if (save != nullptr)
+      *save = nullptr;
+    std::shared_ptr<BackgroundSave> started =
+        saveCheckpointInBackground(*require(trainer, "trainer")->trainer, require(folder, "folder"),
+                                   {status != nullptr ? status : "", keepLast});
+    if (save != nullptr)
+      *save = new AutoparSave{std::move(started)};
+  });
+}
+
+AutoparStatus autoparTrainerWaitForSave(AutoparTrainer *trainer, int64_t *number) {
+  return guard([&] {
+    std::optional<int64_t> saved = waitForSave(*require(trainer, "trainer")->trainer);
+    if (number != nullptr)
+      *number = saved.value_or(-1);
+  });
+}
+
+int64_t autoparSaveNumber(const AutoparSave *save) {
+  return save != nullptr ? save->save->getNumber() : -1;
+}
+
+int autoparSaveIsDone(const AutoparSave *save) {
+  return save == nullptr || save->save->isDone() ? 1 : 0;
+}
+
+AutoparStatus autoparSaveWait(AutoparSave *save) {
+  return guard([&] { require(save, "save")->save->wait(); });
+}
+
+void autoparSaveDestroy(AutoparSave *save) { delete save; }
 
 AutoparStatus autoparTrainerLoad(AutoparTrainer *trainer, const char *folder, const int64_t *number,
                                  int flags, AutoparCheckpoint **loaded) {

@@ -24,17 +24,6 @@ constexpr const char *hiddenPrefix = ".autopar-partial-";
 /// Numbers have at most 18 digits.
 constexpr int64_t numberLimit = 1'000'000'000'000'000'000;
 
-std::vector<std::string> listFolder(const std::string &folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
-       entry.increment(error))
-    names.push_back(entry->path().filename());
-  if (error && error != std::errc::no_such_file_or_directory)
-    failOnPath("list", folder, error.value());
-  return names;
-}
-
 Descriptor openFolder(const std::string &path) {
   Descriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (folder.get() < 0)
@@ -81,6 +70,17 @@ int64_t parseNumber(const std::string &name) {
 
 } // namespace
 
+std::vector<std::string> listFolder(const std::string &folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error))
+    names.push_back(entry->path().filename());
+  if (error && error != std::errc::no_such_file_or_directory)
+    failOnPath("list", folder, error.value());
+  return names;
+}
+
 std::vector<int64_t> listCheckpoints(const std::string &folder) {
   std::vector<int64_t> numbers;
   for (const std::string &name : listFolder(folder))
@@ -117,7 +117,8 @@ Draft::Draft(std::string path) : folder(std::move(path)) {
 }
 
 Draft::~Draft() {
-  discard(folder + "/" + name);
+  if (!isAbandoned)
+    discard(folder + "/" + name);
   // A child that was forked meanwhile shares the lock, so closing alone would not release it.
   flock(lock.get(), LOCK_UN);
 }
@@ -133,6 +134,15 @@ void Draft::publish(int keepLast, Claims &claims) {
     throw Error("checkpoint " + std::to_string(number) +
                 " is saved, but older ones remain: " + error.what());
   }
+}
+
+void Draft::abandon() {
+  isAbandoned = true;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder + "/" + name, error);
+       !error && entry != fs::directory_iterator(); entry.increment(error))
+    if (isOwnFileName(entry->path().filename()))
+      discard(entry->path());
 }
 
 void Draft::prune(const std::set<int64_t> &own, int keepLast) const {

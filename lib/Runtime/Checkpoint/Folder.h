@@ -12,6 +12,8 @@
 
 namespace autopar::checkpoint {
 
+/// The names in a folder; none if it is absent.
+std::vector<std::string> listFolder(const std::string &folder);
 /// Ascending, with the damaged ones and without the user's own folders; none if it is absent.
 std::vector<int64_t> listCheckpoints(const std::string &folder);
 std::string getPath(const std::string &folder, int64_t number);
@@ -31,6 +33,8 @@ public:
   /// Gives the draft its number, durably. Its files must be synced. Then removes all but the newest
   /// `keepLast` of the job's checkpoints, unless that is 0.
   void publish(int keepLast, Claims &claims);
+  /// Removes the ranks' files, and leaves the rest for the next save to remove.
+  void abandon();
 
 private:
   void prune(const std::set<int64_t> &own, int keepLast) const;
@@ -39,6 +43,7 @@ private:
   std::string folder, name;
   Descriptor lock;
   int64_t number = 0;
+  bool isAbandoned = false;
 };
 
 } // namespace autopar::checkpoint

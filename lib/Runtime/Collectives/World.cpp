@@ -197,8 +197,10 @@ std::unique_ptr<World> createWorld(const WorldOptions &given, int numRanks, bool
   if (options.mapping)
     hosts->together("start-up", [&] { options.gpu = follow(*options.mapping, *hosts, isForGpu); });
   if (usesNccl)
-    return createNcclWorld(std::move(hosts), options, numRanks, timeout);
-  hosts->setGpu(options.gpu);
+    hosts = createNcclWorld(std::move(hosts), options, numRanks, timeout);
+  else
+    hosts->setGpu(options.gpu);
+  hosts->setTimeoutSeconds(timeout);
   return hosts;
 }
 

@@ -222,6 +222,7 @@ std::optional<LoadedCheckpoint> loadCheckpoint(Trainer &trainer, const std::stri
   std::optional<LoadedCheckpoint> loaded;
   trainer.withRanks([&](LocalRanks &ranks) {
     SaveHistory &history = trainer.getSaveHistory();
+    history.finishBackgroundSave(ranks.getWorld());
     loaded = load(ranks, folder, options, history.divergence);
     if (ranks.getWorld().getProcess() == 0)
       history.claims.noteLoad(folder);

@@ -1,11 +1,8 @@
 #include "Replicas.h"
-#include "Runtime/Checkpoint/Division.h"
-#include "Runtime/Checkpoint/Folder.h"
 #include "SaveHistory.h"
+#include "SaveThread.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Core/File.h"
-#include "autopar/IO/Safetensors.h"
-#include "autopar/Runtime/Checkpoint.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
 
@@ -37,95 +34,105 @@ std::vector<bool> findDrift(LocalRanks &ranks, const Training &training) {
   return differs;
 }
 
-/// Writes a rank's file straight from its state. Returns its pieces' checksums and then its size,
-/// or nothing if it has no pieces.
-Numbers writePieces(const Executor &executor, const proto::Program &program,
-                    const Division &division, const std::string &draft) {
-  const std::vector<Assignment> &own = division.assignments[executor.getRank()];
-  if (own.empty())
-    return {};
-  std::vector<Shape> shapes(own.size());
-  std::vector<NamedTensor> tensors;
-  for (size_t i = 0; i < own.size(); ++i) {
-    const StoredTensor &tensor = division.tensors[own[i].tensor];
-    const Piece &piece = tensor.pieces[own[i].piece];
-    shapes[i] = piece.box.getShape();
-    tensors.push_back(
-        {piece.key.c_str(), makeTensor(nullptr, getHostType(tensor.dtype), shapes[i])});
-  }
-  Numbers numbers(own.size());
-  std::string path = draft + "/" + getFileName(executor.getRank());
-  int64_t size = streamSafetensors(path, tensors, [&](size_t i, int64_t bytes) {
-    proto::Buffer part = program.state(own[i].tensor);
-    part.set_offset(part.offset() + own[i].offset);
-    part.set_bytes(bytes);
-    const std::byte *data = executor.read(part);
-    numbers[i] = hashBytes(data, bytes);
-    return data;
-  });
-  numbers.push_back(size);
-  return numbers;
-}
-
-/// Has every rank write its file into `draft`, and gives all processes the manifest.
-Manifest writeState(LocalRanks &ranks, const Training &training, const std::string &draft,
-                    const std::string &status) {
+/// Has every rank write its file straight from its state, and gives all processes the manifest.
+Manifest writeState(LocalRanks &ranks, const std::string &draft, const std::string &status) {
   const LoadedExecutable &executable = ranks.getExecutable();
+  Training training(executable);
   Division division = divideState(executable, training, findDrift(ranks, training));
-  std::vector<Numbers> reports = collect(ranks, saving, [&](const Executor &executor) {
-    if (std::error_code error; !std::filesystem::is_directory(draft, error))
-      throw Error("cannot see " + quote(draft) + "; all ranks must share the checkpoint folder");
-    return writePieces(executor, executable.getProgram(executor.getRank()), division, draft);
+  std::vector<Receipt> receipts = collect(ranks, saving, [&](const Executor &executor) {
+    requireSharedDraft(draft);
+    const std::vector<Assignment> &own = division.assignments[executor.getRank()];
+    return writeRankFile(division, executor.getRank(), draft, [&](size_t index, int64_t bytes) {
+      return readPiece(executable, executor, own[index], bytes);
+    });
   });
-  Manifest manifest{status, training.merge, {}, std::move(division.tensors)};
-  for (int rank = 0; rank < std::ssize(reports); ++rank) {
-    const std::vector<Assignment> &own = division.assignments[rank];
-    for (size_t i = 0; i < own.size(); ++i)
-      manifest.tensors[own[i].tensor].pieces[own[i].piece].checksum = reports[rank].at(i);
-    if (!own.empty())
-      manifest.fileSizes[getFileName(rank)] = static_cast<int64_t>(reports[rank].at(own.size()));
-  }
-  return manifest;
+  return makeManifest(std::move(division), receipts, training.merge, status);
 }
 
-void requireArrival(const Manifest &manifest, const std::filesystem::path &draft) {
-  for (const auto &[name, size] : manifest.fileSizes)
-    if (std::error_code error; std::cmp_not_equal(file_size(draft / name, error), size))
-      throw Error("cannot see " + quote((draft / name).string()) +
-                  " as its rank wrote it; all ranks must share the checkpoint folder");
-}
-
-int64_t save(LocalRanks &ranks, SaveHistory &history, const std::string &folder,
-             const SaveOptions &options) {
-  history.divergence.require(ranks, StateScope::All, notSaved);
+/// Checks all that can be checked before a file is written, and makes the draft.
+SaveTarget beginSave(LocalRanks &ranks, SaveHistory &history, const std::string &folder,
+                     const SaveOptions &options, bool isInBackground) {
   World &world = ranks.getWorld();
-  Training training(ranks.getExecutable());
-  std::optional<Draft> draft;
-  world.together(saving, [&] {
+  history.finishBackgroundSave(world);
+  history.divergence.require(ranks, StateScope::All, notSaved);
+  SaveTarget target;
+  bool areAlike = world.agree(saving, [&] {
     checkStatus(options.status);
     if (options.keepLast < 0)
       throw Error("cannot keep the last " + std::to_string(options.keepLast) + " checkpoints");
     checkCheckpointFolder(folder);
+    // The working folder may change during a background save.
+    target.folder = isInBackground ? std::filesystem::absolute(folder).string() : folder;
     if (world.getProcess() == 0)
-      draft.emplace(folder);
+      target.draft = std::make_unique<Draft>(target.folder);
+    return isInBackground ? UINT64_MAX : 0;
   });
-  std::string path = folder + "/" + world.gather(draft ? draft->getName() : "", saving).front();
-  int64_t number =
+  if (!areAlike)
+    throw Error("only some processes save in the background; all must make the same call");
+  const Draft *draft = target.draft.get();
+  target.draftPath =
+      target.folder + "/" + world.gather(draft ? draft->getName() : "", saving).front();
+  target.number =
       std::stoll(world.gather(draft ? std::to_string(draft->getNumber()) : "", saving).front());
+  return target;
+}
 
-  Manifest manifest = writeState(ranks, training, path, options.status);
-  world.together(saving, [&] {
-    if (!draft)
+int64_t save(LocalRanks &ranks, SaveHistory &history, const std::string &folder,
+             const SaveOptions &options) {
+  SaveTarget target = beginSave(ranks, history, folder, options, /*isInBackground=*/false);
+  Manifest manifest = writeState(ranks, target.draftPath, options.status);
+  ranks.getWorld().together(saving, [&] {
+    if (!target.draft)
       return;
-    requireArrival(manifest, path);
-    writeFile(path + "/" + manifestName,
-              printManifest(manifest, ranks.getExecutable().getMessage().strategy()));
-    draft->publish(options.keepLast, history.claims);
+    completeDraft(target.draftPath, manifest, ranks.getExecutable().getMessage().strategy());
+    target.draft->publish(options.keepLast, history.claims);
   });
-  return number;
+  return target.number;
+}
+
+SaveTask copyForSave(LocalRanks &ranks, SaveHistory &history, const std::string &folder,
+                     const SaveOptions &options) {
+  const LoadedExecutable &executable = ranks.getExecutable();
+  World &world = ranks.getWorld();
+  Training training(executable);
+  SaveTask task{.target = beginSave(ranks, history, folder, options, /*isInBackground=*/true),
+                .options = options,
+                .division = divideState(executable, training, findDrift(ranks, training)),
+                .merge = training.merge,
+                .strategy = executable.getMessage().strategy(),
+                .claims = &history.claims,
+                .timeoutSeconds = world.getTimeoutSeconds()};
+  world.together(saving, [&] {
+    requireSharedDraft(task.target.draftPath);
+    requireRoomForCopies(world, task.division);
+    for (const std::unique_ptr<Executor> &executor : ranks.getExecutors())
+      task.copies.try_emplace(executor->getRank());
+  });
+  collect(ranks, saving, [&](const Executor &executor) {
+    task.copies.at(executor.getRank()) = StateCopy(executable, executor, task.division);
+    return Numbers();
+  });
+  return task;
 }
 
 } // namespace
+
+SaveHistory::~SaveHistory() {
+  if (background)
+    background->awaitOutcome();
+}
+
+std::optional<int64_t> SaveHistory::finishBackgroundSave(World &world) {
+  if (!background)
+    return std::nullopt;
+  SaveThread::Outcome outcome = background->waitTogether(world);
+  int64_t number = std::exchange(background, nullptr)->getNumber();
+  if (outcome.failure.empty())
+    return number;
+  if (outcome.isNews)
+    throw Error(outcome.failure);
+  return std::nullopt;
+}
 
 int64_t saveCheckpoint(Trainer &trainer, const std::string &folder, const SaveOptions &options) {
   int64_t number = 0;
@@ -134,18 +141,37 @@ int64_t saveCheckpoint(Trainer &trainer, const std::string &folder, const SaveOp
   return number;
 }
 
+std::shared_ptr<BackgroundSave> saveCheckpointInBackground(Trainer &trainer,
+                                                           const std::string &folder,
+                                                           const SaveOptions &options) {
+  std::shared_ptr<SaveThread> started;
+  trainer.withRanks([&](LocalRanks &ranks) {
+    SaveHistory &history = trainer.getSaveHistory();
+    started = history.background = SaveThread::start(copyForSave(ranks, history, folder, options));
+  });
+  return started;
+}
+
+std::optional<int64_t> waitForSave(Trainer &trainer) {
+  std::optional<int64_t> number;
+  trainer.withRanks([&](LocalRanks &ranks) {
+    number = trainer.getSaveHistory().finishBackgroundSave(ranks.getWorld());
+  });
+  return number;
+}
+
 void stageCheckpoint(Trainer &trainer, const std::string &stage, const std::string &status) {
   trainer.withRanks([&](LocalRanks &ranks) {
-    trainer.getSaveHistory().divergence.require(ranks, StateScope::All, notSaved);
     World &world = ranks.getWorld();
-    Training training(ranks.getExecutable());
+    trainer.getSaveHistory().finishBackgroundSave(world);
+    trainer.getSaveHistory().divergence.require(ranks, StateScope::All, notSaved);
     world.together(saving, [&] {
       checkStatus(status);
       if (std::error_code error;
           !std::filesystem::is_directory(stage, error) || !std::filesystem::is_empty(stage, error))
         throw Error(quote(stage) + " is not an empty folder");
     });
-    Manifest manifest = writeState(ranks, training, stage, status);
+    Manifest manifest = writeState(ranks, stage, status);
     world.together(saving, [&] {
       if (world.getProcess() == 0)
         writeFile(stage + "/" + manifestName,

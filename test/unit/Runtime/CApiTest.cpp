@@ -1,4 +1,5 @@
 #include "TestSupport.h"
+#include "autopar-c/Checkpoint.h"
 #include "autopar-c/Interrupt.h"
 #include "autopar-c/Runtime.h"
 #include "autopar/Core/Executable.h"
@@ -68,6 +69,31 @@ TEST_F(CApiTest, TrainsAfterTheExecutableIsDestroyed) {
   EXPECT_EQ(getLoss(), 31);
   ASSERT_EQ(autoparTrainerCopyState(trainer, "embed", &weights.list[0].tensor), AUTOPAR_OK);
   EXPECT_THAT(weights.embed.values, testing::ElementsAre(0, 2, 3, 8, 14));
+}
+
+TEST_F(CApiTest, SavesInTheBackground) {
+  ASSERT_EQ(autoparTrainerCreate(executable, nullptr, weights.list.data(), 3, &trainer),
+            AUTOPAR_OK);
+  TemporaryFolder root;
+  std::string folder = root / "run";
+  int64_t number = 7;
+  ASSERT_EQ(autoparTrainerSaveInBackground(trainer, folder.c_str(), nullptr, 0, nullptr),
+            AUTOPAR_OK);
+  for (int64_t expected : {0, -1}) {
+    ASSERT_EQ(autoparTrainerWaitForSave(trainer, &number), AUTOPAR_OK);
+    EXPECT_EQ(number, expected);
+  }
+  AutoparSave *save = nullptr;
+  expectError(autoparTrainerSaveInBackground(trainer, nullptr, "", 0, &save), "folder is NULL");
+  expectError(autoparSaveWait(save), "save is NULL");
+  ASSERT_EQ(autoparTrainerSaveInBackground(trainer, folder.c_str(), "1", 1, &save), AUTOPAR_OK);
+  autoparTrainerDestroy(std::exchange(trainer, nullptr));
+  EXPECT_EQ(autoparSaveIsDone(save), 1);
+  EXPECT_EQ(autoparSaveWait(save), AUTOPAR_OK);
+  EXPECT_EQ(autoparSaveNumber(save), 1);
+  autoparSaveDestroy(save);
+  EXPECT_TRUE(std::filesystem::exists(folder + "/1/manifest.json"));
+  EXPECT_FALSE(std::filesystem::exists(folder + "/0"));
 }
 
 TEST_F(CApiTest, TimesTheLastStep) {

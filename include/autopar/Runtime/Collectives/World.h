@@ -27,6 +27,9 @@ public:
   /// The ordinal of this process's GPU, if the job prescribes one.
   std::optional<int> getGpu() const { return gpu; }
   void setGpu(std::optional<int> ordinal) { gpu = ordinal; }
+  /// How long a rank waits for a peer.
+  double getTimeoutSeconds() const { return timeLimit; }
+  void setTimeoutSeconds(double seconds) { timeLimit = seconds; }
 
   /// Returns the bytes that each process passes. Throws Error, naming `purpose`, if a process does
   /// not arrive.
@@ -49,6 +52,7 @@ protected:
 
 private:
   std::optional<int> gpu;
+  double timeLimit = defaultTimeoutSeconds;
 };
 
 struct WorldOptions {

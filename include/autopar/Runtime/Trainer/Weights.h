@@ -6,6 +6,8 @@
 
 namespace autopar {
 
+class Device;
+
 /// What becomes of weights whose names the program does not know. Files often hold extra tensors.
 enum class UnknownWeights : uint8_t { Refuse, Ignore };
 
