@@ -1,6 +1,7 @@
 #ifndef AUTOPAR_TOOLS_RUN_EVENT_H
 #define AUTOPAR_TOOLS_RUN_EVENT_H
 
+#include <chrono>
 #include <string>
 #include <variant>
 #include <vector>
@@ -13,6 +14,13 @@ struct Field {
   /// Whether the field appears only in JSON.
   bool isDetail = false;
 };
+
+using Clock = std::chrono::steady_clock;
+
+/// The seconds from `begin` until now, as a detail.
+inline Field measureSince(Clock::time_point begin, const char *name = "seconds") {
+  return {name, std::chrono::duration<double>(Clock::now() - begin).count(), true};
+}
 
 /// One line of the log.
 struct Event {

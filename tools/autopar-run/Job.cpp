@@ -4,12 +4,12 @@
 #include "HeldOut.h"
 #include "OutputFiles.h"
 #include "Resume.h"
+#include "Saver.h"
 #include "Scalars.h"
 #include "Setup.h"
 #include "Signals.h"
 #include "Trace.h"
 #include "autopar/Core/File.h"
-#include "autopar/Runtime/Checkpoint.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
 
@@ -17,12 +17,6 @@
 
 namespace autopar::run {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-Field measureSince(Clock::time_point begin) {
-  return {"seconds", std::chrono::duration<double>(Clock::now() - begin).count(), true};
-}
 
 /// The most steps between two checks of the state while the outputs are not finite.
 constexpr int64_t longestInspectionGap = 64;
@@ -42,8 +36,9 @@ private:
   /// Throws Error if the state has diverged.
   void inspect();
   void evaluate();
-  /// Does nothing without a folder, or if this step has been saved or tried before.
-  void save();
+  void save(bool isInBackground);
+  /// Saves what it can after an error, and throws none of its own.
+  void rescue();
   /// Does nothing before the last step.
   void saveFinalWeights();
   /// Whether any process has a reason to stop.
@@ -65,10 +60,8 @@ private:
   std::optional<Reporter> reporter;
   std::optional<Trace> trace;
   Status status;
-  int64_t savedStep = 0;
+  std::optional<Saver> saver;
   Outputs outputs;
-  /// The newest checkpoint that this run has saved or resumed from.
-  std::optional<int64_t> lastCheckpoint;
   /// Before this step, an output that is not finite does not lead to an inspection.
   int64_t nextInspection = 0, inspectionGap = 1;
   int stopSignal = 0;
@@ -87,6 +80,10 @@ Job::Job(const Options &given) : setup(given) {
   trainer->withRanks([&](LocalRanks &ranks) { world = &ranks.getWorld(); });
   if (!options.checkpoints.empty() || world->getNumProcesses() > 1)
     status = setup.getFirstStatus();
+  saver.emplace(*trainer, *world, options, [this](const Event &event) {
+    if (reporter)
+      reporter->report(event);
+  });
   requireSameSetup();
   world->together("opening the outputs", [&] {
     if (world->getProcess() != 0)
@@ -121,8 +118,7 @@ void Job::resume() {
   std::optional<Resumed> resumed = resumeRun(*trainer, setup, status);
   if (!resumed)
     return;
-  savedStep = status.step;
-  lastCheckpoint = resumed->checkpoint;
+  saver->noteResume(resumed->checkpoint, status.step);
   if (reporter)
     reporter->setLastStep(setup.steps);
   report("resume", {{"checkpoint", resumed->checkpoint}});
@@ -133,7 +129,8 @@ void Job::resume() {
 /// Otherwise the run would find out at its first save that it cannot save.
 void Job::requireSoundStart() {
   std::string fault = options.onlyEvaluates ? "" : trainer->findDivergence(StateScope::All);
-  if (!fault.empty() && lastCheckpoint)
+  if (std::optional<int64_t> lastCheckpoint = saver->getLastCheckpoint();
+      !fault.empty() && lastCheckpoint)
     throw Error("checkpoint " + std::to_string(*lastCheckpoint) + " in " +
                 quote(options.checkpoints) + " has diverged: " + fault +
                 "; choose an earlier one with --resume-from");
@@ -183,7 +180,9 @@ void Job::inspect() {
   std::string fault = options.onlyEvaluates ? "" : trainer->findDivergence(StateScope::All);
   if (fault.empty())
     return;
-  savedStep = status.step;
+  saver->finishOrNote();
+  saver->skip(status.step);
+  std::optional<int64_t> lastCheckpoint = saver->getLastCheckpoint();
   throw Error("training has diverged by step " + std::to_string(status.step) + ": " + fault +
               "; nothing more is saved" +
               (lastCheckpoint
@@ -209,19 +208,26 @@ void Job::evaluate() {
   report("evaluation", {{"batches", setup.evaluationSteps}, measureSince(begin)}, means.get());
 }
 
-void Job::save() {
-  if (options.checkpoints.empty() || std::exchange(savedStep, status.step) == status.step)
-    return;
-  Clock::time_point begin = Clock::now();
+void Job::save(bool isInBackground) {
+  saver->finish();
   try {
-    lastCheckpoint =
-        saveCheckpoint(*trainer, options.checkpoints, {printStatus(status), options.keepLast});
+    saver->save(status, isInBackground);
   } catch (const Error &) {
     // If the save was refused because training has diverged, this gives the better message.
     inspect();
     throw;
   }
-  report("checkpoint", {{"number", *lastCheckpoint}, measureSince(begin)});
+}
+
+// A refusal, such as of a bad token, comes in all processes and leaves the state intact. After any
+// other failure the trainer refuses to save.
+void Job::rescue() {
+  saver->finishOrNote();
+  try {
+    save(/*isInBackground=*/false);
+  } catch (const Error &) {
+    note("the steps since the last checkpoint could not be saved");
+  }
 }
 
 void Job::saveFinalWeights() {
@@ -259,13 +265,15 @@ void Job::train() {
       inspect();
     // The save comes before the evaluation, which may take long or fail.
     if (isDue(options.checkpointEvery))
-      save();
+      save(options.savesInBackground && status.step < setup.steps);
+    else
+      saver->finishIfDone();
     saveFinalWeights();
     if (isDue(options.evaluateEvery))
       evaluate();
     stops = agreeToStop();
     if (stops)
-      save();
+      save(/*isInBackground=*/false);
     if (trace &&
         (stops || status.step == setup.steps || trace->getNumSteps() == options.traceSteps)) {
       trace->write(options.trace);
@@ -286,13 +294,7 @@ int Job::run() {
   try {
     train();
   } catch (const Error &) {
-    // A refusal, such as of a bad token, comes in all processes and leaves the state intact. After
-    // any other failure the trainer refuses to save.
-    try {
-      save();
-    } catch (const Error &) {
-      note("the steps since the last checkpoint could not be saved");
-    }
+    rescue();
     throw;
   }
 

@@ -41,6 +41,7 @@ static std::vector<Flag> getFlags() {
       {"--eval-steps", "N", "Evaluate on the first N batches (default: all)"},
       {"--checkpoints", "FOLDER", "Resume from there, and save there at the end or on a signal"},
       {"--checkpoint-every", "N", "Also save every N steps"},
+      {"--save-in-background", "", "Write those checkpoints from a copy, while training goes on"},
       {"--keep-last", "N", "Delete all but the newest N checkpoints"},
       {"--resume-from", "NUMBER", "Resume from this checkpoint, not the newest"},
       {"--allow-new-data", "", "If the data or its order has changed, resume at its start"},

@@ -41,6 +41,7 @@ static void checkCombination(const Arguments &arguments) {
   require(
       {"--checkpoint-every", "--keep-last", "--resume-from", "--allow-new-data", "--partial-load"},
       {"--checkpoints"});
+  require({"--save-in-background"}, {"--checkpoint-every"});
   require({"--trace-skip", "--trace-steps"}, {"--trace"});
 }
 
@@ -106,6 +107,7 @@ Options readOptions(const Arguments &arguments) {
       .checkpointEvery = arguments.getCount("--checkpoint-every", 1),
       .resumeFrom = arguments.getCount("--resume-from", 0),
       .keepLast = static_cast<int>(arguments.getCount("--keep-last", 1, INT_MAX).value_or(0)),
+      .savesInBackground = arguments.has("--save-in-background"),
       .allowsNewData = arguments.has("--allow-new-data"),
       .loadsPartially = arguments.has("--partial-load"),
       .format = static_cast<Format>(

@@ -48,7 +48,7 @@ struct Options {
   std::string checkpoints;
   std::optional<int64_t> checkpointEvery, resumeFrom;
   int keepLast = 0;
-  bool allowsNewData = false, loadsPartially = false;
+  bool savesInBackground = false, allowsNewData = false, loadsPartially = false;
 
   Format format = Format::Auto;
   std::string log;

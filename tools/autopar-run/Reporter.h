@@ -4,7 +4,6 @@
 #include "Event.h"
 #include "autopar/Support/Descriptor.h"
 
-#include <chrono>
 #include <optional>
 
 namespace autopar::run {
@@ -27,8 +26,6 @@ public:
   const std::string &getFailure() const { return failure; }
 
 private:
-  using Clock = std::chrono::steady_clock;
-
   void print(std::string_view text);
   void updateBar(const Event &event);
 

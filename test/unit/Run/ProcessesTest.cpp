@@ -56,6 +56,16 @@ TEST_F(ProcessesTest, SavesWhenMpirunGetsSigusr1) {
   EXPECT_TRUE(std::filesystem::exists(folder / "saved/0/manifest.json"));
 }
 
+TEST_F(ProcessesTest, SavesInTheBackgroundWhatThreadsSave) {
+  std::string flags = files + "--steps 9 --checkpoint-every 2 --keep-last 2 ";
+  Child child(launch(flags + "--checkpoints apart --save-in-background"));
+  EXPECT_EQ(child.finish(), 0) << child.getOutput();
+  run(flags + "--checkpoints together");
+  for (std::string file : {"/3/manifest.json", "/3/rank-1.safetensors", "/4/manifest.json"})
+    EXPECT_EQ(readFile(folder / "apart" + file), readFile(folder / "together" + file));
+  EXPECT_FALSE(std::filesystem::exists(folder / "apart/2"));
+}
+
 TEST_F(ProcessesTest, AllStopWhenTrainingDiverges) {
   Child child(launch(files + "--lr 1e300 --checkpoints saved --checkpoint-every 1 --output out"));
   EXPECT_EQ(child.finish(), 1) << child.getOutput();

@@ -171,6 +171,64 @@ TEST_F(ResumeTest, SavesAndStopsOnASignal) {
   }
 }
 
+TEST_F(ResumeTest, SavesInTheBackgroundWhatItWouldOtherwise) {
+  std::string flags = shuffled + "--steps 7 --checkpoint-every 2 ";
+  run(flags + "--checkpoints plain");
+  std::string log = run(flags + "--checkpoints saved --save-in-background --log log");
+  for (const char *line : {"2  checkpoint  number 0", "6  checkpoint  number 2"})
+    EXPECT_THAT(log, HasSubstr(line));
+  EXPECT_THAT(log, EndsWith("step 7  checkpoint  number 3\n"));
+  EXPECT_THAT(readFile(folder / "log"), HasSubstr("blocked_seconds"));
+  // A manifest holds the status and every piece's checksum.
+  for (std::string number : {"0", "1", "2", "3"})
+    EXPECT_EQ(readFile(folder / ("saved/" + number + "/manifest.json")),
+              readFile(folder / ("plain/" + number + "/manifest.json")));
+  EXPECT_THAT(run(saving + "--save-in-background", 1),
+              HasSubstr("has no meaning without --checkpoint-every"));
+}
+
+TEST_F(ResumeTest, FinishesABackgroundSaveOnASignalAndSurvivesAKill) {
+  std::string flags = saving + endless + "--checkpoint-every 2 --keep-last 1 --save-in-background";
+  for (int signal : {SIGTERM, SIGKILL}) {
+    std::filesystem::remove_all(folder / "saved");
+    Child child(getCommand(flags));
+    child.readUntil("checkpoint  number 2");
+    child.signal(signal);
+    EXPECT_EQ(child.finish(), signal == SIGKILL ? -signal : 128 + signal);
+    // This names the newest checkpoint's step.
+    std::string refusal = run(saving + "--steps 1", 1);
+    int64_t step = std::stoll(refusal.substr(refusal.find("is at step ") + 11));
+    if (signal == SIGTERM)
+      EXPECT_EQ(step, getLastStep(child.getOutput()));
+    expectResumesFrom(step);
+  }
+}
+
+TEST_F(ResumeTest, StopsSoonAfterABackgroundSaveFails) {
+  // The pipe keeps the run at most a few thousand lines ahead of this reader.
+  Child child("trap '' XFSZ; " +
+              getCommand(saving + endless + "--checkpoint-every 10000 --save-in-background"));
+  child.readUntil("step 1 ");
+  child.forbidWrites();
+  child.readUntil("step 10000 ");
+  std::this_thread::sleep_for(std::chrono::milliseconds(500));
+  EXPECT_EQ(child.finish(), 1);
+  EXPECT_THAT(
+      child.getOutput(),
+      testing::ContainsRegex("error: the background save of checkpoint 0 .*File too large"));
+  EXPECT_THAT(child.getOutput(), testing::Not(HasSubstr("step 19000")));
+  EXPECT_TRUE(std::filesystem::is_empty(folder / "saved"));
+}
+
+TEST_F(ResumeTest, DoesNotSaveDivergedStateInTheBackground) {
+  run(saving + "--steps 1");
+  EXPECT_THAT(run(samples + "--shuffle 5 --checkpoints saved --steps 9 --lr 1e300 "
+                            "--checkpoint-every 1 --keep-last 1 --save-in-background",
+                  1),
+              EndsWith("nothing more is saved, and the run's last checkpoint is 0 in 'saved'\n"));
+  expectResumesFrom(1);
+}
+
 TEST_F(ResumeTest, SavesAndStopsOnCtrlC) {
   Child child(getCommand(saving + endless, "env TERM=xterm"), /*columns=*/80);
   child.readUntil("/1000000000");

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <thread>
 
@@ -105,6 +106,11 @@ void Child::fillPipe() const {
   Descriptor writer(check(open(path.c_str(), O_WRONLY | O_NONBLOCK | O_CLOEXEC)));
   while (write(writer.get(), "\n", 1) == 1) {
   }
+}
+
+void Child::forbidWrites() const {
+  rlimit none{};
+  check(prlimit(pid, RLIMIT_FSIZE, &none, nullptr));
 }
 
 void RunToolTest::SetUp() {

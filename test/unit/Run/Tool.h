@@ -32,6 +32,8 @@ public:
   void type(char key) const;
   /// Makes its next write block.
   void fillPipe() const;
+  /// Makes its writes to files fail, as on a full disk.
+  void forbidWrites() const;
   void closePipe() { stream = Descriptor(); }
 
 private:
