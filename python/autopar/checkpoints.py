@@ -4,6 +4,7 @@ import contextlib
 import json
 import operator
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -11,11 +12,17 @@ from typing import Any, NamedTuple, TypeVar
 from . import files, staging
 from ._native import checkpoint_api
 from ._native.runtime_api import Session
+from .calls import Calls
 from .errors import Error, WeightsWarning
 from .jobs import find_job
 from .remote import JOB_PREFIX, MANIFEST, RemoteFolder, locate
 
 _Answer = TypeVar("_Answer")
+
+# For each session, the background save that no call has waited for yet, if there is one.
+_UNAWAITED: weakref.WeakKeyDictionary[Session, list[checkpoint_api.BackgroundSave]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 class Checkpoint(NamedTuple):
@@ -25,7 +32,13 @@ class Checkpoint(NamedTuple):
     status: Any
 
 
-def save(session: Session, folder: files.StrPath, status: Any, keep_last: int | None) -> int:
+def save(
+    session: Session,
+    folder: files.StrPath,
+    status: Any,
+    keep_last: int | None,
+    background: bool = False,
+) -> int:
     with _together(session, "checking the arguments of save"):
         try:
             text = "" if status is None else json.dumps(status, allow_nan=False)
@@ -33,6 +46,16 @@ def save(session: Session, folder: files.StrPath, status: Any, keep_last: int | 
             raise Error(f"the status cannot be written as JSON: {error}") from None
         kept = 0 if keep_last is None else _integer(keep_last, "keep_last", range(1, 2**31))
         place = locate(folder)
+        if background and not isinstance(place, Path):
+            raise Error(
+                f"cannot save to the URL '{place.url}' in the background; leave out "
+                "background=True, or save to a folder that all processes share"
+            )
+    wait_for_save(session)
+    if isinstance(place, Path) and background:
+        started = checkpoint_api.BackgroundSave(session, place, text, kept)
+        _UNAWAITED.setdefault(session, []).append(started)
+        return started.number
     if isinstance(place, Path):
         return checkpoint_api.save_checkpoint(session, place, text, kept)
 
@@ -46,6 +69,24 @@ def save(session: Session, folder: files.StrPath, status: Any, keep_last: int | 
     return number
 
 
+def wait_for_save(session: Session) -> int | None:
+    try:
+        return checkpoint_api.wait_for_save(session)
+    finally:
+        _UNAWAITED.get(session, []).clear()
+
+
+def close(calls: Calls) -> None:
+    """Closes the session, which waits for its background save, and raises that save's failure."""
+    unawaited = []
+    with contextlib.suppress(Error):
+        unawaited = _UNAWAITED.setdefault(calls.require_open(), [])
+    calls.close()
+    # Of several threads that close at once, one gets the save.
+    with contextlib.suppress(IndexError):
+        unawaited.pop().wait()
+
+
 def load(
     session: Session, folder: files.StrPath, number: int | None, ignore_empty: bool, partial: bool
 ) -> Checkpoint | None:
@@ -53,6 +94,7 @@ def load(
         number = None if number is None else _integer(number, "number", range(2**63))
         options = number, bool(ignore_empty), bool(partial)
         place = locate(folder)
+    wait_for_save(session)
     if isinstance(place, Path):
         loaded = checkpoint_api.load_checkpoint(session, place, *options)
     else:

@@ -12,6 +12,14 @@ _TEXTS = [POINTER(POINTER(c_char_p)), POINTER(c_size_t)]
 
 _SIGNATURES: dict[str, Signature] = {
     "autoparTrainerSave": (c_int, [c_void_p, c_char_p, c_char_p, c_int, POINTER(c_int64)]),
+    "autoparTrainerSaveInBackground": (
+        c_int,
+        [c_void_p, c_char_p, c_char_p, c_int, POINTER(c_void_p)],
+    ),
+    "autoparTrainerWaitForSave": (c_int, [c_void_p, POINTER(c_int64)]),
+    "autoparSaveNumber": (c_int64, [c_void_p]),
+    "autoparSaveWait": (c_int, [c_void_p]),
+    "autoparSaveDestroy": (None, [c_void_p]),
     "autoparTrainerLoad": (c_int, [c_void_p, c_char_p, POINTER(c_int64), c_int, POINTER(c_void_p)]),
     "autoparCheckpointNumber": (c_int64, [c_void_p]),
     "autoparCheckpointStatus": (c_char_p, [c_void_p]),
@@ -34,6 +42,32 @@ def save_checkpoint(session: Session, folder: Path, status: str, keep_last: int)
         )
     )
     return number.value
+
+
+class BackgroundSave:
+    """Starts a save, and owns its `AutoparSave`, which may outlive the session."""
+
+    def __init__(self, session: Session, folder: Path, status: str, keep_last: int) -> None:
+        api = _library()
+        self._handle = Handle(
+            api.autoparTrainerSaveInBackground,
+            api.autoparSaveDestroy,
+            session.pointer,
+            bytes(folder),
+            encode(status),
+            keep_last,
+        )
+        self.number: int = api.autoparSaveNumber(self._handle.pointer)
+
+    def wait(self) -> None:
+        """Needs neither the session nor the other processes' calls."""
+        check(_library().autoparSaveWait(self._handle.pointer))
+
+
+def wait_for_save(session: Session) -> int | None:
+    number = c_int64()
+    check(_library().autoparTrainerWaitForSave(session.pointer, byref(number)))
+    return number.value if number.value >= 0 else None
 
 
 def load_checkpoint(
