@@ -131,15 +131,31 @@ class Trainer:
 
         return self._calls.run("state_dict", copy)
 
-    def save(self, dir: files.StrPath, status: Any = None, keep_last: int | None = None) -> int:
+    def save(
+        self,
+        dir: files.StrPath,
+        status: Any = None,
+        keep_last: int | None = None,
+        *,
+        background: bool = False,
+    ) -> int:
         """Writes all state as the next checkpoint in a folder or fsspec URL; returns its number.
 
         `status` is anything that JSON can hold, such as the position in the data. With
         `keep_last`, older checkpoints are removed once this one is durable.
+
+        With `background`, it returns once the state is copied to host memory. The next `save`,
+        `load`, `wait_for_save` or `close` waits for the checkpoint, and raises its failure.
         """
         return self._calls.run(
-            "save", lambda session: checkpoints.save(session, dir, status, keep_last), saves=True
+            "save",
+            lambda session: checkpoints.save(session, dir, status, keep_last, background),
+            saves=True,
         )
+
+    def wait_for_save(self) -> int | None:
+        """Returns the number of the background save once it is durable; None if there is none."""
+        return self._calls.run("wait_for_save", checkpoints.wait_for_save)
 
     def load(
         self,
@@ -177,8 +193,8 @@ class Trainer:
         )
 
     def close(self) -> None:
-        """Stops the ranks and frees their memory. Closing again does nothing."""
-        self._calls.close()
+        """Waits for a background save, and frees the ranks. Closing again does nothing."""
+        checkpoints.close(self._calls)
 
     @contextlib.contextmanager
     def _preparing_batch(self, name: str) -> Iterator[None]:
