@@ -91,27 +91,19 @@ class OptimizerState:
                     marks.append((id(leaf), leaf._version) if torch.is_tensor(leaf) else repr(leaf))
         return marks
 
-    def upload(self, engine: Engine, update: Update) -> None:
-        cells = {name: (held, x) for held in update.optimizers for name, x in held.cells.items()}
-        owners = [
-            {x.owner for x in held.cells.values() if held.tree.get(x.path) is not None} - {None}
-            for held in update.optimizers
-        ]
+    def upload(self, engine: Engine, update: Update, *, is_zero: bool = False) -> None:
+        """With `is_zero`, the engine's state is known to be, so what is absent needs no writing."""
+        values = {name: x for held in update.optimizers for name, x in _leaves(held).items()}
+        cells = {name: x for held in update.optimizers for name, x in held.cells.items()}
 
         def make(name: str) -> torch.Tensor:
-            held, cell = cells[name]
-            leaf = held.tree.get(cell.path)
-            if cell.path[-1] == STARTED:
-                begun = owners[update.optimizers.index(held)]
-                leaf = held.is_from_empty and (cell.owner in begun if cell.owner else bool(begun))
-            value = (
-                torch.as_tensor(leaf or 0, dtype=cell.stored) if not torch.is_tensor(leaf) else leaf
-            )
+            leaf, cell = values[name], cells[name]
+            value = torch.as_tensor(0 if leaf is None else leaf, dtype=cell.stored)
             if value.is_meta:
                 raise Error(f"the optimizer's '{name}' is on the meta device, and so has no value")
-            return value.detach().to("cpu", cell.stored).expand(cell.type.shape)
+            return value.detach().cpu().expand(cell.type.shape)
 
-        engine.fill(cells, make)
+        engine.fill([name for name, x in values.items() if x is not None or not is_zero], make)
         self.is_stale = False
         self.mark(update)
 
@@ -156,6 +148,16 @@ class OptimizerState:
             for group, settings in zip(each.param_groups, groups, strict=True):
                 group.update({key: _like(group.get(key), x) for key, x in settings.items()})
         return True
+
+
+def _leaves(held: Held) -> dict[str, Any]:
+    """What the optimizer holds for each cell, or None."""
+    leaves = {name: held.tree.get(cell.path) for name, cell in held.cells.items()}
+    begun = {held.cells[name].owner for name, leaf in leaves.items() if leaf is not None} - {None}
+    for name, cell in held.cells.items():
+        if cell.path[-1] == STARTED and held.is_from_empty:
+            leaves[name] = (cell.owner in begun if cell.owner else bool(begun)) or None
+    return leaves
 
 
 def _like(old: Any, new: Any) -> Any:

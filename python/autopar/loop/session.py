@@ -75,7 +75,7 @@ class Session:
             if not load or (load.is_partial and not load.takes_weights_only):
                 host.upload(engine, host.tensors)
             if update:
-                self.optimizers.upload(engine, update)
+                self.optimizers.upload(engine, update, is_zero=True)
             if load:
                 folder, number, is_partial, _ = load
                 engine.calls.run(
@@ -151,7 +151,7 @@ class Session:
             None,
         )
         for engine in filter(None, engines):
-            engine.calls.close()
+            checkpoints.close(engine.calls)
 
     def close(self) -> None:
         self.is_closed = True
