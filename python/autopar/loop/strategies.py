@@ -15,6 +15,8 @@ from ..topology import Topology
 
 Keys = dict[str, Any]
 
+# The rest of a GPU's memory is for the driver and NVIDIA's libraries.
+_USABLE_SHARE = 0.9
 _FOR_UPDATES = ("optimizer", "gradient_merge", "communication")
 # The planner chooses these again for each shape, since the state does not depend on them.
 _FOR_EACH_SHAPE = ("micro_batches", "recompute")
@@ -60,9 +62,20 @@ class Strategies:
         # A sampler needs its place before there is a batch to plan for.
         if is_local and self.processes > 1 and not self._given["mesh"]:
             self._given["mesh"] = f"dp={self.processes}"
+        if self._given["target"] == "cuda":
+            self._given["auto"] = self._describe_gpus() | self._given.get("auto", {})
         self.mesh: str = Topology(self._given["mesh"]).mesh
         self.seed: int = self._given["seed"]
         self.merged_steps: int = self._given.get("gradient_merge", {}).get("k_steps", 1)
+
+    def _describe_gpus(self) -> Keys:
+        """The planner knows neither their number nor, without a cluster file, their memory."""
+        keys: Keys = {} if self._given["mesh"] else {"devices": self.processes}
+        if "cluster" not in self._given and torch.cuda.is_available():
+            keys["memory_limit"] = int(
+                _USABLE_SHARE * torch.cuda.get_device_properties(0).total_memory
+            )
+        return keys
 
     def first(self, kind: str) -> Keys:
         """For the executable that lays out the state. `kind` is "step", "evaluate" or "gradients"."""
