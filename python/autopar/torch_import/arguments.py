@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy
 import torch
 
 from ..errors import Error, describe_type
@@ -22,7 +23,7 @@ def bare_model(model: object) -> torch.nn.Module:
 
 
 def example_batch(batch: object) -> dict[str, torch.Tensor]:
-    """Tensors with the shapes and types of the batch's."""
+    """Tensors with the shapes and types of the batch's, and the values of its integers."""
     if not isinstance(batch, Mapping):
         raise Error(f"the batch must map names to tensors, but is {describe_type(batch)}")
     for name in batch:
@@ -38,6 +39,8 @@ def _example(name: str, value: Any) -> torch.Tensor:
         dtype = getattr(torch, str(getattr(value.dtype, "name", "")), None)
         if not isinstance(dtype, torch.dtype):
             raise Error(f"'{name}' in the batch holds {value.dtype}, which is no type of number")
+        if isinstance(value, numpy.ndarray) and value.dtype.kind in "bi":
+            return torch.from_numpy(numpy.array(value, dtype=value.dtype.name, order="C"))
         return torch.empty(tuple(value.shape), dtype=dtype, device="meta")
     way_out = "to pass a fixed option, call the model in loss=lambda model, batch: ..."
     if isinstance(value, list):

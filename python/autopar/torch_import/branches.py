@@ -27,8 +27,8 @@ class Guard(NamedTuple):
 
 
 class _Undecided(BaseException):
-    def __init__(self, site: Hashable, place: Location) -> None:
-        self.site, self.place = site, place
+    def __init__(self, site: Hashable, refusal: Refusal) -> None:
+        self.site, self.refusal = site, refusal
 
 
 class Branches:
@@ -41,22 +41,23 @@ class Branches:
     def start_run(self) -> None:
         self._visits.clear()
 
-    def decide(self, stack: Hashable, place: Location) -> Guard:
+    def decide(self, stack: Hashable, place: Location, reason: str) -> Guard:
         """Chooses an answer. A model's layers share their trials, but the first iterations of a
-        loop have their own, since each may raise another message."""
+        loop have their own, since each may raise another message. `reason` is the refusal if
+        neither answer raises."""
         self._visits[stack, place] += 1
         site = stack, min(self._visits[stack, place], _MOST_TURNS)
         if self._trial and self._trial[0] == site:
             self._is_tried = True
             return Guard(self._trial[1], "")
         if site not in self._guards:
-            raise _Undecided(site, place)
+            raise _Undecided(site, Refusal(reason, place))
         return self._guards[site]
 
     def end_of_run(self) -> None:
         """A trial that has got this far has not made the model raise."""
         if self._trial and self._is_tried:
-            raise _Undecided(None, Location())
+            raise _Undecided(None, Refusal(CONTROL_FLOW))
 
     def explore(self, trace: Callable[[], Result]) -> Result:
         """Calls `trace`, which must start afresh each time, until it meets no new condition."""
@@ -64,13 +65,13 @@ class Branches:
             try:
                 return trace()
             except _Undecided as undecided:
-                site, place = undecided.site, undecided.place
+                site, refusal = undecided.site, undecided.refusal
             for answer in (True, False):
                 if message := self._try(trace, site, answer):
                     self._guards[site] = Guard(not answer, message)
                     break
             else:
-                raise Refusal(CONTROL_FLOW, place)
+                raise refusal
 
     def _try(self, trace: Callable[[], object], site: Hashable, answer: bool) -> str | None:
         self._trial, self._is_tried = (site, answer), False

@@ -15,6 +15,11 @@ from .numbers import Number
 from .patching import patched
 from .tape import Marker, Ref
 
+RANDOM_BRANCH = (
+    "the model's control flow depends on a random number, as under layer drop, but a compiled "
+    "program is the same in every step: set the rate to 0 (`layerdrop` in a transformers config), "
+    "or choose with torch.where"
+)
 _COMPARISONS = {
     getattr(torch.ops.aten, name).Scalar: getattr(operator, name)
     for name in ("lt", "le", "gt", "ge")

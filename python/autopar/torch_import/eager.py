@@ -9,6 +9,7 @@ import torch
 from ..errors import Error
 from . import dispatch, steady
 from .failures import Refusal, explain
+from .flex import with_plain_attention
 from .outputs import named_outputs
 from .runs import LossFunction
 from .snapshot import Snapshot
@@ -95,6 +96,7 @@ def _without_chance() -> Iterator[None]:
     with (
         dispatch.recording(run),
         torch.compiler.set_stance("force_eager"),
+        with_plain_attention(None),
         torch.autograd.set_multithreading_enabled(False),
     ):
         yield

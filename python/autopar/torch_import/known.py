@@ -10,7 +10,13 @@ from typing import Any
 import torch
 
 from .dispatch import eagerly
-from .tape import Call, Geometry, Marker, Origin, Ref, ancestry, mapped
+from .tape import BATCH, Call, Geometry, Marker, Origin, Ref, ancestry, mapped
+
+
+def _can_run(call: Call) -> bool:
+    if call.op is Marker.INPUT:
+        return not call.args[1].is_meta
+    return call.op is not Marker.REFUSED and all(x.geometry for x in call.results)
 
 
 class KnownValues:
@@ -27,12 +33,25 @@ class KnownValues:
                 if call.op is Marker.READ:
                     self.consulted.setdefault(id(call.args[1]), origin)
                     results = call.args[1].detach().cpu()
+                elif call.op is Marker.INPUT:
+                    results = call.args[1].detach().cpu()
                 elif isinstance(call.op, Marker):
                     results = self._value(call.args[0])
                 else:
                     results = self._run(call.op, call.args, call.kwargs)
                 self._values[call] = results if isinstance(results, list | tuple) else [results]
             return self._run(op, args, kwargs)
+
+    def example(self, value: Ref, origin: Origin) -> torch.Tensor | None:
+        """The value in the example batch, if it follows from that alone."""
+        if value.depends & ~BATCH or not all(map(_can_run, ancestry([value], lambda _: False))):
+            return None
+        try:
+            example: torch.Tensor = self.compute(lambda x: x, [value], {}, origin)
+        except (RuntimeError, IndexError):
+            # An example need not hold valid values.
+            return None
+        return example
 
     def _value(self, value: Ref) -> torch.Tensor:
         tensor = self._values[value.call][value.index]

@@ -28,7 +28,7 @@ _EQUIVALENT = {
 }
 
 
-def _is_stock(function: Any, folder: str) -> bool:
+def is_stock(function: Any, folder: str) -> bool:
     """Whether the function is written in that folder of `transformers`. A wrapper is not."""
     code, package = (
         getattr(function, "__code__", None),
@@ -64,9 +64,9 @@ def _forward(loop: Function | None, module: Any, *inputs: Tensor, **named: Tenso
 
 def _choose(original: Function, interface: Any, name: str | None, default: Function) -> Function:
     chosen: Function = original(interface, name, default)
-    if _is_stock(chosen, "integrations") and chosen.__code__.co_name in _EQUIVALENT:
+    if is_stock(chosen, "integrations") and chosen.__code__.co_name in _EQUIVALENT:
         return functools.partial(_forward, None)
-    if chosen is default and _is_stock(chosen, "models"):
+    if chosen is default and is_stock(chosen, "models"):
         return functools.partial(_forward, chosen)
     return chosen
 
@@ -80,7 +80,7 @@ def with_experts_recognized() -> Iterator[None]:
             file = sys.modules.get(f"transformers.models.{family}.modeling_{family}")
             methods = [(getattr(file, kind, None), name) for kind, name in replacements]
             # The methods of a family work together, so all are replaced or none.
-            if file and all(_is_stock(getattr(*method, None), "models") for method in methods):
+            if file and all(is_stock(getattr(*method, None), "models") for method in methods):
                 for method, replacement in zip(methods, replacements.values(), strict=True):
                     undo.enter_context(patched(*method, replacement))
         yield

@@ -13,18 +13,21 @@ import torch
 
 from . import dispatch, precision, steady
 from .branches import Branches
-from .chance import certain_truth
+from .chance import RANDOM_BRANCH, certain_truth
 from .dispatch import Op, unrecorded
 from .edges import Edges, edge_of, next_node_number
-from .failures import DATA_DEPENDENT, Refusal
+from .failures import CONTROL_FLOW, DATA_DEPENDENT, Refusal
+from .fixed import FixedInputs
 from .known import KnownValues
 from .leaks import Leaks
 from .memory import Storage
 from .ops import LOWERINGS
 from .recorder import Arguments, Keywords, Recorder, expansion, tensors_in
+from .rewrites import Rewrites
 from .source import locate
 from .stand_ins import StandIns
 from .tape import (
+    CHANCE,
     TRAINED,
     Call,
     Geometry,
@@ -40,6 +43,8 @@ from .tape import (
 aten = torch.ops.aten
 
 _BY_MASK = (aten.index.Tensor, aten.index_put.default, aten.index_put_.default)
+# These make sizes of their operand's values.
+_SIZES = (aten._local_scalar_dense.default, aten.repeat_interleave.Tensor)
 # Any number that a model would not choose for its seed.
 _FIRST_SEED = 0x5EED_0A17_0000_0000
 
@@ -64,6 +69,7 @@ class ModelRecorder(Recorder):
         state: Mapping[int, str],
         branches: Branches,
         autocasts: precision.Autocasts,
+        fixed: FixedInputs,
         *,
         is_steady: bool,
     ) -> None:
@@ -73,7 +79,8 @@ class ModelRecorder(Recorder):
         self.stand_ins = StandIns(self.memory, self.edges, state)
         self.known = KnownValues()
         self.leaks = Leaks(self.memory)
-        self.autocasts = autocasts
+        self.autocasts, self.fixed = autocasts, fixed
+        self._rewrites = Rewrites(self)
         # The next op gets this origin, except for the fields that it can fill in itself.
         self.context = Origin()
         # Whether dropout is off, and each other draw a constant.
@@ -103,6 +110,7 @@ class ModelRecorder(Recorder):
         """Begins a run of the model, which `outermost` calls."""
         self._outermost, self.checks, self.sealed = outermost, [], []
         self.edges.foreign = {}
+        self._rewrites.clear()
         self._branches.start_run()
         self.first_node = next_node_number()
         torch.default_generator.manual_seed(_FIRST_SEED + self._draws)
@@ -111,6 +119,7 @@ class ModelRecorder(Recorder):
         """Releases every tensor, so that only the model's references remain."""
         self.edges.clear()
         self.stand_ins.renew(everything=True)
+        self._rewrites.clear()
         self._upcast.clear()
         self._sources.clear()
         self._dissolved.clear()
@@ -155,6 +164,13 @@ class ModelRecorder(Recorder):
 
     def is_known(self, tensor: torch.Tensor) -> bool:
         return not self.read(tensor).depends
+
+    def note_read(self, tensor: torch.Tensor, *, may_be_real: bool = False) -> None:
+        """Says that Python needs the values of a tensor that may depend on the batch."""
+        self.fixed.note_read(self.read(tensor), self.here().location, may_be_real=may_be_real)
+
+    def example(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        return self.known.example(self.read(tensor), self.origin)
 
     def compute(self, op: Any, args: Arguments, kwargs: Keywords) -> Any:
         """Runs an op or a method on known tensors."""
@@ -236,7 +252,12 @@ class ModelRecorder(Recorder):
             if isinstance(results, tuple):
                 return tuple(map(self.literal, results))
             return self.literal(results) if isinstance(results, torch.Tensor) else results
-        return self.record(op, args, kwargs)
+        elif op in _SIZES:
+            self.note_read(args[0])
+        if (result := self._rewrites.apply(op, args, kwargs)) is NotImplemented:
+            result = self.record(op, args, kwargs)
+            self._rewrites.note(op, args, result)
+        return result
 
     def _operand(self, tensor: torch.Tensor) -> torch.Tensor:
         tensor = self.stand_in(tensor)
@@ -252,7 +273,8 @@ class ModelRecorder(Recorder):
         if (truth := self._truths.get(value, certain_truth(value))) is not None:
             return truth
         stack = tuple((frame.f_code, frame.f_lasti) for frame, _ in self.frames())
-        guard = self._branches.decide(stack, self.origin.location)
+        reason = RANDOM_BRANCH if value.depends == CHANCE else CONTROL_FLOW
+        guard = self._branches.decide(stack, self.origin.location, reason)
         self.check(condition if guard.answer else condition.logical_not(), guard.message)
         self._truths[value] = guard.answer
         return guard.answer

@@ -82,7 +82,7 @@ class Origin(NamedTuple):
 class Marker(enum.Enum):
     """The calls that are no ATen ops, with their arguments."""
 
-    INPUT = enum.auto()  # Its name.
+    INPUT = enum.auto()  # Its name, and the example.
     READ = enum.auto()  # The name of a tensor that the model holds, and the tensor.
     SAME = enum.auto()  # A value.
     STOP = enum.auto()  # A value, to which no gradient flows from here.

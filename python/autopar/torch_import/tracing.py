@@ -121,6 +121,7 @@ class Tracer(TorchFunctionMode):
         tensor = args[0]
         if all(map(self._recorder.is_known, leaves(torch.Tensor, args, kwargs))):
             return self._recorder.compute(func, args, kwargs)
+        self._recorder.note_read(tensor)
         if name in ("numpy", "__array__"):
             raise Refusal(
                 "the model hands NumPy a tensor that depends on the data, which a compiled "

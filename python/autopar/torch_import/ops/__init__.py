@@ -2,6 +2,7 @@
 
 from . import (  # noqa: F401 - importing a family registers its entries
     activations,
+    alignments,
     arithmetic,
     batch_norm,
     bits,

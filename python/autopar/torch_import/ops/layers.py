@@ -1,6 +1,7 @@
 """Layers that the dialect has as composite ops."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -96,6 +97,34 @@ def _as_4d(x: Value, batch: Sequence[int], *, spread: bool) -> Value:
     return reshape(x, (math.prod(x.shape[:-3]), *x.shape[-3:]))
 
 
+def _unexpanded(x: Value) -> Value:
+    """`x`, with size 1 in the dimensions along which it was broadcast."""
+    if not (found := re.match(r"ap\.broadcast %_ dims \[(.*?)\]", x.text)):
+        return x
+    dims = [int(dim) for dim in re.findall(r"\d+", found[1])]
+    if dims != sorted(dims):
+        return x
+    sizes = dict(zip(dims, x.operands[0].shape, strict=True))
+    return reshape(x.operands[0], [sizes.get(dim, 1) for dim in range(x.rank)])
+
+
+def _mask_and_bias(x: Value | None) -> tuple[Value | None, Value | None]:
+    """Takes `where(mask, bias, -inf)` apart, since a mask is never stored, and a bias is."""
+    if x is None or x.dtype == torch.bool:
+        return x, None
+    if x.text.startswith("ap.reshape ") and not x.checks:
+        source = x.operands[0]
+        if x.shape == (1,) * (x.rank - source.rank) + source.shape:
+            return _mask_and_bias(source)
+    if not x.text.startswith("ap.select ") or x.operands[2].splat != -math.inf:
+        return None, x
+    attended, bias = map(_unexpanded, x.operands[:2])
+    if bias.splat == 0:
+        return attended, None
+    inner, rest = _mask_and_bias(bias)
+    return attended if inner is None else attended & inner, rest
+
+
 @lowers("scaled_dot_product_attention")
 def attention(
     out: TensorType,
@@ -124,10 +153,13 @@ def attention(
         raise Unsupported("with different numbers of key and value heads")
     query = broadcast(query, (query.shape[0], shape[-3], *query.shape[2:]))
     text, operands = "sdpa %_, %_, %_", [query, key, value]
-    if mask is not None:
-        is_bias = mask.dtype != torch.bool
-        text += " bias(%_)" if is_bias else " mask(%_)"
-        operands.append(arranged(mask.to(query.dtype) if is_bias else mask, spread=False))
+    attended, bias = _mask_and_bias(mask)
+    if attended is not None:
+        text += " mask(%_)"
+        operands.append(arranged(attended, spread=False))
+    if bias is not None:
+        text += " bias(%_)"
+        operands.append(arranged(bias.to(query.dtype), spread=False))
     attributes = ["causal"] if causal else []
     if scale is not None:
         attributes.append(f"scale = {syntax.scalar(scale)}")

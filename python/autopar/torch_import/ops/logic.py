@@ -81,8 +81,9 @@ def triu(out: TensorType, x: Value, diagonal: int) -> Value:
 
 # Whether a gradient passes a detach is settled where its result is used.
 @lowers("_to_copy clone alias detach prims::convert_element_type")
-def convert(out: TensorType, x: Value, *_: Any) -> Value:
-    return x.to(out.dtype)
+def convert(out: TensorType, x: Operand, *_: Any) -> Value:
+    """Under vmap, a Python number that meets a scalar is converted like a tensor."""
+    return x.to(out.dtype) if isinstance(x, Value) else filled(x, *out)
 
 
 @lowers("copy fill.Tensor fill.Scalar")

@@ -13,16 +13,16 @@ from .gradients import with_slopes
 from .registry import lowers
 
 # ATen names a reduction by its position here.
-_REDUCTIONS = ("none", "mean", "sum")
+REDUCTIONS = ("none", "mean", "sum")
 # This is 1e-12, rounded to f32.
 _LEAST_DIVISOR = 9.999999960041972e-13
 
 
 def _combined(losses: Value, reduction: int) -> Value:
-    if _REDUCTIONS[reduction] == "none":
+    if REDUCTIONS[reduction] == "none":
         return losses
     total = reduce("sum", losses, range(losses.rank))
-    return total if _REDUCTIONS[reduction] == "sum" else total / math.prod(losses.shape)
+    return total if REDUCTIONS[reduction] == "sum" else total / math.prod(losses.shape)
 
 
 def _classes_last(x: Value) -> Value:
@@ -35,7 +35,7 @@ def _labelled(
     """`ap.cross_entropy` or `ap.nll_loss`, of scores, labels and perhaps the classes' weights."""
     scores, labels, *weight = operands
     attributes = f"ignore_index = {ignored}, label_smoothing = {syntax.scalar(smoothing)}"
-    text = f"{op} {_REDUCTIONS[reduction]} %_, %_{', %_' * len(weight)} {{{attributes}}}"
+    text = f"{op} {REDUCTIONS[reduction]} %_, %_{', %_' * len(weight)} {{{attributes}}}"
     return functional(text, [scores, labels.to(torch.int64), *weight], out.shape).to(out.dtype)
 
 

@@ -9,6 +9,7 @@ from ..primitives import concat, narrow, pad, reshape, resized, transpose
 from ..syntax import Number, TensorType
 from ..value import Value, broadcast, filled, iota, refused, select
 from .registry import axis, lowers
+from .segments import rejoined
 
 
 @lowers("view _unsafe_view unsqueeze squeeze squeeze.dim squeeze.dims")
@@ -67,7 +68,9 @@ def split(out: TensorType, x: Value, sizes: Sequence[int], dim: int) -> list[Val
 
 @lowers("cat", takes_empty=True)
 def cat(out: TensorType, parts: Sequence[Value], dim: int) -> Value:
-    return concat((part.to(out.dtype) for part in parts), axis(dim, len(out.shape)))
+    parts, dim = [part.to(out.dtype) for part in parts], axis(dim, len(out.shape))
+    joined = rejoined(parts, dim)
+    return concat(parts, dim) if joined is None else joined
 
 
 @lowers("stack")
