@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,10 @@ from .errors import Error, describe_type
 
 if TYPE_CHECKING:
     import torch
+
+_STRING = rb'"[^"]*"'
+_ESCAPE = rb"\\(\\|\w\w)"
+_FIXED_INPUTS = rb"torch\.fixed_inputs = \[((?:%b(?:, )?)*)\]" % _STRING
 
 
 class Program:
@@ -30,6 +35,13 @@ class Program:
     def __repr__(self) -> str:
         return f"<autopar.Program from {self.origin}>"
 
+    @property
+    def fixed_inputs(self) -> tuple[str, ...]:
+        """The inputs that the model reads into Python, and that must equal the example batch's."""
+        found = re.search(_FIXED_INPUTS, bytes(self))
+        names = re.findall(_STRING, found[1]) if found else []
+        return tuple(re.sub(_ESCAPE, _unescaped, name[1:-1]).decode() for name in names)
+
     def save(self, path: files.StrPath) -> None:
         """Writes the MLIR text, which `load_program` and the tools read."""
         files.write(path, bytes(self))
@@ -44,6 +56,10 @@ class Program:
             bytes(self), self.origin, _names(outputs, "outputs"), _names(inputs, "inputs")
         )
         return Program(text.decode(errors="replace"), self.origin)
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    return escape[1] if len(escape[1]) == 1 else bytes.fromhex(escape[1].decode())
 
 
 def _names(names: object, place: str) -> list[str]:

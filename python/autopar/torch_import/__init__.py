@@ -38,11 +38,15 @@ def import_model(
     # It refuses unfit weights and inputs before the model runs.
     Globals(model, batch)
     subject = Subject(model, batch, loss, FakeMode(), is_steady)
+    return subject.fixed.explore(lambda: _import_in_any_types(subject))
+
+
+def _import_in_any_types(subject: Subject) -> bytes:
     try:
         return _import_by_any_path(subject)
     except Error:
         # If the model refuses the batch as it is, the program converts it to the usual types.
-        if not (types := usual_types(model, batch)):
+        if not (types := usual_types(subject.model, subject.batch)):
             raise
     return _import_by_any_path(replace(subject, types=types))
 
@@ -92,7 +96,8 @@ def _import(subject: Subject) -> bytes:
             f"{names.symbol(disputed.pop())} gets a gradient"
         )
     sensitive = [masks.MASK] * masks.would_matter(subject, traces.training[0])
-    return print_module(names.declarations(traces.training[0].trained), entries, sensitive)
+    lists = {"ap.sensitive_to": sensitive, "torch.fixed_inputs": sorted(subject.fixed.names)}
+    return print_module(names.declarations(traces.training[0].trained), entries, lists)
 
 
 def _raise_refusals(entries: list[Entry]) -> None:

@@ -2,7 +2,7 @@
 
 import io
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from . import syntax
 from .source import Location
@@ -90,9 +90,9 @@ def _with_attributes(op: Value) -> str:
 
 
 def print_module(
-    declarations: Sequence[str], entries: Sequence[Entry], sensitive: Sequence[str]
+    declarations: Sequence[str], entries: Sequence[Entry], lists: Mapping[str, Sequence[str]]
 ) -> bytes:
-    """`sensitive` names inputs that the program lacks, and that would change its result."""
+    """`lists` has the module's attributes. An empty one is left out."""
     # A BytesIO hands over its buffer, so the text of a large constant is never copied.
     output = io.BytesIO()
     # A large constant is printed once, as an alias, however many entries use it.
@@ -122,8 +122,8 @@ def print_module(
             alias = locations.setdefault(op.location or Location(), f"#loc{len(locations)}")
             body.append(f"    {text} loc({alias})")
         body.append("  }")
-    listed = f"attributes {{ap.sensitive_to = [{', '.join(map(syntax.string, sensitive))}]}} "
-    lines = [f"module {listed if sensitive else ''}{{", *body, "}"]
+    listed = ", ".join(f"{k} = [{', '.join(map(syntax.string, x))}]" for k, x in lists.items() if x)
+    lines = [f"module attributes {{{listed}}} {{" if listed else "module {", *body, "}"]
     lines += [f"{alias} = loc({_location(place)})" for place, alias in locations.items()]
     output.writelines(f"{line}\n".encode() for line in lines)
     return output.getvalue()

@@ -18,7 +18,9 @@ from .carried import carried_value, probe
 from .chance import drawn_once, uniform_draws_as_intervals
 from .checkpointing import Checkpoints
 from .failures import Refusal
+from .fixed import FixedInputs
 from .gradients import Gradients
+from .libraries import with_static_libraries
 from .mixtures import with_experts_recognized
 from .model_recorder import ModelRecorder
 from .outputs import named_outputs
@@ -46,6 +48,7 @@ class Subject:
     # The inputs that the program converts before the model gets them.
     types: Mapping[str, torch.dtype] = field(default_factory=dict)
     autocasts: Autocasts = field(default_factory=Autocasts)
+    fixed: FixedInputs = field(default_factory=FixedInputs)
 
     @property
     def paths(self) -> dict[int, str]:
@@ -126,7 +129,12 @@ class _Runs:
         self._subject, self._branches = subject, branches
         self._paths, self._state = subject.paths, State(subject.model)
         self._recorder = ModelRecorder(
-            self._paths, self._state.names, branches, subject.autocasts, is_steady=subject.is_steady
+            self._paths,
+            self._state.names,
+            branches,
+            subject.autocasts,
+            subject.fixed,
+            is_steady=subject.is_steady,
         )
         self._tracer = Tracer(self._recorder)
         # By id, the state that training changes.
@@ -231,6 +239,7 @@ class _Runs:
             checkpoints.watched(),
             tracer.with_checks(),
             with_set_traced(),
+            with_static_libraries(subject.model, recorder),
             tracer,
         ):
             if evaluates:
@@ -265,6 +274,7 @@ class _Runs:
     def _input(self, name: str, example: torch.Tensor) -> torch.Tensor:
         with torch._C.DisableTorchFunction():
             geometry = Geometry.dense(tuple(example.shape), example.dtype)
-            call = Call(Marker.INPUT, [name], {}, [geometry], Origin(), BATCH)
+            call = Call(Marker.INPUT, [name, example], {}, [geometry], Origin(), BATCH)
             tensor = self._recorder.tensor(call.results[0])
+            tensor = self._subject.fixed.admit(name, example, tensor, self._recorder)
             return tensor.to(self._subject.types.get(name, tensor.dtype))
