@@ -11,6 +11,7 @@ from fractions import Fraction
 import torch
 import transformers
 
+from multimodal import IMAGE, VIDEO, patches, pictures
 from stack import Imported
 
 transformers.logging.set_verbosity_error()
@@ -39,6 +40,12 @@ SWIN = IMAGES | {"image_size": 32, "embed_dim": 8, "depths": [2, 1], "num_heads"
 WAVES = STACK | {"conv_dim": (8, 8), "conv_stride": (4, 3), "conv_kernel": (6, 3)}
 WAVES |= {"num_conv_pos_embeddings": 4, "num_conv_pos_embedding_groups": 2, "num_labels": CLASSES}
 TOWERS = {"text_config": TEXT, "vision_config": STACK | {"image_size": 32, "patch_size": 8}}
+SMALL_IMAGES = STACK | {"image_size": 16, "patch_size": 8}
+MROPE = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}
+QWEN_VL = {"image_token_id": IMAGE, "video_token_id": VIDEO}
+QWEN_VL |= {"text_config": GROUPED | {"rope_parameters": MROPE}}
+QWEN_VISION = {"depth": 2, "num_heads": 4, "hidden_size": 32, "patch_size": 2}
+QWEN_MERGER = QWEN_VISION | {"intermediate_size": 44, "out_hidden_size": 32}
 
 
 def _classes():
@@ -66,6 +73,18 @@ def captioned_images():
     return batch
 
 
+def prompts_with_patches():
+    return patches([[(1, 4, 6)]] * BATCH_SIZE)
+
+
+def prompts_with_images():
+    return pictures([1] * BATCH_SIZE, types=None)
+
+
+def typed_prompts_with_images():
+    return pictures([1] * BATCH_SIZE)
+
+
 def waves():
     present = torch.arange(120) < torch.tensor([[120], [70], [100], [50], [120]])
     return {
@@ -73,6 +92,12 @@ def waves():
         "attention_mask": present.long(),
         "labels": _classes(),
     }
+
+
+def transcribed_waves():
+    present = torch.arange(4) < torch.tensor([[4], [2], [0], [1], [3]])
+    labels = torch.randint(1, 6, (BATCH_SIZE, 4))
+    return waves() | {"labels": labels.masked_fill(~present, -100)}
 
 
 def spectrograms():
@@ -206,6 +231,38 @@ ARCHITECTURES = {
     # Text and vision
     "clip": ("CLIPModel", captioned_images, TOWERS | {"projection_dim": 16}),
     "siglip": ("SiglipModel", captioned_images, TOWERS),
+    "llava": (
+        "LlavaForConditionalGeneration",
+        prompts_with_images,
+        {"text_config": GROUPED, "vision_config": SMALL_IMAGES, "image_token_index": IMAGE}
+        | {"vision_feature_layer": -1},
+    ),
+    "gemma3_vision": (
+        "Gemma3ForConditionalGeneration",
+        typed_prompts_with_images,
+        {"text_config": GROUPED | {"sliding_window": 3, "sliding_window_pattern": 2}}
+        | {"vision_config": SMALL_IMAGES | {"patch_size": 4, "vision_use_head": False}}
+        | {"mm_tokens_per_image": 4, "image_token_index": IMAGE},
+    ),
+    "qwen2_vl": (
+        "Qwen2VLForConditionalGeneration",
+        prompts_with_patches,
+        QWEN_VL | {"vision_config": QWEN_VISION | {"embed_dim": 32, "mlp_ratio": 2}},
+    ),
+    "qwen2_5_vl": (
+        "Qwen2_5_VLForConditionalGeneration",
+        prompts_with_patches,
+        QWEN_VL | {"vision_config": QWEN_MERGER | {"window_size": 8, "fullatt_block_indexes": [1]}},
+    ),
+    "qwen3_vl": (
+        "Qwen3VLForConditionalGeneration",
+        prompts_with_patches,
+        QWEN_VL
+        | {
+            "vision_config": QWEN_MERGER
+            | {"num_position_embeddings": 9, "deepstack_visual_indexes": [0]}
+        },
+    ),
     # Audio
     "ast": (
         "ASTForAudioClassification",
@@ -214,6 +271,7 @@ ARCHITECTURES = {
     ),
     "hubert": ("HubertForSequenceClassification", waves, WAVES),
     "wav2vec2": ("Wav2Vec2ForSequenceClassification", waves, WAVES),
+    "wav2vec2_ctc": ("Wav2Vec2ForCTC", transcribed_waves, WAVES | {"vocab_size": 6}),
     "whisper": (
         "WhisperForConditionalGeneration",
         speech,

@@ -77,6 +77,13 @@ LOSSES = {
     ),
     "cross_entropy_soft": lambda x, chance: F.cross_entropy(x, chance, label_smoothing=0.1),
     "nll": lambda x, labels: (F.nll_loss(x, labels), F.nll_loss(x, labels, reduction="none")),
+    "ctc": lambda query, picks, rows: F.ctc_loss(
+        query.flatten(0, 1).transpose(0, 1)[:, :4].log_softmax(2),
+        picks + 1,
+        rows + 1,
+        torch.tensor([3, 1, 2, 0]),
+        zero_infinity=True,
+    ),
     "mse": lambda x, y: F.mse_loss(x, y),
     "l1": lambda kinks, ties: F.l1_loss(kinks, ties),
     "smooth_l1": lambda kinks, ties: F.smooth_l1_loss(kinks, ties, reduction="sum"),
