@@ -35,14 +35,14 @@ class Imported:
     written: set[int] = field(default_factory=set)
     # The shape of each output.
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    sensitive: list[str] = field(default_factory=list)
-    fixed: list[str] = field(default_factory=list)
+    # The module's attributes.
+    lists: dict[str, list[str]] = field(default_factory=dict)
 
     def text(self, optimizer: Entry | None = None, frozen: Collection[int] = ()) -> bytes:
         """The program in MLIR. By id, the `frozen` parameters do not train."""
         entries = [*self.entries, *filter(None, [optimizer])]
         raise_refusals(entries[len(self.entries) :], "the optimizer cannot be traced:")
-        return print_module(self.names.declarations(self.trained, frozen), entries, self.sensitive)
+        return print_module(self.names.declarations(self.trained, frozen), entries, self.lists)
 
 
 def import_model(
@@ -60,11 +60,15 @@ def import_model(
     # It refuses unfit weights and inputs before the model runs.
     Globals(model, batch)
     subject = Subject(model, batch, loss, FakeMode(), is_steady, outputs)
+    return subject.fixed.explore(lambda: _import_in_any_types(subject))
+
+
+def _import_in_any_types(subject: Subject) -> Imported:
     try:
         return _import_by_any_path(subject)
     except Error:
         # If the model refuses the batch as it is, the program converts it to the usual types.
-        if not (types := usual_types(model, batch)):
+        if not (types := usual_types(subject.model, subject.batch)):
             raise
     return _import_by_any_path(replace(subject, types=types))
 
@@ -140,13 +144,14 @@ def _lower(subject: Subject, given: Traces, left_out: Collection[str]) -> Import
             f"{names.symbol(disputed.pop())} gets a gradient"
         )
     sensitive = [masks.MASK] * masks.would_matter(subject, traces.training[0])
+    lists = {"ap.sensitive_to": sensitive, "torch.fixed_inputs": sorted(subject.fixed.names)}
     shapes = {
         k: x.geometry.shape
         for k, x in (training[0].outputs | evaluation[0].outputs).items()
         if x.geometry
     }
     written = {id(own) for own, _ in training[0].writes}
-    return Imported(names, entries, training[0].trained, written, shapes, sensitive)
+    return Imported(names, entries, training[0].trained, written, shapes, lists)
 
 
 def raise_refusals(entries: list[Entry], heading: str = "the model cannot be imported:") -> None:

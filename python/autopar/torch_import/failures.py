@@ -18,6 +18,8 @@ CONTROL_FLOW = (
     "is the same for every batch: use torch.where or a mask, or autopar.experts for a loop over "
     "experts"
 )
+# The end of the message of a check on what an import has assumed from its example batch.
+IMPORT_AGAIN = "import the model again with it"
 
 
 class Refusal(BaseException):
