@@ -92,7 +92,8 @@ def main():
             found.append(seconds[sides[0], state] / seconds[sides[1], state])
     for state, found in ratios.items():
         print(
-            f"{state}: {statistics.median(found):.2f} of its time, from {min(found):.2f} to {max(found):.2f}"
+            f"{state}: {statistics.median(found):.2f} of its time,",
+            f"from {min(found):.2f} to {max(found):.2f}",
         )
 
 

@@ -73,7 +73,8 @@ def main():
         sizes = [tensor.nbytes / MIB for tensor in build(name).parameters()]
         share = sum(sizes) / options.processes
         print(
-            f"{name}: {sum(sizes):.0f} MiB, a share of {share:.0f}, a largest tensor of {max(sizes):.0f}"
+            f"{name}: {sum(sizes):.0f} MiB, a share of {share:.0f},",
+            f"a largest tensor of {max(sizes):.0f}",
         )
         with tempfile.TemporaryDirectory() as folder:
             for _ in range(2):

@@ -58,7 +58,7 @@ def identify_build() -> str:
 
 
 def _hash(program: Program, strategy: Mapping[str, Any]) -> str:
-    """The host counts, since the code is for its processor, and the plan for its cores and memory."""
+    """The host counts: the code is for its processor, and the plan for its cores and memory."""
     processor = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
     facts = [
         identify_build(),

@@ -74,8 +74,8 @@ def joined(parts: Sequence[Shapes]) -> Shapes:
         fixed = slice(name in with_rows, None)
         if other := next((x[name] for x in parts if x[name][fixed] != shape[fixed]), None):
             raise Error(
-                f"the processes' parts of '{name}' have the shapes {list(shape)} and {list(other)}: "
-                "give them one length, as parallelize does with pad"
+                f"the processes' parts of '{name}' have the shapes {list(shape)} and {list(other)}"
+                ": give them one length, as parallelize does with pad"
             )
         if name in with_rows:
             whole[name] = (sum(part[name][0] for part in parts), *shape[1:])
@@ -95,8 +95,8 @@ def choose_executable(engine: Engine, batch: Mapping[str, Any]) -> tuple[int, di
         if whole == {info.names[0]: tuple(info.shape) for info in inputs}:
             return index, {name: batch[name] for name in whole}
     raise Error(
-        f"the processes' rows make a batch of {batches.describe(whole)}, which no executable takes; "
-        "import the model with the shapes of the global batch"
+        f"the processes' rows make a batch of {batches.describe(whole)}, which no executable "
+        "takes; import the model with the shapes of the global batch"
     )
 
 
@@ -117,7 +117,7 @@ def shards(executable: Executable, rank: int, batch: Mapping[str, Any]) -> dict[
                 result[name] = value.index_select(dim, positions.to(value.device))
             elif given != count:
                 raise Error(
-                    f"rank {rank} was given {given} of the {size} rows of '{name}', but computes on "
-                    f"{count}: give every process as many rows, or let parallelize pad them"
+                    f"rank {rank} was given {given} of the {size} rows of '{name}', but computes "
+                    f"on {count}: give every process as many rows, or let parallelize pad them"
                 )
     return result

@@ -33,7 +33,10 @@ def test_anything_that_changes_the_executable_misses(tmp_path, monkeypatch):
     assert misses(seed=1) and misses(stack(layers=1, width=5).program)
     cluster = tmp_path / "cluster.json"
     for devices in (2, 4):
-        cluster.write_text(json.dumps({"machines": 1, "devices_per_machine": devices, "device": {"type": "CPU", "memory": "4GiB", "sp_gflops": 100}}))
+        device = {"type": "CPU", "memory": "4GiB", "sp_gflops": 100}
+        cluster.write_text(
+            json.dumps({"machines": 1, "devices_per_machine": devices, "device": device})
+        )
         assert [misses(cluster=str(cluster)), misses(cluster=str(cluster))] == [True, False]
     monkeypatch.setattr(cache, "identify_build", lambda: "another")
     assert misses()

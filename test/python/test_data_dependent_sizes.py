@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 import autopar
+from own_loop import SERIAL, assert_same_loop
 from stack import Imported
 
 
@@ -91,3 +92,9 @@ def attending(x, lengths):
 def test_attention_in_a_loop_over_slices_is_split_by_samples(lengths):
     imported = Imported(Model(lambda x: attending(x, lengths)), [batch()])
     imported.assert_trains_like_pytorch(mesh="dp=2", micro_batches=2)
+
+
+def test_parallelize_keeps_a_program_for_each_value_of_a_fixed_input(capfd):
+    batches = [batch(sizes=[2, size], labels=[1, 2, 3, 4]) for size in (4, 5, 4, 5)]
+    assert_same_loop(Model(cropped), lambda m: torch.optim.Adam(m.parameters()), batches, SERIAL)
+    assert capfd.readouterr().err.count("importing the model") == 2

@@ -41,7 +41,7 @@ def with_metrics(model, batch):
 
 @pytest.mark.parametrize("strategy", [MICRO, HYBRID, ZERO], ids=["micro", "hybrid", "zero"])
 def test_metrics_tensors_and_gradients_come_out(strategy):
-    model, optimizer, trainer = start(strategy, loss=with_metrics)
+    model, _, trainer = start(strategy, loss=with_metrics)
     eager = copy.deepcopy(MODEL)
     stepper = sgd(eager)
     with trainer:
@@ -58,7 +58,7 @@ def test_metrics_tensors_and_gradients_come_out(strategy):
                     {"loss": wanted["loss"].item(), "accuracy": wanted["accuracy"]}
                     | {f"extremes.{name}": x.item() for name, x in wanted["extremes"].items()}
                 )
-        with pytest.raises(autopar.Error, match="returns no 'score', but .*'scores'"):
+        with pytest.raises(autopar.Error, match=r"returns no 'score', but .*'scores'"):
             trainer.evaluate(batch, outputs=["score"])
     torch.testing.assert_close(model.state_dict(), eager.state_dict())
 

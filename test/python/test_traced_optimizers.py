@@ -274,9 +274,8 @@ def test_what_cannot_be_traced_is_refused_with_its_line(update, message, has_lin
     model = copy.deepcopy(MODEL)
     optimizer = Own(model, update)
     line = inspect.getsourcelines(update if has_line else Own.step)[1] + has_line
-    with autopar.parallelize(model, optimizer, SERIAL) as trainer:
-        with pytest.raises(autopar.Error, match=rf"(?s)traced_optimizers.py:{line}: .*({message})"):
-            trainer.step(BATCHES[0])
+    with pytest.raises(autopar.Error, match=rf"(?s)traced_optimizers.py:{line}: .*({message})"):
+        autopar.parallelize(model, optimizer, SERIAL).step(BATCHES[0])
     assert (optimizer.calls, optimizer.state, OUTSIDE["sum"]) == (0, {}, 0)
     assert not any(vars(p) for p in model.parameters())
 
@@ -287,9 +286,11 @@ def test_a_setting_that_python_needs_cannot_change_for_ever():
 
     make = lambda model: Own(model, update)  # noqa: E731
     assert_same_loop(MODEL, make, BATCHES[:2], SERIAL, decaying)
-    with pytest.raises(autopar.Error, match=r"optimizers.py:\d+: .* each change compiles"):
-        with pytest.warns(autopar.CompileWarning):
-            assert_same_loop(MODEL, make, BATCHES * 2, SERIAL, decaying)
+    with (
+        pytest.raises(autopar.Error, match=r"optimizers.py:\d+: .* each change compiles"),
+        pytest.warns(autopar.CompileWarning),
+    ):
+        assert_same_loop(MODEL, make, BATCHES * 2, SERIAL, decaying)
 
 
 @pytest.mark.parametrize(

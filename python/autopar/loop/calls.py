@@ -1,35 +1,33 @@
 """Takes a batch as the user gives it to an executable, and the outputs back."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy
 import torch
 
-from .. import batches, local_batches
+from .. import local_batches
 from ..engine import UPDATE_NOW
 from ..errors import Error
 from ..local_batches import Shapes
 from ..torch_import.arguments import example_batch
+from ..torch_import.failures import IMPORT_AGAIN
 from . import padding
-from .executables import Choice, Executables
+from .executables import Choice, Executables, Request
+from .padding_check import PaddingCheck
 from .session import Session
 from .trimming import trim
 
 Batch = dict[str, torch.Tensor]
-
-# Padding may change a loss by this much of it, in 16 bits and otherwise.
-_TOLERANCES = {True: 3e-2, False: 1e-3}
 
 
 class Calls:
     def __init__(self, session: Session, padder: padding.Padder, *, is_local: bool) -> None:
         self._session, self._padder, self.executables = session, padder, Executables(session)
         self.is_local = is_local and session.strategies.processes > 1
-        # The first batch that had no padding, with which padding is checked once.
-        self._sample: tuple[Batch, Choice, object] | None = None
-        self._is_checked = False
+        self._check = PaddingCheck(
+            session, padder, lambda choice, x: self._run("evaluate", choice, x, {})
+        )
 
     def run(
         self, kind: str, given: object, outputs: Sequence[str], *, ends: bool
@@ -38,31 +36,62 @@ class Calls:
         session, name = self._session, "evaluate" if kind == "evaluate" else "step"
         session.require_open()
         batch, parts = self._gather(name, given)
+        position = self.place()[0]
         with session.preparing(name):
             shapes = self._padder.choose(parts, trains=kind != "evaluate")
             whole = local_batches.joined(shapes)
-            padded = self._padder.pad(batch, shapes[self._position()])
-        choice = self.executables.choose(kind, _example(padded, whole), outputs)
-        session.take_edits()
-        if self._padder.values and not self._is_checked:
-            self._check_padding(choice, padded, shapes[self._position()], is_padded=shapes != parts)
+            padded = self._padder.pad(batch, shapes[position])
+        request = Request(kind, whole, {key: x.dtype for key, x in batch.items()}, outputs)
 
         def infer(bare: Shapes) -> Shapes:
-            return session.programs.import_(_example(batch, bare), outputs).shapes
+            return session.programs.import_(_repeated(batch, bare), outputs).shapes
 
-        wanted = choice.trimmer.find_shapes(parts, shapes, infer) if shapes != parts else {}
-        arguments: dict[str, float] = {}
-        if kind == "step" and choice.update:
-            arguments = choice.update.settings()
-            arguments |= {UPDATE_NOW: 1.0} if ends and session.strategies.merged_steps > 1 else {}
-            # An interrupted step may still finish.
-            session.host.stale |= choice.update.weights | choice.written
-            session.optimizers.note_step()
-        result = self._run(name, choice, padded, arguments)
-        for output, shape in wanted.items():
-            if shape and output in result:
-                result[output] = trim(result[output], shape, parts, shapes)
-        return result
+        def attempt(choice: Choice) -> dict[str, Any]:
+            session.take_edits()
+            self._check.note(choice, padded, parts, shapes, position)
+            wanted = choice.trimmer.find_shapes(parts, shapes, infer) if shapes != parts else {}
+            arguments = self._begin_step(choice, ends) if kind == "step" else {}
+            result = self._run(name, choice, padded, arguments)
+            for output, shape in wanted.items():
+                if shape and output in result:
+                    result[output] = trim(result[output], shape, parts, shapes)
+            return result
+
+        for choice in list(self.executables.find(request)):
+            try:
+                return attempt(choice)
+            except Error as error:
+                if not str(error).endswith(IMPORT_AGAIN):
+                    raise
+        return attempt(self.executables.add(request, self._example(padded, whole)))
+
+    def _begin_step(self, choice: Choice, ends: bool) -> dict[str, float]:
+        """Returns the step's arguments."""
+        session, update = self._session, choice.update
+        assert update
+        arguments = update.settings() | {UPDATE_NOW: float(ends)}
+        # An interrupted step may still finish.
+        session.host.stale |= update.weights | choice.written
+        session.optimizers.note_step()
+        return arguments
+
+    def _example(self, batch: Batch, whole: Shapes) -> Batch:
+        """The global batch, as far as an import may read it: the values of its integers."""
+        example = _repeated(batch, whole)
+        if not self.is_local:
+            return example
+        engine, mesh = self._session.any_engine(), self._session.strategies.mesh
+        names = [
+            name
+            for name, x in batch.items()
+            if x.shape != whole[name] and not x.is_floating_point()
+        ]
+        gathered = engine.gather("importing the model", {x: batch[x].tolist() for x in names})
+        parts = {local_batches.find_place(mesh, rank)[0]: x for rank, x in enumerate(gathered)}
+        for name in names:
+            rows = [row for position in sorted(parts) for row in parts[position][name]]
+            example[name] = torch.tensor(rows, dtype=batch[name].dtype)
+        return example
 
     def _run(
         self, name: str, choice: Choice, batch: Batch, arguments: dict[str, float]
@@ -73,9 +102,6 @@ class Calls:
         if engine.strategy["target"] != "cuda":
             batch = {key: tensor.cpu() for key, tensor in batch.items()}
         return engine.run(name, batch, choice.index, arguments, is_local=self.is_local)
-
-    def _position(self) -> int:
-        return self.place()[0]
 
     def place(self) -> tuple[int, int]:
         """The position of this process's rows in the batch, and the number of positions."""
@@ -99,46 +125,6 @@ class Calls:
         parts = local_batches.gather_shapes(engine, self._session.strategies.mesh, own)
         return batch, parts
 
-    def _check_padding(
-        self, choice: Choice, batch: Batch, shapes: Shapes, *, is_padded: bool
-    ) -> None:
-        """An earlier batch that needed no padding must give the same loss with it."""
-        engine = self._session.any_engine()
-        if not self._sample or self._sample[2] is not engine:
-            is_fit = not is_padded and "loss" in choice.trimmer.outputs and not choice.fixed
-            self._sample = (
-                ({k: x.clone() for k, x in batch.items()}, choice, engine) if is_fit else None
-            )
-            return
-        sample, exact, _ = self._sample
-        own = _shapes(sample)
-        fits = (
-            own.keys() == shapes.keys()
-            and own != shapes
-            and "loss" in choice.trimmer.outputs
-            and all(
-                own[name] == shape
-                or (name in self._padder.values and all(map(int.__le__, own[name], shape)))
-                for name, shape in shapes.items()
-            )
-        )
-        if not fits:
-            return
-        wanted = self._run("evaluate", exact, sample, {})["loss"]
-        got = self._run("evaluate", choice, self._padder.pad(sample, shapes), {})["loss"]
-        is_narrow = "amp" in engine.strategy or any(
-            x.dtype.endswith("float16") for x in engine.state.values()
-        )
-        if math.isfinite(wanted) and not math.isclose(
-            got, wanted, rel_tol=_TOLERANCES[is_narrow], abs_tol=1e-6
-        ):
-            raise Error(
-                f"pad changes the result: a batch of {batches.describe(own)} has the loss "
-                f"{wanted:.6g}, but {got:.6g} when it is padded to {batches.describe(shapes)}. "
-                "Choose values that the model ignores, such as 0 in attention_mask and -100 in labels"
-            )
-        self._sample, self._is_checked = None, True
-
 
 def _as_tensors(given: object) -> Batch:
     if isinstance(given, Mapping):
@@ -158,8 +144,8 @@ def _shapes(batch: Batch) -> Shapes:
     return {name: tuple(tensor.shape) for name, tensor in batch.items()}
 
 
-def _example(batch: Batch, shapes: Shapes) -> Batch:
-    """A batch of the global shapes. Where this process has a part only, that is repeated."""
+def _repeated(batch: Batch, shapes: Shapes) -> Batch:
+    """A batch of other shapes. Integers repeat their rows, and the rest has no values."""
     example = dict(batch)
     for name, tensor in batch.items():
         if tensor.shape != shapes[name]:

@@ -5,7 +5,7 @@ import hashlib
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -23,17 +23,24 @@ from .trimming import Trimmer
 _MANY_SHAPES, _MANY_CHANGES, _MOST_RETRACES = 8, 3, 8
 
 
-@dataclass
+@dataclass(eq=False)
 class Choice:
     """One of the engine's executables."""
 
     index: int
-    # The inputs whose values it has built in.
-    fixed: dict[str, torch.Tensor]
     trimmer: Trimmer
     update: Update | None = None
     # The names of the tensors that the model itself writes in a step.
     written: frozenset[str] = frozenset()
+
+
+class Request(NamedTuple):
+    # "step", "evaluate" or "gradients".
+    kind: str
+    # Those of the global batch, after padding.
+    shapes: Shapes
+    dtypes: dict[str, torch.dtype]
+    outputs: Sequence[str]
 
 
 class Executables:
@@ -47,38 +54,35 @@ class Executables:
         self._engine: object = None
         self._form: object = None
         self._settings: Mapping[tuple[str, str], Hashable] = {}
+        self._modes: tuple[bool, ...] = ()
         self._changes = collections.Counter[str]()
         self._warned: set[str] = set()
 
-    def choose(
-        self, kind: str, example: Mapping[str, torch.Tensor], outputs: Sequence[str]
-    ) -> Choice:
-        """`kind` is "step", "evaluate" or "gradients". `example` has the global batch's shapes."""
-        modes = self._follow_model()
-        if kind == "step":
+    def find(self, request: Request) -> list[Choice]:
+        """Those that take the batch's shapes. They differ in what they assume of its values."""
+        self._modes = self._follow_model()
+        if request.kind == "step":
             self._follow_optimizers()
         if self._engine is not self._session.engine:
             self._forget()
-        form = (
-            frozenset((name, x.shape, x.dtype) for name, x in example.items()),
-            frozenset(outputs),
-        )
-        key = kind, form, modes if kind != "evaluate" else None
-        for choice in self._choices.get(key, ()):
-            if all(torch.equal(example[name], x) for name, x in choice.fixed.items()):
-                return choice
+        return self._listed(request)
 
-        shapes = {name: tuple(x.shape) for name, x in example.items()}
+    def add(self, request: Request, example: Mapping[str, torch.Tensor]) -> Choice:
         with Progress() as progress:
-            progress.say(f"importing the model for {batches.describe(shapes)}")
-            choice = self._make(kind, example, outputs, progress)
+            progress.say(f"importing the model for {batches.describe(request.shapes)}")
+            choice = self._make(request.kind, example, request.outputs, progress)
         self._settings = self._session.programs.settings()[0]
-        self._choices.setdefault(key, []).append(choice)
-        if kind != "evaluate":
-            self._choices.setdefault(("evaluate", form, None), []).append(choice)
-        if shapes not in self.shapes:
-            self.shapes.append(shapes)
+        for kind in {request.kind, "evaluate"}:
+            self._listed(request._replace(kind=kind)).insert(0, choice)
+        if request.shapes not in self.shapes:
+            self.shapes.append(request.shapes)
         return choice
+
+    def _listed(self, request: Request) -> list[Choice]:
+        kind, shapes, dtypes, outputs = request
+        inputs = frozenset((name, shape, dtypes[name]) for name, shape in shapes.items())
+        key = kind, inputs, frozenset(outputs), self._modes if kind != "evaluate" else None
+        return self._choices.setdefault(key, [])
 
     def _forget(self) -> None:
         self._engine = self._session.engine
@@ -88,7 +92,7 @@ class Executables:
     def _follow_model(self) -> tuple[bool, ...]:
         """Drops the executables if an attribute has changed. Returns the modules' modes."""
         settings, modes = self._session.programs.settings()
-        if settings != self._settings and self._choices:
+        if settings != self._settings and any(self._choices.values()):
             keys = settings.keys() | self._settings.keys()
             changed = min(key for key in keys if settings.get(key) != self._settings.get(key))
             name = ".".join(filter(None, changed))
@@ -139,12 +143,9 @@ class Executables:
         if not session.host.is_current():
             session.stop("the model's tensors have changed")
             session.optimizers.forget()
-        fixed = {name: example[name].clone() for name in imported.fixed}
         if kind != "step":
             try:
-                return Choice(
-                    self._place(kind, imported, None, progress), fixed, Trimmer(imported.shapes)
-                )
+                return Choice(self._place(kind, imported, None, progress), Trimmer(imported.shapes))
             except Error:
                 # Evaluation may need the state in a form that only a step's executable gives it.
                 if kind == "gradients" or not session.update or "loss" not in imported.shapes:
@@ -156,7 +157,7 @@ class Executables:
             raise Error("the loss depends on none of the optimizer's parameters")
         written = frozenset(name for name, x in tensors.items() if id(x) in imported.written)
         index = self._place("step", imported, update, progress)
-        return Choice(index, fixed, Trimmer(imported.shapes), update, written)
+        return Choice(index, Trimmer(imported.shapes), update, written)
 
     def _place(
         self, kind: str, imported: Imported, update: Update | None, progress: Progress
@@ -164,7 +165,7 @@ class Executables:
         """Adds the program to the engine, or starts an engine with it. Returns its index."""
         session, tensors = self._session, self._session.host.tensors
         updated = set(map(id, session.optimizers.parameters()))
-        entry = update and update.entry(lambda name: imported.names.symbol(id(tensors[name])))
+        entry = update.entry(lambda x: imported.names.symbol(id(tensors[x]))) if update else None
         text = imported.text(entry, {id(x) for x in tensors.values()} - updated)
         program = Program(text, f"<{type(session.programs.model).__name__}>")
         key = hashlib.sha256(text).digest(), kind

@@ -18,10 +18,9 @@ from ..torch_import.optimizers.update import Held
 
 class OptimizerState:
     def __init__(self, given: object) -> None:
-        self.optimizers: list[Optimizer] = (
-            list(given) if isinstance(given, list | tuple) else [given]
-        )
-        for each in self.optimizers or [None]:
+        listed: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+        self.optimizers: list[Optimizer] = listed
+        for each in listed or [None]:
             if not isinstance(each, Optimizer):
                 raise Error(
                     "the optimizer must be a torch.optim.Optimizer or a list of them, but is "

@@ -1,4 +1,4 @@
-"""The strategies of a trainer's executables, which all follow from the user's and the first plan."""
+"""The strategies of a trainer's executables, which follow from the user's and the first plan."""
 
 import json
 import math
@@ -78,8 +78,8 @@ class Strategies:
         return keys
 
     def first(self, kind: str) -> Keys:
-        """For the executable that lays out the state. `kind` is "step", "evaluate" or "gradients"."""
-        keys = {"auto": {}} | self._given | {"optimizer": self._optimizer}
+        """For the executable that lays out the state."""
+        keys: Keys = {"auto": {}} | self._given | {"optimizer": self._optimizer}
         for device in ("cpu", "cuda"):
             if "amp" not in keys and torch.is_autocast_enabled(device):
                 is_half = torch.get_autocast_dtype(device) == torch.float16

@@ -171,7 +171,7 @@ class ModelTrainer(Trainer):
         *,
         partial: bool = False,
     ) -> checkpoints.Checkpoint | None:
-        """Before the first step it reads the status and the groups, and that step loads the rest."""
+        """Before the first step it reads the status and the groups. That step loads the rest."""
         session = self._session
         waits = not session.update
         engine = session.any_engine()

@@ -55,8 +55,8 @@ class Trimmer:
         for (name, dim), sources in followed.items():
             if dim == 0 and not sources:
                 raise Error(
-                    f"the padding cannot be taken out of the output '{name}', whose first dimension "
-                    "is not the batch's rows: return it with a row for each sample"
+                    f"the padding cannot be taken out of the output '{name}', whose first "
+                    "dimension is not the batch's rows: return it with a row for each sample"
                 )
         self._followed[frozenset(added)] = followed
         return shapes

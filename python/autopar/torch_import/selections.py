@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .dispatch import eagerly
+from .failures import IMPORT_AGAIN
 
 # Gives the values that a tensor has in the example batch, if they follow from the inputs alone.
 Example = Callable[[Tensor], Tensor | None]

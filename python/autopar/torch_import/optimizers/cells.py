@@ -58,7 +58,7 @@ class Cells:
         if type(leaf) is Scalar:
             return _number_cell(path, leaf.tensor.dtype)
         if not isinstance(leaf, torch.Tensor):
-            is_whole = isinstance(leaf, numbers.Integral) and type(leaf) is not Setting
+            is_whole = type(leaf) is not Setting and isinstance(leaf, numbers.Integral)
             return _number_cell(path, torch.int64 if is_whole else torch.float64)
         seen, owner = TensorType.of(leaf), owner_of(path)
         if owner and not isinstance(leaf, FakeTensor) and leaf.dtype == tree.tensors[owner].dtype:

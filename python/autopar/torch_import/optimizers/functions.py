@@ -23,6 +23,7 @@ _STEMS = {f"{prefix}{stem}" for stem in _TAKE_TENSORS.split() for prefix in ("",
 # These fill a new tensor with their number.
 _CREATORS = {"tensor", "as_tensor", "scalar_tensor", "new_tensor", "full", "full_like", "new_full"}
 _READS = {"__float__", "__int__", "__index__", "numpy", "__array__"}
+_GET_GRADIENT = vars(torch._C.TensorBase)["grad"].__get__
 _WITH_BOUNDS = {"maximum": "clamp_min", "minimum": "clamp_max"}
 
 
@@ -41,7 +42,7 @@ class Functions(TorchFunctionMode):
         name, given = getattr(func, "__name__", ""), args
         if name == "__hash__":
             return func(*args)
-        if func == torch.Tensor.grad.__get__ and self._lacks_gradient(args[0]):  # type: ignore[attr-defined]
+        if func == _GET_GRADIENT and self._lacks_gradient(args[0]):
             return None
         args, kwargs = mapped(torch.Tensor, self._stand_in, args, kwargs or {})
         if name in ("item", "tolist"):

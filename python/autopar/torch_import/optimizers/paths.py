@@ -1,5 +1,6 @@
 """Makes one program of an optimizer's first step and its later ones, along all of their paths."""
 
+import functools
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -151,6 +152,6 @@ def _join(runs: Runs, tree: Tree, first: Outcome, later: Outcome) -> dict[Weight
     values = {}
     for place, pair in _pairs(runs, later, first):
         owner = place.owner if isinstance(place, Cell) else place.name
-        values[place] = graph.merge(pair, lambda a, b, owner=owner: choose(owner, a, b), done)
+        values[place] = graph.merge(pair, functools.partial(choose, owner), done)
     (true,) = graph.adopt([splat(True, (), torch.bool)])
     return values | dict.fromkeys(flags, true)

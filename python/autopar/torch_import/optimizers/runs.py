@@ -181,7 +181,7 @@ class Runs:
                 held = leaf.tensor if type(leaf) is Scalar else leaf
                 if held is not given.get(path) or is_written:
                     tensors[cell] = leaf if isinstance(leaf, torch.Tensor) else as_tensor(leaf)
-            elif isinstance(leaf, PLAIN) and type(leaf) is not Setting:
+            elif type(leaf) is not Setting and isinstance(leaf, PLAIN):
                 statics[path] = leaf
         if promoted:
             raise Restart

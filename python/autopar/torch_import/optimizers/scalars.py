@@ -92,7 +92,7 @@ class Setting(Number):
         self._listener, self.formula, self.value = listener, formula, value
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return type(self.value)
 
     def compute(self, function: Callable[..., Any], *operands: Any) -> Any:
