@@ -104,7 +104,7 @@ class Session:
             self.optimizers.upload(engine, update)
 
     def stop(self, reason: str) -> None:
-        """Gives the state back to the model and the optimizers, for another engine to start from."""
+        """Gives the state back to the model and the optimizers, for the next engine."""
         if self.engine and self.update:
             if self.host.has_meta_tensors:
                 raise Error(
