@@ -33,7 +33,7 @@ class Session:
         # An engine without state, through which the processes talk until there is another.
         self._lobby: Engine | None = None
         # The masters and counters of an engine that is being replaced.
-        self._carried: dict[str, torch.Tensor] = {}
+        self.carried: dict[str, torch.Tensor] = {}
 
     def require_open(self) -> None:
         if self.is_closed:
@@ -84,11 +84,11 @@ class Session:
                 host.upload(engine, [name for name in host.tensors if name not in host.stale])
             if load and load.takes_weights_only:
                 self._reset_training(engine, update)
-            carried = {name: x for name, x in self._carried.items() if name in engine.state}
+            carried = {name: x for name, x in self.carried.items() if name in engine.state}
             engine.fill(carried, carried.__getitem__)
         if update:
             self.optimizers.is_stale = bool(load and not load.takes_weights_only)
-            host.pending, self._carried = None, {}
+            host.pending, self.carried = None, {}
         self.engine, self.update = engine, update
 
     def _reset_training(self, engine: Engine, update: Update | None) -> None:
@@ -117,7 +117,7 @@ class Session:
             ):
                 raise Error(f"{reason} in the middle of a gradient accumulation: finish that first")
             self.sync()
-            self._carried = {
+            self.carried = {
                 name: self.engine.fetch(name)
                 for name, info in self.engine.state.items()
                 if info.role in ("optimizer", "counter")

@@ -130,6 +130,36 @@ class ModelTrainer(Trainer):
             own = self._session.programs.model.state_dict(keep_vars=True)
         return {name: tensor for name, tensor in super().state_dict().items() if name in own}
 
+    def extra_state(self, *, masters: bool = True) -> dict[str, torch.Tensor]:
+        """The state that neither the model nor the optimizer holds: dropout's step, the loss scale
+        and, with `masters`, the f32 masters and optimizer state of 16-bit parameters. A gradient
+        accumulation is not part of it. All processes call it."""
+        session = self._session
+        session.require_open()
+        if not session.update:
+            return {k: x for k, x in session.carried.items() if masters or k.startswith("ap.")}
+        rounded = {
+            name
+            for held in session.update.optimizers
+            for name, cell in held.cells.items()
+            if cell.owner and held.tree.tensors[cell.owner].itemsize == 2
+        }
+        engine = self._engine
+        return {
+            name: engine.fetch(name)
+            for name, info in engine.state.items()
+            if (info.role == "counter" and name.startswith("ap.") and not name.endswith("calls"))
+            or (masters and info.role == "optimizer" and name.endswith(".master"))
+            or (masters and name in rounded)
+        }
+
+    def load_extra_state(self, state: Mapping[str, torch.Tensor]) -> None:
+        """Takes what `extra_state` gave, before the first step."""
+        self._session.require_open()
+        if self._session.update:
+            raise Error("load_extra_state must come before the first step")
+        self._session.carried = dict(state)
+
     def save_pretrained(self, dir: files.StrPath) -> None:
         """Writes what the model's own `save_pretrained` would, one tensor at a time. It also works
         for a model on the meta device. All processes call it."""
