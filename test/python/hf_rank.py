@@ -1,6 +1,7 @@
 """One of several processes, which trains under DDP and with autopar, and compares the two."""
 
 import json
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -32,12 +33,12 @@ def run(kind, labels, **options):
 
 
 calls = {}
-for labels, (_, mesh, _) in CASES.items():
+for labels in sys.argv[1:]:
     wanted = run(transformers.Trainer, labels)
     with mock.patch.object(
         ModelTrainer, "step", autospec=True, side_effect=ModelTrainer.step
     ) as step:
-        got = run(autopar.hf.Trainer, labels, strategy={"mesh": mesh})
+        got = run(autopar.hf.Trainer, labels, strategy={"mesh": CASES[labels][1]})
     assert_same_run(got, wanted)
     calls[labels] = step.call_count
 Path(f"calls-{got.args.process_index}.json").write_text(json.dumps(calls))

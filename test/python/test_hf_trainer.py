@@ -25,7 +25,7 @@ from hf_cases import (
     samples,
     t5,
 )
-from test_launchers import PAIR, needs_gloo, run_at_once
+from test_launchers import PAIR, find_free_port, needs_gloo, needs_mpi, run_at_once
 
 STOCK, OURS = transformers.Trainer, autopar.hf.Trainer
 DP = {"mesh": "dp=2"}
@@ -177,12 +177,48 @@ def test_label_smoothing_in_bf16(pair):
     assert_same_logs(*map(logs, trainers), tolerance=1e-2)
 
 
+class Interrupts(transformers.TrainerCallback):
+    reads_model = False
+
+    def on_step_end(self, args, state, control, **_):
+        if state.global_step == 3:
+            raise KeyboardInterrupt
+
+
+def test_an_interrupted_run_leaves_its_weights_in_the_model(pair):
+    trainers = pair(llama, train_dataset=samples(8), callbacks=[Interrupts])
+    for trainer in trainers:
+        with pytest.raises(KeyboardInterrupt):
+            trainer.train()
+    assert_same_run(*trainers)
+
+
+def count_calls(folder, launcher, *cases):
+    """The processes themselves compare their results with those of DDP."""
+    run_at_once(folder, [*launcher, sys.executable, Path(__file__).with_name("hf_rank.py"), *cases])
+    first, second = (json.loads((folder / f"calls-{n}.json").read_text()) for n in range(2))
+    assert first == second
+    return first
+
+
 @needs_gloo
-def test_two_processes_give_the_result_of_ddp(tmp_path):
-    run_at_once(tmp_path, [*PAIR, sys.executable, Path(__file__).with_name("hf_rank.py")])
-    for rank in range(2):
-        calls = json.loads((tmp_path / f"calls-{rank}.json").read_text())
-        assert calls == {"tokens": 2, "class": 2, "tags": 4}
+def test_the_processes_of_torchrun_give_the_result_of_ddp(tmp_path):
+    assert count_calls(tmp_path, PAIR, "tokens", "tags") == {"tokens": 2, "tags": 4}
+
+
+@needs_gloo
+@needs_mpi
+def test_the_processes_of_mpirun_give_the_result_of_ddp(tmp_path):
+    store = ["env", "MASTER_ADDR=127.0.0.1", f"MASTER_PORT={find_free_port()}"]
+    mpirun = [*store, "mpirun", "--oversubscribe", "-n", "2"]
+    assert count_calls(tmp_path, mpirun, "class") == {"class": 2}
+
+
+def test_processes_that_transformers_has_not_joined_are_refused(tmp_path, monkeypatch):
+    settings = transformers.TrainingArguments(tmp_path, use_cpu=True)
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
+    with pytest.raises(autopar.Error, match="2 processes were launched, but transformers counts 1"):
+        OURS(llama(), settings)
 
 
 def test_every_training_argument_is_known():

@@ -59,6 +59,8 @@ class Job:
             raise
         finally:
             self._parallel, self._merged, self.is_open = None, 0, False
+            # Only counters outlast a run. Masters would undo later changes to the weights.
+            self.extra_state = {k: x for k, x in self.extra_state.items() if k.startswith("ap.")}
 
     def sync(self) -> None:
         if self._parallel:
