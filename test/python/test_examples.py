@@ -1,6 +1,7 @@
 """The programs in examples/, against PyTorch statements of the same models."""
 
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -90,3 +91,30 @@ def test_the_mixture_of_experts_learns_as_in_pytorch(monkeypatch, capsys):
     ours, theirs = ([float(row[column]) for row in rows] for column in (1, 2))
     assert ours == pytest.approx(theirs, abs=1e-3)
     assert ours[-1] < ours[0] / 2
+
+
+def test_the_lora_example_saves_the_adapter_that_transformers_trains(tmp_path, monkeypatch):
+    import peft
+    import tokenizers
+    import transformers
+
+    from hf_cases import WORDS, llama
+
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(n): n for n in range(WORDS)}))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="0")
+    for part in (tokenizer, llama()):
+        part.save_pretrained(tmp_path / "model")
+    paragraphs = [" ".join(map(str, range(n, n + 12 + n % 5))) for n in range(1, 21)]
+    (tmp_path / "text").write_text("\n\n".join(paragraphs))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("AUTOPAR_CACHE_DIR", str(tmp_path / "cache"))
+    script, ids, logits = shutil.copy(EXAMPLES / "finetune_lora.py", tmp_path), torch.arange(9), []
+    for options in (["--output=ours"], ["--output=stock", "--stock"]):
+        monkeypatch.setattr(sys, "argv", [script, "--model=model", "--text=text", "--steps=3"])
+        sys.argv += options
+        runpy.run_path(script, run_name="__main__")
+        folder = options[0].removeprefix("--output=")
+        logits.append(peft.AutoPeftModelForCausalLM.from_pretrained(folder)(ids[None]).logits)
+    torch.testing.assert_close(*logits, rtol=0, atol=1e-4)
+    assert (logits[0] - llama()(ids[None]).logits).abs().max() > 1e-2
