@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -151,12 +151,15 @@ class Engine:
             self.calls.close()
             raise
 
-    def fill(self, names: Iterable[str], make: Callable[[str], Any]) -> None:
+    def fill(self, names: Collection[str], make: Callable[[str], Any]) -> None:
         """Sets state, from one full tensor at a time. A process makes only those that it holds."""
+        if not names:
+            return
         with self.together("setting the state"):
             for name in names:
                 self._set(name, make)
-        self.calls.run("comparing the weights", Session.accept_state)
+        if any(self.state[name].role not in ("optimizer", "counter") for name in names):
+            self.calls.run("comparing the weights", Session.accept_state)
 
     def _set(self, name: str, make: Callable[[str], Any]) -> None:
         if self.calls.run_locally("reading the state", lambda session: session.holds_state(name)):

@@ -162,15 +162,31 @@ class Trainer:
         copies = self._engine.copy("state_dict", [info.names[0] for info in infos])
         return {name: copy for info, copy in zip(infos, copies, strict=True) for name in info.names}
 
-    def save(self, dir: files.StrPath, status: Any = None, keep_last: int | None = None) -> int:
+    def save(
+        self,
+        dir: files.StrPath,
+        status: Any = None,
+        keep_last: int | None = None,
+        *,
+        background: bool = False,
+    ) -> int:
         """Writes all state as the next checkpoint in a folder or fsspec URL; returns its number.
 
         `status` is anything that JSON can hold, such as the position in the data. With
         `keep_last`, older checkpoints are removed once this one is durable.
+
+        With `background`, it returns once the state is copied to host memory. The next `save`,
+        `load`, `wait_for_save` or `close` waits for the checkpoint, and raises its failure.
         """
         return self._engine.calls.run(
-            "save", lambda session: checkpoints.save(session, dir, status, keep_last), saves=True
+            "save",
+            lambda session: checkpoints.save(session, dir, status, keep_last, background),
+            saves=True,
         )
+
+    def wait_for_save(self) -> int | None:
+        """Returns the number of the background save once it is durable; None if there is none."""
+        return self._engine.calls.run("wait_for_save", checkpoints.wait_for_save)
 
     def load(
         self,
@@ -208,8 +224,8 @@ class Trainer:
         )
 
     def close(self) -> None:
-        """Stops the ranks and frees their memory. Closing again does nothing."""
-        self._engine.calls.close()
+        """Waits for a background save, and frees the ranks. Closing again does nothing."""
+        checkpoints.close(self._engine.calls)
 
 
 def _start_from_path(compiled: list[Compiled], placement: Placement, path: Path) -> Engine:

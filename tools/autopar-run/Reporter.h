@@ -4,7 +4,6 @@
 #include "Event.h"
 #include "autopar/Support/Descriptor.h"
 
-#include <chrono>
 #include <optional>
 
 namespace autopar::run {
@@ -21,13 +20,12 @@ public:
   /// Ends the bar's line.
   ~Reporter();
 
+  void setLastStep(int64_t step) { lastStep = step; }
   void report(const Event &event);
   /// Why a write failed, or empty. It is not thrown, so that the run can still save its state.
   const std::string &getFailure() const { return failure; }
 
 private:
-  using Clock = std::chrono::steady_clock;
-
   void print(std::string_view text);
   void updateBar(const Event &event);
 

@@ -175,11 +175,23 @@ class ModelTrainer(Trainer):
             raise Error(f"{fault} before the first step, which compiles the optimizer")
         return self._engine
 
-    def save(self, dir: files.StrPath, status: Any = None, keep_last: int | None = None) -> int:
+    def wait_for_save(self) -> int | None:
+        return super().wait_for_save() if self._session.engine else None
+
+    def save(
+        self,
+        dir: files.StrPath,
+        status: Any = None,
+        keep_last: int | None = None,
+        *,
+        background: bool = False,
+    ) -> int:
         """Also saves the optimizers' state and the settings of their groups."""
         self._require_training("there is no state to save")
         groups = self._session.optimizers.print_groups()
-        return super().save(dir, {_GROUPS: groups, "status": status}, keep_last)
+        return super().save(
+            dir, {_GROUPS: groups, "status": status}, keep_last, background=background
+        )
 
     def load(
         self,

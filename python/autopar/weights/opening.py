@@ -11,12 +11,13 @@ from torch import nn
 from .. import files
 from ..errors import Error, describe_type
 from . import adapters, folders, matching
+from .doubts import warn, warn_of_another_type, warn_of_stray_memory, warn_of_unused
 from .folders import Folder
 from .initial import UNSET, InitialValues, real_tensors
 from .initializers import Init, list_derivations
 from .lazy import Lazy, LazyWeights, held, list_names
 from .modules import (
-    is_transformers_model,
+    broken_ties,
     names_by_id,
     require_module,
     state_of,
@@ -24,6 +25,8 @@ from .modules import (
     without_adapters,
 )
 from .stored import open_mapping
+
+_TIE_AGAIN = "should be tied: call model.tie_weights() before the optimizer is made"
 
 
 def open_weights(
@@ -66,7 +69,7 @@ def _read_place(model: nn.Module, place: Folder | Path) -> dict[int, Lazy]:
                 f"{subject} holds an adapter, but the model has none: wrap it first, with "
                 f"peft.get_peft_model(model, peft.PeftConfig.from_pretrained({subject}))"
             )
-        matching.warn(f"{subject} also holds an adapter, which the model does not use")
+        warn(f"{subject} also holds an adapter, which the model does not use")
         return _read(model, *folders.open_model(place), subject)
 
     adapter = adapters.read_adapter(model, place, saved)
@@ -100,36 +103,32 @@ def _read(
     """By id, the stored tensors. Those of `adapter` take precedence."""
     base, state = without_adapters(model), state_of(model)
     try:
-        found = matching.match([model] if base is model else [model, base], stored)
+        found = matching.match(
+            [model] if base is model else [model, base], stored, config is not None
+        )
     except Error as error:
         raise Error(f"{subject} does not fit the model: {error}") from None
     names = names_by_id(state)
     of_adapters = names.keys() - names_by_id(state_of(base)).keys()
     if not of_adapters & found.keys():
         adapters.require_unchanged_base(model, subject)
-    heads = set() if config is None else matching.new_heads(base, config, found)
+    if found and (untied := [x for x, own in broken_ties(base).items() if id(own) not in found]):
+        raise Error(f"{subject} lacks {list_names(untied)}, which {_TIE_AGAIN}")
+    unsaved = matching.never_saved(base)
+    heads = set() if config is None else matching.new_heads(base, config, found) - unsaved
     # A file with some of the adapters' tensors is meant to have all.
-    optional = heads | adapter.keys() | (set() if of_adapters & found.keys() else of_adapters)
+    optional = set() if of_adapters & found.keys() else of_adapters
+    optional |= heads | unsaved | adapter.keys()
     rest = {key: choices for key, choices in found.items() if key not in adapter}
     loaded = matching.accept(state, rest, optional, subject) | dict(adapter)
 
-    matching.warn_of_unused(base, stored, found, subject)
-    kinds = [part.config.model_type for part in base.modules() if is_transformers_model(part)]  # type: ignore[union-attr]
-    if (
-        config
-        and "model_type" in config
-        and kinds
-        and not any(kind in _model_types(config) for kind in kinds)
-    ):
-        matching.warn(f"{subject} holds a model of type {config['model_type']}, not {kinds[0]}")
-    if new := [each[0] for key, each in names.items() if key in heads and key not in loaded]:
-        matching.warn(f"{subject} lacks {list_names(new, 20)}, which start untrained")
+    warn_of_unused(base, stored, found, subject)
+    warn_of_another_type(base, config or {}, subject)
+    new = [each[0] for key, each in names.items() if key in heads and key not in loaded]
+    # An adapter's copy of a module takes the place of the original.
+    if new := [name for name in new if not (adapter and ".original_module." in name)]:
+        warn(f"{subject} lacks {list_names(new, 20)}, which start untrained")
     return loaded
-
-
-def _model_types(config: dict[str, Any]) -> list[Any]:
-    inner = [x for each in config.values() if isinstance(each, dict) for x in _model_types(each)]
-    return [config.get("model_type"), *inner]
 
 
 def _complete(
@@ -148,9 +147,13 @@ def _complete(
     }
     if not wanted:
         if init is not None and not any(x.is_meta for x in model.buffers()):
-            matching.warn("init has no effect, as every tensor of the model has its values")
+            warn("init has no effect, as every tensor of the model has its values")
         return given
 
+    base = without_adapters(model)
+    warn_of_stray_memory(base, given.keys() - loaded.keys())
+    if untied := [name for name, own in broken_ties(base).items() if id(own) not in given]:
+        warn(f"the model starts with separate values for {list_names(untied)}, which {_TIE_AGAIN}")
     values = InitialValues(model, init, seed)
     drawn: dict[int, Lazy] = {}
     refused: dict[str, list[str]] = {}
