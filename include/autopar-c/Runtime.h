@@ -77,6 +77,9 @@ const AutoparTensorInfo *autoparExecutableState(const AutoparExecutable *executa
 const AutoparTensorInfo *autoparExecutableInputs(const AutoparExecutable *executable,
                                                  size_t *count);
 
+/* Whether a step or an evaluation can return an output of this name. */
+int autoparExecutableHasOutput(const AutoparExecutable *executable, const char *name);
+
 /* The indices [begin, end). */
 typedef struct AutoparInterval {
   int64_t begin, end;

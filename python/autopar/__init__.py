@@ -1,5 +1,8 @@
 """A compiler that turns a serial training program into a parallel one."""
 
+import importlib
+from types import ModuleType
+
 from .checkpoints import Checkpoint
 from .compiler import Compiled, compile, load_executable
 from .errors import (
@@ -45,3 +48,10 @@ __all__ = [
     "plan",
     "verify",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`autopar.hf` imports transformers, and so is loaded at its first use."""
+    if name != "hf":
+        raise AttributeError(f"module 'autopar' has no attribute '{name}'")
+    return importlib.import_module(".hf", __name__)

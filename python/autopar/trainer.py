@@ -145,16 +145,15 @@ class Trainer:
     ) -> dict[str, Any]:
         engine, executable = self._engine, -1
         with engine.preparing(name):
-            wanted = as_names(outputs, "outputs")
+            for output in as_names(outputs, "outputs"):
+                if not all(each.has_output(output) for each in engine.executables):
+                    raise Error(
+                        f"the program returns no '{output}': ask for it with "
+                        f"from_torch(..., outputs={[output]})"
+                    )
         if self._is_local and engine.calls.has_peers:
             executable, batch = local_batches.choose_executable(engine, batch)
-        result = engine.run(name, batch, executable, arguments, lr, is_local=executable >= 0)
-        if missing := [output for output in wanted if output not in result]:
-            raise Error(
-                f"{name} has run, but the program returns no '{missing[0]}': ask for it with "
-                f"from_torch(..., outputs={wanted})"
-            )
-        return result
+        return engine.run(name, batch, executable, arguments, lr, is_local=executable >= 0)
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """A copy of the full parameters and buffers. The names of a tied one share a tensor."""

@@ -1,5 +1,6 @@
 """The programs in examples/, against PyTorch statements of the same models."""
 
+import re
 import runpy
 import shutil
 import subprocess
@@ -93,8 +94,9 @@ def test_the_mixture_of_experts_learns_as_in_pytorch(monkeypatch, capsys):
     assert ours[-1] < ours[0] / 2
 
 
-def test_the_lora_example_saves_the_adapter_that_transformers_trains(tmp_path, monkeypatch):
-    import peft
+@pytest.fixture
+def with_model_and_text(tmp_path, monkeypatch):
+    """Works in a folder that holds a tiny `model` with its tokenizer, and a `text`."""
     import tokenizers
     import transformers
 
@@ -108,7 +110,31 @@ def test_the_lora_example_saves_the_adapter_that_transformers_trains(tmp_path, m
     paragraphs = [" ".join(map(str, range(n, n + 12 + n % 5))) for n in range(1, 21)]
     (tmp_path / "text").write_text("\n\n".join(paragraphs))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("AUTOPAR_CACHE_DIR", str(tmp_path / "cache"))
+
+
+def test_pretraining_resumes_on_another_mesh(with_model_and_text, monkeypatch, capsys):
+    def run(*options):
+        common = ["--model=model", "--text=text", "--steps=6", "--length=8", "--layers=2"]
+        monkeypatch.setattr(sys, "argv", ["pretrain.py", *common, *options])
+        runpy.run_path(str(EXAMPLES / "pretrain.py"), run_name="__main__")
+        return [float(x) for x in re.findall(r"loss (\S+),", capsys.readouterr().out)]
+
+    whole = run("--mesh=dp=2", "--output=whole")
+    assert run("--mesh=dp=2", "--stop=3") + run("--mesh=pp=2") == pytest.approx(whole, abs=2e-3)
+    assert len(whole) == 6 and whole[-1] < whole[0]
+    assert (
+        load_file("pretrained/model.safetensors").keys()
+        == load_file("whole/model.safetensors").keys()
+    )
+
+
+def test_the_lora_example_saves_the_adapter_that_transformers_trains(
+    with_model_and_text, tmp_path, monkeypatch
+):
+    import peft
+
+    from hf_cases import llama
+
     script, ids, logits = shutil.copy(EXAMPLES / "finetune_lora.py", tmp_path), torch.arange(9), []
     for options in (["--output=ours"], ["--output=stock", "--stock"]):
         monkeypatch.setattr(sys, "argv", [script, "--model=model", "--text=text", "--steps=3"])

@@ -279,3 +279,9 @@ def test_amp_is_the_autocast_of_the_first_step(capfd):
 def test_bad_arguments_are_refused(options, message):
     with pytest.raises(autopar.Error, match=message):
         start(**options)[2].step(BATCHES[0])
+
+
+def test_a_loss_function_may_return_outputs_alone():
+    with start(loss=lambda model, batch: {"y": model.blocks(batch["x"])})[2] as trainer:
+        got = trainer.evaluate(BATCHES[0], outputs=["y"])["y"]
+    torch.testing.assert_close(got, MODEL.blocks(BATCHES[0]["x"]))

@@ -135,6 +135,16 @@ const AutoparTensorInfo *autoparExecutableInputs(const AutoparExecutable *execut
   return expose(executable != nullptr ? List(executable->inputs.infos) : List(), count);
 }
 
+int autoparExecutableHasOutput(const AutoparExecutable *executable, const char *name) {
+  if (executable == nullptr || name == nullptr)
+    return 0;
+  for (const proto::Entry &entry : executable->loaded->getProgram(0).entries())
+    for (const proto::Output &output : entry.outputs())
+      if (output.name() == name)
+        return 1;
+  return 0;
+}
+
 AutoparStatus autoparExecutableInputShard(const AutoparExecutable *executable, size_t input,
                                           int rank, size_t dimension, AutoparInterval *intervals,
                                           size_t capacity, size_t *count) {

@@ -66,6 +66,7 @@ _SIGNATURES: dict[str, Signature] = {
         c_int,
         [c_void_p, c_size_t, c_int, c_size_t, POINTER(_Interval), c_size_t, POINTER(c_size_t)],
     ),
+    "autoparExecutableHasOutput": (c_int, [c_void_p, c_char_p]),
     "autoparLauncherProcesses": (c_int, [POINTER(c_int)]),
     "autoparOutputsCreate": (c_int, [_NEW]),
     "autoparOutputsDestroy": (None, [c_void_p]),
@@ -176,6 +177,9 @@ class Executable:
         self.report = decode(api.autoparExecutableReport(self.handle.pointer))
         self.inputs = _tensors(api.autoparExecutableInputs, self.handle.pointer)
         self.state = _tensors(api.autoparExecutableState, self.handle.pointer)
+
+    def has_output(self, name: str) -> bool:
+        return bool(_library().autoparExecutableHasOutput(self.handle.pointer, encode(name)))
 
     def input_shard(self, index: int, rank: int, dim: int) -> list[range]:
         """The indices along a dimension of an input that a rank needs."""

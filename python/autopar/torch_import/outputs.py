@@ -16,6 +16,8 @@ def named_outputs(
     """Beside a loss stand the other scalars and the `chosen` tensors. Without one, all do."""
     source = "the loss function" if must_be_loss else "the model"
     loss = result.get("loss") if isinstance(result, Mapping) else getattr(result, "loss", None)
+    # A mapping from which tensors are asked for may be for inference alone.
+    must_be_loss = must_be_loss and not (chosen and isinstance(result, Mapping))
     if loss is None:
         first = result[0] if type(result) in (tuple, list) and result else result
         if must_be_loss or _looks_like_loss(first):
