@@ -22,7 +22,8 @@ LogicalResult requireLayouts(ModuleOp module) {
   if (failed(requirePrimitives(module)))
     return failure();
   for (ap::GlobalOp global : module.getOps<ap::GlobalOp>())
-    if (!global->hasAttr(dist::layoutName) && global.getKind() != ap::GlobalKind::Counter)
+    if (!global->hasAttr(dist::layoutName) && global.getKind() != ap::GlobalKind::Counter &&
+        global.getKind() != ap::GlobalKind::Argument)
       return global.emitOpError("has no layout; run --ap-complete first");
   return success();
 }

@@ -29,7 +29,8 @@ def compile_cached(
 ) -> Compiled:
     """Of the processes that want one executable at a time, the first compiles it for all."""
     limit = _find_limit()
-    if not limit or (folder := _open_folder()) is None:
+    dumps = strategy.get("target") == "cuda" and os.environ.get("AUTOPAR_DUMP_KERNELS")
+    if not limit or dumps or (folder := _open_folder()) is None:
         on_miss()
         return compile_quietly(program, strategy)
     key = _hash(program, strategy)

@@ -27,9 +27,10 @@ def is_local(choice: object) -> bool:
 def find_place(mesh: str, rank: int) -> tuple[int, int]:
     """The position of a rank's rows in the batch, and the number of positions."""
     topology = Topology(mesh)
+    origin = dict.fromkeys(topology.names, 0)
 
     def distance(axis: str) -> int:
-        return topology.rank(**{axis: 1}) if topology.size(axis) > 1 else 0
+        return topology.rank(**origin | {axis: 1}) if topology.size(axis) > 1 else 0
 
     # The ranks that share their experts have neighbouring rows.
     axes = "+".join([*sorted(("dp", "sharding"), key=distance, reverse=True), "ep"])
@@ -42,13 +43,18 @@ def row_inputs(shapes: Shapes) -> list[str]:
     return [name for name, count in rows.items() if count != 1 or set(rows.values()) == {1}]
 
 
-def gather_shapes(engine: Engine, mesh: str, own: Shapes | Error) -> list[Shapes]:
-    """The shapes at each position of the batch. A process that has no batch passes its error."""
-    gathered = engine.gather("step or evaluate", str(own) if isinstance(own, Error) else own)
+def gather_shapes(
+    engine: Engine, mesh: str, own: Shapes | Error, *, flag: bool = False
+) -> tuple[list[Shapes], bool]:
+    """The shapes at each position of the batch, and whether any process has set `flag`. A process
+    that has no batch passes its error."""
+    gathered = engine.gather(
+        "step or evaluate", [str(own) if isinstance(own, Error) else own, flag]
+    )
     if isinstance(own, Error):
         raise own
     parts: dict[int, Shapes] = {}
-    for rank, sent in enumerate(gathered):
+    for rank, (sent, _) in enumerate(gathered):
         if isinstance(sent, str):
             raise Error(f"rank {rank}: {sent}")
         shapes = {name: tuple(shape) for name, shape in sent.items()}
@@ -60,7 +66,7 @@ def gather_shapes(engine: Engine, mesh: str, own: Shapes | Error) -> list[Shapes
                 f"rank {rank} has the data_rank of an earlier one, but was given other rows: give "
                 "the sampler rank=trainer.data_rank and num_replicas=trainer.data_size"
             )
-    return [parts[position] for position in sorted(parts)]
+    return [parts[position] for position in sorted(parts)], any(x for _, x in gathered)
 
 
 def _ranks(shapes: Shapes) -> dict[str, int]:
@@ -89,7 +95,7 @@ def choose_executable(engine: Engine, batch: Mapping[str, Any]) -> tuple[int, di
         own = engine.to_tensors(batch).shapes()
     except Error as error:
         own = error
-    whole = joined(gather_shapes(engine, engine.strategy["mesh"], own))
+    whole = joined(gather_shapes(engine, engine.strategy["mesh"], own)[0])
     for index, executable in enumerate(engine.executables):
         inputs = [info for info in executable.inputs if info.role == "batch"]
         if whole == {info.names[0]: tuple(info.shape) for info in inputs}:

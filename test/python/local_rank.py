@@ -8,6 +8,7 @@ import autopar
 from rank_support import refusal
 
 LENGTHS = [3, 9, 4, 7, 2, 5, 12, 6, 8, 3]
+MESHES = (None, "sep=2", "dp=1,tp=2", "dp=2,tp=1")
 
 
 class Tagger(torch.nn.Module):
@@ -18,6 +19,7 @@ class Tagger(torch.nn.Module):
 
     def forward(self, ids, labels):
         logits = self.head(self.hidden(self.embed(ids)).tanh())
+        self.last = logits.detach()
         return {"loss": torch.nn.functional.cross_entropy(logits.mT, labels), "logits": logits}
 
 
@@ -35,7 +37,7 @@ def collate(samples):
 
 def main(folder):
     report = {}
-    for mesh in (None, "sep=2", "tp=2"):
+    for mesh in MESHES:
         model, optimizer = make()
         options = {"batches": "local", "pad": {"ids": 0, "labels": -100}}
         with autopar.parallelize(model, optimizer, {"mesh": mesh}, **options) as trainer:
@@ -45,7 +47,10 @@ def main(folder):
                 range(len(LENGTHS)), 4 // place[1], sampler=sampler, collate_fn=collate
             )
             losses = [result["loss"] for result in trainer.steps(loader)]
-            errors = [refusal(model.state_dict)]
+            errors = [refusal(model.head.bias.norm)]
+            trainer.sync()
+            if trainer.ranks == [0]:
+                model(**collate([0]))
             own = collate([0, 1, 2][:: place[1]] if place[0] == 0 else [1])
             logits = trainer.evaluate(own, outputs=["logits"])["logits"]
             errors.append(refusal(trainer.step, own if trainer.ranks == [0] else None))

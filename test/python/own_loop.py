@@ -5,11 +5,22 @@ import copy
 import torch
 
 import autopar
+from stack import stack
 from training import History, assert_same_training
 
 ZERO = {"mesh": "dp=3", "sharding": {"stage": 3}, "micro_batches": 1}
 HYBRID = {"mesh": "pp=2,tp=2", "micro_batches": 2, "pipeline": {"schedule": "1f1b"}}
 SERIAL = {"mesh": "dp=1", "micro_batches": 1}
+
+
+def sgd(model):
+    return torch.optim.SGD(model.parameters(), 0.1, momentum=0.5)
+
+
+def start(strategy=SERIAL, model=None, **options):
+    model = copy.deepcopy(model or stack().model)
+    optimizer = sgd(model)
+    return model, optimizer, autopar.parallelize(model, optimizer, strategy, **options)
 
 
 def listed(optimizers):

@@ -194,6 +194,15 @@ def test_gpus_resume_bit_for_bit(job):
     assert_equal_states(resumed.state, uninterrupted.state)
 
 
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=needs_mpi)])
+def test_the_users_loop_runs_on_gpus(job, ranks):
+    launcher = ["mpirun", "--oversubscribe", "-n", str(ranks)] if ranks > 1 else []
+    script = Path(__file__).with_name("gpu_loop_rank.py")
+    result = job.launch([*launcher, sys.executable, script, str(ranks)])
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("3 shapes agree") == ranks
+
+
 def test_torchrun_starts_the_ranks(job):
     """In Python NCCL keeps no order among communicators, and a pipeline has several."""
     job.compile({"optimizer": ADAMW, **STRATEGIES["pp"]})

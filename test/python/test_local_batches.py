@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import local_rank
+from autopar.local_batches import find_place
 from local_rank import collate, make
 from own_loop import eager_step
 from test_launchers import needs_mpi, run_at_once
@@ -22,14 +23,29 @@ def test_a_distributed_sampler_feeds_each_mesh(tmp_path):
     wanted = [eager_step(model, optimizer, batch)["loss"] for batch in batches]
     for rank in range(2):
         report = torch.load(tmp_path / f"rank-{rank}.pt")
-        for mesh in (None, "sep=2", "tp=2"):
+        for mesh in local_rank.MESHES:
             place, losses, state, logits, (stale, bad_batch) = report[mesh]
-            assert place == ((0, 1) if mesh else (rank, 2))
+            is_split = mesh is None or "dp=2" in mesh
+            assert place == ((rank, 2) if is_split else (0, 1))
             assert losses == pytest.approx(wanted, rel=1e-10)
             torch.testing.assert_close(state, model.state_dict())
-            rows = [0, 1, 2] if mesh else [0, 2, 1]
+            rows = [0, 2, 1] if is_split else [0, 1, 2]
             torch.testing.assert_close(logits, model(**collate(rows))["logits"])
             assert "sync() in every process" in stale
             assert "must map names to tensors" in bad_batch
         assert report["plain"] == pytest.approx(first)
         assert "shapes [2, 3] and [2, 9]" in report["uneven"]
+
+
+@pytest.mark.parametrize(
+    ("mesh", "positions"),
+    [
+        ("dp=2,tp=2", [0, 0, 1, 1]),
+        ("pp=2,dp=2", [0, 1, 0, 1]),
+        ("dp=2,ep=2", [0, 1, 2, 3]),
+        ("sharding=2,pp=2,dp=2", [0, 1, 0, 1, 2, 3, 2, 3]),
+    ],
+)
+def test_ranks_have_their_places_on_a_mesh_of_several_axes(mesh, positions):
+    places = [find_place(mesh, rank) for rank in range(len(positions))]
+    assert places == [(position, max(positions) + 1) for position in positions]

@@ -47,12 +47,27 @@ def test_padding_that_changes_the_loss_is_refused():
 
     with autopar.parallelize(model, sgd(model), SERIAL, pad={"x": 0, "y": 0}) as trainer:
         trainer.step(batch(3))
-        with pytest.raises(autopar.Error, match=r"pad changes the result: .* x \[2, 3, 6\]"):
+        with pytest.raises(autopar.Error, match=r"pad changes the result: .* x \[2, 5, 6\]"):
             trainer.step(batch(5))
     with autopar.parallelize(model, sgd(model), SERIAL, pad={"x": 0}) as trainer:
         trainer.step(batch(3))
         with pytest.raises(autopar.Error, match="has no value for 'y'"):
             trainer.step(batch(5))
+
+
+def test_lengths_and_rows_are_each_checked():
+    def loss(model, batch):
+        return model(**batch).loss / len(batch["labels"])
+
+    model = llama(layers=1)
+    with autopar.parallelize(model, sgd(model), SERIAL, pad=PAD | {"labels": 0}) as trainer:
+        trainer.step(text(2, 16))
+        with pytest.raises(autopar.Error, match=r"pad changes the result: .*labels \[2, 11\]"):
+            trainer.step(text(2, 11))
+    with autopar.parallelize(model, sgd(model), SERIAL, pad=PAD, loss=loss) as trainer:
+        list(trainer.steps([text(4, 16), text(4, 11)]))
+        with pytest.raises(autopar.Error, match=r"pad changes the result: .*labels \[3, 16\]"):
+            trainer.step(text(3, 16))
 
 
 def test_many_shapes_give_a_warning_that_names_pad():

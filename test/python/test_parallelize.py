@@ -1,7 +1,6 @@
-"""`parallelize` in a loop: what comes out, and how the model stays in step with the trainer."""
+"""`parallelize` in a loop: what comes out, and what it takes."""
 
 import copy
-import io
 
 import pytest
 import torch
@@ -9,22 +8,12 @@ import torch.nn.functional as F
 from torch import nn, optim
 
 import autopar
-from own_loop import HYBRID, SERIAL, ZERO, assert_same_loop, eager_step
+from own_loop import HYBRID, ZERO, assert_same_loop, eager_step, sgd, start
 from stack import most, stack
 from training import assert_equal_states
 
 MODEL, BATCHES = stack().model, stack().batches
 MICRO = {"mesh": "dp=2", "micro_batches": 3}
-
-
-def sgd(model):
-    return optim.SGD(model.parameters(), 0.1, momentum=0.5)
-
-
-def start(strategy=SERIAL, model=MODEL, **options):
-    model = copy.deepcopy(model)
-    optimizer = sgd(model)
-    return model, optimizer, autopar.parallelize(model, optimizer, strategy, **options)
 
 
 def with_metrics(model, batch):
@@ -143,63 +132,6 @@ def test_the_optimizer_decides_what_trains():
     assert temperature[0] != 1.5
 
 
-def test_the_model_never_shows_older_weights():
-    model, optimizer, trainer = start(ZERO)
-    with trainer:
-        for look in (
-            lambda: model.blocks[1](BATCHES[0]["x"]),
-            model.state_dict,
-            optimizer.state_dict,
-            trainer.sync,
-        ):
-            trainer.step(BATCHES[0])
-            with pytest.raises(autopar.Error, match=r"sync\(\)"):
-                copy.deepcopy(model)
-            look()
-            assert_equal_states(dict(model.named_parameters()), trainer.state_dict())
-        torch.save(model, io.BytesIO())
-        twin = copy.deepcopy(model)
-        trainer.step(BATCHES[0])
-        assert twin(**BATCHES[0]) != model(**BATCHES[0])
-    assert not any(module._forward_pre_hooks for module in model.modules())
-    with pytest.raises(autopar.Error, match="closed"):
-        trainer.step(BATCHES[0])
-
-
-def test_the_trainer_follows_what_the_loop_changes():
-    def between(model, _):
-        def halve():
-            model.state_dict()
-            with torch.no_grad():
-                model.blocks[0].up.weight.mul_(0.5)
-
-        changes = [
-            halve,
-            lambda: setattr(model, "scale", 3.0),
-            lambda: model.load_state_dict(MODEL.state_dict()),
-            lambda: model.offset.add_(1),
-        ]
-        return lambda: changes and changes.pop(0)()
-
-    model = copy.deepcopy(MODEL)
-    model.scale = 1.0
-    model.register_buffer("offset", torch.zeros((), dtype=torch.float64), persistent=False)
-
-    def loss(model, batch):
-        return model.scale * model(batch["x"], batch["y"] + model.offset)
-
-    assert_same_loop(model, sgd, BATCHES[:5], ZERO, between, loss=loss)
-
-
-def test_a_change_to_older_weights_is_refused_and_loses_nothing():
-    model, _, trainer = start()
-    with pytest.raises(autopar.Error, match=r"'blocks.0.up.bias' was changed .*sync\(\)"), trainer:
-        trainer.step(BATCHES[0])
-        trained = trainer.state_dict()
-        model.blocks[0].up.bias.detach().zero_()
-    assert_equal_states(model.state_dict(), trained)
-
-
 def test_an_exception_in_the_loop_keeps_the_weights_and_statistics():
     model = nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6)).double()
     loss = lambda model, batch: (model(batch["x"]) - batch["y"]).square().mean()  # noqa: E731
@@ -212,6 +144,61 @@ def test_an_exception_in_the_loop_keeps_the_weights_and_statistics():
         raise KeyboardInterrupt
     eager_step(model, sgd(model), BATCHES[0], loss)
     torch.testing.assert_close(own.state_dict(), model.state_dict())
+
+
+def test_a_module_outside_the_model_trains_with_its_buffers_and_modes():
+    heads = []
+
+    def make(model):
+        torch.manual_seed(0)
+        heads.append(nn.Sequential(nn.BatchNorm1d(6), nn.Linear(6, 6)).double())
+        return optim.SGD([*model.parameters(), *heads[-1].parameters()], 0.1)
+
+    def loss(model, batch):
+        return (heads[-1](model.blocks(batch["x"])) - batch["y"]).square().mean()
+
+    def between(model, _):
+        return lambda: heads[-1].train(not heads[-1].training)
+
+    assert_same_loop(MODEL, make, BATCHES[:3], {"mesh": "dp=2"}, between, loss=loss)
+    torch.testing.assert_close(heads[1].state_dict(), heads[0].state_dict())
+
+
+def test_looking_after_a_load_keeps_the_masters(tmp_path):
+    model, batches = stack(dtype=torch.bfloat16).model, stack(dtype=torch.bfloat16).batches
+    with start(model=model)[2] as trainer:
+        trainer.step(batches[0])
+        trainer.save(tmp_path)
+        trainer.step(batches[1])
+        wanted = trainer.extra_state()
+    own, _, trainer = start(model=model)
+    with trainer:
+        trainer.load(tmp_path)
+        own(**batches[0])
+        trainer.gradients(batches[0])
+        trainer.step(batches[1])
+        assert_equal_states(trainer.extra_state(), wanted)
+
+
+def test_a_checkpoint_has_the_optimizers_edits_and_knows_what_it_lacks(tmp_path):
+    model, optimizer, trainer = start()
+    with trainer:
+        trainer.step(BATCHES[0])
+        model.blocks[0].requires_grad_(False)
+        trainer.step(BATCHES[1])
+        optimizer.state[model.blocks[1].up.bias]["momentum_buffer"].fill_(3)
+        trainer.save(tmp_path)
+    model, optimizer, trainer = start()
+    model.blocks[0].requires_grad_(False)
+    with trainer:
+        trainer.load(tmp_path)
+        gradient = trainer.gradients(BATCHES[2])["blocks.1.up.bias"]
+        trainer.step(BATCHES[2])
+        momentum = optimizer.state[model.blocks[1].up.bias]["momentum_buffer"]
+        torch.testing.assert_close(momentum, gradient + 1.5)
+        model.requires_grad_(True)
+        with pytest.raises(autopar.Error, match="was frozen when the checkpoint was saved"):
+            trainer.step(BATCHES[3])
 
 
 def test_a_step_may_end_an_accumulation_early():

@@ -3,8 +3,10 @@
 import copy
 import inspect
 import math
+import random
 from math import sqrt
 
+import numpy as np
 import pytest
 import torch
 from torch import optim
@@ -58,6 +60,17 @@ def trust_ratio(_, group, p, state):
     p.data = p - group["lr"] * state["ratio"] * p.grad
 
 
+@torch.compile(backend="eager")
+def unit(x):
+    return x / x.norm()
+
+
+def numbers(_, group, p, state):
+    step = state["step"] = state.get("step", 0) + 1
+    rate = np.sqrt(group["lr"]) * np.float64(2) * 2**-step * 10 ** (4 * step) / 1e4**step
+    p.add_(unit(p.grad), alpha=-rate * p.norm())
+
+
 def lookahead(optimizer, group, p, state):
     slow = state.setdefault("master", [p.detach().clone()])
     p.add_(p.grad, alpha=-group["lr"] / max(1, optimizer.calls - 2))
@@ -102,6 +115,11 @@ OPTIMIZERS = {
     for name in PYTORCHS
 } | {
     "transformers_adafactor": lambda model: Adafactor(model.parameters(), beta1=0.5),
+    "decayed_adafactor": lambda model: Adafactor(
+        model.parameters(), 0.1, weight_decay=0.1, relative_step=False
+    ),
+    "tensor_rate": lambda model: optim.Adam(model.parameters(), torch.tensor(0.01)),
+    "numbers": lambda model: Own(model, numbers),
     "old_adam": lambda model: Own(model, old_adam),
     "trust_ratio": lambda model: Own(model, trust_ratio),
     "lookahead": lambda model: Own(model, lookahead, k=3),
@@ -253,6 +271,16 @@ def aliases(_, group, p, state):
     state["z"] = p.sub_(p.grad).data
 
 
+def shares(_, group, p, state):
+    if not state:
+        state["a"] = state["b"] = torch.zeros_like(p)
+    p.sub_(state["a"].add_(p.grad) + state["b"])
+
+
+def draws(_, group, p, state):
+    p.sub_(p.grad * (random.random() < 0.999))
+
+
 def on_the_parameter(_, group, p, state):
     p.mean_gradient = getattr(p, "mean_gradient", 0) + p.grad
 
@@ -266,6 +294,8 @@ def on_the_parameter(_, group, p, state):
         (writes_outside, "neither the model's nor its own", True),
         (grows, r"\['history'\]\[1\] changes again", False),
         (aliases, "shares its memory", True),
+        (shares, r"\['a'\] shares its memory with .*\['b'\]", False),
+        (draws, "changes 'random'", False),
         (on_the_parameter, "changes '.*mean_gradient'", False),
     ],
     ids=lambda x: getattr(x, "__name__", ""),
@@ -286,10 +316,7 @@ def test_a_setting_that_python_needs_cannot_change_for_ever():
 
     make = lambda model: Own(model, update)  # noqa: E731
     assert_same_loop(MODEL, make, BATCHES[:2], SERIAL, decaying)
-    with (
-        pytest.raises(autopar.Error, match=r"optimizers.py:\d+: .* each change compiles"),
-        pytest.warns(autopar.CompileWarning),
-    ):
+    with pytest.raises(autopar.Error, match=r"optimizers.py:\d+: .* each change compiles"):
         assert_same_loop(MODEL, make, BATCHES * 2, SERIAL, decaying)
 
 

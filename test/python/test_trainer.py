@@ -1,6 +1,6 @@
 """The Trainer's inputs, outputs and lifetime."""
 
-import ctypes
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -145,8 +145,8 @@ def test_ranks_that_hold_one_shard_must_be_given_the_same_values():
     def evaluate(*batches):
         parts = [dlpack.NamedTensors(batch, "the shards") for batch in batches]
         shards = (dlpack.NamedTensor * 4)(*(item for part in parts for item in part.array))
-        entry = runtime_api._library().autoparTrainerEvaluateOnShards
-        return session._run(entry, shards, ctypes.c_size_t(len(shards)))
+        both = types.SimpleNamespace(array=shards, count=len(shards))
+        return session.run(runtime_api.Request(False, both, True, -1, {}, None))
 
     assert evaluate(BATCH, BATCH) == {"loss": LOSS}
     with pytest.raises(autopar.Error, match=r"ranks 0 and 1 hold the same shard.*input 'y'"):

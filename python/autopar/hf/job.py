@@ -10,6 +10,7 @@ import transformers
 
 from ..errors import Error
 from ..loop import parallelize
+from ..loop.padding import Checked
 from ..loop.trainer import ModelTrainer
 from . import processes
 from .accelerator import bare_optimizer
@@ -153,7 +154,7 @@ class Job:
             strategy,
             loss=self._objective,
             clip_norm=_clip_norm(args),
-            pad=self._freedoms.pad,
+            pad=Checked(self._freedoms.pad),
             timeout=args.ddp_timeout,
             gpu=args.device.index if args.device.type == strategy["target"] == "cuda" else None,
         )

@@ -1,6 +1,6 @@
 """Takes a batch as the user gives it to an executable, and the outputs back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -25,9 +25,7 @@ class Calls:
     def __init__(self, session: Session, padder: padding.Padder, *, is_local: bool) -> None:
         self._session, self._padder, self.executables = session, padder, Executables(session)
         self.is_local = is_local and session.strategies.processes > 1
-        self._check = PaddingCheck(
-            session, padder, lambda choice, x: self._run("evaluate", choice, x, {})
-        )
+        self._check = PaddingCheck(is_needed=not padder.is_checked)
 
     def run(
         self, kind: str, given: object, outputs: Sequence[str], *, ends: bool
@@ -35,20 +33,30 @@ class Calls:
         """With `ends`, a step is the last of its gradient accumulation."""
         session, name = self._session, "evaluate" if kind == "evaluate" else "step"
         session.require_open()
-        batch, parts = self._gather(name, given)
-        position = self.place()[0]
+        session.host.guard.take_over()
+        batch, parts = self._gather(kind, name, given)
+        position, dtypes = self.place()[0], {key: x.dtype for key, x in batch.items()}
         with session.preparing(name):
             shapes = self._padder.choose(parts, trains=kind != "evaluate")
-            whole = local_batches.joined(shapes)
+            request = Request(kind, local_batches.joined(shapes), dtypes, outputs)
             padded = self._padder.pad(batch, shapes[position])
-        request = Request(kind, whole, {key: x.dtype for key, x in batch.items()}, outputs)
 
         def infer(bare: Shapes) -> Shapes:
             return session.programs.import_(_repeated(batch, bare), outputs).shapes
 
         def attempt(choice: Choice) -> dict[str, Any]:
+            def find_loss(other: Sequence[Shapes]) -> float:
+                if other == shapes:
+                    return float(self._run("evaluate", choice, padded, {})["loss"])
+                own = self._padder.pad(batch, other[position])
+                wanted = Request("evaluate", local_batches.joined(other), dtypes, ())
+                run = lambda x: self._run("evaluate", x, own, {})  # noqa: E731
+                return float(self._try_each(wanted, own, run)["loss"])
+
             session.take_edits()
-            self._check.note(choice, padded, parts, shapes, position)
+            if "loss" in choice.trimmer.outputs:
+                engine = session.any_engine()
+                self._check.run(parts, shapes, find_loss, engine)
             wanted = choice.trimmer.find_shapes(parts, shapes, infer) if shapes != parts else {}
             arguments = self._begin_step(choice, ends) if kind == "step" else {}
             result = self._run(name, choice, padded, arguments)
@@ -57,13 +65,20 @@ class Calls:
                     result[output] = trim(result[output], shape, parts, shapes)
             return result
 
-        for choice in list(self.executables.find(request)):
+        result = self._try_each(request, padded, attempt)
+        self.executables.note_shapes(request.shapes)
+        return result
+
+    def _try_each(
+        self, request: Request, batch: Batch, attempt: Callable[[Choice], dict[str, Any]]
+    ) -> dict[str, Any]:
+        for choice in self.executables.find(request):
             try:
                 return attempt(choice)
             except Error as error:
                 if not str(error).endswith(IMPORT_AGAIN):
                     raise
-        return attempt(self.executables.add(request, self._example(padded, whole)))
+        return attempt(self.executables.add(request, self._example(batch, request.shapes)))
 
     def _begin_step(self, choice: Choice, ends: bool) -> dict[str, float]:
         """Returns the step's arguments."""
@@ -71,7 +86,7 @@ class Calls:
         assert update
         arguments = update.settings() | {UPDATE_NOW: float(ends)}
         # An interrupted step may still finish.
-        session.host.stale |= update.weights | choice.written
+        session.host.outdate(update.weights | choice.written)
         session.optimizers.note_step()
         return arguments
 
@@ -110,19 +125,25 @@ class Calls:
         rank = self._session.any_engine().calls.ranks[0]
         return local_batches.find_place(self._session.strategies.mesh, rank)
 
-    def _gather(self, name: str, given: object) -> tuple[Batch, list[Shapes]]:
+    def _gather(self, kind: str, name: str, given: object) -> tuple[Batch, list[Shapes]]:
         """Returns this process's part of the batch, and the shapes of all parts."""
         if not self.is_local:
             with self._session.preparing(name):
                 batch = _as_tensors(given)
+                self.executables.follow_changes(kind)
             return batch, [_shapes(batch)]
         own: Shapes | Error
+        has_changed = False
         try:
             own = _shapes(batch := _as_tensors(given))
+            has_changed = self.executables.follow_changes(kind)
         except Error as error:
             own = error
-        engine = self._session.any_engine()
-        parts = local_batches.gather_shapes(engine, self._session.strategies.mesh, own)
+        engine, mesh = self._session.any_engine(), self._session.strategies.mesh
+        parts, has_changed = local_batches.gather_shapes(engine, mesh, own, flag=has_changed)
+        # An import gathers the example, so all processes import if one does.
+        if has_changed:
+            self.executables.drop_choices()
         return batch, parts
 
 

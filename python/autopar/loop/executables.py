@@ -18,6 +18,7 @@ from ..torch_import import Imported
 from ..torch_import.optimizers import Update
 from .progress import Progress
 from .session import Session
+from .surroundings import Surroundings
 from .trimming import Trimmer
 
 _MANY_SHAPES, _MANY_CHANGES, _MOST_RETRACES = 8, 3, 8
@@ -55,28 +56,45 @@ class Executables:
         self._form: object = None
         self._settings: Mapping[tuple[str, str], Hashable] = {}
         self._modes: tuple[bool, ...] = ()
+        self._surroundings: Surroundings | None = None
         self._changes = collections.Counter[str]()
         self._warned: set[str] = set()
 
+    def follow_changes(self, kind: str) -> bool:
+        """Drops the executables that no longer hold, and returns whether there were any."""
+        had_choices = any(self._choices.values())
+        self._follow_model()
+        if kind == "step":
+            self._follow_optimizers()
+        return had_choices and not self._choices
+
+    def drop_choices(self) -> None:
+        self._choices.clear()
+
     def find(self, request: Request) -> list[Choice]:
         """Those that take the batch's shapes. They differ in what they assume of its values."""
-        self._modes = self._follow_model()
-        if request.kind == "step":
-            self._follow_optimizers()
         if self._engine is not self._session.engine:
             self._forget()
-        return self._listed(request)
+        return list(self._listed(request))
 
     def add(self, request: Request, example: Mapping[str, torch.Tensor]) -> Choice:
         with Progress() as progress:
             progress.say(f"importing the model for {batches.describe(request.shapes)}")
             choice = self._make(request.kind, example, request.outputs, progress)
-        self._settings = self._session.programs.settings()[0]
+        self._settings, self._modes = self._session.programs.settings()
+        self._surroundings = self._session.programs.surroundings()
         for kind in {request.kind, "evaluate"}:
             self._listed(request._replace(kind=kind)).insert(0, choice)
-        if request.shapes not in self.shapes:
-            self.shapes.append(request.shapes)
         return choice
+
+    def note_shapes(self, shapes: Shapes) -> None:
+        if shapes not in self.shapes:
+            self.shapes.append(shapes)
+            if len(self.shapes) == _MANY_SHAPES:
+                _warn(
+                    f"the trainer has compiled for {_MANY_SHAPES} shapes of batch: pass "
+                    "pad={input: value} to parallelize, for every input whose shape varies"
+                )
 
     def _listed(self, request: Request) -> list[Choice]:
         kind, shapes, dtypes, outputs = request
@@ -89,42 +107,49 @@ class Executables:
         self._choices.clear()
         self._indices.clear()
 
-    def _follow_model(self) -> tuple[bool, ...]:
-        """Drops the executables if an attribute has changed. Returns the modules' modes."""
-        settings, modes = self._session.programs.settings()
-        if settings != self._settings and any(self._choices.values()):
-            keys = settings.keys() | self._settings.keys()
-            changed = min(key for key in keys if settings.get(key) != self._settings.get(key))
+    def _follow_model(self) -> None:
+        settings, self._modes = self._session.programs.settings()
+        old, self._settings = self._settings, settings
+        if not self._surroundings or not any(self._choices.values()):
+            return
+        name = self._surroundings.find_change()
+        if settings != old:
+            changed = min(x for x in settings.keys() | old.keys() if settings.get(x) != old.get(x))
             name = ".".join(filter(None, changed))
-            self._changes[name] += 1
-            if self._changes[name] == _MANY_CHANGES:
-                _warn(
-                    f"the model is imported again each time that '{name}' changes: make it a "
-                    "buffer and change that in place, or pass it in the batch"
-                )
+        if name is not None:
+            self._count(
+                f"the model is imported again each time that '{name}' changes: make it a buffer "
+                "and change that in place, or pass it in the batch"
+            )
             self._choices.clear()
-        self._settings = settings
-        return modes
+
+    def _count(self, warning: str) -> int:
+        self._changes[warning] += 1
+        if self._changes[warning] == _MANY_CHANGES:
+            _warn(warning)
+        return self._changes[warning]
 
     def _follow_optimizers(self) -> None:
         session, optimizers = self._session, self._session.optimizers
-        is_edited = session.update and optimizers.is_edited(session.update)
-        if session.update and is_edited and optimizers.is_stale:
-            optimizers.mark(session.update)
-            raise Error(
-                "the optimizer's state was changed while it was older than the trainer's, which "
-                "keeps its own: call trainer.sync() before changing it"
+        is_edited = session.update and optimizers.has_edits(session.update)
+        if guard := optimizers.find_broken_guard():
+            reason = (
+                f"{guard.location}: the optimizer needs the value of a setting, and each change "
+                "compiles the step again: give it to arithmetic and tensor ops only, without "
+                "float() or `from math import`"
             )
-        if reason := optimizers.find_change():
             self._changes[reason] += 1
-            if self._changes[reason] > _MOST_RETRACES and "setting" in reason:
-                raise Error(
-                    f"{reason}, and each change compiles the step again: give it to arithmetic and "
-                    "tensor ops only, without float() or `from math import`"
-                )
-        if reason or is_edited:
-            optimizers.forget()
-            self._choices.clear()
+            if self._changes[reason] > _MOST_RETRACES:
+                raise Error(reason)
+        elif name := optimizers.find_change():
+            self._count(
+                f"the optimizer's step is traced again each time that '{name}' changes: keep a "
+                "number that changes in its param_groups"
+            )
+        elif not is_edited:
+            return
+        optimizers.forget()
+        self._choices.clear()
 
     def _make(
         self,
@@ -140,9 +165,7 @@ class Executables:
                 "the model returns no loss for this batch: give it its labels, or pass "
                 "loss=lambda model, batch: ... to parallelize"
             )
-        if not session.host.is_current():
-            session.stop("the model's tensors have changed")
-            session.optimizers.forget()
+        session.follow_tensors()
         if kind != "step":
             try:
                 return Choice(self._place(kind, imported, None, progress), Trimmer(imported.shapes))
@@ -152,7 +175,8 @@ class Executables:
                     raise
         tensors = session.host.tensors
         trained = [name for name, tensor in tensors.items() if id(tensor) in imported.trained]
-        update = session.optimizers.trace(tensors, trained)
+        with session.programs.inside():
+            update = session.optimizers.trace(tensors, trained)
         if not update.weights:
             raise Error("the loss depends on none of the optimizer's parameters")
         written = frozenset(name for name, x in tensors.items() if id(x) in imported.written)
@@ -176,7 +200,7 @@ class Executables:
             if key not in self._indices:
                 keys = session.strategies.later(kind, engine.strategy)
                 self._indices[key] = engine.add(self._compile(program, keys, progress))
-            if update and session.optimizers.is_edited(session.update):
+            if update and session.optimizers.has_edits(session.update):
                 session.optimizers.upload(engine, update)
             session.update = update or session.update
         else:
@@ -187,11 +211,6 @@ class Executables:
             session.start(compiled, update)
             self._forget()
             self._form, self._indices[key] = form, 0
-        if len(self._indices) == _MANY_SHAPES:
-            _warn(
-                f"the trainer has compiled {_MANY_SHAPES} programs, one for each shape of batch: "
-                "pass pad={input: value} to parallelize, for every input whose shape varies"
-            )
         return self._indices[key]
 
     def _add_to_reader(

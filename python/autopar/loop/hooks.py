@@ -7,31 +7,28 @@ from typing import Any
 import torch
 from torch.utils.hooks import RemovableHandle
 
-from ..errors import Error
-
 
 def _ignore(*_: Any, **__: Any) -> None:
     """What a hook becomes in a copy of the model."""
 
 
-class _Hook:
-    def __init__(self, refresh: Callable[[], None], is_stale: Callable[[], bool]) -> None:
-        self._refresh, self._is_stale = refresh, is_stale
+class Hook:
+    def __init__(self, refresh: Callable[[], None]) -> None:
+        self._refresh = refresh
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __call__(self, *_: Any, **__: Any) -> None:
         self._refresh()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # By now the copy has its weights, so it is too late to refresh them.
-        if self._is_stale():
-            raise Error("the model holds older weights than its trainer: call trainer.sync() first")
         return functools.partial, (_ignore,)
 
 
 def watch_model(
-    modules: Iterable[torch.nn.Module], refresh: Callable[[], None], is_stale: Callable[[], bool]
+    modules: Iterable[torch.nn.Module], refresh: Callable[[], None]
 ) -> list[RemovableHandle]:
-    hook, handles = _Hook(refresh, is_stale), []
+    """These also cover the uses that `guards` cannot see, such as a C++ extension's."""
+    hook, handles = Hook(refresh), []
     for module in modules:
         if not isinstance(module, torch.jit.ScriptModule):
             handles.append(module.register_forward_pre_hook(hook, prepend=True))
@@ -43,8 +40,10 @@ def watch_model(
 def watch_optimizers(
     optimizers: Iterable[torch.optim.Optimizer], refresh: Callable[[], None]
 ) -> list[RemovableHandle]:
-    hook, handles = _Hook(refresh, lambda: False), []
+    hook, handles = Hook(refresh), []
     for optimizer in optimizers:
-        handles.append(optimizer.register_state_dict_pre_hook(hook))
-        handles.append(optimizer.register_load_state_dict_pre_hook(hook))
+        # A wrapper may never have called `Optimizer.__init__`.
+        if "_optimizer_state_dict_pre_hooks" in vars(optimizer):
+            handles.append(optimizer.register_state_dict_pre_hook(hook))
+            handles.append(optimizer.register_load_state_dict_pre_hook(hook))
     return handles

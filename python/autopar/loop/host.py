@@ -1,7 +1,8 @@
 """The model's own tensors, which a trainer starts from and writes back to."""
 
+import contextlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from ..engine import Engine
 from ..errors import Error
 from ..remote import MANIFEST
 from ..weights import open_weights
+from .guards import Guard
 from .programs import Programs, version
 
 
@@ -31,7 +33,10 @@ class Host:
         self.tensors = programs.tensors()
         # The names of the tensors whose values are in the trainer or its checkpoint only.
         self.stale: set[str] = set()
+        self.guard = Guard()
         self.pending: Load | None = None
+        # The names of the tensors that were written after that load.
+        self.overrides: set[str] = set()
         # The values of the tensors on the meta device.
         self._source: Mapping[str, torch.Tensor] = {}
         if isinstance(weights, str | PathLike) and (found := _find_checkpoint(Path(weights))):
@@ -42,7 +47,23 @@ class Host:
             for name, tensor in self.tensors.items() if weights is not None else ():
                 if not tensor.is_meta and name in self._source:
                     tensor.detach().copy_(self._source[name])
+        # A tensor has no mark while it is being written back.
         self._marks = {name: _mark(tensor) for name, tensor in self.tensors.items()}
+        self._forms = self._find_forms(self.tensors)
+        self._watch()
+
+    def _watch(self) -> None:
+        self.guard.watch(self.tensors.values(), (self.tensors[name] for name in self.stale))
+
+    def outdate(self, names: Collection[str]) -> None:
+        if not self.stale.issuperset(names):
+            self.stale.update(names)
+            self._watch()
+
+    def release(self) -> None:
+        """After a failure, the tensors that are behind go on refusing their use."""
+        behind = [self.tensors[name] for name in self.behind()]
+        self.guard.watch(behind, behind)
 
     def _take_checkpoint(self, checkpoint: Path) -> None:
         try:
@@ -63,52 +84,72 @@ class Host:
     def has_meta_tensors(self) -> bool:
         return any(tensor.is_meta for tensor in self.tensors.values())
 
+    @staticmethod
+    def _find_forms(tensors: Mapping[str, torch.Tensor]) -> object:
+        return {name: (id(x), x.shape, x.dtype) for name, x in tensors.items()}
+
     def is_current(self) -> bool:
         """Whether the model still consists of the same tensors."""
-        now = self._programs.tensors()
-        return now.keys() == self.tensors.keys() and all(
-            x is self.tensors[name] and _mark(x)[2:] == self._marks[name][2:]
-            for name, x in now.items()
-        )
+        return self._forms == self._find_forms(self._programs.tensors())
 
     def rescan(self) -> None:
-        self.tensors = self._programs.tensors()
+        old, self.tensors = self.tensors, self._programs.tensors()
+        self.stale &= self.tensors.keys()
+        if self.pending:
+            self.stale |= self.tensors.keys() - old.keys()
         self._marks = {name: _mark(tensor) for name, tensor in self.tensors.items()}
+        self._forms = self._find_forms(self.tensors)
+        self._watch()
 
-    def value(self, name: str) -> torch.Tensor:
+    def _value(self, name: str) -> torch.Tensor:
         if not self.tensors[name].is_meta:
             return self.tensors[name]
         if name not in self._source:
             raise Error(f"'{name}' is on the meta device, and the weights do not hold it")
-        with self._programs.inside():
-            return self._source[name]
+        return self._source[name]
 
     def upload(self, engine: Engine, names: Iterable[str]) -> None:
         chosen, is_for_gpu = list(names), engine.strategy["target"] == "cuda"
-        engine.fill(chosen, lambda name: self.value(name) if is_for_gpu else self.value(name).cpu())
-        self._marks |= {name: _mark(self.tensors[name]) for name in chosen}
+        with self._programs.inside() if chosen else contextlib.nullcontext():
+            engine.fill(chosen, lambda x: self._value(x) if is_for_gpu else self._value(x).cpu())
+            self._marks |= {name: _mark(self.tensors[name]) for name in chosen}
 
     def edited(self) -> list[str]:
         """The tensors that were written since the trainer last read or wrote them."""
-        names = [name for name, x in self.tensors.items() if _mark(x) != self._marks[name]]
+        with torch._C.DisableTorchFunctionSubclass():
+            names = [x for x, mark in self._marks.items() if _mark(self.tensors[x]) != mark]
         if lost := self.stale.intersection(names):
-            self._marks |= {name: _mark(self.tensors[name]) for name in lost}
+            for name in lost:
+                del self._marks[name]
             raise Error(
                 f"'{min(lost)}' was changed while the model held older weights than the trainer, "
                 "which keeps its own: call trainer.sync() before changing it"
             )
+        if self.pending:
+            self.overrides.update(names)
         return names
 
     def behind(self) -> list[str]:
         """The tensors that `write_back` would change."""
-        return [name for name, x in self.tensors.items() if name in self.stale and not x.is_meta]
+        with torch._C.DisableTorchFunctionSubclass():
+            return [
+                name for name, x in self.tensors.items() if name in self.stale and not x.is_meta
+            ]
 
     def write_back(self, engine: Engine) -> None:
-        for name in self.behind():
-            with torch.inference_mode(self.tensors[name].is_inference()):
-                self.tensors[name].detach().copy_(engine.fetch(name))
-            self._marks[name] = _mark(self.tensors[name])
-            self.stale.discard(name)
+        try:
+            for name in self.behind():
+                self._marks.pop(name, None)
+                tensor, value = self.tensors[name], engine.fetch(name)
+                with (
+                    torch._C.DisableTorchFunctionSubclass(),
+                    torch.inference_mode(tensor.is_inference()),
+                ):
+                    tensor.detach().copy_(value)
+                    self._marks[name] = _mark(tensor)
+                self.stale.discard(name)
+        finally:
+            self._watch()
 
 
 def _mark(tensor: torch.Tensor) -> tuple[object, ...]:

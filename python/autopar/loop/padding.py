@@ -18,11 +18,16 @@ def _bucket(size: int, least: int, finer_from: int) -> int:
     return power * 3 // 4 if power > finer_from and size <= power * 3 // 4 else power
 
 
+class Checked(dict[str, Any]):
+    """Values that the loss is known to ignore."""
+
+
 class Padder:
     def __init__(self, values: object, model: torch.nn.Module) -> None:
         if not isinstance(values, Mapping | None):
             raise Error(f"pad must map inputs' names to numbers, but is {describe_type(values)}")
         self.values: dict[str, Any] = dict(values or {})
+        self.is_checked = isinstance(values, Checked)
         for name, value in self.values.items():
             if not isinstance(value, int | float):
                 raise Error(f"pad['{name}'] must be a number, but is {describe_type(value)}")

@@ -1,86 +1,73 @@
-"""Checks once that the loss ignores the padding, on executables that exist anyway."""
+"""Checks that the loss ignores the padding: once for lengths, and once for rows."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
-
-import torch
 
 from .. import batches
 from ..engine import Engine
 from ..errors import Error
-from ..local_batches import Shapes, joined
-from ..torch_import.failures import IMPORT_AGAIN
-from .executables import Choice
-from .padding import Padder
-from .session import Session
-
-Batch = dict[str, torch.Tensor]
+from ..local_batches import Shapes, joined, row_inputs
 
 # Rounding may change a loss by this much of it.
-_TOLERANCE, _TOLERANCE_IN_16_BITS = 1e-3, 3e-2
-
-
-class _Sample(NamedTuple):
-    """A batch that needed no padding."""
-
-    batch: Batch
-    parts: Sequence[Shapes]
-    choice: Choice
-    engine: Engine
+_TOLERANCE, _TOLERANCE_IN_16_BITS = 5e-5, 3e-2
+# A strategy may refuse the shapes of the comparison, and a loss may be NaN.
+_MOST_TRIES = 3
 
 
 class PaddingCheck:
-    def __init__(
-        self, session: Session, padder: Padder, evaluate: Callable[[Choice, Batch], dict[str, Any]]
-    ) -> None:
-        self._session, self._padder, self._evaluate = session, padder, evaluate
-        self._sample: _Sample | None = None
-        self._is_done = not padder.values
-
-    def note(
-        self,
-        choice: Choice,
-        batch: Batch,
-        parts: Sequence[Shapes],
-        padded: Sequence[Shapes],
-        position: int,
-    ) -> None:
-        """Is told of each call. `batch` is the part at `position`, with its padding."""
-        if self._is_done or "loss" not in choice.trimmer.outputs:
-            return
-        sample, engine = self._sample, self._session.any_engine()
-        if not sample or sample.engine is not engine:
-            kept = {name: x.clone() for name, x in batch.items()} if parts == padded else None
-            self._sample = _Sample(kept, parts, choice, engine) if kept else None
-        elif sample.parts != padded and all(map(self._fits, sample.parts, padded)):
-            try:
-                self._compare(sample, choice, padded, position)
-            except Error as error:
-                # That executable assumes something of a batch that does not hold for the sample.
-                if not str(error).endswith(IMPORT_AGAIN):
-                    raise
-            self._sample, self._is_done = None, True
-
-    def _fits(self, small: Shapes, large: Shapes) -> bool:
-        return small.keys() == large.keys() and all(
-            small[name] == shape
-            or (name in self._padder.values and all(map(int.__le__, small[name], shape)))
-            for name, shape in large.items()
+    def __init__(self, *, is_needed: bool) -> None:
+        self._tries = dict.fromkeys(
+            [_with_tight_lengths, _with_other_rows], _MOST_TRIES * is_needed
         )
 
-    def _compare(
-        self, sample: _Sample, choice: Choice, padded: Sequence[Shapes], position: int
+    def run(
+        self,
+        parts: Sequence[Shapes],
+        padded: Sequence[Shapes],
+        find_loss: Callable[[Sequence[Shapes]], float],
+        engine: Engine,
     ) -> None:
-        wanted = self._evaluate(sample.choice, sample.batch)["loss"]
-        got = self._evaluate(choice, self._padder.pad(sample.batch, padded[position]))["loss"]
-        dtypes = (info.dtype for info in sample.engine.state.values())
-        is_narrow = "amp" in sample.engine.strategy or any(x.endswith("float16") for x in dtypes)
-        tolerance = _TOLERANCE_IN_16_BITS if is_narrow else _TOLERANCE
-        if math.isfinite(wanted) and not math.isclose(got, wanted, rel_tol=tolerance, abs_tol=1e-6):
-            raise Error(
-                f"pad changes the result: a batch of {batches.describe(joined(sample.parts))} has "
-                f"the loss {wanted:.6g}, but {got:.6g} when it is padded to "
-                f"{batches.describe(joined(padded))}. Choose values that the model ignores, such "
-                "as 0 in attention_mask and -100 in labels"
-            )
+        """`find_loss` evaluates the batch, whose parts are padded to the given shapes."""
+        for choose, tries in self._tries.items():
+            if not tries or parts == padded or (other := choose(parts, padded)) == padded:
+                continue
+            got = find_loss(padded)
+            try:
+                wanted = find_loss(other)
+            except Error:
+                wanted = math.nan
+            if not math.isfinite(wanted):
+                self._tries[choose] -= 1
+                continue
+            if not math.isclose(got, wanted, rel_tol=_find_tolerance(engine), abs_tol=1e-6):
+                raise Error(
+                    f"pad changes the result: as {batches.describe(joined(other))} a batch has "
+                    f"the loss {wanted:.6g}, but {got:.6g} when it is padded to "
+                    f"{batches.describe(joined(padded))}. Choose values that the model ignores, "
+                    "such as 0 in attention_mask and -100 in labels; rows are padded only if pad "
+                    "names every input"
+                )
+            self._tries[choose] = 0
+
+
+def _find_tolerance(engine: Engine) -> float:
+    dtypes = (info.dtype for info in engine.state.values())
+    is_narrow = "amp" in engine.strategy or any(x.endswith("float16") for x in dtypes)
+    return _TOLERANCE_IN_16_BITS if is_narrow else _TOLERANCE
+
+
+def _with_tight_lengths(parts: Sequence[Shapes], padded: Sequence[Shapes]) -> list[Shapes]:
+    longest = {
+        name: tuple(map(max, zip(*(x[name] for x in parts), strict=True))) for name in parts[0]
+    }
+    return [{name: shape[:1] + longest[name][1:] for name, shape in x.items()} for x in padded]
+
+
+def _with_other_rows(parts: Sequence[Shapes], padded: Sequence[Shapes]) -> list[Shapes]:
+    """The fewest rows that hold every part. If the padding has just those, one more."""
+    names = row_inputs(parts[0])
+    if all(x[name][0] == y[name][0] for x, y in zip(parts, padded, strict=True) for name in names):
+        return list(padded)
+    rows = max(x[names[0]][0] for x in parts)
+    rows += rows == padded[0][names[0]][0]
+    return [x | {name: (rows, *x[name][1:]) for name in names} for x in padded]

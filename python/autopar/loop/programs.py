@@ -18,9 +18,13 @@ from ..torch_import.globals import Globals
 from ..torch_import.printer import Entry
 from ..torch_import.runs import LossFunction
 from ..weights import computed_buffers
+from . import guards
+from .hooks import Hook
 from .optimizer_state import OptimizerState
+from .surroundings import Surroundings
 
 _PLAIN = {bool, int, float, str, type(None), torch.dtype}
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 
 
@@ -57,19 +61,13 @@ class Programs:
         self._init = init
         # The modules that the loss calls, and the parameters that only an optimizer has.
         self._others: dict[str, nn.Module | torch.Tensor] = {}
-        # Whether the package itself is using the model, so that its hooks must not react.
-        self.is_inside = False
         own = set(map(id, self.model.parameters()))
         if not any(id(parameter) in own for parameter in optimizers.parameters()):
             raise Error("the optimizer has none of the model's parameters: make it from this model")
 
-    @contextlib.contextmanager
-    def inside(self) -> Iterator[None]:
-        outer, self.is_inside = self.is_inside, True
-        try:
-            yield
-        finally:
-            self.is_inside = outer
+    def inside(self) -> contextlib.AbstractContextManager[None]:
+        """While the package itself uses the model, nothing asks for a sync."""
+        return guards.lifted()
 
     def whole(self) -> nn.Module:
         whole = _Whole(self.model, self._others) if self._others else self.model
@@ -107,7 +105,7 @@ class Programs:
                     torch.autocast("cpu", enabled=False),
                     torch._C._DisableAutocast(),
                     computed_buffers(self.model, self._init, 0),
-                    _finding_other_models(whole, self.model),
+                    _finding_other_models([self.model, *self._other_models().values()]),
                 ):
                     return import_model(
                         whole, batch, loss if self._loss and not is_plain else self._loss, outputs
@@ -118,7 +116,20 @@ class Programs:
                         f"the loss calls a {type(found.module).__name__} on the meta device, which "
                         "has no weights: load it, or make it a part of the model"
                     ) from None
+                # Those of its parameters that an optimizer has are no longer loose.
+                self._others = dict(self._other_models())
                 self._add("other_model", found.module)
+
+    def _other_models(self) -> dict[str, nn.Module]:
+        return {name: x for name, x in self._others.items() if isinstance(x, nn.Module)}
+
+    def surroundings(self) -> Surroundings:
+        """What else an import depends on."""
+        models = {"": self.model} | self._other_models()
+        known = [x for each in models.values() for x in each.modules()]
+        return Surroundings(
+            {"loss": self._loss} | models, {}, set(map(id, [*known, *self.tensors().values()]))
+        )
 
     def weights_only(self) -> Imported:
         """A program that holds the state and computes nothing."""
@@ -130,24 +141,30 @@ class Programs:
         and apart from those their modes."""
         found: dict[tuple[str, str], Hashable] = {}
         modes = [self.model.training]
-        others = [(k, x) for k, x in self._others.items() if isinstance(x, nn.Module)]
-        for prefix, root in (("", self.model), *others):
+        for prefix, root in ({"": self.model} | self._other_models()).items():
             for path, module in root.named_modules(prefix=prefix):
                 modes.append(module.training)
-                attributes = vars(module)
-                for key in attributes.keys() - _OF_EVERY_MODULE:
-                    if type(value := attributes[key]) in _PLAIN and value == value:
-                        found[path, key] = value
-                    elif isinstance(value, torch.Tensor):
-                        found[path, key] = id(value), version(value)
-                for key, tensor in module._parameters.items():
-                    if tensor is not None:
-                        found[path, key] = id(tensor), tensor.requires_grad, tensor.dtype
-                for key, tensor in module._buffers.items():
-                    if tensor is not None:
-                        is_constant = key in module._non_persistent_buffers_set
-                        found[path, key] = id(tensor), is_constant and version(tensor)
+                with torch._C.DisableTorchFunctionSubclass():
+                    found |= {(path, key): x for key, x in _settings(module)}
         return found, tuple(modes)
+
+
+def _settings(module: nn.Module) -> Iterator[tuple[str, Hashable]]:
+    attributes = vars(module)
+    for key in attributes.keys() - _OF_EVERY_MODULE:
+        if type(value := attributes[key]) in _PLAIN and value == value:
+            yield key, value
+        elif isinstance(value, torch.Tensor):
+            yield key, (id(value), version(value))
+    for key in _HOOKS:
+        if hooks := [number for number, x in attributes[key].items() if type(x) is not Hook]:
+            yield key, tuple(hooks)
+    for key, x in module._parameters.items():
+        if x is not None:
+            yield key, (id(x), x.requires_grad, x.dtype, x.shape, *(x._backward_hooks or ()))
+    for key, tensor in module._buffers.items():
+        if tensor is not None:
+            yield key, (id(tensor), key in module._non_persistent_buffers_set and version(tensor))
 
 
 def version(tensor: torch.Tensor) -> int:
@@ -156,13 +173,14 @@ def version(tensor: torch.Tensor) -> int:
 
 
 @contextlib.contextmanager
-def _finding_other_models(whole: nn.Module, model: nn.Module) -> Iterator[None]:
-    """Ends an import at the first module with weights that are not yet the program's."""
-    known, thread = set(map(id, whole.parameters())), threading.get_ident()
-    modules = set(map(id, [model, *whole.modules()]))
+def _finding_other_models(models: Sequence[nn.Module]) -> Iterator[None]:
+    """Ends an import at the first module with weights that are not those of the models."""
+    known, thread = {id(x) for each in models for x in each.parameters()}, threading.get_ident()
+    modules = {id(x) for each in models for x in each.modules()}
 
     def notice(module: nn.Module, _: Any) -> None:
-        if id(module) not in modules and threading.get_ident() == thread:
+        is_new = id(module) not in modules and not isinstance(module, _Whole)
+        if is_new and threading.get_ident() == thread:
             weights = (x for x in module.parameters() if not isinstance(x, FakeTensor))
             if any(id(weight) not in known for weight in weights):
                 raise _Found(module)

@@ -51,13 +51,25 @@ class Session:
 
     def engine_with_weights(self) -> Engine:
         self.require_open()
+        self.host.guard.take_over()
+        self.follow_tensors()
+        engine = self._started()
+        self.take_edits()
+        return engine
+
+    def follow_tensors(self) -> None:
+        if not self.host.is_current():
+            self.stop("the model's tensors have changed")
+            self.optimizers.forget()
+            self.host.guard.take_over()
+
+    def _started(self) -> Engine:
         if not self.engine:
             program = Program(self.programs.weights_only().text())
             self.start(
                 compile_quietly(program, self.strategies.without_model(has_weights=True)), None
             )
         assert self.engine
-        self.take_edits()
         return self.engine
 
     def start(self, compiled: Compiled, update: Update | None) -> None:
@@ -72,23 +84,27 @@ class Session:
                         f"the model reads '{info.names[0]}', which is on the meta device, in no "
                         "state_dict, and set by no initialiser: give it real values, or pass init"
                     )
+            if load:
+                host.edited()
             if not load or (load.is_partial and not load.takes_weights_only):
                 host.upload(engine, host.tensors)
+            elif load.is_partial or not update:
+                host.upload(engine, [name for name, x in host.tensors.items() if not x.is_meta])
             if update:
                 self.optimizers.upload(engine, update, is_zero=True)
             if load:
-                folder, number, is_partial, _ = load
+                folder, number, is_partial = load.folder, load.number, load.is_partial or not update
                 engine.calls.run(
                     "load", lambda own: checkpoints.load(own, folder, number, False, is_partial)
                 )
-                host.upload(engine, [name for name in host.tensors if name not in host.stale])
+                host.upload(engine, [name for name in host.tensors if name in host.overrides])
             if load and load.takes_weights_only:
                 self._reset_training(engine, update)
             carried = {name: x for name, x in self.carried.items() if name in engine.state}
             engine.fill(carried, carried.__getitem__)
         if update:
             self.optimizers.is_stale = bool(load and not load.takes_weights_only)
-            host.pending, self.carried = None, {}
+            host.pending, host.overrides, self.carried = None, set(), {}
         self.engine, self.update = engine, update
 
     def _reset_training(self, engine: Engine, update: Update | None) -> None:
@@ -117,12 +133,14 @@ class Session:
             ):
                 raise Error(f"{reason} in the middle of a gradient accumulation: finish that first")
             self.sync()
+            replaced = {f"{name}.master" for name in self.host.edited()}
             self.carried = {
                 name: self.engine.fetch(name)
                 for name, info in self.engine.state.items()
-                if info.role in ("optimizer", "counter")
+                if info.role in ("optimizer", "counter") and name not in replaced
                 if name.startswith("ap.") or name.endswith(".master")
             }
+        self.host.edited()
         self._close_engines()
         self.host.rescan()
 
@@ -133,7 +151,9 @@ class Session:
 
     def sync(self, *, with_optimizers: bool = True) -> None:
         if self.host.behind():
-            self.host.write_back(self.engine_with_weights())
+            self.require_open()
+            self.host.edited()
+            self.host.write_back(self._started())
         if with_optimizers and self.optimizers.is_stale and self.engine and self.update:
             self.optimizers.write_back(self.engine, self.update)
 
@@ -155,4 +175,5 @@ class Session:
 
     def close(self) -> None:
         self.is_closed = True
+        self.host.release()
         self._close_engines()

@@ -12,7 +12,7 @@ from ..errors import Error
 from ..program import as_names
 from ..trainer import Trainer
 from ..weights import save_pretrained
-from . import hooks
+from . import guards, hooks
 from .calls import Calls
 from .host import Load
 from .padding import Padder
@@ -20,6 +20,8 @@ from .session import Session
 
 # A checkpoint's status holds the optimizers' groups under this key, and the user's under "status".
 _GROUPS = "autopar.param_groups"
+# The frozen parameters whose state only the optimizer had.
+_IDLE = "autopar.idle"
 _GRADIENT = "gradient."
 
 
@@ -32,13 +34,11 @@ class ModelTrainer(Trainer):
         self._session, self._outputs = session, as_names(outputs, "outputs")
         self._calls = Calls(session, padder, is_local=is_local)
         self._hooks = [
-            *hooks.watch_model(
-                session.programs.model.modules(),
-                self._refresh_model,
-                lambda: bool(session.host.behind()),
-            ),
-            *hooks.watch_optimizers(session.optimizers.optimizers, self._refresh_optimizers),
+            *hooks.watch_model(session.programs.model.modules(), self._refresh_model),
+            *hooks.watch_optimizers(session.optimizers.with_wrapped(), self._refresh_optimizers),
         ]
+        session.host.guard.refresh, session.host.guard.hand_over = self._refresh_model, self.sync
+        session.optimizers.refresh = self._refresh_optimizers
 
     @property
     def _engine(self) -> Engine:
@@ -106,7 +106,7 @@ class ModelTrainer(Trainer):
 
     def _refresh_model(self) -> None:
         session = self._session
-        if session.host.stale and not session.programs.is_inside and session.host.behind():
+        if session.host.stale and not guards.are_lifted() and session.host.behind():
             self._require_alone("the model holds older weights than its trainer")
             session.sync(with_optimizers=False)
 
@@ -171,8 +171,9 @@ class ModelTrainer(Trainer):
 
     def _require_training(self, fault: str) -> Engine:
         self._session.require_open()
+        self._session.follow_tensors()
         if not self._session.update:
-            raise Error(f"{fault} before the first step, which compiles the optimizer")
+            raise Error(f"{fault} before the first step on these parameters, which compiles it")
         return self._engine
 
     def wait_for_save(self) -> int | None:
@@ -187,11 +188,14 @@ class ModelTrainer(Trainer):
         background: bool = False,
     ) -> int:
         """Also saves the optimizers' state and the settings of their groups."""
-        self._require_training("there is no state to save")
-        groups = self._session.optimizers.print_groups()
-        return super().save(
-            dir, {_GROUPS: groups, "status": status}, keep_last, background=background
-        )
+        engine = self._require_training("the optimizer has no state to save")
+        optimizers, update = self._session.optimizers, self._session.update
+        assert update
+        if optimizers.has_edits(update):
+            optimizers.upload(engine, update)
+            optimizers.forget()
+        own = {_GROUPS: optimizers.print_groups(), _IDLE: optimizers.find_idle(update)}
+        return super().save(dir, own | {"status": status}, keep_last, background=background)
 
     def load(
         self,
@@ -206,18 +210,25 @@ class ModelTrainer(Trainer):
         waits = not session.update
         engine = session.any_engine()
         session.take_edits()
+        if not session.engine:
+            session.host.rescan()
         loaded = engine.calls.run(
             "load", lambda own: checkpoints.load(own, dir, number, ignore_empty, partial or waits)
         )
         if loaded is None:
             return None
-        session.host.stale = set(session.host.tensors)
+        session.host.outdate(session.host.tensors)
         session.optimizers.is_stale = not waits
         if waits:
-            session.host.pending = Load(dir, loaded.number, partial)
-        if not isinstance(loaded.status, dict) or _GROUPS not in loaded.status:
+            session.host.pending, session.host.overrides = Load(dir, loaded.number, partial), set()
+        is_own = isinstance(loaded.status, dict) and _GROUPS in loaded.status
+        has_groups = not is_own or session.optimizers.restore_groups(loaded.status[_GROUPS])
+        if session.update:
+            session.optimizers.mark(session.update)
+        if not is_own:
             return loaded
-        if not session.optimizers.restore_groups(loaded.status[_GROUPS]) and not partial:
+        session.optimizers.lacking = set(loaded.status[_IDLE] if waits and not partial else ())
+        if not has_groups and not partial:
             raise Error(
                 f"checkpoint {loaded.number} of '{dir}' is loaded, but its optimizer had another "
                 "number of groups, so their settings are not; pass partial=True to go on"
@@ -247,8 +258,19 @@ class ModelTrainer(Trainer):
                 if syncs:
                     afterwards.callback(self.sync)
                     session.host.edited()
-        finally:
+        # After an interrupt it stays open, since it may have the only copy of the weights.
+        except Exception:
+            self._release()
+            raise
+        self._release()
+
+    def _release(self) -> None:
+        session = self._session
+        try:
             session.close()
+        finally:
             # After a failure, the hooks go on refusing the older weights.
-            for hook in () if session.host.behind() else self._hooks:
-                hook.remove()
+            if not session.host.behind():
+                session.optimizers.release()
+                for hook in self._hooks:
+                    hook.remove()

@@ -85,7 +85,7 @@ class Item(Number):
         def widened(x: Any) -> Any:
             if not isinstance(x, Item):
                 return x.as_argument() if isinstance(x, Number) else x
-            is_real = x.tensor.is_floating_point() or function is operator.truediv
+            is_real = x.tensor.is_floating_point() or function in (operator.truediv, operator.pow)
             if is_real or any(isinstance(other, float) for other in operands):
                 return x.tensor.double()
             is_logic = function in (operator.and_, operator.or_, operator.xor)

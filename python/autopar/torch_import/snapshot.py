@@ -2,10 +2,11 @@
 
 import collections
 import functools
+import itertools
 import pickle
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy
@@ -51,7 +52,7 @@ class Change(NamedTuple):
 
 
 class Snapshot:
-    def __init__(self, roots: Mapping[str, Any]) -> None:
+    def __init__(self, roots: Mapping[str, Any], packages: Iterable[str] = ()) -> None:
         """Each object's name is its path from one of the `roots`."""
         # By id, a name for each tensor.
         self.tensors: dict[int, tuple[str, torch.Tensor]] = {}
@@ -60,8 +61,9 @@ class Snapshot:
         self._collections: list[tuple[str, Any, list[Any]]] = []
         self._arrays: list[tuple[str, Any, Any]] = []
         self._generators: dict[str, tuple[Callable[[], bytes], bytes]] = {}
+        self._counts: list[tuple[str, Any, str]] = []
         # Objects are searched if they come from these packages, which include the modules' own.
-        self._packages = {"types", "argparse"}
+        self._packages = {"types", "argparse", *packages}
         self._seen: dict[int, Any] = {}
         pending = collections.deque([*global_generators().items(), *roots.items()])
         while pending:
@@ -101,6 +103,10 @@ class Snapshot:
         """Returns a reader for the state of each generator that has drawn, by name."""
         return {name: read for name, (read, old) in self._generators.items() if read() != old}
 
+    def counted(self) -> list[str]:
+        """The names of the `itertools.count` objects that have advanced."""
+        return [name for name, count, old in self._counts if repr(count) != old]
+
     def restore(self) -> None:
         for _, store, key, old, _ in list(self.changes()):
             if key is None:
@@ -122,6 +128,8 @@ class Snapshot:
     def _visit(self, name: str, x: Any) -> Iterator[tuple[str, Any]]:
         if get := state_getter(x):
             self._generators[name] = lambda: pickle.dumps(get()), pickle.dumps(get())
+        elif isinstance(x, itertools.count):
+            self._counts.append((name, x, repr(x)))
         elif isinstance(x, types.FunctionType):
             yield from self._visit_function(x)
         elif isinstance(x, type):
@@ -199,4 +207,6 @@ def _is_same(store: Any, elements: list[Any]) -> bool:
 
 
 def _joined(name: str, key: Any) -> str:
+    if isinstance(key, torch.Tensor):
+        return f"{name}[...]"
     return f"{name}.{key}" if name else str(key)

@@ -71,6 +71,57 @@ TEST_F(CApiTest, TrainsAfterTheExecutableIsDestroyed) {
   EXPECT_THAT(weights.embed.values, testing::ElementsAre(0, 2, 3, 8, 14));
 }
 
+TEST_F(CApiTest, FillsAnEmptyTrainerAndAddsAnExecutable) {
+  struct Pool {
+    int live = 0;
+    bool refuses = false;
+  } pool;
+  auto allocate = [](void *context, size_t size) -> void * {
+    Pool &own = *static_cast<Pool *>(context);
+    if (own.refuses)
+      return nullptr;
+    ++own.live;
+    return ::operator new(size, std::align_val_t{64});
+  };
+  auto release = [](void *context, void *memory) {
+    --static_cast<Pool *>(context)->live;
+    ::operator delete(memory, std::align_val_t{64});
+  };
+  AutoparOptions *options = nullptr;
+  ASSERT_EQ(autoparOptionsCreate(&options), AUTOPAR_OK);
+  ASSERT_EQ(autoparOptionsSetAllocator(options, allocate, release, &pool), AUTOPAR_OK);
+  ASSERT_EQ(autoparTrainerCreateEmpty(&executable, 1, options, &trainer), AUTOPAR_OK);
+  autoparOptionsDestroy(options);
+  for (const AutoparNamedTensor &weight : weights.list)
+    ASSERT_EQ(autoparTrainerSetState(trainer, weight.name, &weight.tensor), AUTOPAR_OK);
+  expectError(autoparTrainerSetState(trainer, "absent", &batch.tensor), "'absent'");
+  expectError(autoparTrainerSetState(trainer, "embed", &batch.tensor), "'embed'");
+  ASSERT_EQ(autoparTrainerAcceptState(trainer), AUTOPAR_OK);
+  AutoparArgument rate{"lr", 1};
+  AutoparCall call{1, 0, 0, &batch, 1, &rate, 1, nullptr};
+  ASSERT_EQ(autoparTrainerRun(trainer, &call, outputs), AUTOPAR_OK);
+  EXPECT_EQ(getLoss(), 37);
+
+  proto::Executable larger = makePickModel(2);
+  for (proto::Program &program : *larger.mutable_programs())
+    program.set_scratch_bytes(program.scratch_bytes() + 4096);
+  bytes = serializeExecutable(larger);
+  autoparExecutableDestroy(executable);
+  ASSERT_EQ(autoparExecutableParse(bytes.data(), bytes.size(), "larger", &executable), AUTOPAR_OK);
+  int index = -1;
+  pool.refuses = true;
+  expectError(autoparTrainerAddExecutable(trainer, executable, &index), "the allocator refuses");
+  pool.refuses = false;
+  call = {0, 0, 1, &batch, 1, nullptr, 0, nullptr};
+  expectError(autoparTrainerRun(trainer, &call, outputs), "executable");
+  ASSERT_EQ(autoparTrainerAddExecutable(trainer, executable, &index), AUTOPAR_OK);
+  EXPECT_EQ(index, 1);
+  ASSERT_EQ(autoparTrainerRun(trainer, &call, outputs), AUTOPAR_OK);
+  EXPECT_EQ(getLoss(), 31);
+  autoparTrainerDestroy(std::exchange(trainer, nullptr));
+  EXPECT_EQ(pool.live, 0);
+}
+
 TEST_F(CApiTest, SavesInTheBackground) {
   ASSERT_EQ(autoparTrainerCreate(executable, nullptr, weights.list.data(), 3, &trainer),
             AUTOPAR_OK);

@@ -18,7 +18,7 @@ from .. import dispatch
 from ..failures import DATA_DEPENDENT, Refusal
 from .paths import Part, TooManyPaths, are_independent, trace_part
 from .places import renamed
-from .recorder import locate_in_step, step_location
+from .recorder import find_hooks, locate_in_step, step_location
 from .runs import Runs
 from .tree import Of, Tree, is_in_state, owner_of
 from .update import Piece, Update
@@ -45,17 +45,35 @@ def trace_update(
 
 def _trace(update: Update, tree: Tree, trained: Collection[str]) -> None:
     """A trace from empty state gives one program, whether or not the optimizer has run before."""
-    with dispatch.quietly(), torch.random.fork_rng(devices=[]):
+    eagerly = torch.compiler.set_stance("force_eager")
+    with eagerly, dispatch.quietly(), torch.random.fork_rng(devices=[]):
         empty = tree.mapped(lambda _, leaf: leaf, with_state=False)
         has_state = any(map(is_in_state, tree.leaves()))
         try:
             runs, pieces = _trace_from(empty, trained)
-            if not has_state or all(_describes(piece, tree) for piece in pieces):
-                return update.add(tree, runs, pieces, is_from_empty=True)
+            if not has_state or (
+                all(_describes(piece, tree) for piece in pieces)
+                and not _has_more_state(pieces, tree, trained)
+            ):
+                return update.add(tree, empty, runs, pieces)
         except Error:
             if not has_state:
                 raise
-        return update.add(tree, *_trace_from(tree, trained), is_from_empty=False)
+        return update.add(tree, tree, *_trace_from(tree, trained))
+
+
+def _has_more_state(pieces: list[Piece], tree: Tree, trained: Collection[str]) -> bool:
+    """Whether the user has put something into the state that no step would."""
+    made = {
+        piece.path(path)
+        for piece in pieces
+        for path in (*(cell.path for cell in piece.part.cells), *piece.part.statics)
+    }
+    return any(
+        is_in_state(path) and owner_of(path) in (None, *trained)
+        for path, leaf in tree.leaves().items()
+        if leaf is not None and path not in made
+    )
 
 
 def _describes(piece: Piece, tree: Tree) -> bool:
@@ -85,7 +103,7 @@ def _trace_from(tree: Tree, trained: Collection[str]) -> tuple[Runs, list[Piece]
         if tree.names.get(id(parameter)) in trained
     }
     try:
-        if _is_pytorchs(kind) and not _has_hooks(tree.root):
+        if _is_pytorchs(kind) and not find_hooks(tree.root):
             return runs, list(_trace_each_kind(runs, tree, groups))
         try:
             return runs, [Piece(trace_part(runs, tree, groups, watches=True))]
@@ -102,19 +120,6 @@ def _is_pytorchs(kind: type) -> bool:
     """Those update each parameter by itself, except L-BFGS."""
     is_other = kind is Optimizer or kind is torch.optim.LBFGS
     return kind.__module__.startswith("torch.optim.") and not is_other
-
-
-def _has_hooks(optimizer: Optimizer) -> bool:
-    from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
-
-    own = vars(optimizer).get("step")
-    return bool(
-        optimizer._optimizer_step_pre_hooks
-        or optimizer._optimizer_step_post_hooks
-        or _global_optimizer_pre_hooks
-        or _global_optimizer_post_hooks
-        or (own and not getattr(own, "_wrapped_by_lr_sched", False))
-    )
 
 
 def _trace_each_kind(runs: Runs, tree: Tree, groups: Mapping[str, int]) -> Iterator[Piece]:

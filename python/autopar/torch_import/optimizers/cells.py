@@ -3,6 +3,7 @@
 import numbers
 from typing import Any
 
+import numpy
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
@@ -20,6 +21,8 @@ class Restart(BaseException):
 
 
 def is_number(leaf: Any) -> bool:
+    if type(leaf) is numpy.ndarray:
+        return not leaf.shape and leaf.dtype.kind in "iuf"
     return isinstance(leaf, numbers.Real) and not isinstance(leaf, bool)
 
 
@@ -61,8 +64,9 @@ class Cells:
             is_whole = type(leaf) is not Setting and isinstance(leaf, numbers.Integral)
             return _number_cell(path, torch.int64 if is_whole else torch.float64)
         seen, owner = TensorType.of(leaf), owner_of(path)
-        if owner and not isinstance(leaf, FakeTensor) and leaf.dtype == tree.tensors[owner].dtype:
-            seen = update_type(leaf)
+        if not isinstance(leaf, FakeTensor) and leaf.itemsize == 2:
+            weights = [tree.tensors[owner]] if owner else tree.tensors.values()
+            seen = update_type(leaf) if any(x.dtype == leaf.dtype for x in weights) else seen
         counts = self._counts_steps and path[-1] == "step" and not seen.shape
         return Cell(path, seen, torch.int64 if counts else seen.dtype)
 

@@ -60,12 +60,14 @@ def _numbers(tensor: torch.Tensor) -> Any:
 
 
 def _call(func: Function, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    if not leaves(Number, args, kwargs):
+    stem = name.strip("_")
+    takes_factor = stem.removeprefix("foreach_") in ("add", "sub", "subtract", "addcmul", "addcdiv")
+    factor = kwargs.get("alpha", kwargs.get("value")) if takes_factor else None
+    if not leaves(Number, args, kwargs) and not isinstance(factor, torch.Tensor):
         return func(*args, **kwargs)
     if name.startswith("_foreach_"):
         return _each(name.removeprefix("_foreach_"), args, kwargs)
-    stem = name.strip("_")
-    if stem in ("add", "sub", "subtract", "addcmul", "addcdiv"):
+    if takes_factor:
         _apply_factor(args, kwargs, *(("value", 3) if stem.startswith("addc") else ("alpha", 2)))
     if stem in _STEMS or stem.startswith("addc"):
         like = leaves(torch.Tensor, args[stem == "where" :] or args, kwargs)[:1]
@@ -105,6 +107,8 @@ def _apply_factor(args: list[Any], kwargs: dict[str, Any], keyword: str, count: 
     factor = args.pop(1) if len(args) > count else kwargs.pop(keyword, None)
     if factor is None:
         return
+    if isinstance(factor, torch.Tensor):
+        factor = Scalar(as_tensor(factor))
     store, key = (args, 1) if len(args) > 1 else (kwargs, "other" if count == 2 else "tensor1")
     place: Any = store
     if not isinstance(place[key], torch.Tensor):

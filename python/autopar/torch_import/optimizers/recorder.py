@@ -41,18 +41,32 @@ def step_location(optimizer: torch.optim.Optimizer) -> Location:
     return defined_at(inspect.unwrap(type(optimizer).step))
 
 
+def find_hooks(optimizer: torch.optim.Optimizer) -> list[Any]:
+    """What a call of `step` runs beside the class's own, except a scheduler's bookkeeping."""
+    from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+
+    stores = [vars(optimizer).get(f"_optimizer_step_{when}_hooks", {}) for when in ("pre", "post")]
+    stores += [_global_optimizer_pre_hooks, _global_optimizer_post_hooks]
+    hooks, own = [hook for store in stores for hook in store.values()], vars(optimizer).get("step")
+    is_schedulers = hasattr(own, "_wrapped_by_lr_sched") and (
+        getattr(own, "__wrapped__", None) is type(optimizer).step
+    )
+    return [*hooks, own] if own and not is_schedulers else hooks
+
+
 class StepRecorder(Recorder):
     def __init__(
         self,
         names: Mapping[int, str],
+        own: Collection[int],
         with_gradients: Collection[str],
         answers: Sequence[bool],
         default: bool,
     ) -> None:
-        """`names` names the model's tensors by id. The conditions that depend on tensors get
-        `answers`, and then `default`."""
+        """`names` names the model's tensors by id, and `own` has the ids of the optimizer's. The
+        conditions that depend on tensors get `answers`, and then `default`."""
         super().__init__(Origin())
-        self._names, self._with_gradients = names, with_gradients
+        self._names, self._own, self._with_gradients = names, own, with_gradients
         self._given, self._default = answers, default
         self.conditions: list[Ref] = []
         self.answers: list[bool] = []
@@ -75,8 +89,17 @@ class StepRecorder(Recorder):
             return self.tensor(call.results[0])
 
     def lacks_gradient(self, tensor: torch.Tensor) -> bool:
+        if id(tensor) in self._names and id(tensor) not in self._own and tensor.requires_grad:
+            raise Refusal(
+                f"the optimizer's step reads the gradient of '{self._names[id(tensor)]}', which is "
+                "not one of its parameters: to clip all gradients, pass clip_norm to parallelize"
+            )
         is_untouched = id(tensor) in self._names and id(tensor) not in self.made
         return is_untouched and self._names[id(tensor)] not in self._with_gradients
+
+    def is_written(self, own: Any) -> bool:
+        with torch._C.DisableTorchFunction():
+            return (made := self.made.get(id(own))) is not None and self.use(made[1]) is not made[2]
 
     def stand_in(self, own: torch.Tensor) -> torch.Tensor:
         if isinstance(own, FakeTensor):

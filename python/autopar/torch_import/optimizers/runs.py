@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy
 import torch
 
 from .. import dispatch
@@ -15,15 +16,15 @@ from ..fake import FakeMode
 from ..graph import Lowering
 from ..memory import storage_of
 from ..printer import Entry
-from ..snapshot import Snapshot
 from ..syntax import TensorType
 from ..tape import Call, Ref
 from ..value import Value, constant
 from .cells import PLAIN, Cells, Restart, is_number, is_setting
 from .functions import Functions
+from .limits import require_own_memory, unchanged_outside
 from .merging import Graph
 from .places import Cell, Weight
-from .recorder import StepRecorder, locate_in_step, step_location
+from .recorder import StepRecorder, locate_in_step
 from .scalars import Formula, Guard, Read, Scalar, Setting, as_tensor, with_scalar_functions
 from .tree import Path, Tree, describe
 
@@ -69,7 +70,7 @@ class Runs:
         # The texts of the constants that are zero.
         self.zeros: set[str] = set()
         self._implementations = _IMPLEMENTATIONS if calls_pytorchs else _IMPLEMENTATIONS[:1]
-        self._fake_mode, self._recorder = FakeMode(), StepRecorder({}, (), (), True)
+        self._fake_mode, self._recorder = FakeMode(), StepRecorder({}, (), (), (), True)
 
     def argument(self, formula: Formula) -> torch.Tensor:
         return self._recorder.get(formula, TensorType((), torch.float64))
@@ -97,7 +98,8 @@ class Runs:
         watches: bool = False,
     ) -> Outcome:
         """With `watches`, it refuses a step that changes Python objects outside the tree."""
-        recorder = self._recorder = StepRecorder(tree.names, with_gradients, answers, default)
+        ids = {id(x) for group in tree.get(("param_groups",)) for x in group["params"]}
+        recorder = self._recorder = StepRecorder(tree.names, ids, with_gradients, answers, default)
         before: dict[Path, Any] = {}
         # The placeholders must outlive the run, since they are known by their ids.
         given: dict[Path, torch.Tensor] = {}
@@ -119,17 +121,20 @@ class Runs:
             if isinstance(leaf, torch.Tensor):
                 recorder.places.setdefault(id(leaf), (Read(path), TensorType((), leaf.dtype)))
                 return leaf
-            return Setting(self, Read(path), leaf.value if type(leaf) is Setting else leaf)
+            value = leaf.item() if type(leaf) is numpy.ndarray else leaf
+            return Setting(self, Read(path), leaf.value if type(leaf) is Setting else value)
 
         own = tree.mapped(prepare)
         for path in numbers:
             own.put(path, Scalar(given[path]))
-        with own.installed(), _unchanged_outside(own) if watches else contextlib.nullcontext():
+        with own.installed(), unchanged_outside(own) if watches else contextlib.nullcontext():
             with self._recording():
                 own.root.step()
                 after = own.mapped(lambda _, leaf: leaf)
             with self._recording():
                 cells, statics, written = self._collect(after, before, given)
+                in_place = {path for path, x in given.items() if recorder.is_written(x)}
+        require_own_memory(tree, given, in_place)
         conditions = recorder.conditions
         lowering = _Lowering(self, self._fake_mode)
         lowering.run([*written.values(), *conditions])
@@ -162,10 +167,9 @@ class Runs:
         cells, statics, tensors = {}, {}, dict[Weight | Cell, torch.Tensor]()
         promoted = False
         for path, leaf in after.leaves().items():
-            old, made = before.get(path), recorder.made.get(id(leaf))
+            old, is_written = before.get(path), recorder.is_written(leaf)
             with torch._C.DisableTorchFunction():
                 cell = self.cells.find(after, path, leaf)
-                is_written = made is not None and recorder.use(made[1]) is not made[2]
             if isinstance(old, torch.Tensor):
                 has_changed = id(old) not in after.names and (leaf is not old or is_written)
             else:
@@ -215,19 +219,3 @@ class Runs:
                     values[place].call.origin.location,
                 )
         return dict(sorted(values.items(), key=lambda item: item[1].call.time))
-
-
-@contextlib.contextmanager
-def _unchanged_outside(tree: Tree) -> Iterator[None]:
-    snapshot = Snapshot({"optimizer": tree.root})
-    try:
-        yield
-        changed = [x.name for x in snapshot.changes() if id(x.store) not in tree.containers]
-    finally:
-        snapshot.restore()
-    if changed:
-        raise Refusal(
-            f"the optimizer's step changes '{changed[0]}', which a compiled update cannot follow: "
-            "keep tensors and numbers in optimizer.state, or in the optimizer's own attributes",
-            step_location(tree.root),
-        )

@@ -6,6 +6,7 @@ import builtins
 import contextlib
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -26,6 +27,22 @@ _MATHS: dict[str, Callable[..., Any]] = {
     "fabs": torch.abs,
     "floor": lambda x: x.floor().long(),
     "ceil": lambda x: x.ceil().long(),
+}
+_NUMPY_NAMES = {
+    "add": "add",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "truediv",
+    "power": "pow",
+    "less": "lt",
+    "less_equal": "le",
+    "greater": "gt",
+    "greater_equal": "ge",
+    "equal": "eq",
+    "not_equal": "ne",
+    "absolute": "abs",
+    "minimum": "min",
+    "maximum": "max",
 }
 
 
@@ -73,8 +90,21 @@ class Listener(Protocol):
     def guard(self, formula: Formula, value: Any) -> None: ...
 
 
+def _ufunc(_: Number, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+    """NumPy's functions of numbers mean what Python's do."""
+    name = _NUMPY_NAMES.get(ufunc.__name__, ufunc.__name__)
+    if method != "__call__" or options or any(getattr(x, "shape", ()) for x in operands):
+        return NotImplemented
+    homes = [operator, builtins] if ufunc.__name__ in _NUMPY_NAMES else [math]
+    function = next((getattr(home, name) for home in homes if hasattr(home, name)), None)
+    plain = (x if isinstance(x, Number) or not hasattr(x, "item") else x.item() for x in operands)
+    return function(*plain) if function else NotImplemented
+
+
 class Scalar(Item):
     """A number that only the running program knows."""
+
+    __array_ufunc__ = _ufunc
 
     def refusal(self) -> Refusal:
         return Refusal(
@@ -87,6 +117,8 @@ class Scalar(Item):
 class Setting(Number):
     """A number of the optimizer, or Python's arithmetic on such. It is computed before each step,
     and passed to the program. Where Python needs its value, a guard says so."""
+
+    __array_ufunc__ = _ufunc
 
     def __init__(self, listener: Listener, formula: Formula, value: Any) -> None:
         self._listener, self.formula, self.value = listener, formula, value

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import copy
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +39,41 @@ def describe(path: Path) -> str:
     return "".join([str(path[0]), *(f"[{step}]" for step in steps)])
 
 
+class GuardedState(MutableMapping[Any, Any]):
+    """Stands in for an optimizer's `state` while that is out of date. Any use calls `refresh`."""
+
+    def __init__(self, own: Any, refresh: Callable[[], None]) -> None:
+        self.own, self._refresh = own, refresh
+
+    def _current(self) -> Any:
+        self._refresh()
+        return self.own
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._current()[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._current()[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        del self._current()[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._current()
+
+    def __len__(self) -> int:
+        return len(self._current())
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self._current()
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self._current().get(key, default)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._current().__reduce_ex__(protocol)
+
+
 class Tree:
     """An optimizer's attributes, and those of the optimizers that it wraps."""
 
@@ -60,6 +95,8 @@ class Tree:
         """The dictionary or sequence behind a node, or None for a leaf."""
         if isinstance(node, Optimizer):
             return self._contents.get(node, vars(node))
+        if type(node) is GuardedState:
+            return node.own
         return node if type(node) in _DICTIONARIES or type(node) in _SEQUENCES else None
 
     def _step(self, key: Any) -> Hashable:
@@ -99,7 +136,8 @@ class Tree:
                 new = copies[id(items)] = copy.copy(items)
                 for key, item in items.items() if isinstance(items, dict) else enumerate(items):
                     if not with_state and isinstance(node, Optimizer) and key == "state":
-                        new[key] = copies.setdefault(id(item), collections.defaultdict(dict))
+                        empty = collections.defaultdict[Any, Any](dict)
+                        new[key] = copies.setdefault(id(self._container(item)), empty)
                     else:
                         new[key] = visit(item, (*path, self._step(key)))
                 if isinstance(node, Optimizer):
@@ -109,6 +147,20 @@ class Tree:
         visit(self.root, ())
         result.containers = set(map(id, copies.values()))
         return result
+
+    def optimizers(self) -> list[Optimizer]:
+        """The root, and the optimizers that it wraps."""
+        found, pending = [], [self.root]
+        seen: set[int] = set()
+        while pending:
+            items = self._container(node := pending.pop())
+            if items and id(items) not in seen:
+                seen.add(id(items))
+                if isinstance(node, Optimizer):
+                    found.append(node)
+                    items = {key: x for key, x in items.items() if key != "state"}
+                pending += items.values() if isinstance(items, dict) else items
+        return found
 
     def shallow(self) -> Tree:
         """A copy whose root's attributes can be replaced."""

@@ -40,8 +40,6 @@ class Held:
     """What the program keeps for one optimizer."""
 
     tree: Tree
-    # Whether a first step starts from empty state, rather than from what the optimizer holds.
-    is_from_empty: bool
     guards: list[Guard]
     # By the program's names.
     cells: dict[str, Cell] = field(default_factory=dict)
@@ -49,6 +47,8 @@ class Held:
     # The types of the containers around each leaf that a first step adds.
     kinds: dict[Path, tuple[type, ...]] = field(default_factory=dict)
     statics: dict[Path, Any] = field(default_factory=dict)
+    # The paths of the cells that a first step adds.
+    created: set[Path] = field(default_factory=set)
 
 
 class Update:
@@ -59,8 +59,9 @@ class Update:
         # The ops in their order. An access has its place, and no text yet.
         self._ops: list[tuple[Value, Place | None, int]] = []
 
-    def add(self, tree: Tree, runs: Runs, pieces: Iterable[Piece], *, is_from_empty: bool) -> None:
-        held = Held(tree, is_from_empty, list(runs.guards.values()))
+    def add(self, tree: Tree, start: Tree, runs: Runs, pieces: Iterable[Piece]) -> None:
+        """The pieces were traced from `start`, which is `tree` or a copy without state."""
+        held = Held(tree, list(runs.guards.values()))
         earlier = set(self.weights)
         self.optimizers.append(held)
         done = set[Place]()
@@ -84,6 +85,7 @@ class Update:
             for path, (value, kinds) in piece.part.statics.items():
                 held.statics[piece.path(path)], held.kinds[piece.path(path)] = value, kinds
             held.kinds |= {piece.path(cell.path): kinds for cell, kinds in piece.part.cells.items()}
+        held.created = {x.path for x in held.cells.values() if start.get(x.path) is None}
 
     def _append(self, op: Value, place: Place | None, earlier: set[str]) -> None:
         number, held = len(self.optimizers) - 1, self.optimizers[-1]
