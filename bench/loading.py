@@ -22,6 +22,10 @@ MIB = 1 << 20
 LOOPBACK = Path(__file__).parents[1] / "test/loopback.env"
 SIZES = {"vocab_size": 32000, "hidden_size": 1024, "num_attention_heads": 16}
 MODELS = {
+    # It shows what the libraries and the transport take.
+    "tiny": lambda: transformers.LlamaConfig(
+        vocab_size=64, hidden_size=64, intermediate_size=64, num_hidden_layers=1
+    ),
     "llama": lambda: transformers.LlamaConfig(
         **SIZES, intermediate_size=4096, num_hidden_layers=24
     ),

@@ -23,6 +23,15 @@ class StopWhenInterrupted final : public PassInstrumentation {
   const Interrupt *interrupt = Interrupt::getCurrent();
 };
 
+/// A large program gets few trials, and each takes much memory.
+int countPlanningThreads(ModuleOp module) {
+  constexpr int64_t mostOps = 30'000;
+  int64_t numOps = 0;
+  module.walk([&](Operation *) { ++numOps; });
+  auto cores = static_cast<int>(llvm::hardware_concurrency().compute_thread_count());
+  return numOps > mostOps ? 1 : std::min(cores, 4);
+}
+
 } // namespace
 
 Session::Session(const Source &program)
@@ -141,9 +150,17 @@ Plan Session::settle(const std::optional<proto::Strategy> &strategy) {
   std::optional<int64_t> limit;
   if (given.auto_().has_memory_limit())
     limit = given.auto_().memory_limit();
-  Forms forms;
-  return searchPlan(*factorized, given,
-                    [&](const proto::Strategy &trial) { return tryPlan(trial, limit, forms); });
+  // Each further thread has a copy of the program in a context of its own.
+  int numThreads = countPlanningThreads(*module);
+  std::string text = numThreads > 1 ? print() : "";
+  std::vector<std::unique_ptr<Session>> copies(numThreads);
+  std::vector<Forms> forms(numThreads);
+  auto compile = [&](const proto::Strategy &trial, int thread) {
+    if (thread > 0 && !copies[thread])
+      copies[thread] = std::make_unique<Session>(Source{text, "the program", true});
+    return (thread > 0 ? *copies[thread] : *this).tryPlan(trial, limit, forms[thread]);
+  };
+  return searchPlan(*factorized, given, compile, numThreads);
 }
 
 std::string Session::print() const {

@@ -2,6 +2,7 @@
 // then compiled, which gives its exact memory and its simulated time. Each trial corrects the
 // formulas for the candidates most like it, and the next trial is chosen anew. The number of trials
 // follows from the program's size and not from a clock, so the same inputs give the same plan.
+// Further threads only compile ahead what is likely to be chosen next.
 
 #include "autopar/Planner/Search.h"
 
@@ -11,6 +12,8 @@
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Interrupt.h"
 #include "llvm/Support/FormatVariadic.h"
+
+#include <future>
 
 namespace autopar {
 namespace {
@@ -37,9 +40,9 @@ int64_t findLimit(const proto::Strategy &given, const CostModel &cost) {
 class Search {
 public:
   Search(const proto::Strategy &given, const Profile &profile, const CostModel &cost, int numRanks,
-         function_ref<Outcome(const proto::Strategy &)> compile)
+         CompileTrial compile, int numThreads)
       : given(given), space(given, profile, cost, numRanks), estimator(given, profile, space, cost),
-        compile(compile), limit(findLimit(given, cost)),
+        compile(compile), numThreads(numThreads), limit(findLimit(given, cost)),
         budget(
             std::clamp(trialOps / std::max<int64_t>(profile.numOps, 1), fewestTrials, mostTrials)),
         priceOfReplicas(cost.isGpu() ? 0 : labelImbalance * profile.headShare) {}
@@ -65,6 +68,8 @@ public:
         break;
       Open chosen = *next;
       open.erase(next);
+      if (!ahead.contains(chosen.candidate) && done + 1 < budget)
+        compileAhead(slack);
       refusals += attempt(chosen) ? 0 : 1;
     }
     if (!best)
@@ -142,10 +147,34 @@ private:
            (a.sequenceParallel != b.sequenceParallel);
   }
 
+  void compileAhead(double slack) {
+    for (auto &[candidate, outcome] : ahead)
+      outcome.wait();
+    for (int thread = 1; thread < numThreads; ++thread) {
+      const Open *next = nullptr;
+      for (const Open &entry : open)
+        if (space.getMesh(entry.candidate).context == 1 && !ahead.contains(entry.candidate) &&
+            (next == nullptr || getRank(entry, slack) < getRank(*next, slack)))
+          next = &entry;
+      if (next == nullptr ||
+          (best && getRank(*next, slack) > std::pair(0.0, slack * getScore(*best))))
+        return;
+      ahead[next->candidate] =
+          std::async(std::launch::async,
+                     [=, this, candidate = next->candidate, interrupt = Interrupt::getCurrent()] {
+                       Interrupt::setCurrent(interrupt);
+                       return compile(space.getStrategy(candidate), thread);
+                     });
+    }
+  }
+
   /// Returns false if the compiler refuses it.
   bool attempt(const Open &chosen) {
     try {
-      trials.push_back({chosen.candidate, compile(space.getStrategy(chosen.candidate))});
+      auto started = ahead.extract(chosen.candidate);
+      trials.push_back({chosen.candidate, started
+                                              ? started.mapped().get()
+                                              : compile(space.getStrategy(chosen.candidate), 0)});
     } catch (const Error &error) {
       refusal = error.what();
       // More options may save memory. For any other reason they would be refused too.
@@ -241,7 +270,8 @@ private:
   const proto::Strategy &given;
   Space space;
   Estimator estimator;
-  function_ref<Outcome(const proto::Strategy &)> compile;
+  CompileTrial compile;
+  int numThreads;
   int64_t limit, budget;
   double priceOfReplicas;
   std::vector<Open> open;
@@ -250,6 +280,8 @@ private:
   std::string refusal;
   /// The index of the best trial.
   std::optional<size_t> best;
+  /// It is destroyed first, and waits for its threads.
+  std::map<Candidate, std::future<Outcome>> ahead;
 };
 
 int countRanks(const proto::Strategy &given) {
@@ -270,8 +302,8 @@ int countRanks(const proto::Strategy &given) {
 
 } // namespace
 
-Plan searchPlan(ModuleOp factorized, const proto::Strategy &given,
-                function_ref<Outcome(const proto::Strategy &)> compile) {
+Plan searchPlan(ModuleOp factorized, const proto::Strategy &given, CompileTrial compile,
+                int numThreads) {
   proto::Strategy sized = given;
   int numRanks = countRanks(given);
   sized.mutable_auto_()->set_devices(numRanks);
@@ -281,7 +313,7 @@ Plan searchPlan(ModuleOp factorized, const proto::Strategy &given,
   // Other models seldom need a sweep, and the trials then correct the formulas.
   if (profile.numExperts > 0)
     profile.sweepShare = findSweepShare(factorized, given.experts());
-  return Search(sized, profile, cost, numRanks, compile).run();
+  return Search(sized, profile, cost, numRanks, compile, numThreads).run();
 }
 
 } // namespace autopar

@@ -89,6 +89,21 @@ def test_a_plan_meets_its_limit_repeats_and_is_right(small, algorithm):
     assert_same_training(small.model, small.run(compiled), small.train(optimizer=ADAMW))
 
 
+def test_a_plan_does_not_depend_on_the_planners_threads(small, tmp_path):
+    given = {
+        "optimizer": ADAMW,
+        "target": "cuda",
+        "cluster": write_gpus(tmp_path, 1, 4),
+        "auto": {},
+    }
+    on_all, cores = autopar.explain(small.program, given).text, os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        assert autopar.explain(small.program, given).text == on_all
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 @pytest.mark.parametrize(
     "fixed",
     [

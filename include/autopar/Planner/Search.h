@@ -33,11 +33,14 @@ struct Plan {
   std::vector<Alternative> alternatives;
 };
 
+/// Throws Error for a strategy that it refuses. Calls with different `thread` numbers may overlap.
+/// Number 0 is the caller's thread, which gets all trials of context parallelism.
+using CompileTrial = function_ref<Outcome(const proto::Strategy &strategy, int thread)>;
+
 /// Fills in the keys that a strategy with `auto` leaves unset. `factorized` is the program on one
-/// rank after `factorize`, and `compile` throws Error for a strategy that it refuses. Throws Error
-/// if nothing fits.
-Plan searchPlan(ModuleOp factorized, const proto::Strategy &given,
-                function_ref<Outcome(const proto::Strategy &)> compile);
+/// rank after `factorize`. The plan does not depend on `numThreads`. Throws Error if nothing fits.
+Plan searchPlan(ModuleOp factorized, const proto::Strategy &given, CompileTrial compile,
+                int numThreads);
 
 /// "dp=2,pp=2, 1f1b, 4 micro-batches, ZeRO-1"
 std::string summarize(const proto::Strategy &strategy);

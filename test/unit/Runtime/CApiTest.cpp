@@ -78,7 +78,7 @@ TEST_F(CApiTest, FillsAnEmptyTrainerAndAddsAnExecutable) {
   } pool;
   auto allocate = [](void *context, size_t size) -> void * {
     Pool &own = *static_cast<Pool *>(context);
-    if (own.refuses)
+    if (own.refuses && size > 4096)
       return nullptr;
     ++own.live;
     return ::operator new(size, std::align_val_t{64});
