@@ -79,7 +79,8 @@ class Executables:
 
     def add(self, request: Request, example: Mapping[str, torch.Tensor]) -> Choice:
         with Progress() as progress:
-            progress.say(f"importing the model for {batches.describe(request.shapes)}")
+            shown = {name: shape for name, shape in request.shapes.items() if shape}
+            progress.say(f"importing the model for {batches.describe(shown or request.shapes)}")
             choice = self._make(request.kind, example, request.outputs, progress)
         self._settings, self._modes = self._session.programs.settings()
         self._surroundings = self._session.programs.surroundings()

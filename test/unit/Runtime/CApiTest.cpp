@@ -8,6 +8,23 @@
 namespace autopar::test {
 namespace {
 
+struct Pool {
+  static void *allocate(void *context, size_t size) {
+    Pool &own = *static_cast<Pool *>(context);
+    if (own.left-- == 0 || size > own.largest)
+      return nullptr;
+    ++own.live;
+    return std::memset(::operator new(size, std::align_val_t{64}), 0xff, size);
+  }
+  static void release(void *context, void *memory) {
+    --static_cast<Pool *>(context)->live;
+    ::operator delete(memory, std::align_val_t{64});
+  }
+
+  int live = 0, left = 1000;
+  size_t largest = SIZE_MAX;
+};
+
 class CApiTest : public testing::Test {
 protected:
   void SetUp() override {
@@ -72,24 +89,10 @@ TEST_F(CApiTest, TrainsAfterTheExecutableIsDestroyed) {
 }
 
 TEST_F(CApiTest, FillsAnEmptyTrainerAndAddsAnExecutable) {
-  struct Pool {
-    int live = 0;
-    bool refuses = false;
-  } pool;
-  auto allocate = [](void *context, size_t size) -> void * {
-    Pool &own = *static_cast<Pool *>(context);
-    if (own.refuses && size > 4096)
-      return nullptr;
-    ++own.live;
-    return ::operator new(size, std::align_val_t{64});
-  };
-  auto release = [](void *context, void *memory) {
-    --static_cast<Pool *>(context)->live;
-    ::operator delete(memory, std::align_val_t{64});
-  };
+  Pool pool;
   AutoparOptions *options = nullptr;
   ASSERT_EQ(autoparOptionsCreate(&options), AUTOPAR_OK);
-  ASSERT_EQ(autoparOptionsSetAllocator(options, allocate, release, &pool), AUTOPAR_OK);
+  ASSERT_EQ(autoparOptionsSetAllocator(options, Pool::allocate, Pool::release, &pool), AUTOPAR_OK);
   ASSERT_EQ(autoparTrainerCreateEmpty(&executable, 1, options, &trainer), AUTOPAR_OK);
   autoparOptionsDestroy(options);
   for (const AutoparNamedTensor &weight : weights.list)
@@ -109,9 +112,9 @@ TEST_F(CApiTest, FillsAnEmptyTrainerAndAddsAnExecutable) {
   autoparExecutableDestroy(executable);
   ASSERT_EQ(autoparExecutableParse(bytes.data(), bytes.size(), "larger", &executable), AUTOPAR_OK);
   int index = -1;
-  pool.refuses = true;
+  pool.largest = 4096;
   expectError(autoparTrainerAddExecutable(trainer, executable, &index), "the allocator refuses");
-  pool.refuses = false;
+  pool.largest = SIZE_MAX;
   call = {0, 0, 1, &batch, 1, nullptr, 0, nullptr};
   expectError(autoparTrainerRun(trainer, &call, outputs), "executable");
   ASSERT_EQ(autoparTrainerAddExecutable(trainer, executable, &index), AUTOPAR_OK);
@@ -224,23 +227,10 @@ TEST_F(CApiTest, DropsAnInterruptedStepAndStopsOnAnAbort) {
 }
 
 TEST_F(CApiTest, UsesTheEmbeddersAllocator) {
-  struct Pool {
-    int live = 0, left = 1000;
-  } pool;
-  auto allocate = [](void *context, size_t size) -> void * {
-    Pool &own = *static_cast<Pool *>(context);
-    if (own.left-- == 0)
-      return nullptr;
-    ++own.live;
-    return std::memset(::operator new(size, std::align_val_t{64}), 0xff, size);
-  };
-  auto release = [](void *context, void *memory) {
-    --static_cast<Pool *>(context)->live;
-    ::operator delete(memory, std::align_val_t{64});
-  };
+  Pool pool;
   AutoparOptions *options = nullptr;
   ASSERT_EQ(autoparOptionsCreate(&options), AUTOPAR_OK);
-  ASSERT_EQ(autoparOptionsSetAllocator(options, allocate, release, &pool), AUTOPAR_OK);
+  ASSERT_EQ(autoparOptionsSetAllocator(options, Pool::allocate, Pool::release, &pool), AUTOPAR_OK);
   ASSERT_EQ(autoparTrainerCreate(executable, options, weights.list.data(), 3, &trainer),
             AUTOPAR_OK);
   EXPECT_GT(pool.live, 0);
