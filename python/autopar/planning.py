@@ -111,5 +111,8 @@ def verify(*args: Any, **kwargs: Any) -> Verdict:
     if not pytorch or not isinstance(subject, pytorch.nn.Module):
         return verify_program(*args, **kwargs)
     from .fidelity import verify_model
+    from .loop import guards
 
-    return verify_model(*args, **kwargs)
+    guards.refresh([*subject.parameters(), *subject.buffers()])
+    with guards.lifted():
+        return verify_model(*args, **kwargs)

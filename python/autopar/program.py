@@ -98,8 +98,10 @@ def from_torch(
     The wrappers of `torch.compile`, `DataParallel` and `DistributedDataParallel` are taken off.
     """
     try:
+        from .loop import guards
         from .torch_import import import_model
     except ModuleNotFoundError as error:
         raise Error(f"from_torch needs PyTorch: {error}") from error
-    imported = import_model(model, batch, loss, as_names(outputs, "outputs"))
+    with guards.lifted():
+        imported = import_model(model, batch, loss, as_names(outputs, "outputs"))
     return Program(imported.text(), f"<{type(model).__name__}>")

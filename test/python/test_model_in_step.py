@@ -37,6 +37,8 @@ def test_the_model_never_shows_older_weights():
             lambda: torch.cat(tensors=[model.blocks[0].up.bias]),
             lambda: copy.deepcopy(model),
             lambda: len(optimizer.state),
+            lambda: repr(model.blocks[0].up.bias),
+            lambda: autopar.verify(model, BATCHES[0], ZERO),
             torch.inference_mode()(trainer.sync),
         ):
             trainer.step(BATCHES[0])
@@ -44,6 +46,7 @@ def test_the_model_never_shows_older_weights():
             assert_equal_states(aliases, trainer.state_dict())
         trainer.step(BATCHES[0])
         model.zero_grad()
+        assert bytes(autopar.from_torch(model, BATCHES[0])) == bytes(stack().program)
         assert {(x.device.type, x.numel() > 0) for x in model.parameters()} == {("cpu", True)}
         assert not torch.equal(
             aliases["blocks.0.up.bias"], trainer.state_dict()["blocks.0.up.bias"]

@@ -83,7 +83,8 @@ def _set_classes(tensors: Iterable[torch.Tensor]) -> None:
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _refresh(tensors: Iterable[Any]) -> None:
+def refresh(tensors: Iterable[Any]) -> None:
+    """Syncs the trainers that have newer values of these."""
     ids = set(map(id, tensors))
     for guard in _guards():
         if not guard.stale.isdisjoint(ids):
@@ -100,16 +101,21 @@ class _Watched:
 
     @data.setter
     def data(self, value: torch.Tensor) -> None:
-        _refresh([self])
+        refresh([self])
         _DATA.__set__(self, value)
 
     def __deepcopy__(self, memo: Any) -> Any:
-        _refresh([self])
+        refresh([self])
         with _plain(self):
             return copy.deepcopy(self, memo)
 
+    def __repr__(self) -> str:
+        refresh([self])
+        with _plain(self):
+            return repr(self)
+
     def __reduce_ex__(self, protocol: Any) -> Any:
-        _refresh([self])
+        refresh([self])
         with _plain(self):
             return self.__reduce_ex__(protocol)
 
@@ -126,7 +132,7 @@ def _plain(x: Any) -> Iterator[None]:
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _use_stale(_: type, func: Any, __: Any, args: Any = (), kwargs: Any = None) -> Any:
     if getattr(func, "__name__", "") not in _WITHOUT_VALUES or func in _VIEWS:
-        _refresh(leaves(torch.Tensor, args, kwargs or {}))
+        refresh(leaves(torch.Tensor, args, kwargs or {}))
     with torch._C.DisableTorchFunctionSubclass():
         return func(*args, **kwargs or {})
 

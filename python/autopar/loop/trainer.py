@@ -37,7 +37,8 @@ class ModelTrainer(Trainer):
             *hooks.watch_model(session.programs.model.modules(), self._refresh_model),
             *hooks.watch_optimizers(session.optimizers.with_wrapped(), self._refresh_optimizers),
         ]
-        session.host.guard.refresh, session.host.guard.hand_over = self._refresh_model, self.sync
+        session.host.guard.refresh = self._refresh_model
+        session.host.guard.hand_over = self._hand_over
         session.optimizers.refresh = self._refresh_optimizers
 
     @property
@@ -109,6 +110,11 @@ class ModelTrainer(Trainer):
         if session.host.stale and not guards.are_lifted() and session.host.behind():
             self._require_alone("the model holds older weights than its trainer")
             session.sync(with_optimizers=False)
+
+    def _hand_over(self) -> None:
+        if self._session.is_closed:
+            self._require_alone("the model holds older weights than an earlier trainer")
+        self.sync()
 
     def _refresh_optimizers(self) -> None:
         session = self._session
