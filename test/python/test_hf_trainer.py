@@ -283,3 +283,19 @@ def test_what_would_change_the_result_is_refused(message, tmp_path):
     options = {"kind": OURS, "model": llama(), "train_dataset": samples(8)} | REFUSALS[message]
     with pytest.raises(autopar.Error, match=message):
         make(folder=tmp_path, **options).train()
+
+
+def test_a_callback_may_change_what_the_loss_reads(pair):
+    def fresh(_):
+        scale = [1.0]
+
+        class Halves(transformers.TrainerCallback):
+            def on_step_end(self, *_, **__):
+                scale[0] = 0.5
+
+        def loss(outputs, labels, num_items_in_batch):
+            return scale[0] * torch.nn.functional.cross_entropy(outputs.logits.mT, labels)
+
+        return {"compute_loss_func": loss, "callbacks": [Halves()]}
+
+    train(pair(llama, fresh=fresh, train_dataset=samples(12)))

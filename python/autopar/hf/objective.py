@@ -67,6 +67,11 @@ class Objective:
             raise Recount
         return {"loss": loss} | dict(zip(asked, filter(torch.is_tensor, leaves), strict=True))
 
+    @property
+    def users_code(self) -> tuple[Any, ...]:
+        """The user's code, whose surroundings `parallelize` watches."""
+        return self._trainer.compute_loss, self._trainer.compute_loss_func
+
     def compute(self, model: torch.nn.Module, batch: Batch) -> tuple[torch.Tensor, Any]:
         """Returns the loss, and the outputs that the batch's request wants."""
         inputs: dict[str, Any] = dict(batch)

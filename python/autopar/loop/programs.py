@@ -128,7 +128,9 @@ class Programs:
         models = {"": self.model} | self._other_models()
         known = [x for each in models.values() for x in each.modules()]
         return Surroundings(
-            {"loss": self._loss} | models, {}, set(map(id, [*known, *self.tensors().values()]))
+            {"loss": getattr(self._loss, "users_code", self._loss)} | models,
+            {},
+            set(map(id, [*known, *self.tensors().values()])),
         )
 
     def weights_only(self) -> Imported:
