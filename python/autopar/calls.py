@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from ._native import checkpoint_api, interrupt_api
@@ -132,6 +132,19 @@ class Calls:
                 interrupt_api.abort(session, f"rank {self.ranks[0]} was interrupted")
         finally:
             self._aborting.pop()
+
+
+@contextlib.contextmanager
+def failing_together(rank: int, gather: Callable[[str], Iterable[str]]) -> Iterator[None]:
+    """Raises one process's error in all, which would otherwise wait for that process."""
+    try:
+        yield
+    except Exception as error:
+        with contextlib.suppress(Error):
+            gather(f"rank {rank}: {error}")
+        raise
+    for message in filter(None, gather("")):
+        raise Error(message)
 
 
 def _agree(session: Session, own: str, is_last_try: bool) -> bool:

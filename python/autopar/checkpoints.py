@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from . import files, staging
 from ._native import checkpoint_api
 from ._native.runtime_api import Session
-from .calls import Calls
+from .calls import Calls, failing_together
 from .errors import Error, WeightsWarning
 from .jobs import find_job
 from .remote import JOB_PREFIX, MANIFEST, RemoteFolder, locate
@@ -139,18 +139,10 @@ def _download(session: Session, place: RemoteFolder, number: int | None, stage: 
             place.download(wanted, checkpoint_api.needed_files(session, checkpoint), checkpoint)
 
 
-@contextlib.contextmanager
-def _together(session: Session, purpose: str) -> Iterator[None]:
-    """Raises one process's error in all, which would otherwise wait for that process."""
-    try:
-        yield
-    except Exception as error:
-        with contextlib.suppress(Error):
-            checkpoint_api.gather(session, purpose, f"rank {session.ranks[0]}: {error}")
-        raise
-    for message in checkpoint_api.gather(session, purpose, ""):
-        if message:
-            raise Error(message)
+def _together(session: Session, purpose: str) -> contextlib.AbstractContextManager[None]:
+    return failing_together(
+        session.ranks[0], lambda text: checkpoint_api.gather(session, purpose, text)
+    )
 
 
 def _ask_first(session: Session, purpose: str, question: Callable[[], _Answer]) -> _Answer:

@@ -42,7 +42,7 @@ class Compiled:
         files.write(path, self._contents)
 
 
-def read_strategy(strategy: Strategy) -> tuple[bytes, str]:
+def _read_strategy(strategy: Strategy) -> tuple[bytes, str]:
     """Returns its text, and its name for errors."""
     if isinstance(strategy, str | PathLike):
         text, origin = compiler_api.read_strategy(bytes(files.as_path(strategy))), str(strategy)
@@ -53,13 +53,19 @@ def read_strategy(strategy: Strategy) -> tuple[bytes, str]:
     return text, origin
 
 
+def read_given_keys(strategy: Strategy) -> dict[str, Any]:
+    """The strategy with its keys and their types checked, and nothing filled in."""
+    keys: dict[str, Any] = json.loads(compiler_api.strategy_to_json(*_read_strategy(strategy)))
+    return keys
+
+
 def make_request(caller: str, program: Program, strategy: Strategy) -> compiler_api.Request:
     if not isinstance(program, Program):
         raise Error(
             f"{caller} takes a Program, not {describe_type(program)}: "
             "make one with from_torch or load_program"
         )
-    text, origin = read_strategy(strategy)
+    text, origin = _read_strategy(strategy)
     code = bytes(program)
     return compiler_api.Request(code, len(code), encode(program.origin), text, encode(origin))
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from . import batches, checkpoints, local_batches
 from ._native import checkpoint_api, dlpack, torchrun
 from ._native.runtime_api import Executable, Request, Session
-from .calls import Calls
+from .calls import Calls, failing_together
 from .compiler import Compiled
 from .errors import Error, describe_type
 
@@ -131,17 +131,8 @@ class Engine:
         )
         return list(map(json.loads, texts))
 
-    @contextlib.contextmanager
-    def together(self, purpose: str) -> Iterator[None]:
-        """Raises one process's error in all, which would otherwise wait for that process."""
-        try:
-            yield
-        except Exception as error:
-            with contextlib.suppress(Error):
-                self.gather(purpose, f"rank {self.calls.ranks[0]}: {error}")
-            raise
-        for message in filter(None, self.gather(purpose, "")):
-            raise Error(message)
+    def together(self, purpose: str) -> contextlib.AbstractContextManager[None]:
+        return failing_together(self.calls.ranks[0], lambda text: self.gather(purpose, text))
 
     @contextlib.contextmanager
     def closed_on_failure(self) -> Iterator[None]:

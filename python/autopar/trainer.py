@@ -157,8 +157,9 @@ class Trainer:
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """A copy of the full parameters and buffers. The names of a tied one share a tensor."""
-        infos = [x for x in self._engine.state.values() if x.role in ("parameter", "buffer")]
-        copies = self._engine.copy("state_dict", [info.names[0] for info in infos])
+        engine = self._engine
+        infos = [x for x in engine.state.values() if x.role in ("parameter", "buffer")]
+        copies = engine.copy("state_dict", [info.names[0] for info in infos])
         return {name: copy for info, copy in zip(infos, copies, strict=True) for name in info.names}
 
     def save(

@@ -1,13 +1,12 @@
 """Decides, for each training argument, whether the trainer can honour it."""
 
 import dataclasses
-import json
 from typing import Any
 
 import transformers
 
-from .._native import compiler_api, runtime_api
-from ..compiler import Strategy, read_strategy
+from .._native import runtime_api
+from ..compiler import Strategy, read_given_keys
 from ..errors import Error
 
 # The loop of transformers acts on these itself, around the compiled step.
@@ -107,7 +106,7 @@ def make_strategy(
     given: Strategy, args: transformers.TrainingArguments, precision: str
 ) -> dict[str, Any]:
     """The user's strategy, with what it leaves unset taken from the arguments."""
-    keys: dict[str, Any] = json.loads(compiler_api.strategy_to_json(*read_strategy(given)))
+    keys: dict[str, Any] = read_given_keys(given)
     for key in keys.keys() & _FROM_ARGUMENTS.keys():
         raise Error(
             f"the strategy has '{key}', which the training arguments decide: remove the key, and "

@@ -18,7 +18,7 @@ def _handles(callback: object, event: str) -> bool:
 
 
 def events_that_read(callbacks: Iterable[object]) -> set[str]:
-    """No hook sees a read of `model.parameters()`, so each of the user's handlers counts as one,
+    """A sync needs all processes, so each of the user's handlers counts as a read of the model,
     unless its callback has `reads_model = False`."""
     events: set[str] = set()
     for callback in callbacks:

@@ -16,6 +16,7 @@ from ..local_batches import Shapes
 from ..program import Program
 from ..torch_import import Imported
 from ..torch_import.optimizers import Update
+from . import guards
 from .progress import Progress
 from .session import Session
 from .surroundings import Surroundings
@@ -124,11 +125,10 @@ class Executables:
             )
             self._choices.clear()
 
-    def _count(self, warning: str) -> int:
+    def _count(self, warning: str) -> None:
         self._changes[warning] += 1
         if self._changes[warning] == _MANY_CHANGES:
             _warn(warning)
-        return self._changes[warning]
 
     def _follow_optimizers(self) -> None:
         session, optimizers = self._session, self._session.optimizers
@@ -176,7 +176,7 @@ class Executables:
                     raise
         tensors = session.host.tensors
         trained = [name for name, tensor in tensors.items() if id(tensor) in imported.trained]
-        with session.programs.inside():
+        with guards.lifted():
             update = session.optimizers.trace(tensors, trained)
         if not update.weights:
             raise Error("the loss depends on none of the optimizer's parameters")

@@ -1,6 +1,5 @@
 """The model's own tensors, which a trainer starts from and writes back to."""
 
-import contextlib
 import json
 from collections.abc import Collection, Iterable, Mapping
 from os import PathLike
@@ -14,7 +13,8 @@ from ..engine import Engine
 from ..errors import Error
 from ..remote import MANIFEST
 from ..weights import open_weights
-from .guards import Guard
+from ..weights.lazy import list_names
+from . import guards
 from .programs import Programs, version
 
 
@@ -33,7 +33,7 @@ class Host:
         self.tensors = programs.tensors()
         # The names of the tensors whose values are in the trainer or its checkpoint only.
         self.stale: set[str] = set()
-        self.guard = Guard()
+        self.guard = guards.Guard()
         self.pending: Load | None = None
         # The names of the tensors that were written after that load.
         self.overrides: set[str] = set()
@@ -42,7 +42,7 @@ class Host:
         if isinstance(weights, str | PathLike) and (found := _find_checkpoint(Path(weights))):
             self._take_checkpoint(found)
         elif weights is not None or init is not None or self.has_meta_tensors:
-            with programs.inside():
+            with guards.lifted():
                 self._source = open_weights(programs.model, weights, init, seed)
             for name, tensor in self.tensors.items() if weights is not None else ():
                 if not tensor.is_meta and name in self._source:
@@ -75,8 +75,7 @@ class Host:
         except (ValueError, KeyError, TypeError):
             raise Error(f"the checkpoint '{checkpoint}' has a damaged {MANIFEST}") from None
         if missing := [name for name in self.tensors if name not in stored]:
-            more = f" and {len(missing) - 1} more" if missing[1:] else ""
-            raise Error(f"the checkpoint '{checkpoint}' lacks '{missing[0]}'{more}")
+            raise Error(f"the checkpoint '{checkpoint}' lacks {list_names(missing, 1)}")
         self.pending = Load(checkpoint.parent, int(checkpoint.name), True, takes_weights_only=True)
         self.stale = set(self.tensors)
 
@@ -110,7 +109,7 @@ class Host:
 
     def upload(self, engine: Engine, names: Iterable[str]) -> None:
         chosen, is_for_gpu = list(names), engine.strategy["target"] == "cuda"
-        with self._programs.inside() if chosen else contextlib.nullcontext():
+        with guards.lifted():
             engine.fill(chosen, lambda x: self._value(x) if is_for_gpu else self._value(x).cpu())
             self._marks |= {name: _mark(self.tensors[name]) for name in chosen}
 

@@ -18,14 +18,14 @@ from ..torch_import.globals import Globals
 from ..torch_import.printer import Entry
 from ..torch_import.runs import LossFunction
 from ..weights import computed_buffers
+from ..weights.modules import names_by_id, state_of
 from . import guards
 from .hooks import Hook
 from .optimizer_state import OptimizerState
-from .surroundings import Surroundings
+from .surroundings import OF_EVERY_MODULE, Surroundings
 
 _PLAIN = {bool, int, float, str, type(None), torch.dtype}
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-_OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 
 
 class _Found(BaseException):
@@ -65,10 +65,6 @@ class Programs:
         if not any(id(parameter) in own for parameter in optimizers.parameters()):
             raise Error("the optimizer has none of the model's parameters: make it from this model")
 
-    def inside(self) -> contextlib.AbstractContextManager[None]:
-        """While the package itself uses the model, nothing asks for a sync."""
-        return guards.lifted()
-
     def whole(self) -> nn.Module:
         whole = _Whole(self.model, self._others) if self._others else self.model
         known = set(map(id, whole.parameters()))
@@ -84,11 +80,10 @@ class Programs:
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """The parameters and persistent buffers, each under the first of its names."""
-        with self.inside():
+        with guards.lifted():
             whole = self.whole()
-            state = dict(whole.named_parameters()) | whole.state_dict(keep_vars=True)
-        first = {id(x): name for name, x in reversed(state.items())}
-        return {k: x for k, x in state.items() if isinstance(x, torch.Tensor) and first[id(x)] == k}
+            state = dict(whole.named_parameters()) | state_of(whole)
+        return {name: state[name] for name, *_ in names_by_id(state).values()}
 
     def import_(self, batch: Mapping[str, torch.Tensor], outputs: Sequence[str]) -> Imported:
         def loss(_: Any, given: dict[str, torch.Tensor]) -> Any:
@@ -101,7 +96,7 @@ class Programs:
                 vars(whole)["forward"] = self.model
             try:
                 with (
-                    self.inside(),
+                    guards.lifted(),
                     torch.autocast("cpu", enabled=False),
                     torch._C._DisableAutocast(),
                     computed_buffers(self.model, self._init, 0),
@@ -135,7 +130,7 @@ class Programs:
 
     def weights_only(self) -> Imported:
         """A program that holds the state and computes nothing."""
-        with self.inside():
+        with guards.lifted():
             return Imported(Globals(self.whole(), {}), [Entry("evaluate")])
 
     def settings(self) -> tuple[dict[tuple[str, str], Hashable], tuple[bool, ...]]:
@@ -153,7 +148,7 @@ class Programs:
 
 def _settings(module: nn.Module) -> Iterator[tuple[str, Hashable]]:
     attributes = vars(module)
-    for key in attributes.keys() - _OF_EVERY_MODULE:
+    for key in attributes.keys() - OF_EVERY_MODULE:
         if type(value := attributes[key]) in _PLAIN and value == value:
             yield key, value
         elif isinstance(value, torch.Tensor):

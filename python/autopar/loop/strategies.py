@@ -1,14 +1,13 @@
 """The strategies of a trainer's executables, which follow from the user's and the first plan."""
 
-import json
 import math
 from typing import Any
 
 import torch
 
 from .. import cache
-from .._native import compiler_api, runtime_api
-from ..compiler import Strategy, read_strategy
+from .._native import runtime_api
+from ..compiler import Strategy, read_given_keys
 from ..engine import Placement
 from ..errors import Error
 from ..topology import Topology
@@ -40,7 +39,7 @@ class Strategies:
         is_local: bool,
     ) -> None:
         cache.identify_build()
-        self._given: Keys = json.loads(compiler_api.strategy_to_json(*read_strategy(strategy)))
+        self._given: Keys = read_given_keys(strategy)
         if "optimizer" in self._given:
             raise Error(
                 "the strategy has an 'optimizer', but parallelize runs the optimizer that it is "

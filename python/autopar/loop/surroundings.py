@@ -23,7 +23,7 @@ from ..torch_import.source import is_installed
 _MOST_ELEMENTS = 1000
 _PLAIN = (int, float, complex, str, bytes, type(None), numpy.generic)
 _COLLECTIONS = (list, tuple, set, frozenset, collections.deque)
-_OF_EVERY_MODULE = frozenset(vars(nn.Module()))
+OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 # transformers notes these in a model's config.
 _SET_BY_SAVING = ("architectures", "dtype", "transformers_version")
 _PACKAGE = __name__.partition(".")[0]
@@ -148,7 +148,7 @@ class Surroundings:
         own = vars(x)
         names = self._names & own.keys()
         if isinstance(x, nn.Module):
-            names -= _OF_EVERY_MODULE
+            names -= OF_EVERY_MODULE
         return [(name, own[name]) for name in sorted(names)]
 
     def _named(self, name: str, x: Any) -> Iterator[tuple[str, Any]]:

@@ -132,7 +132,7 @@ class ModelTrainer(Trainer):
             raise Error(f"{fault}: first call trainer.sync() in every process")
 
     def state_dict(self) -> dict[str, torch.Tensor]:
-        with self._session.programs.inside():
+        with guards.lifted():
             own = self._session.programs.model.state_dict(keep_vars=True)
         return {name: tensor for name, tensor in super().state_dict().items() if name in own}
 
@@ -169,11 +169,9 @@ class ModelTrainer(Trainer):
     def save_pretrained(self, dir: files.StrPath) -> None:
         """Writes what the model's own `save_pretrained` would, one tensor at a time. It also works
         for a model on the meta device. All processes call it."""
-        engine, programs = self._engine, self._session.programs
-        with engine.together("saving the model"), programs.inside():
-            save_pretrained(
-                programs.model, dir, engine.state, engine.fetch, engine.calls.ranks[0] == 0
-            )
+        engine, model = self._engine, self._session.programs.model
+        with engine.together("saving the model"), guards.lifted():
+            save_pretrained(model, dir, engine.state, engine.fetch, engine.calls.ranks[0] == 0)
 
     def _require_training(self, fault: str) -> Engine:
         self._session.require_open()

@@ -33,11 +33,15 @@ class Refusal(BaseException):
 
 def explain(failure: BaseException, paths: dict[int, str]) -> Error:
     place = locate(list(traceback.walk_tb(failure.__traceback__))[::-1], paths)
+    own = failure.place if isinstance(failure, Refusal) else None
+    return explain_at(own or place, failure, "the model on this batch", CONTROL_FLOW)
+
+
+def explain_at(place: Location, failure: BaseException, subject: str, by_data: str) -> Error:
+    """`by_data` is the reason if the subject's shapes or control flow depend on the data."""
     if isinstance(failure, Refusal):
-        return Error(f"{failure.place or place}: {failure}")
+        return Error(f"{place}: {failure}")
     if isinstance(failure, DATA_DEPENDENT):
-        return Error(f"{place}: {CONTROL_FLOW}")
+        return Error(f"{place}: {by_data}")
     summary = str(failure).strip().split("\n\n")[0]
-    return Error(
-        f"{place}: cannot trace the model on this batch: {type(failure).__name__}: {summary}"
-    )
+    return Error(f"{place}: cannot trace {subject}: {type(failure).__name__}: {summary}")

@@ -32,8 +32,7 @@ class KnownValues:
             for call in ancestry(operands, self._values.__contains__):
                 if call.op is Marker.READ:
                     self.consulted.setdefault(id(call.args[1]), origin)
-                    results = call.args[1].detach().cpu()
-                elif call.op is Marker.INPUT:
+                if call.op in (Marker.READ, Marker.INPUT):
                     results = call.args[1].detach().cpu()
                 elif isinstance(call.op, Marker):
                     results = self._value(call.args[0])

@@ -35,14 +35,6 @@ def require_module(model: object) -> None:
             raise Error(f"'{name}' has no shape yet: call the model once, so that it gets one")
 
 
-def unwrapped(model: nn.Module) -> nn.Module:
-    """The model inside `torch.compile` and the data-parallel wrappers."""
-    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return unwrapped(model.module)
-    inner = model._modules.get("_orig_mod")
-    return model if inner is None else unwrapped(inner)
-
-
 def state_of(model: nn.Module) -> dict[str, torch.Tensor]:
     """The model's own parameters and persistent buffers, so that tied names share an object."""
     state = model.state_dict(keep_vars=True)

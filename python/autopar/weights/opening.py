@@ -10,6 +10,7 @@ from torch import nn
 
 from .. import files
 from ..errors import Error, describe_type
+from ..torch_import.arguments import bare_model
 from . import adapters, folders, matching
 from .doubts import warn, warn_of_another_type, warn_of_stray_memory, warn_of_unused
 from .folders import Folder
@@ -21,7 +22,6 @@ from .modules import (
     names_by_id,
     require_module,
     state_of,
-    unwrapped,
     without_adapters,
 )
 from .stored import open_mapping
@@ -45,7 +45,7 @@ def open_weights(
     if isinstance(weights, Mapping):
         loaded = _read(model, open_mapping(weights), None, "the mapping of weights")
     elif isinstance(weights, str | os.PathLike):
-        loaded = _read_place(unwrapped(model), folders.locate(weights))
+        loaded = _read_place(bare_model(model), folders.locate(weights))
     elif weights is None:
         loaded = {}
     else:

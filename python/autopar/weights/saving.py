@@ -10,10 +10,11 @@ from torch import nn
 
 from .. import files
 from ..errors import Error
+from ..torch_import.arguments import bare_model
 from .conversions import Tensors
 from .layouts import Layout, lay_out
 from .lazy import list_names, plainly
-from .modules import names_by_id, require_module, state_of, unwrapped
+from .modules import names_by_id, require_module, state_of
 from .writing import TensorFile, drafting
 
 
@@ -35,8 +36,8 @@ def save_pretrained(
     """
     require_module(model)
     folder, others = files.as_path(path), {} if others is None else others
-    aliases, state = names_by_id(state_of(model)), state_of(unwrapped(model))
-    layout = lay_out(unwrapped(model), max_shard_size)
+    aliases, state = names_by_id(state_of(model)), state_of(bare_model(model))
+    layout = lay_out(bare_model(model), max_shard_size)
     inputs = [name for part, _ in layout.parts for name in part.inputs]
 
     def alias(name: str, among: Collection[str]) -> str | None:

@@ -15,7 +15,7 @@ from torch.optim import Optimizer
 
 from ...errors import Error
 from .. import dispatch
-from ..failures import DATA_DEPENDENT, Refusal
+from ..failures import Refusal, explain_at
 from .paths import Part, TooManyPaths, are_independent, trace_part
 from .places import renamed
 from .recorder import find_hooks, locate_in_step, step_location
@@ -153,14 +153,10 @@ def _alone(tree: Tree, name: str) -> Tree:
 
 def _explain(failure: BaseException, optimizer: Optimizer) -> Error:
     found = locate_in_step(list(traceback.walk_tb(failure.__traceback__))[::-1])
-    place = getattr(failure, "place", None) or (found if found.file else step_location(optimizer))
-    place = place if place.file else step_location(optimizer)
-    if isinstance(failure, Refusal):
-        return Error(f"{place}: {failure}")
-    if isinstance(failure, DATA_DEPENDENT):
-        return Error(f"{place}: the optimizer's shapes depend on the values in a tensor")
-    summary = str(failure).strip().split("\n\n")[0]
-    return Error(
-        f"{place}: cannot trace the step of {type(optimizer).__name__}: "
-        f"{type(failure).__name__}: {summary}"
+    place = getattr(failure, "place", None) or found
+    return explain_at(
+        place if place.file else step_location(optimizer),
+        failure,
+        f"the step of {type(optimizer).__name__}",
+        "the optimizer's shapes depend on the values in a tensor",
     )
