@@ -42,7 +42,7 @@ std::string Kernel::getKey() const {
   for (const Stage &stage : stages) {
     addList(stage.parallelLoops);
     addList(stage.sequentialLoops);
-    add(stage.nodes.size(), stage.stores.size());
+    add(stage.nodes.size(), stage.stores.size(), stage.spansRows);
     for (const Node &node : stage.nodes) {
       add(node.kind, address(node.type), node.number, address(node.attribute),
           node.op ? address(node.op->getName()) : 0);
@@ -73,6 +73,12 @@ bool Kernel::canOverwrite(int input, int output) const {
                });
              }) &&
          !accumulatesInto(output);
+}
+
+bool Kernel::writes(int64_t argument) const {
+  return llvm::any_of(stages, [&](const Stage &stage) {
+    return llvm::any_of(stage.stores, [&](const Store &store) { return store.argument == argument; });
+  });
 }
 
 bool Kernel::accumulatesInto(int output) const {

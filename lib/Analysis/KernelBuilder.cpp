@@ -73,6 +73,7 @@ private:
 
     for (const StageSpec &spec : specs) {
       Stage &stage = kernel.stages.emplace_back();
+      stage.spansRows = !spec.sequentialDims.empty() && std::cmp_less(spec.sequentialDims[0], rows);
       Position at = row;
       for (size_t dim = rows; dim < spec.shape.size(); ++dim) {
         bool isSequential = llvm::is_contained(spec.sequentialDims, static_cast<int64_t>(dim));

@@ -100,9 +100,6 @@ Value Arithmetic::convert(Value x, Type to) const {
   return select(compare(Predicate::Ne, x, x), target.constant(0), result);
 }
 
-// bf16 is the upper half of an f32. Integer ops convert it, since few CPUs can and the others
-// would call a library for each lane.
-
 Value Arithmetic::toMemory(Value x) const {
   if (element.isInteger(1))
     return make<arith::ExtUIOp>(getMemoryType(), x);
@@ -110,12 +107,7 @@ Value Arithmetic::toMemory(Value x) const {
     return make<arith::TruncFOp>(getMemoryType(), x);
   if (!element.isBF16())
     return x;
-  Arithmetic word = of(builder.getI32Type());
-  Value bits = make<arith::BitcastOp>(word.getRegisterType(), x);
-  Value odd = make<arith::AndIOp>(make<arith::ShRUIOp>(bits, word.integer(16)), word.integer(1));
-  Value nearest = make<arith::AddIOp>(bits, make<arith::AddIOp>(odd, word.integer(0x7fff)));
-  nearest = select(compare(Predicate::Ne, x, x), word.integer(0x7fc00000), nearest);
-  return make<arith::TruncIOp>(getMemoryType(), make<arith::ShRUIOp>(nearest, word.integer(16)));
+  return make<arith::BitcastOp>(getMemoryType(), make<arith::TruncFOp>(shaped(element), x));
 }
 
 Value Arithmetic::fromMemory(Value x) const {
@@ -125,6 +117,7 @@ Value Arithmetic::fromMemory(Value x) const {
     return make<arith::ExtFOp>(getRegisterType(), x);
   if (!element.isBF16())
     return x;
+  // bf16 is the upper half of an f32.
   Arithmetic word = of(builder.getI32Type());
   Value bits = make<arith::ExtUIOp>(word.getRegisterType(), x);
   return make<arith::BitcastOp>(getRegisterType(), make<arith::ShLIOp>(bits, word.integer(16)));

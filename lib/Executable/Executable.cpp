@@ -24,6 +24,11 @@ proto::Buffer makeBuffer(proto::Buffer::Space space, int64_t offset, int64_t byt
   return buffer;
 }
 
+bool overlap(const proto::Buffer &a, const proto::Buffer &b) {
+  return a.space() == b.space() && std::max(a.offset(), b.offset()) <
+                                       std::min(a.offset() + a.bytes(), b.offset() + b.bytes());
+}
+
 uint64_t getChecksum(std::string_view bytes) {
   uint64_t hash = 0xcbf29ce484222325;
   for (unsigned char byte : bytes)

@@ -56,6 +56,7 @@ void buildParallelPipeline(OpPassManager &passes, const std::string &strategyFil
 void buildExecPipeline(OpPassManager &passes, bool recordsUsage) {
   passes.addPass(createFusePass());
   passes.addPass(createExpandPass());
+  passes.addPass(createBatchPass());
   passes.addPass(createOverlapPass());
   passes.addPass(createAllocatePass({recordsUsage}));
   passes.addPass(createVerifyPass({"exec"}));

@@ -7,16 +7,26 @@
 
 namespace autopar {
 
+/// A kernel with the memory of its arguments. The ops that it refers to must live until the
+/// backend's `compile` has run.
+struct KernelCall {
+  const Kernel *kernel;
+  /// Its parameters, if it has any, and then its tensors, of which the last `numOutputs` are written.
+  SmallVector<proto::Buffer> arguments;
+  size_t numOutputs;
+  /// The tensors that nothing reads after the kernel.
+  std::vector<int> unused;
+};
+
 /// What an executable's writer asks of its target. It collects the kernels, each distinct one once.
 /// An instruction may use the workspace from `workspaceStart` on.
 class Backend {
 public:
   virtual ~Backend() = default;
 
-  /// What runs the kernel, in order. Its last `numOutputs` arguments are written. The ops that it
-  /// refers to must live until `compile` has run.
-  virtual std::vector<proto::Launch> launch(const Kernel &kernel, ArrayRef<proto::Buffer> arguments,
-                                            size_t numOutputs, int64_t workspaceStart) = 0;
+  /// What runs the kernels, in order. None of them touches what another one writes, and a
+  /// CPU gets only one.
+  virtual std::vector<proto::Launch> launch(ArrayRef<KernelCall> calls, int64_t workspaceStart) = 0;
   /// A kernel of the backend's own that stands in for a routine, if it has one.
   virtual std::optional<proto::Launch> findKernel(const proto::LibraryCall &call) { return {}; }
   /// The instructions of an op for which the target has no one routine. None for any other op.
@@ -38,8 +48,10 @@ public:
   virtual proto::KernelLibrary compile() const = 0;
 };
 
-/// Sets the launch's elements, bytes and operations.
-void describeWork(const Kernel &kernel, proto::Launch &launch);
+/// Adds to the launch's elements, bytes and operations. It leaves out the accesses for which
+/// `staysInRegisters(argument, isWritten)` holds.
+void describeWork(const Kernel &kernel, proto::Launch &launch,
+                  function_ref<bool(int64_t, bool)> staysInRegisters = nullptr);
 
 /// These throw Error.
 std::unique_ptr<Backend> createBackend(MLIRContext &context, const proto::Strategy &strategy);

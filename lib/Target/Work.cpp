@@ -2,7 +2,8 @@
 
 namespace autopar {
 
-void describeWork(const Kernel &kernel, proto::Launch &launch) {
+void describeWork(const Kernel &kernel, proto::Launch &launch,
+ function_ref<bool(int64_t, bool)> staysInRegisters) {
   // By argument, and whether it is written. A row stays in the cache between two stages.
   std::map<std::pair<int64_t, bool>, double> touched;
   double operations = 0;
@@ -21,6 +22,8 @@ void describeWork(const Kernel &kernel, proto::Launch &launch) {
       return static_cast<double>(kernel.getTripCount(llvm::to_vector(own)));
     };
     auto touch = [&](int64_t argument, bool isWritten, const Linear &offset, Type element) {
+      if (staysInRegisters && staysInRegisters(argument, isWritten))
+ return;
       double &bytes = touched[{argument, isWritten}];
       bytes = std::max(bytes, count(follow(offset)) * static_cast<double>(getByteWidth(element)));
     };
@@ -35,12 +38,12 @@ void describeWork(const Kernel &kernel, proto::Launch &launch) {
     }
     for (const Store &store : stage.stores) {
       operations += count(loops[store.value]);
-      touch(store.argument, true, store.offset, stage.nodes[store.value].type);
+      touch(store.argument, true, store.offset, store.type ? store.type : stage.nodes[store.value].type);
     }
   }
-  launch.set_elements(kernel.getNumElements());
-  launch.set_operations(operations);
-  launch.set_bytes(llvm::sum_of(llvm::make_second_range(touched), 0.0));
+  launch.set_elements(launch.elements() + kernel.getNumElements());
+  launch.set_operations(launch.operations() + operations);
+  launch.set_bytes(llvm::sum_of(llvm::make_second_range(touched), launch.bytes()));
 }
 
 } // namespace autopar

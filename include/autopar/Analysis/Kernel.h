@@ -15,6 +15,8 @@ struct Stage {
   std::vector<Node> nodes;
   /// An iteration stores only after all its loads.
   std::vector<Store> stores;
+  /// On a GPU only: its stores are reductions over the kernel's rows, and no stage reads them.
+  bool spansRows = false;
 };
 
 /// What a kernel computes, for any target:
@@ -35,6 +37,7 @@ struct Kernel {
   std::string getKey() const;
   /// Whether two arguments may be one buffer: each element is read only where it is overwritten.
   bool canOverwrite(int input, int output) const;
+  bool writes(int64_t argument) const;
   /// Whether an output must be zeroed before the launch.
   bool accumulatesInto(int output) const;
 };

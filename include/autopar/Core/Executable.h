@@ -26,6 +26,8 @@ inline int64_t getPeakBytes(const proto::Program &program) {
 }
 
 proto::Buffer makeBuffer(proto::Buffer::Space space, int64_t offset, int64_t bytes);
+/// Whether the buffers, whose ends must not overflow, have a byte in common.
+bool overlap(const proto::Buffer &a, const proto::Buffer &b);
 
 /// 64-bit FNV-1a.
 uint64_t getChecksum(std::string_view bytes);

@@ -50,7 +50,16 @@ def Ap_LogOp : Ap_UnaryOp<"log", "Natural logarithm", Ap_Floats, 24>;
 def Ap_Log1pOp : Ap_UnaryOp<"log1p", "log(1 + x), accurate near 0", Ap_Floats, 32>;
 def Ap_SqrtOp : Ap_UnaryOp<"sqrt", "Square root", Ap_Floats, 8>;
 def Ap_RsqrtOp : Ap_UnaryOp<"rsqrt", "1 / sqrt(x)", Ap_Floats, 12>;
-def Ap_TanhOp : Ap_UnaryOp<"tanh", "Hyperbolic tangent", Ap_Floats, 16>;
+def Ap_TanhOp : Ap_UnaryOp<"tanh", "Hyperbolic tangent", Ap_Floats, 16> {
+  let description = [{
+    If it is `approximate`, a GPU uses its own instruction, whose relative error is 2^-11.
+
+    ```mlir
+    %y = ap.tanh %x : tensor<8xf32>
+    ```
+  }];
+  let arguments = (ins Ap_Floats:$input, UnitAttr:$approximate);
+}
 def Ap_LogisticOp : Ap_UnaryOp<"logistic", "1 / (1 + exp(-x))", Ap_Floats, 20>;
 def Ap_ErfOp : Ap_UnaryOp<"erf", "The error function", Ap_Floats, 28>;
 def Ap_SinOp : Ap_UnaryOp<"sin", "Sine", Ap_Floats, 48>;
@@ -164,6 +173,10 @@ def Ap_PhiloxOp : Ap_ElementwiseOp<"philox", "Random bits, as a uniform f32 in [
   let arguments = (ins Ap_Indices:$index, Ap_Indices:$step, Ap_IntAttr:$seed, Ap_IntAttr:$id);
   let results = (outs StaticShapeTensorOf<[F32]>:$result);
   let assemblyFormat = "$index `,` $step attr-dict `:` type($index) `->` type($result)";
+  let extraClassDeclaration = [{
+    /// As `emit`, for a GPU's thread, which pays for each lane.
+    ::mlir::Value emitForThread(::autopar::Arithmetic &b, ::mlir::ValueRange x);
+  }];
 }
 
 #endif // AUTOPAR_DIALECT_ELEMENTWISE_TD

@@ -2,6 +2,7 @@
 #define AUTOPAR_DIALECT_EXEC_H
 
 #include "autopar/Dialect/Dist.h"
+#include "autopar/Dialect/Matrices.h"
 
 #include "autopar/Dialect/ExecDialect.h.inc"
 #include "autopar/Dialect/ExecEnums.h.inc"

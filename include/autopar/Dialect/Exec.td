@@ -109,6 +109,85 @@ def Exec_FusedAttentionOp : Exec_Op<"fused_attention", [Pure, AttrSizedOperandSe
   }];
 }
 
+def Exec_FusedMatmulOp : Exec_Op<"fused_matmul", [Pure, AttrSizedOperandSegments, IsolatedFromAbove,
+    KernelRegion, Ap_Library<["getWork", "getWorkspaceBytes", "acceptsStrides", "getTotal"]>]> {
+  let summary = "A matmul with one of cuBLASLt's epilogues";
+  let description = [{
+    The equation, the bias and the addend are those of `ap.dot`. The region computes GELU or its
+    gradient on scalars, as the model spelt it, for a library that lacks the epilogue.
+
+    | Epilogue | The result | The second result |
+    |---|---|---|
+    | `gelu` | The tanh form of GELU, of the sums and the bias | GELU's input, if it is wanted |
+    | `gelu_gradient` | The sums, times GELU's derivative at `input` | |
+    | `lhs_sums`, `rhs_sums` | The sums and the addend | That operand, summed as the matmul sums it |
+
+    ```mlir
+    %dw, %db = exec.fused_matmul "kn,km->nm" %dy, %x lhs_sums
+        : (tensor<64x16xbf16>, tensor<64x8xbf16>) -> (tensor<16x8xbf16>, tensor<16xbf16>)
+    ```
+  }];
+  let arguments = (ins StrAttr:$equation, Ap_Floats:$lhs, Ap_Floats:$rhs, Optional<Ap_Floats>:$bias,
+                       Optional<Ap_Floats>:$input, Optional<Ap_Floats>:$addend,
+                       Exec_Epilogue:$epilogue);
+  let results = (outs Ap_Floats:$result, Optional<Ap_Floats>:$extra);
+  let regions = (region MaxSizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $equation $lhs `,` $rhs $epilogue (`bias` `(` $bias^ `)`)? (`input` `(` $input^ `)`)?
+    (`addend` `(` $addend^ `)`)? attr-dict `:` functional-type(operands, results) ($region^)?
+  }];
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    ::autopar::Matrices getMatrices();
+  }];
+}
+
+def Exec_AddRowsOp : Exec_Op<"add_rows", [Pure, Ap_Library<["getTotal"]>]> {
+  let summary = "An embedding's gradient, by sorting";
+  let description = [{
+    Adds each row to the row of the result that its index names, if that is from 0 to below `limit`.
+    The result starts as the addend, or as zeros.
+
+    ```mlir
+    %table = exec.add_rows %rows[%ids] {limit = 50} : (tensor<64x16xbf16>, tensor<64xi64>) -> tensor<50x16xf32>
+    ```
+  }];
+  let arguments = (ins Ap_Floats:$rows, Ap_Indices:$indices, Optional<Ap_Floats>:$addend,
+                       Ap_IntAttr:$limit);
+  let results = (outs Ap_Floats:$result);
+  let assemblyFormat = [{
+    $rows `[` $indices `]` (`addend` `(` $addend^ `)`)? attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
+def Exec_BatchOp : Exec_Op<"batch", [Pure, IsolatedFromAbove, SingleBlock, KernelRegion]> {
+  let summary = "Independent kernels that share a launch";
+  let description = [{
+    The region holds fusions of its arguments, and yields all their results in order.
+
+    ```mlir
+    %y:2 = exec.batch(%a, %b) : (tensor<8xf32>, tensor<3xf32>) -> (tensor<8xf32>, tensor<3xf32>) {
+    ^bb0(%first: tensor<8xf32>, %second: tensor<3xf32>):
+      %0 = ap.fusion(%first) rows 0 stages [0] : (tensor<8xf32>) -> tensor<8xf32> { ... }
+      %1 = ap.fusion(%second) rows 0 stages [0] : (tensor<3xf32>) -> tensor<3xf32> { ... }
+      ap.yield %0, %1 : tensor<8xf32>, tensor<3xf32>
+    }
+    ```
+  }];
+  let arguments = (ins Variadic<Ap_Tensor>:$inputs);
+  let results = (outs Variadic<Ap_Tensor>:$outputs);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`(` $inputs `)` attr-dict `:` functional-type($inputs, $outputs) $region";
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The result of a member that one of the batch's results stands for.
+    ::mlir::OpResult getInner(::mlir::OpResult result);
+    /// The operand or result of the batch that a member's stands for.
+    ::mlir::Value getOuter(::mlir::Value inner);
+  }];
+}
+
 def Exec_ExpansionOp : Exec_Op<"expansion", [IsolatedFromAbove, NoTerminator, SingleBlock,
                                              NoRegionArguments, Symbol, SymbolTable]> {
   let summary = "A library op as kernels and simpler library ops";

@@ -41,6 +41,13 @@ def Exec_Space : I32EnumAttr<"Space", "one of a rank's arenas", [
   let genSpecializedAttr = 0;
 }
 
+// The numbers are those of the executable's Epilogue.Kind.
+def Exec_Epilogue : I32EnumAttr<"Epilogue", "what a matmul also computes", [
+    I32EnumAttrCase<"Gelu", 0, "gelu">, I32EnumAttrCase<"GeluGradient", 1, "gelu_gradient">,
+    I32EnumAttrCase<"LhsSums", 2, "lhs_sums">, I32EnumAttrCase<"RhsSums", 3, "rhs_sums">]> {
+  let cppNamespace = "::autopar::exec";
+}
+
 def Exec_BufferAttr : AttrDef<Exec_Dialect, "Buffer"> {
   let mnemonic = "buffer";
   let summary = "A range of bytes in an arena";

@@ -5,13 +5,20 @@
 
 namespace autopar {
 
+/// The letters of the left operand, the right operand and the result.
+std::array<std::string, 3> splitEquation(StringRef equation);
+
 /// A dot as a batch of matmuls: its letters by the part they play.
 struct Matrices {
-  explicit Matrices(ap::DotOp op);
+  Matrices(StringRef equation, Value lhs, Value rhs);
+  explicit Matrices(ap::DotOp op) : Matrices(op.getEquation(), op.getLhs(), op.getRhs()) {}
 
   /// The letters of the batch, the rows and the columns of operand 0 or 1, or of the result (2).
   std::string getOrder(unsigned tensor) const;
   int64_t getSize(StringRef group) const;
+  Work getWork() const;
+  /// What cuBLASLt may use.
+  int64_t getWorkspaceBytes() const;
 
   /// The strides of the batch, the rows and the columns of a tensor that has `strides`, or nothing
   /// if a library cannot take it as matrices.

@@ -146,7 +146,8 @@ def Ap_FusionOp : Ap_Op<"fusion", [Pure, IsolatedFromAbove, SingleBlock, KernelR
   let description = [{
     `--ap-fuse` makes it. The kernel loops over the first `rows` dimensions, which all results
     share, and for each row runs its stages in order. `stages` gives the stage of each result;
-    the results of a stage loop over the same shape.
+    the results of a stage loop over the same shape. On a GPU, the last stage may instead reduce
+    over the rows, as for the gradient of a norm's weight.
 
     ```mlir
     %y = ap.fusion(%x) rows 0 stages [0] : (tensor<8xf32>) -> tensor<8xf32> {

@@ -382,7 +382,7 @@ def PrintRulesPass : Ap_Pass<"print-rules"> {
   }];
 }
 
-def FusePass : Ap_Pass<"fuse"> {
+def FusePass : Ap_ExecPass<"fuse"> {
   let summary = "Kernel fusion: groups ops into kernels";
   let description = [{
     Decides which values live in memory, and computes all others inside the loops that use them; a
@@ -390,7 +390,8 @@ def FusePass : Ap_Pass<"fuse"> {
     their inputs or rows become one `ap.fusion`. Reshapes, transposes, slices and broadcasts that
     remain outside a fusion are views: strides for a matmul or attention, with no copy.
     First each library op is fitted to the strategy's target: it takes over the bias that follows
-    it, is widened to f32, or expands into primitives.
+    it, is widened to f32, or expands into primitives. On a GPU, matmuls are also padded for tensor
+    cores and get their epilogues, and an embedding's gradient becomes `exec.add_rows`.
     Examples: `test/lit/Exec/fuse.mlir`, `fuse-biases.mlir` and `fuse-library-ops.mlir`.
   }];
 }
@@ -403,6 +404,15 @@ def ExpandPass : Ap_ExecPass<"expand"> {
     expansion calls that, and the first is its fallback. Causal and window terms of the mask become
     options of the call, and kernels write the other terms as a bias, and dropout's bits as a mask.
     Examples: `test/lit/Exec/expand.mlir`.
+  }];
+}
+
+def BatchPass : Ap_ExecPass<"batch"> {
+  let summary = "Horizontal fusion: lets independent kernels share a launch on GPUs";
+  let description = [{
+    Between two library calls, kernels that do not need each other become an `exec.batch`. So the
+    gradient norm and the optimizer take a few launches for all parameters. Results that it makes
+    earlier may take a sixteenth of the state's memory. Examples: `test/lit/Exec/batch.mlir`.
   }];
 }
 

@@ -53,7 +53,10 @@ Tensors RsqrtOp::buildGradient(const Backward &at) {
   return {at.gradient * -0.5 * y * y * y};
 }
 
-Value TanhOp::emit(Arithmetic &b, ValueRange x) { return b.make<math::TanhOp>(x[0]); }
+Value TanhOp::emit(Arithmetic &b, ValueRange x) {
+  using Flags = arith::FastMathFlags;
+  return b.make<math::TanhOp>(x[0], getApproximate() ? Flags::afn : Flags::none);
+}
 Tensors TanhOp::buildGradient(const Backward &at) {
   return {at.gradient * (1 - at.results[0] * at.results[0])};
 }

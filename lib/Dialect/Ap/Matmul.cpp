@@ -6,11 +6,7 @@
 
 namespace autopar::ap {
 
-std::array<std::string, 3> DotOp::getLetters() {
-  auto [operands, result] = getEquation().split("->");
-  auto [lhs, rest] = operands.split(',');
-  return {lhs.trim().str(), rest.split(',').first.trim().str(), result.trim().str()};
-}
+std::array<std::string, 3> DotOp::getLetters() { return splitEquation(getEquation()); }
 
 std::string DotOp::getMaskLetters() {
   return getEquation().split("->").first.split(',').second.split(',').second.trim().str();

@@ -3,7 +3,13 @@
 
 namespace autopar {
 
-Matrices::Matrices(ap::DotOp op) : letters(op.getLetters()) {
+std::array<std::string, 3> splitEquation(StringRef equation) {
+  auto [operands, result] = equation.split("->");
+  auto [lhs, rest] = operands.split(',');
+  return {lhs.trim().str(), rest.split(',').first.trim().str(), result.trim().str()};
+}
+
+Matrices::Matrices(StringRef equation, Value lhs, Value rhs) : letters(splitEquation(equation)) {
   auto has = [&](unsigned tensor, char letter) {
     return llvm::is_contained(letters[tensor], letter);
   };
@@ -12,8 +18,9 @@ Matrices::Matrices(ap::DotOp op) : letters(op.getLetters()) {
   for (char letter : letters[0])
     if (!has(2, letter))
       k += letter;
-  for (char letter : letters[0] + letters[1])
-    sizes[letter] = op.getSize(letter);
+  for (auto [own, operand] : llvm::zip(letters, std::array{lhs, rhs}))
+    for (auto [letter, size] : llvm::zip(own, shapeOf(operand)))
+      sizes[letter] = size;
 }
 
 std::pair<StringRef, StringRef> Matrices::getSides(unsigned tensor) const {
@@ -57,18 +64,23 @@ std::optional<SmallVector<int64_t>> Matrices::getStrides(unsigned tensor,
   return result;
 }
 
-// ap.dot as a library op
-
-Work ap::DotOp::getWork() {
-  Matrices matrices(*this);
-  auto count = [&](StringRef group) { return static_cast<double>(matrices.getSize(group)); };
-  return {count(matrices.batch), count(matrices.m), count(matrices.n), count(matrices.k)};
+Work Matrices::getWork() const {
+  auto count = [&](StringRef group) { return static_cast<double>(getSize(group)); };
+  return {count(batch), count(m), count(n), count(k)};
 }
 
 /// cuBLASLt keeps partial results there, so a small matmul has no use for much.
-int64_t ap::DotOp::getWorkspaceBytes(const Target &target) {
+int64_t Matrices::getWorkspaceBytes() const {
   Work work = getWork();
-  return target.isGpu ? static_cast<int64_t>(std::min(64 * work.m * work.n, 0x1p25)) : 0;
+  return static_cast<int64_t>(std::min(64 * work.m * work.n, 0x1p25));
+}
+
+// ap.dot as a library op
+
+Work ap::DotOp::getWork() { return Matrices(*this).getWork(); }
+
+int64_t ap::DotOp::getWorkspaceBytes(const Target &target) {
+  return target.isGpu ? Matrices(*this).getWorkspaceBytes() : 0;
 }
 
 bool ap::DotOp::acceptsStrides(unsigned operand, ArrayRef<int64_t> strides) {

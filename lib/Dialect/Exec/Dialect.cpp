@@ -17,7 +17,7 @@ namespace autopar::exec {
 void ExecDialect::initialize() {
   addAttributes<BufferAttr>();
   addTypes<TokenType>();
-  addOperations<StartOp, WaitOp, CopyOp, ZeroOp, FusedAttentionOp, ExpansionOp>();
+  addOperations<StartOp, WaitOp, CopyOp, ZeroOp, FusedAttentionOp, FusedMatmulOp, AddRowsOp, BatchOp, ExpansionOp>();
 }
 
 bool needsBuffers(Operation *op) {
@@ -71,6 +71,32 @@ LogicalResult StartOp::verifyRegions() {
     return emitOpError("needs exactly one exec.wait, in its own block and task");
   if (wait.getResultTypes() != getBody()->back().getOperandTypes())
     return wait.emitOpError("needs the types of the collectives' results");
+  return success();
+}
+
+OpResult BatchOp::getInner(OpResult result) {
+  return cast<OpResult>(getBody()->getTerminator()->getOperand(result.getResultNumber()));
+}
+
+Value BatchOp::getOuter(Value inner) {
+  if (auto argument = dyn_cast<BlockArgument>(inner))
+    return getOperand(argument.getArgNumber());
+  return getResult(inner.use_begin()->getOperandNumber());
+}
+
+LogicalResult BatchOp::verifyRegions() {
+  Block &body = *getBody();
+  SmallVector<Value> results;
+  for (Operation &op : llvm::drop_end(body, body.empty() ? 0 : 1)) {
+    if (!isa<ap::FusionOp>(op) || !llvm::all_of(op.getOperands(), llvm::IsaPred<BlockArgument>))
+      return op.emitOpError("is no fusion of the batch's arguments");
+    llvm::append_range(results, op.getResults());
+  }
+  if (body.empty() || !isa<ap::YieldOp>(body.back()) ||
+      !llvm::equal(body.back().getOperands(), results) ||
+      body.back().getOperandTypes() != getResultTypes() ||
+      body.getArgumentTypes() != getOperandTypes())
+    return emitOpError("needs a region that takes its operands and yields its fusions' results");
   return success();
 }
 

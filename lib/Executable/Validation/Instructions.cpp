@@ -13,12 +13,6 @@ int64_t getFloatWidth(proto::DType dtype) {
   return getByteWidth(dtype);
 }
 
-/// Both buffers lie inside their memories.
-bool overlap(const proto::Buffer &a, const proto::Buffer &b) {
-  return a.space() == b.space() && std::max(a.offset(), b.offset()) <
-                                       std::min(a.offset() + a.bytes(), b.offset() + b.bytes());
-}
-
 class InstructionValidator : BufferValidator {
 public:
   InstructionValidator(const BufferValidator &buffers, int numKernels)
@@ -29,6 +23,7 @@ public:
     require(launch.tasks() >= 0 && launch.tasks() <= sizeLimit, "the number of tasks",
             "is negative or too large");
     requireGpu(launch.threads() != 0, "a number of threads");
+    requireGpu(launch.packs_arguments(), "an array of arguments");
     if (isForGpu) {
       require(launch.tasks() <= INT32_MAX, "the number of tasks", "exceeds a grid's blocks");
       require(launch.threads() > 0 && launch.threads() <= 1024, "the number of threads",
@@ -36,6 +31,28 @@ public:
     }
     for (const proto::Buffer &argument : launch.arguments())
       checkBuffer(argument, Access::Read, "an argument");
+  }
+
+  void checkEpilogue(const proto::Matmul &matmul, int64_t width) const {
+    const proto::Epilogue &epilogue = matmul.epilogue();
+    requireGpu(true, "a matmul's epilogue");
+    const auto &strides = matmul.result().strides();
+    require(proto::Epilogue::Kind_IsValid(epilogue.kind()) && matmul.batch().empty() &&
+                (strides[1] == 1 ? strides[0] == matmul.n()
+                                 : strides[0] == 1 && strides[1] == matmul.m()),
+            "a matmul with an epilogue", "has a batch, an unknown kind, or a result with gaps");
+    int64_t elements = epilogue.kind() == proto::Epilogue::LHS_SUMS   ? matmul.m()
+                       : epilogue.kind() == proto::Epilogue::RHS_SUMS ? matmul.n()
+                                                                      : matmul.m() * matmul.n();
+    if (epilogue.kind() != proto::Epilogue::GELU || epilogue.tensor().bytes() != 0)
+      checkArray(epilogue.tensor(), elements, width,
+                 epilogue.kind() == proto::Epilogue::GELU_GRADIENT ? Access::Read : Access::Write,
+                 "the epilogue's tensor");
+    require(epilogue.kind() == proto::Epilogue::GELU || !matmul.has_bias(), "the epilogue",
+            "takes no bias");
+    require(!epilogue.fallback().empty(), "the epilogue", "has no fallback");
+    for (const proto::Launch &launch : epilogue.fallback())
+      checkLaunch(launch);
   }
 
   void checkMatmul(const proto::Matmul &matmul) const {
@@ -77,6 +94,8 @@ public:
                  std::array{matmul.m(), matmul.n(), matmul.k()}[matmul.masked_side()], 1,
                  Access::Read, "the mask");
     }
+    if (matmul.has_epilogue())
+      checkEpilogue(matmul, resultWidth);
     checkBuffer(matmul.workspace(), Access::Write, "the matmul's workspace");
     require(matmul.workspace().offset() % 256 == 0, "the matmul's workspace", "is misaligned");
   }

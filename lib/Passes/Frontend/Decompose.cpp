@@ -54,6 +54,20 @@ void checkIndices(Op op, Value table) {
       ap::CheckIndexOp::create(builder, *index++, size, nullptr, nullptr);
 }
 
+/// Whether the value is only shifted and scaled before it is rounded to 16 bits.
+bool endsIn16Bits(Value value, int depth = 0) {
+  constexpr int deepest = 8;
+  if (getAccumulatorType(elementOf(value)) != elementOf(value))
+    return true;
+  return depth < deepest && llvm::all_of(value.getUsers(), [&](Operation *user) {
+           bool shifts = isa<ap::AddOp>(user) && llvm::any_of(user->getOperands(), [](Value x) {
+                           return getSplat(x).has_value();
+                         });
+           return (shifts || isa<ap::MulOp, ap::ConvertOp>(user) || user->hasTrait<View>()) &&
+                  endsIn16Bits(user->getResult(0), depth + 1);
+         });
+}
+
 struct Decompose : impl::DecomposePassBase<Decompose> {
   LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
     if (!module.getOps<dist::ProgramOp>().empty())
@@ -91,6 +105,11 @@ struct Decompose : impl::DecomposePassBase<Decompose> {
     module.walk([&](ap::AttentionOp op) { hasSimplerMasks |= simplifyMaskInputs(op); });
     if (hasSimplerMasks)
       simplify(module);
+    // The choice is made before any op is copied, so that a recomputed value has the same bits.
+    if (Target(strategy).isGpu)
+      for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
+        for (ap::TanhOp op : entry.getOps<ap::TanhOp>())
+          op.setApproximate(!elementOf(op).isF64() && endsIn16Bits(op));
     return success();
   }
 };

@@ -10,7 +10,8 @@ DebugSwitches DebugSwitches::fromEnvironment() {
           isSwitchedOn("AUTOPAR_CUDA_GRAPHS", /*byDefault=*/true),
           isSwitchedOn("AUTOPAR_CUDNN", /*byDefault=*/true),
           isSwitchedOn("AUTOPAR_AMX", /*byDefault=*/true),
-          isSwitchedOn("AUTOPAR_GROUPED_MATMUL", /*byDefault=*/true)};
+          isSwitchedOn("AUTOPAR_GROUPED_MATMUL", /*byDefault=*/true),
+isSwitchedOn("AUTOPAR_EPILOGUES", /*byDefault=*/true)};
 }
 
 } // namespace autopar

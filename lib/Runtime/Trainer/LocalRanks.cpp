@@ -101,7 +101,7 @@ void LocalRanks::createDevices(const TrainerOptions &options) {
   if (isForGpu(getExecutable().getMessage())) {
     devices.push_back(
         createGpuDevice({world->getGpu(), options.stream, options.allocator, switches.usesGraphs,
-                         switches.usesCudnn, switches.usesGroupedMatmul}));
+                         switches.usesCudnn, switches.usesGroupedMatmul, switches.usesEpilogues}));
     return;
   }
   if (options.stream != nullptr)

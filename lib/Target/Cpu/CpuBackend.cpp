@@ -12,8 +12,9 @@ class CpuBackend final : public Backend {
 public:
   CpuBackend(MLIRContext &context, StringRef features) : context(context), target(features) {}
 
-  std::vector<proto::Launch> launch(const Kernel &kernel, ArrayRef<proto::Buffer> arguments,
-                                    size_t numOutputs, int64_t) override {
+  std::vector<proto::Launch> launch(ArrayRef<KernelCall> calls, int64_t) override {
+    const auto &[code, arguments, numOutputs, unused] = llvm::getSingleElement(calls);
+    const Kernel &kernel = *code;
     auto [entry, isNew] = numbers.try_emplace(kernel.getKey(), static_cast<int>(kernels.size()));
     if (isNew)
       kernels.emplace_back(kernel, scheduleKernel(kernel, target.getVectorBytes()));

@@ -2,7 +2,6 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace autopar {
@@ -42,19 +41,15 @@ int64_t CustomKernel::getNumBlocks() const {
 }
 
 CustomKernelBuilder::CustomKernelBuilder(ModuleOp module, StringRef symbol,
-                                         const CustomKernel &kernel, ArrayRef<int64_t> alignments)
+                                         const CustomKernel &kernel, ArrayRef<ArgumentFacts> facts)
     : builder(module.getLoc(), module.getContext()), index(builder, builder.getI64Type(), 1),
-      team(builder, module, symbol, alignments.size(), kernel.getNumThreads(), kernel.team,
-           index.getElement()),
+      arguments(addKernelFunction(builder, module, symbol, facts.size(), kernel.getNumThreads())),
+      team(builder, kernel.team, getBlockNumber(builder, index.getElement())),
       numTeams(kernel.getNumBlocks() * kernel.getNumThreads() / kernel.team),
-      alignments(alignments) {
-  // Without this bound, ptxas spills a few registers where that fits another block on an SM.
-  builder.getBlock()->getParentOp()->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
-                                             builder.getI32IntegerAttr(1));
-}
+      facts(facts) {}
 
 KernelIndex CustomKernelBuilder::getAddress(size_t argument) const {
-  return wrap(index.make<LLVM::PtrToIntOp>(index.getElement(), team.getArgument(argument)));
+  return wrap(index.make<LLVM::PtrToIntOp>(index.getElement(), arguments[argument]));
 }
 
 /// The address of an access, and its alignment.
@@ -69,14 +64,16 @@ static std::pair<Value, uint32_t> locateLanes(const Arithmetic &b, Value base, i
 
 Value CustomKernelBuilder::load(const Arithmetic &b, size_t argument, Value offset) const {
   auto [address, alignment] =
-      locateLanes(b, team.getArgument(argument), alignments[argument], offset);
-  return b.fromMemory(b.make<LLVM::LoadOp>(b.getMemoryType(), address, alignment));
+      locateLanes(b, arguments[argument], facts[argument].alignment, offset);
+  auto plain = LLVM::LoadOp::create(b.getBuilder(), b.getMemoryType(), address, alignment);
+  plain.setInvariant(facts[argument].isConstant);
+  return b.fromMemory(plain);
 }
 
 void CustomKernelBuilder::store(const Arithmetic &b, size_t argument, Value offset,
                                 Value value) const {
   auto [address, alignment] =
-      locateLanes(b, team.getArgument(argument), alignments[argument], offset);
+      locateLanes(b, arguments[argument], facts[argument].alignment, offset);
   LLVM::StoreOp::create(b.getBuilder(), b.toMemory(value), address, alignment);
 }
 

@@ -41,6 +41,8 @@ struct CustomKernel {
   /// The most tasks that a launch has.
   int64_t tasks;
   std::function<void(CustomKernelBuilder &)> build;
+  /// How many of its first arguments it only reads.
+  size_t numInputs = 0;
 
   int64_t getNumThreads() const;
   int64_t getNumBlocks() const;
@@ -48,9 +50,9 @@ struct CustomKernel {
 
 class CustomKernelBuilder {
 public:
-  /// Adds the kernel's function to the module. `alignments` are those of its arguments.
+  /// Adds the kernel's function to the module. `facts` are those of its arguments.
   CustomKernelBuilder(ModuleOp module, StringRef symbol, const CustomKernel &kernel,
-                      ArrayRef<int64_t> alignments);
+                      ArrayRef<ArgumentFacts> facts);
 
   KernelIndex wrap(Value value) const { return {index, value}; }
   KernelIndex integer(int64_t number) const { return wrap(index.integer(number)); }
@@ -77,11 +79,12 @@ public:
 
   ImplicitLocOpBuilder builder;
   Arithmetic index;
+  ValueRange arguments;
   Team team;
 
 private:
   int64_t numTeams;
-  ArrayRef<int64_t> alignments;
+  ArrayRef<ArgumentFacts> facts;
 };
 
 } // namespace autopar

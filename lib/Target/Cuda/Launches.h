@@ -32,10 +32,19 @@ struct GpuKernel {
   int64_t parts = 1;
   /// In a reduction with several parts, the loop whose counter is the part.
   int partLoop = noLoop;
+  /// Whether its blocks have `blockSize` threads however few it needs, as in a batch.
+  bool fillsBlocks = false;
+
+  /// Whether a team keeps its row in registers. `stages` then has one entry, for all of them.
+  bool holdsRows = false;
+  /// If not 0, only so many teams take the rows in turn. Each block is a part of their sums.
+  int64_t rowTeams = 0;
+  /// The outputs that stay in registers, since only later stages need them.
+  std::vector<int> unstored;
 
   /// The iterations of some loops, those that a stage does at once counted as one.
   int64_t countSteps(ArrayRef<int> loops, const TeamStage &stage) const;
-  int64_t getNumSlots() const { return countSteps(slotLoops, stages.front()) * parts; }
+  int64_t getNumSlots() const;
   int64_t getNumThreads() const;
   int64_t getNumBlocks() const;
 };
@@ -47,7 +56,19 @@ struct GpuLaunches {
   std::vector<int64_t> temporaries;
 };
 
-GpuLaunches chooseLaunches(const Kernel &kernel, int numTensors);
+/// What chooseLaunches knows of a kernel's tensors.
+struct KernelTensors {
+  std::vector<int64_t> bytes;
+  /// The outputs that nothing reads after the kernel.
+  std::vector<int> unused;
+};
+
+GpuLaunches chooseLaunches(Kernel kernel, const KernelTensors &tensors, bool isInBatch);
+
+/// The number of lanes that makes the narrowest contiguous access along a loop 16 bytes.
+int64_t chooseLanes(const Stage &stage, int loop, int64_t size);
+/// The instructions that each iteration of the loop takes.
+int64_t countInstructions(const Stage &stage, int loop);
 
 } // namespace autopar
 

@@ -2,9 +2,9 @@
 // take the last slot, and loop and store nothing, so that all threads reach every shuffle and
 // barrier.
 
-#include "Kernels.h"
-#include "Team.h"
+#include "HeldRows.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 namespace autopar {
 namespace {
@@ -18,13 +18,9 @@ Type getCounterType(const GpuKernel &launch, Builder &builder) {
 
 class KernelEmitter {
 public:
-  KernelEmitter(ModuleOp module, StringRef symbol, const GpuKernel &launch,
-                ArrayRef<int64_t> alignments)
-      : builder(module.getLoc(), module.getContext()), launch(launch), alignments(alignments),
-        hasParameters(!launch.kernel.parameters.empty()),
-        index(builder, getCounterType(launch, builder), 1), wide(index.of(builder.getI64Type())),
-        team(builder, module, symbol, alignments.size() + hasParameters, launch.getNumThreads(),
-             launch.team, index.getElement()) {}
+  KernelEmitter(Team &team, const GpuKernel &launch, const KernelArguments &arguments)
+      : team(team), index(team.getIndex()), builder(index.getBuilder()),
+        wide(index.of(builder.getI64Type())), launch(launch), arguments(arguments) {}
 
   void emit() {
     Value slot = team.getNumber();
@@ -36,15 +32,13 @@ public:
     part = index.make<arith::DivUIOp>(slot, index.integer(slots / launch.parts));
     slot = index.make<arith::RemUIOp>(slot, index.integer(slots / launch.parts));
 
-    auto getArgument = [&](int64_t argument) { return team.getArgument(argument + hasParameters); };
     for (auto [stage, own] : llvm::zip_equal(launch.kernel.stages, launch.stages)) {
       if (launch.team > 1 && &own != &launch.stages.front())
         team.wait();
-      Iteration at(builder, stage, launch.kernel.loopSizes.size(), getArgument,
-                   hasParameters ? team.getArgument(0) : nullptr, alignments);
+      Iteration at(builder, stage, launch.kernel.loopSizes.size(), arguments.getTensor, arguments.parameters, arguments.facts);
       if (launch.partLoop != noLoop)
-        at.enter(launch.partLoop, widen(part));
-      enter(at, launch.slotLoops, own, slot);
+        at.enter(launch.partLoop, team.widen(part));
+      team.enter(at, launch.kernel, launch.slotLoops, own, slot);
       at.emitReadyNodes();
       if (own.sharesInner)
         emitTogether(at, stage, own);
@@ -54,22 +48,6 @@ public:
   }
 
 private:
-  Value widen(Value counter) const {
-    return counter.getType().isInteger(64) ? counter
-                                           : index.make<arith::ExtUIOp>(wide.getElement(), counter);
-  }
-
-  /// Sets the counters of `loops` to those of their `step`-th step.
-  void enter(Iteration &at, ArrayRef<int> loops, const TeamStage &own, Value step) const {
-    for (int loop : llvm::reverse(loops)) {
-      int64_t lanes = loop == own.vectorLoop ? own.lanes : 1;
-      Value radix = index.integer(launch.kernel.loopSizes[loop] / lanes);
-      Value digit = loop == loops.front() ? step : index.make<arith::RemUIOp>(step, radix);
-      step = index.make<arith::DivUIOp>(step, radix);
-      at.enter(loop, widen(index.make<arith::MulIOp>(digit, index.integer(lanes))), lanes);
-    }
-  }
-
   /// Runs every `stride`-th step of `loops`, from `begin` on.
   Values iterate(const Iteration &at, ArrayRef<int> loops, const TeamStage &own, Value begin,
                  int64_t stride, Value condition, const Values &initial,
@@ -79,7 +57,7 @@ private:
       end = index.select(condition, end, index.integer(0));
     return emitFor(builder, begin, end, stride, initial, [&](Value step, Values carried) {
       Iteration inside = at;
-      enter(inside, loops, own, step);
+      team.enter(inside, launch.kernel, loops, own, step);
       return body(inside, std::move(carried));
     });
   }
@@ -151,21 +129,71 @@ private:
     });
   }
 
-  ImplicitLocOpBuilder builder;
+  Team &team;
+  Arithmetic index;
+  ImplicitLocOpBuilder &builder;
+  Arithmetic wide;
   const GpuKernel &launch;
-  ArrayRef<int64_t> alignments;
-  bool hasParameters;
-  Arithmetic index, wide;
-  Team team;
+  const KernelArguments &arguments;
   /// `isActive` is null if every team has a slot.
   Value isActive, part;
 };
 
+/// `block` is the number of the running block among the launch's.
+void emitLaunch(ImplicitLocOpBuilder &builder, const EqualLaunches &own, Value block,
+                ValueRange addresses) {
+  Team team(builder, own.launch.team, block);
+  auto getTensor = [&](int64_t number) { return addresses.take_back(own.facts.size())[number]; };
+  KernelArguments arguments{addresses.size() > own.facts.size() ? addresses.front() : Value(),
+                            getTensor, own.facts};
+  if (own.launch.holdsRows)
+    emitHeldRows(team, own.launch, arguments);
+  else
+    KernelEmitter(team, own.launch, arguments).emit();
+}
+
 } // namespace
 
-void emitGpuKernel(ModuleOp module, StringRef symbol, const GpuKernel &launch,
-                   ArrayRef<int64_t> alignments) {
-  KernelEmitter(module, symbol, launch, alignments).emit();
+void emitGpuKernel(ModuleOp module, StringRef symbol, const EqualLaunches &only) {
+  ImplicitLocOpBuilder builder(module.getLoc(), module.getContext());
+  ValueRange addresses = addKernelFunction(builder, module, symbol, only.countArguments(),
+                                           only.launch.getNumThreads());
+  emitLaunch(builder, only, getBlockNumber(builder, getCounterType(only.launch, builder)),
+             llvm::to_vector(addresses));
+}
+
+void emitGpuBatch(ModuleOp module, StringRef symbol, ArrayRef<EqualLaunches> all) {
+  ImplicitLocOpBuilder builder(module.getLoc(), module.getContext());
+  int64_t numAddresses = 0;
+  for (const EqualLaunches &own : all)
+    numAddresses += own.count * own.countArguments();
+  Value array = addPackedKernelFunction(builder, module, symbol, numAddresses, blockSize);
+  Arithmetic index(builder, builder.getI32Type(), 1);
+  Value block = getBlockNumber(builder, index.getElement());
+  Type global = LLVM::LLVMPointerType::get(builder.getContext(),
+                                           static_cast<unsigned>(NVVM::NVVMMemorySpace::Global));
+  int64_t firstAddress = 0;
+  for (const EqualLaunches &own : all) {
+    Value each = index.integer(own.launch.getNumBlocks());
+    Value blocks = index.integer(own.count * own.launch.getNumBlocks());
+    emitIf(builder, index.make<arith::CmpIOp>(arith::CmpIPredicate::ult, block, blocks), [&] {
+      Value row = index.make<arith::MulIOp>(index.make<arith::DivUIOp>(block, each),
+                                            index.integer(own.countArguments()));
+      SmallVector<Value> addresses;
+      for (int64_t number = 0; number < own.countArguments(); ++number) {
+        Value position = index.make<arith::AddIOp>(row, index.integer(firstAddress + number));
+        Value address = index.make<LLVM::LoadOp>(
+            global, index.make<LLVM::GEPOp>(array.getType(), global, array, position));
+        addresses.push_back(index.make<LLVM::AddrSpaceCastOp>(array.getType(), address));
+      }
+      emitLaunch(builder, own,
+                 index.convert(index.make<arith::RemUIOp>(block, each),
+                               getCounterType(own.launch, builder)),
+                 addresses);
+    });
+    block = index.make<arith::SubIOp>(block, blocks);
+    firstAddress += own.count * own.countArguments();
+  }
 }
 
 } // namespace autopar

@@ -4,6 +4,7 @@
 #include "Target/Emit/Lower.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Core/File.h"
+#include "autopar/Dialect/Arithmetic.h"
 #include "autopar/Support/Error.h"
 #include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
 #include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
@@ -21,12 +22,37 @@
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 
+#include <numbers>
+
 namespace autopar {
 
 void loadGpuDialects(MLIRContext &context) {
   registerGPUDialectTranslation(context);
   registerNVVMDialectTranslation(context);
   context.loadDialect<gpu::GPUDialect, memref::MemRefDialect, NVVM::NVVMDialect>();
+}
+
+/// e^x is 2^(x log2 e), by the hardware's ex2. The product's rounding error would grow with x, so it
+/// is put back by the first term of its series, which leaves an error of 2 ulp.
+static void expandExp(math::ExpOp op) {
+  ImplicitLocOpBuilder builder(op.getLoc(), op);
+  auto vector = dyn_cast<VectorType>(op.getType());
+  Arithmetic b(builder, builder.getF32Type(), vector ? vector.getNumElements() : 1);
+  // Beyond these the result is 0 or infinite. An infinite x would make the error NaN.
+  Value x = b.make<arith::MinimumFOp>(b.make<arith::MaximumFOp>(op.getOperand(), b.constant(-128)),
+                                      b.constant(128));
+  Value exponent = b.make<arith::MulFOp>(x, b.constant(std::numbers::log2e));
+  constexpr double high = std::numbers::ln2_v<float>, low = std::numbers::ln2 - high;
+  Value error = b.make<math::FmaOp>(exponent, b.constant(-high), x);
+  error = b.make<math::FmaOp>(exponent, b.constant(-low), error);
+  op.replaceAllUsesWith(b.make<arith::MulFOp>(b.make<math::Exp2Op>(exponent),
+                                              b.make<arith::AddFOp>(error, b.constant(1))));
+  op.erase();
+}
+
+static bool hasInstruction(Operation *op) {
+  auto tanh = dyn_cast<math::TanhOp>(op);
+  return tanh && tanh.getFastmath() == arith::FastMathFlags::afn;
 }
 
 static LogicalResult lowerToNvvm(gpu::GPUModuleOp module) {
@@ -39,7 +65,7 @@ static LogicalResult lowerToNvvm(gpu::GPUModuleOp module) {
   populateLibDeviceConversionPatterns(types, calls);
   ConversionTarget withoutFunctions(*context);
   withoutFunctions.markUnknownOpDynamicallyLegal(
-      [](Operation *op) { return !isTranscendental(op) && !isa<math::PowFOp, arith::RemFOp>(op); });
+      [](Operation *op) { return hasInstruction(op) || (!isTranscendental(op) && !isa<math::PowFOp, arith::RemFOp>(op)); });
   if (failed(applyPartialConversion(module, withoutFunctions, std::move(calls))))
     return failure();
 
@@ -84,7 +110,11 @@ std::string compilePtx(ModuleOp module, StringRef architecture) {
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> code;
   std::string source;
-  if (succeeded(expandPolynomials(module))) {
+  module.walk([](math::ExpOp op) {
+    if (getElementTypeOrSelf(op.getType()).isF32())
+      expandExp(op);
+  });
+  if (succeeded(expandPolynomials(module, hasInstruction))) {
     if (llvm::raw_string_ostream stream(source); folder && *folder)
       module.print(stream);
     if (succeeded(lowerToNvvm(kernels)))

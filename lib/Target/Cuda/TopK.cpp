@@ -12,13 +12,14 @@ namespace autopar {
 void emitTopK(ModuleOp module, StringRef symbol, int64_t rowLength, int64_t chosen) {
   ImplicitLocOpBuilder builder(module.getLoc(), module.getContext());
   Arithmetic b(builder, builder.getI64Type(), 1), word = b.of(builder.getI32Type());
-  Team team(builder, module, symbol, 2, blockSize, blockSize, b.getElement());
+  ValueRange arguments = addKernelFunction(builder, module, symbol, 2, blockSize);
+  Team team(builder, blockSize, getBlockNumber(builder, b.getElement()));
   auto add = [&](Value x, Value y) { return b.combine(Combiner::Sum, x, y); };
   auto count = [&](Value sum, Value flag) {
     return add(sum, b.make<arith::ExtUIOp>(b.getElement(), flag));
   };
   auto getAddress = [&](size_t argument, Type element, int64_t length, Value column) {
-    Value base = team.getArgument(argument);
+    Value base = arguments[argument];
     Value row = b.make<arith::MulIOp>(team.getNumber(), b.integer(length));
     return b.make<LLVM::GEPOp>(base.getType(), element, base, add(row, column));
   };

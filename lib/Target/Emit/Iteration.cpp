@@ -58,7 +58,19 @@ int64_t Iteration::getWidth(const Linear &form) const {
 
 int64_t Iteration::getWidth(const Node &node) const {
   bool varies = llvm::any_of(node.operands, [&](NodeId input) { return isVector(values[input]); });
-  return varies ? lanes : getWidth(node.index);
+  if (varies)
+    return lanes;
+  bool isUniform =
+      node.kind == Node::Kind::InRange && isAligned(node.index) && node.number % lanes == 0;
+  return isUniform ? 1 : getWidth(node.index);
+}
+
+bool Iteration::isAligned(const Linear &form) const {
+  auto keepsAlignment = [&](const auto &term) { return term.second % lanes == 0; };
+  return !facts.empty() && isContiguous(form) && form.constant % lanes == 0 &&
+         llvm::all_of(form.nodes, keepsAlignment) && llvm::all_of(form.loops, [&](auto &term) {
+           return term.first == vectorLoop || keepsAlignment(term);
+         });
 }
 
 bool Iteration::isContiguous(const Linear &form) const {
@@ -86,7 +98,7 @@ Value Iteration::emitBase(const Linear &form) const {
 Value Iteration::emitIndex(const Linear &form, int64_t width) const {
   Arithmetic b(builder, builder.getI64Type(), width);
   Value sum = spread(emitBase(form), width);
-  if (int64_t stride = form.getCoefficient(vectorLoop); stride != 0) {
+  if (int64_t stride = form.getCoefficient(vectorLoop); stride != 0 && width > 1) {
     auto steps =
         DenseElementsAttr::get(cast<ShapedType>(sum.getType()), ArrayRef(dimRange(0, width)));
     sum = addProduct(b, sum, b.make<arith::ConstantOp>(steps), stride);
@@ -108,7 +120,7 @@ Value Iteration::getAddress(Type memory, int64_t argument, Value offset) const {
 uint32_t Iteration::getAlignment(Type element, int64_t argument, const Linear &offset,
                                  int64_t width) const {
   uint64_t bytes = getByteWidth(element);
-  if (alignments.empty() || width == 1 || !isContiguous(offset))
+  if (facts.empty() || width == 1 || !isContiguous(offset))
     return bytes;
   // Its lowest bit is that of the greatest common divisor.
   uint64_t terms = offset.constant | width;
@@ -116,7 +128,7 @@ uint32_t Iteration::getAlignment(Type element, int64_t argument, const Linear &o
     terms |= loop == vectorLoop ? 0 : coefficient;
   for (auto [node, coefficient] : offset.nodes)
     terms |= coefficient;
-  return llvm::MinAlign(terms * bytes, alignments[argument]);
+  return llvm::MinAlign(terms * bytes, facts[argument].alignment);
 }
 
 Value Iteration::load(Type element, int64_t argument, const Linear &offset, NodeId guard,
@@ -124,20 +136,22 @@ Value Iteration::load(Type element, int64_t argument, const Linear &offset, Node
   Arithmetic b(builder, element, width);
   Type memory = b.getMemoryType();
   uint32_t alignment = getAlignment(element, argument, offset, width);
-  if (width == 1) {
-    // Where the guard is false any element will do, and every tensor has a first.
+  bool contiguous = isContiguous(offset);
+  if (width == 1 || (contiguous && guard == noNode) ||
+      (contiguous && !facts.empty() && !isVector(values[guard]))) {
+    // Where the guard is false any elements will do. It is the same in all lanes, so the tensor has
+    // at least as many.
     Value index = emitBase(offset);
     if (guard != noNode)
-      index = b.select(values[guard], index, b.of(index.getType()).integer(0));
-    return b.fromMemory(
-        b.make<LLVM::LoadOp>(memory, getAddress(memory, argument, index), alignment));
+      index = b.select(values[guard], index, Arithmetic(builder, index.getType(), 1).integer(0));
+    auto plain =
+        LLVM::LoadOp::create(builder, memory, getAddress(memory, argument, index), alignment);
+    plain.setInvariant(!facts.empty() && facts[argument].isConstant);
+    return b.fromMemory(plain);
   }
 
-  bool contiguous = isContiguous(offset);
   Value address =
       getAddress(memory, argument, contiguous ? emitBase(offset) : emitIndex(offset, width));
-  if (contiguous && guard == noNode)
-    return b.fromMemory(b.make<LLVM::LoadOp>(memory, address, alignment));
   Value mask = guard == noNode ? b.of(builder.getI1Type()).constant(1) : get(guard);
   Value zeros = b.make<arith::ConstantOp>(builder.getZeroAttr(memory));
   return b.fromMemory(contiguous
@@ -199,6 +213,8 @@ Value Iteration::emit(const Node &node) const {
     break;
   }
   Arithmetic inputs = b.of(stage.nodes[node.operands.front()].type);
+  if (auto random = dyn_cast<ap::PhiloxOp>(node.op); random && !facts.empty())
+    return random.emitForThread(inputs, operands);
   return b.round(cast<ElementwiseOp>(node.op).emit(inputs, operands));
 }
 

@@ -5,18 +5,25 @@
 
 namespace autopar {
 
+/// What is known of the memory of one of a kernel's arguments.
+struct ArgumentFacts {
+  /// The bytes that its address is a multiple of.
+  int64_t alignment;
+  /// Whether nothing writes it while the kernel runs.
+  bool isConstant = false;
+};
+
 /// The values of a stage's nodes at one place in its loop nest. A node that depends on the vector
 /// loop is a vector; all others are scalars. Copying it opens a scope.
 class Iteration {
 public:
-  /// `getArgument` gives a tensor's address, and `parameters` that of the kernel's parameters. With
-  /// `alignments`, the bytes that each of those addresses is a multiple of, the vector loop's
-  /// counter must be a multiple of the lanes.
+  /// `getArgument` gives a tensor's address, and `parameters` that of the kernel's parameters. A GPU
+  /// gives `facts` about the tensors, and then the vector loop's counter must be a multiple of the lanes.
   Iteration(ImplicitLocOpBuilder &builder, const Stage &stage, size_t numLoops,
             function_ref<Value(int64_t)> getArgument, Value parameters,
-            ArrayRef<int64_t> alignments = {})
+            ArrayRef<ArgumentFacts> facts = {})
       : builder(builder), stage(stage), getArgument(getArgument), parameters(parameters),
-        alignments(alignments), counters(numLoops), values(stage.nodes.size()) {}
+        facts(facts), counters(numLoops), values(stage.nodes.size()) {}
 
   /// Sets a loop's counter. With several `width`, it is the first of that many consecutive values.
   void enter(int loop, Value counter, int64_t width = 1);
@@ -29,6 +36,8 @@ public:
   Value evaluate(const Linear &form);
 
   int64_t getLanes() const { return lanes; }
+  /// The node's value, which is a scalar if it is the same in all lanes.
+  Value getUnspread(NodeId node) const { return values[node]; }
   /// The node's value in every lane.
   Value get(NodeId node) const { return spread(values[node], lanes); }
   Value load(Type element, int64_t argument, const Linear &offset, NodeId guard,
@@ -45,6 +54,8 @@ private:
   Value emitBase(const Linear &form) const;
   Value emitIndex(const Linear &form, int64_t width) const;
   bool isContiguous(const Linear &form) const;
+  /// Whether the form's lanes lie in one aligned stretch of as many numbers.
+  bool isAligned(const Linear &form) const;
   Value getAddress(Type memory, int64_t argument, Value offset) const;
   uint32_t getAlignment(Type element, int64_t argument, const Linear &offset, int64_t width) const;
   Value emit(const Node &node) const;
@@ -54,7 +65,7 @@ private:
   const Stage &stage;
   function_ref<Value(int64_t)> getArgument;
   Value parameters;
-  ArrayRef<int64_t> alignments;
+  ArrayRef<ArgumentFacts> facts;
   std::vector<Value> counters, values;
   int vectorLoop = noLoop;
   int64_t lanes = 1;

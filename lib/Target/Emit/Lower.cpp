@@ -51,11 +51,12 @@ bool isTranscendental(Operation *op) {
   return llvm::is_contained(transcendentals, op->getName().getStringRef());
 }
 
-LogicalResult expandPolynomials(ModuleOp module) {
+LogicalResult expandPolynomials(ModuleOp module, function_ref<bool(Operation *)> isKept) {
   RewritePatternSet patterns(module.getContext());
   populateMathPolynomialApproximationPatterns(
       patterns, [](StringRef name) { return llvm::is_contained(transcendentals, name); });
-  return rewriteOps(module, isTranscendental, std::move(patterns));
+  auto isChosen = [&](Operation *op) { return isTranscendental(op) && !(isKept && isKept(op)); };
+  return rewriteOps(module, isChosen, std::move(patterns));
 }
 
 void populateBodyConversions(const LLVMTypeConverter &types, RewritePatternSet &patterns) {

@@ -13,8 +13,8 @@ void loadKernelDialects(MLIRContext &context);
 LogicalResult rewriteOps(ModuleOp module, function_ref<bool(Operation *)> isChosen,
                          RewritePatternSet patterns);
 bool isTranscendental(Operation *op);
-/// Turns transcendental functions of f32 into polynomials, the same on every target.
-LogicalResult expandPolynomials(ModuleOp module);
+/// Turns transcendental functions of f32 into polynomials, but for those that are kept.
+LogicalResult expandPolynomials(ModuleOp module, function_ref<bool(Operation *)> isKept = nullptr);
 /// The conversions to the LLVM dialect of what a kernel's body holds.
 void populateBodyConversions(const LLVMTypeConverter &types, RewritePatternSet &patterns);
 

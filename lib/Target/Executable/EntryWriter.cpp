@@ -39,7 +39,7 @@ proto::Entry EntryWriter::write() {
 void EntryWriter::write(ArrayRef<Operation *> ops) {
   for (Operation *op : ops)
     TypeSwitch<Operation *>(op)
-        .Case<ap::FusionOp, ap::DotOp, ap::AttentionOp, ap::AttentionGradOp, LibraryOp,
+        .Case<ap::FusionOp, exec::BatchOp, ap::DotOp, exec::FusedMatmulOp, ap::AttentionOp, ap::AttentionGradOp, LibraryOp,
               exec::CopyOp, exec::ZeroOp, exec::StartOp, exec::WaitOp, dist::RepeatOp, ap::OutputOp,
               ap::ThenOp, ap::CheckIndexOp, dist::TapOp>([&](auto known) { write(known); });
 }
@@ -77,21 +77,38 @@ proto::View EntryWriter::getView(Value value) {
   return view;
 }
 
-/// A kernel's parameters, if it has any, come before its tensors.
+KernelCall EntryWriter::bind(const Kernel &kernel, ValueRange tensors, size_t numOutputs) {
+  KernelCall call{&kernel, {}, numOutputs};
+  if (!kernel.parameters.empty())
+    call.arguments.push_back(
+        program.constants.add(Builder(entry.getContext()).getI64TensorAttr(kernel.parameters)));
+  for (auto [number, tensor] : llvm::enumerate(tensors)) {
+    call.arguments.push_back(getBuffer(tensor));
+    if (tensor.use_empty())
+      call.unused.push_back(static_cast<int>(number));
+  }
+  return call;
+}
+
 std::vector<proto::Launch> EntryWriter::launch(const Kernel &kernel, ValueRange tensors,
                                                size_t numOutputs) {
-  SmallVector<proto::Buffer> arguments;
-  if (!kernel.parameters.empty())
-    arguments.push_back(
-        program.constants.add(Builder(entry.getContext()).getI64TensorAttr(kernel.parameters)));
-  for (Value tensor : tensors)
-    arguments.push_back(getBuffer(tensor));
-  return program.backend.launch(kernel, arguments, numOutputs, workspaceStart);
+  return program.backend.launch(bind(kernel, tensors, numOutputs), workspaceStart);
 }
 
 void EntryWriter::write(ap::FusionOp op) {
   auto tensors = llvm::to_vector(llvm::concat<Value>(op.getInputs(), op.getOutputs()));
   for (proto::Launch &own : launch(program.kernels.get(op), tensors, op.getNumResults()))
+    *addInstruction(op).mutable_launch() = std::move(own);
+}
+
+void EntryWriter::write(exec::BatchOp op) {
+  std::vector<KernelCall> calls;
+  for (ap::FusionOp member : op.getOps<ap::FusionOp>()) {
+    auto tensors = llvm::map_to_vector(llvm::concat<Value>(member.getInputs(), member.getOutputs()),
+                                       [&](Value inner) { return op.getOuter(inner); });
+    calls.push_back(bind(program.kernels.get(member), tensors, member.getNumResults()));
+  }
+  for (proto::Launch &own : program.backend.launch(calls, workspaceStart))
     *addInstruction(op).mutable_launch() = std::move(own);
 }
 

@@ -36,6 +36,7 @@ private:
   proto::Buffer getBuffer(Value value);
   /// The strides of `value` as it lies in memory.
   proto::View getView(Value value);
+  KernelCall bind(const Kernel &kernel, ValueRange tensors, size_t numOutputs);
   std::vector<proto::Launch> launch(const Kernel &kernel, ValueRange tensors, size_t numOutputs);
   proto::Buffer takeWorkspace(LibraryOp op);
   void addCopy(Operation *op, const proto::Buffer &source, const proto::Buffer &target);
@@ -45,6 +46,7 @@ private:
 
   void write(ArrayRef<Operation *> ops);
   void write(ap::FusionOp op);
+  void write(exec::BatchOp op);
   void write(exec::CopyOp op);
   void write(exec::ZeroOp op);
   void write(exec::StartOp op);
@@ -56,7 +58,10 @@ private:
 
   // In LibraryCalls.cpp.
   void write(LibraryOp op);
+  template <typename Op>
+  proto::Matmul &addMatmul(Op op, const Matrices &matrices);
   void write(ap::DotOp op);
+  void write(exec::FusedMatmulOp op);
   void write(ap::AttentionOp op);
   void write(ap::AttentionGradOp op);
   template <typename Op>

@@ -60,13 +60,13 @@ void EntryWriter::write(LibraryOp op) {
     *addInstruction(op).mutable_library() = std::move(call);
 }
 
-void EntryWriter::write(ap::DotOp op) {
-  Matrices matrices(op);
+template <typename Op>
+proto::Matmul &EntryWriter::addMatmul(Op op, const Matrices &matrices) {
   proto::Matmul &matmul = *addInstruction(op).mutable_matmul();
   matmul.set_dtype(getDType(elementOf(op.getLhs())));
-  matmul.set_widens(elementOf(op) != elementOf(op.getLhs()));
+  matmul.set_widens(elementOf(op.getResult()) != elementOf(op.getLhs()));
   for (char letter : matrices.batch)
-    matmul.add_batch(op.getSize(letter));
+    matmul.add_batch(matrices.getSize(StringRef(&letter, 1)));
   matmul.set_m(matrices.getSize(matrices.m));
   matmul.set_n(matrices.getSize(matrices.n));
   matmul.set_k(matrices.getSize(matrices.k));
@@ -83,16 +83,53 @@ void EntryWriter::write(ap::DotOp op) {
   if (op.getBias())
     *matmul.mutable_bias() = getBuffer(op.getBias());
   matmul.set_accumulates(static_cast<bool>(op.getAddend()));
-  if (op.getMask()) {
-    *matmul.mutable_mask() = getBuffer(op.getMask());
-    std::string masked = op.getMaskLetters();
-    matmul.set_masked_side(masked == matrices.m   ? proto::Matmul::M
-                           : masked == matrices.n ? proto::Matmul::N
-                                                  : proto::Matmul::K);
-  }
   matmul.set_tf32(program.target.allowsTf32 && matmul.dtype() == proto::F32);
   if (op.getWorkspaceBytes(program.target) > 0)
     *matmul.mutable_workspace() = takeWorkspace(op);
+  return matmul;
+}
+
+void EntryWriter::write(ap::DotOp op) {
+  Matrices matrices(op);
+  proto::Matmul &matmul = addMatmul(op, matrices);
+  if (!op.getMask())
+    return;
+  *matmul.mutable_mask() = getBuffer(op.getMask());
+  std::string masked = op.getMaskLetters();
+  matmul.set_masked_side(masked == matrices.m   ? proto::Matmul::M
+                         : masked == matrices.n ? proto::Matmul::N
+                                                : proto::Matmul::K);
+}
+
+/// Its arguments are a dense matrix and the vector of its columns' sums.
+static Kernel buildColumnSums(Value matrix, Value sums) {
+  int64_t columns = sizeOf(sums);
+  Node term{Node::Kind::Load, elementOf(matrix), {}, {.loops = {{0, 1}, {1, columns}}}};
+  Store total{.kind = Store::Kind::Reduce,
+              .value = 0,
+              .offset = {.loops = {{0, 1}}},
+              .argument = 1,
+              .type = elementOf(sums)};
+  return {.loopSizes = {columns, sizeOf(matrix) / columns}, .stages = {{{0}, {1}, {term}, {total}}}};
+}
+
+void EntryWriter::write(exec::FusedMatmulOp op) {
+  proto::Epilogue &epilogue = *addMatmul(op, op.getMatrices()).mutable_epilogue();
+  epilogue.set_kind(static_cast<proto::Epilogue::Kind>(op.getEpilogue()));
+  Value result = op.getResult(), tensor = op.getInput() ? op.getInput() : op.getExtra();
+  if (tensor)
+    *epilogue.mutable_tensor() = getBuffer(tensor);
+  std::vector<proto::Launch> fallback;
+  if (op.getRegion().empty()) {
+    Value summed = op.getEpilogue() == exec::Epilogue::LhsSums ? op.getLhs() : op.getRhs();
+    fallback = launch(buildColumnSums(summed, tensor), {summed, tensor}, 1);
+  } else {
+    SmallVector<Value> tensors{tensor ? tensor : result, result};
+    if (op.getInput())
+      tensors.insert(tensors.begin(), result);
+    fallback = launch(buildRegionKernel(op.getRegion(), sizeOf(result)), tensors, 1);
+  }
+  epilogue.mutable_fallback()->Assign(fallback.begin(), fallback.end());
 }
 
 /// An expansion is written once, with tensor i in frame i + 1 at an offset that is as aligned as

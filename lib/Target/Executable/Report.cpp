@@ -3,6 +3,8 @@
 #include "autopar/Analysis/Masks.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Dialect/Experts.h"
+#include "autopar/Executable/Calls.h"
+#include "autopar/Executable/LoadedExecutable.h"
 #include "autopar/Sharding/Shard.h"
 #include "llvm/ADT/StringSet.h"
 
@@ -12,6 +14,10 @@ static double countFlops(Block &block) {
   double flops = 0;
   for (Operation &op : block) {
     auto loop = dyn_cast<dist::RepeatOp>(op);
+    if (auto matmul = dyn_cast<exec::FusedMatmulOp>(op)) {
+      Work work = matmul.getWork();
+      flops += 2 * work.m * work.n * work.k;
+    }
     flops += loop ? static_cast<double>(loop.getCount()) * countFlops(*loop.getBody())
                   : ap::getFlops(&op);
   }
@@ -167,6 +173,20 @@ static proto::MemoryReport reportUsage(ArrayRef<int64_t> series) {
   return report;
 }
 
+/// Adds the calls of an entry that runs in this `share` of the steps, and those of its followers.
+static void addCalls(ap::EntryOp entry, double share, const proto::Program &message,
+                     proto::ProgramReport &report) {
+  CallCounts counts =
+      countCalls(*findEntry(message, entry.getLabel()), dist::Layouts(entry).getMesh(),
+                 Target(dist::getStrategy(entry->getParentOfType<ModuleOp>())).isGpu);
+  report.set_launches(report.launches() + share * static_cast<double>(counts.launches));
+  report.set_collective_calls(report.collective_calls() +
+                              share * static_cast<double>(counts.collectives));
+  for (ap::ThenOp then : entry.getOps<ap::ThenOp>())
+    addCalls(ap::findEntry(entry->getParentOp(), then.getLabel()), share * then.getShare(), message,
+             report);
+}
+
 proto::ProgramReport reportProgram(dist::ProgramOp program, const proto::Program &message,
                                    bool explains) {
   dist::Layouts layouts(program);
@@ -195,6 +215,9 @@ proto::ProgramReport reportProgram(dist::ProgramOp program, const proto::Program
   report.set_optimizer_bytes(optimizer);
   report.set_activation_bytes(activations);
   CollectiveLister(program, report, explains).list(*step.getBody(), 1);
+  addCalls(step, 1, message, report);
+  if (ap::EntryOp check = ap::findEntry(program, "check"))
+    addCalls(check, 1, message, report);
   listAttention(step, report);
   listExperts(step, report);
   if (auto usage = step->getAttrOfType<DenseI64ArrayAttr>(exec::usageName))

@@ -51,6 +51,10 @@ Field findField(Operation &operation, int attribute) {
     return asField(operation.epilogue);
   case CUBLASLT_MATMUL_DESC_BIAS_POINTER:
     return asField(operation.bias);
+  case CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER:
+    return asField(operation.auxiliary);
+  case CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD:
+    return asField(operation.auxiliaryLeading);
   case CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE:
     return asField(operation.biasBatchStride);
   case CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE:

@@ -47,6 +47,8 @@ struct Operation {
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   const void *bias = nullptr;
   int64_t biasBatchStride = 0;
+  const void *auxiliary = nullptr;
+  int64_t auxiliaryLeading = 0;
 };
 
 struct Preference {

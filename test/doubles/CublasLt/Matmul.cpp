@@ -20,8 +20,8 @@ struct Handle {
 struct Algorithm {
   static constexpr uint32_t liveMark = 0x1a700005;
   uint32_t mark = liveMark;
-  /// Of A, B, C, D and the bias.
-  uint32_t alignments[5] = {};
+  /// Of A, B, C, D, the bias and the auxiliary matrix.
+  uint32_t alignments[6] = {};
   int parts = 1;
   uint64_t workspaceBytes = 0;
   /// Of the problem that it was chosen for.
@@ -31,8 +31,8 @@ static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
 
 constexpr Matrix Multiplication::*matrices[] = {&Multiplication::a, &Multiplication::b,
                                                 &Multiplication::c, &Multiplication::d,
-                                                &Multiplication::bias};
-const char *const matrixNames[] = {"A", "B", "C", "D", "the bias"};
+                                                &Multiplication::bias, &Multiplication::auxiliary};
+const char *const matrixNames[] = {"A", "B", "C", "D", "the bias", "the auxiliary matrix"};
 
 void checkHandle(cublasLtHandle_t handle) {
   require(unwrap<Handle>(handle).device == getCurrentDevice(),
@@ -44,7 +44,7 @@ uint32_t getAlignment(const void *address) {
 }
 
 uint64_t getFingerprint(const Multiplication &work) {
-  uint64_t hash = work.computeType;
+  uint64_t hash = work.computeType + (uint64_t{work.epilogue} << 32);
   for (Matrix Multiplication::*member : matrices) {
     const Matrix &matrix = work.*member;
     for (int64_t value : {int64_t(matrix.type), matrix.rows, matrix.columns, matrix.rowStride,
@@ -54,7 +54,7 @@ uint64_t getFingerprint(const Multiplication &work) {
   return hash;
 }
 
-Algorithm choose(const Multiplication &work, const Preference &preference, const void *bias) {
+Algorithm choose(const Multiplication &work, const Preference &preference, const Operation &operation) {
   Algorithm algorithm = {.fingerprint = getFingerprint(work)};
   for (int i = 0; i < 4; ++i) {
     algorithm.alignments[i] = preference.alignments[i];
@@ -63,7 +63,8 @@ Algorithm choose(const Multiplication &work, const Preference &preference, const
             std::string("no algorithm takes the alignment promised for ") + matrixNames[i],
             CUBLAS_STATUS_NOT_SUPPORTED);
   }
-  algorithm.alignments[4] = getAlignment(bias);
+  algorithm.alignments[4] = getAlignment(operation.bias);
+  algorithm.alignments[5] = getAlignment(operation.auxiliary);
   algorithm.workspaceBytes = preference.workspaceBytes;
   // Both of these schemes keep partial sums in the result's type, and need a workspace.
   uint32_t lossy = CUBLASLT_REDUCTION_SCHEME_INPLACE | CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE;
@@ -91,7 +92,7 @@ void checkAddresses(const Multiplication &work, const Algorithm &algorithm, cons
           "the workspace is smaller than the algorithm needs");
   require(workspaceBytes == 0 || (workspace && getAlignment(workspace) == 256),
           "the workspace is null or not aligned to 256 bytes");
-  for (int i = 0; i < 5; ++i) {
+  for (int i = 0; i < 6; ++i) {
     const Matrix &matrix = work.*matrices[i];
     if (matrix.rows == 0 || (&matrix == &work.c && work.beta == 0 && !matrix.data))
       continue;
@@ -198,7 +199,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
     const Operation &operation = unwrap<Operation>(desc);
     Multiplication work = describeOnHost(
         operation, {unwrap<Layout>(a), unwrap<Layout>(b), unwrap<Layout>(c), unwrap<Layout>(d)});
-    Algorithm algorithm = choose(work, unwrap<Preference>(preference), operation.bias);
+    Algorithm algorithm = choose(work, unwrap<Preference>(preference), operation);
     results[0] = {{}, algorithm.workspaceBytes, CUBLAS_STATUS_SUCCESS, 1};
     new (&results[0].algo) Algorithm(algorithm);
     *count = 1;
@@ -219,7 +220,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
                     unwrap<Layout>(dLayout)};
     Multiplication work = describeOnHost(operation, layouts);
     Algorithm algorithm = algo ? unwrap<Algorithm>(algo)
-                               : choose(work, {.workspaceBytes = workspaceBytes}, operation.bias);
+                               : choose(work, {.workspaceBytes = workspaceBytes}, operation);
     require(algorithm.fingerprint == getFingerprint(work),
             "the algorithm was chosen for another problem", CUBLAS_STATUS_NOT_SUPPORTED);
     work.a.data = a;
@@ -227,6 +228,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     work.c.data = c;
     work.d.data = d;
     work.bias.data = operation.bias;
+    work.auxiliary.data = operation.auxiliary;
     work.alpha = readScale(alpha, operation.scaleType);
     work.beta = readScale(beta, operation.scaleType);
     work.parts = algorithm.parts;

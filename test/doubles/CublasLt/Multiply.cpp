@@ -3,6 +3,7 @@
 #include "autopar/Support/Half.h"
 
 #include <algorithm>
+#include <cmath>
 #include <type_traits>
 #include <vector>
 
@@ -87,6 +88,31 @@ void addScaled(Real *__restrict sum, const Real *__restrict values, Real factor,
 }
 
 template <typename Real>
+void applyEpilogue(const Multiplication &work, const std::vector<Real> &a,
+                   const std::vector<Real> &b, std::vector<Real> &sum) {
+  auto getGate = [](Real x) { return std::tanh(Real(0.7978845608) * (x + Real(0.044715) * x * x * x)); };
+  int64_t k = work.a.columns;
+  if (work.epilogue & CUBLASLT_EPILOGUE_GELU) {
+    if (work.auxiliary.rows > 0)
+      store(sum, work.auxiliary, 0);
+    for (Real &x : sum)
+      x *= (1 + getGate(x)) / 2;
+  } else if (work.epilogue == CUBLASLT_EPILOGUE_DGELU) {
+    for (Real *value = sum.data(); Real x : load<Real>(work.auxiliary, 0)) {
+      Real gate = getGate(x), slope = Real(0.7978845608) + Real(0.1070322243) * x * x;
+      *value++ *= (1 + gate + x * (1 - gate * gate) * slope) / 2;
+    }
+  } else if (work.epilogue & (CUBLASLT_EPILOGUE_BGRADA | CUBLASLT_EPILOGUE_BGRADB)) {
+    int64_t size = work.bias.rows;
+    std::vector<Real> sums(size);
+    for (int64_t i = 0; i < size; ++i)
+      for (int64_t p = 0; p < k; ++p)
+        sums[i] += work.epilogue == CUBLASLT_EPILOGUE_BGRADA ? a[p * size + i] : b[i * k + p];
+    store(sums, work.bias, 0);
+  }
+}
+
+template <typename Real>
 void multiplyOne(const Multiplication &work, int64_t index) {
   int64_t m = work.d.rows, n = work.d.columns, k = work.a.columns;
   std::vector<Real> a = load<Real>(work.a, index), b = load<Real>(work.b, index);
@@ -110,8 +136,9 @@ void multiplyOne(const Multiplication &work, int64_t index) {
   // With a beta of 0, c is not read, so it may hold NaN.
   if (work.beta != 0)
     addScaled(sum.data(), load<Real>(work.c, index).data(), static_cast<Real>(work.beta), m * n);
-  if (work.bias.rows > 0)
+  if (work.epilogue & CUBLASLT_EPILOGUE_BIAS)
     addScaled(sum.data(), load<Real>(work.bias, index).data(), Real(1), m * n);
+  applyEpilogue(work, a, b, sum);
   store(sum, work.d, index);
 }
 

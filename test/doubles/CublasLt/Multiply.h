@@ -18,13 +18,14 @@ struct Matrix {
   int64_t getBytes(int64_t batch) const;
 };
 
-/// d = alpha * a . b + beta * c + bias.
+/// d = alpha * a . b + beta * c + bias, and then the epilogue.
 struct Multiplication {
   cublasComputeType_t computeType = CUBLAS_COMPUTE_32F;
   int64_t batch = 1;
   Matrix a, b, c, d;
-  /// Has no rows if there is none.
-  Matrix bias;
+  /// Each has no rows if there is none. A bias's gradient is one column.
+  Matrix bias, auxiliary;
+  uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   double alpha = 1, beta = 0;
   /// The sum is cut into this many parts, which are added in the type of `d`.
   int parts = 1;

@@ -70,12 +70,12 @@ bool overlapsItself(const Layout &layout) {
 }
 
 Matrix describeBias(const Operation &operation, const Layout &d, const Multiplication &work) {
-  if (operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT) {
+  bool sumsA = operation.epilogue == CUBLASLT_EPILOGUE_BGRADA;
+  bool sumsB = operation.epilogue == CUBLASLT_EPILOGUE_BGRADB;
+  if (!(operation.epilogue & CUBLASLT_EPILOGUE_BIAS) && !sumsA && !sumsB) {
     require(!operation.bias, "there is a bias pointer, but no bias epilogue");
     return {};
   }
-  require(operation.epilogue == CUBLASLT_EPILOGUE_BIAS, "the double does not know this epilogue",
-          unsupported);
   require(d.order == CUBLASLT_ORDER_COL, "a bias epilogue needs D by columns", unsupported);
   require(operation.biasType == -1 || static_cast<uint32_t>(operation.biasType) == d.type,
           "the bias does not have D's type", unsupported);
@@ -84,7 +84,29 @@ Matrix describeBias(const Operation &operation, const Layout &d, const Multiplic
           "the bias is not aligned to its type");
   require(operation.biasBatchStride == 0 || operation.biasBatchStride >= work.d.rows,
           "the biases of the batch overlap");
-  return {work.d.type, work.d.rows, work.d.columns, 1, 0, operation.biasBatchStride};
+  if (!sumsA && !sumsB)
+    return {work.d.type, work.d.rows, work.d.columns, 1, 0, operation.biasBatchStride};
+  require(sumsA ? operation.transposeA == CUBLAS_OP_N : operation.transposeB == CUBLAS_OP_T,
+          "a bias's gradient needs A as it is, or B transposed", unsupported);
+  return {work.d.type, sumsA ? work.d.rows : work.d.columns, 1, 1, 0, 0};
+}
+
+Matrix describeAuxiliary(const Operation &operation, const Multiplication &work) {
+  constexpr uint32_t known[] = {CUBLASLT_EPILOGUE_GELU,     CUBLASLT_EPILOGUE_GELU_BIAS,
+                                CUBLASLT_EPILOGUE_GELU_AUX, CUBLASLT_EPILOGUE_GELU_AUX_BIAS,
+                                CUBLASLT_EPILOGUE_DGELU,    CUBLASLT_EPILOGUE_BGRADA,
+                                CUBLASLT_EPILOGUE_BGRADB};
+  require(work.epilogue == CUBLASLT_EPILOGUE_DEFAULT || work.epilogue == CUBLASLT_EPILOGUE_BIAS ||
+              (std::ranges::count(known, work.epilogue) > 0 && work.batch == 1),
+          "the double does not know this epilogue", unsupported);
+  if (!(work.epilogue & (CUBLASLT_EPILOGUE_GELU_AUX ^ CUBLASLT_EPILOGUE_GELU))) {
+    require(!operation.auxiliary, "there is an auxiliary pointer, but the epilogue has no use for it");
+    return {};
+  }
+  require(operation.auxiliary, "the auxiliary pointer is not set; the heuristic needs it too");
+  require(operation.auxiliaryLeading % 8 == 0 && operation.auxiliaryLeading >= work.d.rows,
+          "the auxiliary matrix's leading dimension is too small, or no multiple of 8");
+  return {work.d.type, work.d.rows, work.d.columns, 1, operation.auxiliaryLeading, 0};
 }
 
 } // namespace
@@ -116,6 +138,8 @@ Multiplication describe(const Operation &operation, const Layout &a, const Layou
   // Most kernels put the batch on the grid's third dimension.
   require(d.batch <= 65535, "the batch count exceeds 65535", unsupported);
   require(!overlapsItself(d), "the matrices of D's batch overlap");
+  work.epilogue = operation.epilogue;
+  work.auxiliary = describeAuxiliary(operation, work);
   work.bias = describeBias(operation, d, work);
   return work;
 }

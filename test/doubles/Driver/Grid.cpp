@@ -6,8 +6,10 @@
 #include "Fiber.h"
 #include "State.h"
 
+#include <array>
 #include <cstring>
 #include <numeric>
+#include <unordered_map>
 
 namespace autopar::doubles {
 
@@ -41,6 +43,12 @@ struct Use {
   int64_t phase = -1, writer = nobody, reader = nobody;
 };
 
+/// The bytes of global memory that a launch has loaded non-coherently, and those that it has stored.
+struct Page {
+  static constexpr uint64_t size = 4096;
+  std::array<std::array<uint64_t, 2>, size / 64> masks{};
+};
+
 struct Launch {
   const LoweredKernel &kernel;
   const CUdeviceptr *arguments;
@@ -48,6 +56,7 @@ struct Launch {
   std::vector<Range> ranges;
   std::vector<std::byte> shared;
   std::vector<Use> uses;
+  std::unordered_map<uint64_t, Page> pages;
   int64_t block = 0, thread = 0, phase = 0;
   uint64_t seed = 0;
   std::optional<Violation> fault;
@@ -64,8 +73,22 @@ struct Launch {
                   result);
 }
 
-static void *accessGlobal(uint64_t address, uint64_t size, uint64_t alignment, int64_t isStore) {
-  const char *access = isStore ? "a store" : "a load";
+static void noteUse(uint64_t address, uint64_t size, Access kind) {
+  bool isStore = kind == Access::Store;
+  for (uint64_t end = address + size; address < end;) {
+    uint64_t first = address % Page::size, count = std::min(end - address, 64 - first % 64);
+    std::array<uint64_t, 2> &masks = launch->pages[address / Page::size].masks[first / 64];
+    masks[isStore] |= ~uint64_t{0} >> (64 - count) << first % 64;
+    if (masks[0] & masks[1])
+      fail("the launch writes memory that it also reads through the read-only cache");
+    address += count;
+  }
+}
+
+static void *accessGlobal(uint64_t address, uint64_t size, uint64_t alignment, Access kind) {
+  const char *access = kind == Access::Store ? "a store" : "a load";
+  if (kind != Access::Load)
+    noteUse(address, size, kind);
   if (address & (alignment - 1))
     fail(access + (" that claims an alignment of " + std::to_string(alignment)) + " is off by " +
              std::to_string(address % alignment),

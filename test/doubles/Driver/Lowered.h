@@ -8,7 +8,7 @@
 namespace autopar::doubles {
 
 /// Takes the place of ".mlir". Its number changes with this file, so no stale object is loaded.
-constexpr const char *loweredSuffix = ".host1.so";
+constexpr const char *loweredSuffix = ".host2.so";
 
 /// Each kernel is a symbol of this type, under its own name after `kernelPrefix`.
 struct LoweredKernel {
@@ -17,6 +17,9 @@ struct LoweredKernel {
   int64_t numMeetings; ///< Barriers and shuffles in its text.
 };
 constexpr const char *kernelPrefix = "kernel.";
+
+/// A non-coherent load may be served from a cache that no store of the launch updates.
+enum class Access : int64_t { Load, Store, NonCoherentLoad };
 
 enum class Shuffle : int64_t { Xor, Down, Up, Index };
 
@@ -30,7 +33,7 @@ struct Hooks {
   int64_t (*shuffle)(int64_t site, Shuffle mode, int64_t value, int64_t offset, int64_t width);
   /// Where the host finds an element of a workgroup array that starts at `start`.
   void *(*accessShared)(int64_t start, int64_t index, int64_t count, int64_t size, int64_t isStore);
-  void *(*accessGlobal)(uint64_t address, uint64_t size, uint64_t alignment, int64_t isStore);
+  void *(*accessGlobal)(uint64_t address, uint64_t size, uint64_t alignment, Access access);
 };
 constexpr const char *hooksSymbol = "double.hooks";
 

@@ -143,8 +143,10 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned gridX, unsigned gridY, unsig
     checkShape(*function, gridX, blockX);
     std::vector<CUdeviceptr> arguments(function->entry.numParameters);
     for (size_t i = 0; i < arguments.size(); ++i) {
-      require(parameters && parameters[i], "the address of a parameter is null");
-      std::memcpy(&arguments[i], parameters[i], sizeof(CUdeviceptr));
+      size_t parameter = function->entry.isPacked ? 0 : i;
+      require(parameters && parameters[parameter], "the address of a parameter is null");
+      std::memcpy(&arguments[i], static_cast<CUdeviceptr *>(parameters[parameter]) + i - parameter,
+                  sizeof(CUdeviceptr));
     }
     submit(stream, {"kernel '" + function->entry.name + "'", [=] {
                       if (Locked locked; !getState().modules.contains(function->module))

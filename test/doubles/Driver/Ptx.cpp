@@ -55,8 +55,14 @@ std::vector<Entry> readEntries(const std::string &ptx, const Settings &settings)
       throw JitError{"an entry has no name"};
     Entry &entry = entries.emplace_back(Entry{name.data()});
     for (size_t at = 0; (at = head.find(".param", at)) != std::string::npos; ++at) {
+      if (size_t bytes = 0; entry.numParameters == 0 &&
+                            scan(head.substr(at), ".param", " .align 8 .b8 %*[^[][%zu]", &bytes) == 1) {
+        entry.numParameters = bytes / 8;
+        entry.isPacked = true;
+        continue;
+      }
       int bits = 0;
-      if (scan(head.substr(at), ".param", " .%*c%d", &bits) != 1 || bits != 64)
+      if (entry.isPacked || scan(head.substr(at), ".param", " .%*c%d", &bits) != 1 || bits != 64)
         throw Violation("the double passes only 64-bit parameters", CUDA_ERROR_NOT_SUPPORTED);
       ++entry.numParameters;
     }

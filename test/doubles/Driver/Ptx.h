@@ -9,6 +9,8 @@ namespace autopar::doubles {
 struct Entry {
   std::string name;
   size_t numParameters = 0;
+  /// Whether they are the elements of one array.
+  bool isPacked = false;
   unsigned maxThreads = 1024, requiredThreads = 0;
 };
 

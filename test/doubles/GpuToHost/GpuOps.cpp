@@ -32,6 +32,8 @@ public:
     });
     builder.setInsertionPointToEnd(module.getBody());
     auto function = func::FuncOp::create(builder, kernel.name, source.getFunctionType());
+    if (StringRef byValue = LLVM::LLVMDialect::getByValAttrName(); source.getArgAttr(0, byValue))
+      function.setArgAttr(0, byValue, source.getArgAttr(0, byValue));
     function.getBody().takeBody(source.getBody());
     function.front().eraseArguments(function.getNumArguments(), starts.size());
     return kernel;

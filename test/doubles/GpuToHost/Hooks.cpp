@@ -1,5 +1,6 @@
 #include "Host.h"
 #include "autopar/Support/Error.h"
+#include "llvm/Analysis/ValueTracking.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/Module.h"
@@ -16,9 +17,13 @@ static llvm::Value *loadHook(Builder &builder, llvm::Value *hooks, size_t offset
 static void translateAccess(llvm::Instruction &access, llvm::Value *hooks) {
   bool isStore = isa<llvm::StoreInst>(access);
   llvm::Use &address = access.getOperandUse(isStore ? 1 : 0);
-  // The hook for shared memory has given the host's address already.
-  if (isa<llvm::CallInst>(address))
+  // The hook for shared memory has given the host's address already, and parameters are the host's.
+  auto *parameter = dyn_cast<llvm::Argument>(llvm::getUnderlyingObject(address));
+  if (isa<llvm::CallInst>(address) || (parameter && parameter->hasByValAttr()))
     return;
+  Access kind = isStore                                                  ? Access::Store
+                : access.hasMetadata(llvm::LLVMContext::MD_invariant_load) ? Access::NonCoherentLoad
+                                                                         : Access::Load;
   Builder builder(&access);
   llvm::Type *word = builder.getInt64Ty();
   auto *type = llvm::FunctionType::get(builder.getPtrTy(), {word, word, word, word}, false);
@@ -26,7 +31,7 @@ static void translateAccess(llvm::Instruction &access, llvm::Value *hooks) {
   address.set(builder.CreateCall(type, loadHook(builder, hooks, offsetof(Hooks, accessGlobal)),
                                  {builder.CreatePtrToInt(address, word), builder.getInt64(bytes),
                                   builder.getInt64(llvm::getLoadStoreAlignment(&access).value()),
-                                  builder.getInt64(isStore)}));
+                                  builder.getInt64(static_cast<int64_t>(kind))}));
 }
 
 static void connect(llvm::Function &function, llvm::Value *hooks) {
@@ -54,7 +59,12 @@ static llvm::Function *addUnpacker(llvm::Function &body) {
       llvm::Function::InternalLinkage, "", body.getParent());
   builder.SetInsertPoint(llvm::BasicBlock::Create(body.getContext(), "", unpacker));
   SmallVector<llvm::Value *> arguments;
-  for (size_t i = 0; i < body.arg_size(); ++i)
+  bool isPacked = body.getArg(0)->hasByValAttr();
+  if (isPacked) {
+    body.removeParamAttr(0, llvm::Attribute::ByVal);
+    arguments.push_back(unpacker->getArg(0));
+  }
+  for (size_t i = 0; !isPacked && i < body.arg_size(); ++i)
     arguments.push_back(
         builder.CreateLoad(builder.getPtrTy(),
                            builder.CreateConstGEP1_64(builder.getPtrTy(), unpacker->getArg(0), i)));
@@ -77,8 +87,10 @@ void connectHooks(llvm::Module &module, ArrayRef<HostKernel> kernels) {
     llvm::Function &body = *module.getFunction(kernel.name);
     body.setLinkage(llvm::Function::InternalLinkage);
     connect(body, hooks);
+    llvm::Type *array = body.getParamByValType(0);
+    uint64_t numArguments = array ? array->getArrayNumElements() : body.arg_size();
     define(kernelPrefix + kernel.name,
-           llvm::ConstantStruct::getAnon({addUnpacker(body), builder.getInt64(body.arg_size()),
+           llvm::ConstantStruct::getAnon({addUnpacker(body), builder.getInt64(numArguments),
                                           builder.getInt64(kernel.blockSize),
                                           builder.getInt64(kernel.sharedBytes),
                                           builder.getInt64(kernel.numMeetings)}));

@@ -19,9 +19,11 @@ struct DebugSwitches {
   bool usesAmx = true;
   /// A GPU uses cuBLASLt's grouped matmul where it can, which may change the rounding as well.
   bool usesGroupedMatmul = true;
+  /// Leaves GELU, its gradient and the gradients of biases to cuBLASLt.
+  bool usesEpilogues = true;
 
   /// Reads AUTOPAR_POISON, AUTOPAR_EAGER_WAIT, AUTOPAR_CUDA_GRAPHS, AUTOPAR_CUDNN, AUTOPAR_AMX and
-  /// AUTOPAR_GROUPED_MATMUL. Throws Error.
+  /// AUTOPAR_GROUPED_MATMUL and AUTOPAR_EPILOGUES. Throws Error.
   static DebugSwitches fromEnvironment();
 };
 

@@ -115,7 +115,7 @@ struct GpuOptions {
   /// See TrainerOptions.
   void *stream = nullptr;
   Allocator allocator;
-  bool usesGraphs = true, usesCudnn = true, usesGroupedMatmul = true;
+  bool usesGraphs = true, usesCudnn = true, usesGroupedMatmul = true, usesEpilogues = true;
 };
 
 /// Throws Error if there is no such GPU, no driver for it, or no GPU runtime in this build.

@@ -9,6 +9,12 @@ bool isFusible(Operation *op) {
   return isa_and_present<FusibleOp>(op);
 }
 
+Value withoutReshapes(Value value) {
+  while (isa_and_present<ap::ReshapeOp, ap::AfterOp>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
 namespace {
 
 class Demands {
@@ -36,12 +42,6 @@ public:
   DenseSet<Value> demanded;
 
 private:
-  static Value withoutReshapes(Value value) {
-    while (isa_and_present<ap::ReshapeOp, ap::AfterOp>(value.getDefiningOp()))
-      value = value.getDefiningOp()->getOperand(0);
-    return value;
-  }
-
   /// Demands `base`, and gives the operand its own copy of the view ops that lead from there, so
   /// that they stay views whatever else is put in memory.
   void demand(OpOperand &operand, Value base) {

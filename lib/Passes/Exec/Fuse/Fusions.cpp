@@ -96,13 +96,15 @@ struct Group {
   SmallVector<Root, 1> roots;
   /// 0 while there is one stage.
   int64_t rows = 0;
+  /// The kernel runs before this op, which is usually its first root.
+  Operation *position = nullptr;
+  /// Counts the library calls before it, and the ends of loops and tasks among those.
+  size_t calls = 0, ends = 0;
 
   const Root *find(Value value) const {
     const auto *root = llvm::find_if(roots, [&](const Root &r) { return r.value == value; });
     return root == roots.end() ? nullptr : root;
   }
-  /// The kernel runs where its first root stood.
-  Operation *getPosition() const { return roots.front().value.getDefiningOp(); }
 
   bool sharesData(const Root &root) const {
     return llvm::any_of(root.leaves.keys(), [&](Value leaf) {
@@ -165,18 +167,34 @@ struct Group {
   }
 };
 
-std::vector<Group> formGroups(Block &block, const Roots &roots) {
+class Grouping {
+public:
+  Grouping(Block &block, const Roots &roots, bool isForGpu) : roots(roots) {
+    // Groups before a matmul or a collective are closed: joining one would lengthen lifetimes.
+    size_t firstOpen = 0;
+    for (Operation &op : block) {
+      bool isEnd = isa<dist::RepeatOp, dist::SuspendOp, dist::ReceiveOp>(op);
+      if (isEnd ||
+          (!isa<FusibleOp, CombiningOp>(op) && op.getNumOperands() > 0 && op.getNumResults() > 0))
+        firstOpen = groups.size();
+      ends += isEnd ? 1 : 0;
+      calls += isEnd || isa<LibraryOp>(op) ? 1 : 0;
+      if (op.getNumResults() != 1 || !roots.all.contains(op.getResult(0)))
+        continue;
+      Root root = describeRoot(op.getResult(0), roots);
+      if (!isForGpu || !joinClosed(root, firstOpen))
+        join(root, firstOpen);
+    }
+    for (size_t number = 0; isForGpu && number < groups.size(); ++number)
+      mergeSumsOverRows(number);
+    std::erase_if(groups, [](const Group &group) { return group.roots.empty(); });
+  }
+
   std::vector<Group> groups;
-  DenseMap<Value, size_t> groupOf;
-  // Groups before a matmul or a collective are closed: joining one would lengthen lifetimes.
-  size_t firstOpen = 0;
-  for (Operation &op : block) {
-    if (isa<dist::RepeatOp, dist::SuspendOp, dist::ReceiveOp>(op) ||
-        (!isa<FusibleOp, CombiningOp>(op) && op.getNumOperands() > 0 && op.getNumResults() > 0))
-      firstOpen = groups.size();
-    if (op.getNumResults() != 1 || !roots.all.contains(op.getResult(0)))
-      continue;
-    Root root = describeRoot(op.getResult(0), roots);
+
+private:
+  void join(Root &root, size_t firstOpen) {
+    Value value = root.value;
     size_t earliest = std::max(firstOpen, groups.size() - std::min(groups.size(), recentGroups));
     for (Value leaf : root.leaves.keys())
       earliest = std::max(earliest, groupOf.lookup(leaf));
@@ -185,13 +203,90 @@ std::vector<Group> formGroups(Block &block, const Roots &roots) {
       --number;
     if (number == earliest) {
       root.stage = 0;
-      groups.push_back({{std::move(root)}});
+      groups.push_back({{std::move(root)}, 0, value.getDefiningOp(), calls, ends});
       number = groups.size();
     }
-    groupOf[op.getResult(0)] = number - 1;
+    groupOf[value] = number - 1;
   }
-  return groups;
-}
+
+  /// Whether the root's leaves exist before `position`, unless the group `own` computes them.
+  bool isReady(const Root &root, Operation *position, const Group &own) const {
+    return llvm::all_of(root.leaves.keys(), [&](Value leaf) {
+      auto source = groupOf.find(leaf);
+      Operation *op = source == groupOf.end() ? leaf.getDefiningOp() : groups[source->second].position;
+      return !op || own.find(leaf) || op->isBeforeInBlock(position);
+    });
+  }
+
+  /// A closed group takes the last reader of one of its results, which then need not be stored.
+  bool joinClosed(Root &root, size_t firstOpen) {
+    Value value = root.value;
+    Operation *op = value.getDefiningOp();
+    for (Value leaf : root.leaves.keys()) {
+      auto source = groupOf.find(leaf);
+      if (source == groupOf.end() || source->second >= firstOpen || !root.isMap())
+        continue;
+      size_t number = source->second;
+      Group &group = groups[number];
+      if (group.ends == ends && group.rows == 0 && number + recentGroups >= groups.size() &&
+          getPhase(group.position) == getPhase(op) && !roots.demanded.contains(leaf) &&
+          bytesOf(leaf) >= bytesOf(value) && isLastReadBy(leaf, op) &&
+          isReady(root, group.position, group) && group.fitsLastStage(root) && group.tryAdd(root)) {
+        groupOf[value] = number;
+        return true;
+      }
+    }
+    return false;
+  }
+
+  static bool isLastReadBy(Value value, Operation *op) {
+    return llvm::none_of(value.getUsers(), [&](Operation *user) { return op->isBeforeInBlock(user); });
+  }
+
+  /// Makes sums over the leading dimensions the last stage of a neighbour that has those as its
+  /// rows. A norm's input, weight and bias then get their gradients in one pass.
+  void mergeSumsOverRows(size_t number) {
+    Group &sums = groups[number];
+    if (sums.roots.empty() || sums.rows > 0)
+      return;
+    ArrayRef<int64_t> shape = sums.roots.front().shape;
+    int64_t rows = std::ssize(shape) - 1;
+    if (rows < 1 || !llvm::all_of(sums.roots, [&](const Root &root) {
+          return root.value.getDefiningOp<ap::ReduceOp>() && root.sequentialDims == dimRange(0, rows);
+        }))
+      return;
+    for (size_t other = number - std::min(number, recentGroups);
+         other < std::min(number + recentGroups, groups.size()); ++other) {
+      Group &host = groups[other];
+      if (host.rows != rows || host.calls != sums.calls || host.roots.back().getParallelPrefix() == 0 ||
+          llvm::none_of(host.roots, [&](const Root &root) { return root.shape == shape; }))
+        continue;
+      Operation *position = other < number ? host.position : sums.position;
+      auto fits = [&](const Root &root) {
+        return host.sharesData(root) && isReady(root, position, host) &&
+               llvm::all_of(root.leaves, [&](const auto &leaf) {
+                 return !host.find(leaf.first) || (other < number && leaf.second.aligned >= rows);
+               });
+      };
+      if (!llvm::all_of(sums.roots, fits) || !llvm::all_of(host.roots, [&](const Root &root) {
+            return isReady(root, position, host);
+          }))
+        continue;
+      host.position = position;
+      int64_t stage = host.roots.back().stage + 1;
+      for (Root &root : std::exchange(sums.roots, {})) {
+        root.stage = stage;
+        groupOf[root.value] = other;
+        host.roots.push_back(std::move(root));
+      }
+      return;
+    }
+  }
+
+  const Roots &roots;
+  DenseMap<Value, size_t> groupOf;
+  size_t calls = 0, ends = 0;
+};
 
 /// Returns the fusion, whose results stand for `results`.
 ap::FusionOp buildFusion(const Group &group, ArrayRef<const Root *> results) {
@@ -200,7 +295,7 @@ ap::FusionOp buildFusion(const Group &group, ArrayRef<const Root *> results) {
     for (Value leaf : root.leaves.keys())
       if (!group.find(leaf))
         inputs.insert(leaf);
-  TensorBuilder builder(group.getPosition(), group.getPosition());
+  TensorBuilder builder(group.roots.front().value.getDefiningOp(), group.position);
   auto fusion = ap::FusionOp::create(
       builder, llvm::map_to_vector(results, [](const Root *root) { return root->value.getType(); }),
       inputs.getArrayRef(), group.rows,
@@ -225,8 +320,8 @@ ap::FusionOp buildFusion(const Group &group, ArrayRef<const Root *> results) {
 
 } // namespace
 
-void formFusions(Block &block, const Roots &roots) {
-  std::vector<Group> groups = formGroups(block, roots);
+void formFusions(Block &block, const Roots &roots, bool isForGpu) {
+  std::vector<Group> groups = Grouping(block, roots, isForGpu).groups;
 
   // A root that only its own stage uses stays in registers.
   DenseSet<Value> stored = roots.demanded;

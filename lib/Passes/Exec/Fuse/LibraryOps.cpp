@@ -1,12 +1,7 @@
-#include "Roots.h"
+#include "ForGpus.h"
 #include "autopar/Dialect/Experts.h"
 
 namespace autopar {
-
-template <typename Op>
-static Op getOnlyUser(Value value) {
-  return value.hasOneUse() ? dyn_cast<Op>(*value.user_begin()) : nullptr;
-}
 
 /// Mixed precision adds an f32 bias to the widened matmul. If the sum is narrowed again, the bias
 /// is narrowed instead, as PyTorch's autocast has it.
@@ -36,8 +31,7 @@ static void foldBias(LibraryOp op) {
   last->replaceAllUsesWith(biased);
 }
 
-/// Whether nothing but the update reads the value: it is a gradient that is being added up.
-static bool isGradientSum(Value value) {
+bool isGradientSum(Value value) {
   return llvm::all_of(value.getUsers(), [](Operation *user) {
     if (isa<ap::YieldOp, ap::WriteOp, dist::BucketOp>(user) || getPhase(user) == Phase::Update)
       return true;
@@ -80,6 +74,45 @@ static bool foldAddend(ap::DotOp op) {
   op.getExtrasMutable().append(absorbWidening(total));
   sum.replaceAllUsesWith(op.getResult());
   return true;
+}
+
+/// On a GPU a matmul also adds to another one's result, as when several layers read one activation.
+static bool foldOtherMatmul(ap::DotOp op) {
+  Value term = op;
+  while (auto reshape = getOnlyUser<ap::ReshapeOp>(term))
+    term = reshape;
+  auto sum = getOnlyUser<ap::AddOp>(term);
+  if (!sum || !op.isPlain() || getPhase(op) != Phase::Backward)
+    return false;
+  Value total = sum->getOperand(sum->getOperand(0) == term);
+  auto other = withoutReshapes(total).getDefiningOp<ap::DotOp>();
+  if (!other || !other->hasOneUse() || !total.hasOneUse() || !other->isBeforeInBlock(op) ||
+      getPhase(other) != Phase::Backward)
+    return false;
+  TensorBuilder builder(op, op);
+  op.getExtrasMutable().append(Value(Tensor(builder, other.getResult()).reshape(shapeOf(op))));
+  sum.replaceAllUsesWith(term);
+  sum.erase();
+  return true;
+}
+
+/// On a GPU a matmul writes the f32 gradient that a collective wants, which saves a kernel.
+static void widenForCollective(ap::DotOp op) {
+  auto widened = getOnlyUser<ap::ConvertOp>(op);
+  if (widened && llvm::all_of(widened->getUsers(), llvm::IsaPred<dist::RedistributionOp, dist::BucketOp>))
+    absorbWidening(widened);
+}
+
+/// Converts before a reshape, so that the kernel which computes the rows has their shape.
+static void convertBeforeReshapes(Block &block) {
+  for (ap::ConvertOp op : llvm::to_vector(block.getOps<ap::ConvertOp>())) {
+    auto reshape = op.getInput().getDefiningOp<ap::ReshapeOp>();
+    if (!reshape || op.isWidening() || !reshape->hasOneUse())
+      continue;
+    TensorBuilder builder(op, op);
+    op.replaceAllUsesWith(
+        Value(Tensor(builder, reshape.getInput()).to(elementOf(op)).reshape(shapeOf(op))));
+  }
 }
 
 /// Gives a result of the experts the wide type that they sum in. Returns the last of the values
@@ -155,7 +188,7 @@ static void widen(LibraryOp op) {
 void fitLibraryOps(Block &block, const Target &target) {
   for (LibraryOp op : llvm::to_vector(block.getOps<LibraryOp>())) {
     TensorBuilder builder(op, op);
-    if (auto matmul = dyn_cast<ap::DotOp>(*op); matmul && foldAddend(matmul))
+    if (auto matmul = dyn_cast<ap::DotOp>(*op); matmul && (foldAddend(matmul) || (target.isGpu && foldOtherMatmul(matmul))))
       continue;
     if (ExpertsParts::isExperts(op))
       fitExperts(op, target);
@@ -166,7 +199,15 @@ void fitLibraryOps(Block &block, const Target &target) {
     else if (!op.takes16Bits(target))
       widen(op);
   }
+  if (target.isGpu)
+    convertBeforeReshapes(block);
   ap::eraseDeadOps(block);
+  if (!target.isGpu)
+    return;
+  llvm::for_each(block.getOps<ap::DotOp>(), widenForCollective);
+  sortScatters(block);
+  padMatmuls(block, target);
+  takeEpilogues(block);
 }
 
 } // namespace autopar

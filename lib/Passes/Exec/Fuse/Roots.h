@@ -9,6 +9,9 @@ namespace autopar {
 /// Whether the op's elements can be computed inside a kernel.
 bool isFusible(Operation *op);
 
+/// Looks through reshapes and barriers, which leave the elements where they are.
+Value withoutReshapes(Value value);
+
 /// The values that kernels must compute in full.
 struct Roots {
   /// The values that something other than a kernel reads from memory.
@@ -37,7 +40,7 @@ DenseSet<Value> demandOperands(Block &block);
 Roots chooseRoots(Block &block, DenseSet<Value> demanded);
 
 /// Replaces the roots by the results of fusions.
-void formFusions(Block &block, const Roots &roots);
+void formFusions(Block &block, const Roots &roots, bool isForGpu = false);
 
 } // namespace autopar
 

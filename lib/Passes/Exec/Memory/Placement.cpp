@@ -79,13 +79,24 @@ bool Placement::canOverwrite(Value old, OpResult result) {
     return llvm::all_of(op->getOpOperands(), [&](OpOperand &input) {
       return getStorage(input.get()) != getStorage(old) || &input == library.getTotal(result);
     });
-  auto fusion = dyn_cast<ap::FusionOp>(op);
-  auto output = static_cast<int>(op->getNumOperands() + result.getResultNumber());
-  return fusion && llvm::all_of(op->getOpOperands(), [&](OpOperand &input) {
-           return getStorage(input.get()) != getStorage(old) ||
-                  kernels.get(fusion).canOverwrite(static_cast<int>(input.getOperandNumber()),
-                                                   output);
-         });
+  auto batch = dyn_cast<exec::BatchOp>(op);
+  OpResult own = batch ? batch.getInner(result) : result;
+  auto fusion = dyn_cast<ap::FusionOp>(own.getOwner());
+  if (!fusion)
+    return false;
+  auto allows = [&](OpOperand &input) {
+    return input.getOwner() == fusion &&
+           kernels.get(fusion).canOverwrite(
+               static_cast<int>(input.getOperandNumber()),
+               static_cast<int>(fusion.getNumOperands() + own.getResultNumber()));
+  };
+  Value storage = getStorage(old);
+  return llvm::all_of(op->getOpOperands(), [&](OpOperand &input) {
+    return getStorage(input.get()) != storage ||
+           (batch ? llvm::all_of(batch.getBody()->getArgument(input.getOperandNumber()).getUses(),
+                                 allows)
+                  : allows(input));
+  });
 }
 
 bool Placement::isReplaceable(Value old, OpResult result) {
@@ -98,7 +109,13 @@ bool Placement::isReplaceable(Value old, OpResult result) {
 Value Placement::findPredecessor(OpResult result) {
   if (Value total = yieldedTo.lookup(result); total && isReplaceable(total, result))
     return total;
-  for (Value old : llvm::map_range(getWriter(result)->getOperands(), getViewBase))
+  SmallVector<Value> operands;
+  if (auto batch = dyn_cast<exec::BatchOp>(result.getOwner()))
+    for (Value inner : batch.getInner(result).getOwner()->getOperands())
+      operands.push_back(batch.getOuter(inner));
+  else
+    llvm::append_range(operands, getWriter(result)->getOperands());
+  for (Value old : llvm::map_range(operands, getViewBase))
     if (isa<OpResult>(old) && places.contains(getStorage(old)) && isReplaceable(old, result))
       return old;
   return nullptr;

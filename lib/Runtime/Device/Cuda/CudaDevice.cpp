@@ -37,7 +37,7 @@ class CudaDevice final : public Device {
 public:
   explicit CudaDevice(const GpuOptions &options)
       : gpu(chooseGpu(options)), copies(gpu), caller(gpu, copies, options.stream),
-        allocator(options.allocator), usesGraphs(options.usesGraphs), usesCudnn(options.usesCudnn),
+        allocator(options.allocator), usesGraphs(options.usesGraphs), usesCudnn(options.usesCudnn), usesEpilogues(options.usesEpilogues),
         context{gpu, copies, options.usesGroupedMatmul} {}
   ~CudaDevice() override { gpu.drain(); }
 
@@ -148,7 +148,7 @@ private:
     case proto::Instruction::kLaunch:
       return prepareLaunch(gpu, instruction.launch(), bindings);
     case proto::Instruction::kMatmul:
-      return chain(prepareMatmul(context.get<Gemms>(), instruction.matmul(), bindings));
+      return prepareWithEpilogue(instruction.matmul(), bindings);
     case proto::Instruction::kLibrary:
       return Routine<GpuContext>::prepare(instruction.library(), bindings, context);
     case proto::Instruction::kAttention:
@@ -163,6 +163,26 @@ private:
     default:
       throw Error("a GPU cannot run this instruction");
     }
+  }
+
+  Call prepareWithEpilogue(const proto::Matmul &matmul, const Bindings &bindings) {
+    Gemms &gemms = context.get<Gemms>();
+    if (matmul.has_epilogue() && usesEpilogues) {
+      if (Call call = prepareFusedMatmul(gemms, matmul, bindings))
+        return call;
+      warn("cuBLASLt lacks the epilogue " + proto::Epilogue::Kind_Name(matmul.epilogue().kind()) +
+           " for some matmuls, so kernels follow those; AUTOPAR_EPILOGUES=0 chooses that without a "
+           "warning");
+    }
+    std::vector<Call> calls = prepareMatmul(gemms, matmul, bindings);
+    for (const proto::Launch &launch : matmul.epilogue().fallback())
+      calls.push_back(prepareLaunch(gpu, launch, bindings));
+    return chain(std::move(calls));
+  }
+
+  void warn(const std::string &text) {
+    if (warnings.insert(text).second)
+      std::cerr << "autopar: warning: on " + gpu.describe() + ", " + text + "\n";
   }
 
   Call prepareList(const google::protobuf::RepeatedPtrField<proto::Instruction> &list,
@@ -185,15 +205,13 @@ private:
       reason = error.what();
     }
     Call call = prepareFallback(attention, bindings, reason);
-    std::string warning = "autopar: warning: on " + gpu.describe() + ", attention" +
+    std::string warning = std::string("attention") +
                           (attention.has_output_gradient() ? "'s gradient" : "") + " over " +
                           std::to_string(attention.keys()) +
                           " keys runs blockwise, which is slower";
     if (bindings.fallbackWorkspaceBytes > bindings.workspaceBytes)
       warning += " and takes " + printNeed(bindings.fallbackWorkspaceBytes) + " beyond the plan";
-    warning += ": " + reason + "; AUTOPAR_CUDNN=0 chooses that without a warning\n";
-    if (warnings.insert(warning).second)
-      std::cerr << warning;
+    warn(warning + ": " + reason + "; AUTOPAR_CUDNN=0 chooses that without a warning");
     return call;
   }
 
@@ -218,7 +236,7 @@ private:
   HostCopies copies;
   Caller caller;
   Allocator allocator;
-  bool usesGraphs, usesCudnn;
+  bool usesGraphs, usesCudnn, usesEpilogues;
   GpuContext context;
   /// For attention that falls back on its blockwise list. The prepared calls keep it alive.
   std::weak_ptr<std::byte> fallbackWorkspace;

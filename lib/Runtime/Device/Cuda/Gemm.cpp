@@ -81,8 +81,15 @@ Owned<cublasLtMatrixLayout_t> createLayout(const Gemm &gemm, GroupedMatmulCall::
   return owner;
 }
 
-/// `bias` is null for no epilogue.
-Owned<cublasLtMatmulDesc_t> createOperation(const Gemm &gemm, const std::byte *bias) {
+void setAddresses(cublasLtMatmulDesc_t operation, const GemmAddresses &at) {
+  if (at.bias != nullptr)
+    set<const void *>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, at.bias);
+  if (at.auxiliary != nullptr)
+    set<const void *>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, at.auxiliary);
+}
+
+/// `at` has the addresses of the epilogue, and none if there is to be no epilogue.
+Owned<cublasLtMatmulDesc_t> createOperation(const Gemm &gemm, const GemmAddresses &at) {
   bool isDouble = gemm.operandType == proto::F64;
   cublasComputeType_t single = gemm.allowsTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   cublasLtMatmulDesc_t operation = nullptr;
@@ -93,10 +100,12 @@ Owned<cublasLtMatmulDesc_t> createOperation(const Gemm &gemm, const std::byte *b
                gemm.a.isTransposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB,
                gemm.b.isTransposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-  if (bias != nullptr) {
-    set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    set<const void *>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
-  }
+  if (gemm.epilogue != 0 || at.bias != nullptr)
+    set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
+                  gemm.epilogue != 0 ? gemm.epilogue : CUBLASLT_EPILOGUE_BIAS);
+  if (at.auxiliary != nullptr)
+    set<int64_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, gemm.d.leading);
+  setAddresses(operation, at);
   return owner;
 }
 
@@ -126,13 +135,13 @@ Owned<cublasLtMatmulPreference_t> createPreference(const Gemm &gemm) {
 
 class PreparedGemm {
 public:
-  /// The heuristic reads only the alignment of `bias`.
-  PreparedGemm(cublasLtHandle_t handle, const Gemm &gemm, const std::byte *bias)
+  /// The heuristic reads only the alignments of the epilogue's addresses.
+  PreparedGemm(cublasLtHandle_t handle, const Gemm &gemm, const GemmAddresses &at)
       : handle(handle), gemm(gemm), a(createLayout(gemm, GroupedMatmulCall::A)),
         b(createLayout(gemm, GroupedMatmulCall::B)), d(createLayout(gemm, GroupedMatmulCall::D)) {
     // Not every type and alignment has a kernel with the epilogue.
-    hasEpilogue = bias != nullptr && choose(bias);
-    if (!hasEpilogue && !choose(nullptr))
+    hasEpilogue = (at.bias != nullptr || gemm.epilogue != 0) && choose(at);
+    if (!hasEpilogue && gemm.epilogue == 0 && !choose({}))
       throw Error("cuBLASLt has no algorithm for a " +
                   std::string(gemm.table != nullptr ? "grouped " : "") + "matmul of " +
                   std::string(getName(gemm.operandType)) + " with a result of " +
@@ -140,13 +149,15 @@ public:
                   " elements");
   }
 
+  bool isSupported() const { return hasEpilogue || gemm.epilogue == 0; }
+
   void enqueue(const Gpu &gpu, const GemmAddresses &at) const {
     bool spreadsBias = at.bias != nullptr && !hasEpilogue;
     if (spreadsBias)
       spreadBias(gpu, at);
     bool accumulates = gemm.accumulates || spreadsBias;
     if (hasEpilogue)
-      set<const void *>(operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, at.bias);
+      setAddresses(operation.get(), at);
     static constexpr double doubles[] = {0, 1};
     static constexpr float floats[] = {0, 1};
     auto getScale = [&](int value) -> const void * {
@@ -160,14 +171,15 @@ public:
   }
 
 private:
-  bool choose(const std::byte *bias) {
-    operation = createOperation(gemm, bias);
+  bool choose(const GemmAddresses &at) {
+    operation = createOperation(gemm, at);
     const auto &getHeuristic = getCublasLt().cublasLtMatmulAlgoGetHeuristic;
     int count = 0;
     cublasStatus_t status =
         getHeuristic.unchecked(handle, operation.get(), a.get(), b.get(), d.get(), d.get(),
                                createPreference(gemm).get(), 1, &choice, &count);
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED)
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED ||
+ (status == CUBLAS_STATUS_INVALID_VALUE && gemm.epilogue != 0))
       return false;
     getHeuristic.check(status);
     return count > 0 && choice.state == CUBLAS_STATUS_SUCCESS;
@@ -209,13 +221,14 @@ Gemms::~Gemms() = default;
 
 std::function<void()> Gemms::prepare(const Gemm &gemm, const GemmAddresses &addresses) {
   const PreparedGemm &prepared =
-      state->preparedGemms.try_emplace(gemm, state->handle.get(), gemm, addresses.bias)
-          .first->second;
+      state->preparedGemms.try_emplace(gemm, state->handle.get(), gemm, addresses).first->second;
+  if (!prepared.isSupported())
+    return nullptr;
   return [&gpu = state->gpu, &prepared, addresses] { prepared.enqueue(gpu, addresses); };
 }
 
 void Gemms::run(const Gemm &gemm, const GemmAddresses &addresses) {
-  PreparedGemm(state->handle.get(), gemm, addresses.bias).enqueue(state->gpu, addresses);
+  PreparedGemm(state->handle.get(), gemm, addresses).enqueue(state->gpu, addresses);
 }
 
 uint32_t getAlignment(const std::byte *address, int64_t strideBytes) {

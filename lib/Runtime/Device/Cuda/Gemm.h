@@ -36,6 +36,9 @@ struct Gemm {
   /// `batch` then counts the groups, the sizes are typical ones, and the call's addresses are those
   /// of the table's arrays.
   const std::byte *table = nullptr;
+  /// One of cublasLtEpilogue_t beyond the bias, or 0. A bias's gradient goes where the bias would
+  /// lie, and GELU's input is the auxiliary matrix, which lies like d.
+  uint32_t epilogue = 0, auxiliaryAlignment = 0;
   auto operator<=>(const Gemm &) const = default;
 };
 
@@ -44,6 +47,7 @@ struct GemmAddresses {
   std::byte *d;
   const std::byte *bias;
   std::byte *workspace;
+  std::byte *auxiliary = nullptr;
 };
 
 /// Chooses an algorithm for each kind of call once. The context must be current.
@@ -54,6 +58,7 @@ public:
   ~Gemms();
 
   /// The call that puts the multiplication on the GPU's stream. It must not outlive this object.
+  /// It is null if the library lacks `gemm.epilogue`.
   std::function<void()> prepare(const Gemm &gemm, const GemmAddresses &addresses);
   /// Puts it on the stream now, and keeps nothing. For sizes that change from step to step.
   void run(const Gemm &gemm, const GemmAddresses &addresses);
@@ -66,7 +71,10 @@ private:
 /// The largest power of two, up to the 256 that the library can ask for, that divides both.
 uint32_t getAlignment(const std::byte *address, int64_t strideBytes = 0);
 
-/// The fewest calls of the library that compute a matmul.
+/// The call of the library that computes a matmul and its epilogue, or null if there is none.
+std::function<void()> prepareFusedMatmul(Gemms &gemms, const proto::Matmul &matmul,
+                                         const Bindings &bindings);
+/// The fewest calls of the library that compute a matmul, as the fallback of its epilogue needs it.
 std::vector<std::function<void()>> prepareMatmul(Gemms &gemms, const proto::Matmul &matmul,
                                                  const Bindings &bindings);
 

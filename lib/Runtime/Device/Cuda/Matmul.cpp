@@ -1,14 +1,13 @@
 #include "Gemm.h"
 
+#include "CublasLt.h"
 #include "autopar/Core/Executable.h"
+#include "autopar/Executable/Calls.h"
 
 #include <algorithm>
 
 namespace autopar::cuda {
 namespace {
-
-/// Most of the library's kernels put the batch on the third dimension of their grid.
-constexpr int64_t largestBatch = 65535;
 
 /// A view's matrices.
 struct Operand {
@@ -40,12 +39,6 @@ struct Operand {
 
 /// For a, b and d.
 using Operands = std::array<Operand, 3>;
-using Offsets = std::array<int64_t, 3>;
-
-struct BatchDim {
-  int64_t size;
-  Offsets strides;
-};
 
 /// The library stores matrices by columns, so it computes a row-major result as its transpose,
 /// which is the matmul of the operands' transposes in the other order.
@@ -57,33 +50,10 @@ Operands orient(const proto::Matmul &matmul) {
   return flipped[2].isByColumns() ? flipped : Operands{lhs, rhs, result};
 }
 
-/// The batch's dimensions, merged where all three operands allow it, with the largest last.
-std::vector<BatchDim> mergeBatch(const proto::Matmul &matmul, const Operands &operands) {
-  std::vector<BatchDim> dims;
-  for (int dim = 0; dim < matmul.batch_size(); ++dim)
-    if (matmul.batch(dim) > 1)
-      dims.push_back({matmul.batch(dim),
-                      {operands[0].view->strides(dim), operands[1].view->strides(dim),
-                       operands[2].view->strides(dim)}});
-  std::ranges::sort(dims, {}, [](const BatchDim &dim) { return dim.strides[2]; });
-  std::vector<BatchDim> merged = {{1, {}}};
-  for (const BatchDim &dim : dims) {
-    BatchDim &minor = merged.back();
-    if (std::ranges::equal(minor.strides, dim.strides, [&](int64_t inner, int64_t outer) {
-          return inner * minor.size == outer;
-        }))
-      minor.size *= dim.size;
-    else
-      merged.push_back(dim);
-  }
-  std::ranges::stable_sort(merged, {}, &BatchDim::size);
-  return merged;
-}
-
-} // namespace
-
-std::vector<std::function<void()>> prepareMatmul(Gemms &gemms, const proto::Matmul &matmul,
-                                                 const Bindings &bindings) {
+/// `adjust` completes each call's description.
+std::vector<std::function<void()>> prepareCalls(Gemms &gemms, const proto::Matmul &matmul,
+                                                const Bindings &bindings,
+                                                FunctionRef<void(Gemm &, GemmAddresses &)> adjust) {
   Operands operands = orient(matmul);
   const std::byte *bias = matmul.has_bias() ? bindings.getAddress(matmul.bias()) : nullptr;
   const proto::Buffer &workspace = matmul.workspace();
@@ -96,7 +66,7 @@ std::vector<std::function<void()>> prepareMatmul(Gemms &gemms, const proto::Matm
                .d = operands[2].describe(),
                .biasAlignment = bias == nullptr ? 0 : getAlignment(bias),
                .workspaceBytes = static_cast<uint64_t>(workspace.bytes())};
-  std::vector<BatchDim> looped = mergeBatch(matmul, operands);
+  std::vector<BatchDim> looped = mergeBatch(matmul);
   BatchDim strided = looped.back();
   looped.pop_back();
   int64_t rounds = 1;
@@ -108,14 +78,16 @@ std::vector<std::function<void()>> prepareMatmul(Gemms &gemms, const proto::Matm
     for (int64_t first = 0; first < strided.size; first += largestBatch) {
       gemm.batch = static_cast<int32_t>(std::min(largestBatch, strided.size - first));
       auto place = [&](int which, Gemm::Matrix &matrix, proto::DType dtype) {
-        int64_t offset = first * strided.strides[which], rest = round;
+        // The batch's strides are in the order of the instruction.
+        int own = which < 2 && operands[0].view != &matmul.lhs() ? 1 - which : which;
+        int64_t offset = first * strided.strides[own], rest = round;
         for (const BatchDim &dim : looped) {
-          offset += rest % dim.size * dim.strides[which];
+          offset += rest % dim.size * dim.strides[own];
           rest /= dim.size;
         }
         int64_t width = getByteWidth(dtype);
         std::byte *address = bindings.getAddress(operands[which].view->buffer()) + offset * width;
-        matrix.batchStride = strided.strides[which];
+        matrix.batchStride = strided.strides[own];
         matrix.alignment = getAlignment(address, matrix.batchStride * width);
         return address;
       };
@@ -123,10 +95,47 @@ std::vector<std::function<void()>> prepareMatmul(Gemms &gemms, const proto::Matm
                                  place(1, gemm.b, gemm.operandType),
                                  place(2, gemm.d, gemm.resultType), bias,
                                  workspace.bytes() == 0 ? nullptr : bindings.getAddress(workspace)};
+      adjust(gemm, addresses);
       calls.push_back(gemms.prepare(gemm, addresses));
     }
   }
   return calls;
+}
+
+std::byte *findEpilogueTensor(const proto::Matmul &matmul, const Bindings &bindings) {
+  const proto::Buffer &tensor = matmul.epilogue().tensor();
+  return tensor.bytes() == 0 ? nullptr : bindings.getAddress(tensor);
+}
+
+} // namespace
+
+std::function<void()> prepareFusedMatmul(Gemms &gemms, const proto::Matmul &matmul,
+                                         const Bindings &bindings) {
+  proto::Epilogue::Kind kind = matmul.epilogue().kind();
+  std::byte *tensor = findEpilogueTensor(matmul, bindings);
+  auto addEpilogue = [&](Gemm &gemm, GemmAddresses &at) {
+    if (kind == proto::Epilogue::LHS_SUMS || kind == proto::Epilogue::RHS_SUMS) {
+      bool isA = (orient(matmul)[0].view == &matmul.lhs()) == (kind == proto::Epilogue::LHS_SUMS);
+      gemm.epilogue = isA ? CUBLASLT_EPILOGUE_BGRADA : CUBLASLT_EPILOGUE_BGRADB;
+      gemm.biasAlignment = getAlignment(at.bias = tensor);
+      return;
+    }
+    gemm.epilogue = kind == proto::Epilogue::GELU_GRADIENT ? CUBLASLT_EPILOGUE_DGELU
+                    : tensor != nullptr                    ? CUBLASLT_EPILOGUE_GELU_AUX
+                                                           : CUBLASLT_EPILOGUE_GELU;
+    gemm.epilogue |= at.bias != nullptr ? CUBLASLT_EPILOGUE_BIAS : 0;
+    gemm.auxiliaryAlignment = getAlignment(at.auxiliary = tensor);
+  };
+  return prepareCalls(gemms, matmul, bindings, addEpilogue).front();
+}
+
+std::vector<std::function<void()>> prepareMatmul(Gemms &gemms, const proto::Matmul &matmul,
+                                                 const Bindings &bindings) {
+  return prepareCalls(gemms, matmul, bindings, [&](Gemm &gemm, GemmAddresses &at) {
+    if (std::byte *input = findEpilogueTensor(matmul, bindings);
+        input != nullptr && matmul.epilogue().kind() == proto::Epilogue::GELU)
+      gemm.d.alignment = getAlignment(at.d = input);
+  });
 }
 
 } // namespace autopar::cuda

@@ -81,8 +81,10 @@ std::function<void()> prepareLaunch(const Gpu &gpu, const proto::Launch &launch,
   auto arguments = std::make_shared<Arguments>();
   for (const proto::Buffer &buffer : launch.arguments())
     arguments->values.push_back(toDevice(bindings.getAddress(buffer)));
+  // Packed arguments are one parameter, which starts at the first.
   for (CUdeviceptr &value : arguments->values)
-    arguments->places.push_back(&value);
+    if (arguments->places.empty() || !launch.packs_arguments())
+      arguments->places.push_back(&value);
   auto *function = static_cast<CUfunction>((*bindings.kernels)[launch.kernel()]);
   return [&gpu, &launch, function, arguments] {
     getDriver().cuLaunchKernel(function, launch.tasks(), 1, 1, launch.threads(), 1, 1,

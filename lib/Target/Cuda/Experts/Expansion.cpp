@@ -2,9 +2,8 @@
 // multiplies and activates them, and adds them to their tokens. There are rounds for the worst
 // routing, and only the device knows which have rows, so the host issues them all.
 
-#include "Expansion.h"
-
 #include "Kernels.h"
+#include "Target/Cuda/Resources.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Executable/GroupedMatmulCall.h"
 #include "autopar/Support/Error.h"

@@ -1,8 +1,8 @@
-#ifndef AUTOPAR_LIB_TARGET_CUDA_EXPERTS_EXPANSION_H
-#define AUTOPAR_LIB_TARGET_CUDA_EXPERTS_EXPANSION_H
+#ifndef AUTOPAR_LIB_TARGET_CUDA_RESOURCES_H
+#define AUTOPAR_LIB_TARGET_CUDA_RESOURCES_H
 
+#include "CustomKernel.h"
 #include "Target/Backend.h"
-#include "Target/Cuda/CustomKernel.h"
 
 namespace autopar {
 
@@ -17,6 +17,9 @@ struct GpuResources {
 /// `ap.experts` or its gradient as kernels and grouped matmuls. Throws Error past a limit.
 std::vector<proto::Instruction> expandExperts(LibraryOp op, const GpuResources &resources);
 
+/// `exec.add_rows` as a sort of the indices and a segmented sum.
+std::vector<proto::Instruction> expandAddRows(exec::AddRowsOp op, const GpuResources &resources);
+
 } // namespace autopar
 
-#endif // AUTOPAR_LIB_TARGET_CUDA_EXPERTS_EXPANSION_H
+#endif // AUTOPAR_LIB_TARGET_CUDA_RESOURCES_H
