@@ -248,8 +248,29 @@ typedef struct AutoparCall {
 /* The general form of those four. */
 AutoparStatus autoparTrainerRun(AutoparTrainer *trainer, const AutoparCall *call,
                                 AutoparOutputs *outputs);
-/* Stands in for any of those five in a process that has no batch. It fails with `reason`, and so
- * does that call in the other processes. */
+
+/* Holds a prefetched batch: checked, converted, divided among this process's ranks, and copied to
+ * their devices. With two buffers, a thread fills one while another runs a step on the other. */
+typedef struct AutoparBatchBuffer AutoparBatchBuffer;
+
+/* It has room for a batch of any executable that the trainer has now. On a GPU it takes that much
+ * pinned memory and as much of the GPU's, beside the report's peak and not from the allocator. */
+AutoparStatus autoparBatchBufferCreate(AutoparTrainer *trainer, AutoparBatchBuffer **buffer);
+/* No call may be using the buffer. It may outlive its trainer. */
+void autoparBatchBufferDestroy(AutoparBatchBuffer *buffer);
+/* Takes a batch in the CPU's memory, which the caller may then overwrite. `isSharded` and
+ * `executable` are as in AutoparCall. It waits neither for a step on another buffer nor for other
+ * processes. So a refusal, which empties the buffer, is this process's alone: pass that batch to
+ * autoparTrainerRun when its turn comes, and all refuse it. */
+AutoparStatus autoparBatchBufferFill(AutoparBatchBuffer *buffer, const AutoparNamedTensor *tensors,
+                                     size_t numTensors, int isSharded, int executable);
+/* autoparTrainerRun on the batch in `buffer`, which keeps it. The call has no tensors, and its
+ * `isSharded` is 0. Other processes may pass their batch to autoparTrainerRun instead. */
+AutoparStatus autoparTrainerRunBuffer(AutoparTrainer *trainer, const AutoparCall *call,
+                                      AutoparBatchBuffer *buffer, AutoparOutputs *outputs);
+
+/* Stands in for a step or an evaluation in a process that has no batch. It fails with `reason`, and
+ * so does that call in the other processes. */
 AutoparStatus autoparTrainerRefuseBatch(AutoparTrainer *trainer, const char *reason);
 /* Copies a whole state tensor into `target`, which is dense and has its dtype and global shape. */
 AutoparStatus autoparTrainerCopyState(AutoparTrainer *trainer, const char *name,

@@ -12,7 +12,7 @@ from .errors import Error, describe_type
 # A tokenizer adds these keys about the text, and no model reads them.
 _BOOKKEEPING = ("offset_mapping", "overflow_to_sample_mapping", "special_tokens_mask")
 _TOKENIZER_INPUTS = ("attention_mask", "token_type_ids")
-_MAX_DIMENSIONS = 64
+MAX_DIMENSIONS = 64
 
 
 def to_tensors(
@@ -54,11 +54,11 @@ def _is_inert(name: str, value: Any, subject: str, is_sensitive: bool) -> bool:
 
 def _check_depth(value: Any, subject: str) -> None:
     """Checks the first elements only, since `_flatten` stops where others nest deeper."""
-    for _ in range(_MAX_DIMENSIONS + 1):
+    for _ in range(MAX_DIMENSIONS + 1):
         if not isinstance(value, list | tuple) or not value:
             return
         value = value[0]
-    raise Error(f"{subject} is nested more deeply than the limit of {_MAX_DIMENSIONS} levels")
+    raise Error(f"{subject} is nested more deeply than the limit of {MAX_DIMENSIONS} levels")
 
 
 def _flatten(value: Any, subject: str) -> tuple[list[Any], list[int]]:

@@ -68,8 +68,13 @@ class Calls:
         """
         return self._run_together(name, name, work, is_droppable=False, saves=saves)
 
-    def run_on_batch(self, name: str, work: _Work[_Result]) -> _Result:
-        return self._run_together(name, _BATCH_CALL, work, is_droppable=self._can_drop_steps)
+    def run_on_batch(
+        self, name: str, work: _Work[_Result], meanwhile: Callable[[], None] | None = None
+    ) -> _Result:
+        """The caller's thread runs `meanwhile` once the work has begun, if it does."""
+        return self._run_together(
+            name, _BATCH_CALL, work, is_droppable=self._can_drop_steps, meanwhile=meanwhile
+        )
 
     def close(self) -> None:
         if self._session is None or self._worker.is_forked:
@@ -95,7 +100,14 @@ class Calls:
                 raise
 
     def _run_together(
-        self, name: str, own: str, work: _Work[_Result], *, is_droppable: bool, saves: bool = False
+        self,
+        name: str,
+        own: str,
+        work: _Work[_Result],
+        *,
+        is_droppable: bool,
+        saves: bool = False,
+        meanwhile: Callable[[], None] | None = None,
     ) -> _Result:
         end = math.inf
 
@@ -109,11 +121,12 @@ class Calls:
                 if not (call.is_abandoned and saves):
                     raise _RetryError
             call.must_finish, call.waits_since = own != _BATCH_CALL, math.inf
+            call.release_caller()
             return work(session)
 
         while True:
             call = Call(name, announced, is_droppable=is_droppable)
-            call.must_finish = saves
+            call.must_finish, call.meanwhile = saves, meanwhile
             with contextlib.suppress(_RetryError):
                 return self._run(call)
 
@@ -149,11 +162,12 @@ def failing_together(rank: int, gather: Callable[[str], Iterable[str]]) -> Itera
 
 def _agree(session: Session, own: str, is_last_try: bool) -> bool:
     """Whether all processes are making this call."""
-    text = own + _LAST_TRY * is_last_try
+    # A gather of empty texts ends after the exchange of their sizes, so a step sends no name.
+    text = ("" if own == _BATCH_CALL else own) + _LAST_TRY * is_last_try
     texts = checkpoint_api.gather(session, "agreeing on the next call", text)
-    names = [each.removesuffix(_LAST_TRY) for each in texts]
+    names = [each.removesuffix(_LAST_TRY) or _BATCH_CALL for each in texts]
     other = next((rank for rank, name in enumerate(names) if name != names[0]), None)
-    if other is not None and names != texts:
+    if other is not None and any(each.endswith(_LAST_TRY) for each in texts):
         raise Error(
             f"rank 0 calls {names[0]}, but rank {other} calls {names[other]}; every process must "
             "make the same calls"

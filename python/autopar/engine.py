@@ -14,6 +14,7 @@ from ._native.runtime_api import Executable, Request, Session
 from .calls import Calls, failing_together
 from .compiler import Compiled
 from .errors import Error, describe_type
+from .prefetch import Buffers, Loaded, Prefetched
 
 if TYPE_CHECKING:
     import torch
@@ -67,6 +68,7 @@ class Engine:
             self.report["world_size"],
             is_for_gpu=self.strategy.get("target") == "cuda",
         )
+        self._buffers = Buffers(self.calls)
         checkpoints.warn_of_unused_weights(self.calls.require_open())
 
     def _note(self, executable: Executable) -> None:
@@ -94,16 +96,39 @@ class Engine:
         lr: float | None = None,
         *,
         is_local: bool = False,
+        loaded: Loaded | None = None,
     ) -> dict[str, Any]:
-        """Runs "step" or "evaluate". With `executable` -1, the batch's shapes choose it."""
-        with self.preparing(name):
-            if is_local:
-                batch = local_batches.shards(
-                    self.executables[executable], self.calls.ranks[0], batch
-                )
-            tensors = self.to_tensors(batch)
-        request = Request(name == "step", tensors, is_local, executable, arguments, lr)
-        return self.calls.run_on_batch(name, lambda session: session.run(request))
+        """Runs "step" or "evaluate". With `executable` -1, the batch's shapes choose it. `loaded`
+        is what `batch` was made from, if it comes from `steps`."""
+        meanwhile = loaded.meanwhile if loaded is not None else None
+        if meanwhile:
+            self._buffers.reserve(len(self.executables))
+        if prefetched := self._buffers.find(loaded, executable):
+            source: Prefetched | dlpack.NamedTensors = prefetched
+        else:
+            with self.preparing(name):
+                source = self._to_own_tensors(batch, executable, is_local)
+
+        def run(session: Session) -> dict[str, Any]:
+            # A step that outlives its caller keeps its buffer out of the pool, through `source`.
+            given = source.buffer if isinstance(source, Prefetched) else source
+            return session.run(Request(name == "step", given, is_local, executable, arguments, lr))
+
+        return self.calls.run_on_batch(name, run, meanwhile)
+
+    def prefetch(
+        self, batch: Mapping[str, Any], executable: int, *, is_local: bool
+    ) -> Prefetched | None:
+        """Sends a batch to this process's ranks, for a later `run` with the same arguments."""
+        tensors = self._to_own_tensors(batch, executable, is_local)
+        return self._buffers.fill(tensors, executable, is_sharded=is_local)
+
+    def _to_own_tensors(
+        self, batch: Mapping[str, Any], executable: int, is_local: bool
+    ) -> dlpack.NamedTensors:
+        if is_local:
+            batch = local_batches.shards(self.executables[executable], self.calls.ranks[0], batch)
+        return self.to_tensors(batch)
 
     def to_tensors(self, batch: Mapping[str, Any]) -> dlpack.NamedTensors:
         return batches.to_tensors(batch, self.inputs, self._sensitive)

@@ -96,14 +96,29 @@ def choose_executable(engine: Engine, batch: Mapping[str, Any]) -> tuple[int, di
     except Error as error:
         own = error
     whole = joined(gather_shapes(engine, engine.strategy["mesh"], own)[0])
-    for index, executable in enumerate(engine.executables):
-        inputs = [info for info in executable.inputs if info.role == "batch"]
-        if whole == {info.names[0]: tuple(info.shape) for info in inputs}:
-            return index, {name: batch[name] for name in whole}
+    if found := _find_executable(engine, whole, batch):
+        return found
     raise Error(
         f"the processes' rows make a batch of {batches.describe(whole)}, which no executable "
         "takes; import the model with the shapes of the global batch"
     )
+
+
+def guess_executable(
+    engine: Engine, batch: Mapping[str, Any], num_parts: int
+) -> tuple[int, dict[str, Any]] | None:
+    """What `choose_executable` returns if all parts have the shapes of this one."""
+    return _find_executable(engine, joined([engine.to_tensors(batch).shapes()] * num_parts), batch)
+
+
+def _find_executable(
+    engine: Engine, whole: Shapes, batch: Mapping[str, Any]
+) -> tuple[int, dict[str, Any]] | None:
+    for index, executable in enumerate(engine.executables):
+        inputs = [info for info in executable.inputs if info.role == "batch"]
+        if whole == {info.names[0]: tuple(info.shape) for info in inputs}:
+            return index, {name: batch[name] for name in whole}
+    return None
 
 
 def shards(executable: Executable, rank: int, batch: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,9 @@ from ._native import dlpack, runtime_api
 from .compiler import Compiled
 from .engine import UPDATE_NOW, Engine, Placement
 from .errors import Error, describe_type
+from .prefetch import Loaded
 from .program import as_names
+from .steps import Steps
 
 if TYPE_CHECKING:
     import torch
@@ -128,8 +130,19 @@ class Trainer:
         return self._run("step", batch, outputs, arguments, rate)
 
     def steps(self, loader: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
-        """Trains on each batch in turn, and yields what `step` returns."""
-        return map(self.step, loader)
+        """Trains on each batch in turn, and yields what `step` returns.
+
+        While a step runs, this thread takes the next batch from the loader and sends it to the
+        ranks. So in the loop's body the loader is one batch ahead, but no step is.
+        """
+        return Steps(self.step, self._prefetch, loader)
+
+    def _prefetch(self, batch: Loaded) -> None:
+        engine = self._engine
+        if not self._is_local or not engine.calls.has_peers:
+            batch.prefetched = engine.prefetch(batch, -1, is_local=False)
+        elif guess := local_batches.guess_executable(engine, batch, self.data_size):
+            batch.prefetched = engine.prefetch(guess[1], guess[0], is_local=True)
 
     def evaluate(self, batch: Mapping[str, Any], *, outputs: Sequence[str] = ()) -> dict[str, Any]:
         """Runs forward only, with dropout off, and leaves the state as it is."""
@@ -144,6 +157,7 @@ class Trainer:
         lr: float | None,
     ) -> dict[str, Any]:
         engine, executable = self._engine, -1
+        loaded = batch if isinstance(batch, Loaded) else None
         with engine.preparing(name):
             for output in as_names(outputs, "outputs"):
                 if not all(each.has_output(output) for each in engine.executables):
@@ -153,7 +167,9 @@ class Trainer:
                     )
         if self._is_local and engine.calls.has_peers:
             executable, batch = local_batches.choose_executable(engine, batch)
-        return engine.run(name, batch, executable, arguments, lr, is_local=executable >= 0)
+        return engine.run(
+            name, batch, executable, arguments, lr, is_local=executable >= 0, loaded=loaded
+        )
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """A copy of the full parameters and buffers. The names of a tied one share a tensor."""

@@ -3,6 +3,7 @@
 #include "Corpus.h"
 #include "HeldOut.h"
 #include "OutputFiles.h"
+#include "Prefetcher.h"
 #include "Resume.h"
 #include "Saver.h"
 #include "Scalars.h"
@@ -61,6 +62,7 @@ private:
   std::optional<Trace> trace;
   Status status;
   std::optional<Saver> saver;
+  std::optional<Prefetcher> prefetcher;
   Outputs outputs;
   /// Before this step, an output that is not finite does not lead to an inspection.
   int64_t nextInspection = 0, inspectionGap = 1;
@@ -142,7 +144,7 @@ void Job::step() {
   Clock::time_point begin = Clock::now();
   int64_t number = status.step + 1;
   std::optional<double> rate = setup.rate ? std::optional(setup.rate->at(number)) : std::nullopt;
-  std::span<const NamedTensor> batch = setup.data.getBatch(status.position, options.shuffleSeed);
+  Batch batch = prefetcher->take(status.position, /*isLast=*/number == setup.steps);
   auto call = [&] {
     if (options.onlyEvaluates)
       trainer->evaluate(batch, outputs);
@@ -240,12 +242,16 @@ void Job::saveFinalWeights() {
 }
 
 bool Job::agreeToStop() {
-  // Each process sends a byte for its signal, and then the reason why writing failed.
+  // Each process sends a byte for its signal, and then the reason why writing failed. With neither
+  // it sends nothing, and the gather ends after the exchange of sizes.
   std::string own = static_cast<char>(getStopSignal()) + (reporter ? reporter->getFailure() : "");
+  if (own.size() == 1 && own[0] == 0)
+    own.clear();
   std::vector<std::string> all = world->gather(own, "agreeing whether to go on");
-  failure = all[0].substr(1);
+  failure = all[0].empty() ? "" : all[0].substr(1);
   for (const std::string &vote : all)
-    stopSignal = std::max<int>(stopSignal, static_cast<unsigned char>(vote[0]));
+    if (!vote.empty())
+      stopSignal = std::max<int>(stopSignal, static_cast<unsigned char>(vote[0]));
   return stopSignal != 0 || !failure.empty();
 }
 
@@ -255,6 +261,9 @@ void Job::train() {
   if (!options.trace.empty() && options.traceSkip >= setup.steps - firstStep)
     note("there is no trace, since the run has only " + std::to_string(setup.steps - firstStep) +
          " steps left");
+  prefetcher.emplace(*trainer, setup.data, options.shuffleSeed);
+  if (!prefetcher->getFailure().empty())
+    note("batches are not prefetched: " + prefetcher->getFailure());
   bool stops = false;
   while (status.step < setup.steps && !stops) {
     if (!options.trace.empty() && status.step - firstStep == options.traceSkip)

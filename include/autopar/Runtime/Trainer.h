@@ -1,6 +1,7 @@
 #ifndef AUTOPAR_RUNTIME_TRAINER_H
 #define AUTOPAR_RUNTIME_TRAINER_H
 
+#include "autopar/Runtime/Trainer/BatchBuffer.h"
 #include "autopar/Runtime/Trainer/LocalRanks.h"
 #include "autopar/Runtime/Trainer/Weights.h"
 
@@ -50,9 +51,17 @@ struct Batch {
     batch.isSharded = true;
     return batch;
   }
+  /// Takes what the buffer was last filled with, which stays there.
+  static Batch ofBuffer(BatchBuffer &buffer) {
+    Batch batch;
+    batch.buffer = &buffer;
+    return batch;
+  }
 
   std::span<const NamedTensor> tensors;
   bool isSharded = false;
+  /// If it is set, it stands in for the two fields above.
+  BatchBuffer *buffer = nullptr;
   /// Values for the executable's arguments, in the place of their defaults.
   std::span<const AutoparArgument> arguments;
   /// The index of the executable to run. Default: the first that takes the tensors' shapes.
@@ -90,6 +99,10 @@ public:
   /// The ranks that run in this process, ascending.
   std::vector<int> getRanks() const;
 
+  /// A buffer for prefetching batches of the present executables. Other processes need not make
+  /// one.
+  std::unique_ptr<BatchBuffer> createBatchBuffer();
+
   /// On CPU threads these two obey the thread's Interrupt: they throw Interrupted, and leave the
   /// state as it was, unless its update has begun.
   void step(const Batch &batch, std::optional<double> learningRate, Outputs &outputs);
@@ -121,8 +134,11 @@ private:
   int findState(std::string_view name) const;
   void setWeights(std::span<const NamedTensor> weights, UnknownWeights unknown);
   void bindInputs(const Batch &batch, std::optional<double> learningRate);
-  void bindRank(int index, std::span<const NamedTensor> tensors, bool isSharded);
-  void run(std::string_view entryName, const Batch &batch, std::optional<double> learningRate,
+  void bindRank(int index, const Batch &batch);
+  /// Sets `shape` and the ranks' inputs, and runs the entry "check". Returns the call's checksum.
+  uint64_t acceptBatch(std::string_view entryName, const Batch &batch,
+                       std::optional<double> learningRate);
+  void run(std::string_view entryName, Batch batch, std::optional<double> learningRate,
            Outputs &outputs);
   /// Throws Interrupted, with the entry undone, or else leaves `interrupt` held.
   void runEntry(const std::string &name, Interrupt *interrupt);

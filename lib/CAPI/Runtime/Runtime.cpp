@@ -92,6 +92,10 @@ struct AutoparExecutable {
   std::string report;
 };
 
+struct AutoparBatchBuffer {
+  std::unique_ptr<BatchBuffer> buffer;
+};
+
 struct AutoparOutputs {
   Outputs outputs;
 };
@@ -303,23 +307,59 @@ AutoparStatus autoparTrainerEvaluateOnShards(AutoparTrainer *trainer,
   });
 }
 
+static Batch getBatch(const NamedTensor *tensors, size_t count, int isSharded, int executable) {
+  Batch batch(getTensors(tensors, count));
+  batch.isSharded = isSharded != 0;
+  if (executable != -1)
+    batch.executable = executable;
+  return batch;
+}
+
+static void runCall(AutoparTrainer *trainer, const AutoparCall &call, BatchBuffer *buffer,
+                    AutoparOutputs *outputs) {
+  Trainer &self = *require(trainer, "the trainer")->trainer;
+  Outputs &results = require(outputs, "the outputs")->outputs;
+  Batch batch = getBatch(call.tensors, call.numTensors, call.isSharded, call.executable);
+  batch.buffer = buffer;
+  if (call.numArguments > 0)
+    batch.arguments = {require(call.arguments, "the list of arguments"), call.numArguments};
+  for (const AutoparArgument &argument : batch.arguments)
+    require(argument.name, "an argument's name");
+  if (call.trains != 0)
+    self.step(batch, getRate(call.learningRate), results);
+  else
+    self.evaluate(batch, results);
+}
+
 AutoparStatus autoparTrainerRun(AutoparTrainer *trainer, const AutoparCall *call,
                                 AutoparOutputs *outputs) {
+  return guard([&] { runCall(trainer, *require(call, "the call"), nullptr, outputs); });
+}
+
+AutoparStatus autoparBatchBufferCreate(AutoparTrainer *trainer, AutoparBatchBuffer **buffer) {
+  return createObject(buffer, "the buffer", [&] {
+    return new AutoparBatchBuffer{require(trainer, "the trainer")->trainer->createBatchBuffer()};
+  });
+}
+
+void autoparBatchBufferDestroy(AutoparBatchBuffer *buffer) { delete buffer; }
+
+AutoparStatus autoparBatchBufferFill(AutoparBatchBuffer *buffer, const AutoparNamedTensor *tensors,
+                                     size_t numTensors, int isSharded, int executable) {
   return guard([&] {
-    Trainer &self = *require(trainer, "the trainer")->trainer;
-    Outputs &results = require(outputs, "the outputs")->outputs;
-    Batch batch(getTensors(require(call, "the call")->tensors, call->numTensors));
-    batch.isSharded = call->isSharded != 0;
-    if (call->executable != -1)
-      batch.executable = call->executable;
-    if (call->numArguments > 0)
-      batch.arguments = {require(call->arguments, "the list of arguments"), call->numArguments};
-    for (const AutoparArgument &argument : batch.arguments)
-      require(argument.name, "an argument's name");
-    if (call->trains != 0)
-      self.step(batch, getRate(call->learningRate), results);
-    else
-      self.evaluate(batch, results);
+    BatchBuffer &self = *require(buffer, "the buffer")->buffer;
+    self.clear();
+    self.fill(getBatch(tensors, numTensors, isSharded, executable));
+  });
+}
+
+AutoparStatus autoparTrainerRunBuffer(AutoparTrainer *trainer, const AutoparCall *call,
+                                      AutoparBatchBuffer *buffer, AutoparOutputs *outputs) {
+  return guard([&] {
+    if (require(call, "the call")->numTensors > 0 || call->isSharded != 0)
+      throw Error("a call on a batch buffer takes neither tensors nor isSharded; give them to "
+                  "autoparBatchBufferFill");
+    runCall(trainer, *call, require(buffer, "the buffer")->buffer.get(), outputs);
   });
 }
 

@@ -1,5 +1,6 @@
 #include "BatchComparison.h"
 
+#include "Binding.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
 
@@ -13,7 +14,7 @@
 namespace autopar {
 
 /// The columns of a row.
-constexpr size_t trainsColumn = 0, isShardedColumn = 1, firstInputColumn = 2;
+constexpr size_t trainsColumn = 0, isShardedColumn = 1, shapeColumn = 2, firstInputColumn = 3;
 
 static std::vector<int> findHolders(const TensorSpec &spec, const Mesh &mesh) {
   std::map<Shard, int> first;
@@ -41,29 +42,6 @@ BatchComparison::BatchComparison(LocalRanks &ranks) : ranks(ranks), inputs(ranks
   rows.resize(width * ranks.getExecutors().size());
 }
 
-/// Hashes the elements in the program's type, so that neither strides nor the given type matter.
-uint64_t BatchComparison::hash(const DLTensor &tensor, const Shard &full, proto::DType dtype,
-                               Device &device) {
-  if (full.getNumElements() == 0)
-    return 0;
-  DLTensor onHost = device.fetch(tensor, fetched);
-  if (isDense(onHost) && isSameType(onHost.dtype, getHostType(dtype)))
-    return XXH3_64bits(getData(onHost), full.getNumElements() * (onHost.dtype.bits / 8));
-  XXH3_state_t state{};
-  XXH3_64bits_reset(&state);
-  alignas(8) std::array<std::byte, 1 << 14> piece{};
-  size_t filled = 0;
-  streamShard(onHost, full, dtype, [&](size_t bytes) {
-    if (filled == piece.size())
-      XXH3_64bits_update(&state, piece.data(), std::exchange(filled, 0));
-    std::span<std::byte> next(piece.data() + filled, std::min(bytes, piece.size() - filled));
-    filled += next.size();
-    return next;
-  });
-  XXH3_64bits_update(&state, piece.data(), filled);
-  return XXH3_64bits_digest(&state);
-}
-
 uint64_t BatchComparison::record(const Call &call) {
   last = call;
   if (!call.isSharded && ranks.getWorld().getNumProcesses() == 1)
@@ -71,20 +49,24 @@ uint64_t BatchComparison::record(const Call &call) {
   std::span<const TensorSpec> specs = ranks.getExecutable(call.shape).getInputs();
   std::ranges::fill(rows, 0);
   uint64_t common = (call.trains ? 1 : 0) + (call.isSharded ? 2 : 0);
+  common = XXH3_64bits_withSeed(&call.shape, sizeof(call.shape), common);
   for (size_t index = 0; index < ranks.getExecutors().size(); ++index) {
     const Executor &executor = *ranks.getExecutors(call.shape)[index];
     uint64_t *row = &rows[index * width];
     row[trainsColumn] = call.trains ? 1 : 0;
     row[isShardedColumn] = call.isSharded ? 1 : 0;
+    row[shapeColumn] = call.shape;
     for (int i = 0; i < std::ssize(specs); ++i) {
       const Input &input = inputs[call.shape][i];
       bool isShard = call.isSharded && specs[i].role == proto::Tensor::BATCH;
       const std::optional<DLTensor> &tensor = call.inputs[index][i];
-      if (!tensor || (isShard && input.holders.empty()))
+      if ((!tensor && call.checksums.empty()) || (isShard && input.holders.empty()))
         continue;
       uint64_t &checksum = row[firstInputColumn + i];
-      checksum = hash(*tensor, isShard ? executor.getDenseInput(i) : input.full, specs[i].dtype,
-                      executor.getDevice());
+      checksum = tensor
+                     ? hashInput(executor.getDevice().fetch(*tensor, fetched),
+                                 isShard ? executor.getDenseInput(i) : input.full, specs[i].dtype)
+                     : call.checksums[index][i];
       if (!isShard)
         common = XXH3_64bits_withSeed(&checksum, sizeof(checksum), common);
     }
@@ -114,6 +96,9 @@ void BatchComparison::compareRows(std::span<const uint64_t> all) const {
   auto name = [](int first, int second) {
     return "ranks " + std::to_string(first) + " and " + std::to_string(second);
   };
+  for (int rank = 0; rank < static_cast<int>(all.size() / width); ++rank)
+    if (get(rank, shapeColumn) != get(0, shapeColumn))
+      throw Error("the processes chose different executables; give all batches of the same shape");
   int firstWithGlobalBatch = -1;
   for (int rank = 0; rank < static_cast<int>(all.size() / width); ++rank) {
     if (get(rank, trainsColumn) != get(0, trainsColumn))

@@ -16,6 +16,8 @@ public:
     /// The tensor of each input: one list for each local rank if the call is sharded, and otherwise
     /// a single list.
     std::span<const std::vector<std::optional<DLTensor>>> inputs;
+    /// For a prefetched batch, in the same order: the checksums of the inputs that have no tensor.
+    std::span<const std::vector<uint64_t>> checksums;
   };
 
   explicit BatchComparison(LocalRanks &ranks);
@@ -33,7 +35,6 @@ private:
     std::vector<int> holders;
   };
 
-  uint64_t hash(const DLTensor &tensor, const Shard &full, proto::DType dtype, Device &device);
   void compareRows(std::span<const uint64_t> all) const;
 
   LocalRanks &ranks;

@@ -141,6 +141,9 @@ void LocalRanks::allocate(const TrainerOptions &options) {
         getPrograms(world->getTransports()[index]->getRank(), getNumShapes()), *devices[index]));
   createExecutors();
   timings.resize(devices.size());
+  // A GPU would be idle while another thread wakes up to launch its work.
+  if (isForGpu(getExecutable().getMessage()))
+    return;
   // Polling would take a core from the ranks, or from the caller between steps.
   threads =
       std::make_unique<Workers>(static_cast<int>(devices.size()), std::chrono::microseconds(0));
@@ -170,7 +173,7 @@ void LocalRanks::run(FunctionRef<void(int, Executor &)> job, int shape) {
   using Clock = std::chrono::steady_clock;
   using Seconds = std::chrono::duration<double>;
   std::atomic_flag hasFailed;
-  threads->runOnEach([&](int index) {
+  auto runRank = [&](int index) {
     Transport &transport = *world->getTransports()[index];
     try {
       Clock::time_point begin = Clock::now();
@@ -185,7 +188,11 @@ void LocalRanks::run(FunctionRef<void(int, Executor &)> job, int shape) {
         failure = error.what();
       }
     }
-  });
+  };
+  if (threads)
+    threads->runOnEach(runRank);
+  else
+    runRank(0);
   if (hasFailed.test())
     throw Error(failure);
 }

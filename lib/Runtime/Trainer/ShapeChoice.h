@@ -8,13 +8,12 @@ namespace autopar {
 /// What errors call the processes' first rendezvous in a step or an evaluation.
 inline constexpr std::string_view checkingTheBatch = "checking the batch";
 
-/// The tensors of this process's `index`-th rank. Throws Error if the ranks cannot have as many.
-std::span<const NamedTensor> getRankTensors(const LocalRanks &ranks, const Batch &batch,
-                                            size_t index);
+/// Whether an executable's inputs have the names and shapes of the batch's tensors.
+bool takesBatch(const LocalRanks &ranks, int shape, const Batch &batch);
 
-/// The executable whose inputs have the batch's names and shapes, or the only one. All processes
-/// call it together, and all choose the same or throw Error.
-int chooseShape(const LocalRanks &ranks, const Batch &batch);
+/// The executable that `fits` the batch, or the only one. All processes call it together, and all
+/// choose the same or throw Error.
+int chooseShape(const LocalRanks &ranks, const Batch &batch, FunctionRef<bool(int shape)> fits);
 
 } // namespace autopar
 

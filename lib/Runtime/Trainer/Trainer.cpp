@@ -1,6 +1,7 @@
 #include "autopar/Runtime/Trainer.h"
 
 #include "BatchComparison.h"
+#include "Binding.h"
 #include "ShapeChoice.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Core/Means.h"
@@ -12,20 +13,6 @@
 #include <sstream>
 
 namespace autopar {
-
-/// The index of the tensor with this name, among those that `isEligible` accepts. Throws Error.
-static int findTensor(std::span<const TensorSpec> specs, std::string_view name,
-                      std::string_view kind, FunctionRef<bool(const TensorSpec &)> isEligible) {
-  for (int i = 0; i < std::ssize(specs); ++i)
-    if (isEligible(specs[i]) && std::ranges::count(specs[i].names, name) > 0)
-      return i;
-  std::vector<std::string> names;
-  for (const TensorSpec &spec : specs)
-    if (isEligible(spec))
-      names.insert(names.end(), spec.names.begin(), spec.names.end());
-  throw Error("the program has no " + std::string(kind) + " '" + std::string(name) + "'" +
-              suggest(name, names));
-}
 
 void Outputs::merge(const proto::Entry &entry, const Executor &executor) {
   for (const proto::Output &output : entry.outputs()) {
@@ -88,28 +75,27 @@ void Trainer::withRanks(FunctionRef<void(LocalRanks &)> access) {
   access(ranks);
 }
 
-void Trainer::bindRank(int index, std::span<const NamedTensor> tensors, bool isSharded) {
+std::unique_ptr<BatchBuffer> Trainer::createBatchBuffer() {
+  std::unique_ptr<BatchBuffer> buffer;
+  withRanks([&](LocalRanks &) { buffer = std::make_unique<BatchBuffer>(ranks); });
+  return buffer;
+}
+
+void Trainer::bindRank(int index, const Batch &batch) {
   std::span<const TensorSpec> specs = ranks.getExecutable(shape).getInputs();
   const Executor &executor = *ranks.getExecutors(shape)[index];
+  auto getInputShape = [&](int input) -> std::span<const int64_t> {
+    return batch.isSharded ? executor.getInputShape(input) : specs[input].shape;
+  };
   std::vector<std::optional<DLTensor>> &own = inputs[index];
-  std::ranges::fill(own, std::nullopt);
-  for (const auto &[name, tensor] : tensors) {
-    int input = findTensor(specs, name, "input", [](const TensorSpec &spec) {
-      return spec.role == proto::Tensor::BATCH;
-    });
-    if (own[input])
-      throw Error(std::string("input '") + name + "' is given twice");
-    checkTensor(tensor, specs[input].dtype,
-                isSharded ? executor.getInputShape(input) : specs[input].shape, Conversion::Numbers,
-                isSharded ? "the shard of input" : "input", name, &executor.getDevice());
-    own[input] = tensor;
-  }
-  for (size_t i = 0; i < specs.size(); ++i) {
+  if (batch.buffer != nullptr)
+    std::ranges::fill(own, std::nullopt);
+  else
+    bindTensors(specs, getInputShape, getRankTensors(batch, index, inputs.size()), batch.isSharded,
+                &executor.getDevice(), own);
+  for (size_t i = 0; i < specs.size(); ++i)
     if (specs[i].role == proto::Tensor::ARGUMENT)
       own[i] = makeTensor(&arguments[i], getHostType(proto::F64), {});
-    else if (!own[i])
-      throw Error("the batch lacks input '" + specs[i].getName() + "'");
-  }
 }
 
 void Trainer::bindInputs(const Batch &batch, std::optional<double> learningRate) {
@@ -131,15 +117,13 @@ void Trainer::bindInputs(const Batch &batch, std::optional<double> learningRate)
     })] = value;
   }
   if (!batch.isSharded)
-    return bindRank(0, batch.tensors, /*isSharded=*/false);
+    return bindRank(0, batch);
 
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    std::span<const NamedTensor> tensors = getRankTensors(ranks, batch, index);
-    withContext("rank " + std::to_string(ranks.getExecutors(shape)[index]->getRank()), [&] {
-      bindRank(static_cast<int>(index), tensors,
-               /*isSharded=*/true);
-    });
-  }
+  // That the shards cannot be dealt to the ranks is no rank's fault.
+  getRankTensors(batch, 0, inputs.size());
+  for (int index = 0; index < std::ssize(inputs); ++index)
+    withContext("rank " + std::to_string(ranks.getExecutors(shape)[index]->getRank()),
+                [&] { bindRank(index, batch); });
 }
 
 void Trainer::examineChecks(std::string_view entryName) const {
@@ -177,32 +161,59 @@ void Trainer::runEntry(const std::string &name, Interrupt *interrupt) {
   throw Interrupted();
 }
 
-void Trainer::run(std::string_view entryName, const Batch &batch,
-                  std::optional<double> learningRate, Outputs &outputs) {
-  shape = chooseShape(ranks, batch);
+uint64_t Trainer::acceptBatch(std::string_view entryName, const Batch &batch,
+                              std::optional<double> learningRate) {
+  if (batch.buffer != nullptr)
+    shape = batch.buffer->requireFilled(ranks, batch.executable);
+  if (shape < 0 || shape >= ranks.getNumShapes())
+    throw Error("the trainer has no executable " + std::to_string(shape));
   if (findEntry(getFirstProgram(), entryName) == nullptr)
     throw Error(entryName == "train" ? "the program is compiled for inference only; to train it, "
                                        "set an optimizer in the strategy"
                                      : "the executable has no entry " + quote(entryName));
-  // A weight may have been set on some ranks only, but all must make its copy together.
-  bool isStale = std::ranges::any_of(ranks.getExecutors(shape), &Executor::hasStaleCopies);
+  bindInputs(batch, learningRate);
+  ranks.run(
+      [&](int index, Executor &executor) {
+        if (batch.buffer != nullptr)
+          batch.buffer->read(index, executor);
+        const std::vector<std::optional<DLTensor>> &own = inputs[batch.isSharded ? index : 0];
+        for (int i = 0; i < std::ssize(own); ++i)
+          if (const std::optional<DLTensor> &input = own[i])
+            executor.setInput(i, *input, batch.isSharded);
+        executor.run("check");
+        // Another process may still refuse the batch, after which the caller's tensors are gone.
+        if (ranks.getWorld().getNumProcesses() > 1 &&
+            (batch.buffer != nullptr ||
+             !std::ranges::all_of(batch.tensors, isOnHost, &NamedTensor::tensor)))
+          executor.getDevice().finish();
+      },
+      shape);
+  examineChecks("check");
+  BatchComparison::Call call = {shape, entryName == "train", batch.isSharded, inputs};
+  if (batch.buffer != nullptr)
+    call.checksums = batch.buffer->checksums;
+  return comparison->record(call);
+}
+
+void Trainer::run(std::string_view entryName, Batch batch, std::optional<double> learningRate,
+                  Outputs &outputs) {
+  std::unique_lock<std::mutex> bufferLock;
+  if (batch.buffer != nullptr) {
+    bufferLock = std::unique_lock(batch.buffer->mutex);
+    batch.tensors = {};
+    batch.isSharded = batch.buffer->isSharded;
+  }
+  // A named executable is compared along with the batch, which saves an exchange.
+  shape = batch.executable ? *batch.executable : chooseShape(ranks, batch, [&](int each) {
+    return batch.buffer != nullptr ? each == batch.buffer->requireFilled(ranks, std::nullopt)
+                                   : takesBatch(ranks, each, batch);
+  });
+  bool isStale = false;
   bool areAlike = ranks.getWorld().agree(checkingTheBatch, [&] {
-    bindInputs(batch, learningRate);
-    ranks.run(
-        [&](int index, Executor &executor) {
-          const std::vector<std::optional<DLTensor>> &own = inputs[batch.isSharded ? index : 0];
-          for (int i = 0; i < std::ssize(own); ++i)
-            if (const std::optional<DLTensor> &input = own[i])
-              executor.setInput(i, *input, batch.isSharded);
-          executor.run("check");
-          // Another process may still refuse the batch, after which the caller's tensors are gone.
-          if (ranks.getWorld().getNumProcesses() > 1 &&
-              !std::ranges::all_of(batch.tensors, isOnHost, &NamedTensor::tensor))
-            executor.getDevice().finish();
-        },
-        shape);
-    examineChecks("check");
-    return comparison->record({shape, entryName == "train", batch.isSharded, inputs}) + isStale;
+    uint64_t checksum = acceptBatch(entryName, batch, learningRate);
+    // A weight may have been set on some ranks only, but all must make its copy together.
+    isStale = std::ranges::any_of(ranks.getExecutors(shape), &Executor::hasStaleCopies);
+    return checksum + isStale;
   });
   comparison->compare(areAlike);
   if ((!areAlike && !ranks.getWorld().agree(checkingTheBatch, [&] { return isStale; })) || isStale)

@@ -92,6 +92,10 @@ _SIGNATURES: dict[str, Signature] = {
     "autoparTrainerSetState": (c_int, [c_void_p, c_char_p, POINTER(dlpack.Tensor)]),
     "autoparTrainerAcceptState": (c_int, [c_void_p]),
     "autoparTrainerRun": (c_int, [c_void_p, POINTER(_Call), c_void_p]),
+    "autoparBatchBufferCreate": (c_int, [c_void_p, _NEW]),
+    "autoparBatchBufferDestroy": (None, [c_void_p]),
+    "autoparBatchBufferFill": (c_int, [c_void_p, _TENSORS, c_size_t, c_int, c_int]),
+    "autoparTrainerRunBuffer": (c_int, [c_void_p, POINTER(_Call), c_void_p, c_void_p]),
     "autoparTrainerRefuseBatch": (c_int, [c_void_p, c_char_p]),
     "autoparTrainerCopyState": (c_int, [c_void_p, c_char_p, POINTER(dlpack.Tensor)]),
     "autoparTrainerTimings": (c_int, [c_void_p, POINTER(c_double), POINTER(RankTiming), c_size_t]),
@@ -150,11 +154,27 @@ def _tensors(function: Any, executable: c_void_p) -> list[TensorInfo]:
     ]
 
 
+class BatchBuffer:
+    """An `AutoparBatchBuffer`. Any thread may fill it, also while its session runs a call."""
+
+    def __init__(self, session: "Session", num_executables: int) -> None:
+        api = _library()
+        self.handle = Handle(
+            api.autoparBatchBufferCreate, api.autoparBatchBufferDestroy, session.pointer
+        )
+        # It takes no batch of an executable that the session gets later.
+        self.num_executables = num_executables
+
+    def fill(self, tensors: dlpack.NamedTensors, executable: int, *, is_sharded: bool) -> None:
+        fill = _library().autoparBatchBufferFill
+        check(fill(self.handle.pointer, tensors.array, tensors.count, is_sharded, executable))
+
+
 class Request(NamedTuple):
     """A step or an evaluation."""
 
     trains: bool
-    tensors: dlpack.NamedTensors
+    batch: dlpack.NamedTensors | BatchBuffer
     is_sharded: bool = False
     # With -1, the batch's shapes choose it.
     executable: int = -1
@@ -221,6 +241,7 @@ class Session:
             create, api.autoparTrainerDestroy, pointers, len(pointers), options.pointer, *source
         )
         self.ranks: list[int] = listed(api.autoparTrainerRanks, self.pointer)
+        self.free_buffers: list[BatchBuffer] = []
 
     @property
     def pointer(self) -> c_void_p:
@@ -238,16 +259,20 @@ class Session:
     def run(self, request: Request) -> dict[str, Any]:
         given = [_Argument(encode(name), value) for name, value in request.arguments.items()]
         call = _Call(
-            request.trains,
-            request.is_sharded,
-            request.executable,
-            request.tensors.array,
-            request.tensors.count,
-            (_Argument * len(given))(*given),
-            len(given),
-            None if request.lr is None else ctypes.pointer(c_double(request.lr)),
+            trains=request.trains,
+            executable=request.executable,
+            arguments=(_Argument * len(given))(*given),
+            num_arguments=len(given),
+            learning_rate=None if request.lr is None else ctypes.pointer(c_double(request.lr)),
         )
-        check(_library().autoparTrainerRun(self.pointer, byref(call), self._outputs.pointer))
+        api, batch, results = _library(), request.batch, self._outputs.pointer
+        if isinstance(batch, BatchBuffer):
+            buffer = batch.handle.pointer
+            check(api.autoparTrainerRunBuffer(self.pointer, byref(call), buffer, results))
+        else:
+            call.tensors, call.num_tensors = batch.array, batch.count
+            call.is_sharded = request.is_sharded
+            check(api.autoparTrainerRun(self.pointer, byref(call), results))
         outputs = listed(_library().autoparOutputsTensors, self._outputs.pointer)
         return {decode(item.name): dlpack.copy_out(item.tensor) for item in outputs}
 
@@ -280,4 +305,5 @@ class Session:
 
     def close(self) -> None:
         self._trainer.close()
+        self.free_buffers.clear()
         self._outputs.close()

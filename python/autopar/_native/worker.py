@@ -42,7 +42,9 @@ class Call(Generic[_Result]):
         self.must_finish = False
         # Since when it waits for other processes to come to it.
         self.waits_since = math.inf
-        self.is_abandoned = self.is_done = False
+        # What the caller does in the place of waiting, once the work has called `release_caller`.
+        self.meanwhile: Callable[[], None] | None = None
+        self.is_abandoned = self.is_done = self.has_released_caller = False
         self._is_in_background = False
         self._work: Callable[[], _Result] | None = work
         self._context = contextvars.copy_context()
@@ -53,6 +55,7 @@ class Call(Generic[_Result]):
         self._claim = threading.Lock()
         self._running = threading.Lock()
         self._running.acquire()
+        self._news: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def run(self) -> None:
         if self.is_done:
@@ -72,6 +75,18 @@ class Call(Generic[_Result]):
             self._work = self.abort = None
             self.is_done = True
             self._running.release()
+            self._news.put(None)
+
+    def release_caller(self) -> None:
+        """The work calls it just before it enters native code. A caller that began earlier would
+        hold the interpreter's lock, and so delay the work by milliseconds."""
+        self.has_released_caller = True
+        self._news.put(None)
+
+    def wait_for_release(self, seconds: float) -> bool:
+        with contextlib.suppress(queue.Empty):
+            self._news.get(timeout=seconds)
+        return self.has_released_caller or self.is_done
 
     def withdraw(self) -> bool:
         """False if it has started."""
@@ -155,11 +170,11 @@ class Worker:
             raise SystemExit
         try:
             self.submit(call)
-            while not call.wait(_POLL_SECONDS):
-                if self.is_forked:
-                    raise Error(f"{call.name} runs in the process that this one was forked from")
-                if not self._stop.alive and call.withdraw():
-                    raise Error("the trainer is closed")
+            if call.meanwhile:
+                self._wait(call, call.wait_for_release)
+                if call.has_released_caller:
+                    call.meanwhile()
+            self._wait(call, call.wait)
         except BaseException as error:
             if not self.is_forked:
                 if call.must_finish:
@@ -172,6 +187,13 @@ class Worker:
         if _is_daemon_at_exit():
             raise SystemExit
         return call.take_result()
+
+    def _wait(self, call: Call[Any], wait: Callable[[float], bool]) -> None:
+        while not wait(_POLL_SECONDS):
+            if self.is_forked:
+                raise Error(f"{call.name} runs in the process that this one was forked from")
+            if not self._stop.alive and call.withdraw():
+                raise Error("the trainer is closed")
 
     def abandon_all(self) -> None:
         for call in self._pending.copy():

@@ -1,5 +1,6 @@
 """Takes a batch as the user gives it to an executable, and the outputs back."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -7,9 +8,10 @@ import numpy
 import torch
 
 from .. import local_batches
-from ..engine import UPDATE_NOW
+from ..engine import UPDATE_NOW, Engine
 from ..errors import Error
 from ..local_batches import Shapes
+from ..prefetch import Loaded
 from ..torch_import.arguments import example_batch
 from ..torch_import.failures import IMPORT_AGAIN
 from . import padding
@@ -34,12 +36,13 @@ class Calls:
         session, name = self._session, "evaluate" if kind == "evaluate" else "step"
         session.require_open()
         session.host.guard.take_over()
+        loaded = given if isinstance(given, Loaded) else None
         batch, parts = self._gather(kind, name, given)
         position, dtypes = self.place()[0], {key: x.dtype for key, x in batch.items()}
         with session.preparing(name):
             shapes = self._padder.choose(parts, trains=kind != "evaluate")
             request = Request(kind, local_batches.joined(shapes), dtypes, outputs)
-            padded = self._padder.pad(batch, shapes[position])
+            padded = self._pad(batch, shapes[position], loaded)
 
         def infer(bare: Shapes) -> Shapes:
             return session.programs.import_(_repeated(batch, bare), outputs).shapes
@@ -59,7 +62,7 @@ class Calls:
                 self._check.run(parts, shapes, find_loss, engine)
             wanted = choice.trimmer.find_shapes(parts, shapes, infer) if shapes != parts else {}
             arguments = self._begin_step(choice, ends) if kind == "step" else {}
-            result = self._run(name, choice, padded, arguments)
+            result = self._run(name, choice, padded, arguments, loaded)
             for output, shape in wanted.items():
                 if shape and output in result:
                     result[output] = trim(result[output], shape, parts, shapes)
@@ -68,6 +71,28 @@ class Calls:
         result = self._try_each(request, padded, attempt)
         self.executables.note_shapes(request.shapes)
         return result
+
+    def prefetch(self, loaded: Loaded, outputs: Sequence[str]) -> None:
+        """Prepares a step as if nothing changed before it, and all parts had these shapes."""
+        engine = self._session.engine
+        if not engine or not self._session.update:
+            return
+        loaded.inputs = batch = _as_tensors(loaded)
+        # The padder learns from each batch, and an evaluation may yet come before this one.
+        shapes = copy.deepcopy(self._padder).choose([_shapes(batch)] * self.place()[1], trains=True)
+        loaded.padded = padded = self._padder.pad(batch, shapes[0])
+        dtypes = {key: x.dtype for key, x in batch.items()}
+        request = Request("step", local_batches.joined(shapes), dtypes, outputs)
+        for choice in self.executables.find(request)[:1]:
+            own = _on_target(engine, padded)
+            loaded.prefetched = engine.prefetch(own, choice.index, is_local=self.is_local)
+
+    def _pad(self, batch: Batch, shapes: Shapes, loaded: Loaded | None) -> Batch:
+        if loaded is not None:
+            if loaded.padded is not None and _shapes(loaded.padded) == shapes:
+                return loaded.padded
+            loaded.prefetched = None
+        return self._padder.pad(batch, shapes)
 
     def _try_each(
         self, request: Request, batch: Batch, attempt: Callable[[Choice], dict[str, Any]]
@@ -109,14 +134,20 @@ class Calls:
         return example
 
     def _run(
-        self, name: str, choice: Choice, batch: Batch, arguments: dict[str, float]
+        self,
+        name: str,
+        choice: Choice,
+        batch: Batch,
+        arguments: dict[str, float],
+        loaded: Loaded | None = None,
     ) -> dict[str, Any]:
         engine = self._session.any_engine()
         taken = {info.names[0] for info in engine.executables[choice.index].inputs}
         arguments = {key: value for key, value in arguments.items() if key in taken}
-        if engine.strategy["target"] != "cuda":
-            batch = {key: tensor.cpu() for key, tensor in batch.items()}
-        return engine.run(name, batch, choice.index, arguments, is_local=self.is_local)
+        batch = _on_target(engine, batch)
+        return engine.run(
+            name, batch, choice.index, arguments, is_local=self.is_local, loaded=loaded
+        )
 
     def place(self) -> tuple[int, int]:
         """The position of this process's rows in the batch, and the number of positions."""
@@ -145,6 +176,11 @@ class Calls:
         if has_changed:
             self.executables.drop_choices()
         return batch, parts
+
+
+def _on_target(engine: Engine, batch: Batch) -> Batch:
+    is_for_gpu = engine.strategy["target"] == "cuda"
+    return batch if is_for_gpu else {key: tensor.cpu() for key, tensor in batch.items()}
 
 
 def _as_tensors(given: object) -> Batch:

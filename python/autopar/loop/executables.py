@@ -115,7 +115,7 @@ class Executables:
         if not self._surroundings or not any(self._choices.values()):
             return
         name = self._surroundings.find_change()
-        if settings != old:
+        if settings is not old and settings != old:
             changed = min(x for x in settings.keys() | old.keys() if settings.get(x) != old.get(x))
             name = ".".join(filter(None, changed))
         if name is not None:

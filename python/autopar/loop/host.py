@@ -1,6 +1,7 @@
 """The model's own tensors, which a trainer starts from and writes back to."""
 
 import json
+import operator
 from collections.abc import Collection, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -15,7 +16,10 @@ from ..remote import MANIFEST
 from ..weights import open_weights
 from ..weights.lazy import list_names
 from . import guards
-from .programs import Programs, version
+from .programs import Programs
+from .settings import version
+
+_FORM = operator.attrgetter("_version", "shape", "dtype")
 
 
 class Load(NamedTuple):
@@ -116,7 +120,10 @@ class Host:
     def edited(self) -> list[str]:
         """The tensors that were written since the trainer last read or wrote them."""
         with torch._C.DisableTorchFunctionSubclass():
-            names = [x for x, mark in self._marks.items() if _mark(self.tensors[x]) != mark]
+            marks = _mark_all(list(map(self.tensors.__getitem__, self._marks)))
+        if marks == list(self._marks.values()):
+            return []
+        names = [x for x, mark in zip(self._marks, marks, strict=True) if self._marks[x] != mark]
         if lost := self.stale.intersection(names):
             for name in lost:
                 del self._marks[name]
@@ -152,7 +159,16 @@ class Host:
 
 
 def _mark(tensor: torch.Tensor) -> tuple[object, ...]:
-    return version(tensor), tensor.data_ptr(), tensor.shape, tensor.dtype
+    return (version(tensor), tensor.shape, tensor.dtype), tensor.data_ptr()
+
+
+def _mark_all(tensors: list[torch.Tensor]) -> list[tuple[object, ...]]:
+    """`_mark` of each, without a Python call for each."""
+    try:
+        return list(zip(map(_FORM, tensors), map(torch.Tensor.data_ptr, tensors), strict=True))
+    except RuntimeError:
+        # An inference tensor has no version.
+        return list(map(_mark, tensors))
 
 
 def _find_checkpoint(path: Path) -> Path | None:

@@ -40,31 +40,37 @@ class Options:
         self.accept()
 
     def accept(self) -> None:
-        self._forms = self._find_forms()
+        self._forms, self._summary = self._find_forms(), self._find_forms(is_summary=True)
 
     def find_change(self) -> str | None:
-        if (forms := self._find_forms()) != self._forms:
+        has_changed = self._find_forms(is_summary=True) != self._summary
+        if has_changed and (forms := self._find_forms()) != self._forms:
             path = next(x for x in forms | self._forms if forms.get(x) != self._forms.get(x))
             return describe(path[1:])
         return self._surroundings.find_change()
 
-    def _leaves(self) -> Iterator[tuple[Path, Any]]:
+    def _leaves(self, *, is_summary: bool = False) -> Iterator[tuple[Path, Any]]:
         for number, each in enumerate(self._optimizers):
-            for path, leaf in Tree(each, {}, self._names).leaves(with_state=False).items():
+            tree = Tree(each, {}, self._names)
+            for path, leaf in tree.leaves(with_state=False, joins_parameters=is_summary).items():
                 is_step = path[-1] == "step" and callable(leaf)
                 if _BOOKKEEPING.isdisjoint(path) and not is_step:
                     yield (number, *path), leaf
             yield from (((number, "hooks", n), x) for n, x in enumerate(find_hooks(each)))
 
-    def _find_forms(self) -> dict[Path, object]:
+    def _find_forms(self, *, is_summary: bool = False) -> dict[Path, object]:
+        """A summary shows the same changes in less time, but not their places."""
+
         def form(leaf: Any) -> object:
+            if type(leaf) is list:
+                return list(map(id, leaf))
             if id(leaf) in self._names:
                 return id(leaf)
             if is_number(leaf) or isinstance(leaf, torch.Tensor):
                 return "number"
             return (leaf,) if isinstance(leaf, PLAIN) else id(leaf)
 
-        return {path: form(leaf) for path, leaf in self._leaves()}
+        return {path: form(leaf) for path, leaf in self._leaves(is_summary=is_summary)}
 
 
 class Marks:

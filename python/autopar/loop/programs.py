@@ -20,12 +20,9 @@ from ..torch_import.runs import LossFunction
 from ..weights import computed_buffers
 from ..weights.modules import names_by_id, state_of
 from . import guards
-from .hooks import Hook
 from .optimizer_state import OptimizerState
-from .surroundings import OF_EVERY_MODULE, Surroundings
-
-_PLAIN = {bool, int, float, str, type(None), torch.dtype}
-_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+from .settings import Settings
+from .surroundings import Surroundings
 
 
 class _Found(BaseException):
@@ -61,6 +58,7 @@ class Programs:
         self._init = init
         # The modules that the loss calls, and the parameters that only an optimizer has.
         self._others: dict[str, nn.Module | torch.Tensor] = {}
+        self._settings: Settings | None = None
         own = set(map(id, self.model.parameters()))
         if not any(id(parameter) in own for parameter in optimizers.parameters()):
             raise Error("the optimizer has none of the model's parameters: make it from this model")
@@ -136,37 +134,10 @@ class Programs:
     def settings(self) -> tuple[dict[tuple[str, str], Hashable], tuple[bool, ...]]:
         """What an import depends on, beside the batch: the modules' plain attributes and tensors,
         and apart from those their modes."""
-        found: dict[tuple[str, str], Hashable] = {}
-        modes = [self.model.training]
-        for prefix, root in ({"": self.model} | self._other_models()).items():
-            for path, module in root.named_modules(prefix=prefix):
-                modes.append(module.training)
-                with torch._C.DisableTorchFunctionSubclass():
-                    found |= {(path, key): x for key, x in _settings(module)}
-        return found, tuple(modes)
-
-
-def _settings(module: nn.Module) -> Iterator[tuple[str, Hashable]]:
-    attributes = vars(module)
-    for key in attributes.keys() - OF_EVERY_MODULE:
-        if type(value := attributes[key]) in _PLAIN and value == value:
-            yield key, value
-        elif isinstance(value, torch.Tensor):
-            yield key, (id(value), version(value))
-    for key in _HOOKS:
-        if hooks := [number for number, x in attributes[key].items() if type(x) is not Hook]:
-            yield key, tuple(hooks)
-    for key, x in module._parameters.items():
-        if x is not None:
-            yield key, (id(x), x.requires_grad, x.dtype, x.shape, *(x._backward_hooks or ()))
-    for key, tensor in module._buffers.items():
-        if tensor is not None:
-            yield key, (id(tensor), key in module._non_persistent_buffers_set and version(tensor))
-
-
-def version(tensor: torch.Tensor) -> int:
-    """It changes with each write in place."""
-    return 0 if tensor.is_inference() else tensor._version
+        roots = {"": self.model} | self._other_models()
+        if not self._settings or not self._settings.are_current(roots):
+            self._settings = Settings(roots)
+        return self._settings.values, self._settings.modes
 
 
 @contextlib.contextmanager

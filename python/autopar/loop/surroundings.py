@@ -8,6 +8,8 @@ beside the loss function does not count.
 import collections
 import dis
 import functools
+import itertools
+import operator
 import sys
 import types
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
@@ -56,16 +58,26 @@ class Surroundings:
                 for name, x in self._named(*owner)
                 if not isinstance(x, _PLAIN) and id(x) not in self._seen
             ]
+        # Most objects, such as a library's modules, have none of the named attributes. One quick
+        # test of them all then saves their readers.
+        self._bare: dict[frozenset[str], list[Any]] = collections.defaultdict(list)
+        names, skipped = frozenset(self._names), set[int]()
+        of_modules = names - OF_EVERY_MODULE
         for name, x in self._objects:
             if not self._is_known(x, torch.optim.Optimizer) and (
                 not _is_a_librarys(type(x)) or self._attributes(x) or id(x) in self._known
             ):
+                if not self._attributes(x):
+                    self._bare[of_modules if isinstance(x, nn.Module) else names].append(x)
+                    skipped.add(len(self._readers))
                 self._readers.append((name, functools.partial(self._attributes, x)))
-        self._marks = [self._read(reader) for _, reader in self._readers]
+        self._all = [(name, reader, self._read(reader)) for name, reader in self._readers]
+        self._not_bare = [x for number, x in enumerate(self._all) if number not in skipped]
 
     def find_change(self) -> str | None:
         """The name of a value that has changed."""
-        for (name, reader), old in zip(self._readers, self._marks, strict=True):
+        are_bare = all(itertools.starmap(_lack_all, self._bare.items()))
+        for name, reader, old in self._not_bare if are_bare else self._all:
             if (new := self._read(reader)) != old:
                 key = next(x for x in old | new if old.get(x) != new.get(x))
                 return ".".join(filter(None, [name, key if isinstance(key, str) else ""]))
@@ -169,6 +181,11 @@ def _find_names(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
         loaded |= _find_names(inner)[0]
         attributes |= _find_names(inner)[1]
     return frozenset(loaded), frozenset(attributes)
+
+
+def _lack_all(names: frozenset[str], objects: list[Any]) -> bool:
+    keys = map(operator.methodcaller("keys"), map(vars, objects))
+    return not any(map(operator.and_, keys, itertools.repeat(names)))
 
 
 def _contents(cells: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -9,6 +9,7 @@ import torch
 from .. import checkpoints, files
 from ..engine import Engine
 from ..errors import Error
+from ..prefetch import Loaded
 from ..program import as_names
 from ..trainer import Trainer
 from ..weights import save_pretrained
@@ -74,6 +75,9 @@ class ModelTrainer(Trainer):
         if lr is not None:
             raise Error("the learning rate is the optimizer's: set 'lr' in its param_groups")
         return self._calls.run("step", batch, self._with(outputs), ends=update)
+
+    def _prefetch(self, batch: Loaded) -> None:
+        self._calls.prefetch(batch, self._with(()))
 
     def evaluate(self, batch: Mapping[str, Any], *, outputs: Sequence[str] = ()) -> dict[str, Any]:
         return self._calls.run("evaluate", batch, self._with(outputs), ends=False)

@@ -64,6 +64,23 @@ public:
   virtual const std::byte *getResult(std::span<const std::byte> result) = 0;
 };
 
+/// Holds a rank's next inputs while its device works on the present ones. It is used by one thread
+/// at a time, which need not be the device's. Only `read` needs the device to be alive.
+class InputArea {
+public:
+  struct Piece {
+    size_t offset;
+    std::span<std::byte> target;
+  };
+
+  virtual ~InputArea() = default;
+
+  /// Has `produce` write the area's first `bytes` to host memory, and starts their transfer.
+  virtual void write(size_t bytes, FunctionRef<void(std::byte *)> produce) = 0;
+  /// Copies parts of the area to the device's memory, in the order of the device's own work.
+  virtual void read(std::span<const Piece> pieces) = 0;
+};
+
 /// One rank's memory and computation, used by one thread at a time. Its work happens in the order
 /// of the calls, but may still be under way when they return.
 class Device : public DeviceTensors {
@@ -83,6 +100,8 @@ public:
   /// `finish`, or an entry's run, returns.
   virtual void uploadShard(std::span<std::byte> target, const DLTensor &tensor, const Shard &shard,
                            proto::DType dtype) = 0;
+  /// The area's memory never comes from an Allocator. Throws Error if there is too little.
+  virtual std::unique_ptr<InputArea> createInputArea(size_t bytes) = 0;
   /// Waits for all work so far.
   virtual void finish() = 0;
 

@@ -57,6 +57,8 @@ public:
   void markCopiesStale() { *areCopiesStale = true; }
   /// With `isShard`, the tensor is only the rank's shard.
   void setInput(int index, const DLTensor &tensor, bool isShard = false);
+  /// Where the rank's shard of an input lies on the device.
+  std::span<std::byte> getInputMemory(int index) const { return getBytes(program.inputs(index)); }
   int getRank() const { return transport.getRank(); }
   const Shape &getInputShape(int index) const { return inputShapes[index]; }
   /// The shard that covers all of a tensor of that shape.

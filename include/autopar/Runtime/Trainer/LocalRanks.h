@@ -31,7 +31,7 @@ struct Timings {
   std::vector<Rank> ranks;
 };
 
-/// The ranks of a job that run in this process, each with its memory and a thread.
+/// The ranks of a job that run in this process, each with its memory and, on CPUs, a thread.
 class LocalRanks {
 public:
   /// The state starts as zero. Throws Error, in all processes, unless they hold the same
@@ -45,14 +45,17 @@ public:
   /// A shape is an index into the executables. The first describes the state.
   int getNumShapes() const { return static_cast<int>(executables.size()); }
   const LoadedExecutable &getExecutable(int shape = 0) const { return *executables[shape]; }
+  const Executables &getExecutables() const { return executables; }
+  /// No other object has the same while a copy of it lives.
+  const std::shared_ptr<const void> &getIdentity() const { return identity; }
   World &getWorld() const { return *world; }
   /// The executors of this process's ranks, in rank order.
   std::span<const std::unique_ptr<Executor>> getExecutors(int shape = 0) const {
     return executors[shape];
   }
 
-  /// Runs `job(index, executor)` on the thread of each rank. If one throws, all ranks of the job
-  /// stop, and this object is no longer healthy.
+  /// Runs `job(index, executor)` on the thread of each rank, which for a GPU is the caller's. If
+  /// one throws, all ranks of the job stop, and this object is no longer healthy.
   void run(FunctionRef<void(int, Executor &)> job, int shape = 0);
   /// The time that `run` has taken on each rank since `resetTimings`.
   std::span<const Timings::Rank> getTimings() const { return timings; }
@@ -84,6 +87,7 @@ private:
   void gatherCopy(int index, int64_t replica, std::byte *target) const;
 
   Executables executables;
+  std::shared_ptr<const void> identity = std::make_shared<char>();
   DebugSwitches switches;
   bool hasOwnAllocator = false;
   std::vector<std::unique_ptr<Device>> devices;

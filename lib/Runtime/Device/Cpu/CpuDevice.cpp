@@ -35,6 +35,21 @@ public:
   const std::byte *getResult(std::span<const std::byte> result) override { return result.data(); }
 };
 
+class CpuInputArea final : public InputArea {
+public:
+  explicit CpuInputArea(size_t bytes) : memory(bytes) {}
+
+  void write(size_t, FunctionRef<void(std::byte *)> produce) override { produce(memory.data()); }
+
+  void read(std::span<const Piece> pieces) override {
+    for (const auto &[offset, target] : pieces)
+      std::copy_n(memory.data() + offset, target.size(), target.begin());
+  }
+
+private:
+  std::vector<std::byte> memory;
+};
+
 class CpuDevice final : public Device {
 public:
   CpuDevice(int numThreads, Allocator allocator)
@@ -83,6 +98,11 @@ public:
   void uploadShard(std::span<std::byte> target, const DLTensor &tensor, const Shard &shard,
                    proto::DType dtype) override {
     extractShard(tensor, shard, dtype, target.data());
+  }
+
+  std::unique_ptr<InputArea> createInputArea(size_t bytes) override {
+    requireHostMemory(static_cast<int64_t>(bytes));
+    return std::make_unique<CpuInputArea>(bytes);
   }
 
   void finish() override {}

@@ -2,6 +2,7 @@
 #include "Entry.h"
 #include "Gemm.h"
 #include "GpuContext.h"
+#include "InputArea.h"
 #include "Modules.h"
 #include "Range.h"
 #include "Runtime/Device/Routine.h"
@@ -105,6 +106,10 @@ public:
       copies.upload(target.data(), tensor, shard, dtype);
     else
       caller.copyShard(target.data(), tensor, shard, dtype);
+  }
+
+  std::unique_ptr<InputArea> createInputArea(size_t bytes) override {
+    return cuda::createInputArea(gpu, bytes);
   }
 
   void finish() override {

@@ -105,13 +105,20 @@ class Tree:
     def _key(self, step: Hashable) -> Any:
         return self.tensors[step.name] if isinstance(step, Of) else step
 
-    def leaves(self, *, with_state: bool = True) -> dict[Path, Any]:
-        """A container that is reached twice has the first of its paths."""
+    def leaves(self, *, with_state: bool = True, joins_parameters: bool = False) -> dict[Path, Any]:
+        """A container that is reached twice has the first of its paths. With `joins_parameters`, a
+        list of the model's tensors is one leaf."""
         found: dict[Path, Any] = {}
         seen: set[int] = set()
 
         def visit(node: Any, path: Path) -> None:
             if (items := self._container(node)) is None:
+                found[path] = node
+            elif (
+                joins_parameters
+                and type(items) is list
+                and self.names.keys() >= set(map(id, items))
+            ):
                 found[path] = node
             elif isinstance(items, tuple) or id(items) not in seen:
                 seen.add(id(items))
