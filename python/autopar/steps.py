@@ -43,6 +43,9 @@ class Steps(Iterator[dict[str, Any]]):
             self._next.append(batch := _copy_batch(next(self._batches)))
             if isinstance(batch, Loaded):
                 self._try_prefetch(batch)
+        except StopIteration:
+            # The original's traceback would keep the running step's batch and buffer.
+            self._errors.append(StopIteration())
         except Exception as error:
             self._next.clear()
             self._errors.append(error)

@@ -101,15 +101,30 @@ MatmulTrainer::MatmulTrainer(int numRanks, const TrainerOptions &options) : numR
 }
 
 std::vector<float> MatmulTrainer::evaluate(const DLTensor &x) {
-  trainer.value().evaluate(std::vector<NamedTensor>{{"x", x}}, outputs);
+  return evaluate(Batch(std::vector<NamedTensor>{{"x", x}}));
+}
+
+std::vector<float> MatmulTrainer::evaluate(const Batch &batch) {
+  trainer.value().evaluate(batch, outputs);
   const auto *y = reinterpret_cast<const float *>(getData(outputs.getTensors()[0].tensor));
   return {y, y + 2};
 }
 
-std::vector<float> MatmulTrainer::evaluate(int number) {
+std::vector<float> MatmulTrainer::makeRows(int number) const {
   std::vector<float> x;
   for (int row = 0; row < numRanks; ++row)
     x.insert(x.end(), {static_cast<float>(number), static_cast<float>(row)});
+  return x;
+}
+
+void MatmulTrainer::fill(BatchBuffer &buffer, int number) const {
+  std::vector<float> x = makeRows(number);
+  Shape shape = {numRanks, 2};
+  buffer.fill(std::vector<NamedTensor>{{"x", makeTensor(x.data(), f32, shape)}});
+}
+
+std::vector<float> MatmulTrainer::evaluate(int number) {
+  std::vector<float> x = makeRows(number);
   Shape shape = {numRanks, 2};
   return evaluate(makeTensor(x.data(), f32, shape));
 }

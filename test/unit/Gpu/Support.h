@@ -28,12 +28,18 @@ class MatmulTrainer {
 public:
   MatmulTrainer(int numRanks, const TrainerOptions &options);
 
+  std::vector<float> evaluate(const Batch &batch);
   std::vector<float> evaluate(const DLTensor &x);
   /// Row r of x is [number, r].
   std::vector<float> evaluate(int number);
   std::vector<float> predict(int number) const;
+  std::unique_ptr<BatchBuffer> createBuffer() { return trainer.value().createBatchBuffer(); }
+  /// With the same x.
+  void fill(BatchBuffer &buffer, int number) const;
 
 private:
+  std::vector<float> makeRows(int number) const;
+
   int numRanks;
   std::optional<Trainer> trainer;
   Outputs outputs;

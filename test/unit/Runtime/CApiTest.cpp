@@ -125,6 +125,48 @@ TEST_F(CApiTest, FillsAnEmptyTrainerAndAddsAnExecutable) {
   EXPECT_EQ(pool.live, 0);
 }
 
+TEST_F(CApiTest, RunsOnABatchBuffer) {
+  ASSERT_EQ(autoparTrainerCreate(executable, nullptr, weights.list.data(), 3, &trainer),
+            AUTOPAR_OK);
+  AutoparBatchBuffer *buffer = nullptr;
+  ASSERT_EQ(autoparBatchBufferCreate(trainer, &buffer), AUTOPAR_OK);
+  double rate = 1;
+  AutoparCall call{1, 0, -1, nullptr, 0, nullptr, 0, &rate};
+  expectError(autoparTrainerRunBuffer(trainer, &call, buffer, outputs), "empty");
+  ASSERT_EQ(autoparBatchBufferFill(buffer, &batch, 1, 0, -1), AUTOPAR_OK);
+  std::ranges::fill(ids.values, 0);
+  ASSERT_EQ(autoparTrainerRunBuffer(trainer, &call, buffer, outputs), AUTOPAR_OK);
+  EXPECT_EQ(getLoss(), 37);
+
+  // It keeps its batch when the trainer's memory is laid out anew.
+  int index = 0;
+  ASSERT_EQ(autoparTrainerAddExecutable(trainer, executable, &index), AUTOPAR_OK);
+  call.trains = 0;
+  ASSERT_EQ(autoparTrainerRunBuffer(trainer, &call, buffer, outputs), AUTOPAR_OK);
+  EXPECT_EQ(getLoss(), 31);
+  call.executable = index;
+  expectError(autoparTrainerRunBuffer(trainer, &call, buffer, outputs), "filled for executable 0");
+  expectError(autoparBatchBufferFill(buffer, &batch, 1, 0, index),
+              "when the batch buffer was made");
+
+  Array<int64_t> first = makeIntegers({2}, {0, 4}), second = makeIntegers({2}, {4, 2});
+  std::array<AutoparNamedTensor, 2> shards = {
+      {{"ids", first.getTensor()}, {"ids", second.getTensor()}}};
+  ASSERT_EQ(autoparBatchBufferFill(buffer, shards.data(), 2, 1, -1), AUTOPAR_OK);
+  call.executable = -1;
+  ASSERT_EQ(autoparTrainerRunBuffer(trainer, &call, buffer, outputs), AUTOPAR_OK);
+  EXPECT_EQ(getLoss(), 31);
+
+  expectError(autoparBatchBufferFill(buffer, shards.data(), 1, 0, -1), "has shape [2]");
+  expectError(autoparTrainerRunBuffer(trainer, &call, buffer, outputs), "empty");
+  expectError(autoparTrainerRunBuffer(trainer, &call, nullptr, outputs), "the buffer is NULL");
+  call.numTensors = 1;
+  expectError(autoparTrainerRunBuffer(trainer, &call, buffer, outputs), "neither tensors");
+  autoparTrainerDestroy(std::exchange(trainer, nullptr));
+  EXPECT_EQ(autoparBatchBufferFill(buffer, &batch, 1, 0, -1), AUTOPAR_OK);
+  autoparBatchBufferDestroy(buffer);
+}
+
 TEST_F(CApiTest, SavesInTheBackground) {
   ASSERT_EQ(autoparTrainerCreate(executable, nullptr, weights.list.data(), 3, &trainer),
             AUTOPAR_OK);

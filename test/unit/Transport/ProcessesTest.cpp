@@ -81,6 +81,41 @@ TEST_P(Processes, RefuseCallsWhoseValuesDiffer) {
   });
 }
 
+TEST_P(Processes, CompareBatchesThatOnlySomeHavePrefetched) {
+  runProcesses([](int rank, const WorldOptions &own) {
+    Picker picker(own);
+    std::unique_ptr<BatchBuffer> buffer = picker.trainer.createBatchBuffer();
+    auto step = [&](int64_t first) {
+      if (rank % 2 == 1)
+        return picker.step({first, 4, 4, 2});
+      Array<int64_t> ids = makeIntegers({4}, {first, 4, 4, 2});
+      buffer->fill({{{"ids", ids.getTensor()}}});
+      picker.trainer.step(Batch::ofBuffer(*buffer), std::nullopt, picker.outputs);
+      return *static_cast<float *>(picker.outputs.getTensors()[0].tensor.data);
+    };
+    EXPECT_THAT([&] { step(rank == 2 ? 1 : 0); }, refuses("ranks 0 and 2", "different batches"));
+    EXPECT_EQ(step(0), 37);
+  });
+}
+
+TEST_P(Processes, RefuseCallsThatNameDifferentExecutables) {
+  runProcesses([](int rank, const WorldOptions &own) {
+    Picker picker(own);
+    picker.trainer.addExecutable(
+        std::make_shared<LoadedExecutable>(makePickModel(Job::numRanks), "second"));
+    Array<int64_t> ids = makeIntegers({4}, {0, 4, 4, 2});
+    std::vector<NamedTensor> tensors = {{"ids", ids.getTensor()}};
+    auto step = [&](int executable) {
+      Batch batch(tensors);
+      batch.executable = executable;
+      picker.trainer.step(batch, std::nullopt, picker.outputs);
+    };
+    EXPECT_THAT([&] { step(rank == 2 ? 1 : 0); }, refuses("chose different executables"));
+    EXPECT_THAT([&] { step(rank == 2 ? 5 : 0); }, refuses("rank 2: ", "no executable 5"));
+    EXPECT_EQ(picker.step(), 37);
+  });
+}
+
 TEST_P(Processes, AcceptOneBatchInAnyTypeAndStrides) {
   runProcesses([](int rank, const WorldOptions &own) {
     Picker picker(own);

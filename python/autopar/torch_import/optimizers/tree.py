@@ -111,14 +111,11 @@ class Tree:
         found: dict[Path, Any] = {}
         seen: set[int] = set()
 
+        def is_joined(items: Any) -> bool:
+            return type(items) is list and self.names.keys() >= set(map(id, items))
+
         def visit(node: Any, path: Path) -> None:
-            if (items := self._container(node)) is None:
-                found[path] = node
-            elif (
-                joins_parameters
-                and type(items) is list
-                and self.names.keys() >= set(map(id, items))
-            ):
+            if (items := self._container(node)) is None or (joins_parameters and is_joined(items)):
                 found[path] = node
             elif isinstance(items, tuple) or id(items) not in seen:
                 seen.add(id(items))
