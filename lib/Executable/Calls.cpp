@@ -8,17 +8,17 @@
 
 namespace autopar {
 
-std::vector<BatchDim> mergeBatch(const proto::Matmul &matmul) {
-  std::vector<BatchDim> dims;
+std::vector<MatmulBatch> mergeBatch(const proto::Matmul &matmul) {
+  std::vector<MatmulBatch> dims;
   for (int dim = 0; dim < matmul.batch_size(); ++dim)
     if (matmul.batch(dim) > 1)
       dims.push_back(
           {matmul.batch(dim),
            {matmul.lhs().strides(dim), matmul.rhs().strides(dim), matmul.result().strides(dim)}});
-  std::ranges::sort(dims, {}, [](const BatchDim &dim) { return dim.strides[2]; });
-  std::vector<BatchDim> merged = {{1, {}}};
-  for (const BatchDim &dim : dims) {
-    BatchDim &minor = merged.back();
+  std::ranges::sort(dims, {}, [](const MatmulBatch &dim) { return dim.strides[2]; });
+  std::vector<MatmulBatch> merged = {{1, {}}};
+  for (const MatmulBatch &dim : dims) {
+    MatmulBatch &minor = merged.back();
     if (std::ranges::equal(minor.strides, dim.strides, [&](int64_t inner, int64_t outer) {
           return inner * minor.size == outer;
         }))
@@ -26,17 +26,17 @@ std::vector<BatchDim> mergeBatch(const proto::Matmul &matmul) {
     else
       merged.push_back(dim);
   }
-  std::ranges::stable_sort(merged, {}, &BatchDim::size);
+  std::ranges::stable_sort(merged, {}, &MatmulBatch::size);
   return merged;
 }
 
 static int64_t countLaunches(const proto::Instruction &instruction, bool isForGpu) {
   int64_t count = 0;
   if (isForGpu && instruction.has_matmul()) {
-    std::vector<BatchDim> dims = mergeBatch(instruction.matmul());
+    std::vector<MatmulBatch> dims = mergeBatch(instruction.matmul());
     count = (dims.back().size + largestBatch - 1) / largestBatch;
     dims.pop_back();
-    for (const BatchDim &dim : dims)
+    for (const MatmulBatch &dim : dims)
       count *= dim.size;
   } else if (const proto::Attention &op = instruction.attention();
              isForGpu && instruction.has_attention()) {

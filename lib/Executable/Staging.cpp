@@ -3,6 +3,7 @@
 
 #include "autopar/Executable/Staging.h"
 
+#include "Sharding/Cut.h"
 #include "Sharding/Factor.h"
 #include "autopar/Core/Executable.h"
 #include "autopar/Executable/Walk.h"
@@ -10,37 +11,6 @@
 #include <algorithm>
 
 namespace autopar {
-
-namespace {
-/// How the shards of another layout cut a rank's own.
-struct Cut {
-  /// Whether each part is one run of the own shard.
-  bool isContiguous = true;
-  bool isEven = true;
-  int64_t numParts = 1;
-};
-} // namespace
-
-static Cut getCut(const Layout &own, const Layout &other) {
-  Cut cut;
-  // Whether a part may hold several values of the digits so far.
-  bool isSpread = false;
-  for (size_t i = 0; i < std::min(own.dims.size(), other.dims.size()); ++i) {
-    auto changes = compareFactors(own.dims[i], other.dims[i]);
-    if (!changes)
-      return {.isContiguous = false, .isEven = false};
-    for (const auto &[size, common, removed, added] : *changes) {
-      int64_t ranks = getGroupSize(common) * std::max(getGroupSize(removed), getGroupSize(added));
-      if (!added.empty()) {
-        cut.isContiguous &= !isSpread;
-        cut.isEven &= size % ranks == 0;
-        cut.numParts *= getGroupSize(added);
-      }
-      isSpread |= size > ranks;
-    }
-  }
-  return cut;
-}
 
 int64_t getStagingBytes(const proto::Collective &collective, const Mesh &mesh) {
   bool hasSource = collective.source().bytes() > 0, hasTarget = collective.target().bytes() > 0;
@@ -53,13 +23,13 @@ int64_t getStagingBytes(const proto::Collective &collective, const Mesh &mesh) {
   bool widens = collective.dtype() == proto::I16;
   auto pad = [](const Layout &full, const Layout &pieces, int64_t width, bool isForced) {
     Cut cut = getCut(full, pieces);
-    if (cut.isContiguous && cut.isEven && !isForced)
+    if (cut.isRegular && cut.repeats <= mostRepeatsInPlace && cut.isEven && !isForced)
       return int64_t{0};
-    return cut.numParts * getLargestPiece(countLargestShard(pieces) * width, stagingAlignment) *
+    return getGroupSize(cut.axes) * getLargestPiece(countLargestShard(pieces) * width, stagingAlignment) *
            stagingAlignment;
   };
   auto pack = [&](const Layout &own, const Layout &other) {
-    return getCut(own, other).isContiguous ? 0 : countLargestShard(own) * width;
+    return getCut(own, other).isContiguous() ? 0 : countLargestShard(own) * width;
   };
 
   switch (collective.kind()) {

@@ -43,6 +43,7 @@ void buildGlobalPipeline(OpPassManager &passes, const std::string &strategyFile)
   passes.addPass(createReshardPass());
   passes.addPass(createOutlinePass());
   passes.addPass(createPlacePass());
+  passes.addPass(createHideCollectivesPass());
   passes.addPass(createBucketPass());
   passes.addPass(createSchedulePass());
   passes.addPass(createVerifyPass({"spmd"}));

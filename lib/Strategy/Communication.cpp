@@ -1,5 +1,6 @@
 #include "Keys.h"
 
+#include "autopar/Strategy/Strategy.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
 
@@ -62,15 +63,33 @@ static void completeDgc(proto::Strategy &strategy, const Mesh &mesh) {
       checkCount(key + ".rampup_step", dgc.has_rampup_step() ? dgc.rampup_step() : 1, 1));
 }
 
+/// ZeRO's buckets end with each repeated block. On GPUs a bucket is one call, so it takes all of it.
+static int64_t getDefaultBucket(const proto::Strategy &strategy, int64_t otherwise) {
+  return strategy.target() == "cuda" && strategy.has_sharding() ? 1 << 30 : otherwise;
+}
+
+int64_t getBucketBytes(const proto::Strategy &strategy) {
+  const proto::Communication &keys = strategy.communication();
+  return keys.has_bucket_bytes() ? keys.bucket_bytes() : getDefaultBucket(strategy, 32 << 20);
+}
+
+int64_t getLastBucketBytes(const proto::Strategy &strategy) {
+  const proto::Communication &keys = strategy.communication();
+  if (keys.has_last_bucket_bytes())
+    return keys.last_bucket_bytes();
+  return std::min(getDefaultBucket(strategy, 1 << 20),
+                  std::max<int64_t>(getBucketBytes(strategy), 1 << 20));
+}
+
 void completeCommunication(proto::Strategy &strategy, const Mesh &mesh) {
   requireOptimizer("'communication'", strategy);
   proto::Communication &keys = *strategy.mutable_communication();
   keys.set_bucket_bytes(checkCount("communication.bucket_bytes",
-                                   keys.has_bucket_bytes() ? keys.bucket_bytes() : 32 << 20, 1,
+                                   getBucketBytes(strategy), 1,
                                    INT64_MAX));
   keys.set_last_bucket_bytes(
       checkCount("communication.last_bucket_bytes",
-                 keys.has_last_bucket_bytes() ? keys.last_bucket_bytes() : 1 << 20, 1, INT64_MAX));
+                 getLastBucketBytes(strategy), 1, INT64_MAX));
   keys.set_fp32_allreduce(!keys.has_fp32_allreduce() || keys.fp32_allreduce());
   keys.set_nccl_comm_num(checkCount("communication.nccl_comm_num",
                                     keys.has_nccl_comm_num() ? keys.nccl_comm_num() : 1, 1));

@@ -112,6 +112,8 @@ void completeStrategy(proto::Strategy &strategy) {
     completeGradientMerge(strategy);
   if (strategy.has_loss_block_tokens())
     checkCount("loss_block_tokens", strategy.loss_block_tokens(), 1);
+  if (strategy.has_tp_overlap_chunks())
+    checkCount("tp_overlap_chunks", strategy.tp_overlap_chunks(), 1, 16);
   if (strategy.has_experts())
     completeExperts(*strategy.mutable_experts());
   completeTarget(strategy);

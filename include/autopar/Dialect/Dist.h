@@ -26,6 +26,7 @@ constexpr llvm::StringLiteral shardingName = "dist.sharding";
 constexpr llvm::StringLiteral gradientLayoutName = "dist.gradient_layout";
 constexpr llvm::StringLiteral updateLayoutName = "dist.update_layout";
 constexpr llvm::StringLiteral communicatorName = "dist.communicator";
+constexpr llvm::StringLiteral chunksName = "dist.chunks";
 constexpr llvm::StringLiteral shiftName = "dist.shift";
 constexpr llvm::StringLiteral tapsName = "dist.taps";
 constexpr llvm::StringLiteral scheduleName = "dist.schedule";

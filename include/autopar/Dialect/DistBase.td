@@ -20,6 +20,7 @@ def Dist_Dialect : Dialect {
     | `dist.layout` | a global | a `#dist.layout` |
     | `dist.gradient_layout`, `dist.update_layout` | a parameter | under ZeRO, the layouts in which its gradient is kept and it is updated |
     | `dist.schedule`, `dist.bubble` | an entry | a `#dist.schedule` for each stage, and the simulated idle share |
+    | `dist.chunks` | a collective | the number of chunks that `fuse` cuts it into |
     | `dist.communicator` | a collective | the number of its communicator |
     | `dist.shift` | a `dist.permute` between equal layouts | by how many positions it passes each shard on, around `sep` |
     | `dist.sharding` | an op | the layouts in which it takes its operands and gives its results |

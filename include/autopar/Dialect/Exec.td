@@ -161,6 +161,21 @@ def Exec_AddRowsOp : Exec_Op<"add_rows", [Pure, Ap_Library<["getTotal"]>]> {
   let hasVerifier = 1;
 }
 
+def Exec_JoinOp : Exec_Op<"join", [Pure]> {
+  let summary = "The elements of its operands, one operand after another";
+  let description = [{
+    `--ap-allocate` puts the operands where they lie in the result, so it takes no instruction.
+
+    ```mlir
+    %all = exec.join %a, %b : (tensor<4x8xf32>, tensor<4x8xf32>) -> tensor<2x1x32xf32>
+    ```
+  }];
+  let arguments = (ins Variadic<Ap_Tensor>:$pieces);
+  let results = (outs Ap_Tensor:$result);
+  let assemblyFormat = "$pieces attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
 def Exec_BatchOp : Exec_Op<"batch", [Pure, IsolatedFromAbove, SingleBlock, KernelRegion]> {
   let summary = "Independent kernels that share a launch";
   let description = [{

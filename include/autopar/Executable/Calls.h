@@ -12,7 +12,7 @@ namespace autopar {
 /// Most of cuBLASLt's kernels put the batch on the third dimension of their grid.
 constexpr int64_t largestBatch = 65535;
 
-struct BatchDim {
+struct MatmulBatch {
   int64_t size;
   /// Those of the left operand, the right operand and the result.
   std::array<int64_t, 3> strides;
@@ -20,7 +20,7 @@ struct BatchDim {
 
 /// A matmul's batch, with its dimensions merged where all three tensors allow it. The largest comes
 /// last, and a call of cuBLASLt covers only that one.
-std::vector<BatchDim> mergeBatch(const proto::Matmul &matmul);
+std::vector<MatmulBatch> mergeBatch(const proto::Matmul &matmul);
 
 struct CallCounts {
   int64_t launches = 0, collectives = 0;

@@ -6,6 +6,10 @@
 
 namespace autopar {
 
+/// An all-gather or reduce-scatter whose parts alternate up to this many times, as a sequence's do
+/// in each sample, is that many calls of NCCL in one group, and needs no staging.
+constexpr int64_t mostRepeatsInPlace = 32;
+
 /// Padded pieces are multiples of this many bytes, because NCCL is slower on other sizes.
 inline constexpr int64_t stagingAlignment = 16;
 

@@ -354,6 +354,16 @@ def SchedulePass : Ap_Pass<"schedule"> {
   }];
 }
 
+def HideCollectivesPass : Ap_Pass<"hide-collectives"> {
+  let summary = "Gives each tensor-parallel collective on GPUs a matmul to overlap with";
+  let description = [{
+    An all-gather of a saved activation starts one matmul earlier. A matmul that nothing needs yet,
+    such as a weight's gradient, moves behind the start of a collective. Where there is neither, the
+    collective gets `dist.chunks`, and `fuse` cuts it and its own matmul into that many chunks of rows.
+    Examples: `test/lit/Passes/hide-collectives.mlir`.
+  }];
+}
+
 def BucketPass : Ap_Pass<"bucket"> {
   let summary = "Gradient bucketing: groups the gradients' reductions";
   let description = [{

@@ -30,6 +30,10 @@ void completeStrategy(proto::Strategy &strategy);
 /// One line of JSON that parseStrategy reads back. Equal strategies give equal bytes.
 std::string printStrategy(const proto::Strategy &strategy);
 
+/// `communication.bucket_bytes` and `last_bucket_bytes`, or their defaults.
+int64_t getBucketBytes(const proto::Strategy &strategy);
+int64_t getLastBucketBytes(const proto::Strategy &strategy);
+
 } // namespace autopar
 
 #endif // AUTOPAR_STRATEGY_STRATEGY_H

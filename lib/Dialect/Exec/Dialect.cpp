@@ -17,7 +17,7 @@ namespace autopar::exec {
 void ExecDialect::initialize() {
   addAttributes<BufferAttr>();
   addTypes<TokenType>();
-  addOperations<StartOp, WaitOp, CopyOp, ZeroOp, FusedAttentionOp, FusedMatmulOp, AddRowsOp, BatchOp, ExpansionOp>();
+  addOperations<StartOp, WaitOp, CopyOp, ZeroOp, FusedAttentionOp, FusedMatmulOp, AddRowsOp, JoinOp, BatchOp, ExpansionOp>();
 }
 
 bool needsBuffers(Operation *op) {
@@ -72,6 +72,12 @@ LogicalResult StartOp::verifyRegions() {
   if (wait.getResultTypes() != getBody()->back().getOperandTypes())
     return wait.emitOpError("needs the types of the collectives' results");
   return success();
+}
+
+LogicalResult JoinOp::verify() {
+  bool fits = llvm::sum_of(llvm::map_range(getPieces(), sizeOf), int64_t{0}) == sizeOf(*this) &&
+              llvm::all_of(getPieces(), [&](Value x) { return elementOf(x) == elementOf(*this); });
+  return fits ? success() : emitOpError("needs a result with the elements of its operands");
 }
 
 OpResult BatchOp::getInner(OpResult result) {

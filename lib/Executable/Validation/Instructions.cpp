@@ -249,6 +249,7 @@ public:
       checkBuffer(instruction.start().target(), Access::Write, "the target");
       checkLasting(instruction.start().source(), "the source");
       checkLasting(instruction.start().target(), "the target");
+      requireGpu(instruction.start().joins_next(), "a group of collectives");
       pending.insert(index);
       break;
     case proto::Instruction::kWait:

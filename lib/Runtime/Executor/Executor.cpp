@@ -72,7 +72,10 @@ Memory Executor::uploadConstant(std::span<const std::byte> bytes, std::string_vi
 Executor::ResolvedEntry Executor::resolve(const proto::Entry &entry) {
   std::vector<std::function<void()>> calls;
   std::vector<Request *> startedBy(entry.instructions_size());
+  std::vector<Transport::Start> group;
   for (const proto::Instruction &instruction : entry.instructions()) {
+    if (!group.empty() && !instruction.has_start())
+      throw Error("malformed executable: a collective joins an instruction that is no collective");
     if (instruction.has_start()) {
       // One rank alone gets a transport that knows only the host's memory.
       if (isForGpu(executable.getMessage()) && transport.getNumRanks() == 1)
@@ -82,12 +85,15 @@ Executor::ResolvedEntry Executor::resolve(const proto::Entry &entry) {
       resolved.location = instruction.location();
       requests.push_back(transport.prepare(std::move(resolved)));
       Request *request = startedBy[calls.size()] = requests.back().get();
-      calls.emplace_back([request, isEager = switches.eagerWait,
-                          source = bindings.getAddress(collective.source()),
-                          target = bindings.getAddress(collective.target())] {
-        request->start(source, target);
-        if (isEager)
-          request->wait();
+      group.push_back({request, bindings.getAddress(collective.source()),
+                       bindings.getAddress(collective.target())});
+      // The last of a group starts them all.
+      calls.emplace_back([this, starts = collective.joins_next() ? decltype(group)()
+                                                                 : std::exchange(group, {})] {
+        transport.startTogether(starts);
+        for (const Transport::Start &start : starts)
+          if (switches.eagerWait)
+            start.request->wait();
       });
     } else if (instruction.has_tap()) {
       calls.emplace_back([this, &tap = instruction.tap()] {
@@ -213,6 +219,7 @@ void Executor::run(std::string_view entryName, Interrupt *interrupt) {
         entry.runner->run([&] {
           for (int index = 0; index < count; ++index)
             issue(index);
+          transport.rejoin();
         });
         continue;
       }

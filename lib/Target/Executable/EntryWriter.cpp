@@ -148,7 +148,8 @@ void EntryWriter::write(exec::StartOp start) {
   auto add = [&](dist::RedistributionOp op, dist::ShardingAttr layouts, const proto::Buffer &source,
                  const proto::Buffer &target) {
     starts[start].push_back(list->size());
-    addStart(op, op.getStepKind(), elementOf(op->getResult(0)), layouts, source, target);
+    addStart(op, op.getStepKind(), elementOf(op->getResult(0)), layouts, source, target)
+        .set_joins_next(program.target.isGpu && !isa<ap::YieldOp>(op->getNextNode()));
   };
   auto collectives = llvm::to_vector(start.getCollectives());
   ValueRange results = start.getWait().getResults();

@@ -59,6 +59,20 @@ public:
   /// CUstream that computes, and `staging` is device memory; both must outlive the requests. A
   /// graph that has captured a request must be destroyed before the transport.
   virtual void connect(void *stream, std::span<std::byte> staging) {}
+  struct Start {
+    Request *request;
+    const std::byte *source;
+    std::byte *target;
+  };
+  /// Starts this transport's requests, as one operation where it can. Ranks that share them group
+  /// them alike. Each still needs its wait.
+  virtual void startTogether(std::span<const Start> starts) {
+    for (const auto &[request, source, target] : starts)
+      request->start(source, target);
+  }
+  /// Makes the compute stream wait for the transport's bookkeeping, which a capture must not leave
+  /// running. The caller has waited for all requests.
+  virtual void rejoin() {}
   /// Throws Error if the job has failed, after which streams finish with wrong results. The host
   /// calls it while it waits for a stream, and once after.
   virtual void check() const {}

@@ -23,6 +23,9 @@ void padMatmuls(Block &block, const Target &target);
 /// Gives matmuls the GELU, its gradient or the bias's gradient beside them as their epilogue.
 void takeEpilogues(Block &block);
 
+/// Cuts each collective that has `dist.chunks` into that many, and the matmul beside it too.
+void cutIntoChunks(Block &block);
+
 } // namespace autopar
 
 #endif // AUTOPAR_LIB_PASSES_EXEC_FUSE_FORGPUS_H

@@ -208,6 +208,7 @@ void fitLibraryOps(Block &block, const Target &target) {
   sortScatters(block);
   padMatmuls(block, target);
   takeEpilogues(block);
+  cutIntoChunks(block);
 }
 
 } // namespace autopar

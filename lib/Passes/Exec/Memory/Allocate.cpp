@@ -117,6 +117,13 @@ private:
     } else if (auto start = dyn_cast<exec::StartOp>(op); start && start.isPacked()) {
       for (auto [input, result] : llvm::zip_equal(start.getInputs(), start.getWait().getResults()))
         copy(builder, input, findBuffer(result));
+    } else if (auto join = dyn_cast<exec::JoinOp>(op)) {
+      BufferAttr all = findBuffer(join);
+      for (int64_t offset = all.getOffset(); Value piece : join.getPieces()) {
+        copy(builder, piece,
+             BufferAttr::get(context, all.getSpace(), offset, bytesOf(piece), all.getFrame()));
+        offset += bytesOf(piece);
+      }
     } else if (auto library = dyn_cast<LibraryOp>(op)) {
       for (OpResult result : op->getResults())
         if (OpOperand *total = library.getTotal(result))

@@ -28,6 +28,9 @@ Placement::Placement(ap::EntryOp entry, const Timeline &timeline, KernelCache &k
       replaced.insert(getViewBase(op->getOperand(0)));
   }
   for (Operation *op : timeline.getOps())
+    if (auto join = dyn_cast<exec::JoinOp>(op))
+      reserveJoin(join);
+  for (Operation *op : timeline.getOps())
     if (auto start = dyn_cast<exec::StartOp>(op); start && start.isPacked())
       reserveBucket(start);
 
@@ -44,6 +47,20 @@ Placement::Placement(ap::EntryOp entry, const Timeline &timeline, KernelCache &k
         place(result);
     }
   }
+}
+
+/// The pieces are computed where they lie in the result, and nothing overwrites it while they are read.
+void Placement::reserveJoin(exec::JoinOp join) {
+  Place slot{lifetimes.size()};
+  places[join] = slot;
+  for (Value piece : join.getPieces()) {
+    if (exec::needsBuffers(piece.getDefiningOp()) && places.try_emplace(piece, slot).second) {
+      replaced.insert(piece);
+      busyUntil[join] = std::max(busyUntil[join], timeline.getLastUse(piece) + 1);
+    }
+    slot.offset += bytesOf(piece);
+  }
+  lifetimes.push_back({slot.offset, timeline.getTime(join)});
 }
 
 /// The results lie side by side, and so does each operand that is needed for nothing else.

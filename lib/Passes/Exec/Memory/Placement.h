@@ -26,6 +26,7 @@ public:
   DenseMap<Value, StringRef> inState;
 
 private:
+  void reserveJoin(exec::JoinOp join);
   void reserveBucket(exec::StartOp start);
   void keepUntil(Value value, size_t wait);
   bool canOverwrite(Value old, OpResult result);

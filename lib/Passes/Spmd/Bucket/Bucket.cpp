@@ -1,6 +1,8 @@
 #include "Chain.h"
 #include "Reductions.h"
+#include "WeightGathers.h"
 #include "autopar/Passes/Passes.h"
+#include "autopar/Strategy/Strategy.h"
 
 namespace autopar {
 
@@ -146,10 +148,11 @@ LogicalResult formBuckets(ModuleOp module, const proto::Strategy &strategy) {
     if (spansNodes && options.hierarchical_allreduce())
       isHierarchical |= splitByNode(block, layouts, options.ranks_per_machine());
     Bucketing bucketing(block, layouts);
-    bucketing.fill(options.has_bucket_bytes() ? options.bucket_bytes() : 32 << 20,
-                   options.has_last_bucket_bytes() ? options.last_bucket_bytes() : 1 << 20);
+    bucketing.fill(getBucketBytes(strategy), getLastBucketBytes(strategy));
     bucketing.arrange(spansNodes ? options.nccl_comm_num() : 1);
     hasGradients |= bucketing.hasGradients();
+    if (Target(strategy).isGpu)
+      groupWeightGathers(block, layouts);
   }
 
   StringRef oneNode = "all ranks are on one node; ranks_per_machine says otherwise";

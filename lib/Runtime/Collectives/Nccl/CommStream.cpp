@@ -1,6 +1,7 @@
 #include "CommStream.h"
 
 #include <cstring>
+#include <utility>
 
 namespace autopar::nccl {
 
@@ -15,6 +16,7 @@ static int findUrgentPriority(const cuda::Context &gpu) {
 
 CommStream::CommStream(const cuda::Context &gpu)
     : Gpu(gpu.getOrdinal(), findUrgentPriority(gpu)),
+      marking(gpu.getOrdinal(), findUrgentPriority(gpu)), marked(createEvent()),
       marker(allocatePinned(sizeof(uint32_t), CU_MEMHOSTALLOC_DEVICEMAP)) {
   Scope scope(*this);
   std::memset(marker.get(), 0, sizeof(uint32_t));
@@ -27,8 +29,17 @@ void CommStream::copyBoxes(std::span<const Box> boxes, std::byte *target,
     copyBox(target, source, box);
 }
 
-void CommStream::mark(uint32_t wait) const {
-  getDriver().cuMemsetD32Async(markerOnGpu, wait, 1, getStream());
+void CommStream::mark(const cuda::Event &after, uint32_t wait) {
+  getDriver().cuStreamWaitEvent(marking.getStream(), after.get(), CU_EVENT_WAIT_DEFAULT);
+  getDriver().cuMemsetD32Async(markerOnGpu, wait, 1, marking.getStream());
+  hasMarks = true;
+}
+
+void CommStream::rejoin(CUstream stream) {
+  if (!std::exchange(hasMarks, false))
+    return;
+  getDriver().cuEventRecord(marked.get(), marking.getStream());
+  getDriver().cuStreamWaitEvent(stream, marked.get(), CU_EVENT_WAIT_DEFAULT);
 }
 
 } // namespace autopar::nccl

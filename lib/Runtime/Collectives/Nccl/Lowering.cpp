@@ -92,6 +92,27 @@ private:
     copy(unpacks, shard, getStaged(shard, 0), {shard});
   }
 
+  /// How often the full buffer holds one equal run of each piece in turn, if that is all it holds.
+  std::optional<int64_t> findRepeats(const std::vector<Transfer> &pieces, const Shard &full) const {
+    int64_t members = std::ssize(lowered.group), count = pieces.front().part->getNumElements();
+    if (std::ssize(pieces) != members)
+      return std::nullopt;
+    int64_t run = INT64_MAX;
+    RunList(*pieces[1].part, full, *pieces[1].part).forEach([&](int64_t offset, int64_t, int64_t) {
+      run = std::min(run, offset);
+    });
+    bool fits = run > 0 && count % run == 0 && count / run <= mostRepeatsInPlace;
+    for (int64_t member = 0; fits && member < members; ++member) {
+      const Shard &part = *pieces[member].part;
+      fits = part.getNumElements() == count;
+      RunList(part, full, part).forEach([&](int64_t offset, int64_t position, int64_t size) {
+        fits &= offset == (position / run * members + member) * run + position % run &&
+                position % run + size <= run;
+      });
+    }
+    return fits ? std::optional(count / run) : std::nullopt;
+  }
+
   /// All members see the same pieces of the same full buffer, and so decide alike.
   void lowerPieces() {
     bool gathers = collective.kind == StepKind::AllGather;
@@ -103,12 +124,10 @@ private:
     int64_t count = 0;
     for (const Transfer &piece : pieces)
       count = std::max(count, piece.part->getNumElements());
-    auto isInPlace = [&](const Transfer &piece) {
-      return piece.part->getNumElements() == count &&
-             findRun(*piece.part, full) == (&piece - pieces.data()) * count * width;
-    };
-    if (widens || pieces.size() != lowered.group.size() ||
-        !std::ranges::all_of(pieces, isInPlace)) {
+    std::optional<int64_t> repeats = widens ? std::nullopt : findRepeats(pieces, full);
+    if (repeats) {
+      count /= *repeats;
+    } else {
       int64_t stride = widens ? 4 : width;
       int64_t slot = (count * stride + stagingAlignment - 1) / stagingAlignment * stagingAlignment;
       count = slot / stride;
@@ -125,6 +144,7 @@ private:
       lowered.operation = {StepKind::AllGather, proto::U8, Reduction::Sum, count * width};
     else
       setReduction(count);
+    lowered.operation->repeats = repeats.value_or(1);
   }
 
   void lowerMessages() {

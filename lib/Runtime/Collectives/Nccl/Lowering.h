@@ -13,6 +13,8 @@ struct Operation {
   Reduction reduction = Reduction::Sum;
   /// The elements of an all-reduce, or else those of one member's piece.
   int64_t count = 0;
+  /// How often it is called. Each call has the next piece, and the next stretch of the full buffer.
+  int64_t repeats = 1;
 
   auto operator<=>(const Operation &) const = default;
 };

@@ -95,7 +95,7 @@ std::unique_ptr<Request> NcclTransport::prepare(ResolvedCollective collective) {
   // There is one staging memory, so its users take turns on one stream. A send waits until the next
   // stage is between two tasks, and should not hold up this stage's collectives meanwhile.
   int number = collective.kind == StepKind::Exchange ? exchangeStream : collective.communicator;
-  const CommStream &commStream =
+  CommStream &commStream =
       getCommStream(lowered.stagingBytes > 0 || !ordersImplicitly ? 0 : number);
   return std::make_unique<NcclRequest>(std::move(lowered), std::move(wait), connection, commStream,
                                        communicator, watchdog);
@@ -124,6 +124,13 @@ void NcclTransport::connect(void *stream, std::span<std::byte> staging) {
     getEveryone().split(child, color, key, startUp);
   }
   connection = {static_cast<CUstream>(stream), staging};
+}
+
+void NcclTransport::rejoin() {
+  cuda::Context::Scope scope(gpu);
+  std::scoped_lock lock(mutex);
+  for (auto &[number, commStream] : commStreams)
+    commStream.rejoin(connection.compute);
 }
 
 void NcclTransport::check() const {

@@ -33,6 +33,8 @@ public:
   std::unique_ptr<Request> prepare(ResolvedCollective collective) override;
   void abort(const std::string &reason) override { watchdog.fail(reason); }
   void connect(void *stream, std::span<std::byte> staging) override;
+  void startTogether(std::span<const Start> starts) override { NcclRequest::startTogether(starts); }
+  void rejoin() override;
   void check() const override;
 
 private:

@@ -66,11 +66,11 @@ std::vector<std::function<void()>> prepareCalls(Gemms &gemms, const proto::Matmu
                .d = operands[2].describe(),
                .biasAlignment = bias == nullptr ? 0 : getAlignment(bias),
                .workspaceBytes = static_cast<uint64_t>(workspace.bytes())};
-  std::vector<BatchDim> looped = mergeBatch(matmul);
-  BatchDim strided = looped.back();
+  std::vector<MatmulBatch> looped = mergeBatch(matmul);
+  MatmulBatch strided = looped.back();
   looped.pop_back();
   int64_t rounds = 1;
-  for (const BatchDim &dim : looped)
+  for (const MatmulBatch &dim : looped)
     rounds *= dim.size;
 
   std::vector<std::function<void()>> calls;
@@ -81,7 +81,7 @@ std::vector<std::function<void()>> prepareCalls(Gemms &gemms, const proto::Matmu
         // The batch's strides are in the order of the instruction.
         int own = which < 2 && operands[0].view != &matmul.lhs() ? 1 - which : which;
         int64_t offset = first * strided.strides[own], rest = round;
-        for (const BatchDim &dim : looped) {
+        for (const MatmulBatch &dim : looped) {
           offset += rest % dim.size * dim.strides[own];
           rest /= dim.size;
         }

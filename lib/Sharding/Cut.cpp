@@ -1,0 +1,34 @@
+#include "Cut.h"
+
+#include "Factor.h"
+
+#include <algorithm>
+
+namespace autopar {
+
+Cut getCut(const Layout &own, const Layout &other) {
+  Cut cut;
+  // How many values of the digits since the last cut one part holds.
+  int64_t spread = 1;
+  for (size_t i = 0; i < std::min(own.dims.size(), other.dims.size()); ++i) {
+    auto changes = compareFactors(own.dims[i], other.dims[i]);
+    if (!changes)
+      return {.isRegular = false, .isEven = false};
+    for (const auto &[size, common, removed, added] : *changes) {
+      int64_t ranks = getGroupSize(common) * std::max(getGroupSize(removed), getGroupSize(added));
+      if (!added.empty()) {
+        if (cut.axes.empty())
+          cut.repeats = spread;
+        else
+          cut.isRegular &= spread == 1;
+        spread = 1;
+        cut.isEven &= size % ranks == 0;
+        append(cut.axes, added);
+      }
+      spread *= std::max<int64_t>(getLargestPiece(size, ranks), 1);
+    }
+  }
+  return cut;
+}
+
+} // namespace autopar
