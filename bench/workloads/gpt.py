@@ -53,15 +53,21 @@ class Block(nn.Module):
         self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
         self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
-    def forward(self, x):
+    def attend(self, x, **options):
         normal = self.attention_norm(x)
         query, key, value = (
             project(normal).unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for project in (self.query, self.key, self.value)
         )
-        attended = F.scaled_dot_product_attention(query, key, value, is_causal=True)
-        x = x + self.out(attended.transpose(1, 2).flatten(2))
-        return x + self.down(F.gelu(self.up(self.mlp_norm(x)), approximate="tanh"))
+        attended = F.scaled_dot_product_attention(query, key, value, **options)
+        return self.out(attended.transpose(1, 2).flatten(2))
+
+    def mlp(self, x):
+        return self.down(F.gelu(self.up(self.mlp_norm(x)), approximate="tanh"))
+
+    def forward(self, x):
+        x = x + self.attend(x, is_causal=True)
+        return x + self.mlp(x)
 
 
 class GPT(nn.Module):

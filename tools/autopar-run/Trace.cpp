@@ -42,7 +42,18 @@ static std::string describe(const proto::Instruction &instruction) {
     text += R"(,"shapes":[)" + shapes + "]";
   } else if (instruction.has_launch()) {
     text += R"(,"kernel":)" + std::to_string(instruction.launch().kernel()) + R"(,"elements":)" +
-            std::to_string(instruction.launch().elements());
+            std::to_string(instruction.launch().elements()) + R"(,"bytes":)" +
+            printJson(instruction.launch().bytes());
+  } else if (instruction.has_attention()) {
+    const proto::Attention &op = instruction.attention();
+    text += R"(,"sizes":)" +
+            printShape(Shape{op.batch(), op.heads(), op.queries(), op.keys(), op.key_width(),
+                             op.value_width()}) +
+            R"(,"causal":)" + (op.is_causal() ? "true" : "false");
+  } else if (instruction.has_copy() || instruction.has_zero()) {
+    const proto::Buffer &written =
+        instruction.has_copy() ? instruction.copy().target() : instruction.zero();
+    text += R"(,"bytes":)" + std::to_string(written.bytes() * (instruction.has_copy() ? 2 : 1));
   } else if (instruction.has_start()) {
     const proto::Collective &collective = instruction.start();
     text += R"(,"from":)" + quoteJson(collective.source_layout()) + R"(,"to":)" +
