@@ -1,5 +1,6 @@
 """What a few training steps gave, and how that differs from what they should give."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -67,8 +68,7 @@ def compare(actual: History, expected: History, tolerance: float) -> Iterator[Di
             error = abs(got[name] - value) / max(abs(value), 1e-30)
             text = f"{name} is {got[name]:.7g}, not {value:.7g}"
             yield Difference(step, math.inf if math.isnan(error) else error / limit, text)
-    steps = sorted(actual.states)
-    for before, after in zip(steps, steps[1:], strict=False):
+    for before, after in itertools.pairwise(sorted(actual.states)):
         got, wanted = (_find_updates(history, before, after) for history in (actual, expected))
         largest = max(_root_mean_square(update) for update in wanted.values())
         for name, update in wanted.items():

@@ -55,7 +55,7 @@ def name_instruction(event: Event) -> str:
 
 
 def name_line(event: Event) -> str:
-    found = re.search(r"[\w.-]+:\d+", event["args"]["location"])
+    found = re.search(r"[^\s/]+:\d+", event["args"]["location"])
     return found[0] if found else "no source line"
 
 

@@ -118,8 +118,9 @@ class ManyParameters(Layer):
 
     def forward(self, target: Tensor, x: Tensor) -> Tensor:
         parts = {size: target[:size] for size in self.SIZES}
-        terms = ((vector * parts[len(vector)]).sum() for vector in self.vectors)
-        return self.matrix(x).square().sum() + sum(terms)
+        # No two gradients are alike, and the matrix's does not outweigh the others in their norm.
+        terms = ((vector - parts[len(vector)]).square().sum() for vector in self.vectors)
+        return distance(self.matrix(x), x[:, :1]) + sum(terms)
 
 
 # Each function, and the size below which its error counts as absolute.
@@ -136,7 +137,7 @@ FUNCTIONS: dict[str, tuple[Callable[[Tensor], Tensor], float]] = {
 
 
 class Functions(Layer):
-    """A gradient is a function's values over their sizes, so errors are relative in each element."""
+    """A gradient is a function's values over their sizes, so each element's error is relative."""
 
     SIZE = 4099
 

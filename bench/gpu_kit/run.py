@@ -106,7 +106,8 @@ def probe(results: Results, seconds: float) -> dict[str, Any] | None:
 def profile(setting: Setting, executables: dict[str, Path], seconds: float) -> None:
     results, tasks = setting.results, []
     for name, executable in executables.items():
-        kept = [results.folder / f"trace-{name}.json.gz"] if results.folder else []
+        file_name = f"trace-{name.removesuffix('-tiny')}.json.gz"
+        kept = [results.folder / file_name] if results.folder else []
         command = python("kernel_times.py", name, executable, *kept)
         tasks.append(Task(f"profile of {name}", command, seconds))
     for task, outcome in run_all(tasks, setting.deadline):
