@@ -17,10 +17,9 @@ START_SHARE, TURN_SHARE = 0.55, 0.2
 # This limits the relative difference of the first loss, and of the last, in bf16.
 LOSS_TOLERANCE = 0.02
 
-OWN = "autopar"
 # For each title, the system of contestant.py and its environment.
 SYSTEMS = {
-    OWN: ("autopar", {}),
+    "autopar": ("autopar", {}),
     "compiled PyTorch": ("compiled", {}),
     "eager PyTorch": ("eager", {}),
     "compiled PyTorch, padded vocabulary": ("padded", {}),
@@ -75,9 +74,11 @@ def race(setting: Setting, name: str, entry: dict[str, Any], executable: Path) -
             setting.results.add_job(
                 f"{name}, {title}", outcomes[title] if each.has_failed else None
             )
-    if own := figures.pop(OWN, None):
+    # If autopar fails with its defaults, a variant that works takes its place.
+    if base := next((title for title in figures if SYSTEMS[title][0] == "autopar"), None):
+        own = figures.pop(base)
         for title, other in figures.items():
-            _compare(setting.results, f"{name}, {title} over {OWN}", own, other)
+            _compare(setting.results, f"{name}, {title} over {base}", own, other)
 
 
 def _take_turns(contestants: list[Contestant], deadline: float, turn_seconds: float) -> None:

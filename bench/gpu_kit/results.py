@@ -48,6 +48,8 @@ class Results:
         output, errors = outcome.output.splitlines(), outcome.errors.splitlines()
         last = output.pop() if output else ""
         if outcome.fault:
+            if errors and (not last or last.startswith("{")):
+                last = errors.pop()
             summary = f"{outcome.fault}; {last}" if last else outcome.fault
             wrong = [line for line in output if line.startswith("wrong: ")]
             shown = (wrong[1 : SHOWN_LINES + 1] or output[-SHOWN_LINES:]) + errors[-SHOWN_LINES:]
@@ -65,5 +67,5 @@ class Results:
         self.say(f"\nin all: {counts}")
         bad = [status for status in (FAILED, NOT_RUN) if status in self.names]
         for status in bad:
-            self.say(f"{status}: {', '.join(self.names[status])}")
+            self.say(f"{status}: {'; '.join(self.names[status])}")
         return 1 if bad else 0

@@ -111,7 +111,7 @@ def test_it_runs_on_two_gpus_and_says_which(run):
 
 
 def test_what_the_machine_cannot_run_is_skipped(run):
-    options = ["--only", "tests", "dp", "bf16"]
+    options = ["--only", "tests", "dp", "bf16", "--jobs", "2"]
     _, records = run(*options, AUTOPAR_DOUBLE_DEVICES="1", AUTOPAR_DOUBLE_SM="80")
     assert records["dp"]["summary"] == "it needs 2 GPUs"
     assert records["bf16"]["summary"] == "the kit does not have it for sm_80"
@@ -160,14 +160,16 @@ print([outcome and outcome.seconds < 30 for _, outcome in ended])
     assert python("-c", code).stdout == "[True, None]\n"
 
 
-def test_the_benchmarks_take_turns_and_train_alike(run):
+def test_the_systems_take_turns_and_train_alike_even_if_graphs_fail(run):
     # PyTorch's compiler would take longer than all the rest.
-    _, records = run("--tiny", "--only", "llama-1b", TORCH_COMPILE_DISABLE="1")
-    own, peer = (records[f"llama-1b-tiny, {x}"] for x in ("autopar", "eager PyTorch"))
+    faults = {"TORCH_COMPILE_DISABLE": "1", "AUTOPAR_DOUBLE_INJECT": "cuGraphLaunch:2:700"}
+    _, records = run("--tiny", "--only", "llama-1b", status=1, **faults)
+    assert "CUDA_ERROR_ILLEGAL_ADDRESS" in records["llama-1b-tiny, autopar"]["summary"]
+    own, peer = (records[f"llama-1b-tiny, {x}"] for x in ("autopar, no graphs", "eager PyTorch"))
     assert len(own["turns"]) == len(peer["turns"]) == 3
     assert own["last_loss"] == pytest.approx(peer["last_loss"], rel=1e-3)
     assert own["predicted_seconds"] > 0
-    ratio = records["llama-1b-tiny, eager PyTorch over autopar"]["ratio"]
+    ratio = records["llama-1b-tiny, eager PyTorch over autopar, no graphs"]["ratio"]
     assert ratio == pytest.approx(own["tokens_per_second"] / peer["tokens_per_second"])
 
 
