@@ -98,6 +98,7 @@ def read(name: str, kind: type[Row]) -> list[Row]:
 
 
 def _shuffle_key(run: Run) -> bytes:
+    """The description decides the halves, so its form must stay."""
     return hashlib.sha256(str(run).encode()).digest()
 
 

@@ -1,6 +1,7 @@
 #include "Session.h"
 
 #include "autopar/Passes/Passes.h"
+#include "autopar/Planner/ModelWork.h"
 #include "autopar/Strategy/Strategy.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Interrupt.h"
@@ -21,6 +22,21 @@ class StopWhenInterrupted final : public PassInstrumentation {
   }
 
   const Interrupt *interrupt = Interrupt::getCurrent();
+};
+
+/// Counts the model's work once its ops are primitives, before a strategy adds to them.
+class CountModelWork final : public PassInstrumentation {
+public:
+  explicit CountModelWork(ModelWork &work) : work(work) {}
+
+  void runAfterPass(Pass *pass, Operation *op) override {
+    if (pass->getTypeID() == decompose)
+      work = findModelWork(cast<ModuleOp>(op));
+  }
+
+private:
+  ModelWork &work;
+  TypeID decompose = createDecomposePass()->getTypeID();
 };
 
 /// A large program gets few trials, and each takes much memory.
@@ -79,7 +95,8 @@ static std::map<std::string, double> findShares(ModuleOp module) {
 }
 
 /// Predicts the step's time, which it adds to the report, and reads the report's figures.
-static void assess(Lowered &lowered, const std::map<std::string, double> &shares) {
+static void assess(Lowered &lowered, const ModelWork &work,
+                   const std::map<std::string, double> &shares) {
   Outcome &outcome = lowered.outcome;
   Cluster cluster = findCluster(outcome.strategy);
   CostModel cost(cluster, Mesh::parse(lowered.executable.mesh()).getNumRanks());
@@ -88,6 +105,12 @@ static void assess(Lowered &lowered, const std::map<std::string, double> &shares
 
   proto::Report &report = *lowered.executable.mutable_report();
   report.set_predicted_step_seconds(outcome.time.seconds);
+  report.set_model_flops(work.flops);
+  // A program that does nothing takes no time.
+  double stepsPerSecond = outcome.time.seconds > 0 ? 1 / outcome.time.seconds : 0;
+  report.set_samples_per_second(static_cast<double>(work.samples) * stepsPerSecond);
+  report.set_mfu(work.flops * stepsPerSecond /
+                 cost.getPeakFlops(work.dtype, outcome.strategy.tf32()));
   for (const proto::ProgramReport &program : report.programs()) {
     lowered.flops = std::max(lowered.flops, program.flops());
     if (program.peak_bytes() < outcome.peakBytes)
@@ -106,6 +129,8 @@ Lowered Session::runPasses(const proto::Strategy &strategy, const LowerOptions &
     passes->enableVerifier(false);
     passes->addInstrumentation(std::make_unique<StopWhenInterrupted>());
   }
+  ModelWork work;
+  global.addInstrumentation(std::make_unique<CountModelWork>(work));
   buildGlobalPipeline(global);
   local.addPass(createPartitionPass());
   buildExecPipeline(local, options.explains);
@@ -118,7 +143,7 @@ Lowered Session::runPasses(const proto::Strategy &strategy, const LowerOptions &
   lowered.outcome.strategy = dist::getStrategy(*copy);
   lowered.executable =
       writeExecutable(*copy, {warnings, options.compilesKernels, options.explains});
-  assess(lowered, findShares(*copy));
+  assess(lowered, work, findShares(*copy));
   return lowered;
 }
 

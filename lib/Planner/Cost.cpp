@@ -7,13 +7,20 @@
 
 namespace autopar {
 
-// A GPU's figures are typical ones, and have not been fitted to any.
+// These figures of a GPU are typical ones. GpuConstants has those that are fitted.
 
-/// The share of the peak that the largest matmuls reach, and cuDNN's attention.
-constexpr double gpuMatmulEfficiency = 0.72, gpuAttentionEfficiency = 0.5;
-constexpr double gpuMemoryEfficiency = 0.8, gpuLaunchSeconds = 3e-6;
-/// A matmul is computed in square tiles, a wave of them at a time.
-constexpr double gpuTile = 128, gpuWave = 128;
+/// What a kernel takes beyond its work. A step is a CUDA graph, so the host's calls add nothing.
+constexpr double gpuLaunchSeconds = 3e-6;
+/// A matmul is computed in square tiles, one on each multiprocessor at a time.
+constexpr double gpuTile = 128;
+/// A matmul with few tiles is divided along k, into at most this many parts.
+constexpr int gpuMostSplits = 32;
+/// Rows that are not aligned to 16 bytes get kernels for older tensor cores. Those reach this share
+/// of the rate, and at most these FLOP/s on a multiprocessor.
+constexpr double gpuMisalignedShare = 0.4, gpuMisalignedFlops = 1e12;
+/// Attention's gradient has this many times the forward pass's work outside its matmuls.
+constexpr double gpuGradientOverhead = 3;
+constexpr double h100MultiprocessorFlops = 989e12 / 132;
 /// For the CUDA context, the libraries and NCCL's buffers.
 constexpr double gpuReservedShare = 0.05;
 
@@ -32,8 +39,8 @@ constexpr double cpuThreadEfficiency = 0.85;
 
 static double roundUp(double size, double step) { return std::ceil(size / step) * step; }
 
-CostModel::CostModel(const Cluster &cluster, int numRanks)
-    : cluster(cluster), numRanks(numRanks), figures(cluster.devices.front().figures) {
+CostModel::CostModel(const Cluster &cluster, int numRanks, const GpuConstants &gpu)
+    : cluster(cluster), numRanks(numRanks), gpu(gpu), figures(cluster.devices.front().figures) {
   auto count = static_cast<int>(cluster.devices.size());
   if (isGpu() && numRanks > count)
     throw Error("cluster: the mesh has " + std::to_string(numRanks) + " ranks, but there are " +
@@ -42,7 +49,8 @@ CostModel::CostModel(const Cluster &cluster, int numRanks)
   for (int device = 0; device < (isGpu() ? numRanks : count); ++device)
     for (double Figures::*figure :
          {&Figures::flops64, &Figures::flops32, &Figures::flops16, &Figures::memoryBytes,
-          &Figures::memoryBandwidth, &Figures::cacheBandwidth, &Figures::operations})
+          &Figures::memoryBandwidth, &Figures::cacheBandwidth, &Figures::operations,
+          &Figures::multiprocessors, &Figures::bestMatmulShare})
       figures.*figure = std::min(figures.*figure, cluster.devices[device].figures.*figure);
   if (isGpu())
     return;
@@ -68,9 +76,17 @@ double CostModel::getFlops(proto::DType dtype, bool tf32) const {
   return dtype != proto::F32 ? figures.flops16 : tf32 ? figures.flops16 / 2 : figures.flops32;
 }
 
+double CostModel::getPeakFlops(proto::DType dtype, bool tf32) const {
+  return getFlops(dtype, tf32) * share * numRanks;
+}
+
+double CostModel::getSustainedFlops(proto::DType dtype, bool tf32) const {
+  return getFlops(dtype, tf32) * (1 - gpu.throttling * (1 - figures.bestMatmulShare));
+}
+
 double CostModel::getTrafficSeconds(double bytes) const {
   if (isGpu())
-    return bytes / figures.memoryBandwidth / gpuMemoryEfficiency;
+    return bytes / figures.memoryBandwidth / gpu.memoryShare;
   double missed = bytes / (bytes + cpuCacheBytes);
   return bytes * (missed / figures.memoryBandwidth + (1 - missed) / figures.cacheBandwidth);
 }
@@ -83,7 +99,7 @@ double CostModel::getSpeedUp(double serialSeconds) const {
 }
 
 double CostModel::getSeconds(const Matmul &matmul) const {
-  auto [dtype, batch, m, n, k, tf32] = matmul;
+  auto [dtype, batch, m, n, k, tf32, extraBytes] = matmul;
   auto width = static_cast<double>(getByteWidth(dtype));
   double traffic = getTrafficSeconds(batch * (m * k + k * n + m * n) * width);
   if (!isGpu()) {
@@ -95,13 +111,27 @@ double CostModel::getSeconds(const Matmul &matmul) const {
     double seconds = batch * (cpuCallSeconds + flops / getFlops(dtype, tf32)) + traffic / 2;
     return seconds / getSpeedUp(seconds);
   }
-  double tiles = batch * std::ceil(m / gpuTile) * std::ceil(n / gpuTile);
-  // With less than a wave the library takes smaller tiles, or divides k.
-  double waves = tiles < gpuWave ? std::sqrt(tiles / gpuWave) : roundUp(tiles / gpuWave, 0.5);
-  double flops = 2 * waves * gpuWave * gpuTile * gpuTile * (k + 64);
+  return getGpuSeconds(matmul, traffic + getTrafficSeconds(extraBytes));
+}
+
+double CostModel::getGpuSeconds(const Matmul &matmul, double trafficSeconds) const {
+  auto [dtype, batch, m, n, k, tf32, extraBytes] = matmul;
+  auto width = static_cast<double>(getByteWidth(dtype));
+  double rate = getSustainedFlops(dtype, tf32) / figures.multiprocessors;
   bool isAligned = std::fmod(n * width, 16) == 0 && std::fmod(k * width, 16) == 0;
-  double efficiency = gpuMatmulEfficiency * (isAligned || width > 2 ? 1 : 0.4);
-  return gpuLaunchSeconds + std::max(flops / getFlops(dtype, tf32) / efficiency, traffic);
+  if (!isAligned && width <= 2)
+    rate = std::min(gpuMisalignedShare * rate, gpuMisalignedFlops);
+  double tiles = batch * std::ceil(m / gpuTile) * std::ceil(n / gpuTile), best = INFINITY;
+  for (int splits = 1; splits <= gpuMostSplits; ++splits) {
+    // The library has tiles of half the size too.
+    double waves = roundUp(tiles * splits / figures.multiprocessors, 0.5);
+    double seconds = waves * 2 * gpuTile * gpuTile * (k / splits + gpu.tileDepth) / rate;
+    double adding = splits > 1 ? getKernelSeconds(splits * batch * m * n * sizeof(float), 0) : 0;
+    best = std::min(best, std::max(seconds, trafficSeconds) + adding);
+    if (waves > gpuMostSplits)
+      break;
+  }
+  return gpuLaunchSeconds + best;
 }
 
 double CostModel::getSeconds(const Attention &attention) const {
@@ -109,9 +139,18 @@ double CostModel::getSeconds(const Attention &attention) const {
   // Whole blocks along the diagonal are computed.
   double attended = isCausal ? std::min(keys, (keys + (isGpu() ? gpuTile : 64)) / 2) : keys;
   double scores = heads * queries * attended;
-  double flops = 2 * scores * (isGradient ? 3 * keyWidth + 2 * valueWidth : keyWidth + valueWidth);
-  if (isGpu())
-    return gpuLaunchSeconds + flops / getFlops(dtype, false) / gpuAttentionEfficiency;
+  double scoreFlops = 2 * (isGradient ? 3 * keyWidth + 2 * valueWidth : keyWidth + valueWidth);
+  if (isGpu()) {
+    double overhead = isGradient ? gpuGradientOverhead : 1;
+    // The softmax costs fewer FLOPs where the tensor cores are slower than an H100's.
+    double softmax =
+        gpu.scoreFlops *
+        std::min(getFlops(dtype, false) / figures.multiprocessors / h100MultiprocessorFlops, 1.0);
+    return gpuLaunchSeconds + (scores + heads * queries * overhead * gpu.queryKeys) *
+                                  (scoreFlops + overhead * softmax) /
+                                  getSustainedFlops(dtype, false);
+  }
+  double flops = scores * scoreFlops;
   double operations = scores * cpuScoreOperations + heads * queries * keyWidth * cpuQueryOperations;
   double seconds = flops * cpuAttentionFactor / getFlops(dtype, false) +
                    operations * (isGradient ? 2 : 1) / figures.operations;
@@ -133,16 +172,23 @@ CostModel::Route CostModel::getRoute(std::span<const int> ranks) const {
     ++members[cluster.devices[getDevice(rank)].node];
   route.nodes = static_cast<int>(members.size());
   int ways = isGpu() ? std::ranges::min(llvm::make_second_range(members)) : 1;
+  auto getLink = [&](int from, int to) {
+    Cluster::Link link = cluster.getLink(from, to);
+    if (isGpu())
+      link.bandwidth *= cluster.devices[from].node == cluster.devices[to].node ? gpu.intraLinkShare
+                                                                               : gpu.interLinkShare;
+    return link;
+  };
   for (int i = 0; i < route.size && route.size > 1; ++i) {
     int from = getDevice(ranks[i]), to = getDevice(ranks[(i + 1) % route.size]);
     bool leaves = cluster.devices[from].node != cluster.devices[to].node;
-    Cluster::Link link = cluster.getLink(from, to);
+    Cluster::Link link = getLink(from, to);
     route.ringBandwidth = std::min(route.ringBandwidth, link.bandwidth * (leaves ? ways : 1));
     route.latency +=
         link.latency.value_or(leaves ? cluster.ring.inter : cluster.ring.intra) / route.size;
     if (i > 0)
       route.directBandwidth =
-          std::min(route.directBandwidth, cluster.getLink(getDevice(ranks[0]), from).bandwidth);
+          std::min(route.directBandwidth, getLink(getDevice(ranks[0]), from).bandwidth);
   }
   return route;
 }
@@ -157,7 +203,12 @@ double CostModel::getSeconds(StepKind kind, const Route &route, double bytes) co
     double tree = cluster.tree.base + 2 * std::log2(route.nodes) * cluster.tree.inter +
                   2 * std::log2(route.size / route.nodes) * cluster.tree.intra;
     double ring = 2 * steps * route.latency;
-    seconds = (isGpu() ? std::min(ring, tree) : ring) + 2 * sent / route.ringBandwidth;
+    double transfer = 2 * sent / route.ringBandwidth;
+    // A GPU sends the switch all its data, and then its own shard of the sum.
+    if (cluster.switchReduces && route.nodes == 1)
+      transfer = std::min(transfer, (bytes + bytes / route.size) / route.ringBandwidth *
+                                        gpu.intraLinkShare / gpu.switchShare);
+    seconds = (isGpu() ? std::min(ring, tree) : ring) + transfer;
   } else if (kind == StepKind::AllGather || kind == StepKind::ReduceScatter) {
     seconds = steps * route.latency + sent / route.ringBandwidth;
   } else {

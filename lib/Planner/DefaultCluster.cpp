@@ -1,9 +1,12 @@
 #include "autopar/Core/File.h"
 #include "autopar/Planner/Cost.h"
+#include "autopar/Strategy/GpuModels.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Host.h"
 #include "autopar/Support/Launcher.h"
+#include "autopar/Support/Text.h"
 
+#include <filesystem>
 #include <unistd.h>
 
 namespace autopar {
@@ -16,7 +19,7 @@ std::optional<int> findLauncherSize() {
 
 /// Nothing is measured, so that compiling twice gives the same plan.
 static Cluster describeThisNode() {
-  Cluster cluster;
+  Cluster cluster{.nodes = {{"localhost"}}};
   int cores = getNumHostThreads();
   double flops = 40e9;
   if (getHostArchitecture() == "x86_64")
@@ -33,33 +36,31 @@ static Cluster describeThisNode() {
   return cluster;
 }
 
-/// Describes nodes with eight A100s of 80 GiB each.
-static Cluster describeGpus(int count) {
-  constexpr int each = 8;
-  Cluster cluster{.hasGpus = true};
-  for (int number = 0; number < count; ++number)
-    cluster.devices.push_back(
-        {number / each, number % each, {19.5e12, 19.5e12, 312e12, 80 * 0x1p30, 2e12, 2e12, 1e13}});
-  cluster.intraLink.bandwidth = 240e9;
-  return cluster;
+/// A file wins over a built-in cluster of its name.
+static Cluster readCluster(const std::string &name, bool wantsGpus, int numRanks) {
+  std::error_code ignored;
+  bool isFile =
+      std::filesystem::exists(name, ignored) && !std::filesystem::is_directory(name, ignored);
+  if (const GpuModel *model = isFile ? nullptr : findGpuModel(name)) {
+    if (!wantsGpus)
+      throw Error(quote(name) + " has only GPUs, which need the target 'cuda'");
+    return describeNodes(*model, numRanks);
+  }
+  if (wantsGpus && name.find_first_of("./") == std::string::npos &&
+      !std::filesystem::exists(name, ignored))
+    throw Error(quote(name) + " is neither a file nor a built-in cluster (" +
+                joinWith(getGpuModelNames(), ", ") + ")" + suggest(name, getGpuModelNames()));
+  return parseCluster(readFile(name, maxSettingsBytes), name, wantsGpus);
 }
 
 Cluster findCluster(const proto::Strategy &strategy) {
   bool wantsGpus = strategy.target() == "cuda";
-  if (const std::string &path = strategy.cluster(); !path.empty()) {
-    try {
-      return parseCluster(readFile(path, maxSettingsBytes), path, wantsGpus);
-    } catch (const Error &error) {
-      throw Error(std::string("cluster: ") + error.what());
-    }
-  }
-  Cluster cluster = wantsGpus ? describeGpus(std::max(Mesh::parse(strategy.mesh()).getNumRanks(),
-                                                      static_cast<int>(strategy.auto_().devices())))
-                              : describeThisNode();
-  int nodes = cluster.devices.back().node + 1;
-  for (int number = 0; number < nodes; ++number)
-    cluster.nodes.push_back({nodes == 1 ? "localhost" : "node" + std::to_string(number)});
-  return cluster;
+  int numRanks = std::max(Mesh::parse(strategy.mesh()).getNumRanks(),
+                          static_cast<int>(strategy.auto_().devices()));
+  if (strategy.cluster().empty())
+    return wantsGpus ? describeNodes(*findGpuModel("a100"), numRanks) : describeThisNode();
+  return withContext("cluster",
+                     [&] { return readCluster(strategy.cluster(), wantsGpus, numRanks); });
 }
 
 } // namespace autopar

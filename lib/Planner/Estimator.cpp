@@ -214,9 +214,10 @@ std::pair<double, double> Estimator::getStateSeconds(const Load &load,
   }
   double each = (candidate.stage >= 2 ? scatter : 0) + (candidate.stage == 3 ? 2 * gather : 0);
   double once = candidate.stage == 0 ? 2 * scatter : candidate.stage == 1 ? scatter : 0;
-  // A GPU hides most of them behind the computation beside which they are started.
+  // A GPU hides most of them behind the computation beside which they are started, and slows that.
   auto expose = [&](double seconds, double work) {
-    return cost.isGpu() ? std::max(0.1 * seconds, seconds - 0.8 * work) : seconds;
+    double hidden = cost.isGpu() ? std::min(0.9 * seconds, 0.8 * work) : 0;
+    return seconds - hidden * (1 - cost.getInterference());
   };
   each = expose(each, candidate.stage == 3 ? load.forward + load.backward : load.backward);
   if (candidate.microBatches == 1)

@@ -63,8 +63,11 @@ double getWorkSeconds(const proto::Instruction &instruction, const CostModel &co
     return cost.getKernelSeconds(instruction.launch().bytes(), instruction.launch().operations());
   case proto::Instruction::kMatmul: {
     const proto::Matmul &op = instruction.matmul();
-    return cost.getSeconds(CostModel::Matmul{op.dtype(), real(llvm::product_of(op.batch())),
-                                             real(op.m()), real(op.n()), real(op.k()), op.tf32()});
+    double batch = real(llvm::product_of(op.batch())), width = real(getByteWidth(op.dtype()));
+    double resultWidths = (op.widens() ? sizeof(float) : width) * (op.accumulates() ? 2 : 1);
+    return cost.getSeconds(
+        CostModel::Matmul{op.dtype(), batch, real(op.m()), real(op.n()), real(op.k()), op.tf32(),
+                          batch * real(op.m() * op.n()) * (resultWidths - width)});
   }
   case proto::Instruction::kLibrary: {
     const proto::LibraryCall &call = instruction.library();
@@ -120,7 +123,7 @@ public:
       } else {
         double seconds = getWorkSeconds(instruction, context.cost);
         compute += seconds;
-        spend("compute", seconds);
+        spend("compute", seconds + addInterference(seconds));
       }
     }
     return nullptr;
@@ -163,8 +166,19 @@ private:
     running[next] = {begin, seconds};
     getStreamEnd() = begin + seconds;
     // Time behind another stage is idle, and time behind this rank's own collectives is not.
-    if (pattern.stages.size() < 2)
+    if (pattern.stages.size() < 2) {
       local.insert(next);
+      busyUntil = std::max(busyUntil, begin + seconds);
+    }
+  }
+
+  /// Collectives take multiprocessors and memory bandwidth from the work that begins now. Returns
+  /// how much longer it takes, which counts as communication.
+  double addInterference(double work) {
+    double lost = context.cost.getInterference();
+    double delay = lost * std::clamp(busyUntil - now, 0.0, work / (1 - lost));
+    communication += delay;
+    return delay;
   }
 
   void wait(const Running &collective) {
@@ -187,7 +201,7 @@ private:
     auto [work, rest] = known->second;
     compute += count * work;
     communication += count * rest;
-    spend(name, count * (work + rest));
+    spend(name, count * (work + rest) + addInterference(count * work));
   }
 
   void spend(const std::string &name, double seconds) {
@@ -203,6 +217,8 @@ private:
   const Instructions &list;
   int rank, next = 0;
   std::map<int, double> streamEnds;
+  /// When the collectives within this stage will have ended.
+  double busyUntil = 0;
   /// By the index of the start.
   DenseMap<int, Running> running;
   DenseSet<int> local;

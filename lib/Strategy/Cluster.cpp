@@ -2,6 +2,7 @@
 
 #include "Support/JsonPlace.h"
 #include "autopar/Sharding/Mesh.h"
+#include "autopar/Strategy/GpuModels.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
 
@@ -26,21 +27,49 @@ namespace {
 
 constexpr double giga = 1e9, gibibyte = 0x1p30;
 
-Cluster::Figures readFigures(const JsonPlace &device, bool isGpu) {
-  double single = device["sp_gflops"].getPositive();
-  double bandwidth = device["memory_bandwidth"].getPositive(isGpu ? 2000 : single / 12);
-  return {.flops64 = device["dp_gflops"].getPositive(single / 2) * giga,
-          .flops32 = single * giga,
-          .flops16 = device["hp_gflops"].getPositive(isGpu ? 8 * single : single) * giga,
-          .memoryBytes = device["memory"].getBytes(gibibyte),
-          .memoryBandwidth = bandwidth * giga,
-          .cacheBandwidth = device["cache_bandwidth"].getPositive(2 * bandwidth) * giga,
-          .operations = device["kernel_gops"].getPositive(single / (isGpu ? 2 : 4)) * giga};
+/// Paddle's files name a model beside its figures, so only a device without figures needs a known
+/// one.
+const GpuModel *readModel(const JsonPlace &device) {
+  JsonPlace name = device["model"];
+  const GpuModel *model = name.isString() ? findGpuModel(name.getText()) : nullptr;
+  if (model == nullptr && name.isPresent() && !device["sp_gflops"].isPresent())
+    name.fail("is " + quote(name.getText()) +
+              ", which has no built-in description, and 'sp_gflops' is missing" +
+              suggest(name.getText(), getGpuModelNames()));
+  return model;
 }
 
-Cluster::Link readLink(const JsonPlace &link) {
+Cluster::Figures readFigures(const JsonPlace &device, bool isGpu) {
+  const GpuModel *model = isGpu ? readModel(device) : nullptr;
+  Cluster::Figures figures;
+  if (model != nullptr) {
+    figures = model->figures;
+  } else {
+    double single = device["sp_gflops"].getPositive() * giga;
+    figures = {.flops64 = single / 2,
+               .flops32 = single,
+               .flops16 = isGpu ? 8 * single : single,
+               .memoryBandwidth = isGpu ? 2000 * giga : single / 12,
+               .operations = single / (isGpu ? 2 : 4)};
+  }
+  auto read = [&](const char *key, double &rate) {
+    if (double given = device[key].getPositive(0); given > 0)
+      rate = given * giga;
+  };
+  read("dp_gflops", figures.flops64);
+  read("sp_gflops", figures.flops32);
+  read("hp_gflops", figures.flops16);
+  read("memory_bandwidth", figures.memoryBandwidth);
+  figures.cacheBandwidth = 2 * figures.memoryBandwidth;
+  read("cache_bandwidth", figures.cacheBandwidth);
+  read("kernel_gops", figures.operations);
+  if (model == nullptr || device["memory"].isPresent())
+    figures.memoryBytes = device["memory"].getBytes(gibibyte);
+  return figures;
+}
+
+Cluster::Link readLink(const JsonPlace &link, Cluster::Link result = {}) {
   link.checkSpelling({"source_global_id", "target_global_id", "bandwidth", "latency"});
-  Cluster::Link result;
   result.bandwidth = link["bandwidth"].getPositive(result.bandwidth / giga) * giga;
   if (double milliseconds = link["latency"].getPositive(0); milliseconds > 0)
     result.latency = milliseconds * 1e-3;
@@ -109,8 +138,8 @@ public:
       throw Error(std::string("it has no ") + (cluster.hasGpus ? "GPU" : "CPU") +
                   ", which the strategy's 'target' asks for" +
                   (cluster.hasGpus ? "" : "; GPUs need the target 'cuda'"));
-    cluster.intraLink = readLink(root["intra_link"]);
-    cluster.interLink = readLink(root["inter_link"]);
+    cluster.intraLink = readLink(root["intra_link"], cluster.intraLink);
+    cluster.interLink = readLink(root["inter_link"], cluster.interLink);
     readLatencies(root["alpha_latency"], cluster);
     return std::move(cluster);
   }
@@ -128,7 +157,10 @@ private:
   bool isWanted(const JsonPlace &device) const {
     device.checkSpelling({"type", "global_id", "local_id", "memory", "sp_gflops", "dp_gflops",
                           "hp_gflops", "memory_bandwidth", "cache_bandwidth", "kernel_gops"});
-    std::string type = toLower(device["type"].getText());
+    if (!device["sp_gflops"].isPresent())
+      device.checkSpelling({"model"});
+    bool isModel = !device["type"].isPresent() && readModel(device) != nullptr;
+    std::string type = isModel ? "gpu" : toLower(device["type"].getText());
     if (!std::set<std::string>{"gpu", "cpu", "nic", "xpu", "dcu", "npu", "unknown"}.contains(type))
       device["type"].fail("must be GPU, CPU, NIC, XPU, DCU or UNKNOWN, not " + quote(type));
     return type == (cluster.hasGpus ? "gpu" : "cpu");
@@ -219,6 +251,8 @@ private:
     if (!isWanted(root["device"]))
       return;
     Cluster::Figures figures = readFigures(root["device"], cluster.hasGpus);
+    if (const GpuModel *model = cluster.hasGpus ? readModel(root["device"]) : nullptr)
+      model->connect(cluster);
     for (int node = 0; node < nodes; ++node) {
       std::string usual = nodes == 1 ? "localhost" : "node" + std::to_string(node);
       addNode({names.empty() ? usual : names[node].getText()}, root["hostnames"]);

@@ -101,7 +101,8 @@ void completeStrategy(proto::Strategy &strategy) {
                 ": the axis name 'micro' is reserved; set 'micro_batches', or choose another name");
   strategy.set_mesh(mesh.str());
   if (strategy.has_cluster() && trim(strategy.cluster()).empty())
-    throw Error("'cluster' is empty; it is the path of a cluster file");
+    throw Error(
+        "'cluster' is empty; it is the path of a cluster file, or the name of a built-in cluster");
   if (strategy.has_optimizer())
     completeOptimizer(*strategy.mutable_optimizer());
   if (strategy.has_amp())

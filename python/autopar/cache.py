@@ -72,7 +72,8 @@ def _hash(program: Program, strategy: Mapping[str, Any]) -> str:
         [os.environ.get(name) for name in _VARIABLES],
     ]
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
-    if cluster := strategy.get("cluster"):
+    # A name that is no file's is that of a built-in cluster, or an error of the compiler's.
+    if (cluster := strategy.get("cluster")) and files.as_path(cluster).is_file():
         digest.update(hashlib.sha256(files.read(cluster)).digest())
     digest.update(bytes(program))
     return digest.hexdigest()

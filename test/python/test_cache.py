@@ -42,6 +42,11 @@ def test_anything_that_changes_the_executable_misses(tmp_path, monkeypatch):
     assert misses()
 
 
+def test_a_built_in_cluster_needs_no_file():
+    found = [misses(target="cuda", cluster=name) for name in ("h100", "h100", "b200")]
+    assert found == [True, False, True]
+
+
 def test_a_damaged_file_is_replaced(folder):
     misses()
     (file,) = folder.rglob("*.apx")

@@ -9,7 +9,7 @@ namespace autopar {
 std::vector<Flag> withStrategyFlags(const std::vector<Flag> &own) {
   std::vector<Flag> flags = {
       {"--strategy", "FILE", "The strategy, as JSON or Protocol Buffers text"},
-      {"--cluster", "FILE", "Sets the strategy's 'cluster'"},
+      {"--cluster", "FILE", "Sets the strategy's 'cluster': a file, or a100, h100, h200 or b200"},
       {"--devices", "N", "Sets 'auto.devices', and so plans"},
       {"--memory-limit", "SIZE", "Sets 'auto.memory_limit', such as 80GiB, and so plans"}};
   flags.insert(flags.end(), own.begin(), own.end());

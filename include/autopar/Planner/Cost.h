@@ -1,6 +1,7 @@
 #ifndef AUTOPAR_PLANNER_COST_H
 #define AUTOPAR_PLANNER_COST_H
 
+#include "autopar/Planner/GpuConstants.h"
 #include "autopar/Sharding/Redistribution.h"
 #include "autopar/Strategy/Cluster.h"
 #include "autopar/executable.pb.h"
@@ -8,8 +9,8 @@
 
 namespace autopar {
 
-/// The strategy's cluster file, or else one node with nominal figures: this one's cores, or as
-/// many GPUs as the strategy needs. Throws Error.
+/// The strategy's cluster file or built-in cluster, or else this node's cores or nodes of A100s. A
+/// built-in cluster has as many nodes as the strategy needs. Throws Error.
 Cluster findCluster(const proto::Strategy &strategy);
 
 /// How many processes mpirun, srun or torchrun has started, if this is one of several.
@@ -20,17 +21,23 @@ std::optional<int> findLauncherSize();
 class CostModel {
 public:
   /// The cluster must outlive it. Throws Error if that has too few GPUs.
-  CostModel(const Cluster &cluster, int numRanks);
+  CostModel(const Cluster &cluster, int numRanks, const GpuConstants &gpu = fittedGpuConstants);
 
   bool isGpu() const { return cluster.hasGpus; }
   int getDevice(int rank) const;
   /// What a rank may use of its device's memory.
   int64_t getMemoryBytes() const;
+  /// The FLOP/s of all ranks together at their nominal rate.
+  double getPeakFlops(proto::DType dtype, bool tf32) const;
+  /// The share of its speed that computation loses while a collective runs beside it.
+  double getInterference() const { return isGpu() ? gpu.interference : 0; }
 
   struct Matmul {
     proto::DType dtype;
     double batch, m, n, k;
     bool tf32 = false;
+    /// What a GPU moves besides the three matrices in `dtype`, as when it adds to an f32 result.
+    double extraBytes = 0;
   };
   struct Attention {
     proto::DType dtype;
@@ -62,10 +69,13 @@ public:
 private:
   double getFlops(proto::DType dtype, bool tf32) const;
   double getTrafficSeconds(double bytes) const;
+  double getSustainedFlops(proto::DType dtype, bool tf32) const;
+  double getGpuSeconds(const Matmul &matmul, double trafficSeconds) const;
   double getSpeedUp(double serialSeconds) const;
 
   const Cluster &cluster;
   int numRanks;
+  GpuConstants gpu;
   Cluster::Figures figures;
   /// The devices that a rank has: several cores, or a part of one.
   double share = 1;

@@ -24,6 +24,9 @@ struct Cluster {
     double cacheBandwidth = 0;
     /// The scalar operations that kernels do in a second.
     double operations = 0;
+    /// A GPU's streaming multiprocessors, and the share of its peak that its best matmul reaches.
+    /// One of an unknown model is taken to be like an H100.
+    double multiprocessors = 132, bestMatmulShare = 0.8;
   };
 
   struct Device {
@@ -58,6 +61,8 @@ struct Cluster {
   std::map<std::pair<int, int>, Link> networks;
   /// The links of the pairs of devices that neither map lists.
   Link intraLink, interLink;
+  /// Whether the switches within a node can add (NVLink SHARP).
+  bool switchReduces = false;
   Latencies ring = {8.4e-6, 3.4e-6, 9.6e-6}, tree = {0, 28e-6, 28e-6};
   double switchLatency = 10e-6;
 };

@@ -8,18 +8,28 @@ static std::string describeSkewCost(const Facts &all) {
   if (!all.has("skew"))
     return "";
   Facts skew = all.getObject("skew");
-  return " That is with evenly loaded experts. A rank that gets twice its share in every layer "
+  return " Experts count as evenly loaded. A rank that gets twice its share in every layer "
          "adds about " +
          skew.getSeconds("doubled_seconds") + ", and one that gets all it can adds about " +
          skew.getSeconds("worst_seconds") + "; neither takes more memory.";
+}
+
+static std::string describeRate(const Facts &all) {
+  double samples = all.getNumber("samples_per_second");
+  std::string text;
+  llvm::raw_string_ostream(text) << llvm::format(
+      samples < 100 ? "That is %.3g samples a second, and an MFU of %.1f%%."
+                    : "That is %.0f samples a second, and an MFU of %.1f%%.",
+      samples, 100 * all.getNumber("mfu"));
+  return text;
 }
 
 std::string describeStep(const Facts &all) {
   return "A step is predicted to take " + all.getSeconds("predicted_step_seconds") + ": " +
          all.getSeconds("compute_seconds") + " of computation, " +
          all.getSeconds("communication_seconds") + " of communication that it does not hide, and " +
-         all.getSeconds("idle_seconds") + " idle. A rank may use " + all.getBytes("memory_limit") +
-         " of memory." + describeSkewCost(all);
+         all.getSeconds("idle_seconds") + " idle. " + describeRate(all) + " A rank may use " +
+         all.getBytes("memory_limit") + " of memory." + describeSkewCost(all);
 }
 
 std::string describeRanks(const Facts &program) {

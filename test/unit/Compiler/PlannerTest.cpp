@@ -3,6 +3,7 @@
 #include "Runner.h"
 #include "autopar/Planner/Mapper.h"
 #include "autopar/Planner/StepTime.h"
+#include "autopar/Strategy/GpuModels.h"
 
 #include <numeric>
 #include <random>
@@ -21,9 +22,18 @@ Cluster makeGpus(int nodes, int each) {
                       "a test", /*wantsGpus=*/true);
 }
 
+/// Links that reach their nominal bandwidth, and collectives that cost computation nothing.
+GpuConstants makeIdealConstants() {
+  GpuConstants constants = fittedGpuConstants;
+  constants.intraLinkShare = constants.interLinkShare = 1;
+  constants.memoryShare = 0.8;
+  constants.interference = 0;
+  return constants;
+}
+
 TEST(Cost, ACollectivePaysForTheLinksOfItsGroup) {
   Cluster cluster = makeGpus(2, 4);
-  CostModel cost(cluster, 8);
+  CostModel cost(cluster, 8, makeIdealConstants());
   auto reduce = [&](const std::vector<int> &ranks) {
     return cost.getSeconds(StepKind::AllReduce, cost.getRoute(ranks), 1e9);
   };
@@ -32,6 +42,40 @@ TEST(Cost, ACollectivePaysForTheLinksOfItsGroup) {
   // Two members of each node have two ways out of it.
   EXPECT_DOUBLE_EQ(reduce({0, 1, 4, 5}), 1.5 / 20);
   EXPECT_THAT([&] { CostModel(cluster, 9); }, refuses("9 ranks, but there are 8 GPUs"));
+}
+
+TEST(Cost, BuiltInNodesReachThePublishedBusBandwidths) {
+  auto getBusRate = [](const char *name, int size, StepKind kind) {
+    Cluster cluster = describeNodes(*findGpuModel(name), size);
+    CostModel cost(cluster, size);
+    std::vector<int> ranks(size);
+    std::iota(ranks.begin(), ranks.end(), 0);
+    double sent = 8.0 * (size - 1) / size * (kind == StepKind::AllReduce ? 2 : 1);
+    return sent / cost.getSeconds(kind, cost.getRoute(ranks), 8e9);
+  };
+  // In GB/s. The switch adds for eight Hopper or Blackwell GPUs, and gains nothing for four.
+  for (auto [name, size, kind, published] : {std::tuple{"a100", 8, StepKind::AllReduce, 235.0},
+                                             {"h200", 8, StepKind::AllReduce, 477.0},
+                                             {"h200", 8, StepKind::AllGather, 361.0},
+                                             {"h200", 4, StepKind::AllReduce, 363.0},
+                                             {"h200", 32, StepKind::AllReduce, 365.0},
+                                             {"b200", 8, StepKind::AllReduce, 839.0},
+                                             {"b200", 32, StepKind::AllReduce, 380.0}})
+    EXPECT_NEAR(getBusRate(name, size, kind), published, 0.1 * published) << name << ", " << size;
+}
+
+TEST(Cost, NoMatmulBeatsTheBestThatWasMeasured) {
+  for (auto [name, best] : {std::pair{"a100", 271.2e12}, {"h100", 794.5e12}, {"b200", 1745e12}}) {
+    Cluster cluster = describeNodes(*findGpuModel(name), 1);
+    auto getRate = [&](double m, double n, double k) {
+      return 2 * m * n * k /
+             CostModel(cluster, 1).getSeconds(CostModel::Matmul{proto::BF16, 1, m, n, k});
+    };
+    EXPECT_LT(getRate(16384, 16384, 16384), best) << name;
+    EXPECT_GT(getRate(16384, 16384, 16384), 0.7 * best) << name;
+    // A weight's gradient has few tiles, and fills the GPU only if its sum is divided.
+    EXPECT_GT(getRate(768, 768, 65536), 0.5 * best) << name;
+  }
 }
 
 TEST(Cost, AMatmulsEfficiencyDependsOnItsShape) {
@@ -47,7 +91,7 @@ TEST(Cost, AMatmulsEfficiencyDependsOnItsShape) {
 }
 
 /// Two ranks start an all-reduce of 1 GB, which takes 10 ms, and wait after zeroing `bytes`.
-StepTime predictOverlap(int64_t bytes) {
+StepTime predictOverlap(int64_t bytes, double interference = 0) {
   proto::Executable executable;
   executable.set_mesh("dp=2");
   proto::Program &program = *executable.add_programs();
@@ -62,7 +106,9 @@ StepTime predictOverlap(int64_t bytes) {
   entry.add_instructions()->mutable_zero()->set_bytes(bytes);
   entry.add_instructions()->set_wait(0);
   Cluster cluster = makeGpus(1, 2);
-  return predictStep(executable, CostModel(cluster, 2), {});
+  GpuConstants constants = makeIdealConstants();
+  constants.interference = interference;
+  return predictStep(executable, CostModel(cluster, 2, constants), {});
 }
 
 TEST(StepTime, AGpusComputationHidesACollective) {
@@ -71,6 +117,14 @@ TEST(StepTime, AGpusComputationHidesACollective) {
   EXPECT_NEAR(partly.communicationSeconds, 0.006, 1e-5);
   EXPECT_NEAR(wholly.seconds, 0.020, 1e-5);
   EXPECT_EQ(wholly.communicationSeconds, 0);
+}
+
+TEST(StepTime, ACollectiveSlowsTheComputationBesideIt) {
+  // Of 20 ms of work, 8 are done while the all-reduce runs. Work of 4 ms still ends before it.
+  StepTime wholly = predictOverlap(32'000'000'000, 0.2);
+  EXPECT_NEAR(wholly.seconds, 0.022, 1e-5);
+  EXPECT_NEAR(wholly.communicationSeconds, 0.002, 1e-5);
+  EXPECT_NEAR(predictOverlap(6'400'000'000, 0.2).seconds, 0.010, 1e-9);
 }
 
 TEST(Mapper, FindsTheOptimumOfSmallClusters) {

@@ -60,6 +60,38 @@ TEST(Cluster, ReadsTheShortForm) {
   EXPECT_EQ(cluster.getLink(7, 8).bandwidth, 50e9);
 }
 
+Cluster readWithDevice(const std::string &device, const std::string &more = "") {
+  return readCluster(R"({"machines": 2, "devices_per_machine": 8, "device": {)" + device + "}" +
+                     more + "}");
+}
+
+TEST(Cluster, AModelFillsInWhatTheFileLeavesOut) {
+  Cluster cluster = readWithDevice(R"("Model": " H200 ")");
+  EXPECT_EQ(cluster.devices[0].figures.flops16, 989e12);
+  EXPECT_EQ(cluster.devices[0].figures.memoryBandwidth, 4800e9);
+  EXPECT_EQ(cluster.getLink(0, 1).bandwidth, 450e9);
+  EXPECT_EQ(cluster.getLink(0, 8).bandwidth, 50e9);
+  EXPECT_TRUE(cluster.switchReduces);
+
+  cluster = readWithDevice(R"("type": "GPU", "model": "a100", "memory": 40)",
+                           R"(, "inter_link": {"bandwidth": 12.5})");
+  EXPECT_EQ(cluster.devices[0].figures.memoryBytes, 40 * 0x1p30);
+  EXPECT_EQ(cluster.devices[0].figures.flops16, 312e12);
+  EXPECT_EQ(cluster.getLink(0, 1).bandwidth, 300e9);
+  EXPECT_EQ(cluster.getLink(0, 8).bandwidth, 12.5e9);
+  EXPECT_FALSE(cluster.switchReduces);
+}
+
+TEST(Cluster, AnUnknownModelNeedsFigures) {
+  Cluster cluster =
+      readWithDevice(R"("type": "GPU", "model": "Tesla V100", "memory": 32, "sp_gflops": 15700)");
+  EXPECT_EQ(cluster.devices[0].figures.flops32, 15.7e12);
+  EXPECT_EQ(cluster.getLink(0, 1).bandwidth, 24e9);
+  EXPECT_THAT([] { readWithDevice(R"("model": "b20")"); },
+              refuses("'sp_gflops' is missing; did you mean 'b200'?"));
+  EXPECT_THAT([] { readWithDevice(R"("modle": "b200")"); }, refuses("did you mean 'model'?"));
+}
+
 TEST(Cluster, GpusShareTheLinksBetweenTheirNics) {
   auto parseWith = [](const std::string &links) {
     auto describe = [](int first) {

@@ -1,0 +1,194 @@
+"""Fits the cost model for GPUs to published measurements, and checks it on others."""
+
+import argparse
+import statistics
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+
+from calibration import published
+from calibration.fitting import Prior, compare_pairs, fit, spearman
+from calibration.oracle import Constants, Oracle, RefusedError
+from calibration.published import Attention, Collective, Run
+from tables import print_table
+
+LINKS = {
+    "intraLinkShare": Prior(0.8, 1),
+    "interLinkShare": Prior(0.9, 1),
+    "switchShare": Prior(0.7, 1),
+}
+ATTENTION = {"scoreFlops": Prior(200, 1), "queryKeys": Prior(100, 1)}
+TRAINING = {
+    "throttling": Prior(1.5, 0.3),
+    "tileDepth": Prior(100, 0.5),
+    "memoryShare": Prior(0.85, 0.1),
+    "interference": Prior(0.15, 0.5),
+}
+# Free factors would leave the scale of all times open. These systems run fused kernels on cards at
+# full power, as autopar does, so their factors are held near 1.
+LIKE_AUTOPAR = ("llm.c", "PyTorch compile")
+# A smaller collective's published time is mostly that of its launch from Python.
+LEAST_COLLECTIVE_BYTES = 1 << 27
+
+
+class Calibration:
+    """The constants and factors that follow from the links, the kernels and the given runs."""
+
+    def __init__(self, oracle: Oracle, runs: list[Run]) -> None:
+        self.oracle = oracle
+        self.constants = {name: x.value for name, x in (LINKS | ATTENTION | TRAINING).items()}
+        collectives = published.read("collectives.csv", Collective)
+        self.links = [x for x in collectives if x.bytes >= LEAST_COLLECTIVE_BYTES]
+        self.kernels = published.read("attention.csv", Attention)
+        self.constants |= fit(LINKS, self.time_links, [x.seconds for x in self.links])
+        self.constants |= fit(ATTENTION, self.time_kernels, [x.seconds for x in self.kernels])
+        self._fit_runs(runs)
+
+    def time_links(self, figures: Constants) -> list[float]:
+        return [self.oracle.time_collective(x, self.constants | figures) for x in self.links]
+
+    def time_kernels(self, figures: Constants) -> list[float]:
+        return [self.oracle.time_attention(x, self.constants | figures) for x in self.kernels]
+
+    def time_run(self, run: Run, figures: Constants | None = None) -> float:
+        return self.oracle.time_step(run, self.constants | (figures or {}))
+
+    def _fit_runs(self, runs: list[Run]) -> None:
+        factors = {run.system: Prior(1, 0.05 if run.system in LIKE_AUTOPAR else 10) for run in runs}
+
+        @cache
+        def time_runs(*values: float) -> list[float]:
+            return [self.time_run(run, dict(zip(TRAINING, values, strict=True))) for run in runs]
+
+        def predict(figures: dict[str, float]) -> list[float]:
+            times = time_runs(*(figures[name] for name in TRAINING))
+            return [figures[run.system] * time for run, time in zip(runs, times, strict=True)]
+
+        found = fit(TRAINING | factors, predict, [run.seconds for run in runs])
+        self.constants |= {name: found[name] for name in TRAINING}
+        self.factors = {name: found[name] for name in factors}
+
+    def find_errors(self, runs: list[Run], has_factor: bool) -> list[float]:
+        factors = self.factors if has_factor else {}
+        return [factors.get(x.system, 1) * self.time_run(x) / x.seconds - 1 for x in runs]
+
+
+def summarize(errors: Sequence[float]) -> list[str]:
+    return [f"{statistics.median(map(abs, errors)):.1%}", f"{max(errors, key=abs):+.0%}"]
+
+
+def print_constants(fitted: Calibration) -> None:
+    print("const GpuConstants fittedGpuConstants = {")
+    print(*(f"    .{name} = {value:g}," for name, value in fitted.constants.items()), sep="\n")
+    is_built_in = fitted.constants == fitted.oracle.built_in_constants()
+    print("};\n\nlib/Planner/GpuConstants.cpp has", "these." if is_built_in else "OTHER constants.")
+
+
+def print_errors(fitted: Calibration, halves: dict[str, list[Run]]) -> None:
+    rows = []
+    for name, measured, times in [
+        ("Collectives, fitted", fitted.links, fitted.time_links({})),
+        ("Attention, fitted", fitted.kernels, fitted.time_kernels({})),
+    ]:
+        errors = [time / x.seconds - 1 for x, time in zip(measured, times, strict=True)]
+        rows.append([name, str(len(errors)), "", "", *summarize(errors)])
+    for name, runs in halves.items():
+        cells = summarize(fitted.find_errors(runs, True))
+        cells += summarize(fitted.find_errors(runs, False))
+        rows.append([f"Runs, {name}", str(len(runs)), *cells])
+    columns = ["Median error with factors", "Worst", "Median error without", "Worst"]
+    print_table(["Measurements", "Count", *columns], rows)
+
+    name, runs = list(halves.items())[-1]
+    rows = []
+    for system, factor in fitted.factors.items():
+        own = [run for run in runs if run.system == system]
+        cells = summarize(fitted.find_errors(own, True))
+        rows.append([system, f"{factor:.2f}", str(len(own)), *cells])
+    print_table(["System", "Factor", f"Runs {name}", "Median error", "Worst"], rows)
+
+
+def print_runs(fitted: Calibration, halves: dict[str, list[Run]]) -> None:
+    rows = []
+    for name, runs in halves.items():
+        for run, error in zip(runs, fitted.find_errors(runs, True), strict=True):
+            times = [f"{x:.3f}" for x in (run.seconds, fitted.time_run(run))]
+            rows.append([str(run), name, *times, f"{error:+.0%}"])
+    print_table(["Run", "Half", "Measured, s", "Predicted, s", "Error with the factor"], rows)
+
+
+def print_sweep(fitted: Calibration, groups: list[list[Run]]) -> None:
+    by_gpus = {"8 to 32": [], "64 to 512": [], "All": []}
+    for group in groups:
+        times = []
+        for run in group:
+            try:
+                times.append((run.seconds, fitted.time_run(run)))
+            except RefusedError as error:
+                print(f"refused: {run}: {error}")
+        if len(times) > 2:
+            by_gpus["8 to 32" if group[0].gpus <= 32 else "64 to 512"].append(times)
+            by_gpus["All"].append(times)
+    order = ["Spearman, median", "Lowest", "Pairs in order", "Picks the best"]
+    print_table(
+        ["GPUs", "Plans", *order, "Pick's rate, mean", "Lowest", "A random pick's"],
+        [[name, *describe_order(times)] for name, times in by_gpus.items()],
+    )
+
+
+def describe_order(groups: list[list[tuple[float, float]]]) -> list[str]:
+    """Each group has the measured and the predicted time of its plans."""
+    correlations, pairs, picked, by_chance = [], [], [], []
+    for group in groups:
+        measured, predicted = zip(*group, strict=True)
+        correlations.append(spearman(measured, predicted))
+        pairs += compare_pairs(measured, predicted)
+        rates = [min(measured) / seconds for seconds in measured]
+        picked.append(rates[predicted.index(min(predicted))])
+        by_chance.append(statistics.mean(rates))
+    return [
+        str(sum(map(len, groups))),
+        f"{statistics.median(correlations):.2f}",
+        f"{min(correlations):.2f}",
+        f"{statistics.mean(pairs):.0%}",
+        f"{picked.count(1)} of {len(groups)}",
+        f"{statistics.mean(picked):.0%}",
+        f"{min(picked):.0%}",
+        f"{statistics.mean(by_chance):.0%}",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--programs", type=Path, help="a folder that keeps the imported programs")
+    parser.add_argument(
+        "--executables", type=Path, help="one for the compiled steps; empty it for a new compiler"
+    )
+    parser.add_argument("--plans", type=int, default=8, help="of each group of the sweep, or 0")
+    parser.add_argument("--fit-only", action="store_true", help="leave the held-out half unseen")
+    parser.add_argument("--each", action="store_true", help="also list every run")
+    options = parser.parse_args()
+    if options.plans != 0 and options.plans < 3:
+        parser.error("--plans must be 0, or at least 3")
+
+    runs = published.read("runs.csv", Run)
+    fit_half, held_out = published.split(runs)
+    halves = {"fitted": fit_half} | ({} if options.fit_only else {"held out": held_out})
+    with tempfile.TemporaryDirectory() as temporary:
+        folders = [x or Path(temporary) for x in (options.programs, options.executables)]
+        for folder in folders:
+            folder.mkdir(parents=True, exist_ok=True)
+        with closing(Oracle(*folders)) as oracle:
+            fitted = Calibration(oracle, fit_half)
+            print_constants(fitted)
+            print_errors(fitted, halves)
+            if options.each:
+                print_runs(fitted, halves)
+            if options.plans:
+                print_sweep(fitted, published.sample_sweep(runs, options.plans))
+
+
+if __name__ == "__main__":
+    main()
