@@ -3,7 +3,7 @@
 import argparse
 import statistics
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import cache
 from pathlib import Path
@@ -120,33 +120,45 @@ def print_runs(fitted: Calibration, halves: dict[str, list[Run]]) -> None:
 
 
 def print_sweep(fitted: Calibration, groups: list[list[Run]]) -> None:
-    by_gpus = {"8 to 32": [], "64 to 512": [], "All": []}
-    for group in groups:
-        times = []
-        for run in group:
-            try:
-                times.append((run.seconds, fitted.time_run(run)))
-            except RefusedError as error:
-                print(f"refused: {run}: {error}")
-        if len(times) > 2:
-            by_gpus["8 to 32" if group[0].gpus <= 32 else "64 to 512"].append(times)
-            by_gpus["All"].append(times)
+    times = {}
+    for run in (run for group in groups for run in group):
+        try:
+            times[run] = fitted.time_run(run)
+        except RefusedError as error:
+            print(f"refused: {run}: {error}")
+    groups = [kept for group in groups if len(kept := [x for x in group if x in times]) > 2]
+
+    def count_micro_batches(run: Run) -> float:
+        return run.global_batch // (run.dp * run.micro_batch)
+
+    rows = [
+        ("Predictions, 8 to 32 GPUs", [x for x in groups if x[0].gpus <= 32], times.__getitem__),
+        ("Predictions, 64 to 512 GPUs", [x for x in groups if x[0].gpus > 32], times.__getitem__),
+        ("Predictions, all", groups, times.__getitem__),
+        ("Fewest micro-batches first, all", groups, count_micro_batches),
+    ]
     order = ["Spearman, median", "Lowest", "Pairs in order", "Picks the best"]
     print_table(
-        ["GPUs", "Plans", *order, "Pick's rate, mean", "Lowest", "A random pick's"],
-        [[name, *describe_order(times)] for name, times in by_gpus.items()],
+        ["Order", "Plans", *order, "Pick's rate, mean", "Lowest", "A random pick's"],
+        [[name, *describe_order(own, key)] for name, own, key in rows],
+    )
+    ratios = statistics.quantiles([run.seconds / time for run, time in times.items()], n=10)
+    print(
+        f"\nThe sweep's times over the predictions: {ratios[0]:.1f} at the first decile, "
+        f"{ratios[4]:.1f} at the median, and {ratios[-1]:.0f} at the last decile."
     )
 
 
-def describe_order(groups: list[list[tuple[float, float]]]) -> list[str]:
-    """Each group has the measured and the predicted time of its plans."""
+def describe_order(groups: list[list[Run]], key: Callable[[Run], float]) -> list[str]:
+    """How well `key` orders each group's plans. Plans that tie for the lead count as their mean."""
     correlations, pairs, picked, by_chance = [], [], [], []
     for group in groups:
-        measured, predicted = zip(*group, strict=True)
+        measured, predicted = [run.seconds for run in group], [key(run) for run in group]
         correlations.append(spearman(measured, predicted))
         pairs += compare_pairs(measured, predicted)
         rates = [min(measured) / seconds for seconds in measured]
-        picked.append(rates[predicted.index(min(predicted))])
+        lowest = [rate for rate, x in zip(rates, predicted, strict=True) if x == min(predicted)]
+        picked.append(statistics.mean(lowest))
         by_chance.append(statistics.mean(rates))
     return [
         str(sum(map(len, groups))),

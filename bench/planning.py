@@ -17,18 +17,6 @@ import transformers
 import autopar
 
 TOOL = Path(__file__).parents[1] / "build/bin/autopar"
-CLUSTER = {
-    "devices_per_machine": 8,
-    "device": {
-        "type": "GPU",
-        "memory": 80,
-        "sp_gflops": 67000,
-        "hp_gflops": 989000,
-        "memory_bandwidth": 3350,
-    },
-    "intra_link": {"bandwidth": 450},
-    "inter_link": {"bandwidth": 50},
-}
 STRATEGY = {
     "optimizer": {"type": "adamw", "clip_norm": 1},
     "amp": {"level": "O2"},
@@ -92,10 +80,10 @@ def import_model(job: Job, path: Path) -> str:
 
 
 def plan(job: Job, program: Path) -> str:
-    cluster, strategy = program.with_name("cluster.json"), program.with_name("strategy.json")
-    cluster.write_text(json.dumps(CLUSTER | {"machines": job.nodes}))
+    strategy = program.with_name("strategy.json")
     strategy.write_text(json.dumps(STRATEGY))
-    command = [TOOL, "plan", program, "--strategy", strategy, "--cluster", cluster]
+    command = [TOOL, "plan", program, "--strategy", strategy, "--cluster", "h100"]
+    command += ["--devices", str(8 * job.nodes)]
     start = time.perf_counter()
     with subprocess.Popen([*command, "-o", program.with_suffix(".plan")]) as process:
         _, status, usage = os.wait4(process.pid, 0)

@@ -65,12 +65,16 @@ private:
   }
 
   const proto::Executable &load(const std::string &path) {
+    if (executables.size() == mostKept)
+      executables.clear();
     auto [known, isNew] = executables.try_emplace(path);
     if (isNew && !known->second.ParseFromString(readFile(path)))
       throw Error(path + " is no executable");
     return known->second;
   }
 
+  /// The fit's runs stay in memory, and the sweep's would not fit.
+  static constexpr size_t mostKept = 64;
   std::string programPath, program;
   std::unique_ptr<Session> session;
   std::map<std::string, proto::Executable> executables;

@@ -107,7 +107,7 @@ def test_a_file_wins_over_the_built_in_cluster_of_its_name(program, tmp_path, mo
 
 
 def test_a_wrong_cluster_is_explained(program):
-    with pytest.raises(autopar.Error, match="neither a file nor a built-in.*did you mean 'h200'"):
+    with pytest.raises(autopar.Error, match=r"neither a file nor a built-in.*did you mean 'h200'"):
         report(program, cluster="gh200")
     with pytest.raises(autopar.Error, match="'h100' has only GPUs, which need the target 'cuda'"):
         report(program, cluster="h100", target="cpu")
