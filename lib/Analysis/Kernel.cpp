@@ -37,7 +37,7 @@ std::string Kernel::getKey() const {
   };
 
   addList(loopSizes);
-  add(rowLoops.has_value());
+  add(rowLoops.has_value(), parameters.empty());
   addList(rowLoops.value_or(std::vector<int>()));
   for (const Stage &stage : stages) {
     addList(stage.parallelLoops);
@@ -58,26 +58,44 @@ std::string Kernel::getKey() const {
   return {reinterpret_cast<const char *>(words.data()), words.size() * sizeof(int64_t)};
 }
 
-bool Kernel::canOverwrite(int input, int output) const {
-  return llvm::all_of(
-             stages,
-             [&](const Stage &stage) {
-               auto store = llvm::find_if(stage.stores,
-                                          [&](const Store &s) { return s.argument == output; });
-               return llvm::all_of(stage.nodes, [&](const Node &node) {
-                 if (node.kind != Node::Kind::Load || node.number != input)
-                   return true;
-                 return store != stage.stores.end() && store->kind == Store::Kind::Assign &&
-                        node.index == store->offset &&
-                        getByteWidth(node.type) == getByteWidth(stage.nodes[store->value].type);
-               });
-             }) &&
-         !accumulatesInto(output);
+/// The offset of a row's first element and the row's length, if the stage's one loop steps along
+/// it.
+static std::optional<std::pair<Linear, int64_t>> findRow(const Kernel &kernel, const Stage &stage,
+                                                         Linear offset) {
+  auto loops = llvm::to_vector(llvm::concat<const int>(stage.parallelLoops, stage.sequentialLoops));
+  if (loops.size() != 1 || !offset.nodes.empty() || offset.getCoefficient(loops.front()) != 1)
+    return std::nullopt;
+  offset.loops.erase(loops.front());
+  return std::pair(std::move(offset), kernel.loopSizes[loops.front()]);
+}
+
+bool Kernel::canOverwrite(int input, int output, bool acrossStages) const {
+  const Stage *writer = nullptr;
+  const Store *store = nullptr;
+  for (const Stage &stage : stages)
+    for (const Store &own : stage.stores)
+      if (own.argument == output)
+        std::tie(writer, store) = std::pair(&stage, &own);
+  auto isOverwritten = [&](const Stage &stage, const Node &load) {
+    if (store == nullptr || store->kind != Store::Kind::Assign ||
+        getByteWidth(load.type) != getByteWidth(writer->nodes[store->value].type))
+      return false;
+    if (&stage >= writer || !acrossStages)
+      return &stage == writer && load.index == store->offset;
+    auto read = findRow(*this, stage, load.index), written = findRow(*this, *writer, store->offset);
+    return read && written && read->first == written->first && read->second <= written->second;
+  };
+  for (const Stage &stage : stages)
+    for (const Node &node : stage.nodes)
+      if (node.kind == Node::Kind::Load && node.number == input && !isOverwritten(stage, node))
+        return false;
+  return !accumulatesInto(output);
 }
 
 bool Kernel::writes(int64_t argument) const {
   return llvm::any_of(stages, [&](const Stage &stage) {
-    return llvm::any_of(stage.stores, [&](const Store &store) { return store.argument == argument; });
+    return llvm::any_of(stage.stores,
+                        [&](const Store &store) { return store.argument == argument; });
   });
 }
 

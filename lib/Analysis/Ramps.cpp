@@ -1,5 +1,7 @@
 #include "Ramps.h"
 
+#include "autopar/Dialect/Exec.h"
+
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace autopar {
@@ -17,17 +19,18 @@ Ramp getFlat(size_t rank, int64_t low, int64_t high) {
   return {SmallVector<int64_t, 4>(rank), low, high};
 }
 
-/// The value that a fusion or a loop passes in or out as this one, or null.
+/// The value that a fusion, a batch or a loop passes in or out as this one, or null.
 Value getPassedValue(Value value) {
   if (auto argument = dyn_cast<BlockArgument>(value)) {
     Operation *owner = argument.getOwner()->getParentOp();
     auto loop = dyn_cast<dist::RepeatOp>(owner);
-    bool isInput =
-        isa<ap::FusionOp>(owner) || (loop && argument.getArgNumber() < loop.getInputs().size());
+    bool isInput = isa<ap::FusionOp, exec::BatchOp>(owner) ||
+                   (loop && argument.getArgNumber() < loop.getInputs().size());
     return isInput ? owner->getOperand(argument.getArgNumber()) : nullptr;
   }
-  if (auto fusion = value.getDefiningOp<ap::FusionOp>())
-    return fusion.getBody()->getTerminator()->getOperand(cast<OpResult>(value).getResultNumber());
+  if (Operation *op = value.getDefiningOp(); isa<ap::FusionOp, exec::BatchOp>(op))
+    return op->getRegion(0).front().getTerminator()->getOperand(
+        cast<OpResult>(value).getResultNumber());
   return nullptr;
 }
 

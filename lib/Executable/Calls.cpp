@@ -30,30 +30,38 @@ std::vector<MatmulBatch> mergeBatch(const proto::Matmul &matmul) {
   return merged;
 }
 
-static int64_t countLaunches(const proto::Instruction &instruction, bool isForGpu) {
-  int64_t count = 0;
+static int64_t countLibraryCalls(const proto::Matmul &matmul) {
+  std::vector<MatmulBatch> dims = mergeBatch(matmul);
+  int64_t count = (dims.back().size + largestBatch - 1) / largestBatch;
+  dims.pop_back();
+  for (const MatmulBatch &dim : dims)
+    count *= dim.size;
+  return count;
+}
+
+static void addWork(const proto::Instruction &instruction, int64_t times, bool isForGpu,
+                    CallCounts &counts) {
+  counts.kernelBytes +=
+      static_cast<double>(times) *
+      (instruction.launch().bytes() +
+       static_cast<double>(2 * instruction.copy().target().bytes() + instruction.zero().bytes()));
   if (isForGpu && instruction.has_matmul()) {
-    std::vector<MatmulBatch> dims = mergeBatch(instruction.matmul());
-    count = (dims.back().size + largestBatch - 1) / largestBatch;
-    dims.pop_back();
-    for (const MatmulBatch &dim : dims)
-      count *= dim.size;
+    counts.launches += times * countLibraryCalls(instruction.matmul());
   } else if (const proto::Attention &op = instruction.attention();
              isForGpu && instruction.has_attention()) {
     for (const proto::Instruction &part : op.fused().empty() ? op.blockwise() : op.fused())
-      count += countLaunches(part, isForGpu);
+      addWork(part, times, isForGpu, counts);
   } else if (instruction.launch().tasks() > 0 || instruction.has_matmul() ||
              instruction.has_library() || instruction.has_attention()) {
-    count = 1;
+    counts.launches += times;
   }
-  return count;
 }
 
 CallCounts countCalls(const proto::Entry &entry, const Mesh &mesh, bool isForGpu) {
   CallCounts counts;
   bool isGroupCounted = false;
   forEachInstruction(entry, [&](const proto::Instruction &instruction, int64_t times) {
-    counts.launches += times * countLaunches(instruction, isForGpu);
+    addWork(instruction, times, isForGpu, counts);
     if (!instruction.has_start())
       return;
     // What passes through the staging memory takes a call of its own.

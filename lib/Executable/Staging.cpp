@@ -25,8 +25,8 @@ int64_t getStagingBytes(const proto::Collective &collective, const Mesh &mesh) {
     Cut cut = getCut(full, pieces);
     if (cut.isRegular && cut.repeats <= mostRepeatsInPlace && cut.isEven && !isForced)
       return int64_t{0};
-    return getGroupSize(cut.axes) * getLargestPiece(countLargestShard(pieces) * width, stagingAlignment) *
-           stagingAlignment;
+    return getGroupSize(cut.axes) *
+           getLargestPiece(countLargestShard(pieces) * width, stagingAlignment) * stagingAlignment;
   };
   auto pack = [&](const Layout &own, const Layout &other) {
     return getCut(own, other).isContiguous() ? 0 : countLargestShard(own) * width;

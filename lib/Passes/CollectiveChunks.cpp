@@ -10,8 +10,8 @@ std::optional<CollectiveChunks> CollectiveChunks::plan(const Step &step, int64_t
   const Layout &full = gathers ? step.target : step.source;
   Cut cut = getCut(full, gathers ? step.source : step.target);
   CollectiveChunks chunks{.elements = countLargestShard(full)};
-  if (full.dims.size() < 2 || step.source.dims.back() != step.target.dims.back() || !cut.isRegular ||
-      !cut.isEven || chunks.elements == 0 ||
+  if (full.dims.size() < 2 || step.source.dims.back() != step.target.dims.back() ||
+      !cut.isRegular || !cut.isEven || chunks.elements == 0 ||
       chunks.elements * getGroupSize(full.getSplitAxes()) != llvm::product_of(full.getShape()))
     return std::nullopt;
 

@@ -40,7 +40,7 @@ private:
     if (failed(mlir::verify(op, /*verifyRecursively=*/false)))
       return failure();
     for (Region &region : op->getRegions())
-      if (failed(verify(region.front())))
+      if (!region.empty() && failed(verify(region.front())))
         return failure();
     return success();
   }

@@ -158,16 +158,23 @@ private:
     auto [route, isNew] = context.routes.try_emplace({&pattern, rank});
     if (isNew)
       route->second = context.cost.getRoute(context.collectives.getGroup(pattern, rank));
+    // A group is one collective of all its members' bytes, which begins with the last of them.
+    group.push_back(next);
+    groupBytes += Collectives::getBytes(collective);
+    if (collective.joins_next())
+      return;
+    std::vector<int> members = std::exchange(group, {});
     double seconds =
-        context.cost.getSeconds(pattern.kind, route->second, Collectives::getBytes(collective));
+        context.cost.getSeconds(pattern.kind, route->second, std::exchange(groupBytes, 0));
     // A CPU's receiver does the copying.
     if (!context.cost.isGpu() && collective.target().bytes() == 0)
       seconds = 0;
-    running[next] = {begin, seconds};
+    for (int member : members)
+      running[member] = {begin, seconds};
     getStreamEnd() = begin + seconds;
     // Time behind another stage is idle, and time behind this rank's own collectives is not.
     if (pattern.stages.size() < 2) {
-      local.insert(next);
+      local.insert_range(members);
       busyUntil = std::max(busyUntil, begin + seconds);
     }
   }
@@ -222,6 +229,9 @@ private:
   /// By the index of the start.
   DenseMap<int, Running> running;
   DenseSet<int> local;
+  /// The starts of the group that is being collected.
+  std::vector<int> group;
+  double groupBytes = 0;
   DenseMap<const proto::Repeat *, std::pair<double, double>> bodies;
 };
 

@@ -63,7 +63,8 @@ static void completeDgc(proto::Strategy &strategy, const Mesh &mesh) {
       checkCount(key + ".rampup_step", dgc.has_rampup_step() ? dgc.rampup_step() : 1, 1));
 }
 
-/// ZeRO's buckets end with each repeated block. On GPUs a bucket is one call, so it takes all of it.
+/// ZeRO's buckets end with each repeated block. On GPUs a bucket is one call, so it takes all of
+/// it.
 static int64_t getDefaultBucket(const proto::Strategy &strategy, int64_t otherwise) {
   return strategy.target() == "cuda" && strategy.has_sharding() ? 1 << 30 : otherwise;
 }
@@ -84,12 +85,10 @@ int64_t getLastBucketBytes(const proto::Strategy &strategy) {
 void completeCommunication(proto::Strategy &strategy, const Mesh &mesh) {
   requireOptimizer("'communication'", strategy);
   proto::Communication &keys = *strategy.mutable_communication();
-  keys.set_bucket_bytes(checkCount("communication.bucket_bytes",
-                                   getBucketBytes(strategy), 1,
-                                   INT64_MAX));
+  keys.set_bucket_bytes(
+      checkCount("communication.bucket_bytes", getBucketBytes(strategy), 1, INT64_MAX));
   keys.set_last_bucket_bytes(
-      checkCount("communication.last_bucket_bytes",
-                 getLastBucketBytes(strategy), 1, INT64_MAX));
+      checkCount("communication.last_bucket_bytes", getLastBucketBytes(strategy), 1, INT64_MAX));
   keys.set_fp32_allreduce(!keys.has_fp32_allreduce() || keys.fp32_allreduce());
   keys.set_nccl_comm_num(checkCount("communication.nccl_comm_num",
                                     keys.has_nccl_comm_num() ? keys.nccl_comm_num() : 1, 1));

@@ -11,7 +11,8 @@ namespace autopar {
 /// backend's `compile` has run.
 struct KernelCall {
   const Kernel *kernel;
-  /// Its parameters, if it has any, and then its tensors, of which the last `numOutputs` are written.
+  /// Its parameters, if it has any, and then its tensors, of which the last `numOutputs` are
+  /// written.
   SmallVector<proto::Buffer> arguments;
   size_t numOutputs;
   /// The tensors that nothing reads after the kernel.
@@ -48,10 +49,16 @@ public:
   virtual proto::KernelLibrary compile() const = 0;
 };
 
-/// Adds to the launch's elements, bytes and operations. It leaves out the accesses for which
-/// `staysInRegisters(argument, isWritten)` holds.
-void describeWork(const Kernel &kernel, proto::Launch &launch,
-                  function_ref<bool(int64_t, bool)> staysInRegisters = nullptr);
+/// Where a target's kernel does less than its nodes say.
+struct WorkSavings {
+  /// Whether the reads, or the writes, of an argument touch no memory.
+  function_ref<bool(int64_t argument, bool isWritten)> staysInRegisters;
+  /// The instructions of an elementwise op, in the place of its own cost.
+  function_ref<int(FusibleOp)> getCost;
+};
+
+/// Adds to the launch's elements, bytes and operations.
+void describeWork(const Kernel &kernel, proto::Launch &launch, const WorkSavings &savings = {});
 
 /// These throw Error.
 std::unique_ptr<Backend> createBackend(MLIRContext &context, const proto::Strategy &strategy);

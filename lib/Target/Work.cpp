@@ -2,8 +2,7 @@
 
 namespace autopar {
 
-void describeWork(const Kernel &kernel, proto::Launch &launch,
- function_ref<bool(int64_t, bool)> staysInRegisters) {
+void describeWork(const Kernel &kernel, proto::Launch &launch, const WorkSavings &savings) {
   // By argument, and whether it is written. A row stays in the cache between two stages.
   std::map<std::pair<int64_t, bool>, double> touched;
   double operations = 0;
@@ -22,8 +21,8 @@ void describeWork(const Kernel &kernel, proto::Launch &launch,
       return static_cast<double>(kernel.getTripCount(llvm::to_vector(own)));
     };
     auto touch = [&](int64_t argument, bool isWritten, const Linear &offset, Type element) {
-      if (staysInRegisters && staysInRegisters(argument, isWritten))
- return;
+      if (savings.staysInRegisters && savings.staysInRegisters(argument, isWritten))
+        return;
       double &bytes = touched[{argument, isWritten}];
       bytes = std::max(bytes, count(follow(offset)) * static_cast<double>(getByteWidth(element)));
     };
@@ -31,14 +30,16 @@ void describeWork(const Kernel &kernel, proto::Launch &launch,
       std::set<int> own = follow(node.index);
       for (NodeId operand : node.operands)
         own.insert(loops[operand].begin(), loops[operand].end());
-      operations += count(own) * (node.op ? cast<FusibleOp>(node.op).getCost() : 1);
+      auto op = cast_if_present<FusibleOp>(node.op);
+      operations += count(own) * (!op ? 1 : savings.getCost ? savings.getCost(op) : op.getCost());
       loops.push_back(std::move(own));
       if (node.kind == Node::Kind::Load)
         touch(node.number, false, node.index, node.type);
     }
     for (const Store &store : stage.stores) {
       operations += count(loops[store.value]);
-      touch(store.argument, true, store.offset, store.type ? store.type : stage.nodes[store.value].type);
+      touch(store.argument, true, store.offset,
+            store.type ? store.type : stage.nodes[store.value].type);
     }
   }
   launch.set_elements(launch.elements() + kernel.getNumElements());

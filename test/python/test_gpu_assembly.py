@@ -1,7 +1,9 @@
 """The PTX of entire models, as NVIDIA's assembler takes it."""
 
+import itertools
 import re
 import shutil
+import statistics
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -28,7 +30,18 @@ def gpt2_124m():
     return autopar.from_torch(model.train(), {"input_ids": ids, "labels": ids})
 
 
+def wide_model(width, family="llama"):
+    sizes = {"hidden_size": width, "num_attention_heads": width // 128, "num_hidden_layers": 1}
+    with torch.device("meta"):
+        config = transformers.AutoConfig.for_model(family, **sizes, vocab_size=128257)
+        model = transformers.AutoModelForCausalLM.from_config(config)
+    ids = torch.zeros(2, 1024, dtype=torch.long)
+    return autopar.from_torch(model.train(), {"input_ids": ids, "labels": ids})
+
+
 MODELS = {
+    "llama-4096": (lambda: wide_model(4096), {"amp": {"dtype": "bf16"}}),
+    "gpt2-8192": (lambda: wide_model(8192, "gpt2"), {"amp": {"dtype": "bf16"}}),
     "gpt2-124m": (gpt2_124m, {"amp": {"dtype": "bf16", "level": "O2"}}),
     "gpt2": (
         lambda: autopar.from_torch(gpt2(0.1), token_batches()[0]),
@@ -60,7 +73,8 @@ def assemble(path, architecture):
     command = [PTXAS, "-v", f"-arch={architecture}", path, "-o", f"{path}.{architecture}"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
-    return re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", result.stderr)
+    pattern = r"(\d+) bytes stack frame, (\d+) bytes spill stores.*\n.*Used (\d+) registers"
+    return [tuple(map(int, found)) for found in re.findall(pattern, result.stderr)]
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -72,9 +86,14 @@ def test_every_kernel_assembles_without_spills(name, compile_ptx):
     for architecture in ("sm_80", "sm_90", "sm_100"):
         with ThreadPoolExecutor(2) as pool:
             found = pool.map(assemble, paths, [architecture] * len(paths))
-            spills = [int(spill) for functions in found for _, spill in functions]
-        assert len(spills) >= kernels
+            frames, spills, registers = zip(*itertools.chain(*found), strict=True)
+        assert len(spills) == kernels
         assert not any(spills), architecture
+        # A copy of a batch's array of addresses would be a frame of kilobytes.
+        assert max(frames) <= 64, architecture
+        # Only the kernels that keep rows in registers may leave an SM fewer than 512 threads.
+        assert statistics.median(registers) <= 48, architecture
+        assert sum(count > 128 for count in registers) <= kernels / 10, architecture
 
 
 def ptx_of(compile_ptx, function, *shape, dtype=torch.float32):
@@ -84,12 +103,29 @@ def ptx_of(compile_ptx, function, *shape, dtype=torch.float32):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_rows_are_read_in_16_bytes_and_summed_by_shuffles(compile_ptx, dtype):
-    ptx = ptx_of(compile_ptx, lambda x: {"y": x.softmax(1)}, 512, 1024, dtype=dtype)
-    # The row is read for its maximum, its sum and the result. Only those two are scalars.
-    assert len(re.findall(r"ld\.global\S*\.v4\.b32", ptx)) == 3
-    assert len(re.findall(r"st\.global\S*\.v4\.b32", ptx)) == 1
+def test_a_row_is_read_once_in_16_bytes_and_summed_by_shuffles(compile_ptx, dtype):
+    ptx = ptx_of(compile_ptx, lambda x: {"y": x.softmax(1)}, 512, 512, dtype=dtype)
+    accesses = 512 * dtype.itemsize // (32 * 16)
+    assert re.findall(r"ld\.global\S*", ptx) == ["ld.global.nc.v4.b32"] * accesses
+    assert re.findall(r"st\.global\S*", ptx) == ["st.global.v4.b32"] * accesses
     assert "shfl.sync" in ptx
+    assert "ex2.approx" in ptx
+    assert ("cvt.rn.bf16x2.f32" in ptx) == (dtype == torch.bfloat16)
+
+
+@pytest.mark.parametrize(
+    "function, is_approximate",
+    [
+        (lambda x: x.bfloat16().tanh(), True),
+        (lambda x: (x * (1 + x.tanh())).bfloat16(), True),
+        (torch.tanh, False),
+        (lambda x: (x - x.tanh()).bfloat16(), False),
+    ],
+    ids=["bf16", "rounded", "f32", "cancelling"],
+)
+def test_tanh_is_the_hardwares_only_before_16_bits(compile_ptx, function, is_approximate):
+    ptx = ptx_of(compile_ptx, lambda x: {"y": function(x)}, 1024)
+    assert ("tanh.approx" in ptx) == is_approximate
 
 
 def test_a_column_sum_has_two_stages_and_no_atomics(compile_ptx):

@@ -222,4 +222,4 @@ def test_the_kernels_assemble_without_spills(tmp_path, monkeypatch):
     autopar.compile(replace(LARGE, frozen=("mix",)).program(tmp_path), strategy)
     for architecture in ("sm_80", "sm_90", "sm_100"):
         found = [x for path in tmp_path.glob("*.ptx") for x in assemble(path, architecture)]
-        assert set(found) == {("0", "0")}
+        assert {(frame, spills) for frame, spills, _ in found} == {(0, 0)}

@@ -90,3 +90,19 @@ def assert_trains_like_pytorch(model, batches, *, optimizer=SGD, rates=None, **o
 
 def assert_equal_states(actual, expected):
     torch.testing.assert_close(dict(actual), dict(expected), rtol=0, atol=0)
+
+
+def assert_as_exact_as_the_cpu(model, batches, actual=None, **strategy):
+    """Each tensor that a GPU trains in 16 bits is off by at most three times what the CPU's is, or
+    by 1% of its change."""
+    program = autopar.from_torch(model, batches[0])
+    actual = actual or train(model, batches, program=program, target="cuda", **strategy)
+    exact, rounded = (train(model, batches, program=program, **own) for own in ({}, strategy))
+    for name, start in model.state_dict().items():
+        error, usual, change = (
+            (state - exact.state[name]).norm()
+            for state in (actual.state[name], rounded.state[name], start)
+        )
+        assert error <= max(3 * usual, 0.01 * change) <= 0.2 * change, name
+    for got, wanted in zip(actual.outputs, exact.outputs, strict=True):
+        assert got["loss"] == pytest.approx(wanted["loss"], rel=0.02)

@@ -36,7 +36,8 @@ struct Kernel {
   /// Equal for two kernels of one context if and only if they can share their code.
   std::string getKey() const;
   /// Whether two arguments may be one buffer: each element is read only where it is overwritten.
-  bool canOverwrite(int input, int output) const;
+  /// With `acrossStages`, earlier stages may also read the columns of their own row.
+  bool canOverwrite(int input, int output, bool acrossStages = false) const;
   bool writes(int64_t argument) const;
   /// Whether an output must be zeroed before the launch.
   bool accumulatesInto(int output) const;

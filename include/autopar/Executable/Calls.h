@@ -24,6 +24,8 @@ std::vector<MatmulBatch> mergeBatch(const proto::Matmul &matmul);
 
 struct CallCounts {
   int64_t launches = 0, collectives = 0;
+  /// What kernels, copies and fills read and write.
+  double kernelBytes = 0;
 };
 
 /// What the runtime issues for one run of an entry, given cuDNN's attention and cuBLASLt's

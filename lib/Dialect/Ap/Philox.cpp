@@ -47,8 +47,7 @@ static Value computeEachLane(const Arithmetic &b, ValueRange x) {
 static Value computeByFours(const Arithmetic &b, ValueRange x, int64_t lanes) {
   ImplicitLocOpBuilder &builder = b.getBuilder();
   auto shuffle = [&](Value first, Value second, int64_t count, auto getLane) {
-    return b.make<vector::ShuffleOp>(first, second,
-                                     llvm::map_to_vector(llvm::seq(count), getLane));
+    return b.make<vector::ShuffleOp>(first, second, llvm::map_to_vector(llvm::seq(count), getLane));
   };
   auto getLeaders = [&](Value v) {
     return shuffle(v, v, lanes, [](int64_t lane) { return lane - lane % numWords; });
@@ -66,9 +65,10 @@ static Value computeByFours(const Arithmetic &b, ValueRange x, int64_t lanes) {
     return groups == 1 ? b.make<vector::BroadcastOp>(narrow.getRegisterType(), v)
                        : shuffle(v, v, lanes, [](int64_t lane) { return lane / numWords; });
   };
-  Value places = b.make<arith::ConstantOp>(DenseElementsAttr::get(
-      cast<ShapedType>(b.getRegisterType()),
-      ArrayRef<int64_t>(llvm::map_to_vector(llvm::seq(lanes), [](int64_t lane) { return lane % numWords; }))));
+  Value places = b.make<arith::ConstantOp>(
+      DenseElementsAttr::get(cast<ShapedType>(b.getRegisterType()),
+                             ArrayRef<int64_t>(llvm::map_to_vector(
+                                 llvm::seq(lanes), [](int64_t lane) { return lane % numWords; }))));
   auto isPlace = [&](Value place) { return b.compare(Predicate::Eq, places, place); };
 
   Value counters = b.make<arith::AndIOp>(getLeaders(x[0]), b.integer(-numWords));
@@ -92,9 +92,9 @@ static Value computeByFours(const Arithmetic &b, ValueRange x, int64_t lanes) {
   };
   auto takeTurns = [&](OpBuilder &, Location) {
     Arithmetic index(builder, b.getElement(), 1);
-    auto loop = scf::ForOp::create(builder, index.integer(0), index.integer(numWords),
-                                   index.integer(1), ValueRange{narrow.integer(0), x[0], x[1]},
-                                   takeTurn);
+    auto loop =
+        scf::ForOp::create(builder, index.integer(0), index.integer(numWords), index.integer(1),
+                           ValueRange{narrow.integer(0), x[0], x[1]}, takeTurn);
     scf::YieldOp::create(builder, loop.getResult(0));
   };
   return scf::IfOp::create(builder, b.make<vector::ReductionOp>(vector::CombiningKind::AND, fits),

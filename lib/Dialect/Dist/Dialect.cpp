@@ -139,7 +139,7 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op, NamedAttribut
     if (auto number = dyn_cast<IntegerAttr>(attribute.getValue());
         number && number.getType().isSignlessInteger(64) && llvm::isUInt<31>(number.getInt()) &&
         (name == tapsName || (isa<RedistributionOp>(op) && name == communicatorName) ||
- (isa<AllGatherOp, ReduceScatterOp, AllReduceOp>(op) && name == chunksName) ||
+         (isa<AllGatherOp, ReduceScatterOp, AllReduceOp>(op) && name == chunksName) ||
          (isa<PermuteOp>(op) && name == shiftName)))
       return success();
     auto list = dyn_cast<ArrayAttr>(attribute.getValue());

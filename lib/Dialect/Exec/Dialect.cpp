@@ -17,7 +17,8 @@ namespace autopar::exec {
 void ExecDialect::initialize() {
   addAttributes<BufferAttr>();
   addTypes<TokenType>();
-  addOperations<StartOp, WaitOp, CopyOp, ZeroOp, FusedAttentionOp, FusedMatmulOp, AddRowsOp, JoinOp, BatchOp, ExpansionOp>();
+  addOperations<StartOp, WaitOp, CopyOp, ZeroOp, FusedAttentionOp, FusedMatmulOp, AddRowsOp, JoinOp,
+                BatchOp, ExpansionOp>();
 }
 
 bool needsBuffers(Operation *op) {

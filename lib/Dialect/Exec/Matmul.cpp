@@ -10,7 +10,8 @@ Matrices FusedMatmulOp::getMatrices() { return {getEquation(), getLhs(), getRhs(
 LogicalResult FusedMatmulOp::verifyRegions() {
   bool isGelu = getEpilogue() == Epilogue::Gelu;
   bool isGradient = getEpilogue() == Epilogue::GeluGradient, sums = !isGelu && !isGradient;
-  if ((getBias() && !isGelu) || (getAddend() && !sums) || isGradient != static_cast<bool>(getInput()) ||
+  if ((getBias() && !isGelu) || (getAddend() && !sums) ||
+      isGradient != static_cast<bool>(getInput()) ||
       (!isGelu && sums != static_cast<bool>(getExtra())))
     return emitOpError("has an operand or a result that does not suit its epilogue");
   if (sums != getRegion().empty() ||
@@ -21,7 +22,9 @@ LogicalResult FusedMatmulOp::verifyRegions() {
 
 Work FusedMatmulOp::getWork() { return getMatrices().getWork(); }
 
-int64_t FusedMatmulOp::getWorkspaceBytes(const Target &) { return getMatrices().getWorkspaceBytes(); }
+int64_t FusedMatmulOp::getWorkspaceBytes(const Target &) {
+  return getMatrices().getWorkspaceBytes();
+}
 
 /// The kernel that stands in for a sum reads a dense operand.
 bool FusedMatmulOp::acceptsStrides(unsigned operand, ArrayRef<int64_t> strides) {

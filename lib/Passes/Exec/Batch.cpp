@@ -24,6 +24,7 @@ public:
   }
 
   void run() {
+    delaySmallKernels();
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block))) {
       if (auto loop = dyn_cast<dist::RepeatOp>(op))
         Batcher(*loop.getBody(), budget).run();
@@ -44,8 +45,27 @@ private:
   static constexpr size_t mostMembers = 512;
 
   static bool suitsBatch(ap::FusionOp op) {
-    return op.getRows() == 0 &&
-           llvm::all_of(op.getOps<CombiningOp>(), llvm::IsaPred<ap::ReduceOp>);
+    return op.getRows() == 0 && llvm::all_of(op.getOps<CombiningOp>(), llvm::IsaPred<ap::ReduceOp>);
+  }
+
+  /// The backward pass converts and adds up the gradients of biases and norms between its matmuls.
+  /// Those kernels meet before their first user, or at the end of the task.
+  void delaySmallKernels() {
+    constexpr int64_t mostBytes = 256 << 10;
+    Operation *end = nullptr;
+    for (Operation *op : llvm::to_vector(llvm::make_pointer_range(llvm::reverse(block)))) {
+      if (isa<dist::RepeatOp, dist::SuspendOp, ap::YieldOp>(op))
+        end = op;
+      auto isSmall = [](Value x) { return bytesOf(x) <= mostBytes; };
+      if (!isa<ap::FusionOp>(op) || getPhase(op) != Phase::Backward ||
+          !llvm::all_of(op->getOperands(), isSmall) || !llvm::all_of(op->getResults(), isSmall))
+        continue;
+      Operation *first = end;
+      for (Operation *user : op->getUsers())
+        first = !first || user->isBeforeInBlock(first) ? user : first;
+      if (first)
+        op->moveBefore(first);
+    }
   }
 
   void close() {
@@ -83,10 +103,10 @@ private:
       bytes += writtenTo.contains(result) ? 0 : bytesOf(result);
     // Work on activations would delay a collective that it passes. The collectives of weights and
     // of the update gain from starting together.
-    bool passesCollectives = getPhase(op) == Phase::Update ||
-                             llvm::all_of(op.getInputs(), [](Value input) {
-                               return isa_and_present<ap::ReadOp>(getStorage(input).getDefiningOp());
-                             });
+    bool passesCollectives =
+        getPhase(op) == Phase::Update || llvm::all_of(op.getInputs(), [](Value input) {
+          return isa_and_present<ap::ReadOp>(getStorage(input).getDefiningOp());
+        });
     if (moved + bytes > budget)
       close();
     for (Members &members : llvm::drop_begin(
@@ -109,7 +129,8 @@ private:
       llvm::append_range(results, member.getOutputs());
     }
     TensorBuilder builder(members.front(), members.front());
-    auto batch = exec::BatchOp::create(builder, ValueRange(results).getTypes(), inputs.getArrayRef());
+    auto batch =
+        exec::BatchOp::create(builder, ValueRange(results).getTypes(), inputs.getArrayRef());
     for (auto [inner, outer] : llvm::zip_equal(results, batch.getOutputs()))
       inner.replaceAllUsesWith(outer);
     Block *body = builder.createBlock(&batch.getRegion());
@@ -140,7 +161,8 @@ struct BatchPass : impl::BatchPassBase<BatchPass> {
     module.walk<WalkOrder::PreOrder>([](ap::EntryOp entry) {
       int64_t state = 0;
       for (ap::GlobalOp global : entry->getBlock()->getOps<ap::GlobalOp>())
-        state += global.getType().getNumElements() * getByteWidth(global.getType().getElementType());
+        state +=
+            global.getType().getNumElements() * getByteWidth(global.getType().getElementType());
       Batcher(*entry.getBody(), std::max<int64_t>(state / 16, 1 << 20)).run();
       return WalkResult::skip();
     });

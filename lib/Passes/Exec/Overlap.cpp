@@ -27,7 +27,8 @@ void sinkReaders(Block &block) {
     op->moveBefore(&block, block.end());
   auto ops = llvm::to_vector(llvm::make_pointer_range(block));
   for (Operation *op : llvm::reverse(ops))
-    if (Operation *user = op->hasTrait<View>() || isa<exec::JoinOp>(op) ? findFirstUser(op) : nullptr)
+    if (Operation *user =
+            op->hasTrait<View>() || isa<exec::JoinOp>(op) ? findFirstUser(op) : nullptr)
       op->moveBefore(user);
 }
 

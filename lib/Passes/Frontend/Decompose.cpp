@@ -59,13 +59,16 @@ bool endsIn16Bits(Value value, int depth = 0) {
   constexpr int deepest = 8;
   if (getAccumulatorType(elementOf(value)) != elementOf(value))
     return true;
-  return depth < deepest && llvm::all_of(value.getUsers(), [&](Operation *user) {
-           bool shifts = isa<ap::AddOp>(user) && llvm::any_of(user->getOperands(), [](Value x) {
-                           return getSplat(x).has_value();
-                         });
-           return (shifts || isa<ap::MulOp, ap::ConvertOp>(user) || user->hasTrait<View>()) &&
-                  endsIn16Bits(user->getResult(0), depth + 1);
-         });
+  return depth < deepest &&
+         llvm::all_of(
+             value.getUsers(),
+             [&](Operation *user) {
+               bool shifts = isa<ap::AddOp>(user) && llvm::any_of(user->getOperands(), [](Value x) {
+                               return getSplat(x).has_value();
+                             });
+               return (shifts || isa<ap::MulOp, ap::ConvertOp>(user) || user->hasTrait<View>()) &&
+                      endsIn16Bits(user->getResult(0), depth + 1);
+             });
 }
 
 struct Decompose : impl::DecomposePassBase<Decompose> {

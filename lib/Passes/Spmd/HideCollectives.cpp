@@ -173,9 +173,10 @@ struct HideCollectives : impl::HideCollectivesPassBase<HideCollectives> {
       for (ap::EntryOp entry : module.getOps<ap::EntryOp>())
         hider.run(*entry.getBody());
     if (strategy.tp_overlap_chunks() > 1 && !hider.hasChunks)
-      emitWarning(module.getLoc()) << "tp_overlap_chunks has no effect: no tensor-parallel collective on a GPU "
-                                      "has a matmul beside it whose rows divide by "
-                                   << strategy.tp_overlap_chunks();
+      emitWarning(module.getLoc())
+          << "tp_overlap_chunks has no effect: no tensor-parallel collective on a GPU "
+             "has a matmul beside it whose rows divide by "
+          << strategy.tp_overlap_chunks();
     return success();
   }
 };

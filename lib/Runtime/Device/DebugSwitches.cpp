@@ -11,7 +11,7 @@ DebugSwitches DebugSwitches::fromEnvironment() {
           isSwitchedOn("AUTOPAR_CUDNN", /*byDefault=*/true),
           isSwitchedOn("AUTOPAR_AMX", /*byDefault=*/true),
           isSwitchedOn("AUTOPAR_GROUPED_MATMUL", /*byDefault=*/true),
-isSwitchedOn("AUTOPAR_EPILOGUES", /*byDefault=*/true)};
+          isSwitchedOn("AUTOPAR_EPILOGUES", /*byDefault=*/true)};
 }
 
 } // namespace autopar

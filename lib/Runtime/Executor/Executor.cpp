@@ -88,13 +88,13 @@ Executor::ResolvedEntry Executor::resolve(const proto::Entry &entry) {
       group.push_back({request, bindings.getAddress(collective.source()),
                        bindings.getAddress(collective.target())});
       // The last of a group starts them all.
-      calls.emplace_back([this, starts = collective.joins_next() ? decltype(group)()
-                                                                 : std::exchange(group, {})] {
-        transport.startTogether(starts);
-        for (const Transport::Start &start : starts)
-          if (switches.eagerWait)
-            start.request->wait();
-      });
+      calls.emplace_back(
+          [this, starts = collective.joins_next() ? decltype(group)() : std::exchange(group, {})] {
+            transport.startTogether(starts);
+            for (const Transport::Start &start : starts)
+              if (switches.eagerWait)
+                start.request->wait();
+          });
     } else if (instruction.has_tap()) {
       calls.emplace_back([this, &tap = instruction.tap()] {
         if (observer)

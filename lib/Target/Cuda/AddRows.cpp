@@ -19,7 +19,7 @@ struct RowSums {
         width(shapeOf(op)[1]), limit(op.getLimit()),
         lanes(static_cast<int64_t>(llvm::MinAlign(16 / getByteWidth(wide), width))) {
     // A chunk's rows and a run's chunks are both added one after another.
-    while (4 * chunkRows * chunkRows < rows)
+    while (16 * chunkRows * chunkRows < rows)
       chunkRows *= 2;
     chunks = llvm::divideCeilSigned(rows, chunkRows);
   }
@@ -32,7 +32,7 @@ struct RowSums {
   }
 
   Type element, wide;
-  int64_t rows, width, limit, lanes, chunkRows = 32, chunks;
+  int64_t rows, width, limit, lanes, chunkRows = 16, chunks;
 };
 
 /// Merges each `ways` sorted runs of `length` keys into one. A key's place is the number of smaller
@@ -59,8 +59,8 @@ void mergeRuns(CustomKernelBuilder &code, const RowSums &op, int64_t length, int
       }
       return next - begin + count;
     };
-    Value count = code.fold(first + code.getMember() * length,
-                            (first + length * ways).atMost(rows), warpSize * length, zero, addSmaller);
+    Value count = code.fold(first + code.getMember() * length, (first + length * ways).atMost(rows),
+                            warpSize * length, zero, addSmaller);
     count = code.team.combine(code.index, Combiner::Sum, count);
     emitIf(code.builder, code.getMember().is(Predicate::Eq, zero),
            [&] { code.store(code.index, Target, first + count, key); });
@@ -73,8 +73,9 @@ public:
   enum Argument : uint8_t { Keys, Terms, Table, Partials };
 
   ChunkTask(CustomKernelBuilder &code, const RowSums &op, KernelIndex task)
-      : code(code), op(op), wide(code.builder, op.wide, op.lanes), chunk(task * op.lanes / op.width),
-        column(task * op.lanes % op.width), begin(chunk * op.chunkRows) {}
+      : code(code), op(op), wide(code.builder, op.wide, op.lanes),
+        chunk(task * op.lanes / op.width), column(task * op.lanes % op.width),
+        begin(chunk * op.chunkRows) {}
 
   void addRuns() {
     KernelIndex end = (begin + op.chunkRows).atMost(code.integer(op.rows));
@@ -84,7 +85,8 @@ public:
       sum = wide.combine(Combiner::Sum, sum,
                          code.load(wide.of(op.element), Terms, row * op.width + column));
       KernelIndex target = getTarget(place), next = place + 1;
-      Value goesOn = both(next.isBelow(end), target.is(Predicate::Eq, getTarget(next.atMost(end + -1))));
+      Value goesOn =
+          both(next.isBelow(end), target.is(Predicate::Eq, getTarget(next.atMost(end + -1))));
       emitIf(code.builder, negate(goesOn), [&] {
         Value isContinued = target.is(Predicate::Eq, earlier);
         emitIf(code.builder, isContinued,
@@ -116,7 +118,9 @@ public:
   }
 
 private:
-  Value both(Value first, Value second) const { return code.index.make<arith::AndIOp>(first, second); }
+  Value both(Value first, Value second) const {
+    return code.index.make<arith::AndIOp>(first, second);
+  }
   Value negate(Value condition) const {
     return code.index.make<arith::XOrIOp>(condition, code.index.of(condition.getType()).integer(1));
   }
@@ -173,7 +177,8 @@ std::vector<proto::Instruction> expandAddRows(exec::AddRowsOp op, const GpuResou
     std::swap(spare[0], spare[1]);
   }
 
-  int64_t rowBytes = sums.width * getByteWidth(sums.wide), tasks = sums.chunks * sums.width / sums.lanes;
+  int64_t rowBytes = sums.width * getByteWidth(sums.wide),
+          tasks = sums.chunks * sums.width / sums.lanes;
   proto::Buffer partials = resources.takeWorkspace(sums.chunks * rowBytes);
   auto makeKernel = [&](StringRef name, void (ChunkTask::*body)()) {
     auto build = [=](CustomKernelBuilder &code) {

@@ -2,6 +2,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace autopar {
@@ -45,8 +46,11 @@ CustomKernelBuilder::CustomKernelBuilder(ModuleOp module, StringRef symbol,
     : builder(module.getLoc(), module.getContext()), index(builder, builder.getI64Type(), 1),
       arguments(addKernelFunction(builder, module, symbol, facts.size(), kernel.getNumThreads())),
       team(builder, kernel.team, getBlockNumber(builder, index.getElement())),
-      numTeams(kernel.getNumBlocks() * kernel.getNumThreads() / kernel.team),
-      facts(facts) {}
+      numTeams(kernel.getNumBlocks() * kernel.getNumThreads() / kernel.team), facts(facts) {
+  // Without this bound, ptxas spills a few registers where that fits another block on an SM.
+  builder.getBlock()->getParentOp()->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                                             builder.getI32IntegerAttr(1));
+}
 
 KernelIndex CustomKernelBuilder::getAddress(size_t argument) const {
   return wrap(index.make<LLVM::PtrToIntOp>(index.getElement(), arguments[argument]));

@@ -79,7 +79,7 @@ public:
 
   ImplicitLocOpBuilder builder;
   Arithmetic index;
-  ValueRange arguments;
+  Values arguments;
   Team team;
 
 private:

@@ -51,10 +51,18 @@ struct PlannedLaunch {
 
   void addWork(proto::Launch &launch) const {
     const GpuKernel &own = code.launch;
-    describeWork(own.kernel, launch, [&](int64_t argument, bool isWritten) {
+    auto staysInRegisters = [&](int64_t argument, bool isWritten) {
       return isWritten ? llvm::is_contained(own.unstored, argument)
                        : own.holdsRows && own.kernel.writes(argument);
-    });
+    };
+    auto getCost = [&](FusibleOp op) {
+      if (isa<ap::PhiloxOp>(op) && own.stages.front().lanes >= 4)
+        return op.getCost() / 4;
+      if (auto tanh = dyn_cast<ap::TanhOp>(*op); tanh && tanh.getApproximate())
+        return 1;
+      return isa<ap::ExpOp>(op) && !elementOf(op->getResult(0)).isF64() ? 8 : op.getCost();
+    };
+    describeWork(own.kernel, launch, {staysInRegisters, getCost});
   }
 };
 
@@ -81,9 +89,8 @@ public:
       size_t addresses = 0, parts = 0;
       for (const auto &[key, members] : alike) {
         for (const PlannedLaunch *part : members) {
-          if (!batch.empty() &&
-              (addresses + part->arguments.size() > mostAddresses ||
-               (parts == mostBatchParts && batch.back()->key != key))) {
+          if (!batch.empty() && (addresses + part->arguments.size() > mostAddresses ||
+                                 (parts == mostBatchParts && batch.back()->key != key))) {
             launches.push_back(addBatch(std::exchange(batch, {})));
             addresses = parts = 0;
           }
@@ -122,8 +129,8 @@ public:
     auto launchCustom = [&](const CustomKernel &kernel, ArrayRef<proto::Buffer> arguments) {
       std::vector<ArgumentFacts> facts =
           getFacts(arguments, [&](size_t number) { return number >= kernel.numInputs; });
-      return add(kernel.key + getKey(facts), kernel.getNumBlocks(), kernel.getNumThreads(), arguments,
-                 [=](ModuleOp module, StringRef symbol) {
+      return add(kernel.key + getKey(facts), kernel.getNumBlocks(), kernel.getNumThreads(),
+                 arguments, [=](ModuleOp module, StringRef symbol) {
                    CustomKernelBuilder builder(module, symbol, kernel, facts);
                    kernel.build(builder);
                  });
@@ -177,7 +184,7 @@ private:
           getFacts(ArrayRef(arguments).drop_front(first),
                    [&](size_t number) { return part.kernel.writes(static_cast<int64_t>(number)); });
       std::string key = part.kernel.getKey() + getKey(facts) + (isInBatch ? "+" : "-") +
- std::to_string(part.team) + (part.holdsRows ? " held " : " ");
+                        std::to_string(part.team) + (part.holdsRows ? " held " : " ");
       for (int output : part.unstored)
         key += std::to_string(output) + " ";
       planned.push_back({{std::move(part), std::move(facts)}, std::move(key), arguments});

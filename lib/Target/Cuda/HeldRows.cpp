@@ -127,8 +127,9 @@ private:
   }
 
   Iteration begin(const Stage &stage) const {
-    return {builder,       stage,          kernel.loopSizes.size(), arguments.getTensor,
-            arguments.parameters, arguments.facts};
+    return {
+        builder,        stage, kernel.loopSizes.size(), arguments.getTensor, arguments.parameters,
+        arguments.facts};
   }
 
   /// A value that is the same in all columns is filed under the first step.
@@ -202,6 +203,12 @@ private:
       std::vector<Iteration> steps;
       while (steps.size() < (getColumnLoop(stage) == noLoop ? 1 : columns.size()))
         steps.push_back(emitStep(stage, row.value, steps.size()));
+      // A value for each row may replace one that every member of the team has just loaded.
+      if (getColumnLoop(stage) == noLoop && llvm::any_of(stage.nodes, [&](const Node &node) {
+            return node.kind == Node::Kind::Load && !arguments.facts[node.number].isConstant &&
+                   !kernel.writes(node.number);
+          }))
+        team.wait();
       if (!stage.spansRows) {
         emitStores(stage, steps, row.isInside);
         continue;

@@ -28,7 +28,8 @@ struct EqualLaunches {
   }
 };
 
-/// Adds a kernel to the module's gpu.module that has a parameter for each of the launch's arguments.
+/// Adds a kernel to the module's gpu.module that has a parameter for each of the launch's
+/// arguments.
 void emitGpuKernel(ModuleOp module, StringRef symbol, const EqualLaunches &only);
 
 /// Adds a kernel whose blocks are those of all the launches, one after another. Its one parameter

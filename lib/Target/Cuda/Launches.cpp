@@ -123,8 +123,8 @@ static GpuKernel launchSingle(const Kernel &kernel, bool isInBatch) {
   return launch;
 }
 
-/// Makes the reductions of the last stage write a total for each of the `parts`, and adds the launch
-/// and then one that combines those.
+/// Makes the reductions of the last stage write a total for each of the `parts`, and adds the
+/// launch and then one that combines those.
 static void divideReductions(GpuKernel first, int64_t parts, int numTensors, GpuLaunches &chosen) {
   Kernel &kernel = first.kernel;
   Stage &stage = kernel.stages.back();
@@ -191,7 +191,8 @@ static void roundUpReduction(Kernel &kernel, Stage &stage, ArrayRef<int64_t> byt
       last += std::max<int64_t>(coefficient, 0) *
               ((other == loop ? rounded : kernel.loopSizes[other]) - 1);
     if (!node.operands.empty() || !node.index.nodes.empty() ||
-        node.index.getCoefficient(loop) != 1 || last >= bytes[node.number] / getByteWidth(node.type))
+        node.index.getCoefficient(loop) != 1 ||
+        last >= bytes[node.number] / getByteWidth(node.type))
       return;
   }
   kernel.loopSizes[loop] = rounded;

@@ -35,7 +35,8 @@ public:
     for (auto [stage, own] : llvm::zip_equal(launch.kernel.stages, launch.stages)) {
       if (launch.team > 1 && &own != &launch.stages.front())
         team.wait();
-      Iteration at(builder, stage, launch.kernel.loopSizes.size(), arguments.getTensor, arguments.parameters, arguments.facts);
+      Iteration at(builder, stage, launch.kernel.loopSizes.size(), arguments.getTensor,
+                   arguments.parameters, arguments.facts);
       if (launch.partLoop != noLoop)
         at.enter(launch.partLoop, team.widen(part));
       team.enter(at, launch.kernel, launch.slotLoops, own, slot);
@@ -156,10 +157,10 @@ void emitLaunch(ImplicitLocOpBuilder &builder, const EqualLaunches &own, Value b
 
 void emitGpuKernel(ModuleOp module, StringRef symbol, const EqualLaunches &only) {
   ImplicitLocOpBuilder builder(module.getLoc(), module.getContext());
-  ValueRange addresses = addKernelFunction(builder, module, symbol, only.countArguments(),
-                                           only.launch.getNumThreads());
+  Values addresses = addKernelFunction(builder, module, symbol, only.countArguments(),
+                                       only.launch.getNumThreads());
   emitLaunch(builder, only, getBlockNumber(builder, getCounterType(only.launch, builder)),
-             llvm::to_vector(addresses));
+             addresses);
 }
 
 void emitGpuBatch(ModuleOp module, StringRef symbol, ArrayRef<EqualLaunches> all) {

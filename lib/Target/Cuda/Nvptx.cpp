@@ -32,8 +32,8 @@ void loadGpuDialects(MLIRContext &context) {
   context.loadDialect<gpu::GPUDialect, memref::MemRefDialect, NVVM::NVVMDialect>();
 }
 
-/// e^x is 2^(x log2 e), by the hardware's ex2. The product's rounding error would grow with x, so it
-/// is put back by the first term of its series, which leaves an error of 2 ulp.
+/// e^x is 2^(x log2 e), by the hardware's ex2. The product's rounding error would grow with x, so
+/// it is put back by the first term of its series, which leaves an error of 2 ulp.
 static void expandExp(math::ExpOp op) {
   ImplicitLocOpBuilder builder(op.getLoc(), op);
   auto vector = dyn_cast<VectorType>(op.getType());
@@ -64,8 +64,9 @@ static LogicalResult lowerToNvvm(gpu::GPUModuleOp module) {
   RewritePatternSet calls(context);
   populateLibDeviceConversionPatterns(types, calls);
   ConversionTarget withoutFunctions(*context);
-  withoutFunctions.markUnknownOpDynamicallyLegal(
-      [](Operation *op) { return hasInstruction(op) || (!isTranscendental(op) && !isa<math::PowFOp, arith::RemFOp>(op)); });
+  withoutFunctions.markUnknownOpDynamicallyLegal([](Operation *op) {
+    return hasInstruction(op) || (!isTranscendental(op) && !isa<math::PowFOp, arith::RemFOp>(op));
+  });
   if (failed(applyPartialConversion(module, withoutFunctions, std::move(calls))))
     return failure();
 
@@ -76,8 +77,16 @@ static LogicalResult lowerToNvvm(gpu::GPUModuleOp module) {
   LLVMConversionTarget target(*context);
   target.addLegalDialect<NVVM::NVVMDialect>();
   target.addLegalOp<gpu::GPUModuleOp>();
+  // The conversion drops the attribute that makes a parameter an array.
+  StringRef byValue = LLVM::LLVMDialect::getByValAttrName();
+  DenseMap<StringAttr, Attribute> arrays;
+  for (gpu::GPUFuncOp function : module.getOps<gpu::GPUFuncOp>())
+    arrays[function.getNameAttr()] = function.getArgAttr(0, byValue);
   if (failed(applyFullConversion(module, target, std::move(patterns))))
     return failure();
+  for (LLVM::LLVMFuncOp function : module.getOps<LLVM::LLVMFuncOp>())
+    if (Attribute array = arrays.lookup(function.getNameAttr()))
+      function.setArgAttr(0, byValue, array);
   SmallVector<UnrealizedConversionCastOp> casts;
   module.walk([&](UnrealizedConversionCastOp cast) { casts.push_back(cast); });
   reconcileUnrealizedCasts(casts);

@@ -2,7 +2,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -16,8 +16,8 @@ void emitIf(ImplicitLocOpBuilder &builder, Value condition, function_ref<void()>
   body();
 }
 
-ValueRange addKernelFunction(ImplicitLocOpBuilder &builder, ModuleOp module, StringRef symbol,
-                             size_t numArguments, int64_t threads) {
+Values addKernelFunction(ImplicitLocOpBuilder &builder, ModuleOp module, StringRef symbol,
+                         size_t numArguments, int64_t threads) {
   if (module.getBody()->empty()) {
     module->setAttr(gpu::GPUDialect::getContainerModuleAttrName(), builder.getUnitAttr());
     builder.setInsertionPointToEnd(module.getBody());
@@ -28,11 +28,9 @@ ValueRange addKernelFunction(ImplicitLocOpBuilder &builder, ModuleOp module, Str
   auto function = gpu::GPUFuncOp::create(builder, symbol, builder.getFunctionType(pointers, {}));
   function->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), builder.getUnitAttr());
   function.setKnownBlockSize(ArrayRef<int32_t>{static_cast<int32_t>(threads), 1, 1});
-  // Without this bound, ptxas spills a few registers where that fits another block on an SM.
-  function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), builder.getI32IntegerAttr(1));
   builder.setInsertionPointToStart(&function.front());
   builder.setInsertionPoint(gpu::ReturnOp::create(builder));
-  return function.getArguments();
+  return Values(function.getArguments());
 }
 
 Value addPackedKernelFunction(ImplicitLocOpBuilder &builder, ModuleOp module, StringRef symbol,
@@ -41,8 +39,6 @@ Value addPackedKernelFunction(ImplicitLocOpBuilder &builder, ModuleOp module, St
   auto function = cast<gpu::GPUFuncOp>(builder.getBlock()->getParentOp());
   function.setArgAttr(0, LLVM::LLVMDialect::getByValAttrName(),
                       TypeAttr::get(LLVM::LLVMArrayType::get(builder.getI64Type(), numAddresses)));
-  // Threads then read the parameter where it lies, and make no copy.
-  function.setArgAttr(0, NVVM::NVVMDialect::getGridConstantAttrName(), builder.getUnitAttr());
   return array;
 }
 
@@ -160,10 +156,11 @@ Value Team::sumBefore(Value x) {
   Arithmetic b = index.of(builder.getI64Type());
   share(getShared(), x, member);
   wait();
-  Values sum = emitFor(builder, index.integer(0), member, 1, {b.integer(0)},
-                       [&](Value earlier, const Values &carried) -> Values {
-                         return {b.combine(Combiner::Sum, carried.front(), fetch(getShared(), earlier))};
-                       });
+  Values sum =
+      emitFor(builder, index.integer(0), member, 1, {b.integer(0)},
+              [&](Value earlier, const Values &carried) -> Values {
+                return {b.combine(Combiner::Sum, carried.front(), fetch(getShared(), earlier))};
+              });
   wait();
   return sum.front();
 }

@@ -8,8 +8,8 @@ namespace autopar {
 
 /// Adds a function to the module's gpu.module, and leaves the builder in its body. Returns its
 /// arguments, which are addresses.
-ValueRange addKernelFunction(ImplicitLocOpBuilder &builder, ModuleOp module, StringRef symbol,
-                             size_t numArguments, int64_t threads);
+Values addKernelFunction(ImplicitLocOpBuilder &builder, ModuleOp module, StringRef symbol,
+                         size_t numArguments, int64_t threads);
 /// The same for a function whose one parameter is an array of addresses.
 Value addPackedKernelFunction(ImplicitLocOpBuilder &builder, ModuleOp module, StringRef symbol,
                               int64_t numAddresses, int64_t threads);

@@ -12,7 +12,7 @@ namespace autopar {
 void emitTopK(ModuleOp module, StringRef symbol, int64_t rowLength, int64_t chosen) {
   ImplicitLocOpBuilder builder(module.getLoc(), module.getContext());
   Arithmetic b(builder, builder.getI64Type(), 1), word = b.of(builder.getI32Type());
-  ValueRange arguments = addKernelFunction(builder, module, symbol, 2, blockSize);
+  Values arguments = addKernelFunction(builder, module, symbol, 2, blockSize);
   Team team(builder, blockSize, getBlockNumber(builder, b.getElement()));
   auto add = [&](Value x, Value y) { return b.combine(Combiner::Sum, x, y); };
   auto count = [&](Value sum, Value flag) {

@@ -17,8 +17,9 @@ struct ArgumentFacts {
 /// loop is a vector; all others are scalars. Copying it opens a scope.
 class Iteration {
 public:
-  /// `getArgument` gives a tensor's address, and `parameters` that of the kernel's parameters. A GPU
-  /// gives `facts` about the tensors, and then the vector loop's counter must be a multiple of the lanes.
+  /// `getArgument` gives a tensor's address, and `parameters` that of the kernel's parameters. A
+  /// GPU gives `facts` about the tensors, and then the vector loop's counter must be a multiple of
+  /// the lanes.
   Iteration(ImplicitLocOpBuilder &builder, const Stage &stage, size_t numLoops,
             function_ref<Value(int64_t)> getArgument, Value parameters,
             ArrayRef<ArgumentFacts> facts = {})

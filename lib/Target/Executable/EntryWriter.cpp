@@ -39,9 +39,10 @@ proto::Entry EntryWriter::write() {
 void EntryWriter::write(ArrayRef<Operation *> ops) {
   for (Operation *op : ops)
     TypeSwitch<Operation *>(op)
-        .Case<ap::FusionOp, exec::BatchOp, ap::DotOp, exec::FusedMatmulOp, ap::AttentionOp, ap::AttentionGradOp, LibraryOp,
-              exec::CopyOp, exec::ZeroOp, exec::StartOp, exec::WaitOp, dist::RepeatOp, ap::OutputOp,
-              ap::ThenOp, ap::CheckIndexOp, dist::TapOp>([&](auto known) { write(known); });
+        .Case<ap::FusionOp, exec::BatchOp, ap::DotOp, exec::FusedMatmulOp, ap::AttentionOp,
+              ap::AttentionGradOp, LibraryOp, exec::CopyOp, exec::ZeroOp, exec::StartOp,
+              exec::WaitOp, dist::RepeatOp, ap::OutputOp, ap::ThenOp, ap::CheckIndexOp,
+              dist::TapOp>([&](auto known) { write(known); });
 }
 
 proto::Instruction &EntryWriter::addInstruction(Operation *op) {
@@ -154,8 +155,12 @@ void EntryWriter::write(exec::StartOp start) {
   auto collectives = llvm::to_vector(start.getCollectives());
   ValueRange results = start.getWait().getResults();
   if (!start.isPacked()) {
-    for (auto [op, input, result] : llvm::zip_equal(collectives, start.getInputs(), results))
-      add(op, op.getSharding(), getBuffer(input), getBuffer(result));
+    for (auto [op, input, result] : llvm::zip_equal(collectives, start.getInputs(), results)) {
+      bool isPart = sizeOf(input) < sizeOf(getViewBase(input));
+      proto::Buffer source = isPart ? getView(input).buffer() : getBuffer(input);
+      source.set_bytes(isPart ? bytesOf(input) : source.bytes());
+      add(op, op.getSharding(), source, getBuffer(result));
+    }
     return;
   }
   // The members of a group hold equal shards, so the bucket is one vector to them.

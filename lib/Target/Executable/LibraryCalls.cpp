@@ -110,7 +110,8 @@ static Kernel buildColumnSums(Value matrix, Value sums) {
               .offset = {.loops = {{0, 1}}},
               .argument = 1,
               .type = elementOf(sums)};
-  return {.loopSizes = {columns, sizeOf(matrix) / columns}, .stages = {{{0}, {1}, {term}, {total}}}};
+  return {.loopSizes = {columns, sizeOf(matrix) / columns},
+          .stages = {{{0}, {1}, {term}, {total}}}};
 }
 
 void EntryWriter::write(exec::FusedMatmulOp op) {

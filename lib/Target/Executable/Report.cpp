@@ -180,6 +180,7 @@ static void addCalls(ap::EntryOp entry, double share, const proto::Program &mess
       countCalls(*findEntry(message, entry.getLabel()), dist::Layouts(entry).getMesh(),
                  Target(dist::getStrategy(entry->getParentOfType<ModuleOp>())).isGpu);
   report.set_launches(report.launches() + share * static_cast<double>(counts.launches));
+  report.set_kernel_bytes(report.kernel_bytes() + share * counts.kernelBytes);
   report.set_collective_calls(report.collective_calls() +
                               share * static_cast<double>(counts.collectives));
   for (ap::ThenOp then : entry.getOps<ap::ThenOp>())

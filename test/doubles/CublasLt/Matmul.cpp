@@ -29,8 +29,8 @@ struct Algorithm {
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
 
-constexpr Matrix Multiplication::*matrices[] = {&Multiplication::a, &Multiplication::b,
-                                                &Multiplication::c, &Multiplication::d,
+constexpr Matrix Multiplication::*matrices[] = {&Multiplication::a,    &Multiplication::b,
+                                                &Multiplication::c,    &Multiplication::d,
                                                 &Multiplication::bias, &Multiplication::auxiliary};
 const char *const matrixNames[] = {"A", "B", "C", "D", "the bias", "the auxiliary matrix"};
 
@@ -54,7 +54,8 @@ uint64_t getFingerprint(const Multiplication &work) {
   return hash;
 }
 
-Algorithm choose(const Multiplication &work, const Preference &preference, const Operation &operation) {
+Algorithm choose(const Multiplication &work, const Preference &preference,
+                 const Operation &operation) {
   Algorithm algorithm = {.fingerprint = getFingerprint(work)};
   for (int i = 0; i < 4; ++i) {
     algorithm.alignments[i] = preference.alignments[i];

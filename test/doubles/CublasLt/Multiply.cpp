@@ -90,7 +90,9 @@ void addScaled(Real *__restrict sum, const Real *__restrict values, Real factor,
 template <typename Real>
 void applyEpilogue(const Multiplication &work, const std::vector<Real> &a,
                    const std::vector<Real> &b, std::vector<Real> &sum) {
-  auto getGate = [](Real x) { return std::tanh(Real(0.7978845608) * (x + Real(0.044715) * x * x * x)); };
+  auto getGate = [](Real x) {
+    return std::tanh(Real(0.7978845608) * (x + Real(0.044715) * x * x * x));
+  };
   int64_t k = work.a.columns;
   if (work.epilogue & CUBLASLT_EPILOGUE_GELU) {
     if (work.auxiliary.rows > 0)

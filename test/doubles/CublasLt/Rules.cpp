@@ -100,7 +100,8 @@ Matrix describeAuxiliary(const Operation &operation, const Multiplication &work)
               (std::ranges::count(known, work.epilogue) > 0 && work.batch == 1),
           "the double does not know this epilogue", unsupported);
   if (!(work.epilogue & (CUBLASLT_EPILOGUE_GELU_AUX ^ CUBLASLT_EPILOGUE_GELU))) {
-    require(!operation.auxiliary, "there is an auxiliary pointer, but the epilogue has no use for it");
+    require(!operation.auxiliary,
+            "there is an auxiliary pointer, but the epilogue has no use for it");
     return {};
   }
   require(operation.auxiliary, "the auxiliary pointer is not set; the heuristic needs it too");

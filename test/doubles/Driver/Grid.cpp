@@ -43,7 +43,8 @@ struct Use {
   int64_t phase = -1, writer = nobody, reader = nobody;
 };
 
-/// The bytes of global memory that a launch has loaded non-coherently, and those that it has stored.
+/// The bytes of global memory that a launch has loaded non-coherently, and those that it has
+/// stored.
 struct Page {
   static constexpr uint64_t size = 4096;
   std::array<std::array<uint64_t, 2>, size / 64> masks{};

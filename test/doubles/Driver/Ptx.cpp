@@ -55,8 +55,9 @@ std::vector<Entry> readEntries(const std::string &ptx, const Settings &settings)
       throw JitError{"an entry has no name"};
     Entry &entry = entries.emplace_back(Entry{name.data()});
     for (size_t at = 0; (at = head.find(".param", at)) != std::string::npos; ++at) {
-      if (size_t bytes = 0; entry.numParameters == 0 &&
-                            scan(head.substr(at), ".param", " .align 8 .b8 %*[^[][%zu]", &bytes) == 1) {
+      if (size_t bytes = 0;
+          entry.numParameters == 0 &&
+          scan(head.substr(at), ".param", " .align 8 .b8 %*[^[][%zu]", &bytes) == 1) {
         entry.numParameters = bytes / 8;
         entry.isPacked = true;
         continue;

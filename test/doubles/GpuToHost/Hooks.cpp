@@ -21,9 +21,9 @@ static void translateAccess(llvm::Instruction &access, llvm::Value *hooks) {
   auto *parameter = dyn_cast<llvm::Argument>(llvm::getUnderlyingObject(address));
   if (isa<llvm::CallInst>(address) || (parameter && parameter->hasByValAttr()))
     return;
-  Access kind = isStore                                                  ? Access::Store
+  Access kind = isStore                                                    ? Access::Store
                 : access.hasMetadata(llvm::LLVMContext::MD_invariant_load) ? Access::NonCoherentLoad
-                                                                         : Access::Load;
+                                                                           : Access::Load;
   Builder builder(&access);
   llvm::Type *word = builder.getInt64Ty();
   auto *type = llvm::FunctionType::get(builder.getPtrTy(), {word, word, word, word}, false);

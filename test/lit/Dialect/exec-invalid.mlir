@@ -148,3 +148,49 @@ ap.entry @evaluate {
   %y = exec.fused_attention %x, %x, %x {keep_scale = 1.0, scale = 0.5, window = 0}
       : (!t, !t, !t) -> !t
 }
+
+// -----
+
+!t = tensor<8x8xbf16>
+ap.global input @x : !t
+ap.entry @evaluate {
+  %x = ap.read @x : !t
+  // expected-error @+1 {{has an operand or a result that does not suit its epilogue}}
+  %y = exec.fused_matmul "kn,km->nm" %x, %x lhs_sums : (!t, !t) -> !t
+}
+
+// -----
+
+!t = tensor<8x8xf32>
+ap.global input @x : !t
+ap.global input @ids : tensor<8xi64>
+ap.entry @evaluate {
+  %x = ap.read @x : !t
+  %ids = ap.read @ids : tensor<8xi64>
+  // expected-error @+1 {{needs a limit and an addend that suit its result}}
+  %y = exec.add_rows %x[%ids] {limit = 9} : (!t, tensor<8xi64>) -> !t
+}
+
+// -----
+
+!t = tensor<8xf32>
+ap.global input @x : !t
+ap.entry @evaluate {
+  %x = ap.read @x : !t
+  // expected-error @+1 {{needs a result with the elements of its operands}}
+  %y = exec.join %x, %x : (!t, !t) -> !t
+}
+
+// -----
+
+!t = tensor<8xf32>
+ap.global input @x : !t
+ap.entry @evaluate {
+  %x = ap.read @x : !t
+  %y = exec.batch(%x) : (!t) -> !t {
+  ^bb0(%a: !t):
+    // expected-error @+1 {{is no fusion of the batch's arguments}}
+    %0 = ap.exp %a : !t
+    ap.yield %0 : !t
+  }
+}

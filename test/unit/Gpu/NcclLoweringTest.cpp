@@ -61,22 +61,25 @@ void communicate(std::vector<Rank> &ranks) {
     }
     if (!own.lowered.operation)
       continue;
-    auto [kind, dtype, reduction, count] = *own.lowered.operation;
+    auto [kind, dtype, reduction, count, repeats] = *own.lowered.operation;
     int64_t isStaged = own.staging.empty() ? 0 : 1;
-    for (int64_t i = 0; kind == StepKind::AllGather && i < std::ssize(group); ++i)
-      copy({{{{isStaged * i * count}, {i * count}, count}}}, before[group[i]].getInput(),
-           own.getOutput());
-    int64_t first = kind == StepKind::ReduceScatter ? position * count : 0;
-    for (int64_t i = 0; kind != StepKind::AllGather && i < count; ++i) {
-      std::vector<int32_t> partials(group.size());
-      for (size_t j = 0; j < group.size(); ++j)
-        std::memcpy(&partials[j], &before[group[j]].getInput().at((first + i) * 4 + 3) - 3, 4);
-      int32_t result =
-          reduction == Reduction::Max ? std::ranges::max(partials)
-          : reduction == Reduction::Min
-              ? std::ranges::min(partials)
-              : static_cast<int32_t>(std::accumulate(partials.begin(), partials.end(), int64_t{0}));
-      std::memcpy(&own.getOutput().at((isStaged * first + i) * 4 + 3) - 3, &result, 4);
+    for (int64_t repeat = 0; repeat < repeats; ++repeat) {
+      int64_t piece = repeat * count, stretch = piece * std::ssize(group);
+      for (int64_t i = 0; kind == StepKind::AllGather && i < std::ssize(group); ++i)
+        copy({{{{piece + isStaged * i * count}, {stretch + i * count}, count}}},
+             before[group[i]].getInput(), own.getOutput());
+      int64_t first = stretch + (kind == StepKind::ReduceScatter ? position * count : 0);
+      for (int64_t i = 0; kind != StepKind::AllGather && i < count; ++i) {
+        std::vector<int32_t> partials(group.size());
+        for (size_t j = 0; j < group.size(); ++j)
+          std::memcpy(&partials[j], &before[group[j]].getInput().at((first + i) * 4 + 3) - 3, 4);
+        int32_t result = reduction == Reduction::Max ? std::ranges::max(partials)
+                         : reduction == Reduction::Min
+                             ? std::ranges::min(partials)
+                             : static_cast<int32_t>(
+                                   std::accumulate(partials.begin(), partials.end(), int64_t{0}));
+        std::memcpy(&own.getOutput().at((piece + isStaged * first + i) * 4 + 3) - 3, &result, 4);
+      }
     }
   }
 }
@@ -132,13 +135,16 @@ TEST(NcclLowering, RandomStepsGiveWhatThreadsGiveWithinThePlannedStaging) {
   }
 }
 
-TEST(NcclLowering, EqualContiguousShardsNeedNoStaging) {
+TEST(NcclLowering, EqualShardsInAFewRunsNeedNoStaging) {
   for (const Collective &collective : {
            makeCollective(Collective::ALL_REDUCE, proto::F32, "[7:y] partial(x)", "[7:y]"),
            makeCollective(Collective::ALL_GATHER, proto::BF16, "[8:y+x, 5]", "[8, 5]"),
            makeCollective(Collective::ALL_GATHER, proto::F32, "[2:y, 6:x]", "[2:y, 6]"),
            makeCollective(Collective::REDUCE_SCATTER, proto::F32, "[6, 5:y] partial(x)",
                           "[6:x, 5:y]"),
+           makeCollective(Collective::ALL_GATHER, proto::BF16, "[8, 6:x, 5]", "[8, 6, 5]"),
+           makeCollective(Collective::REDUCE_SCATTER, proto::F32, "[64:y, 6, 5] partial(x)",
+                          "[64:y, 6:x, 5]"),
            makeCollective(Collective::PERMUTE, proto::F32, "[12:x, 12:y]", "[12:y, 12:x]"),
            makeCollective(Collective::EXCHANGE, proto::F32, "[9, 7:y] stages(0)",
                           "[9, 7:y] stages(1)"),
@@ -174,7 +180,7 @@ TEST(NcclLowering, AProgramStagesItsLargestCollective) {
       makeCollective(Collective::ALL_GATHER, proto::F32, "[7:x]", "[7]");
   EXPECT_EQ(getStagingBytes(executable, program), 32);
   *entry.add_instructions()->mutable_repeat()->add_body()->mutable_start() =
-      makeCollective(Collective::ALL_GATHER, proto::F32, "[4:micro, 8:x]", "[4:micro, 8]");
+      makeCollective(Collective::ALL_GATHER, proto::F32, "[4:micro, 7:x]", "[4:micro, 7]");
   EXPECT_EQ(getStagingBytes(executable, program), 64);
   *entry.add_tasks()->add_body()->mutable_start() =
       makeCollective(Collective::ALL_TO_ALL, proto::F32, "[4:micro, 4:x, 4]", "[4:micro, 4, 4:x]");

@@ -109,6 +109,7 @@ void compareWithThreads(int numRanks) {
           requests[i]->start(calls[i].source.get(), calls[i].target.get());
         for (const std::unique_ptr<Request> &request : requests)
           request->wait();
+        transport.rejoin();
       });
       for (const Call &call : calls) {
         const std::byte *actual = device->download({call.target.get(), call.expected.size()});
@@ -194,6 +195,7 @@ std::string sumAlone(const std::function<void(Transport &)> &instead) {
       runner->run([&] {
         request->start(memory.get(), memory.get());
         request->wait();
+        transport.rejoin();
       });
     if (rank == 1) {
       instead(transport);

@@ -67,15 +67,19 @@ TEST_F(GpuFaults, EveryOrderOfTheStreamsGivesTheSum) {
 }
 
 TEST_F(GpuFaults, RemovingAnEventWaitGivesAWrongSum) {
-  // The collective waits for the matmul, and the result's copy for the collective.
-  for (int nth : {1, 2}) {
+  // The collective waits for the matmul, and the result's copy for the collective. Waits 2 and 3
+  // are those of the watchdog's marks, through which wait 5 also follows the collective.
+  for (const std::vector<int> &dropped : {std::vector{1}, std::vector{4, 5}}) {
     bool isEverWrong = false;
     // About every other order exposes it. Which seeds those are depends on the waits so far.
     for (uint64_t seed = 0; seed < 64 && !isEverWrong; ++seed) {
       setSeed(seed);
-      isEverWrong = !sumsRight([&] { doubles::inject("cuStreamWaitEvent", nth, CUDA_SUCCESS, 0); });
+      isEverWrong = !sumsRight([&] {
+        for (int nth : dropped)
+          doubles::inject("cuStreamWaitEvent", nth, CUDA_SUCCESS, 0);
+      });
     }
-    EXPECT_TRUE(isEverWrong) << "wait " << nth;
+    EXPECT_TRUE(isEverWrong) << "wait " << dropped.front();
     doubles::takeViolations();
   }
 }

@@ -47,6 +47,7 @@ std::vector<std::string> sumOnTwoCommunicators(uint64_t seed, void (*beforeSplit
           sums[index]->start(memory.get() + 256 * index, memory.get() + 256 * index);
         for (const std::unique_ptr<Request> &sum : sums)
           sum->wait();
+        transport.rejoin();
       });
   });
   doubles::configure(usual);

@@ -45,7 +45,7 @@ void Expander::expand() {
   }
   ap::eraseDeadOps(body);
   demanded.insert_range(demandOperands(body));
-  formFusions(body, chooseRoots(body, std::move(demanded)));
+  formFusions(body, chooseRoots(body, std::move(demanded), /*isForGpu=*/true), /*isForGpu=*/true);
 }
 
 /// A block that attends to nothing still gets keys, and never a single one, which cuDNN refuses.

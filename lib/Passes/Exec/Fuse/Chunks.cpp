@@ -19,7 +19,8 @@ Value joinChunks(TensorBuilder &builder, ValueRange chunks, int64_t stretches, V
   return (stretches > 1 ? all.transpose({1, 0, 2}) : all).reshape(shapeOf(like));
 }
 
-/// Whether the op multiplies the rows of its left operand, each on its own, into those of its results.
+/// Whether the op multiplies the rows of its left operand, each on its own, into those of its
+/// results.
 bool multipliesRows(Operation *op, int64_t stretches) {
   auto dot = dyn_cast_if_present<ap::DotOp>(op);
   auto fused = dyn_cast_if_present<exec::FusedMatmulOp>(op);
@@ -36,7 +37,8 @@ bool multipliesRows(Operation *op, int64_t stretches) {
 
 /// The matmul on a share of its rows, which `lhs` holds in any shape.
 Operation *multiplyChunk(Operation *op, const Tensor &lhs, int64_t count) {
-  Matrices matrices(op->getAttrOfType<StringAttr>("equation"), op->getOperand(0), op->getOperand(1));
+  Matrices matrices(op->getAttrOfType<StringAttr>("equation"), op->getOperand(0),
+                    op->getOperand(1));
   auto getShape = [&](Value full) {
     SmallVector<int64_t> shape(shapeOf(full));
     std::fill_n(shape.begin(), matrices.m.size(), 1);
@@ -49,6 +51,19 @@ Operation *multiplyChunk(Operation *op, const Tensor &lhs, int64_t count) {
   for (Value result : part->getResults())
     result.setType(getTensorType(result).clone(getShape(result)));
   return part;
+}
+
+void sinkWithViews(Operation *op) {
+  for (Operation *user : llvm::to_vector(op->getUsers()))
+    if (user->hasTrait<View>())
+      sinkWithViews(user);
+  Operation *first = *llvm::min_element(
+      op->getUsers(), [](Operation *one, Operation *other) { return one->isBeforeInBlock(other); });
+  // A value for another task is put together in its own.
+  Operation *place = op;
+  while (place != first && !isa<dist::SuspendOp>(place))
+    place = place->getNextNode();
+  op->moveBefore(place);
 }
 
 class Chunker {
@@ -70,7 +85,10 @@ public:
       chunks.push_back(start(
           followsMatmul ? Tensor(builder, multiplyChunk(before, own, count)->getResult(0)) : own));
     }
-    if (Operation *after = findReadingMatmul())
+    // The first reader hides the transfers. The others are cut only to save putting the rows in
+    // order.
+    for (Operation *after = findReadingMatmul(op); after != nullptr;
+         after = plan.targetStretches > 1 ? findReadingMatmul(after) : nullptr)
       cutReader(after, chunks);
     result.replaceAllUsesWith(joinChunks(builder, chunks, plan.targetStretches, result));
     op->erase();
@@ -98,8 +116,9 @@ private:
     return part->getResult(0);
   }
 
-  Operation *findReadingMatmul() const {
-    Operation *next = op;
+  /// The next library call after `previous`, if that multiplies the collective's rows.
+  Operation *findReadingMatmul(Operation *previous) const {
+    Operation *next = previous->getNextNode();
     while (next != nullptr && !isa<LibraryOp, dist::SuspendOp>(next))
       next = next->getNextNode();
     return multipliesRows(next, plan.targetStretches) &&
@@ -139,6 +158,9 @@ void cutIntoChunks(Block &block) {
       Chunker(op, layouts, *count, *plan).run();
   }
   ap::eraseDeadOps(block);
+  // The rows are put together only where they are needed, and so after the matmuls on the chunks.
+  for (exec::JoinOp join : llvm::to_vector(block.getOps<exec::JoinOp>()))
+    sinkWithViews(join);
 }
 
 } // namespace autopar

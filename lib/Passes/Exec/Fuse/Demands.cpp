@@ -53,12 +53,26 @@ private:
     }
   }
 
-  /// The operand as strides, if its op is a library's that takes those.
+  /// The operand as strides, if its op is a library's that takes those. An all-gather can also read
+  /// an unbroken part of a tensor.
   static std::optional<StridedView> findAcceptedView(OpOperand &operand) {
     auto library = dyn_cast<LibraryOp>(operand.getOwner());
-    std::optional<StridedView> view = library ? getStridedView(operand.get()) : std::nullopt;
-    return view && library.acceptsStrides(operand.getOperandNumber(), view->strides) ? view
-                                                                                     : std::nullopt;
+    std::optional<StridedView> view =
+        library || (isa<dist::AllGatherOp>(operand.getOwner()) && sizeOf(operand.get()) > 0)
+            ? getStridedView(operand.get())
+            : std::nullopt;
+    bool isAccepted =
+        view && (library ? library.acceptsStrides(operand.getOperandNumber(), view->strides)
+                         : isDense(shapeOf(operand.get()), view->strides));
+    return isAccepted ? view : std::nullopt;
+  }
+
+  static bool isDense(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides) {
+    int64_t step = 1;
+    for (auto [size, stride] : llvm::zip_equal(llvm::reverse(shape), llvm::reverse(strides)))
+      if (size != 1 && stride != std::exchange(step, step * size))
+        return false;
+    return true;
   }
 };
 

@@ -1,6 +1,6 @@
 // Models spell the tanh form of GELU in many ways, and its gradient is whatever `backward` made of
-// that. So both are recognised by their values. Only arithmetic and tanh may take part, and two such
-// functions that agree at scattered points are the same.
+// that. So both are recognised by their values. Only arithmetic and tanh may take part, and two
+// such functions that agree at scattered points are the same.
 
 #include "ForGpus.h"
 #include "autopar/Dialect/Matrices.h"
@@ -245,9 +245,9 @@ void dropUnusedInput(exec::FusedMatmulOp op) {
   if (op.getEpilogue() != Epilogue::Gelu || !op.getExtra().use_empty())
     return;
   TensorBuilder builder(op, op);
-  auto lean = exec::FusedMatmulOp::create(builder, op.getResult().getType(), Type(), op.getEquation(),
-                                          op.getLhs(), op.getRhs(), op.getBias(), Value(), Value(),
-                                          Epilogue::Gelu);
+  auto lean = exec::FusedMatmulOp::create(builder, op.getResult().getType(), Type(),
+                                          op.getEquation(), op.getLhs(), op.getRhs(), op.getBias(),
+                                          Value(), Value(), Epilogue::Gelu);
   lean.getRegion().takeBody(op.getRegion());
   op.getResult().replaceAllUsesWith(lean.getResult());
   op.erase();

@@ -49,7 +49,7 @@ LogicalResult fuse(Block &block, const Target &target) {
     groupRepeatedKeys(block);
     fitLibraryOps(block, target);
     hoistSources(block);
-    formFusions(block, chooseRoots(block, demandOperands(block)), target.isGpu);
+    formFusions(block, chooseRoots(block, demandOperands(block), target.isGpu), target.isGpu);
     closePipeline(block);
   }
   return success();

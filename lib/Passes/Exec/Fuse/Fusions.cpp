@@ -213,7 +213,8 @@ private:
   bool isReady(const Root &root, Operation *position, const Group &own) const {
     return llvm::all_of(root.leaves.keys(), [&](Value leaf) {
       auto source = groupOf.find(leaf);
-      Operation *op = source == groupOf.end() ? leaf.getDefiningOp() : groups[source->second].position;
+      Operation *op =
+          source == groupOf.end() ? leaf.getDefiningOp() : groups[source->second].position;
       return !op || own.find(leaf) || op->isBeforeInBlock(position);
     });
   }
@@ -240,7 +241,8 @@ private:
   }
 
   static bool isLastReadBy(Value value, Operation *op) {
-    return llvm::none_of(value.getUsers(), [&](Operation *user) { return op->isBeforeInBlock(user); });
+    return llvm::none_of(value.getUsers(),
+                         [&](Operation *user) { return op->isBeforeInBlock(user); });
   }
 
   /// Makes sums over the leading dimensions the last stage of a neighbour that has those as its
@@ -251,29 +253,35 @@ private:
       return;
     ArrayRef<int64_t> shape = sums.roots.front().shape;
     int64_t rows = std::ssize(shape) - 1;
-    if (rows < 1 || !llvm::all_of(sums.roots, [&](const Root &root) {
-          return root.value.getDefiningOp<ap::ReduceOp>() && root.sequentialDims == dimRange(0, rows);
-        }))
+    if (rows < 1 || !llvm::all_of(
+                        sums.roots,
+                        [&](const Root &root) {
+                          return root.value.getDefiningOp<ap::ReduceOp>() &&
+                                 root.sequentialDims == dimRange(0, rows);
+                        }))
       return;
     for (size_t other = number - std::min(number, recentGroups);
          other < std::min(number + recentGroups, groups.size()); ++other) {
       Group &host = groups[other];
-      if (host.rows != rows || host.calls != sums.calls || host.roots.back().getParallelPrefix() == 0 ||
+      if (host.rows != rows || host.calls != sums.calls ||
           llvm::none_of(host.roots, [&](const Root &root) { return root.shape == shape; }))
         continue;
       Operation *position = other < number ? host.position : sums.position;
       auto fits = [&](const Root &root) {
         return host.sharesData(root) && isReady(root, position, host) &&
                llvm::all_of(root.leaves, [&](const auto &leaf) {
-                 return !host.find(leaf.first) || (other < number && leaf.second.aligned >= rows);
+                 const Root *source = host.find(leaf.first);
+                 return !source || (source->getParallelPrefix() > 0 && leaf.second.aligned >= rows);
                });
       };
       if (!llvm::all_of(sums.roots, fits) || !llvm::all_of(host.roots, [&](const Root &root) {
-            return isReady(root, position, host);
+            return isReady(root, position, host) &&
+                   (root.getParallelPrefix() > 0 || root.shape == shape);
           }))
         continue;
       host.position = position;
-      int64_t stage = host.roots.back().stage + 1;
+      const Root &last = host.roots.back();
+      int64_t stage = last.stage + (last.getParallelPrefix() == 0 ? 0 : 1);
       for (Root &root : std::exchange(sums.roots, {})) {
         root.stage = stage;
         groupOf[root.value] = other;

@@ -96,10 +96,38 @@ static bool foldOtherMatmul(ap::DotOp op) {
   return true;
 }
 
+/// Where library calls add up a gradient, as over the blocks of a loss, the first of them starts
+/// from the running sum of the micro-batches.
+static void startFromTotal(ap::AddOp sum) {
+  for (unsigned side : {0, 1}) {
+    Value total = sum->getOperand(side), last = sum->getOperand(1 - side), first = last;
+    if (!isa<BlockArgument>(total) || getPhase(sum) != Phase::Backward)
+      continue;
+    auto getTotal = [](Value x) {
+      auto call = x.getDefiningOp<LibraryOp>();
+      return call && x.hasOneUse() ? call.getTotal(cast<OpResult>(x)) : nullptr;
+    };
+    while (OpOperand *earlier = getTotal(first))
+      first = earlier->get();
+    auto matmul = first.getDefiningOp<ap::DotOp>();
+    if (!matmul || !first.hasOneUse() || !matmul.getExtras().empty())
+      continue;
+    // In a pipeline, another micro-batch's task may run between two of this one's.
+    for (Operation *op = matmul; op != sum; op = op->getNextNode())
+      if (isa<dist::SuspendOp>(op))
+        return;
+    matmul.getExtrasMutable().append(total);
+    sum.replaceAllUsesWith(last);
+    sum.erase();
+    return;
+  }
+}
+
 /// On a GPU a matmul writes the f32 gradient that a collective wants, which saves a kernel.
 static void widenForCollective(ap::DotOp op) {
   auto widened = getOnlyUser<ap::ConvertOp>(op);
-  if (widened && llvm::all_of(widened->getUsers(), llvm::IsaPred<dist::RedistributionOp, dist::BucketOp>))
+  if (widened &&
+      llvm::all_of(widened->getUsers(), llvm::IsaPred<dist::RedistributionOp, dist::BucketOp>))
     absorbWidening(widened);
 }
 
@@ -188,7 +216,8 @@ static void widen(LibraryOp op) {
 void fitLibraryOps(Block &block, const Target &target) {
   for (LibraryOp op : llvm::to_vector(block.getOps<LibraryOp>())) {
     TensorBuilder builder(op, op);
-    if (auto matmul = dyn_cast<ap::DotOp>(*op); matmul && (foldAddend(matmul) || (target.isGpu && foldOtherMatmul(matmul))))
+    if (auto matmul = dyn_cast<ap::DotOp>(*op);
+        matmul && (foldAddend(matmul) || (target.isGpu && foldOtherMatmul(matmul))))
       continue;
     if (ExpertsParts::isExperts(op))
       fitExperts(op, target);
@@ -206,6 +235,7 @@ void fitLibraryOps(Block &block, const Target &target) {
     return;
   llvm::for_each(block.getOps<ap::DotOp>(), widenForCollective);
   sortScatters(block);
+  llvm::for_each(llvm::to_vector(block.getOps<ap::AddOp>()), startFromTotal);
   padMatmuls(block, target);
   takeEpilogues(block);
   cutIntoChunks(block);

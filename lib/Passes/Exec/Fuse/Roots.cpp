@@ -64,7 +64,7 @@ bool hasOneUser(Value value) {
          });
 }
 
-bool isWorthStoring(Value value, const Expression &expression) {
+bool isWorthStoring(Value value, const Expression &expression, bool isForGpu) {
   int64_t cost = expression.getCost();
   if (cost > mostInExpression || expression.ops.size() > mostOps)
     return true;
@@ -78,14 +78,15 @@ bool isWorthStoring(Value value, const Expression &expression) {
   // A few rows of a table would keep all of it alive.
   if (expression.outlivesTable(value))
     return true;
-  // Row statistics and biases are small beside the tensor itself.
-  return cost > mostToRecompute ||
-         (cost > 0 && 2 * expression.getBytesRead(value) > 3 * bytesOf(value));
+  // Row statistics and biases are small beside the tensor itself. An f32 residual stream plus a
+  // 16-bit branch is right on the bound, and a GPU's norm stores it while it has it in registers.
+  int64_t excess = 2 * expression.getBytesRead(value) - 3 * bytesOf(value);
+  return cost > mostToRecompute || (cost > 0 && (isForGpu ? excess >= 0 : excess > 0));
 }
 
 } // namespace
 
-Roots chooseRoots(Block &block, DenseSet<Value> demanded) {
+Roots chooseRoots(Block &block, DenseSet<Value> demanded, bool isForGpu) {
   Roots roots{std::move(demanded)};
   DenseMap<Value, Expression> expressions;
   DenseMap<std::pair<OpOperand *, Route>, Route> routes;
@@ -115,7 +116,7 @@ Roots chooseRoots(Block &block, DenseSet<Value> demanded) {
     expression.looksUp |= isa<ap::GatherOp>(op);
     // A view adds no work of its own, and may be the one that a library was given.
     if (roots.demanded.contains(value) ||
-        (!op.hasTrait<View>() && isWorthStoring(value, expression)))
+        (!op.hasTrait<View>() && isWorthStoring(value, expression, isForGpu)))
       roots.all.insert(value);
     else
       expressions[value] = std::move(expression);

@@ -37,10 +37,10 @@ void fitLibraryOps(Block &block, const Target &target);
 /// that libraries need, and returns those tensors.
 DenseSet<Value> demandOperands(Block &block);
 
-Roots chooseRoots(Block &block, DenseSet<Value> demanded);
+Roots chooseRoots(Block &block, DenseSet<Value> demanded, bool isForGpu);
 
 /// Replaces the roots by the results of fusions.
-void formFusions(Block &block, const Roots &roots, bool isForGpu = false);
+void formFusions(Block &block, const Roots &roots, bool isForGpu);
 
 } // namespace autopar
 

@@ -12,14 +12,14 @@ static bool isConstantAlongRows(Value value) {
                              llvm::all_of(op->getOperands(), isConstantAlongRows));
 }
 
-/// The sum that adds the scatter's result to a gradient, or null. Mixed precision rounds the result
-/// on the way, which is left out.
-static ap::AddOp findSum(ap::ScatterAddOp op, Value &term) {
-  term = op;
-  while (auto convert = getOnlyUser<ap::ConvertOp>(term))
-    term = convert;
-  auto sum = getOnlyUser<ap::AddOp>(term);
-  return sum && sum.getType() == op.getType() && isGradientSum(sum) ? sum : nullptr;
+/// Mixed precision rounds the result and widens it again, which is left out.
+static Value skipRounding(ap::ScatterAddOp op) {
+  auto narrowed = getOnlyUser<ap::ConvertOp>(op);
+  auto widened = narrowed ? getOnlyUser<ap::ConvertOp>(narrowed) : nullptr;
+  return widened && widened.getType() == op.getType() && getPhase(widened) == Phase::Backward &&
+                 isGradientSum(widened)
+             ? widened.getResult()
+             : op.getResult();
 }
 
 static void sortScatter(ap::ScatterAddOp op) {
@@ -34,9 +34,9 @@ static void sortScatter(ap::ScatterAddOp op) {
       !isConstantAlongRows(index))
     return;
 
-  Value term, addend, rows = op.getInput();
-  Operation *replaced = op, *place = op;
-  if (ap::AddOp sum = findSum(op, term)) {
+  Value term = skipRounding(op), addend, rows = op.getInput();
+  Operation *replaced = term.getDefiningOp(), *place = op;
+  if (auto sum = getOnlyUser<ap::AddOp>(term); sum && isGradientSum(sum)) {
     addend = sum->getOperand(sum->getOperand(0) == term);
     replaced = sum;
     if (Operation *other = addend.getDefiningOp(); other && op->isBeforeInBlock(other))

@@ -8,8 +8,16 @@ static Operation *getWriter(OpResult result) {
   return wait ? wait.getStart() : result.getOwner();
 }
 
+/// What a library call adds to, if it is another op's result.
+static Value findEarlierSum(Value sum) {
+  auto call = sum.getDefiningOp<LibraryOp>();
+  OpOperand *total = call ? call.getTotal(cast<OpResult>(sum)) : nullptr;
+  return total && isa<OpResult>(total->get()) ? getViewBase(total->get()) : nullptr;
+}
+
 Placement::Placement(ap::EntryOp entry, const Timeline &timeline, KernelCache &kernels)
-    : timeline(timeline), kernels(kernels) {
+    : timeline(timeline), kernels(kernels),
+      isForGpu(Target(dist::getStrategy(entry->getParentOfType<ModuleOp>())).isGpu) {
   for (ap::ReadOp read : entry.getOps<ap::ReadOp>())
     reads[read.getGlobal()].push_back(read);
   for (ap::WriteOp write : entry.getOps<ap::WriteOp>())
@@ -18,7 +26,8 @@ Placement::Placement(ap::EntryOp entry, const Timeline &timeline, KernelCache &k
     for (auto [next, total] :
          llvm::zip_equal(loop.getBody()->getTerminator()->getOperands(),
                          loop.getBody()->getArguments().drop_front(loop.getInputs().size())))
-      yieldedTo.try_emplace(getViewBase(next), total);
+      for (Value sum = getViewBase(next); sum; sum = findEarlierSum(sum))
+        yieldedTo.try_emplace(sum, total);
   for (Operation *op : timeline.getOps()) {
     if (isa<exec::StartOp, dist::SendOp>(op))
       for (Value operand : op->getOperands())
@@ -49,7 +58,8 @@ Placement::Placement(ap::EntryOp entry, const Timeline &timeline, KernelCache &k
   }
 }
 
-/// The pieces are computed where they lie in the result, and nothing overwrites it while they are read.
+/// The pieces are computed where they lie in the result, and nothing overwrites it while they are
+/// read.
 void Placement::reserveJoin(exec::JoinOp join) {
   Place slot{lifetimes.size()};
   places[join] = slot;
@@ -105,7 +115,7 @@ bool Placement::canOverwrite(Value old, OpResult result) {
     return input.getOwner() == fusion &&
            kernels.get(fusion).canOverwrite(
                static_cast<int>(input.getOperandNumber()),
-               static_cast<int>(fusion.getNumOperands() + own.getResultNumber()));
+               static_cast<int>(fusion.getNumOperands() + own.getResultNumber()), isForGpu);
   };
   Value storage = getStorage(old);
   return llvm::all_of(op->getOpOperands(), [&](OpOperand &input) {

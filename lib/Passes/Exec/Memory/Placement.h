@@ -36,6 +36,8 @@ private:
 
   const Timeline &timeline;
   KernelCache &kernels;
+  /// A row that is overwritten where it was read takes half as much of a GPU's L2 cache.
+  bool isForGpu;
   llvm::StringMap<SmallVector<Value>> reads;
   DenseMap<Value, StringRef> writtenTo;
   DenseMap<Value, Value> yieldedTo;

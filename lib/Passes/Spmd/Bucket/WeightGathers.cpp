@@ -33,8 +33,8 @@ void groupWeightGathers(Block &block, dist::Layouts &layouts) {
     bool readsGroup = !isa<ap::WriteOp>(op) && llvm::any_of(op->getOperands(), [&](Value operand) {
       return llvm::is_contained(gathers, operand.getDefiningOp());
     });
-    bool isGather = isa<dist::AllGatherOp>(op) &&
-                    (getPhase(op) == Phase::Update || isState(op->getOperand(0)));
+    bool isGather =
+        isa<dist::AllGatherOp>(op) && (getPhase(op) == Phase::Update || isState(op->getOperand(0)));
     if (readsGroup || op->getNumRegions() > 0 || ap::getFlops(op) > 0 ||
         gathers.size() == mostMembers ||
         (isGather && !gathers.empty() && getKey(op) != getKey(gathers.front())))

@@ -5,8 +5,8 @@
 
 namespace autopar {
 
-/// Puts neighbouring all-gathers of weights into buckets: those of a repeated block under ZeRO-3, and
-/// those that follow the update.
+/// Puts neighbouring all-gathers of weights into buckets: those of a repeated block under ZeRO-3,
+/// and those that follow the update.
 void groupWeightGathers(Block &block, dist::Layouts &layouts);
 
 } // namespace autopar

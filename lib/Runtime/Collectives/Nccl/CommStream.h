@@ -14,7 +14,10 @@ namespace autopar::nccl {
 class CommStream : public cuda::Gpu {
 public:
   explicit CommStream(const cuda::Context &gpu);
-  ~CommStream() { drain(); marking.drain(); }
+  ~CommStream() {
+    drain();
+    marking.drain();
+  }
 
   // These go on the stream. The context must be current.
 

@@ -47,8 +47,7 @@ static void callInGroup(FunctionRef<void()> calls) {
 }
 
 NcclRequest::NcclRequest(LoweredCollective given, Wait wait, const Connection &connection,
-                         CommStream &commStream, Communicator *communicator,
-                         Watchdog &watchdog)
+                         CommStream &commStream, Communicator *communicator, Watchdog &watchdog)
     : lowered(std::move(given)), waited(std::move(wait)), connection(connection),
       commStream(commStream), communicator(communicator), watchdog(watchdog),
       number(watchdog.add(waited)),
@@ -79,8 +78,9 @@ void NcclRequest::start(const std::byte *source, std::byte *target) {
 void NcclRequest::startTogether(std::span<const Transport::Start> starts) {
   std::vector<std::vector<Transport::Start>> groups;
   for (const Transport::Start &start : starts) {
-    auto group = std::ranges::find_if(
-        groups, [&](const auto &own) { return getRequest(own.front()).canJoin(getRequest(start)); });
+    auto group = std::ranges::find_if(groups, [&](const auto &own) {
+      return getRequest(own.front()).canJoin(getRequest(start));
+    });
     (group == groups.end() ? groups.emplace_back() : *group).push_back(start);
   }
   for (const std::vector<Transport::Start> &group : groups)
@@ -113,9 +113,9 @@ void NcclRequest::startGroup(std::span<const Transport::Start> group) {
     communicator->call(waited, [&](ncclComm_t handle) {
       auto callAll = [&] {
         for (const Transport::Start &start : group)
-          (getRequest(start).*(lowered.operation ? &NcclRequest::callOperation
-                                                 : &NcclRequest::callMessages))(handle, start.source,
-                                                                                start.target);
+          (getRequest(start).*
+           (lowered.operation ? &NcclRequest::callOperation : &NcclRequest::callMessages))(
+              handle, start.source, start.target);
       };
       if (group.size() == 1 && lowered.operation && lowered.operation->repeats == 1)
         callAll();

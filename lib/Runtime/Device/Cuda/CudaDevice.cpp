@@ -38,8 +38,8 @@ class CudaDevice final : public Device {
 public:
   explicit CudaDevice(const GpuOptions &options)
       : gpu(chooseGpu(options)), copies(gpu), caller(gpu, copies, options.stream),
-        allocator(options.allocator), usesGraphs(options.usesGraphs), usesCudnn(options.usesCudnn), usesEpilogues(options.usesEpilogues),
-        context{gpu, copies, options.usesGroupedMatmul} {}
+        allocator(options.allocator), usesGraphs(options.usesGraphs), usesCudnn(options.usesCudnn),
+        usesEpilogues(options.usesEpilogues), context{gpu, copies, options.usesGroupedMatmul} {}
   ~CudaDevice() override { gpu.drain(); }
 
   int getNumThreads() const override { return 1; }
@@ -210,10 +210,9 @@ private:
       reason = error.what();
     }
     Call call = prepareFallback(attention, bindings, reason);
-    std::string warning = std::string("attention") +
-                          (attention.has_output_gradient() ? "'s gradient" : "") + " over " +
-                          std::to_string(attention.keys()) +
-                          " keys runs blockwise, which is slower";
+    std::string warning =
+        std::string("attention") + (attention.has_output_gradient() ? "'s gradient" : "") +
+        " over " + std::to_string(attention.keys()) + " keys runs blockwise, which is slower";
     if (bindings.fallbackWorkspaceBytes > bindings.workspaceBytes)
       warning += " and takes " + printNeed(bindings.fallbackWorkspaceBytes) + " beyond the plan";
     warn(warning + ": " + reason + "; AUTOPAR_CUDNN=0 chooses that without a warning");

@@ -179,7 +179,7 @@ private:
         getHeuristic.unchecked(handle, operation.get(), a.get(), b.get(), d.get(), d.get(),
                                createPreference(gemm).get(), 1, &choice, &count);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED ||
- (status == CUBLAS_STATUS_INVALID_VALUE && gemm.epilogue != 0))
+        (status == CUBLAS_STATUS_INVALID_VALUE && gemm.epilogue != 0))
       return false;
     getHeuristic.check(status);
     return count > 0 && choice.state == CUBLAS_STATUS_SUCCESS;
