@@ -69,6 +69,8 @@ def describe_strategy(run: Run) -> Json:
         # torchtitan's selective policy repeats every other matmul, and the MLP comes nearest.
         blocks = "transformer.h.*" if run.mlp == "gelu" else "model.layers.*"
         strategy["recompute"] = {"modules": [blocks + ("" if run.recompute == "full" else ".mlp")]}
+    if run.tp > 1 and run.variant != "async_tp":
+        strategy["tp_overlap_chunks"] = 1
     if run.variant == "muon":
         others = {"params": ["*embed*", "*norm.weight"], "type": "adamw"}
         strategy["optimizer"] = {"type": "muon", "groups": [others]}

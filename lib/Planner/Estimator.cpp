@@ -6,6 +6,8 @@ namespace autopar {
 
 /// How often the kernels of a pass go over the activations around its matmuls.
 constexpr double passesOverActivations = 1.5;
+/// The share of tensor parallelism's collectives that runs beside matmuls on a GPU.
+constexpr double overlappedSums = 0.5;
 
 /// The largest share that a rank gets of a factor.
 static double getShare(int64_t size, int64_t ranks) {
@@ -65,12 +67,14 @@ Estimator::Load Estimator::getLoad(const Profile::Piece &piece, const Candidate 
                 getShare(profile.length > 1 ? profile.length : mesh.context, mesh.context);
   double split = getShare(piece.factor, mesh.tensor);
   double replicated = candidate.sequenceParallel != 0 ? 1.0 / mesh.tensor : 1;
-  Load load;
+  Load load{.pieces = 1};
   for (auto [dtype, m, n, k, factor] : piece.matmuls) {
     m *= rows;
     n = std::ceil(n * getShare(factor, mesh.tensor));
+    // The compiler pads a GPU's matmuls to aligned sizes.
+    auto pad = [&](double size) { return cost.isGpu() ? std::ceil(size / 8) * 8 : size; };
     auto multiply = [&](double a, double b, double c) {
-      return cost.getSeconds(CostModel::Matmul{dtype, 1, a, b, c, given.tf32()});
+      return cost.getSeconds(CostModel::Matmul{dtype, 1, a, pad(b), pad(c), given.tf32()});
     };
     load.forward += multiply(m, n, k);
     load.backward += multiply(m, k, n) + multiply(k, n, m);
@@ -93,11 +97,16 @@ Estimator::Load Estimator::getLoad(const Profile::Piece &piece, const Candidate 
   load.forward += streaming;
   load.backward = given.has_optimizer() ? load.backward + 2 * streaming : 0;
   // Sequence parallelism gathers once more, and starts twice as many collectives.
+  double contextAndExperts = load.sums;
   for (double bytes : piece.sums)
     if (mesh.tensor > 1)
       load.sums += candidate.sequenceParallel != 0
                        ? 2.25 * cost.getSeconds(StepKind::AllGather, mesh.tensorRoute, bytes * rows)
                        : cost.getSeconds(StepKind::AllReduce, mesh.tensorRoute, bytes * rows);
+  if (cost.isGpu())
+    load.sums -=
+        (1 - cost.getInterference()) *
+        std::min(overlappedSums * (load.sums - contextAndExperts), load.forward + load.backward);
   (piece.isBlock ? load.inBlocks : load.elsewhere) = load.mostActivations = activations;
   load.outputs = load.mostOutput = piece.isBlock ? piece.output * rows * replicated : 0;
   for (auto [own, all] : llvm::zip_equal(load.weights, piece.weights)) {
@@ -143,7 +152,7 @@ const std::vector<Estimator::Load> &Estimator::getLoads(const Candidate &candida
     Load &sum = entry->second.emplace_back();
     for (auto [kind, count] : counts) {
       for (double Load::*part : {&Load::forward, &Load::backward, &Load::sums, &Load::inBlocks,
-                                 &Load::elsewhere, &Load::outputs})
+                                 &Load::elsewhere, &Load::outputs, &Load::pieces})
         sum.*part += count * ofKinds[kind].*part;
       for (double Load::*most : {&Load::mostActivations, &Load::mostForExperts, &Load::mostOutput})
         sum.*most = std::max(sum.*most, ofKinds[kind].*most);
@@ -200,7 +209,9 @@ std::pair<double, double> Estimator::getStateSeconds(const Load &load,
   double gradients = 0, shards = 0, scatter = 0, gather = 0;
   for (auto [weights, replicas] : llvm::zip_equal(load.weights, mesh.replicas)) {
     double own = weights.trained * std::max(profile.weightBytes, 4.0);
-    double count = std::max(own / (32 << 20), 1.0);
+    // On a GPU, ZeRO makes one call for each block.
+    double count = cost.isGpu() && candidate.stage > 0 ? load.pieces : own / (32 << 20);
+    count = std::max(count, 1.0);
     auto pass = [&](double bytes) {
       return replicas.route.size == 1 || weights.most == 0
                  ? 0

@@ -24,6 +24,7 @@ private:
   /// What some pieces take on one rank, in one micro-batch.
   struct Load {
     double forward = 0, backward = 0, sums = 0;
+    double pieces = 0;
     /// Activations, in bytes: of blocks, of the other pieces, and the blocks' outputs.
     double inBlocks = 0, elsewhere = 0, outputs = 0;
     /// The most of any one piece, and what one layer of experts needs while it runs.

@@ -65,9 +65,10 @@ double getWorkSeconds(const proto::Instruction &instruction, const CostModel &co
     const proto::Matmul &op = instruction.matmul();
     double batch = real(llvm::product_of(op.batch())), width = real(getByteWidth(op.dtype()));
     double resultWidths = (op.widens() ? sizeof(float) : width) * (op.accumulates() ? 2 : 1);
-    return cost.getSeconds(
-        CostModel::Matmul{op.dtype(), batch, real(op.m()), real(op.n()), real(op.k()), op.tf32(),
-                          batch * real(op.m() * op.n()) * (resultWidths - width)});
+    double extraBytes = batch * real(op.m() * op.n()) * (resultWidths - width) +
+                        real(op.epilogue().tensor().bytes());
+    return cost.getSeconds(CostModel::Matmul{op.dtype(), batch, real(op.m()), real(op.n()),
+                                             real(op.k()), op.tf32(), extraBytes});
   }
   case proto::Instruction::kLibrary: {
     const proto::LibraryCall &call = instruction.library();
