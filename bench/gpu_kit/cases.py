@@ -12,8 +12,8 @@ from torch import nn
 
 import layers
 from attention import Attention
-from benchmarks import GPT2, LLAMA
 from workloads import GPTWorkload
+from workloads.gpu import GPT2, LLAMA
 from workloads.plain import MaskedGPTWorkload
 
 SGD = {"type": "sgd", "lr": 1e-2}

@@ -3,7 +3,6 @@
 import gzip
 import json
 import sys
-import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
@@ -11,17 +10,17 @@ from typing import Any
 import torch
 
 import autopar
-from benchmarks import BENCHMARKS, H100
 from cases import STEPS, Case
 from contents import MANIFEST
 from history import copy_state, train_autopar
+from workloads.gpu import BENCHMARKS
 
 
 class Writer:
     """Writes each executable once, however many checks run it."""
 
-    def __init__(self, folder: Path, architectures: list[int], cluster: Path) -> None:
-        self.folder, self.architectures, self.cluster = folder, architectures, cluster
+    def __init__(self, folder: Path, architectures: list[int]) -> None:
+        self.folder, self.architectures = folder, architectures
         self.programs: dict[object, autopar.Program] = {}
         self.written: dict[tuple[object, str], dict[str, Any]] = {}
 
@@ -38,7 +37,7 @@ class Writer:
         if key not in self.written:
             files = {}
             for number in (x for x in self.architectures if x >= case.architecture):
-                gpu = {"target": "cuda", "cuda_arch": f"sm_{number}", "cluster": self.cluster}
+                gpu = {"target": "cuda", "cuda_arch": f"sm_{number}", "cluster": "h100"}
                 files[number] = f"{name}.sm_{number}.apx.gz"
                 compiled = autopar.compile(self.program(case), strategy | gpu)
                 (self.folder / files[number]).write_bytes(gzip.compress(bytes(compiled), 6))
@@ -73,10 +72,7 @@ def write(writer: Writer) -> dict[str, Any]:
 def main(kit: Path, architectures: list[int]) -> None:
     # An option without effect would leave a check with nothing to check.
     warnings.simplefilter("error", autopar.StrategyWarning)
-    with tempfile.TemporaryDirectory() as folder:
-        cluster = Path(folder, "h100.json")
-        cluster.write_text(json.dumps(H100))
-        contents = write(Writer(kit / "examples", architectures, cluster))
+    contents = write(Writer(kit / "examples", architectures))
     (kit / MANIFEST).write_text(json.dumps(contents, indent=1))
 
 

@@ -13,11 +13,11 @@ from collections.abc import Callable
 import torch
 
 import autopar
-from benchmarks import BENCHMARKS
 from files import load
 from history import Tensors, copy_state
 from jobs import show_stack_when_ended
 from workloads import ADAMW, GPTWorkload
+from workloads.gpu import BENCHMARKS
 
 WARM_UP_STEPS, TIMED_STEPS, TINY_TIMED_STEPS = 3, 20, 2
 

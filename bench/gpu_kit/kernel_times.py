@@ -16,9 +16,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks import BENCHMARKS
 from files import load, run_tool
 from jobs import show_stack_when_ended
+from workloads.gpu import BENCHMARKS
 
 SKIPPED_STEPS, TRACED_STEPS = 2, 3
 
