@@ -21,7 +21,8 @@ LINKS = {
 }
 ATTENTION = {"scoreFlops": Prior(200, 1), "queryKeys": Prior(100, 1)}
 TRAINING = {
-    "throttling": Prior(1.5, 0.3),
+    # This is firm, or the small models that set the scale would slow the largest matmuls too.
+    "throttling": Prior(1.5, 0.1),
     "tileDepth": Prior(100, 0.5),
     "memoryShare": Prior(0.85, 0.1),
     "interference": Prior(0.15, 0.5),

@@ -9,10 +9,10 @@ const GpuConstants fittedGpuConstants = {
     .switchShare = 0.651,
     .scoreFlops = 217,
     .queryKeys = 91.1,
-    .throttling = 1.94,
-    .tileDepth = 126,
-    .memoryShare = 0.828,
-    .interference = 0.131,
+    .throttling = 1.64,
+    .tileDepth = 156,
+    .memoryShare = 0.808,
+    .interference = 0.137,
 };
 
 } // namespace autopar
