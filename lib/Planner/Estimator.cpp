@@ -8,6 +8,9 @@ namespace autopar {
 constexpr double passesOverActivations = 1.5;
 /// The share of tensor parallelism's collectives that runs beside matmuls on a GPU.
 constexpr double overlappedSums = 0.5;
+/// The share of the forward pass that activation checkpointing repeats. No gradient needs the result
+/// of a block's last matmul, and the head is no block.
+constexpr double repeatedWork = 0.7;
 
 /// The largest share that a rank gets of a factor.
 static double getShare(int64_t size, int64_t ranks) {
@@ -226,8 +229,10 @@ std::pair<double, double> Estimator::getStateSeconds(const Load &load,
   double each = (candidate.stage >= 2 ? scatter : 0) + (candidate.stage == 3 ? 2 * gather : 0);
   double once = candidate.stage == 0 ? 2 * scatter : candidate.stage == 1 ? scatter : 0;
   // A GPU hides most of them behind the computation beside which they are started, and slows that.
+  // The collectives of activations share their stream, so the next of those waits for them.
+  auto [ofSeconds, ofWork] = load.sums > 0 ? std::pair(0.65, 0.2) : std::pair(0.9, 0.8);
   auto expose = [&](double seconds, double work) {
-    double hidden = cost.isGpu() ? std::min(0.9 * seconds, 0.8 * work) : 0;
+    double hidden = cost.isGpu() ? std::min(ofSeconds * seconds, ofWork * work) : 0;
     return seconds - hidden * (1 - cost.getInterference());
   };
   each = expose(each, candidate.stage == 3 ? load.forward + load.backward : load.backward);
@@ -250,7 +255,8 @@ Estimate Estimator::estimate(const Candidate &candidate) {
   Estimate result;
   for (auto [stage, load] : llvm::enumerate(getLoads(candidate))) {
     auto [each, once] = getStateSeconds(load, candidate);
-    each += load.forward * (1 + recomputed) + load.backward + load.sums * (1 + recomputed / 2);
+    each += load.forward * (1 + repeatedWork * recomputed) + load.backward +
+            load.sums * (1 + recomputed / 2);
     slowest = std::max(slowest, each);
     all += each;
     double sweep = profile.sweepShare * (load.forward + load.sums / 2);

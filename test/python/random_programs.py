@@ -42,11 +42,11 @@ class Value(NamedTuple):
 class RandomProgram:
     """A function of its seed. Each of `STEPS` derives a value from `x`, or declines with None."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, meshes=MESHES):
         self.random = random.Random(seed)
         self.generator = torch.Generator().manual_seed(seed)
         self.element = self.random.choice(["f32", "f64"])
-        self.mesh = self.random.choice(MESHES)
+        self.mesh = self.random.choice(meshes)
         self.globals, self.lines, self.layouts = [], [], {}
         self.batch, self.weights, self.parameters = {}, {}, {}
         self.outputs, self.written = {}, {}

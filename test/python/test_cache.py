@@ -42,7 +42,8 @@ def test_anything_that_changes_the_executable_misses(tmp_path, monkeypatch):
     assert misses()
 
 
-def test_a_built_in_cluster_needs_no_file():
+def test_a_built_in_cluster_needs_no_file(monkeypatch):
+    monkeypatch.delenv("AUTOPAR_DUMP_KERNELS", raising=False)
     found = [misses(target="cuda", cluster=name) for name in ("h100", "h100", "b200")]
     assert found == [True, False, True]
 

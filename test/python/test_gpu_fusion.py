@@ -15,6 +15,7 @@ from training import (
     assert_as_exact_as_the_cpu,
     assert_equal_states,
     assert_same_training,
+    evaluate,
     run_steps,
     train,
 )
@@ -185,3 +186,29 @@ def test_lanes_that_share_a_counter_draw_the_cpus_bits(shape):
     )
     on_gpu, on_cpu = (train(model, [{}] * 2, target=target).state for target in ("cuda", "cpu"))
     assert_equal_states(on_gpu, on_cpu)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.sum(1).softmax(-1),
+        lambda x: x.amax(1).softmax(-1),
+        lambda x: x.softmax(-1).sum(1),
+        lambda x: x.softmax(1) + x,
+    ],
+    ids=["sum", "maximum", "last", "softmax"],
+)
+def test_a_reduction_of_one_element_leaves_the_columns_apart(function):
+    x = torch.randn(8, 1, 48)
+    outputs = evaluate(Expression(lambda x: {"y": function(x)}), {"x": x}, target="cuda")
+    torch.testing.assert_close(torch.as_tensor(outputs["y"]), function(x))
+
+
+def test_a_depthwise_convolution_accumulates_its_gradient():
+    class Depthwise(nn.Conv2d):
+        def forward(self, x):
+            return super().forward(x).float().square().mean()
+
+    batches = [{"x": torch.randn(4, 8, 6, 6)}]
+    strategy = {"amp": {"dtype": "bf16"}, "micro_batches": 2}
+    assert_as_exact_as_the_cpu(Depthwise(8, 8, 3, groups=8), batches, **strategy)

@@ -165,6 +165,15 @@ def test_odd_dimensions_are_padded_and_nothing_else_sees_it(tied, strategy, tmp_
     assert_as_exact_as_the_cpu(model, batches, actual, **(strategy if "amp" in strategy else BF16))
 
 
+def test_padded_weights_of_one_shape_accumulate_apart():
+    class Twins(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x).float().square().mean()
+
+    model = Twins(nn.Linear(101, 101), nn.Tanh(), nn.Linear(101, 101))
+    assert_as_exact_as_the_cpu(model, rows(512, 101), **BF16, micro_batches=2)
+
+
 def test_layers_that_read_one_activation_add_its_gradient_in_their_matmuls(tmp_path):
     class Gated(Mlp):
         def forward(self, x):

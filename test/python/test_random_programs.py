@@ -39,12 +39,12 @@ def runs_here(processor):
     return True
 
 
-def compile_program(program, processor=""):
+def compile_program(program, **keys):
     strategy = {
         "mesh": program.mesh,
         "layouts": program.layouts,
         "optimizer": {"type": "sgd", "lr": 1.0},
-        "cpu_features": processor,
+        **keys,
     }
     print(program, strategy, sep="\n")  # Shown if the case fails.
     return autopar.compile(autopar.Program(str(program)), strategy)
@@ -61,11 +61,8 @@ def assert_close(actual, expected, tolerance, name):
     )
 
 
-@pytest.mark.parametrize("seed", range(CASES))
-def test_a_random_program_matches_pytorch(seed):
-    program, processor = RandomProgram(seed), PROCESSORS[seed % len(PROCESSORS)]
-    compiled = compile_program(program, processor if runs_here(processor) else "")
-    with autopar.Trainer(compiled, program.weights) as trainer:
+def assert_like_pytorch(program, **keys):
+    with autopar.Trainer(compile_program(program, **keys), program.weights) as trainer:
         evaluated, trained = trainer.evaluate(program.batch), trainer.step(program.batch)
         state = trainer.state_dict()
 
@@ -78,6 +75,19 @@ def test_a_random_program_matches_pytorch(seed):
     for name, parameter in program.parameters.items():
         gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
         assert_close(program.weights[name] - state[name], gradient, tolerance, f"gradient {name}")
+
+
+@pytest.mark.parametrize("seed", range(CASES))
+def test_a_random_program_matches_pytorch(seed):
+    processor = PROCESSORS[seed % len(PROCESSORS)]
+    assert_like_pytorch(RandomProgram(seed), cpu_features=processor if runs_here(processor) else "")
+
+
+@pytest.mark.usefixtures("doubles")
+@pytest.mark.parametrize("seed", range(CASES))
+def test_a_random_program_matches_pytorch_on_a_gpu(seed, monkeypatch):
+    monkeypatch.setenv("AUTOPAR_POISON", "1")
+    assert_like_pytorch(RandomProgram(seed, meshes=[""]), target="cuda")
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -63,12 +63,10 @@ LogicalResult StartOp::verifyRegions() {
   if (failed(dist::verifyCollectives(*this)))
     return failure();
   auto wait = getToken().hasOneUse() ? dyn_cast<WaitOp>(*getToken().user_begin()) : nullptr;
-  auto isBetween = [&](Operation *op) {
-    return (*this)->isBeforeInBlock(op) && op->isBeforeInBlock(wait);
-  };
-  if (!wait || wait->getBlock() != (*this)->getBlock() ||
-      (isa<dist::RepeatOp>((*this)->getParentOp()) &&
-       llvm::any_of(wait->getBlock()->getOps<dist::SuspendOp>(), isBetween)))
+  Operation *end = *this;
+  while (end != nullptr && end != wait && !isa<dist::SuspendOp>(end))
+    end = end->getNextNode();
+  if (!wait || end != wait)
     return emitOpError("needs exactly one exec.wait, in its own block and task");
   if (wait.getResultTypes() != getBody()->back().getOperandTypes())
     return wait.emitOpError("needs the types of the collectives' results");

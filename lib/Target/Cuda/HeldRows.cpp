@@ -23,6 +23,11 @@ int getColumnLoop(const Stage &stage) {
   return loops.empty() ? noLoop : loops.front();
 }
 
+/// A dimension of size 1 has no loop, so a reduction over it must not take the columns for one.
+bool reducesAlongLoop(const Stage &stage) {
+  return stage.spansRows ? !stage.parallelLoops.empty() : !stage.sequentialLoops.empty();
+}
+
 /// An element of an argument, in terms that all stages share.
 using HeldPlace = std::pair<int64_t, Linear>;
 
@@ -60,7 +65,7 @@ std::optional<int64_t> countHeldValues(const Kernel &kernel) {
     for (const Store &store : stage.stores) {
       std::optional<HeldPlace> place = findPlace(stage, store.argument, store.offset);
       if (!place || store.guard != noNode ||
-          (store.kind == Store::Kind::Reduce && getColumnLoop(stage) == noLoop))
+          (store.kind == Store::Kind::Reduce && !reducesAlongLoop(stage)))
         return std::nullopt;
       written.insert(store.argument);
       if (stage.spansRows)

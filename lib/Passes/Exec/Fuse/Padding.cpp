@@ -80,6 +80,8 @@ public:
       Value padded = sources.lookup(next.get()), start = totals.lookup(carried);
       if (!padded || !start || start.getType() != padded.getType() || !carried.hasOneUse())
         continue;
+      // The loop overwrites each total, so two with the same start must not share a copy.
+      forget();
       TensorBuilder builder(loop, loop);
       initial.set(padWithZeros(builder, initial.get(), shapeOf(padded)));
       next.set(padded);

@@ -155,13 +155,18 @@ struct Allocate : impl::AllocatePassBase<Allocate> {
   using AllocatePassBase::AllocatePassBase;
 
   LogicalResult apply(ModuleOp module, const proto::Strategy &) override {
-    auto isStored = [](Value total) {
-      return sizeOf(total) == 0 || exec::needsBuffers(getStorage(total).getDefiningOp());
+    auto ownsTotals = [](dist::RepeatOp loop) {
+      DenseSet<Value> seen;
+      return llvm::all_of(loop.getTotals(), [&](Value total) {
+        Value storage = getStorage(total);
+        return sizeOf(total) == 0 ||
+               (exec::needsBuffers(storage.getDefiningOp()) && seen.insert(storage).second);
+      });
     };
     WalkResult result = module.walk<WalkOrder::PreOrder>([&](Operation *op) {
       if (auto loop = dyn_cast<dist::RepeatOp>(op);
-          loop && !llvm::all_of(loop.getTotals(), isStored))
-        return WalkResult(op->emitOpError("needs totals that the entry computes"));
+          loop && !ownsTotals(loop))
+        return WalkResult(op->emitOpError("needs totals that the entry computes, each apart"));
       if (isa<CompositeOp, dist::RedistributionOp, dist::BucketOp>(op) ||
           op->hasAttr(exec::buffersName) || (isa<ap::EntryOp>(op) && op->getParentOp() == module))
         return WalkResult(op->emitOpError("cannot be allocated; --ap-allocate takes what "
