@@ -120,7 +120,8 @@ def print_runs(fitted: Calibration, halves: dict[str, list[Run]]) -> None:
     print_table(["Run", "Half", "Measured, s", "Predicted, s", "Error with the factor"], rows)
 
 
-def print_sweep(fitted: Calibration, groups: list[list[Run]]) -> None:
+def print_sweep(fitted: Calibration, runs: list[Run], plans: int) -> None:
+    groups, (twinned, twins) = published.sample_sweep(runs, plans), published.find_twins(runs)
     times = {}
     for run in (run for group in groups for run in group):
         try:
@@ -137,6 +138,7 @@ def print_sweep(fitted: Calibration, groups: list[list[Run]]) -> None:
         ("Predictions, 64 to 512 GPUs", [x for x in groups if x[0].gpus > 32], times.__getitem__),
         ("Predictions, all", groups, times.__getitem__),
         ("Fewest micro-batches first, all", groups, count_micro_batches),
+        ("The sweep against itself", twinned, lambda run: twins[run].seconds),
     ]
     order = ["Spearman, median", "Lowest", "Pairs in order", "Picks the best"]
     print_table(
@@ -200,7 +202,7 @@ def main() -> None:
             if options.each:
                 print_runs(fitted, halves)
             if options.plans:
-                print_sweep(fitted, published.sample_sweep(runs, options.plans))
+                print_sweep(fitted, runs, options.plans)
 
 
 if __name__ == "__main__":

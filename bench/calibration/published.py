@@ -108,7 +108,7 @@ def split(runs: list[Run]) -> tuple[list[Run], list[Run]]:
     return dealt[0::2], dealt[1::2]
 
 
-def sample_sweep(runs: list[Run], plans: int) -> list[list[Run]]:
+def sample_sweep(runs: list[Run], plans: int | None) -> list[list[Run]]:
     """Up to `plans` runs of the sweep for each model and number of GPUs."""
     like = {run.model: run for run in runs if run.source == "playbook"}
     groups = defaultdict(list)
@@ -116,3 +116,15 @@ def sample_sweep(runs: list[Run], plans: int) -> list[list[Run]]:
         run = replace(like[row["model"]], **row)
         groups[run.model, run.gpus].append(run)
     return [sorted(groups[key], key=_shuffle_key)[:plans] for key in sorted(groups)]
+
+
+def find_twins(runs: list[Run]) -> tuple[list[list[Run]], dict[Run, Run]]:
+    """The sweep's groups of ZeRO-1 runs that were also run without ZeRO, and those other runs."""
+    groups = sample_sweep(runs, None)
+    plans = {str(run): run for group in groups for run in group}
+    twins = {
+        run: twin
+        for run in plans.values()
+        if run.zero == 1 and (twin := plans.get(str(replace(run, zero=0))))
+    }
+    return [kept for group in groups if len(kept := [x for x in group if x in twins]) > 2], twins

@@ -8,9 +8,11 @@ namespace autopar {
 constexpr double passesOverActivations = 1.5;
 /// The share of tensor parallelism's collectives that runs beside matmuls on a GPU.
 constexpr double overlappedSums = 0.5;
-/// The share of the forward pass that activation checkpointing repeats. No gradient needs the result
-/// of a block's last matmul, and the head is no block.
+/// The share of the forward pass that activation checkpointing repeats. No gradient needs the
+/// result of a block's last matmul, and the head is no block.
 constexpr double repeatedWork = 0.7;
+/// What the weights' gradients need, as a share of the activations that a block saves.
+constexpr double keptForWeights = 0.8;
 
 /// The largest share that a rank gets of a factor.
 static double getShare(int64_t size, int64_t ranks) {
@@ -200,9 +202,12 @@ double Estimator::getPeakBytes(const Load &load, const Candidate &candidate, int
     inFlight = candidate.microBatches;
   double recomputed = candidate.recomputedQuarters / 4.0;
   double kept = (1 - recomputed) * load.inBlocks + recomputed * load.outputs + load.elsewhere;
-  // A weight's gradient that comes late keeps the gradient of its result too.
-  return bytes + std::max(inFlight, 1.0) * kept +
-         (PipelineShape{schedule.kind}.hasWeightsTasks() ? load.inBlocks / schedule.chunks : 0);
+  if (!PipelineShape{schedule.kind}.hasWeightsTasks())
+    return bytes + std::max(inFlight, 1.0) * kept;
+  // A weight's gradient that comes late keeps its input, even a recomputed one, and the gradient of
+  // its result.
+  return bytes + std::max(inFlight, 1.0) * std::max(kept, keptForWeights * load.inBlocks) +
+         load.inBlocks / schedule.chunks;
 }
 
 std::pair<double, double> Estimator::getStateSeconds(const Load &load,

@@ -72,7 +72,7 @@ class Job:
         lines = [json.loads(line) for line in result.stdout.splitlines()]
         state = safetensors.torch.load_file(self.folder / "after.safetensors")
         if "transformer.wte.weight" in state:
-            state["lm_head.weight"] = state["transformer.wte.weight"]
+            state.setdefault("lm_head.weight", state["transformer.wte.weight"])
         return History([line["outputs"] for line in lines if "outputs" in line], state)
 
     def train(self, strategy, **environment):

@@ -197,6 +197,23 @@ def test_predictions_follow_the_schedules_bubbles(large):
 
 
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="Open MPI is not installed")
+def test_a_deep_models_few_trials_find_a_plan_as_good_as_plain_zero_3():
+    sizes = {"hidden_size": 8192, "intermediate_size": 28672, "num_attention_heads": 64}
+    config = transformers.LlamaConfig(**sizes, num_key_value_heads=8, num_hidden_layers=64)
+    with torch.device("meta"):
+        model = transformers.LlamaForCausalLM(config)
+    ids = torch.zeros(256, 8192, dtype=torch.long)
+    program = autopar.from_torch(model, {"input_ids": ids, "labels": ids})
+
+    def predict(**keys):
+        gpus = {"optimizer": SGD, "target": "cuda", "amp": {"level": "O2"}, "cluster": "h100"}
+        return autopar.explain(program, gpus | keys).report["predicted_step_seconds"]
+
+    recompute = {"modules": [f"model.layers.{number}" for number in range(48)]}
+    plain = predict(mesh="dp=256", sharding={"stage": 3}, recompute=recompute)
+    assert predict(auto={"devices": 256}) < 1.02 * plain
+
+
 def test_a_job_restarted_with_more_processes_plans_again_and_resumes(tmp_path):
     model = stack(layers=4)
     model.program.save(tmp_path / "model.mlir")

@@ -164,8 +164,7 @@ struct Allocate : impl::AllocatePassBase<Allocate> {
       });
     };
     WalkResult result = module.walk<WalkOrder::PreOrder>([&](Operation *op) {
-      if (auto loop = dyn_cast<dist::RepeatOp>(op);
-          loop && !ownsTotals(loop))
+      if (auto loop = dyn_cast<dist::RepeatOp>(op); loop && !ownsTotals(loop))
         return WalkResult(op->emitOpError("needs totals that the entry computes, each apart"));
       if (isa<CompositeOp, dist::RedistributionOp, dist::BucketOp>(op) ||
           op->hasAttr(exec::buffersName) || (isa<ap::EntryOp>(op) && op->getParentOp() == module))
