@@ -5,7 +5,9 @@
 #include "autopar/Runtime/Trainer.h"
 
 #include <array>
+#include <condition_variable>
 #include <future>
+#include <thread>
 
 namespace autopar::run {
 
@@ -16,7 +18,8 @@ public:
   /// Nothing else may take batches from `data`, which must outlive this object.
   Prefetcher(Trainer &trainer, Dataset &data, std::optional<uint64_t> seed);
 
-  /// Why there is no memory to prefetch into, or "". Batches are then read when they are taken.
+  /// Why there is no memory or thread to prefetch with, or "". Batches are then read when they are
+  /// taken.
   const std::string &getFailure() const { return failure; }
 
   /// The batch at `position`, valid until the next call. Unless it is the last, this starts on the
@@ -24,6 +27,7 @@ public:
   Batch take(int64_t position, bool isLast);
 
 private:
+  void serve(const std::stop_token &stop);
   /// Returns false if the batch cannot be read, or is refused.
   bool fill(BatchBuffer &buffer, int64_t position);
 
@@ -33,8 +37,12 @@ private:
   /// The first is for the batch at `nextPosition`, and the second has the one that was taken last.
   std::array<std::unique_ptr<BatchBuffer>, 2> buffers;
   int64_t nextPosition = 0;
-  /// It comes last, since its destructor waits for the thread.
   std::future<bool> filling;
+  std::mutex mutex;
+  std::condition_variable_any hasTask;
+  std::packaged_task<bool()> task;
+  /// It comes last, since its destructor waits for the task that it runs.
+  std::jthread thread;
 };
 
 } // namespace autopar::run
