@@ -74,6 +74,14 @@ std::optional<SmallVector<int64_t>> getDimMap(Operation *op);
 /// Erases the ops of `block` that nothing needs.
 void eraseDeadOps(Block &block);
 
+/// The first op in its block that is or holds a user of `op`, or `limit` if that is earlier. Null
+/// stands for the block's end.
+Operation *findFirstUser(Operation *op, Operation *limit = nullptr);
+
+/// `first`, and the ops after it up to and including `last` whose operands follow from it, in
+/// order.
+SetVector<Operation *> findDependents(Operation *first, Operation *last);
+
 /// The rewrite of a pattern that replaces an op with one result by what `build` returns.
 LogicalResult rebuild(Operation *op, PatternRewriter &rewriter,
                       function_ref<Tensor(TensorBuilder &)> build);

@@ -54,6 +54,24 @@ void eraseDeadOps(Block &block) {
       op.erase();
 }
 
+Operation *findFirstUser(Operation *op, Operation *limit) {
+  for (Operation *user : op->getUsers())
+    if (user = op->getBlock()->findAncestorOpInBlock(*user); !limit || user->isBeforeInBlock(limit))
+      limit = user;
+  return limit;
+}
+
+SetVector<Operation *> findDependents(Operation *first, Operation *last) {
+  SetVector<Operation *> found;
+  found.insert(first);
+  for (Operation *op = first; op != last;) {
+    op = op->getNextNode();
+    if (llvm::any_of(op->getOperands(), [&](Value x) { return found.contains(x.getDefiningOp()); }))
+      found.insert(op);
+  }
+  return found;
+}
+
 LogicalResult rebuild(Operation *op, PatternRewriter &rewriter,
                       function_ref<Tensor(TensorBuilder &)> build) {
   TensorBuilder builder(op, rewriter);

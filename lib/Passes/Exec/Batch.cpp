@@ -60,10 +60,7 @@ private:
       if (!isa<ap::FusionOp>(op) || getPhase(op) != Phase::Backward ||
           !llvm::all_of(op->getOperands(), isSmall) || !llvm::all_of(op->getResults(), isSmall))
         continue;
-      Operation *first = end;
-      for (Operation *user : op->getUsers())
-        first = !first || user->isBeforeInBlock(first) ? user : first;
-      if (first)
+      if (Operation *first = ap::findFirstUser(op, end))
         op->moveBefore(first);
     }
   }

@@ -12,14 +12,6 @@ bool readsAtEnd(Operation &op) {
   return isa<ap::WriteOp, ap::OutputOp, ap::ThenOp, ap::CheckIndexOp>(op);
 }
 
-/// The first user of the op, or `limit` if that is earlier. Null stands for the block's end.
-Operation *findFirstUser(Operation *op, Operation *limit = nullptr) {
-  for (Operation *user : op->getUsers())
-    if (!limit || user->isBeforeInBlock(limit))
-      limit = user;
-  return limit;
-}
-
 /// Makes each op stand where it needs its operands: views just before their users.
 void sinkReaders(Block &block) {
   for (Operation *op : llvm::map_to_vector(llvm::make_filter_range(block, readsAtEnd),
@@ -28,7 +20,7 @@ void sinkReaders(Block &block) {
   auto ops = llvm::to_vector(llvm::make_pointer_range(block));
   for (Operation *op : llvm::reverse(ops))
     if (Operation *user =
-            op->hasTrait<View>() || isa<exec::JoinOp>(op) ? findFirstUser(op) : nullptr)
+            op->hasTrait<View>() || isa<exec::JoinOp>(op) ? ap::findFirstUser(op) : nullptr)
       op->moveBefore(user);
 }
 
@@ -68,7 +60,7 @@ void overlapCollectives(Block &block) {
     bool scatters = isa<dist::ReduceScatterOp>(
         isa<dist::BucketOp>(op) ? &op->getRegion(0).front().front() : op);
     exec::StartOp start =
-        makeAsynchronous(op, findFirstUser(op, scatters && nextScatter ? nextScatter : end));
+        makeAsynchronous(op, ap::findFirstUser(op, scatters && nextScatter ? nextScatter : end));
     if (scatters)
       nextScatter = start;
   }

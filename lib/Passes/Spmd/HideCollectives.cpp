@@ -99,19 +99,14 @@ private:
   /// The matmul and what follows from it before `op`, if those can all run after `op`. A sum that
   /// it adds to would have to be stored twice.
   SetVector<Operation *> findDelayed(Operation *matmul, Operation *op) {
-    SetVector<Operation *> delayed;
-    delayed.insert(matmul);
-    for (Operation *next = matmul; next != op;) {
-      next = next->getNextNode();
-      if (isa<dist::LoopOp>(next))
-        return {};
-      if (llvm::none_of(next->getOperands(),
-                        [&](Value operand) { return delayed.contains(operand.getDefiningOp()); }))
-        continue;
-      if (multiplies(next) || isTensorParallel(next) || isa<ap::AddOp>(next))
-        return {};
-      delayed.insert(next);
-    }
+    if (std::any_of(matmul->getIterator(), op->getIterator(), llvm::IsaPred<dist::LoopOp>))
+      return {};
+    SetVector<Operation *> delayed = ap::findDependents(matmul, op);
+    auto mustStay = [&](Operation *next) {
+      return multiplies(next) || isTensorParallel(next) || isa<ap::AddOp>(next);
+    };
+    if (llvm::any_of(llvm::drop_begin(delayed), mustStay))
+      return {};
     return delayed;
   }
 

@@ -19,6 +19,12 @@ Value joinChunks(TensorBuilder &builder, ValueRange chunks, int64_t stretches, V
   return (stretches > 1 ? all.transpose({1, 0, 2}) : all).reshape(shapeOf(like));
 }
 
+StringRef getEquation(Operation *matmul) { return matmul->getAttrOfType<StringAttr>("equation"); }
+
+Matrices getMatrices(Operation *matmul) {
+  return {getEquation(matmul), matmul->getOperand(0), matmul->getOperand(1)};
+}
+
 /// Whether the op multiplies the rows of its left operand, each on its own, into those of its
 /// results.
 bool multipliesRows(Operation *op, int64_t stretches) {
@@ -28,17 +34,15 @@ bool multipliesRows(Operation *op, int64_t stretches) {
   if (dot ? dot.getAddend() || dot.getMask()
           : !fused || fused.getEpilogue() != exec::Epilogue::Gelu || stretches > 1)
     return false;
-  StringRef equation = dot ? dot.getEquation() : fused.getEquation();
-  Matrices matrices(equation, op->getOperand(0), op->getOperand(1));
-  std::array<std::string, 3> letters = splitEquation(equation);
+  Matrices matrices = getMatrices(op);
+  std::array<std::string, 3> letters = splitEquation(getEquation(op));
   return matrices.batch.empty() && !matrices.m.empty() && letters[0] == matrices.m + matrices.k &&
          letters[2] == matrices.m + matrices.n;
 }
 
 /// The matmul on a share of its rows, which `lhs` holds in any shape.
 Operation *multiplyChunk(Operation *op, const Tensor &lhs, int64_t count) {
-  Matrices matrices(op->getAttrOfType<StringAttr>("equation"), op->getOperand(0),
-                    op->getOperand(1));
+  Matrices matrices = getMatrices(op);
   auto getShape = [&](Value full) {
     SmallVector<int64_t> shape(shapeOf(full));
     std::fill_n(shape.begin(), matrices.m.size(), 1);
@@ -57,8 +61,7 @@ void sinkWithViews(Operation *op) {
   for (Operation *user : llvm::to_vector(op->getUsers()))
     if (user->hasTrait<View>())
       sinkWithViews(user);
-  Operation *first = *llvm::min_element(
-      op->getUsers(), [](Operation *one, Operation *other) { return one->isBeforeInBlock(other); });
+  Operation *first = ap::findFirstUser(op);
   // A value for another task is put together in its own.
   Operation *place = op;
   while (place != first && !isa<dist::SuspendOp>(place))
@@ -97,8 +100,7 @@ public:
 private:
   /// Whether a row of the matmul's `tensor` is one of the collective's.
   bool hasRows(Operation *matmul, Value tensor) const {
-    Matrices matrices(matmul->getAttrOfType<StringAttr>("equation"), matmul->getOperand(0),
-                      matmul->getOperand(1));
+    Matrices matrices = getMatrices(matmul);
     return sizeOf(tensor) == matrices.getSize(matrices.m) * shapeOf(result).back();
   }
 

@@ -193,19 +193,12 @@ void takeGeluGradient(ap::DotOp op) {
 
 /// Moves what is computed from `early` behind `late`, if that is all the work of kernels.
 bool delayUsers(Operation *early, Operation *late) {
-  SetVector<Operation *> delayed;
-  for (Operation *op = early->getNextNode(); op != late; op = op->getNextNode()) {
-    bool depends = llvm::any_of(op->getOperands(), [&](Value operand) {
-      return operand.getDefiningOp() == early || delayed.contains(operand.getDefiningOp());
-    });
-    if (isa<dist::SuspendOp, dist::RepeatOp>(op) || (depends && !isFusible(op)))
-      return false;
-    if (depends)
-      delayed.insert(op);
-  }
-  if (llvm::any_of(late->getOperands(), [&](Value operand) {
-        return operand.getDefiningOp() == early || delayed.contains(operand.getDefiningOp());
-      }))
+  if (std::any_of(early->getIterator(), late->getIterator(),
+                  llvm::IsaPred<dist::SuspendOp, dist::RepeatOp>))
+    return false;
+  SetVector<Operation *> dependents = ap::findDependents(early, late);
+  ArrayRef<Operation *> delayed = dependents.getArrayRef().drop_front();
+  if (dependents.contains(late) || !llvm::all_of(delayed, isFusible))
     return false;
   for (Operation *op : llvm::reverse(delayed))
     op->moveAfter(late);

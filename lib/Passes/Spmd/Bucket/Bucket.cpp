@@ -16,11 +16,8 @@ using Bucket = SmallVector<const Chain *>;
 /// The op before which a chain must have ended: its first user, or else the end of its region.
 Operation *getDeadline(const Chain &chain) {
   Block &block = *chain.ops.back()->getBlock();
-  Operation *first = isa<ap::YieldOp>(block.back()) ? &block.back() : nullptr;
-  for (Operation *user : chain.ops.back()->getUsers())
-    if (user = block.findAncestorOpInBlock(*user); !first || user->isBeforeInBlock(first))
-      first = user;
-  return first;
+  return ap::findFirstUser(chain.ops.back(),
+                           isa<ap::YieldOp>(block.back()) ? &block.back() : nullptr);
 }
 
 class Bucketing {
