@@ -10,7 +10,7 @@
 
 namespace autopar {
 
-OnnxOptions parseOnnxOptions(std::string_view json) {
+ImportOptions parseImportOptions(std::string_view json) {
   using Json = nlohmann::json;
   Json all = Json::parse(json, nullptr, /*allow_exceptions=*/false);
   if (all.is_discarded())
@@ -24,7 +24,7 @@ OnnxOptions parseOnnxOptions(std::string_view json) {
     return value.get<std::string>();
   };
   expect(all.is_object(), "object", "");
-  OnnxOptions options;
+  ImportOptions options;
   for (const auto &[key, value] : all.get_ref<const Json::object_t &>()) {
     if (key == "dims") {
       expect(value.is_object(), "object", ".dims");
@@ -52,13 +52,13 @@ OnnxOptions parseOnnxOptions(std::string_view json) {
   return options;
 }
 
-void checkNotSource(const OnnxModel &model, const std::string &path) {
+void checkNotSource(const ImportedModel &model, const std::string &path) {
   for (const std::string &source : model.sources)
     if (std::error_code absent; std::filesystem::equivalent(source, path, absent))
       throw Error("the import would overwrite " + quote(source) + "; choose another file");
 }
 
-void saveWeights(const OnnxModel &model, const std::string &path) {
+void saveWeights(const ImportedModel &model, const std::string &path) {
   checkNotSource(model, path);
   streamSafetensors(path, model.weights, [&](size_t index, int64_t) -> const std::byte * {
     return getData(model.weights[index].tensor);

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-namespace autopar::onnx {
+namespace autopar::importer {
 
 Number toNumber(const APFloat &value) { return FloatAttr::getValueAsDouble(value); }
 
@@ -112,4 +112,4 @@ Tensor buildIntegers(TensorBuilder &builder, ArrayRef<int64_t> shape, ArrayRef<i
   return buildConstant(builder, {type, {values.begin(), values.end()}});
 }
 
-} // namespace autopar::onnx
+} // namespace autopar::importer

@@ -3,7 +3,7 @@
 
 #include "Support.h"
 
-namespace autopar::onnx {
+namespace autopar::importer {
 
 /// Holds every value of every element type exactly.
 using Number = long double;
@@ -32,6 +32,6 @@ void forEachIndex(ArrayRef<int64_t> shape, function_ref<void(ArrayRef<int64_t>)>
 Tensor buildConstant(TensorBuilder &builder, const Array &array);
 Tensor buildIntegers(TensorBuilder &builder, ArrayRef<int64_t> shape, ArrayRef<int64_t> values);
 
-} // namespace autopar::onnx
+} // namespace autopar::importer
 
 #endif // AUTOPAR_LIB_IMPORT_ARRAY_H

@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-namespace autopar::onnx {
+namespace autopar::importer {
 
 using Operands = ArrayRef<const Array *>;
 
@@ -211,4 +211,4 @@ std::string Folder::explain(Value value) const {
          show(obstacle->getResult(0).getType()) + ", which cannot be computed at import";
 }
 
-} // namespace autopar::onnx
+} // namespace autopar::importer

@@ -3,11 +3,11 @@
 
 #include "Array.h"
 
-namespace autopar::onnx {
+namespace autopar::importer {
 
 /// Computes values that depend on no input or weight. Shape arithmetic becomes ordinary `ap` ops,
 /// which are folded only when a node needs their value, and are erased once unused. So this class
-/// knows the few primitives instead of ONNX's many ops, and masks and ranges stay formulas.
+/// knows the few primitives instead of a format's many ops, and masks and ranges stay formulas.
 class Folder {
 public:
   explicit Folder(Budget &budget) : budget(budget) {}
@@ -32,6 +32,6 @@ private:
   DenseMap<Value, Outcome> outcomes;
 };
 
-} // namespace autopar::onnx
+} // namespace autopar::importer
 
 #endif // AUTOPAR_LIB_IMPORT_FOLDER_H

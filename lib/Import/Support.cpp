@@ -2,7 +2,7 @@
 
 #include "autopar/Dialect/Origin.h"
 
-namespace autopar::onnx {
+namespace autopar::importer {
 
 void refuse(const Twine &reason) { throw Error(reason.str()); }
 
@@ -164,4 +164,4 @@ Tensor atMost(const Tensor &x, const Tensor &bound) {
   return select(x.is(Predicate::Gt, bound), bound, x);
 }
 
-} // namespace autopar::onnx
+} // namespace autopar::importer

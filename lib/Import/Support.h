@@ -6,7 +6,7 @@
 #include "autopar/Dialect/Ops.h"
 #include "autopar/Support/Error.h"
 
-namespace autopar::onnx {
+namespace autopar::importer {
 
 using Dims = SmallVector<int64_t>;
 
@@ -75,6 +75,6 @@ Tensor reduceWith(const Tensor &x, ArrayRef<int64_t> dims, Attributes... attribu
 Tensor atLeast(const Tensor &x, const Tensor &bound);
 Tensor atMost(const Tensor &x, const Tensor &bound);
 
-} // namespace autopar::onnx
+} // namespace autopar::importer
 
 #endif // AUTOPAR_LIB_IMPORT_SUPPORT_H

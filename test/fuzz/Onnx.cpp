@@ -14,7 +14,7 @@ extern "C" const char *__asan_default_options() { return "allow_user_poisoning=0
 
 namespace autopar::fuzz {
 
-static OnnxModel importBinding(const std::string &path, OnnxOptions options) {
+static ImportedModel importBinding(const std::string &path, ImportOptions options) {
   try {
     return importOnnx(path, options);
   } catch (const Error &error) {
@@ -29,7 +29,7 @@ void readInput(std::string_view bytes) {
   static const std::string external = stageFile("weights.bin", std::string(4096, '\1'));
   const std::string path = stageFile("model.onnx", bytes);
   const char *losses[] = {"", "none", "", "mse", "", "", "cross_entropy", ""};
-  OnnxModel model = importBinding(path, {.loss = losses[bytes.size() % std::size(losses)]});
+  ImportedModel model = importBinding(path, {.loss = losses[bytes.size() % std::size(losses)]});
 
   for (const std::string &source : model.sources)
     require(source.ends_with("/model.onnx") || source.ends_with("/weights.bin"),

@@ -12,9 +12,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-OnnxOptions readOnnxOptions(const Arguments &arguments) {
-  OnnxOptions options{.loss = arguments.getText("--loss"),
-                      .lossOutput = arguments.getText("--loss-output")};
+ImportOptions readImportOptions(const Arguments &arguments) {
+  ImportOptions options{.loss = arguments.getText("--loss"),
+                        .lossOutput = arguments.getText("--loss-output")};
   for (const std::string &binding : arguments.getList("--dim")) {
     auto [name, text] = llvm::StringRef(binding).rsplit('=');
     int64_t size = 0;
@@ -37,7 +37,7 @@ int runImport(const Arguments &arguments) {
   std::string programFile = programPath == "-" ? "" : programPath;
   requireSeparateOutputs({}, {{"-o", programFile}, {"--weights", weightsPath}});
 
-  OnnxModel model = importOnnx(file, readOnnxOptions(arguments));
+  ImportedModel model = importOnnx(file, readImportOptions(arguments));
   checkNotSource(model, programFile);
   for (const std::string &warning : model.warnings)
     printWarning(warning);

@@ -6,12 +6,12 @@
 namespace autopar {
 
 /// From the JSON that autoparImportOnnx takes. Throws Error.
-OnnxOptions parseOnnxOptions(std::string_view json);
+ImportOptions parseImportOptions(std::string_view json);
 
 /// Refuses a path that is one of the model's own files. Throws Error.
-void checkNotSource(const OnnxModel &model, const std::string &path);
+void checkNotSource(const ImportedModel &model, const std::string &path);
 /// Writes a safetensors file. Throws Error.
-void saveWeights(const OnnxModel &model, const std::string &path);
+void saveWeights(const ImportedModel &model, const std::string &path);
 
 } // namespace autopar
 

@@ -11,7 +11,7 @@
 struct AutoparCompilation {
   std::optional<std::string> error;
   std::string output, report;
-  autopar::OnnxModel imported;
+  autopar::ImportedModel imported;
 };
 
 template <typename Work>
@@ -34,7 +34,7 @@ AutoparCompilation *autoparParseProgram(const char *program, size_t size, const 
 AutoparCompilation *autoparImportOnnx(const char *path, const char *options,
                                       const char *weightsPath) {
   return attempt([&](AutoparCompilation &result) {
-    result.imported = autopar::importOnnx(path, autopar::parseOnnxOptions(options));
+    result.imported = autopar::importOnnx(path, autopar::parseImportOptions(options));
     if (weightsPath != nullptr)
       autopar::saveWeights(result.imported, weightsPath);
     result.output = std::move(result.imported.program);

@@ -52,34 +52,6 @@ RankedTensorType getType(MLIRContext *context, const TensorProto &tensor) {
   return RankedTensorType::get(shape, getElementType(context, tensor.data_type()));
 }
 
-/// Reads only regular files: opening a pipe would wait for a writer, and a device may never end.
-static std::unique_ptr<llvm::MemoryBuffer> mapRegularFile(const std::string &path) {
-  std::error_code code;
-  if (!fs::is_regular_file(path, code))
-    refuse("cannot read " + cite(path) + ": " +
-           (code ? code.message() : "it is not a regular file"));
-  auto buffer =
-      llvm::MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
-  if (!buffer)
-    refuse("cannot read " + cite(path) + ": " + buffer.getError().message());
-  return std::move(*buffer);
-}
-
-/// Two bytes of a file can stand for a message of 200, so the parser's memory has a limit.
-static thread_local int64_t arenaBytesLeft = 0;
-
-static google::protobuf::ArenaOptions getArenaOptions() {
-  google::protobuf::ArenaOptions options;
-  arenaBytesLeft = 64 << 20;
-  options.block_alloc = [](size_t bytes) {
-    arenaBytesLeft -= static_cast<int64_t>(bytes);
-    require(arenaBytesLeft >= 0, "the file holds far more messages than any model of its size");
-    return ::operator new(bytes);
-  };
-  options.block_dealloc = [](void *block, size_t) { ::operator delete(block); };
-  return options;
-}
-
 static void checkOpsets(const Repeated<OpsetProto> &opsets) {
   for (const OpsetProto &opset : opsets)
     if (isStandardDomain(opset.domain()) &&
@@ -95,7 +67,7 @@ File::File(const std::string &path)
   folder = fs::absolute(path).parent_path();
   size = static_cast<int64_t>(buffer->getBufferSize());
   require(size <= INT_MAX, "an ONNX file holds at most 2 GiB; save its tensors as external data");
-  arenaBytesLeft += 24 * size;
+  allowMessagesFor(size);
   require(model->ParseFromArray(buffer->getBufferStart(), static_cast<int>(size)) &&
               model->has_graph(),
           "it is not an ONNX model, or it is damaged");

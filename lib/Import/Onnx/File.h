@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_LIB_IMPORT_ONNX_FILE_H
 #define AUTOPAR_LIB_IMPORT_ONNX_FILE_H
 
-#include "Import/Support.h"
+#include "Import/Files.h"
 #include "autopar/onnx.pb.h"
 #include "llvm/Support/MemoryBuffer.h"
 
@@ -9,6 +9,8 @@
 #include <map>
 
 namespace autopar::onnx {
+
+using namespace importer;
 
 template <typename Message>
 using Repeated = google::protobuf::RepeatedPtrField<Message>;

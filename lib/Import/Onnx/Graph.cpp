@@ -1,7 +1,6 @@
 #include "Graph.h"
 
 #include "autopar/Dialect/Origin.h"
-#include "mlir/IR/Verifier.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 namespace autopar::onnx {
@@ -43,8 +42,7 @@ struct Scope {
 class Walker {
 public:
   Walker(const ModelProto &model, Entry &entry)
-      : entry(entry), builder(entry.builder),
-        handler(builder.getContext(), [&](Diagnostic &error) { diagnostic = error.str(); }) {
+      : entry(entry), builder(entry.builder), checker(entry) {
     for (const FunctionProto &function : model.functions())
       functions[{function.domain(), function.name(), function.overload()}] = &function;
   }
@@ -60,18 +58,7 @@ public:
         graph.output(), [&](const ValueProto &output) { return lookUp(output.name(), scope); });
   }
 
-  void reportFailures() const {
-    constexpr size_t mostPerOp = 20;
-    std::string text;
-    for (const auto &[op, lines] : failures) {
-      for (const std::string &line : ArrayRef(lines).take_front(mostPerOp))
-        text += "\n  " + line;
-      if (lines.size() > mostPerOp)
-        text +=
-            "\n  and " + std::to_string(lines.size() - mostPerOp) + " more " + cite(op) + " nodes";
-    }
-    require(text.empty(), "these nodes cannot be imported:" + text);
-  }
+  void reportFailures() const { failures.report("nodes"); }
 
 private:
   /// A large constant, such as the mask of every layer, is built once.
@@ -153,7 +140,7 @@ private:
       line += ", the node that gives " + cite(node.output(0));
     line += (place.empty() ? "" : ", at " + place) + ": " + reason;
     entry.budget.spend(std::ssize(line) / 8);
-    failures[node.op_type()].push_back(std::move(line));
+    failures.add(node.op_type(), std::move(line));
   }
 
   Attributes resolveAttributes(const NodeProto &node, const Scope &scope) {
@@ -179,8 +166,7 @@ private:
     Lowering lowering = isStandard ? getLowerings().lookup(proto.op_type()) : nullptr;
     require(lowering || isIf || function != functions.end(), explainUnsupported(proto.op_type()));
 
-    Block *block = builder.getInsertionBlock();
-    Operation *last = block->empty() ? nullptr : &block->back();
+    Operation *last = checker.getLastOp();
     Items inputs =
         llvm::map_to_vector<3>(proto.input(), [&](StringRef name) { return lookUp(name, scope); });
     Attributes attributes = resolveAttributes(proto, scope);
@@ -193,14 +179,7 @@ private:
       return branch(node, scope);
 
     Items outputs = node.finish(lowering(node));
-    for (Operation &op :
-         llvm::make_range(last ? std::next(last->getIterator()) : block->begin(), block->end())) {
-      entry.budget.spend(1 + op.getNumOperands() / 8);
-      for (Value result : op.getResults())
-        checkShape(shapeOf(result));
-      if (failed(mlir::verify(&op, /*verifyRecursively=*/false)))
-        refuse("its inputs do not fit it: " + diagnostic);
-    }
+    checker.checkAfter(last);
     return outputs;
   }
 
@@ -245,11 +224,10 @@ private:
   Entry &entry;
   TensorBuilder &builder;
   std::map<std::tuple<StringRef, StringRef, StringRef>, const FunctionProto *> functions;
-  llvm::MapVector<StringRef, std::vector<std::string>> failures;
+  Failures failures;
   DenseMap<const TensorProto *, Tensor> constants;
   int depth = 0;
-  std::string diagnostic;
-  ScopedDiagnosticHandler handler;
+  OpChecker checker;
 };
 
 } // namespace

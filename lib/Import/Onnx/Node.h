@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_LIB_IMPORT_ONNX_NODE_H
 #define AUTOPAR_LIB_IMPORT_ONNX_NODE_H
 
-#include "Import/Folder.h"
+#include "Import/Entry.h"
 #include "Weights.h"
 
 namespace autopar::onnx {
@@ -18,21 +18,8 @@ struct Item {
 using Items = SmallVector<Item, 3>;
 using Attributes = llvm::StringMap<const AttributeProto *>;
 
-/// The state that the nodes of one entry share.
-struct Entry {
-  TensorBuilder builder;
+struct Entry : EntryState {
   Weights &weights;
-  Budget &budget;
-  std::set<std::string> &warnings;
-  /// If false, dropout and batch norm ignore their training mode.
-  bool isTraining;
-
-  Folder folder{budget};
-  int64_t nextRandomId = 0;
-  /// Whether evaluation needs an entry of its own.
-  bool usesBatchStatistics = false;
-  /// The buffers' new values.
-  llvm::MapVector<ap::GlobalOp, Tensor> writes;
 };
 
 /// A node as its lowering sees it. The getters refuse what does not fit, and an input or attribute

@@ -1,140 +1,35 @@
 #include "Signature.h"
 
-#include "autopar/Dialect/Origin.h"
 #include "llvm/ADT/StringSet.h"
-
-#include <set>
 
 namespace autopar::onnx {
 
-static void checkName(StringRef name) {
-  require(!name.empty() && isUtf8(name) && !name.contains('\0'),
-          cite(name) + " is not a name in UTF-8, which inputs and outputs need");
-}
-
-static ap::GlobalOp addInput(SymbolTable &symbols, StringRef name, RankedTensorType type) {
-  Builder builder(type.getContext());
-  ap::GlobalOp global = ap::addGlobal(symbols, symbols.getOp(), ap::GlobalKind::Input, name, type);
-  if (global.getSymName() != name)
-    global.setNamesAttr(builder.getStrArrayAttr({name}));
-  return global;
-}
-
-Inputs declareInputs(const GraphProto &graph, const OnnxOptions &options, SymbolTable &symbols) {
-  constexpr size_t mostInputs = 4096;
+Inputs declareInputs(const GraphProto &graph, const ImportOptions &options, SymbolTable &symbols) {
   llvm::StringSet<> initializers;
   for (const TensorProto &tensor : graph.initializer())
     initializers.insert(tensor.name());
-  Inputs inputs;
-  std::set<std::string> symbolic, unbound;
+  InputDeclarer declarer(options, symbols);
   for (const ValueProto &input : graph.input()) {
     if (initializers.contains(input.name()))
       continue;
-    checkName(input.name());
-    try {
-      require(!inputs.contains(input.name()), "it is declared twice");
-      require(inputs.size() < mostInputs, "a model has at most " + Twine(mostInputs) + " inputs");
+    declarer.declare(input.name(), [&] {
       const ValueProto::TensorType &type = input.type().tensor();
       require(type.has_shape(), "it is not a tensor of known rank");
-      Dims shape;
-      for (const ValueProto::Dim &dim : type.shape().dim()) {
-        int64_t size = dim.size();
-        if (!dim.has_size() || size < 0) {
-          std::string name =
-              dim.symbol().empty() ? input.name() + ":" + llvm::utostr(shape.size()) : dim.symbol();
-          auto bound = options.dims.find(name);
-          size = bound == options.dims.end() ? 1 : bound->second;
-          symbolic.insert(name);
-          if (bound == options.dims.end())
-            unbound.insert(name);
-        }
-        require(size > 0, "axis " + Twine(shape.size()) + " has the size " + Twine(size) +
-                              ", but sizes must be positive");
-        shape.push_back(size);
-        checkShape(shape);
-      }
-      Type element = getElementType(symbols.getOp()->getContext(), type.element());
-      inputs[input.name()] = addInput(symbols, input.name(), RankedTensorType::get(shape, element));
-    } catch (const Error &error) {
-      refuse("the input " + cite(input.name()) + ": " + error.what());
-    }
+      DeclaredType declared{getElementType(symbols.getOp()->getContext(), type.element())};
+      for (const ValueProto::Dim &dim : type.shape().dim())
+        declared.dims.push_back({dim.has_size() ? dim.size() : -1, dim.symbol()});
+      return declared;
+    });
   }
-
-  for (const auto &[name, size] : options.dims)
-    if (!symbolic.contains(name))
-      refuse("no input has a symbolic dimension " + cite(name) + "; the model has " +
-             (symbolic.empty() ? "none" : citeAll(std::vector(symbolic.begin(), symbolic.end()))));
-  if (!unbound.empty()) {
-    std::string first = cite(*unbound.begin());
-    refuse("shapes are static, so these dimensions need a size: " +
-           citeAll(std::vector(unbound.begin(), unbound.end())) + "; give each as --dim " +
-           StringRef(first).drop_front().drop_back() + "=8, or in Python as dims={" + first +
-           ": 8}");
-  }
-  return inputs;
+  return declarer.finish();
 }
 
-static Tensor attachLoss(const Tensor &x, StringRef name, StringRef kind, SymbolTable &symbols,
-                         Inputs &inputs) {
-  require(x.element().isFloat() && x.rank() > 0,
-          "a loss needs floating-point predictions, but the output " + cite(name) + " is a " +
-              show(x.type()) + "; a scalar is a loss already");
-  TensorBuilder &builder = x.getBuilder();
-  bool isClasses = kind == "cross_entropy";
-  RankedTensorType type =
-      isClasses ? RankedTensorType::get(x.shape().drop_back(), builder.getI64Type()) : x.type();
-  ap::GlobalOp &global = inputs["labels"];
-  if (!global)
-    global = addInput(symbols, "labels", type);
-  Tensor labels = ap::read(builder, global);
-  if (isClasses)
-    return x.make<ap::CrossEntropyOp>(x.type().clone(ArrayRef<int64_t>()), ap::LossReduction::Mean,
-                                      x, labels);
-  Tensor error = x.widened() - labels.widened();
-  return mean(error * error, dimRange(0, x.rank())).to(x.element());
-}
-
-void buildOutputs(const GraphProto &graph, const Tensors &outputs, const OnnxOptions &options,
+void buildOutputs(const GraphProto &graph, const Tensors &outputs, const ImportOptions &options,
                   SymbolTable &symbols, Inputs &inputs) {
-  require(!outputs.empty(), "the model has no outputs");
   std::vector<std::string> names;
-  llvm::StringSet<> seen;
-  for (const ValueProto &output : graph.output()) {
-    checkName(names.emplace_back(output.name()));
-    require(seen.insert(output.name()).second, "two outputs are named " + cite(output.name()));
-  }
-  auto findOutput = [&](StringRef name) -> size_t {
-    return llvm::find(names, name) - names.begin();
-  };
-  auto canBeLoss = [](const Tensor &x) { return x.element().isFloat() && sizeOf(x) == 1; };
-
-  size_t chosen = options.loss.empty() ? findOutput("loss") : 0;
-  if (!options.lossOutput.empty()) {
-    chosen = findOutput(options.lossOutput);
-    require(chosen < names.size(),
-            "the model has no output " + cite(options.lossOutput) + ", only " + citeAll(names));
-  } else if (options.loss.empty() && chosen == names.size()) {
-    chosen =
-        llvm::find_if(outputs, [&](const Tensor &x) { return canBeLoss(x) && x.rank() == 0; }) -
-        outputs.begin();
-  }
-
-  TensorBuilder &builder = outputs.front().getBuilder();
-  builder.setLoc(builder.getUnknownLoc());
-  if (options.loss == "none" || chosen == names.size()) {
-    for (auto [name, output] : llvm::zip_equal(names, outputs))
-      ap::OutputOp::create(builder, name, output);
-    return;
-  }
-  Tensor loss = outputs[chosen];
-  if (!options.loss.empty()) {
-    require(llvm::none_of(graph.input(), [](const ValueProto &x) { return x.name() == "labels"; }),
-            "a loss adds the input 'labels', which the model already has");
-    loss = attachLoss(loss, names[chosen], options.loss, symbols, inputs);
-  }
-  require(canBeLoss(loss), "the output " + cite(names[chosen]) + " is a " + show(loss.type()) +
-                               ", but a loss is one floating-point number");
-  ap::OutputOp::create(builder, "loss", loss.reshape({}));
+  for (const ValueProto &output : graph.output())
+    names.push_back(output.name());
+  importer::buildOutputs(names, outputs, options, symbols, inputs);
 }
 
 } // namespace autopar::onnx

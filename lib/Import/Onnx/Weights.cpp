@@ -1,6 +1,6 @@
 #include "Weights.h"
 
-#include "autopar/Dialect/Origin.h"
+#include "Import/Entry.h"
 #include "autopar/Support/Text.h"
 
 namespace autopar::onnx {
@@ -19,7 +19,7 @@ static auto forTensor(StringRef name, Work work) {
   }
 }
 
-Weights::Weights(File &file, const OnnxOptions &options, SymbolTable &symbols, Budget &budget)
+Weights::Weights(File &file, const ImportOptions &options, SymbolTable &symbols, Budget &budget)
     : file(file), options(options), symbols(symbols), budget(budget),
       context(symbols.getOp()->getContext()), notes(file.getModel()),
       end(ap::findEntry(symbols.getOp(), ap::trainEntry)) {
@@ -138,17 +138,7 @@ ap::GlobalOp Weights::makeBuffer(const Tensor &x) {
   return global;
 }
 
-static DLDataType getHostType(Type element) {
-  constexpr uint8_t boolCode = 6;
-  uint8_t code = element.isBF16()              ? uint8_t{kDLBfloat}
-                 : element.isFloat()           ? uint8_t{kDLFloat}
-                 : element.isInteger(1)        ? boolCode
-                 : element.isUnsignedInteger() ? uint8_t{kDLUInt}
-                                               : uint8_t{kDLInt};
-  return {code, static_cast<uint8_t>(8 * getByteWidth(element)), 1};
-}
-
-void Weights::finish(OnnxModel &model) {
+void Weights::finish(ImportedModel &model) {
   if (options.trainable) {
     for (const std::string &pattern : *options.trainable) {
       if (matchedPatterns.contains(pattern))
@@ -174,13 +164,7 @@ void Weights::finish(OnnxModel &model) {
     StringRef name = file.keep(global.getUserNames().front());
     if (own.isDerived && global.getKind() == GlobalKind::Parameter)
       derived.push_back(name.str());
-    ArrayRef<int64_t> shape = global.getType().getShape();
-    model.weights.push_back({name.data(),
-                             {const_cast<char *>(own.bytes.data()),
-                              {kDLCPU, 0},
-                              static_cast<int>(shape.size()),
-                              getHostType(global.getType().getElementType()),
-                              const_cast<int64_t *>(shape.data())}});
+    model.weights.push_back(viewWeight(name.data(), global.getType(), own.bytes));
   }
 
   StringRef advice = "; export it with optimize=False, or under dynamo=False with "

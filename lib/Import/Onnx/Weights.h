@@ -13,7 +13,7 @@ namespace autopar::onnx {
 class Weights {
 public:
   /// Declares the graph's own weights, in the file's order, before the program's @train.
-  Weights(File &file, const OnnxOptions &options, SymbolTable &symbols, Budget &budget);
+  Weights(File &file, const ImportOptions &options, SymbolTable &symbols, Budget &budget);
 
   Tensor readInitializer(TensorBuilder &builder, const TensorProto &tensor);
   /// Reads a tensor from an attribute. Such a tensor is never trained.
@@ -29,7 +29,7 @@ public:
   bool areFromPyTorch() const;
 
   /// Once the entries are complete, lists the weights that they need.
-  void finish(OnnxModel &model);
+  void finish(ImportedModel &model);
 
 private:
   struct Stored {
@@ -44,7 +44,7 @@ private:
   ap::GlobalOp findGlobal(const Tensor &x) const;
 
   File &file;
-  const OnnxOptions &options;
+  const ImportOptions &options;
   SymbolTable &symbols;
   Budget &budget;
   MLIRContext *context;

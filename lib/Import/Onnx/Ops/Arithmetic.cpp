@@ -1,5 +1,6 @@
 // Arithmetic, trigonometry, comparisons, logic and conversions.
 
+#include "Import/Formulas/Math.h"
 #include "Import/Onnx/Node.h"
 
 #include <cmath>
@@ -32,44 +33,13 @@ static Tensor lowerComparison(Node &node) {
   return x[0].is(predicate, x[1]);
 }
 
-/// The common exponents need no call of `pow`, and keep integers exact.
-static Tensor lowerPow(Node &node) {
-  Tensor base = node.any(0), exponent = node.any(1);
-  Type element = base.element();
-  Dims shape = broadcastShapes(base.shape(), exponent.shape());
-  base = base.broadcastTrailing(shape).widened();
-  std::optional<double> fixed = getSplat(exponent);
-  if (fixed && llvm::is_contained({1.0, 2.0, 3.0, 4.0}, *fixed)) {
-    Tensor power = base;
-    for (int factors = 1; factors < *fixed; ++factors)
-      power = power * base;
-    return power.to(element);
-  }
-  if (!element.isFloat())
-    base = base.to(node.builder.getF64Type());
-  exponent = exponent.to(base.element()).broadcastTrailing(shape);
-  return base.map<ap::PowOp>(exponent).to(element);
-}
-
-/// The dividend and the divisor. An integer divisor of 0 fails the call.
-static Tensors getDivision(Node &node) {
-  Tensors x = unify({node.any(0), node.any(1)});
-  if (x[1].element().isFloat())
-    return x;
-  const Array *known = node.entry.folder.find(node.any(1));
-  if (!known || llvm::is_contained(known->values, 0))
-    ap::AssertOp::create(node.builder, node.any(1).is(Predicate::Ne, 0),
-                         "integer division by zero");
-  return x;
-}
-
 static Tensor lowerDiv(Node &node) {
-  Tensors x = getDivision(node);
+  Tensors x = getDivision(node.entry, node.any(0), node.any(1));
   return x[0] / x[1];
 }
 
 static Tensor lowerMod(Node &node) {
-  Tensors x = getDivision(node);
+  Tensors x = getDivision(node.entry, node.any(0), node.any(1));
   return node.getFlag("fmod") ? x[0].map<ap::RemOp>(x[1]) : x[0].map<ap::ModOp>(x[1]);
 }
 
@@ -81,19 +51,6 @@ static Tensor lowerClip(Node &node) {
   };
   Tensor raised = node.has(1) ? atLeast(x, getBound(1)) : x;
   return node.has(2) ? atMost(raised, getBound(2)) : raised;
-}
-
-static Tensor lowerWhere(Node &node) {
-  Tensor condition = node.any(0);
-  requireElement(condition, node.builder.getI1Type());
-  Tensors x = unify({node.any(1), node.any(2)});
-  Dims shape = broadcastShapes(condition.shape(), x[0].shape());
-  condition = condition.broadcastTrailing(shape);
-  Tensor onTrue = x[0].broadcastTrailing(shape), onFalse = x[1].broadcastTrailing(shape);
-  if (!onTrue.element().isFloat())
-    return select(condition, onTrue, onFalse);
-  // Not folded: a weight behind the branch that is never taken still has a gradient, of zero.
-  return {node.builder, ap::SelectOp::create(node.builder, condition, onTrue, onFalse)};
 }
 
 static Tensor lowerIsInf(Node &node) {
@@ -151,7 +108,7 @@ void addArithmetic(Lowerings &table) {
   table["BitwiseOr"] = lowerBinary<ap::OrOp>;
   table["Xor"] = lowerBinary<ap::XorOp>;
   table["BitwiseXor"] = lowerBinary<ap::XorOp>;
-  table["Pow"] = lowerPow;
+  table["Pow"] = [](Node &node) { return power(node.any(0), node.any(1)); };
   table["Mod"] = lowerMod;
   table["Max"] = lowerVariadic<ap::MaxOp>;
   table["Min"] = lowerVariadic<ap::MinOp>;
@@ -166,7 +123,7 @@ void addArithmetic(Lowerings &table) {
   table["GreaterOrEqual"] = lowerComparison<Predicate::Ge>;
   table["IsNaN"] = [](Node &node) { return node.floats(0).is(Predicate::Ne, node.floats(0)); };
   table["IsInf"] = lowerIsInf;
-  table["Where"] = lowerWhere;
+  table["Where"] = [](Node &node) { return choose(node.any(0), node.any(1), node.any(2)); };
 
   table["Cast"] = [](Node &node) {
     return convertInput(node, getElementType(node.builder.getContext(), node.getInt("to")));

@@ -1,5 +1,6 @@
 // Attention and rotary embeddings.
 
+#include "Import/Formulas/Math.h"
 #include "Import/Onnx/Node.h"
 
 namespace autopar::onnx {
@@ -92,7 +93,7 @@ static Tensor lowerRotary(Node &node) {
   require(rotated > 0 && rotated <= width && rotated % 2 == 0,
           "it cannot rotate " + Twine(rotated) + " of " + Twine(width) + " elements in pairs");
   bool interleaves = node.getFlag("interleaved");
-  int64_t half = rotated / 2, pairDim = interleaves ? 4 : 3;
+  int64_t half = rotated / 2;
   Dims shape = replaceDim(x.shape(), 3, half);
   auto getAngles = [&](int number) {
     Tensor cache = node.floats(number);
@@ -105,14 +106,8 @@ static Tensor lowerRotary(Node &node) {
   };
   Tensor cosine = getAngles(1), sine = getAngles(2);
   Tensor front = x.slice(3, 0, rotated);
-  Tensor pairs = front.reshape(replaceDim(shape, 3, interleaves ? Dims{half, 2} : Dims{2, half}));
-  Dims single = replaceDim(pairs.shape(), pairDim, 1);
-  Tensor a = pairs.slice(pairDim, 0, 1).reshape(shape),
-         b = pairs.slice(pairDim, 1, 1).reshape(shape);
-  Tensor turned = concat(
-      {(a * cosine - b * sine).reshape(single), (a * sine + b * cosine).reshape(single)}, pairDim);
-  return restoreForm(
-      node, concat({turned.reshape(front.shape()), x.slice(3, rotated, width - rotated)}, 3));
+  Tensor turned = rotatePairs(front, cosine, sine, interleaves);
+  return restoreForm(node, concat({turned, x.slice(3, rotated, width - rotated)}, 3));
 }
 
 void addAttention(Lowerings &table) {

@@ -1,9 +1,8 @@
 // The ops that make constants, patterns and random numbers.
 
+#include "Import/Formulas/Math.h"
+#include "Import/Formulas/Shapes.h"
 #include "Import/Onnx/Node.h"
-
-#include <cmath>
-#include <numbers>
 
 namespace autopar::onnx {
 
@@ -41,27 +40,10 @@ static Tensor lowerRange(Node &node) {
   Type element = node.any(0).element();
   requireElement(node.any(1), element);
   requireElement(node.any(2), element);
-  // The quotient is rounded to the inputs' precision first, so [0, 0.6) in steps of 0.2 has 3.
-  Number steps = (limit - start) / step;
-  if (element.isFloat())
-    steps = toNumber(toFloat(steps, getAccumulatorType(element)));
-  require(step != 0 && steps <= 0x1p48, "the range has no end, or more than 2^48 elements");
-  auto count = static_cast<int64_t>(std::max<Number>(std::ceil(steps), 0));
   Type wide = getAccumulatorType(element);
   if (element.isFloat())
     wide = node.getPrecision("stash_type", wide);
-  auto fill = [&](Number value) {
-    return buildConstant(node.builder, {RankedTensorType::get({}, wide), {value}})
-        .broadcastLeading(count);
-  };
-  return (Tensor::iota(node.builder, count, 0).to(wide) * fill(step) + fill(start)).to(element);
-}
-
-/// How far each element of the last two dimensions lies right of the diagonal.
-static Tensor getDiagonals(const Tensor &x) {
-  require(x.rank() >= 2, "it needs an input of at least 2 dimensions");
-  return Tensor::iota(x.getBuilder(), x.shape(), x.rank() - 1) -
-         Tensor::iota(x.getBuilder(), x.shape(), x.rank() - 2);
+  return buildRange(node.builder, start, limit, step, element, wide);
 }
 
 static Type getAskedType(Node &node, Type otherwise) {
@@ -95,8 +77,7 @@ static void warnOfSeed(Node &node, AttributeProto::Kind kind) {
 
 static Tensor drawUniform(Node &node, ArrayRef<int64_t> shape) {
   warnOfSeed(node, AttributeProto::FLOAT);
-  auto type = RankedTensorType::get(shape, node.builder.getF32Type());
-  return {node.builder, ap::UniformOp::create(node.builder, type, node.entry.nextRandomId++)};
+  return node.entry.drawUniform(shape);
 }
 
 template <bool isNormal, bool isLike>
@@ -107,14 +88,12 @@ static Tensor lowerRandom(Node &node) {
   checkShape(shape);
   Type element = getAskedType(node, isLike ? node.input(0).element() : node.builder.getF32Type());
   require(element.isFloat(), "it gives only floating-point numbers");
-  Tensor first = drawUniform(node, shape);
   if (!isNormal) {
     double low = node.getFloat("low", 0);
-    return (first * (node.getFloat("high", 1) - low) + low).to(element);
+    return (drawUniform(node, shape) * (node.getFloat("high", 1) - low) + low).to(element);
   }
-  // This is the Box-Muller transform.
-  Tensor radius = ((-first).map<ap::Log1pOp>() * -2).map<ap::SqrtOp>();
-  Tensor normal = radius * (drawUniform(node, shape) * (2 * std::numbers::pi)).map<ap::CosOp>();
+  warnOfSeed(node, AttributeProto::FLOAT);
+  Tensor normal = node.entry.drawNormal(shape);
   return (normal * node.getFloat("scale", 1) + node.getFloat("mean", 0)).to(element);
 }
 

@@ -1,17 +1,12 @@
 // Reductions, cumulative sums and top-k.
 
+#include "Import/Formulas/Math.h"
+#include "Import/Formulas/Shapes.h"
 #include "Import/Onnx/Node.h"
 
 namespace autopar::onnx {
 
 using Axes = ArrayRef<int64_t>;
-
-static Dims keepAsUnits(ArrayRef<int64_t> shape, Axes dims) {
-  Dims kept(shape);
-  for (int64_t dim : dims)
-    kept[dim] = 1;
-  return kept;
-}
 
 /// The axes are an attribute before opset 18, and an input from then on.
 template <Tensor (*reduce)(const Tensor &, Axes)>
@@ -33,17 +28,8 @@ static Tensor multiplyAlong(const Tensor &x, Axes dims) {
 
 static Tensor lowerCumSum(Node &node) {
   Tensor x = node.input(0);
-  int64_t dim = toDim(node.integer(1), x.rank()), size = x.shape()[dim];
-  bool reverses = node.getFlag("reverse");
-  if (node.getFlag("exclusive"))
-    x = x.pad(dim, reverses ? 0 : 1, size + 1).slice(dim, reverses ? 1 : 0, size);
-  return x.map<ap::ScanOp>(dim, reverses);
-}
-
-template <typename Op>
-static Tensor findExtreme(const Tensor &x, int64_t dim, bool takesLast) {
-  auto type = RankedTensorType::get(replaceDim(x.shape(), dim, {}), x.getBuilder().getI64Type());
-  return x.make<Op>(type, x, dim, takesLast);
+  return sumCumulatively(x, toDim(node.integer(1), x.rank()), node.getFlag("exclusive"),
+                         node.getFlag("reverse"));
 }
 
 template <typename Op>
@@ -56,22 +42,12 @@ static Tensor lowerArgExtreme(Node &node) {
 
 static Tensor lowerTopK(Node &node) {
   Tensor x = node.input(0);
-  int64_t dim = toDim(node.getInt("axis", -1), x.rank()), size = x.shape()[dim];
-  int64_t count = node.integer(1);
-  require(count >= 1 && count <= size, "it cannot take " + Twine(count) + " of " + Twine(size));
   // An unsorted result may have any order.
   node.getFlag("sorted");
-
-  Tensor rows = moveLast(x, dim);
-  int64_t last = x.rank() - 1;
-  Type positions = resize(rows.type(), last, count).clone(node.builder.getI64Type());
-  Dims restored = dimRange(0, last), dims = dimRange(0, x.rank());
-  restored.insert(restored.begin() + dim, last);
-  dims[dim] = -1;
-  Tensor order =
-      x.make<ap::SortOp>(positions, rows, node.getFlag("largest", true)).transpose(restored);
+  auto [values, order] = takeTop(x, toDim(node.getInt("axis", -1), x.rank()), node.integer(1),
+                                 node.getFlag("largest", true));
   node.setOutput(1, order);
-  return x.make<ap::GatherOp>(x.type().clone(order.shape()), x, ValueRange{order}, dims);
+  return values;
 }
 
 void addReductions(Lowerings &table) {

@@ -1,5 +1,6 @@
 // The ops that read a shape, or rearrange the same elements into another.
 
+#include "Import/Formulas/Shapes.h"
 #include "Import/Onnx/Node.h"
 
 namespace autopar::onnx {
@@ -16,22 +17,7 @@ static Tensor lowerShape(Node &node) {
 }
 
 static Tensor lowerReshape(Node &node) {
-  Tensor x = node.any(0);
-  Dims asked = node.integers(1), shape = asked;
-  bool keepsZeros = node.getFlag("allowzero");
-  int64_t *open = nullptr;
-  for (auto [dim, size] : llvm::enumerate(shape)) {
-    if (size == 0 && !keepsZeros && dim < x.shape().size())
-      size = x.shape()[dim];
-    if (size == -1 && !open)
-      *(open = &size) = 1;
-  }
-  checkShape(shape);
-  if (int64_t others = ShapedType::getNumElements(shape); open && others > 0)
-    *open = sizeOf(x) / others;
-  if (ShapedType::getNumElements(shape) != sizeOf(x))
-    refuse("the shape " + show(x.shape()) + " cannot become " + show(asked));
-  return x.reshape(shape);
+  return reshapeTo(node.any(0), node.integers(1), node.getFlag("allowzero"));
 }
 
 static Tensor lowerFlatten(Node &node) {
@@ -64,10 +50,7 @@ static Tensor lowerUnsqueeze(Node &node) {
 static Tensor lowerTranspose(Node &node) {
   Tensor x = node.any(0);
   Dims reversed = llvm::to_vector(llvm::reverse(dimRange(0, x.rank())));
-  Dims order = toDims(node.getInts("perm", reversed), x.rank());
-  if (std::ssize(order) != x.rank())
-    refuse("perm " + show(order) + " does not order the shape " + show(x.shape()));
-  return x.transpose(order);
+  return permute(x, node.getInts("perm", reversed));
 }
 
 static Tensor lowerExpand(Node &node) {
@@ -77,41 +60,10 @@ static Tensor lowerExpand(Node &node) {
   return x.broadcastTrailing(broadcastShapes(x.shape(), shape));
 }
 
-static Tensor lowerTile(Node &node) {
-  Tensor x = node.any(0);
-  Dims repeats = node.integers(1);
-  if (std::ssize(repeats) != x.rank())
-    refuse("the repeats " + show(repeats) + " do not fit the shape " + show(x.shape()));
-  for (int64_t dim : dimRange(0, x.rank())) {
-    int64_t size = x.shape()[dim], count = repeats[dim];
-    if (count == 1)
-      continue;
-    Dims copies = replaceDim(x.shape(), dim, {count, size});
-    x = x.broadcast(copies, otherDims(x.rank() + 1, dim))
-            .reshape(replaceDim(x.shape(), dim, count * size));
-  }
-  return x;
-}
-
-/// Moves blocks of pixels into channels, or back.
 template <bool toDepth>
 static Tensor lowerBlocks(Node &node) {
-  Tensor x = node.input(0);
-  int64_t side = node.getInt("blocksize");
-  require(x.rank() == 4, "it needs an input of 4 dimensions");
-  int64_t n = x.shape()[0], c = x.shape()[1], h = x.shape()[2], w = x.shape()[3];
-  if (side < 1 ||
-      (toDepth ? h % side != 0 || w % side != 0 : c % side != 0 || c / side % side != 0))
-    refuse("the shape " + show(x.shape()) + " has no blocks of side " + Twine(side));
-  bool blockIsMajor = node.getChoice("mode", {"DCR", "CRD"}) == "DCR";
-  if (toDepth)
-    return x.reshape({n, c, h / side, side, w / side, side})
-        .transpose(blockIsMajor ? Dims{0, 3, 5, 1, 2, 4} : Dims{0, 1, 3, 5, 2, 4})
-        .reshape({n, c * side * side, h / side, w / side});
-  c /= side * side;
-  Tensor blocks = blockIsMajor ? x.reshape({n, side, side, c, h, w}).transpose({0, 3, 4, 1, 5, 2})
-                               : x.reshape({n, c, side, side, h, w}).transpose({0, 1, 4, 2, 5, 3});
-  return blocks.reshape({n, c, h * side, w * side});
+  return moveBlocks(node.input(0), node.getInt("blocksize"), toDepth,
+                    node.getChoice("mode", {"DCR", "CRD"}) == "DCR");
 }
 
 static Tensor lowerIdentity(Node &node) {
@@ -135,7 +87,7 @@ void addShapes(Lowerings &table) {
   table["Unsqueeze"] = lowerUnsqueeze;
   table["Transpose"] = lowerTranspose;
   table["Expand"] = lowerExpand;
-  table["Tile"] = lowerTile;
+  table["Tile"] = [](Node &node) { return tile(node.any(0), node.integers(1)); };
   table["SpaceToDepth"] = lowerBlocks<true>;
   table["DepthToSpace"] = lowerBlocks<false>;
   table["Identity"] = lowerIdentity;

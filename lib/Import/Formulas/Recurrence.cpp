@@ -1,0 +1,56 @@
+#include "Recurrence.h"
+
+namespace autopar::importer {
+
+static Tensor logistic(const Tensor &x) { return x.map<ap::LogisticOp>(); }
+
+Tensor getRow(const Tensor &x, int64_t at) {
+  return x.slice(0, at, 1).reshape(x.shape().drop_front());
+}
+
+Tensor runCell(Cell &cell, const Tensor &x, const Tensor &inputWeight, const Tensor &inputBias,
+               const Tensor &lengths, bool reverses, Advance advance) {
+  int64_t steps = x.shape()[0], batch = x.shape()[1];
+  Tensor driven = dot(x, "tbi", inputWeight, "gi", "tbg");
+  driven = driven + inputBias.broadcastTrailing(driven.shape());
+  Tensor ends = lengths ? lengths.broadcastLeading({batch, cell.width}) : Tensor();
+  Tensors outputs(steps);
+  for (int64_t step = 0; step < steps; ++step) {
+    int64_t time = reverses ? steps - 1 - step : step;
+    Tensors next = advance(cell, getRow(driven, time));
+    Tensor output = next[0];
+    if (ends) {
+      Tensor isInside = ends.is(Predicate::Gt, static_cast<double>(time));
+      output = where(isInside, output);
+      for (auto [now, before] : llvm::zip_equal(next, cell.state))
+        now = select(isInside, now, before);
+    }
+    cell.state = next;
+    outputs[time] = output.reshape({1, batch, cell.width});
+  }
+  return concat(outputs, 0);
+}
+
+Tensors advanceRnn(const Cell &cell, const Tensor &driven, bool isRelu) {
+  Tensor sum = driven + cell.recur(cell.state[0], 0, 1);
+  return {isRelu ? sum.map<ap::ReluOp>() : sum.map<ap::TanhOp>()};
+}
+
+Tensors advanceGru(const Cell &cell, const Tensor &driven, int64_t updateGate, bool resetsLast) {
+  const Tensor &hidden = cell.state[0];
+  Tensor gates = logistic(driven.slice(1, 0, 2 * cell.width) + cell.recur(hidden, 0, 2));
+  Tensor update = cell.getGate(gates, updateGate), reset = cell.getGate(gates, 1 - updateGate);
+  Tensor past = resetsLast ? reset * cell.recur(hidden, 2, 1) : cell.recur(reset * hidden, 2, 1);
+  Tensor candidate = (cell.getGate(driven, 2) + past).map<ap::TanhOp>();
+  return {(1 - update) * candidate + update * hidden};
+}
+
+Tensors advanceLstm(const Cell &cell, const Tensor &driven, LstmGates order) {
+  Tensor gates = driven + cell.recur(cell.state[0], 0, 4);
+  auto open = [&](int64_t gate) { return logistic(cell.getGate(gates, gate)); };
+  Tensor memory = open(order.forget) * cell.state[1] +
+                  open(order.input) * cell.getGate(gates, order.candidate).map<ap::TanhOp>();
+  return {open(order.output) * memory.map<ap::TanhOp>(), memory};
+}
+
+} // namespace autopar::importer

@@ -1,0 +1,67 @@
+#include "Resize.h"
+
+#include <cmath>
+
+namespace autopar::importer {
+
+Tensor Resampler::resample(Budget &budget, const Tensor &x, int64_t dim, int64_t count,
+                           double scale) const {
+  int64_t size = x.shape()[dim], taps = mode == "cubic" ? 4 : mode == "linear" ? 2 : 1;
+  Dims shape = replaceDim(x.shape(), dim, count);
+  budget.spend(count * taps / 4);
+  auto type = RankedTensorType::get(count, x.element());
+  std::vector<Array> positions(taps, {type.clone(x.getBuilder().getI64Type())}),
+      weights(taps, {type});
+  for (int64_t place = 0; place < count; ++place) {
+    double at = getSource(static_cast<double>(place), static_cast<double>(size),
+                          static_cast<double>(count), scale);
+    double first = blends() ? std::floor(at) - (taps == 4 ? 1 : 0) : getNearest(at), total = 0;
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      double from = first + static_cast<double>(tap);
+      double inside = std::clamp(from, 0.0, static_cast<double>(size - 1));
+      double weight = excludesOutside && inside != from ? 0 : getWeight(std::abs(from - at));
+      positions[tap].values.push_back(inside);
+      weights[tap].values.push_back(weight);
+      total += weight;
+    }
+    for (Array &tap : weights)
+      tap.values.back() /= total;
+  }
+
+  Tensor result;
+  for (auto [position, weight] : llvm::zip_equal(positions, weights)) {
+    Tensor term = take(x, dim, buildConstant(x.getBuilder(), position));
+    if (blends())
+      term = term * buildConstant(x.getBuilder(), weight).broadcast(shape, dim);
+    result = result ? result + term : term;
+  }
+  return result;
+}
+
+double Resampler::getSource(double place, double size, double count, double scale) const {
+  if (mapping == "asymmetric")
+    return place / scale;
+  if (mapping == "align_corners")
+    return count > 1 ? place * (size - 1) / (count - 1) : 0;
+  if (mapping == "pytorch_half_pixel" && count == 1)
+    return 0;
+  double shift = mapping == "half_pixel_symmetric" ? (size - count / scale) / 2 : 0;
+  return shift + (place + 0.5) / scale - 0.5;
+}
+
+double Resampler::getNearest(double at) const {
+  if (rounding.starts_with("round"))
+    return rounding.ends_with("floor") ? std::ceil(at - 0.5) : std::floor(at + 0.5);
+  return rounding == "floor" ? std::floor(at) : std::ceil(at);
+}
+
+/// The interpolation kernel: linear, or Keys' cubic.
+double Resampler::getWeight(double distance) const {
+  if (mode != "cubic")
+    return 1 - distance;
+  if (distance <= 1)
+    return ((slope + 2) * distance - (slope + 3)) * distance * distance + 1;
+  return slope * (distance - 1) * (distance - 2) * (distance - 2);
+}
+
+} // namespace autopar::importer
