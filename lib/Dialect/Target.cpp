@@ -23,8 +23,8 @@ static bool describesBf16(const std::string &features) {
   return hasBf16;
 }
 
-Target::Target(const proto::Strategy &strategy)
-    : isGpu(strategy.target() == "cuda"), allowsTf32(isGpu && strategy.tf32()),
+Target::Target(const proto::Strategy &strategy, bool isGpu)
+    : isGpu(isGpu), jobHasGpus(hasGpus(strategy)), allowsTf32(isGpu && strategy.tf32()),
       hasBf16(isGpu ||
               (strategy.cpu_features().empty() ? multipliesBf16()
                                                : describesBf16(toLower(strategy.cpu_features())))),

@@ -96,9 +96,9 @@ void checkShardSizes(std::span<const TensorSpec> specs, const Buffers &buffers, 
   }
 }
 
-void checkKernels(const proto::Executable &executable) {
-  const proto::KernelLibrary &kernels = executable.kernels();
-  if (!isForGpu(executable)) {
+void checkKernels(const proto::Executable &executable, const proto::Program &program) {
+  const proto::KernelLibrary &kernels = getKernels(executable, program);
+  if (!isForGpu(executable, program)) {
     if (!kernels.ptx().empty())
       throw Error("it is for CPUs, but holds PTX");
   } else if (!kernels.shared_object().empty() || !kernels.cpu_features().empty()) {
@@ -106,6 +106,15 @@ void checkKernels(const proto::Executable &executable) {
   } else if (kernels.ptx().empty() && !kernels.symbols().empty()) {
     throw Error("it has kernels, but no PTX");
   }
+}
+
+void checkTargets(const proto::Executable &executable) {
+  const auto &programs = executable.programs();
+  auto onCpus = std::ranges::count_if(programs, &proto::Program::uses_cpu_kernels);
+  if (isMixed(executable) ? onCpus == 0 || onCpus == programs.size() : onCpus > 0)
+    throw Error("its programs and its kernels disagree on whether it is for both CPUs and GPUs");
+  for (const proto::Program &program : programs)
+    checkKernels(executable, program);
 }
 
 } // namespace
@@ -128,7 +137,7 @@ LoadedExecutable::LoadedExecutable(proto::Executable executable, std::string_vie
     // Refuses a count out of range, and a mesh that has a time axis of its own.
     mesh.withTime(message.micro_batches() == 0 ? 1 : message.micro_batches());
     placeRanks();
-    checkKernels(message);
+    checkTargets(message);
     checkStrategy(message.strategy());
     state = readTensors(message.state(), mesh, /*isInput=*/false);
     for (const TensorSpec &spec : state)
@@ -139,8 +148,10 @@ LoadedExecutable::LoadedExecutable(proto::Executable executable, std::string_vie
     inputs = readTensors(message.inputs(), mesh, /*isInput=*/true);
     for (int i = 0; i < message.programs_size(); ++i)
       withContext("program " + std::to_string(i), [&] {
-        unroll(*message.mutable_programs(i), getNumMicroBatches());
-        validateProgram(message.programs(i), message.kernels().symbols_size(), isForGpu(message));
+        proto::Program &program = *message.mutable_programs(i);
+        unroll(program, getNumMicroBatches());
+        validateProgram(program, getKernels(message, program).symbols_size(),
+                        isForGpu(message, program));
       });
     for (int rank = 0; rank < mesh.getNumRanks(); ++rank)
       withContext("rank " + std::to_string(rank), [&] { checkShards(rank); });
@@ -153,6 +164,8 @@ LoadedExecutable::LoadedExecutable(proto::Executable executable, std::string_vie
         withContext("entry '" + entry.name() + "'", [&] { checkCollectives(entry.name()); });
   });
 }
+
+bool LoadedExecutable::isOnGpu(int rank) const { return isForGpu(message, getProgram(rank)); }
 
 void LoadedExecutable::placeRanks() {
   int64_t count = 0;

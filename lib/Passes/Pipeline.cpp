@@ -37,6 +37,7 @@ void buildGlobalPipeline(OpPassManager &passes, const std::string &strategyFile)
   passes.addPass(createCsePass());
   passes.addPass(createCompletePass());
   passes.addPass(createRingPass());
+  passes.addPass(createSyncReplicasPass());
   passes.addPass(createResidentWeightsPass());
   passes.addPass(createVerifyPass({"training"}));
   // Insert and order the collectives.

@@ -1,6 +1,7 @@
 #include "autopar/Core/File.h"
 #include "autopar/Planner/Cost.h"
 #include "autopar/Strategy/GpuModels.h"
+#include "autopar/Strategy/Targets.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Host.h"
 #include "autopar/Support/Launcher.h"
@@ -54,7 +55,7 @@ static Cluster readCluster(const std::string &name, bool wantsGpus, int numRanks
 }
 
 Cluster findCluster(const proto::Strategy &strategy) {
-  bool wantsGpus = strategy.target() == "cuda";
+  bool wantsGpus = hasGpus(strategy);
   int numRanks = std::max(Mesh::parse(strategy.mesh()).getNumRanks(),
                           static_cast<int>(strategy.auto_().devices()));
   if (strategy.cluster().empty())

@@ -292,7 +292,7 @@ int countRanks(const proto::Strategy &given) {
     return static_cast<int>(options.devices());
   if (std::optional<int> size = findLauncherSize())
     return *size;
-  if (given.target() == "cuda" && given.cluster().empty())
+  if (hasGpus(given) && given.cluster().empty())
     throw Error("auto: the number of GPUs is unknown; give 'cluster', 'auto.devices' or 'mesh'");
   size_t count = findUsableDevices(findCluster(given)).size();
   if (count == 0)

@@ -51,6 +51,8 @@ static void completeDgc(proto::Strategy &strategy, const Mesh &mesh) {
              "no rank sees the full gradient, so its norm is unknown");
   refuseWith(key, strategy.has_sharding(), "'sharding'",
              "each replica holds back a full gradient of its own");
+  refuseWith(key, isMixed(strategy), "both 'cpu' and 'cuda' in 'target'",
+             "the two round differently, so the updated weights would have to travel uncompressed");
   requireReplicas(key, mesh);
 
   proto::Dgc &dgc = *strategy.mutable_communication()->mutable_dgc();
@@ -66,7 +68,7 @@ static void completeDgc(proto::Strategy &strategy, const Mesh &mesh) {
 /// ZeRO's buckets end with each repeated block. On GPUs a bucket is one call, so it takes all of
 /// it.
 static int64_t getDefaultBucket(const proto::Strategy &strategy, int64_t otherwise) {
-  return strategy.target() == "cuda" && strategy.has_sharding() ? 1 << 30 : otherwise;
+  return hasGpus(strategy) && strategy.has_sharding() ? 1 << 30 : otherwise;
 }
 
 int64_t getBucketBytes(const proto::Strategy &strategy) {

@@ -152,6 +152,11 @@ static Json printField(const pb::Message &message, const Field *field, bool keep
     }
     return json;
   }
+  // One target for all ranks is a plain string.
+  if (field->name() == "target" && field->is_repeated() && reflection.FieldSize(message, field) < 2)
+    return reflection.FieldSize(message, field) == 0
+               ? ""
+               : reflection.GetRepeatedString(message, field, 0);
   if (field->is_repeated())
     return printList(message, field, keepsEmptyLists);
   switch (field->cpp_type()) {
@@ -178,6 +183,8 @@ Json toJson(const pb::Message &message, bool keepsEmptyLists) {
     const Field *field = message.GetDescriptor()->field(i);
     // Without keys that travel there is no form of context parallelism, not even a default.
     bool isOptional = field->has_presence() || field->name() == "context_parallel";
+    if (field->name() == "shares" && message.GetReflection()->FieldSize(message, field) == 0)
+      continue;
     if (isOptional && !message.GetReflection()->HasField(message, field))
       continue;
     if (Json value = printField(message, field, keepsEmptyLists);

@@ -57,23 +57,6 @@ static void completeExperts(proto::Experts &experts) {
       {"exact", "micro_batch"}));
 }
 
-static void completeTarget(proto::Strategy &strategy) {
-  strategy.set_target(
-      checkWord("target", strategy.target().empty() ? "cpu" : strategy.target(), {"cpu", "cuda"}));
-  auto requireTarget = [&](bool isSet, const std::string &key, const std::string &target) {
-    if (isSet && strategy.target() != target)
-      throw Error(quote(key) + " is for the target " + quote(target) + ", but 'target' is " +
-                  quote(strategy.target()));
-  };
-  requireTarget(!strategy.cpu_features().empty(), "cpu_features", "cpu");
-  requireTarget(!strategy.cuda_arch().empty(), "cuda_arch", "cuda");
-  requireTarget(strategy.tf32(), "tf32", "cuda");
-  if (strategy.target() == "cuda")
-    strategy.set_cuda_arch(checkWord(
-        "cuda_arch", strategy.cuda_arch().empty() ? "sm_80" : strategy.cuda_arch(),
-        {"sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120", "sm_121"}));
-}
-
 /// Checks `auto`. The keys that depend on the mesh are checked later, for each mesh that the
 /// planner tries.
 static void completeAuto(proto::Strategy &strategy, const Mesh &mesh) {
@@ -117,7 +100,7 @@ void completeStrategy(proto::Strategy &strategy) {
     checkCount("tp_overlap_chunks", strategy.tp_overlap_chunks(), 1, 16);
   if (strategy.has_experts())
     completeExperts(*strategy.mutable_experts());
-  completeTarget(strategy);
+  completeTarget(strategy, mesh);
   if (!strategy.context_parallel().empty())
     strategy.set_context_parallel(
         checkWord("context_parallel", strategy.context_parallel(), {"gather", "heads", "ring"}));

@@ -10,10 +10,6 @@ namespace autopar {
 
 constexpr size_t mostModules = 8;
 
-std::unique_ptr<Backend> createBackend(MLIRContext &context, const proto::Strategy &strategy) {
-  return (Target(strategy).isGpu ? createGpuBackend : createCpuBackend)(context, strategy);
-}
-
 std::vector<std::string> compileKernels(MLIRContext &context, size_t count,
                                         proto::KernelLibrary &library,
                                         function_ref<void(ModuleOp, StringRef, size_t)> emit,

@@ -61,7 +61,6 @@ struct WorkSavings {
 void describeWork(const Kernel &kernel, proto::Launch &launch, const WorkSavings &savings = {});
 
 /// These throw Error.
-std::unique_ptr<Backend> createBackend(MLIRContext &context, const proto::Strategy &strategy);
 std::unique_ptr<Backend> createCpuBackend(MLIRContext &context, const proto::Strategy &strategy);
 std::unique_ptr<Backend> createGpuBackend(MLIRContext &context, const proto::Strategy &strategy);
 

@@ -14,9 +14,23 @@ std::string serializeExecutable(const proto::Executable &executable);
 /// newer format. An older format is upgraded.
 proto::Executable parseExecutable(std::string_view bytes, std::string_view origin);
 
-/// Whether it runs on GPUs.
+/// Whether some of its ranks run on CPUs and the others on GPUs.
+inline bool isMixed(const proto::Executable &executable) { return executable.has_cpu_kernels(); }
+
+/// Whether the ranks of one of its programs run on GPUs.
+inline bool isForGpu(const proto::Executable &executable, const proto::Program &program) {
+  return executable.kernels().architecture().starts_with("sm_") && !program.uses_cpu_kernels();
+}
+
+/// Whether all of its ranks run on GPUs.
 inline bool isForGpu(const proto::Executable &executable) {
-  return executable.kernels().architecture().starts_with("sm_");
+  return executable.kernels().architecture().starts_with("sm_") && !isMixed(executable);
+}
+
+/// The library that a program's launches refer to.
+inline const proto::KernelLibrary &getKernels(const proto::Executable &executable,
+                                              const proto::Program &program) {
+  return program.uses_cpu_kernels() ? executable.cpu_kernels() : executable.kernels();
 }
 
 /// All the memory of a rank with one thread.

@@ -54,6 +54,8 @@ void printLayout(AsmPrinter &printer, Operation *, Attribute layout);
 const proto::Strategy &getStrategy(ModuleOp module);
 void setStrategy(ModuleOp module, const proto::Strategy &strategy);
 void setMesh(ModuleOp module, const Mesh &mesh);
+/// The target of the program that is or holds `op`. Outside of one, that of the whole module.
+Target getTarget(Operation *op);
 
 /// The value of an integer attribute, such as `dist.communicator`.
 std::optional<int64_t> getNumber(Operation *op, StringRef name);

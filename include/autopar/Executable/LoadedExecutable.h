@@ -71,6 +71,7 @@ public:
   std::span<const TensorSpec> getAllState() const { return state; }
   std::span<const TensorSpec> getInputs() const { return inputs; }
   const proto::Program &getProgram(int rank) const { return *places[rank].program; }
+  bool isOnGpu(int rank) const;
   std::span<const int64_t> getRankTable(int rank) const { return places[rank].table; }
   ResolvedCollective resolve(const proto::Collective &collective, int rank) const {
     return resolver.resolve(collective, rank);

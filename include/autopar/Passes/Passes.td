@@ -296,6 +296,16 @@ def RingPass : Ap_Pass<"ring"> {
   }];
 }
 
+def SyncReplicasPass : Ap_Pass<"sync-replicas"> {
+  let summary = "Keeps the replicas on CPUs and GPUs bitwise equal";
+  let description = [{
+    Runs if `target` has both kinds of device, which round differently. Where every position on `dp`
+    would compute a new state, an output or a follower's condition by itself, and not by exactly
+    rounded ops alone, each element is taken from one position and all-gathered. Under local SGD,
+    whose replicas differ by design, it does nothing. Examples: `test/lit/Passes/sync-replicas.mlir`.
+  }];
+}
+
 def ResidentWeightsPass : Ap_Pass<"resident-weights"> {
   let summary = "Keeps the weights' 16-bit copies between steps";
   let description = [{

@@ -1,6 +1,7 @@
 #ifndef AUTOPAR_STRATEGY_STRATEGY_H
 #define AUTOPAR_STRATEGY_STRATEGY_H
 
+#include "autopar/Strategy/Targets.h"
 #include "autopar/strategy.pb.h"
 
 #include <functional>

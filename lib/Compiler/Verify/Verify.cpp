@@ -263,10 +263,10 @@ Verdict verify(const Source &program, const std::optional<proto::Strategy> &stra
                                     "way are the serial program's; "
                                     "a difference in fewer bits is rounding",
                                     verdict.numCompared, verdict.numValues);
-  if (verdict.agrees && (asked.has_amp() || asked.target() == "cuda"))
+  if (verdict.agrees && (asked.has_amp() || hasGpus(asked)))
     verdict.message += std::string(", unless it comes from ") + (asked.has_amp() ? "amp" : "") +
-                       (asked.has_amp() && asked.target() == "cuda" ? " or " : "") +
-                       (asked.target() == "cuda" ? "the GPU's code" : "") + ", which did not run";
+                       (asked.has_amp() && hasGpus(asked) ? " or " : "") +
+                       (hasGpus(asked) ? "the GPU's code" : "") + ", which did not run";
   if (std::string warning = inputs.getWarning(); !warning.empty())
     verdict.message += "\nwarning: " + warning;
   return verdict;

@@ -75,6 +75,14 @@ static const Mesh &findMesh(Operation *op) {
   return mesh ? *mesh : oneRank;
 }
 
+Target getTarget(Operation *op) {
+  const proto::Strategy &strategy = getStrategy(op->getParentOfType<ModuleOp>());
+  auto program = isa<ProgramOp>(op) ? cast<ProgramOp>(op) : op->getParentOfType<ProgramOp>();
+  if (!program)
+    return Target(strategy);
+  return {strategy, isOnGpu(strategy, findMesh(op), static_cast<int>(program.getRanks().front()))};
+}
+
 Layouts::Layouts(Operation *op) : context(op->getContext()), mesh(findMesh(op)) {}
 
 const Layout &Layouts::resolve(Attribute attribute) {

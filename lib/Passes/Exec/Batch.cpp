@@ -152,10 +152,10 @@ private:
 };
 
 struct BatchPass : impl::BatchPassBase<BatchPass> {
-  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
-    if (!Target(strategy).isGpu)
-      return success();
+  LogicalResult apply(ModuleOp module, const proto::Strategy &) override {
     module.walk<WalkOrder::PreOrder>([](ap::EntryOp entry) {
+      if (!dist::getTarget(entry).isGpu)
+        return WalkResult::skip();
       int64_t state = 0;
       for (ap::GlobalOp global : entry->getBlock()->getOps<ap::GlobalOp>())
         state +=

@@ -143,9 +143,29 @@ LogicalResult shard(ModuleOp module, const proto::Strategy &strategy) {
   return success();
 }
 
+/// CPUs and GPUs would round an update differently, so each element is updated by one position on
+/// `dp` alone, as under ZeRO-1.
+LogicalResult divideUpdates(ModuleOp module) {
+  if (failed(requireLayouts(module)))
+    return failure();
+  dist::Layouts layouts(module);
+  SymbolTable symbols(module);
+  Axes data = dist::getAxes(layouts.getMesh(), {AxisRole::Data});
+  module.walk([&](ap::GradientOp gradient) {
+    ap::GlobalOp global = ap::getAccessedGlobal(symbols, gradient);
+    Layout layout = *layouts.get(global, dist::updateLayoutName);
+    layouts.set(global, splitFurther(layout, subtract(data, layout.getSplitAxes())),
+                dist::updateLayoutName);
+  });
+  return success();
+}
+
 struct ShardingPass : impl::ShardingPassBase<ShardingPass> {
   LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
-    return strategy.has_sharding() ? shard(module, strategy) : success();
+    if (strategy.has_sharding() && failed(shard(module, strategy)))
+      return failure();
+    return isMixed(strategy) && !strategy.communication().has_local_sgd() ? divideUpdates(module)
+                                                                          : success();
   }
 };
 

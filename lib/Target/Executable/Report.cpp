@@ -176,9 +176,8 @@ static proto::MemoryReport reportUsage(ArrayRef<int64_t> series) {
 /// Adds the calls of an entry that runs in this `share` of the steps, and those of its followers.
 static void addCalls(ap::EntryOp entry, double share, const proto::Program &message,
                      proto::ProgramReport &report) {
-  CallCounts counts =
-      countCalls(*findEntry(message, entry.getLabel()), dist::Layouts(entry).getMesh(),
-                 Target(dist::getStrategy(entry->getParentOfType<ModuleOp>())).isGpu);
+  CallCounts counts = countCalls(*findEntry(message, entry.getLabel()),
+                                 dist::Layouts(entry).getMesh(), dist::getTarget(entry).isGpu);
   report.set_launches(report.launches() + share * static_cast<double>(counts.launches));
   report.set_kernel_bytes(report.kernel_bytes() + share * counts.kernelBytes);
   report.set_collective_calls(report.collective_calls() +
@@ -209,6 +208,9 @@ proto::ProgramReport reportProgram(dist::ProgramOp program, const proto::Program
   proto::ProgramReport report;
   report.mutable_ranks()->Assign(message.ranks().begin(), message.ranks().end());
   report.set_stage(layouts.getMesh().getStage(message.ranks(0)));
+  if (Target target = dist::getTarget(program);
+      isMixed(dist::getStrategy(program->getParentOfType<ModuleOp>())))
+    report.set_target(target.isGpu ? "cuda" : "cpu");
   report.set_flops(countFlops(*step.getBody()));
   report.set_peak_bytes(getPeakBytes(message));
   report.set_parameter_bytes(parameters);

@@ -2,6 +2,7 @@
 
 #include "EntryWriter.h"
 #include "Report.h"
+#include "autopar/Core/Executable.h"
 #include "autopar/Executable/Deadlock.h"
 #include "autopar/Executable/LoadedExecutable.h"
 #include "autopar/Support/Error.h"
@@ -62,8 +63,8 @@ static void writeProgram(dist::ProgramOp op, Backend &backend, proto::Executable
     if (global.isState())
       message.set_state_bytes(exec::alignBytes(buffer.offset() + buffer.bytes()));
   }
-  ProgramWriter program{backend, Target(executable.strategy()), SymbolTable(op),
-                        Constants(message)};
+  ProgramWriter program{backend, dist::getTarget(op), SymbolTable(op), Constants(message)};
+  message.set_uses_cpu_kernels(isMixed(executable) && !program.target.isGpu);
   for (ap::EntryOp entry : op.getOps<ap::EntryOp>()) {
     *message.add_entries() = EntryWriter(entry, program).write();
     message.set_scratch_bytes(
@@ -90,7 +91,14 @@ static Mesh getRankMesh(const Mesh &mesh) {
 proto::Executable writeExecutable(ModuleOp module, const WriterOptions &options) {
   proto::Executable executable;
   *executable.mutable_strategy() = dist::getStrategy(module);
-  std::unique_ptr<Backend> backend = createBackend(*module.getContext(), executable.strategy());
+  const proto::Strategy &strategy = executable.strategy();
+  MLIRContext &context = *module.getContext();
+  std::unique_ptr<Backend> besideGpus,
+      backend = (hasGpus(strategy) ? createGpuBackend : createCpuBackend)(context, strategy);
+  if (isMixed(strategy)) {
+    besideGpus = createCpuBackend(context, strategy);
+    executable.mutable_cpu_kernels();
+  }
   Mesh timed = dist::Layouts(module).getMesh(), mesh = getRankMesh(timed);
   executable.set_micro_batches(timed.getNumRanks() / mesh.getNumRanks());
   executable.set_mesh(mesh.str());
@@ -106,13 +114,16 @@ proto::Executable writeExecutable(ModuleOp module, const WriterOptions &options)
       report.add_sensitive_to(toUtf8(name));
   for (dist::ProgramOp program : programs) {
     checkInterrupt();
-    writeProgram(program, *backend, executable);
+    writeProgram(program, besideGpus && !dist::getTarget(program).isGpu ? *besideGpus : *backend,
+                 executable);
     *report.add_programs() =
         reportProgram(program, *executable.programs().rbegin(), options.explains);
   }
   proveNoDeadlock(executable);
   if (options.compilesKernels)
     *executable.mutable_kernels() = backend->compile();
+  if (options.compilesKernels && besideGpus)
+    *executable.mutable_cpu_kernels() = besideGpus->compile();
   return executable;
 }
 

@@ -75,8 +75,8 @@ void addExpansions(dist::ProgramOp program, StringRef architecture) {
 
 struct Expand : impl::ExpandPassBase<Expand> {
   LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
-    if (Target(strategy).needsAttentionFallback())
-      for (dist::ProgramOp program : module.getOps<dist::ProgramOp>())
+    for (dist::ProgramOp program : module.getOps<dist::ProgramOp>())
+      if (dist::getTarget(program).needsAttentionFallback())
         addExpansions(program, strategy.cuda_arch());
     return success();
   }

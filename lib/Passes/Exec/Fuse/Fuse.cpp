@@ -56,10 +56,10 @@ LogicalResult fuse(Block &block, const Target &target) {
 }
 
 struct Fuse : impl::FusePassBase<Fuse> {
-  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+  LogicalResult apply(ModuleOp module, const proto::Strategy &) override {
     WalkResult result = module.walk<WalkOrder::PreOrder>([&](ap::EntryOp entry) {
-      return failed(fuse(*entry.getBody(), Target(strategy))) ? WalkResult::interrupt()
-                                                              : WalkResult::skip();
+      return failed(fuse(*entry.getBody(), dist::getTarget(entry))) ? WalkResult::interrupt()
+                                                                    : WalkResult::skip();
     });
     return failure(result.wasInterrupted());
   }

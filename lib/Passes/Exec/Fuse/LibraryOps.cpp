@@ -231,14 +231,16 @@ void fitLibraryOps(Block &block, const Target &target) {
   if (target.isGpu)
     convertBeforeReshapes(block);
   ap::eraseDeadOps(block);
-  if (!target.isGpu)
-    return;
-  llvm::for_each(block.getOps<ap::DotOp>(), widenForCollective);
-  sortScatters(block);
-  llvm::for_each(llvm::to_vector(block.getOps<ap::AddOp>()), startFromTotal);
-  padMatmuls(block, target);
-  takeEpilogues(block);
-  cutIntoChunks(block);
+  if (target.isGpu) {
+    llvm::for_each(block.getOps<ap::DotOp>(), widenForCollective);
+    sortScatters(block);
+    llvm::for_each(llvm::to_vector(block.getOps<ap::AddOp>()), startFromTotal);
+    padMatmuls(block, target);
+    takeEpilogues(block);
+  }
+  // All programs must have the same collectives, so CPUs beside GPUs cut theirs too.
+  if (target.jobHasGpus)
+    cutIntoChunks(block);
 }
 
 } // namespace autopar

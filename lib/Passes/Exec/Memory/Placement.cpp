@@ -16,8 +16,7 @@ static Value findEarlierSum(Value sum) {
 }
 
 Placement::Placement(ap::EntryOp entry, const Timeline &timeline, KernelCache &kernels)
-    : timeline(timeline), kernels(kernels),
-      isForGpu(Target(dist::getStrategy(entry->getParentOfType<ModuleOp>())).isGpu) {
+    : timeline(timeline), kernels(kernels), isForGpu(dist::getTarget(entry).isGpu) {
   for (ap::ReadOp read : entry.getOps<ap::ReadOp>())
     reads[read.getGlobal()].push_back(read);
   for (ap::WriteOp write : entry.getOps<ap::WriteOp>())

@@ -25,6 +25,7 @@ static std::set<Factor> getSplitFactors(ModuleOp module, dist::Layouts &layouts)
 
 Classes::Classes(ModuleOp module, dist::Layouts &layouts) {
   const Mesh &mesh = layouts.getMesh();
+  const proto::Strategy &strategy = dist::getStrategy(module);
   Axes time = dist::getTimeAxes(mesh);
   int64_t times = getGroupSize(time);
   numRanks = mesh.getNumRanks() / times;
@@ -42,6 +43,7 @@ Classes::Classes(ModuleOp module, dist::Layouts &layouts) {
   for (int64_t rank = 0; rank < numRanks; ++rank) {
     Shape signature = getSizes(factors[0], rank), previous;
     signature.push_back(mesh.getStage(static_cast<int>(rank)));
+    signature.push_back(isOnGpu(strategy, mesh, static_cast<int>(rank)) ? 1 : 0);
     SmallVector<Run> runs;
     for (int64_t microBatch = 0; microBatch < times; ++microBatch) {
       Shape sizes = getSizes(factors[1], microBatch * numRanks + rank);

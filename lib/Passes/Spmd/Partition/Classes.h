@@ -7,7 +7,7 @@
 
 namespace autopar {
 
-/// Which ranks, and which of their micro-batches, have the same stage and local shapes.
+/// Which ranks, and which of their micro-batches, have the same stage, target and local shapes.
 class Classes {
 public:
   /// Consecutive micro-batches.

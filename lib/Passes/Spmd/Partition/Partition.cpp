@@ -9,7 +9,7 @@ namespace autopar {
 namespace {
 
 struct Partition : impl::PartitionPassBase<Partition> {
-  LogicalResult apply(ModuleOp module, const proto::Strategy &strategy) override {
+  LogicalResult apply(ModuleOp module, const proto::Strategy &) override {
     dist::Layouts layouts(module);
     if (failed(requireResharded(module)) || failed(requireOutlined(module)) ||
         failed(requireScheduled(module)))
@@ -19,7 +19,7 @@ struct Partition : impl::PartitionPassBase<Partition> {
                                          llvm::IsaPred<ap::GlobalOp, ap::EntryOp>);
     Classes classes(module, layouts);
     for (const Classes::Class &own : classes.get())
-      buildProgram(module, serial, layouts, classes, own, Target(strategy));
+      buildProgram(module, serial, layouts, classes, own);
     for (Operation *op : serial)
       op->erase();
     simplify(module);

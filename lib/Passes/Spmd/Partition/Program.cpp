@@ -77,11 +77,11 @@ Tensor accumulate(Combiner combiner, const Tensor &total, const Tensor &partial)
 class ProgramBuilder {
 public:
   ProgramBuilder(ModuleOp module, dist::Layouts &layouts, const Classes &classes,
-                 const Classes::Class &own, const Target &target)
-      : layouts(layouts), mesh(layouts.getMesh()), classes(classes), own(own), target(target),
+                 const Classes::Class &own)
+      : layouts(layouts), mesh(layouts.getMesh()), classes(classes), own(own),
         stage(mesh.getStage(static_cast<int>(own.ranks.front()))),
         builder(TensorBuilder::atBlockEnd(module, module.getBody())),
-        program(dist::ProgramOp::create(builder, own.ranks)) {
+        program(dist::ProgramOp::create(builder, own.ranks)), target(dist::getTarget(program)) {
     program.getRegion().emplaceBlock();
   }
 
@@ -277,10 +277,10 @@ private:
   const Mesh &mesh;
   const Classes &classes;
   const Classes::Class &own;
-  Target target;
   int stage;
   TensorBuilder builder;
   dist::ProgramOp program;
+  Target target;
   /// The links of the entry that is being built, with their numbers.
   DenseMap<Operation *, int64_t> links;
   DenseMap<Value, SmallVector<dist::ExchangeOp>> outgoing;
@@ -289,8 +289,8 @@ private:
 } // namespace
 
 void buildProgram(ModuleOp module, ArrayRef<Operation *> members, dist::Layouts &layouts,
-                  const Classes &classes, const Classes::Class &own, const Target &target) {
-  ProgramBuilder builder(module, layouts, classes, own, target);
+                  const Classes &classes, const Classes::Class &own) {
+  ProgramBuilder builder(module, layouts, classes, own);
   for (Operation *member : members)
     builder.add(member);
 }

@@ -8,7 +8,7 @@ namespace autopar {
 /// Appends the program of one class of ranks: what they hold and do of the module's globals and
 /// entries, which are its `members`.
 void buildProgram(ModuleOp module, ArrayRef<Operation *> members, dist::Layouts &layouts,
-                  const Classes &classes, const Classes::Class &own, const Target &target);
+                  const Classes &classes, const Classes::Class &own);
 
 } // namespace autopar
 
