@@ -92,7 +92,7 @@ def test_every_op_is_used():
 
 
 def test_an_unsupported_op_does_not_matter_if_nothing_needs_it():
-    model = Expression(lambda x: {"loss": x.sum(), "metric": x.lgamma()[x > 0]})
+    model = Expression(lambda x: {"loss": x.sum(), "metric": x.igamma(x)[x > 0]})
     assert re.findall(r'ap\.output "(\w+)"', str(autopar.from_torch(model, X))) == ["loss"] * 2
 
 
@@ -135,15 +135,15 @@ def test_outputs_are_named(function, names):
 
 def test_all_unsupported_ops_are_listed_with_their_places():
     def unusual(x):
-        bessel = x.i0()
-        return (bessel.lgamma() + (x * 1j).sin().real).sum()
+        bessel = torch.special.bessel_y0(x)
+        return (bessel.igamma(x) + (x * 1j).sin().real).sum()
 
     model = torch.nn.ModuleDict({"inner": Expression(unusual)})
     with pytest.raises(autopar.Error) as refusal:
         autopar.from_torch(model, X, loss=lambda model, batch: model.inner(**batch))
     _, *lines = str(refusal.value).splitlines()
     assert len(lines) == 3
-    for line, op in zip(lines, ["i0", "lgamma", "sin"], strict=True):
+    for line, op in zip(lines, ["bessel_y0", "igamma", "sin"], strict=True):
         assert f"{__file__}:{line_of(unusual, op)}, in module 'inner'" in line
         assert op in line
 
@@ -199,6 +199,10 @@ def _written_through_a_view(x):
         (lambda x: x.to(torch.float8_e5m2).float().sum(), "float8_e5m2"),
         (lambda x, w: F.embedding(x.long(), w[None], scale_grad_by_freq=True).sum(), "by_freq"),
         (lambda x: x[:, :2].as_strided((2, 2), (1, 1)).sum(), "as_strided"),
+        (lambda x, w: w.as_strided_scatter(x[0, :2], [2], [1]).sum(), "gradient.*is wrong.*clone"),
+        (lambda x: x.polygamma(21).sum(), "polygamma.*above 20"),
+        (lambda x: torch.segment_reduce(x, "max", lengths=x[0].long()), "use scatter_reduce"),
+        (lambda x: torch.linalg.cholesky(x @ x.T).sum(), "cholesky.*not supported"),
         (lambda x: x * 1j, "'output' is complex"),
         (lambda x: x.histc(3).sum(), "histc.*range"),
         (lambda x: F.conv1d(x.long(), x.long()[None]).float().sum(), "convolution.*integers"),

@@ -11,13 +11,22 @@ TOLERANCES = {torch.float64: 1e-11, torch.float32: 4e-6, torch.float16: 4e-3, to
 # The groups whose code depends on the type: they compute, rather than move.
 NUMERIC = ("arithmetic", "functions", "activations", "sums", "matmuls", "layers", "attention")
 WINDOWS = ("convolutions", "pools")
+FORMULAS = ("special", "wide_special", "matrices")
 
 RUNS = {
     "f64": (torch.float64, None, GROUPS),
     "f64-split": (torch.float64, 0, GROUPS),
     "f64-split-otherwise": (torch.float64, 1, GROUPS),
-    "f32": (torch.float32, None, (*NUMERIC, "kinks", "statistics", "losses", "angles", *WINDOWS)),
-    "bf16-split": (torch.bfloat16, 2, (*NUMERIC, "extremes", "writes", "sorts", "convolutions")),
+    "f32": (
+        torch.float32,
+        None,
+        (*NUMERIC, "kinks", "statistics", "losses", "angles", *WINDOWS, *FORMULAS),
+    ),
+    "bf16-split": (
+        torch.bfloat16,
+        2,
+        (*NUMERIC, "extremes", "writes", "sorts", "convolutions", "special"),
+    ),
     "f16": (torch.float16, None, ("arithmetic", "activations", "matmuls", "attention")),
 }
 # The same on one GPU, which is a double.

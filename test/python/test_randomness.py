@@ -13,6 +13,11 @@ from training import SGD, assert_equal_states, assert_same_training, evaluate, t
 
 SIZE = (150, 101)
 
+
+def _weights(ones):
+    return ones.reshape(-1, 1) * torch.tensor([2.0, 0, 0, 6, 0])
+
+
 # A draw, and its mean and standard deviation.
 DISTRIBUTIONS = {
     "rand": (lambda x: torch.rand_like(x), 0.5, 12**-0.5),
@@ -24,6 +29,21 @@ DISTRIBUTIONS = {
     "bernoulli_number": (lambda x: torch.empty_like(x).bernoulli_(0.9), 0.9, 0.3),
     "randint": (lambda x: torch.randint(-2, 3, SIZE), 0, 2**0.5),
     "randint_from_zero": (lambda x: torch.randint(2, SIZE), 0.5, 0.5),
+    "randint_like": (lambda x: torch.randint_like(x, 1, 6), 3, 2**0.5),
+    "randint_like_from_zero": (lambda x: torch.randint_like(x, 2, dtype=torch.int32), 0.5, 0.5),
+    "random": (lambda x: x.long().random_(5) + x.long().random_(-2, 3), 2, 2),
+    "log_normal": (lambda x: torch.empty_like(x).log_normal_(1, 0.5).log(), 1, 0.5),
+    "cauchy": (
+        lambda x: ((torch.empty_like(x).cauchy_(3, 2) - 3) / 2).atan(),
+        0,
+        math.pi / 12**0.5,
+    ),
+    "geometric": (lambda x: x.long().geometric_(0.2), 5, 20**0.5),
+    "categorical": (lambda x: _weights(x).multinomial(1), 2.25, 1.6875**0.5),
+    "multinomial": (lambda x: _weights(x[:, :1]).multinomial(101, True), 2.25, 1.6875**0.5),
+    # The second draw is the class that the first left.
+    "second_draw": (lambda x: _weights(x).multinomial(2)[:, 1], 0.75, 1.6875**0.5),
+    "rrelu": (lambda x: F.rrelu(-x, 0.1, 0.7, training=True), -0.4, 0.6 * 12**-0.5),
     "dropout": (lambda x: F.dropout(x, 0.2), 1, 0.5),
     "channel_dropout": (lambda x: F.dropout1d(x[..., None], 0.5), 1, 1),
 }
@@ -79,6 +99,16 @@ def test_the_gradient_uses_the_forward_mask():
     gradient = 1 - history.state["w"]
     assert set(gradient.unique().tolist()) == {0, 2}
     assert gradient.sum() == history.outputs[0]["loss"]
+
+
+def test_rrelu_draws_its_slopes_only_in_training():
+    model = models.Expression(lambda w, rrelu: rrelu(w).sum(), w=-torch.ones(SIZE))
+    model.rrelu = torch.nn.RReLU(0.25, 0.5)
+    history = train(model, [{}], optimizer={"type": "sgd", "lr": 1.0})
+    slopes = -1 - history.state["w"]
+    assert 0.25 <= slopes.min() < 0.26 and 0.49 < slopes.max() <= 0.5
+    assert -slopes.sum() == pytest.approx(history.outputs[0]["loss"], rel=1e-5)
+    assert evaluate(model, {})["loss"] == -0.375 * math.prod(SIZE)
 
 
 def test_evaluate_has_no_dropout_and_changes_nothing():

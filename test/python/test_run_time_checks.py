@@ -31,6 +31,23 @@ CASES = {
         [-1.0, 1],
     ),
     "bernoulli": (torch.bernoulli, "a probability is outside", [0.0, 1], [0.5, 1.5]),
+    "multinomial": (
+        lambda x: x.multinomial(1),
+        "probabilit.* of multinomial",
+        [0.0, 2],
+        [0.0, 0],
+        [-1.0, 2],
+        [torch.nan, 1],
+        [torch.inf, 1],
+    ),
+    "segments": (
+        lambda x: torch.segment_reduce(ROWS, "sum", lengths=x),
+        "lengths? of segment_reduce",
+        [1, 3],
+        [1, 2],
+        [-1, 5],
+    ),
+    "put": (lambda x: ROWS.put(x, ROWS[0]), "index 8", [7, -8], [8, 0]),
     "masked_scatter": (
         lambda x: torch.zeros(2).masked_scatter(x, torch.ones(1)),
         "selects more than the source's 1",
@@ -86,6 +103,15 @@ def test_what_pytorch_refuses_is_refused(name, all_cases):
         with pytest.raises(autopar.Error, match=message):
             trainer.evaluate(bad)
     torch.testing.assert_close(torch.as_tensor(trainer.evaluate(good)[name]), model(**good)[name])
+
+
+def test_matrix_exp_has_a_largest_norm():
+    model, batch = Expression(lambda x: x.matrix_exp()), {"x": torch.tensor([[0.0, 65536], [0, 0]])}
+    with autopar.Trainer(autopar.compile(autopar.from_torch(model, batch)), {}) as trainer:
+        assert trainer.evaluate(batch)["output"].tolist() == [[1, 65536], [0, 1]]
+        assert trainer.evaluate({"x": batch["x"] + torch.inf})["output"].isnan().all()
+        with pytest.raises(autopar.Error, match="matrix_exp is above 65,536"):
+            trainer.evaluate({"x": batch["x"] + 1})
 
 
 class Head(torch.nn.Linear):

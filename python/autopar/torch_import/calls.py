@@ -49,7 +49,7 @@ def lower_call(
                 return results
         except Exception as failure:
             return refuse(f"is not supported here: {str(failure).strip().partition(chr(10))[0]}")
-    if any(x.geometry and x.geometry.dtype.is_complex for x in call.results + call.operands):
+    if _is_complex(call):
         table, types = COMPLEX_LOWERINGS, [t._replace(dtype=t.dtype.to_real()) for t in types]
     flaws = [result.flaw() for result in types]
     if all(flaws):
@@ -68,6 +68,16 @@ def lower_call(
     if len(results) >= len(call.results):
         return results
     return results + refuse("is supported without this result only")[len(results) :]
+
+
+def keeps_f32(call: Call) -> bool:
+    """Whether the model or the op's entry asks that `amp` leave the call in f32."""
+    entry = (COMPLEX_LOWERINGS if _is_complex(call) else LOWERINGS).get(str(call.op))
+    return call.origin.keeps_f32 or bool(entry and entry.keeps_f32)
+
+
+def _is_complex(call: Call) -> bool:
+    return any(x.geometry and x.geometry.dtype.is_complex for x in call.results + call.operands)
 
 
 def _in_schema_order(op: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:

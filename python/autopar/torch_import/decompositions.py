@@ -19,6 +19,11 @@ _ALSO_DECOMPOSED = """
     upsample_bilinear2d upsample_linear1d upsample_trilinear3d upsample_nearest1d upsample_nearest2d
     upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
 """
+# Each of these views has an op that returns a copy, whose name has the suffix `_copy`.
+_COPIED_VIEWS = """
+    as_strided narrow permute select.int slice.Tensor split.Tensor unbind.int view view_as_complex
+    view_as_real
+"""
 
 
 @functools.cache
@@ -39,7 +44,11 @@ def decompositions() -> dict[Any, Any]:
         aten.scatter.value_reduce: _scatter,
         aten._pdist_forward.default: _pdist,
         aten.index_reduce.default: _index_reduce,
+        aten.embedding_renorm.default: _embedding_renorm,
     }
+    for name, _, overload in (view.partition(".") for view in _COPIED_VIEWS.split()):
+        copy, view = (getattr(aten, name + suffix) for suffix in ("_copy", ""))
+        table[getattr(copy, overload or "default")] = getattr(view, overload or "default")
     return {op: decomposition for op, decomposition in table.items() if str(op) not in LOWERINGS}
 
 
@@ -118,3 +127,11 @@ def _index_reduce(
 ) -> torch.Tensor:
     along = [-1 if other == dim % x.dim() else 1 for other in range(x.dim())]
     return x.scatter_reduce(dim, index.long().view(along).expand_as(source), source, how, **options)
+
+
+def _embedding_renorm(
+    table: torch.Tensor, indices: torch.Tensor, limit: float, order: float
+) -> torch.Tensor:
+    norms = torch.linalg.vector_norm(table, order, 1, keepdim=True)
+    is_read = torch.zeros_like(norms, dtype=torch.bool).index_fill(0, indices.flatten(), True)
+    return torch.where(is_read & (norms > limit), table * (limit / (norms + 1e-7)), table)

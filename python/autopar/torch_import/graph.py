@@ -8,7 +8,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from . import syntax
-from .calls import UNKNOWN, lower_call, values_in
+from .calls import UNKNOWN, keeps_f32, lower_call, values_in
 from .globals import Globals
 from .ops.complex_numbers import Complex
 from .ops.gradients import fixed, straight_through
@@ -112,7 +112,7 @@ class Lowering:
             results = lower_call(call, args, kwargs, lambda: self._decompose(call))
         # A value without a location, such as a weight, is printed where it is first used.
         if call.op not in (Marker.READ, Marker.INPUT) and call.origin != Origin():
-            self.add(results, call.origin)
+            self.add(results, call.origin._replace(keeps_f32=keeps_f32(call)))
         self._results[call] = results
         for result in call.results:
             for rule in self._rules.get(result, ()):

@@ -1,5 +1,6 @@
 """Records some ATen ops as others, whose shapes are static or which a mesh can split better."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -7,7 +8,8 @@ import torch
 from torch import Tensor
 
 from . import ctc, inplace, selections
-from .dispatch import Op
+from .dispatch import Op, eagerly
+from .failures import Refusal
 from .selections import Selection
 from .tape import BATCH, Geometry, Ref, leaves, mapped
 
@@ -31,6 +33,7 @@ class Rewrites:
             aten.index_put.default: self._index_put,
             aten.index_put_.default: _in_place(self._index_put),
             aten.index.Tensor: self._index,
+            aten.as_strided_scatter.default: _refuse_wrong_gradient,
             aten.ctc_loss.Tensor: self._ctc_loss,
             aten.ctc_loss.IntList: self._ctc_loss,
         }
@@ -96,9 +99,12 @@ class Rewrites:
 
     def _index_put(self, x: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Any:
         mask = selections.leading_mask(indices)
-        if mask is None or accumulate or not _are_static(x, mask, values) or values.numel() == 1:
+        if mask is None or not _are_static(x, mask, values) or values.numel() == 1:
             return NotImplemented
-        return selections.assigned(x, mask, values, self._values.example)
+        if not accumulate:
+            return selections.assigned(x, mask, values, self._values.example)
+        terms = selections.assigned(torch.zeros_like(x), mask, values, self._values.example)
+        return terms if terms is NotImplemented else x + terms
 
     def _index(self, x: Tensor, indices: Any) -> Any:
         order, *rest = indices
@@ -116,6 +122,25 @@ class Rewrites:
         if not _are_static(scores) or not (selection or _are_static(targets)):
             return NotImplemented
         return ctc.ctc_loss(scores, selection or targets, *rest)
+
+
+@functools.cache
+def _strided_scatter_is_right() -> bool:
+    """PyTorch gives the gradient of `as_strided_scatter` to the elements that it overwrites."""
+    with eagerly(), torch.inference_mode(False), torch.enable_grad():
+        x = torch.zeros(2, device="cpu", requires_grad=True)
+        written = x.as_strided_scatter(x.new_ones(1), [1], [1])
+        return torch.autograd.grad(written.sum(), x)[0].tolist() == [0, 1]
+
+
+def _refuse_wrong_gradient(x: Tensor, *_: Any) -> Any:
+    """Neither PyTorch's gradient nor the true one would be what the user expects."""
+    if x.requires_grad and torch.is_grad_enabled() and not _strided_scatter_is_right():
+        raise Refusal(
+            "PyTorch's gradient of as_strided_scatter is wrong for the tensor that is written to: "
+            "clone that tensor, and write to its as_strided view"
+        )
+    return NotImplemented
 
 
 def _are_static(*tensors: Tensor) -> bool:

@@ -20,6 +20,11 @@ READS = {
     "take_one": lambda x, picks: x.take(picks.flatten()[0]),
     "embedding": lambda x, picks: F.embedding(picks, x),
     "embedding_padding": lambda x, rows: F.embedding(rows.int(), x, padding_idx=-2),
+    "nonzero_static": lambda mask, ties: (
+        mask.nonzero_static(size=6),
+        ties.nonzero_static(size=40, fill_value=9),
+    ),
+    "combinations": lambda row: (torch.combinations(row), torch.combinations(row[:3], 3, True)),
     "nearest": lambda image: F.interpolate(image, scale_factor=2),
 }
 
@@ -42,6 +47,13 @@ WRITES = {
         (distinct[:, 1] % 5, distinct[:, 0]), row[:4]
     ),
     "index_put_accumulate": lambda x, wrapping, row: x.index_put((wrapping,), row, accumulate=True),
+    "put": lambda x, distinct, y: x.put(
+        distinct * 3 - torch.arange(8).view(4, 2) % 2 * 20, y[:2, :4]
+    ),
+    "put_accumulate": lambda x, picks, y: x.put(picks - 2, y[:3, :4], accumulate=True),
+    "mask_accumulate": lambda x, rows, y: x.index_put(
+        (torch.arange(5) != rows[0],), y[:4], accumulate=True
+    ),
     "mask": lambda x, mask: _masked(x, mask, 0.5),
     "mask_of_columns": lambda x, flags, scalar: _masked(x, (slice(None), flags), scalar),
 }

@@ -10,6 +10,14 @@ CREATION = {
     "limits": lambda: (torch.full((2,), -(2**63)), torch.full((2,), 65504.0, dtype=torch.half)),
     "arange": lambda: (torch.arange(6), torch.arange(9, 2, -3), torch.arange(4, dtype=torch.int32)),
     "arange_float": lambda: (torch.arange(0.5, 2, 0.25), torch.arange(2.0, 9.0, 2.0)),
+    "windows": lambda: (
+        torch.hamming_window(20),
+        torch.hamming_window(5, False, 0.6, 0.4, dtype=torch.float64),
+        torch.blackman_window(6, periodic=False),
+        torch.bartlett_window(4),
+        torch.kaiser_window(9, True, 5),
+    ),
+    "frequencies": lambda: (torch.fft.fftfreq(6, 0.5), torch.fft.rfftfreq(7)),
     "linspace": lambda: torch.linspace(-1, 1, 9),
     "eye": lambda: (torch.eye(3), torch.eye(2, 5, dtype=torch.bool)),
     "one_hot": lambda picks: F.one_hot(picks, 6),
@@ -36,6 +44,18 @@ VIEWS = {
     "unbind": lambda cube: cube.unbind(0),
     "diagonal": lambda cube, x: (cube.diagonal(1, 2, 1), x.diagonal(2), x.trace()),
     "unfold": lambda x: x.unfold(1, 3, 2),
+    "copies": lambda cube: (
+        cube.narrow_copy(-1, 2, 3),
+        torch.permute_copy(cube, (2, 0, 1)),
+        torch.view_copy(cube, (5, -1)),
+        torch.select_copy(cube, 1, -2),
+        torch.slice_copy(cube, 2, 1, None, 2),
+        *torch.split_copy(cube, 2),
+        *torch.unbind_copy(cube),
+    ),
+    "copied_pairs": lambda matrix: torch.view_as_real_copy(
+        torch.view_as_complex_copy(matrix.detach().view(7, 2, 2))
+    ),
     "pixel_shuffle": lambda image: F.pixel_shuffle(image, 2),
 }
 
@@ -75,6 +95,12 @@ def _update_through_a_view(x, row):
     return x
 
 
+def _write_through_strides(x, row):
+    x = x.clone()
+    x.as_strided((2, 2), (1, 9), 3).copy_(row[:4].view(2, 2))
+    return x
+
+
 IN_PLACE = {
     "row": lambda x, row: _assign(x, 2, row),
     "last_column": lambda x, column: _assign(x, (..., -1), column[:, 0]),
@@ -88,6 +114,7 @@ IN_PLACE = {
     "diagonal": lambda x, row: (x.clone().fill_diagonal_(2), x.diagonal_scatter(row[:4], -1)),
     # PyTorch's gradient for the target fails its own gradcheck.
     "strided": lambda x, row: x.detach().as_strided_scatter(row[:4].view(2, 2), (2, 2), (1, 9), 3),
+    "strided_view": _write_through_strides,
     "out": lambda i, j: torch.atan2(i.double(), j, out=torch.empty(5, 7, dtype=torch.float64)),
     "resize": lambda i: (i + 1).resize_(4, 3),
     "view": _update_through_a_view,

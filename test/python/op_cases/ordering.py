@@ -1,3 +1,5 @@
+import math
+
 import torch
 import torch.nn.functional as F
 
@@ -14,6 +16,16 @@ SORTS = {
     "kthvalue": lambda x: tuple(x.kthvalue(2, 0, keepdim=True)),
     "median": lambda matrix, ties: (*matrix.median(1), ties.median()),
     "median_of_nan": lambda special: special.median(1).values,
+    "nanmedian": lambda matrix, ties: (*matrix.nanmedian(1), *ties.nanmedian(0), ties.nanmedian()),
+    "nanmedian_skips_nan": lambda x, mask: (
+        *x.masked_fill(mask, math.nan).nanmedian(0, keepdim=True),
+        x.masked_fill(mask, math.nan).nanmedian(),
+    ),
+    "nanmedian_of_only_nan": lambda special: (
+        *special[:1, :1].nanmedian(1),
+        special[0, 0].nanmedian(),
+    ),
+    "mode": lambda ties, i, column: (*ties.mode(), *i.mode(0, keepdim=True), *column.mode()),
     "searchsorted": lambda kinks, ties: (
         torch.searchsorted(kinks.sort().values, ties),
         torch.searchsorted(kinks[0].sort().values, ties, right=True, out_int32=True),
@@ -55,6 +67,13 @@ GROUPED = {
         i.scatter(0, picks, 2, reduce="multiply"),
     ),
     "index_reduce": lambda x, rows, y: x.index_reduce(0, rows, y[:4], "amax", include_self=False),
+    "segment_lengths": lambda x, rows: (
+        torch.segment_reduce(x, "sum", lengths=rows.clamp(max=3) // 2 + rows // 4 * 2),
+        torch.segment_reduce(x, "mean", lengths=torch.tensor([2, 0, 3]), initial=5),
+    ),
+    "segment_offsets": lambda x, picks: torch.segment_reduce(
+        x[:4], "sum", offsets=picks.sort().values + 1, axis=1
+    ),
     "masked_scatter": lambda x, flags, cube: x.masked_scatter(flags, cube),
     "bag_sum": lambda x, picks, y: _bags(x, picks, "sum", per_sample_weights=y.flatten()[:12]),
     "bag_mean": lambda x, picks: _bags(x, picks, "mean", padding_idx=3, include_last_offset=True),

@@ -42,6 +42,7 @@ STATISTICS = {
     "norm_negative": lambda positive: (positive.norm(-1, dim=1), positive.norm(-math.inf)),
     "norm_of_zeros": lambda ties: (ties[:, :1].norm(dim=1), ties[:, :1].norm(3, dim=1)),
     "cdist": lambda cube, x: (torch.cdist(cube, x), torch.cdist(x, cube, p=1)),
+    "dist": lambda x, row, kinks: (x.dist(row), kinks.dist(kinks), x.dist(row, math.inf)),
     "pdist": lambda x: F.pdist(x, 3),
     "normalize": lambda x: F.normalize(x, dim=0),
     "cosine_similarity": lambda x, y: F.cosine_similarity(x, y),

@@ -1,3 +1,5 @@
+import math
+
 import torch
 import torch.nn.functional as F
 
@@ -64,6 +66,43 @@ ADAPTIVE_POOLS = {
 }
 
 
+def _each_sample(volume, grid, mode, **aligned_by_padding):
+    return tuple(
+        F.grid_sample(volume, grid[:, :6].reshape(2, 1, 5, 1, 3), mode, padding, aligned)
+        for padding, aligned in aligned_by_padding.items()
+    )
+
+
+def _fractional(pool, x, chance, window, size):
+    """The draws are given, since autopar's are not PyTorch's."""
+    planes = (1, *x.shape[: -len(size)])[-2:]
+    draws = chance.detach().flatten()[: math.prod(planes) * len(size)].view(*planes, -1)
+    return pool(x, window, size, return_indices=True, _random_samples=draws)
+
+
+VOLUMES = {
+    "grid_trilinear": lambda volume, y: _each_sample(
+        volume, y, "bilinear", zeros=False, reflection=False
+    ),
+    "grid_nearest": lambda volume, y: _each_sample(
+        volume, y, "nearest", zeros=True, reflection=True
+    ),
+    "grid_on_borders": lambda volume, kinks: _each_sample(volume, kinks, "bilinear", border=True),
+    "grid_of_one_plane": lambda volume, y: _each_sample(
+        volume[:, :, :1], y, "nearest", reflection=True
+    ),
+    "fractional_2d": lambda photo, chance: _fractional(
+        F.fractional_max_pool2d, photo, chance, (2, 3), (3, 4)
+    ),
+    "fractional_unbatched": lambda ties, chance: _fractional(
+        F.fractional_max_pool2d, ties[None], chance, 2, (1, 4)
+    ),
+    "fractional_3d": lambda photo, chance: _fractional(
+        F.fractional_max_pool3d, photo[None], chance, (1, 2, 3), (3, 4, 4)
+    ),
+}
+
+
 def _convolution_gradients(x, weight, transposed, output_padding):
     settings = [2, 3], [1, 0], [2, 1], transposed, output_padding, 2
     y = aten.convolution(x, weight, None, *settings)
@@ -122,5 +161,10 @@ RESAMPLING = {
         F.pad(volume, (1, 2, 2, 0, 1, 1), mode) for mode in ("reflect", "replicate")
     ),
     "as_strided": lambda x: (x.as_strided((3, 4), (2, 5), 3), x.T.as_strided((2, 2), (7, 1))),
+    "as_strided_copy": lambda x: torch.as_strided_copy(x, (3, 4), (2, 5), 3),
     "as_strided_of_a_part": lambda x: torch.as_strided(x[1:], (3, 2), (1, 8)),
 }
+if hasattr(aten, "_upsample_lanczos2d_aa"):
+    RESAMPLING["lanczos"] = lambda photo: F.interpolate(
+        photo, (3, 9), mode="lanczos", antialias=True
+    )

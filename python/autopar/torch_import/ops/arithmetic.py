@@ -176,6 +176,11 @@ def atan2(y: Value, x: Value) -> Value:
     return binary("atan2", y, x)
 
 
+@elementwise("angle")
+def angle(x: Value) -> Value:
+    return with_slopes(select(x < 0, math.pi, select(x.eq(x), 0, x)), (x, 0))
+
+
 @elementwise("hypot", operands=2)
 def hypot(x: Value, y: Value) -> Value:
     """Divides by the longer side, so that no square overflows."""

@@ -5,13 +5,15 @@ the type of the result's parts.
 """
 
 import functools
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from ..syntax import TensorType
 from ..value import Value, filled, splat, unary
-from . import movement
+from . import matmuls, movement
 from .arithmetic import atan2
 from .reductions import norm
 from .registry import COMPLEX_LOWERINGS, LOWERINGS, Unsupported, full_name, lowers
@@ -54,6 +56,51 @@ _LINEAR = """
 """
 for _overload in _LINEAR.split():
     _register_linear(_overload)
+
+
+def _register_write(overload: str) -> None:
+    """The op writes its second operand into its first."""
+
+    @_lowers(overload)
+    def entry(out: TensorType, x: Any, source: Any, *rest: Any) -> Complex:
+        real = LOWERINGS[full_name(overload)].function
+        pairs = zip(_pair(x, out.dtype), _pair(source, out.dtype), strict=True)
+        return Complex(*(real(out, *parts, *rest) for parts in pairs))
+
+
+for _overload in ("copy", "fill.Tensor", "fill.Scalar", "slice_scatter", "select_scatter"):
+    _register_write(_overload)
+
+
+@_lowers("zeros zeros_like new_zeros zero empty.memory_format empty_like new_empty")
+def zeros(out: TensorType, *_: Any) -> Complex:
+    return _filled(_pair(0, out.dtype), out)
+
+
+@_lowers("constant_pad_nd")
+def constant_pad(out: TensorType, x: Complex, widths: Sequence[int], fill: complex) -> Complex:
+    pairs = zip(x, (fill.real, fill.imag), strict=True)
+    return Complex(*(movement.constant_pad(out, part, widths, number) for part, number in pairs))
+
+
+def _expanded(product: Callable[[Sequence[Value]], Value], factors: Sequence[Any]) -> Complex:
+    """A product that is linear in each factor, as a sum over the choices of their parts."""
+    choices = (enumerate(x) if isinstance(x, Complex) else [(0, x)] for x in factors)
+    terms: tuple[list[Value], list[Value]] = [], []
+    for choice in itertools.product(*choices):
+        term, power = product([part for _, part in choice]), sum(power for power, _ in choice)
+        terms[power % 2].append(term if power % 4 < 2 else -term)
+    return Complex(*(functools.reduce(Value.__add__, part) for part in terms))
+
+
+@_lowers("einsum", keeps_f32=True)
+def einsum(out: TensorType, equation: str, operands: Sequence[Any], *_: Any) -> Complex:
+    return _expanded(functools.partial(matmuls.einsum, out, equation), operands)
+
+
+@_lowers("matmul mm bmm mv dot", keeps_f32=True)
+def matmul(out: TensorType, x: Any, y: Any) -> Complex:
+    return _expanded(lambda parts: matmuls.matmul(out, *parts), [x, y])
 
 
 @_lowers("_to_copy")

@@ -7,7 +7,7 @@ import torch
 
 from ..primitives import checked, positions_equal, required
 from ..syntax import Number, TensorType
-from ..value import Operand, Value, compute_type, filled, iota, plain, unary
+from ..value import Operand, Value, compute_type, constant, filled, iota, plain, unary
 from .registry import Unsupported, lowers
 
 _UNIFORM_BITS = 24
@@ -55,6 +55,26 @@ def eye(out: TensorType, *_: Any) -> Value:
     return iota(out.shape, 0).eq(iota(out.shape, 1)).to(out.dtype)
 
 
+def _register_table(name: str) -> None:
+    """The op has only numbers as arguments, so PyTorch computes it now."""
+    packet, _, overload = name.partition(".")
+    op = getattr(getattr(torch.ops.aten, packet), overload or "default")
+    count = sum(not formal.kwarg_only for formal in op._schema.arguments)
+
+    @lowers(name)
+    def table(out: TensorType, *arguments: Any) -> Value:
+        return constant(op(*arguments[:count], dtype=out.dtype, device=torch.device("cpu")))
+
+
+_TABLES = """
+    bartlett_window bartlett_window.periodic blackman_window blackman_window.periodic hamming_window
+    hamming_window.periodic hamming_window.periodic_alpha hamming_window.periodic_alpha_beta
+    kaiser_window kaiser_window.periodic kaiser_window.beta fft_fftfreq fft_rfftfreq
+"""
+for _name in _TABLES.split():
+    _register_table(_name)
+
+
 @lowers("one_hot")
 def one_hot(out: TensorType, index: Value, classes: int) -> Value:
     return checked(positions_equal(index, out.shape, index.rank).to(out.dtype), index, classes)
@@ -62,6 +82,12 @@ def one_hot(out: TensorType, index: Value, classes: int) -> Value:
 
 def _uniform(out: TensorType) -> Value:
     return plain("uniform {id = %id}", [], TensorType(out.shape, torch.float32))
+
+
+def fine_uniform(shape: tuple[int, ...]) -> Value:
+    """Numbers in [0, 1) with 48 random bits, from two draws."""
+    coarse, fine = (_uniform(TensorType(shape, torch.float32)).to(torch.float64) for _ in range(2))
+    return coarse + fine * 2.0**-_UNIFORM_BITS
 
 
 @lowers("rand rand_like")
@@ -76,7 +102,7 @@ def rand(out: TensorType, *_: Any) -> Value:
 
 @lowers("uniform")
 def uniform(out: TensorType, like: Value, low: float, high: float, generator: Any) -> Value:
-    _refuse_generator(generator)
+    refuse_generator(generator)
     return (_uniform(out).to(compute_type(out.dtype)) * (high - low) + low).to(out.dtype)
 
 
@@ -89,13 +115,13 @@ def randn(out: TensorType, *_: Any) -> Value:
 
 @lowers("normal_functional")
 def normal(out: TensorType, like: Value, mean: float, deviation: float, generator: Any) -> Value:
-    _refuse_generator(generator)
+    refuse_generator(generator)
     return (randn(out._replace(dtype=compute_type(out.dtype))) * deviation + mean).to(out.dtype)
 
 
 @lowers("exponential")
 def exponential(out: TensorType, like: Value, rate: float, generator: Any) -> Value:
-    _refuse_generator(generator)
+    refuse_generator(generator)
     # The middle of the draw's interval has a logarithm that is neither 0 nor infinite.
     drawn = _uniform(out).to(torch.float64) + 2.0 ** -(_UNIFORM_BITS + 1)
     return (unary("log", drawn) / -rate).to(out.dtype)
@@ -103,7 +129,7 @@ def exponential(out: TensorType, like: Value, rate: float, generator: Any) -> Va
 
 @lowers("bernoulli.p bernoulli.Tensor")
 def bernoulli(out: TensorType, like: Value, chance: Operand, generator: Any) -> Value:
-    _refuse_generator(generator)
+    refuse_generator(generator)
     drawn = (_uniform(out) < filled(chance, out.shape, torch.float32)).to(out.dtype)
     if not isinstance(chance, Value):
         return drawn
@@ -119,9 +145,8 @@ def bernoulli_of(out: TensorType, chance: Value, generator: Any) -> Value:
 def randint(out: TensorType, low: int, high: int, *_: Any) -> Value:
     if high - low > 1 << _UNIFORM_BITS:
         raise Unsupported(f"for more than 2^{_UNIFORM_BITS} values")
-    # Two draws give 48 bits, so that the values' chances differ by at most 2^-24 of themselves.
-    coarse, fine = (_uniform(out).to(torch.float64) for _ in range(2))
-    drawn = (coarse + fine * 2.0**-_UNIFORM_BITS) * (high - low)
+    # The values' chances differ by at most 2^-24 of themselves.
+    drawn = fine_uniform(out.shape) * (high - low)
     return (drawn.to(torch.int64) + low).to(out.dtype)
 
 
@@ -130,6 +155,6 @@ def randint_from_zero(out: TensorType, high: int, *_: Any) -> Value:
     return randint(out, 0, high)
 
 
-def _refuse_generator(generator: Any) -> None:
+def refuse_generator(generator: Any) -> None:
     if generator is not None:
         raise Unsupported("with a generator: the strategy's seed keys all random ops")

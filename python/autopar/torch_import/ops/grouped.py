@@ -20,13 +20,13 @@ from ..primitives import (
     scatter_add,
     unreduce,
 )
-from ..syntax import TensorType
+from ..syntax import Number, TensorType
 from ..value import Value, binary, broadcast, iota, refused, select, splat, widened
 from .gradients import fixed
 from .indexing import at_least_1d, cropped, scatter_add_along
 from .layers import embedding
 from .reductions import prod
-from .registry import axis, lowers
+from .registry import Unsupported, axis, lowers
 from .sorting import searchsorted
 
 
@@ -98,6 +98,44 @@ def repeated_positions(out: TensorType, counts: Value, *_: Any) -> Value:
     message = f"the counts of repeat_interleave do not add up to its output_size, {size}"
     ends = required(scan(counts, 0), reduce("sum", counts, [0]).eq(size), message)
     return binary("min", group_of(ends, size), counts.shape[0] - 1).to(out.dtype)
+
+
+@lowers("segment_reduce")
+def segment_reduce(
+    out: TensorType,
+    x: Value,
+    how: str,
+    lengths: Value | None,
+    indices: Value | None,
+    offsets: Value | None,
+    dim: int,
+    unsafe: bool,
+    initial: Number | None,
+) -> Value:
+    if how not in ("sum", "mean"):
+        raise Unsupported(f"with reduce='{how}': use scatter_reduce")
+    dim = axis(dim, x.rank)
+    size, count = x.shape[dim], out.shape[dim]
+    if offsets is None:
+        assert lengths is not None
+        offsets = pad(scan(lengths.to(torch.int64), dim), dim, 1, 0)
+        if not unsafe:
+            message = f"the lengths of segment_reduce do not add up to {size}"
+            offsets = required(offsets, narrow(offsets, dim, count, 1).eq(size), message)
+    offsets = offsets.to(torch.int64)
+    lengths = narrow(offsets, dim, 1, count) - narrow(offsets, dim, 0, count)
+    offsets = required(offsets, lengths >= 0, "a length of segment_reduce is negative")
+    # An element's slot is the number of offsets that it has reached. The first and the last slot
+    # take the elements outside all segments.
+    marks = splat(1, offsets.shape, torch.int64)
+    marks = scatter_add(marks, [offsets], [*range(dim), -1], (*x.shape[:dim], size + 1))
+    slots = broadcast(scan(narrow(marks, dim, 0, size), dim), x.shape, range(dim + 1))
+    dims, shape = resized(range(x.rank), dim, -1), resized(x.shape, dim, count + 2)
+    result = narrow(scatter_add(widened(x), [slots], dims, shape), dim, 1, count) + (initial or 0)
+    if how == "mean":
+        divisor = lengths if initial is None else binary("max", lengths, 1)
+        result = result / broadcast(divisor.to(result.dtype), out.shape, range(dim + 1))
+    return result.to(out.dtype)
 
 
 @lowers("_embedding_bag _embedding_bag_forward_only")

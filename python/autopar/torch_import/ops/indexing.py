@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import torch
 
 from ..primitives import (
+    concat,
     gather,
     narrow,
     pad,
+    reduce,
     required,
     reshape,
     resized,
@@ -18,7 +20,18 @@ from ..primitives import (
     scatter_add,
 )
 from ..syntax import Number, TensorType
-from ..value import Operand, Value, broadcast, common_shape, filled, iota, select, splat, widened
+from ..value import (
+    Operand,
+    Value,
+    binary,
+    broadcast,
+    common_shape,
+    filled,
+    iota,
+    select,
+    splat,
+    widened,
+)
 from .registry import Unsupported, axes, axis, lowers
 
 
@@ -152,6 +165,12 @@ def index_put(
     return (_added if accumulate else _assigned)(x, selection, source)
 
 
+@lowers("put")
+def put(out: TensorType, x: Value, index: Value, source: Value, accumulate: bool) -> Value:
+    x, index, source = (reshape(v, [math.prod(v.shape)]) for v in (x, index, source))
+    return reshape(index_put(x.type, x, [index], source, accumulate), out.shape)
+
+
 @lowers("index_add")
 def index_add(
     out: TensorType, x: Value, dim: int, index: Value, source: Value, alpha: Number
@@ -207,6 +226,21 @@ def masked_scatter(out: TensorType, x: Value, mask: Value, source: Value) -> Val
     position = required(select(position < size, position, 0), position < size, message)
     taken = gather(reshape(source, [size]), [position], [-1])
     return select(reshape(mask, out.shape), reshape(taken, out.shape), x)
+
+
+@lowers("nonzero_static")
+def nonzero_static(out: TensorType, x: Value, count: int, fill: int) -> Value:
+    is_set = reshape(x.to(torch.bool), [math.prod(x.shape)])
+    ones = is_set.to(torch.int64)
+    # What is not wanted goes to one more slot.
+    slots = select(is_set, binary("min", scan(ones, 0) - 1, count), count)
+    flat = narrow(scatter_add(iota(ones.shape, 0), [slots], [-1], [count + 1]), 0, 0, count)
+    flat = reshape(flat, [count, 1])
+    columns = (
+        binary("rem", flat / math.prod(x.shape[dim + 1 :]), size)
+        for dim, size in enumerate(x.shape)
+    )
+    return select(iota(out.shape, 0) < reduce("sum", ones, [0]), concat(columns, 1), fill)
 
 
 @lowers("flip")

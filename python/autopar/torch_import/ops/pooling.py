@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import syntax
-from ..primitives import gather, reduce, reshape, unreduce
+from ..primitives import gather, narrow, reduce, reshape, unreduce
 from ..syntax import TensorType
-from ..value import Value, broadcast, constant, functional, select, unary, widened
+from ..value import Value, broadcast, constant, functional, iota, select, splat, unary, widened
+from .indexing import cropped
 from .registry import Unsupported, each_of, lowers
 
 Sizes = Sequence[int]
@@ -96,14 +97,46 @@ def _windows(x: Value, spans: Spans) -> tuple[Value, Value, Value]:
 
 
 def _position_of_maximum(x: Value, spans: Spans) -> Value:
+    return _winner(x, *_windows(x, spans)[:2])
+
+
+def _winner(x: Value, elements: Value, flat: Value) -> Value:
     """As in PyTorch, the first of equal elements wins, and the last NaN."""
-    elements, flat, _ = _windows(unary("stop_gradient", x), spans)
-    dims = range(x.rank, elements.rank)
+    elements, dims = unary("stop_gradient", elements), range(x.rank, elements.rank)
     wins = elements.eq(unreduce(reduce("max", elements, dims), elements.shape, dims))
     last_nan = reduce("max", select(elements.ne(elements), flat, -1), dims)
     return select(
         last_nan < 0, reduce("min", select(wins, flat, math.prod(x.shape)), dims), last_nan
     )
+
+
+def _at(x: Value, position: Value, rank: int) -> Value:
+    """The elements at positions in the flattened last `rank` dimensions."""
+    planes = reshape(x, (*x.shape[:-rank], math.prod(x.shape[-rank:])))
+    return gather(planes, [position], [*range(x.rank - rank), -1])
+
+
+@lowers("fractional_max_pool2d fractional_max_pool3d", keeps_f32=True)
+def fractional_maximum(
+    out: TensorType, x: Value, window: Sizes, counts: Sizes, draws: Value
+) -> tuple[Value, Value]:
+    """Each plane has a draw in [0, 1) for each dimension, which shifts its windows there."""
+    rank = draws.shape[-1]
+    kept, window = x.rank - rank, each_of(window, rank)
+    shape = (*out.shape, *window)
+    flat = splat(0, shape, torch.int64)
+    for number, width in enumerate(window):
+        dim = kept + number
+        count, room = out.shape[dim], x.shape[dim] - width
+        # For images, the draw for the width comes first.
+        draw = narrow(draws, 2, 1 - number if rank == 2 else number, 1)
+        draw = reshape(cropped(draw, (1, *x.shape[:kept])[-2:]), (*x.shape[:kept], 1))
+        index, step = iota([count], 0), room / max(count - 1, 1)
+        start = ((index.to(x.dtype) + draw) * step).to(torch.int64) - (draw * step).to(torch.int64)
+        start = broadcast(select(index < count - 1, start, room), shape, [*range(kept), dim])
+        flat = flat * x.shape[dim] + start + iota(shape, dim + rank)
+    position = _winner(x, _at(x, flat, rank), flat)
+    return _at(x, position, rank), position
 
 
 def _register(rank: int) -> None:
@@ -152,8 +185,7 @@ def _register(rank: int) -> None:
     @lowers(f"adaptive_max_pool{rank}d")
     def adaptive_maximum(out: TensorType, x: Value, *_: Any) -> tuple[Value, Value]:
         position = _position_of_maximum(x, _adaptive_spans(x, out.shape, rank))
-        planes = reshape(x, (*x.shape[:-rank], math.prod(x.shape[-rank:])))
-        return gather(planes, [position], [*range(x.rank - rank), -1]), position
+        return _at(x, position, rank), position
 
 
 for _rank in (1, 2, 3):

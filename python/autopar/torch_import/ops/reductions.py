@@ -1,5 +1,6 @@
 """Reductions."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -39,6 +40,18 @@ def mean_of_all(out: TensorType, x: Value, *_: Any) -> Value:
     return mean(out, x, None)
 
 
+def first_extreme(
+    combiner: str, out: TensorType, x: Value, dim: int | None, *_: Any
+) -> tuple[Value, Value]:
+    """The first extreme element, which alone receives the gradient, and its position."""
+    if dim is None or x.rank == 0:
+        x, dim = reshape(x, [math.prod(x.shape)]), 0
+    dim = axis(dim, x.rank)
+    index = derived(f"arg{combiner} %_ dim {dim}", x, resized(x.shape, dim), torch.int64)
+    index.never_negative = True
+    return reshape(pick(x, index, dim), out.shape), reshape(index, out.shape)
+
+
 def _register_extreme(combiner: str, logical: str) -> None:
     @lowers(f"a{combiner} {combiner}")
     def extreme(out: TensorType, x: Value, dims: Dims = None, *_: Any) -> Value:
@@ -49,19 +62,11 @@ def _register_extreme(combiner: str, logical: str) -> None:
         reduced = [] if dims == [] else axes(dims, x.rank)
         return _finished(reduce(combiner, x.to(torch.bool), reduced), out)
 
-    @lowers(f"{combiner}.dim")
-    def with_index(out: TensorType, x: Value, dim: int | None, *_: Any) -> tuple[Value, Value]:
-        """The first extreme element, which alone receives the gradient, and its position."""
-        if dim is None or x.rank == 0:
-            x, dim = reshape(x, [math.prod(x.shape)]), 0
-        dim = axis(dim, x.rank)
-        index = derived(f"arg{combiner} %_ dim {dim}", x, resized(x.shape, dim), torch.int64)
-        index.never_negative = True
-        return reshape(pick(x, index, dim), out.shape), reshape(index, out.shape)
+    lowers(f"{combiner}.dim")(functools.partial(first_extreme, combiner))
 
     @lowers(f"arg{combiner}")
     def position(out: TensorType, x: Value, dim: int | None, *_: Any) -> Value:
-        return with_index(out, x, dim)[1]
+        return first_extreme(combiner, out, x, dim)[1]
 
 
 _register_extreme("max", "any")
@@ -96,6 +101,12 @@ def norm(out: TensorType, x: Value, order: float, dims: Dims, *_: Any) -> Value:
 @lowers("logsumexp")
 def logsumexp(out: TensorType, x: Value, dims: Dims, *_: Any) -> Value:
     return _finished(reduce_with("logsumexp", x.to(out.dtype), axes(dims, x.rank)), out)
+
+
+@lowers("dist")
+def dist(out: TensorType, x: Value, y: Value, order: float) -> Value:
+    gaps = widened(x.to(out.dtype)) - widened(y.to(out.dtype))
+    return _finished(reduce_with("vector_norm", gaps, range(gaps.rank), order=order), out)
 
 
 @lowers("_cdist_forward")

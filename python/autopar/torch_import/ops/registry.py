@@ -22,6 +22,8 @@ class Unsupported(Exception):
 class Lowering(NamedTuple):
     function: Callable[..., Any]
     takes_empty: bool
+    # Whether `amp` leaves the entry's ops in f32, since each would add a rounding of its own.
+    keeps_f32: bool
 
 
 LOWERINGS: dict[str, Lowering] = {}
@@ -35,24 +37,30 @@ def full_name(overload: str) -> str:
 
 
 def lowers(
-    overloads: str, *, takes_empty: bool = False, table: dict[str, Lowering] = LOWERINGS
+    overloads: str,
+    *,
+    takes_empty: bool = False,
+    keeps_f32: bool = False,
+    table: dict[str, Lowering] = LOWERINGS,
 ) -> Callable[[Function], Function]:
     """Registers an entry for overloads such as "add.Tensor neg prims::convert_element_type"."""
 
     def register(function: Function) -> Function:
         for overload in overloads.split():
-            table[full_name(overload)] = Lowering(function, takes_empty)
+            table[full_name(overload)] = Lowering(function, takes_empty, keeps_f32)
         return function
 
     return register
 
 
-def elementwise(overloads: str, operands: int = 1) -> Callable[[Function], Function]:
+def elementwise(
+    overloads: str, operands: int = 1, *, keeps_f32: bool = False
+) -> Callable[[Function], Function]:
     """Registers a formula. Its first `operands` arguments come promoted to the result's compute
     type, as values even if they were numbers, and its result is rounded once, at the end."""
 
     def register(formula: Function) -> Function:
-        @lowers(overloads)
+        @lowers(overloads, keeps_f32=keeps_f32)
         @functools.wraps(formula)
         def entry(out: TensorType, *arguments: Any) -> Value:
             promoted = [_promoted(argument, out) for argument in arguments[:operands]]
@@ -61,6 +69,10 @@ def elementwise(overloads: str, operands: int = 1) -> Callable[[Function], Funct
         return formula
 
     return register
+
+
+# Registers a function of one number that is approximated by a long formula.
+special = functools.partial(elementwise, keeps_f32=True)
 
 
 def _promoted(operand: Any, out: TensorType) -> Value | None:

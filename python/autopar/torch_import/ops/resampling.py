@@ -31,3 +31,4 @@ def _register(name: str) -> None:
 
 _register("_upsample_bilinear2d_aa")
 _register("_upsample_bicubic2d_aa")
+_register("_upsample_lanczos2d_aa")

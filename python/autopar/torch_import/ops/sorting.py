@@ -10,17 +10,20 @@ from ..primitives import (
     least,
     move_last,
     narrow,
+    pad,
     reduce,
     required,
     reshape,
     resized,
+    scan,
     scatter_add,
     transpose,
     unreduce,
 )
 from ..syntax import Number, TensorType
 from ..value import Value, binary, broadcast, derived, iota, select, splat, unary, widened
-from .creation import rand
+from .creation import fine_uniform
+from .reductions import first_extreme
 from .registry import Unsupported, axis, lowers
 
 
@@ -84,11 +87,44 @@ def median_of_all(out: TensorType, x: Value) -> Value:
     return reduce("max", select(x > middle, least(x.dtype), x), [0])
 
 
+@lowers("nanmedian.dim")
+def nanmedian(out: TensorType, x: Value, dim: int, *_: Any) -> list[Value]:
+    """NaNs are sorted last. They count only if there is nothing else."""
+    x, dim = reshape(x, x.shape or [1]), axis(dim, x.rank)
+    size = x.shape[dim]
+    numbers = reshape(reduce("sum", x.eq(x).to(torch.int64), [dim]), resized(x.shape, dim, 1))
+    middle = (select(numbers > 0, numbers, size) - 1) / 2
+    position = _taken(_sorted(x, dim, False, 0, (size + 1) // 2)[1], dim, middle)
+    return _shaped(out, (_taken(x, dim, position), position))
+
+
+@lowers("nanmedian")
+def nanmedian_of_all(out: TensorType, x: Value) -> Value:
+    x = reshape(x, [math.prod(x.shape)])
+    middle = unary("stop_gradient", nanmedian(out, x, 0)[0])
+    return reduce("max", select((x <= middle) | middle.ne(middle), x, least(x.dtype)), [0])
+
+
+@lowers("mode")
+def mode(out: TensorType, x: Value, dim: int, *_: Any) -> list[Value]:
+    """The least of the most frequent values, and its last position."""
+    x, dim = reshape(x, x.shape or [1]), axis(dim, x.rank)
+    size, dims = x.shape[dim], resized(range(x.rank), dim, -1)
+    if size == 1:
+        return _shaped(out, (x, splat(0, x.shape, torch.int64)))
+    values, order = _sorted(x, dim, False, 0, size)
+    changes = narrow(values, dim, 1, size - 1).ne(narrow(values, dim, 0, size - 1))
+    runs = scan(pad(changes.to(torch.int64), dim, 1, 0), dim)
+    lengths = scatter_add(splat(1, x.shape, torch.int64), [runs], dims, x.shape)
+    longest = first_extreme("max", out._replace(shape=resized(x.shape, dim, 1)), lengths, dim)[1]
+    position = _taken(order, dim, _taken(scan(lengths, dim), dim, longest) - 1)
+    return _shaped(out, (_taken(x, dim, position), position))
+
+
 @lowers("randperm")
 def randperm(out: TensorType, *_: Any) -> Value:
-    # Two draws give 48 bits, so that ties, which keep their order, are rare.
-    coarse, fine = (rand(out._replace(dtype=torch.float64)) for _ in range(2))
-    return _sorted(coarse + fine * 2.0**-24, 0, False, 0, out.shape[0])[1].to(out.dtype)
+    # Ties keep their order, so they must be rare.
+    return _sorted(fine_uniform(out.shape), 0, False, 0, out.shape[0])[1].to(out.dtype)
 
 
 @lowers("searchsorted.Tensor")
