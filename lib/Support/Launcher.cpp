@@ -26,6 +26,7 @@ int getNumberVariable(const char *name, int least, int most) {
 std::string Launcher::describe() const {
   std::string count = std::to_string(numProcesses);
   return std::string(kind == Kind::Torchrun ? "torchrun"
+                     : kind == Kind::Paddle ? "paddle.distributed.launch"
                      : kind == Kind::Srun   ? "srun"
                                             : "mpirun") +
          " has started " + count + (numProcesses == 1 ? " process (" : " processes (") + variable +
@@ -38,6 +39,12 @@ std::optional<Launcher> findLauncher() {
   auto read = [](Launcher::Kind kind, const char *name) {
     return Launcher{kind, getNumberVariable(name, 1, INT_MAX), name};
   };
+  // Some clusters set Paddle's variables once for each node. Only its launcher sets the rank within
+  // the node.
+  bool hasPaddle = std::ranges::all_of(
+      std::array{"PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM", "PADDLE_TRAINER_ENDPOINTS"}, isSet);
+  if (hasPaddle && isSet("PADDLE_RANK_IN_NODE"))
+    return read(Paddle, "PADDLE_TRAINERS_NUM");
   // Some clusters set torchrun's variables once for each node, on which mpirun then starts more
   // processes.
   bool isInherited = !isSet("TORCHELASTIC_RUN_ID") && isSet("OMPI_COMM_WORLD_SIZE") &&
@@ -51,7 +58,21 @@ std::optional<Launcher> findLauncher() {
   // SLURM_NTASKS would not do, since a batch script has it too.
   if (isSet("SLURM_STEP_NUM_TASKS"))
     return read(Srun, "SLURM_STEP_NUM_TASKS");
+  if (hasPaddle)
+    return read(Paddle, "PADDLE_TRAINERS_NUM");
   return std::nullopt;
+}
+
+std::optional<int> findLaunchersGpu() {
+  std::optional<Launcher> launcher = findLauncher();
+  std::string selected = getVariable("FLAGS_selected_gpus");
+  if (!launcher || launcher->kind != Launcher::Kind::Paddle || trim(selected).empty())
+    return std::nullopt;
+  // A node's only process gets all of its GPUs, and Paddle too takes the first.
+  if (std::optional<int> ordinal = parseInRange(split(selected, ',').front(), 0))
+    return ordinal;
+  throw Error("the environment's FLAGS_selected_gpus is " + quote(selected) +
+              ", which is no list of GPUs' numbers");
 }
 
 bool isSwitchedOn(const char *name, bool byDefault) {

@@ -56,8 +56,9 @@ class Trainer:
 
         The transport is "threads", "mpi" or "gloo" on CPUs, and "nccl" on GPUs. With the last three
         this process is one rank, and all processes make the same calls. By default the processes
-        that mpirun, srun or torchrun has started join, and one process runs all ranks. `gpu` is the
-        ordinal of its GPU; by default the ranks of a node take theirs in order.
+        that a launcher such as mpirun has started join, and one process runs all ranks. `gpu` is
+        the ordinal of its GPU; by default the ranks of a node take theirs in order, or as Paddle's
+        launcher says.
 
         A rank that waits for a peer for `timeout` seconds stops the job; the default is
         AUTOPAR_TIMEOUT, or else 30 minutes.

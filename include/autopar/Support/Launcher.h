@@ -9,7 +9,7 @@ namespace autopar {
 
 /// What has started this process, as its environment tells.
 struct Launcher {
-  enum class Kind : uint8_t { Mpirun, Srun, Torchrun };
+  enum class Kind : uint8_t { Mpirun, Srun, Torchrun, Paddle };
 
   Kind kind;
   int numProcesses;
@@ -18,11 +18,15 @@ struct Launcher {
 
   /// "torchrun has started 4 processes (WORLD_SIZE=4)"
   std::string describe() const;
+  /// Whether MPI can join the processes. The others' find each other in a store.
+  bool startsMpi() const { return kind == Kind::Mpirun || kind == Kind::Srun; }
 };
 
 /// The innermost launcher, since one may start another. Nothing for a process that was started
 /// directly, also by a batch script. Throws Error if its variables make no sense.
 std::optional<Launcher> findLauncher();
+/// The ordinal of the GPU that the launcher has given this process. Throws Error.
+std::optional<int> findLaunchersGpu();
 
 /// The value of an environment variable, or "".
 std::string getVariable(const char *name);

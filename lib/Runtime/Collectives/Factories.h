@@ -1,7 +1,7 @@
 #ifndef AUTOPAR_LIB_RUNTIME_COLLECTIVES_FACTORIES_H
 #define AUTOPAR_LIB_RUNTIME_COLLECTIVES_FACTORIES_H
 
-#include "Runtime/Collectives/Torchrun/Group.h"
+#include "Runtime/Collectives/TcpStore/Group.h"
 #include "autopar/Runtime/Collectives/World.h"
 
 namespace autopar {
@@ -18,14 +18,14 @@ std::unique_ptr<World> createNcclWorld(std::unique_ptr<World> hosts, const World
 
 /// A wire on which each message is a key of the store. It suits start-up messages and errors, and
 /// nothing larger.
-std::shared_ptr<Wire> createStoreWire(torchrun::Group group);
+std::shared_ptr<Wire> createStoreWire(tcpstore::Group group);
 
 // These two come from libraries in the runtime's folder, which are loaded only when asked for.
 
 /// All processes of the communicator call it.
 std::shared_ptr<Wire> createMpiWire(std::optional<int64_t> communicator, double timeoutSeconds);
 /// All processes of the group call it.
-std::shared_ptr<Wire> createGlooWire(torchrun::Group &group, double timeoutSeconds);
+std::shared_ptr<Wire> createGlooWire(tcpstore::Group &group, double timeoutSeconds);
 
 } // namespace autopar
 

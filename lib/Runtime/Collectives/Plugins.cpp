@@ -31,7 +31,7 @@ std::shared_ptr<Wire> createMpiWire(std::optional<int64_t> communicator, double 
       communicator ? &*communicator : nullptr, timeoutSeconds));
 }
 
-std::shared_ptr<Wire> createGlooWire(torchrun::Group &group, double timeoutSeconds) {
+std::shared_ptr<Wire> createGlooWire(tcpstore::Group &group, double timeoutSeconds) {
   void *entry = findEntry("gloo", "autoparCreateGlooWire", "Gloo (Debian's libgloo-dev)");
   // PyTorch takes a list, and spreads its traffic over all.
   std::string interfaces = getVariable("GLOO_SOCKET_IFNAME");

@@ -126,28 +126,25 @@ std::string chooseTransport(int numRanks, bool isForGpu) {
                 (isForGpu ? "" : separateJobs));
   if (isForGpu)
     return "nccl";
-  return launcher->kind == Launcher::Kind::Torchrun ? "gloo" : "mpi";
-}
-
-static bool isUnderTorchrun() {
-  std::optional<Launcher> launcher = findLauncher();
-  return launcher && launcher->kind == Launcher::Kind::Torchrun;
+  return launcher->startsMpi() ? "mpi" : "gloo";
 }
 
 /// Joins the processes that a launcher has started, or those of the embedder's MPI communicator.
 static std::unique_ptr<World> joinProcesses(const WorldOptions &options, int numRanks,
                                             double timeout) {
   bool usesGloo = options.transport == "gloo";
-  if (usesGloo && !isUnderTorchrun())
-    throw Error("the transport 'gloo' needs torchrun, but RANK, WORLD_SIZE, MASTER_ADDR and "
-                "MASTER_PORT are not all set");
-  if (options.transport == "mpi" || options.mpiCommunicator || !isUnderTorchrun())
+  std::optional<Launcher> launcher = findLauncher();
+  bool hasStore = launcher && !launcher->startsMpi();
+  if (usesGloo && !hasStore)
+    throw Error("the transport 'gloo' needs torchrun or paddle.distributed.launch, but neither "
+                "has started this process");
+  if (options.transport == "mpi" || options.mpiCommunicator || !hasStore)
     return createWireWorld(createMpiWire(options.mpiCommunicator, timeout), "the MPI job", numRanks,
                            options.pieceBytes, timeout);
-  torchrun::Group group(numRanks, timeout);
+  tcpstore::Group group(*launcher, numRanks, timeout);
   return createWireWorld(usesGloo ? createGlooWire(group, timeout)
                                   : createStoreWire(std::move(group)),
-                         "torchrun's job", numRanks, options.pieceBytes, timeout);
+                         "the launcher's job", numRanks, options.pieceBytes, timeout);
 }
 
 /// Throws Error unless `world` runs as the mapping says. On GPUs, returns this process's ordinal.
@@ -185,6 +182,8 @@ std::unique_ptr<World> createWorld(const WorldOptions &given, int numRanks, bool
   bool hasCommunicator = options.ncclCommunicator != nullptr;
   if (options.transport.empty() && !options.wire && !options.mpiCommunicator && !hasCommunicator)
     options.transport = chooseTransport(numRanks, isForGpu);
+  if (isForGpu && !options.gpu && !options.mapping && !hasCommunicator)
+    options.gpu = findLaunchersGpu();
   bool usesNccl = hasCommunicator || (isForGpu && numRanks > 1);
   std::unique_ptr<World> hosts;
   if (options.wire)

@@ -18,6 +18,7 @@ def serve_store_if_needed(num_ranks: int, transport: str | None) -> None:
         and variables.get("MASTER_ADDR")
         and variables.get("MASTER_PORT")
         and variables.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
+        and not variables.get("PADDLE_RANK_IN_NODE")
     ):
         _serve(variables["MASTER_ADDR"], variables["MASTER_PORT"])
 

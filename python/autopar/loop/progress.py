@@ -8,14 +8,16 @@ import time
 from collections.abc import Mapping
 from typing import Any, Self
 
-_RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+_RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "PADDLE_TRAINER_ID")
 
 
 class Progress:
     """One line for each stage. On a terminal, the line of a long one counts the seconds."""
 
     def __init__(self) -> None:
-        rank = next(filter(None, map(os.environ.get, _RANKS)), "0")
+        # Paddle's launcher is the innermost one, as in autopar/Support/Launcher.h.
+        names = _RANKS[-1:] if os.environ.get("PADDLE_RANK_IN_NODE") else _RANKS
+        rank = next(filter(None, map(os.environ.get, names)), "0")
         self._is_shown = rank == "0" and os.environ.get("AUTOPAR_PROGRESS") != "0"
         self._start, self._has_compiled = time.monotonic(), False
         self._done = threading.Event()

@@ -2,7 +2,7 @@
 
 #include <map>
 
-namespace autopar::torchrun {
+namespace autopar::tcpstore {
 namespace {
 
 class StoreWire final : public Wire {
@@ -55,8 +55,8 @@ private:
 };
 
 } // namespace
-} // namespace autopar::torchrun
+} // namespace autopar::tcpstore
 
-std::shared_ptr<autopar::Wire> autopar::createStoreWire(torchrun::Group group) {
-  return std::make_shared<torchrun::StoreWire>(std::move(group));
+std::shared_ptr<autopar::Wire> autopar::createStoreWire(tcpstore::Group group) {
+  return std::make_shared<tcpstore::StoreWire>(std::move(group));
 }

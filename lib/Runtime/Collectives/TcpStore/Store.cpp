@@ -1,67 +1,54 @@
-// The protocol is that of PyTorch 2.2 and later: a byte for the query, then its arguments. Numbers
-// are in the host's byte order, and a string is its size in 64 bits and then its bytes.
-
 #include "Store.h"
 
+#include "Protocol.h"
 #include "Runtime/Collectives/Timeout.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Interrupt.h"
 
 #include <array>
 #include <cstring>
-#include <memory>
-#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <sys/socket.h>
 #include <thread>
 
-namespace autopar::torchrun {
+namespace autopar::tcpstore {
 namespace {
 
-enum class Query : uint8_t { Validate = 0, Set = 1, Get = 3, Check = 5, DeleteKey = 8 };
-constexpr uint32_t magicNumber = 0x3C85F7CE;
-constexpr uint8_t keysAreReady = 0;
-constexpr uint64_t mostValueBytes = 1 << 26;
 /// The time-outs of one attempt to connect and of an answer, which a live server gives at once.
 constexpr timeval connectionTime = {5, 0}, answerTime = {120, 0};
 
-template <typename Number>
-std::string encode(Number number) {
-  return {reinterpret_cast<const char *>(&number), sizeof(number)};
-}
-
-std::string encodeString(std::string_view bytes) {
-  return encode(uint64_t{bytes.size()}).append(bytes);
-}
-
-template <typename Value>
-void setOption(const Descriptor &socket, int level, int name, const Value &value) {
-  setsockopt(socket.get(), level, name, &value, sizeof(value));
+/// While nobody listens at a port of this node, the kernel may give that port to the client.
+bool isConnectedToItself(int socket) {
+  sockaddr_storage own{}, peer{};
+  socklen_t ownSize = sizeof(own), peerSize = sizeof(peer);
+  return getsockname(socket, reinterpret_cast<sockaddr *>(&own), &ownSize) == 0 &&
+         getpeername(socket, reinterpret_cast<sockaddr *>(&peer), &peerSize) == 0 &&
+         std::memcmp(&own, &peer, ownSize) == 0;
 }
 
 /// If none of the host's addresses answers, sets `failure` and returns no descriptor.
 Descriptor tryToConnect(const std::string &host, int port, std::string &failure) {
-  addrinfo hints = {.ai_socktype = SOCK_STREAM}, *found = nullptr;
-  if (int status = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found)) {
-    failure = gai_strerror(status);
-    return Descriptor();
-  }
-  std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
-  for (const addrinfo *address = found; address != nullptr; address = address->ai_next) {
+  auto addresses = resolve(host, port, failure);
+  for (const addrinfo *address = addresses.get(); address != nullptr; address = address->ai_next) {
     Descriptor own(socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    setOption(own, SOL_SOCKET, SO_SNDTIMEO, connectionTime);
-    if (own.get() >= 0 && connect(own.get(), address->ai_addr, address->ai_addrlen) == 0)
+    setOption(own.get(), SOL_SOCKET, SO_SNDTIMEO, connectionTime);
+    if (own.get() < 0 || connect(own.get(), address->ai_addr, address->ai_addrlen) != 0) {
+      failure = std::strerror(errno == EINPROGRESS ? ETIMEDOUT : errno);
+    } else if (isConnectedToItself(own.get())) {
+      // A reset frees the port for the server at once.
+      setOption(own.get(), SOL_SOCKET, SO_LINGER, linger{1, 0});
+      failure = std::strerror(ECONNREFUSED);
+    } else {
       return own;
-    failure = std::strerror(errno == EINPROGRESS ? ETIMEDOUT : errno);
+    }
   }
   return Descriptor();
 }
 
 } // namespace
 
-Store::Store(const std::string &host, int port, double timeoutSeconds)
-    : place(host + ":" + std::to_string(port)) {
+Store::Store(const std::string &server, const std::string &host, int port, double timeoutSeconds)
+    : place(server + "'s store at " + host + ":" + std::to_string(port)) {
   std::string failure;
   for (Patience patience(timeoutSeconds);; std::this_thread::sleep_for(Patience::longestSleep)) {
     checkInterrupt();
@@ -71,14 +58,14 @@ Store::Store(const std::string &host, int port, double timeoutSeconds)
     if (patience.isSpent())
       fail(failure);
   }
-  setOption(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-  setOption(socket, SOL_SOCKET, SO_SNDTIMEO, answerTime);
-  setOption(socket, SOL_SOCKET, SO_RCVTIMEO, answerTime);
+  setOption(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+  setOption(socket.get(), SOL_SOCKET, SO_SNDTIMEO, answerTime);
+  setOption(socket.get(), SOL_SOCKET, SO_RCVTIMEO, answerTime);
   send(encode(Query::Validate) + encode(magicNumber));
 }
 
 void Store::fail(const std::string &reason) const {
-  throw Error("cannot reach torchrun's store at " + place + ": " + reason);
+  throw Error("cannot reach " + place + ": " + reason);
 }
 
 void Store::send(const std::string &bytes) {
@@ -138,4 +125,4 @@ std::string Store::getLocalAddress() const {
   return text.data();
 }
 
-} // namespace autopar::torchrun
+} // namespace autopar::tcpstore

@@ -1,16 +1,18 @@
-#ifndef AUTOPAR_LIB_RUNTIME_COLLECTIVES_TORCHRUN_GROUP_H
-#define AUTOPAR_LIB_RUNTIME_COLLECTIVES_TORCHRUN_GROUP_H
+#ifndef AUTOPAR_LIB_RUNTIME_COLLECTIVES_TCPSTORE_GROUP_H
+#define AUTOPAR_LIB_RUNTIME_COLLECTIVES_TCPSTORE_GROUP_H
 
 #include "Store.h"
+#include "autopar/Support/Launcher.h"
 
-namespace autopar::torchrun {
+namespace autopar::tcpstore {
 
-/// The processes that torchrun has started, with keys in its store that no other group has used.
-/// The store outlives a restart, and the launchers of a job do not count restarts alike.
+/// The processes that torchrun or Paddle's launcher has started, with keys in their store that no
+/// other group has used. torchrun's store outlives a restart, and the launchers of a job do not
+/// count restarts alike.
 class Group {
 public:
   /// All processes call it together. Throws Error, also unless there are `numRanks`.
-  Group(int numRanks, double timeoutSeconds);
+  Group(const Launcher &launcher, int numRanks, double timeoutSeconds);
 
   int getRank() const { return rank; }
   int getNumRanks() const { return numRanks; }
@@ -32,6 +34,6 @@ private:
   std::string prefix;
 };
 
-} // namespace autopar::torchrun
+} // namespace autopar::tcpstore
 
-#endif // AUTOPAR_LIB_RUNTIME_COLLECTIVES_TORCHRUN_GROUP_H
+#endif // AUTOPAR_LIB_RUNTIME_COLLECTIVES_TCPSTORE_GROUP_H

@@ -5,17 +5,17 @@
 #include "Group.h"
 
 #include "Runtime/Collectives/Timeout.h"
+#include "Server.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/FunctionRef.h"
 #include "autopar/Support/Interrupt.h"
-#include "autopar/Support/Launcher.h"
+#include "autopar/Support/Text.h"
 
-#include <climits>
 #include <numeric>
 #include <random>
 #include <thread>
 
-namespace autopar::torchrun {
+namespace autopar::tcpstore {
 
 using namespace std::chrono_literals;
 
@@ -40,30 +40,53 @@ static bool poll(double timeoutSeconds, FunctionRef<bool()> isDone) {
   return true;
 }
 
-static int findRank(int numRanks) {
-  if (int size = getNumberVariable("WORLD_SIZE", 1, INT_MAX); size != numRanks)
-    throw Error("the mesh has " + std::to_string(numRanks) + " ranks, but torchrun started " +
-                std::to_string(size) + "; start one process for each rank");
-  return getNumberVariable("RANK", 0, numRanks - 1);
+static int findRank(const Launcher &launcher, int numRanks) {
+  if (launcher.numProcesses != numRanks)
+    throw Error("the mesh has " + std::to_string(numRanks) + " ranks, but " + launcher.describe() +
+                "; start one process for each rank");
+  bool isPaddle = launcher.kind == Launcher::Kind::Paddle;
+  return getNumberVariable(isPaddle ? "PADDLE_TRAINER_ID" : "RANK", 0, numRanks - 1);
 }
 
-static Store connect(int rank, double timeoutSeconds) {
+static Store connectUnderTorchrun(int rank, double timeoutSeconds) {
   std::string host = getVariable("MASTER_ADDR");
   int port = getNumberVariable("MASTER_PORT", 1, 65535);
   if (rank != 0 || getVariable("TORCHELASTIC_USE_AGENT_STORE") == "True")
-    return {host, port, timeoutSeconds};
+    return {"torchrun", host, port, timeoutSeconds};
   // Without the launcher's store, rank 0 has to serve one. The Python package does.
   try {
-    return {host, port, std::min(timeoutSeconds, 2.0)};
+    return {"torchrun", host, port, std::min(timeoutSeconds, 2.0)};
   } catch (const Error &error) {
     throw Error(error.what() + std::string("; no launcher serves it, so start the job with the "
                                            "torchrun of PyTorch 2.4 or later, or with mpirun"));
   }
 }
 
-Group::Group(int numRanks, double timeoutSeconds)
-    : rank(findRank(numRanks)), numRanks(numRanks), timeoutSeconds(timeoutSeconds),
-      store(connect(rank, timeoutSeconds)) {
+/// Paddle's launcher serves no store, but finds a free port for each rank. Rank 1 serves at its
+/// own, since Paddle's init_parallel_env may take rank 0's.
+static Store connectUnderPaddle(int rank, int numRanks, double timeoutSeconds) {
+  std::string list = getVariable("PADDLE_TRAINER_ENDPOINTS");
+  std::vector<std::string_view> endpoints = split(list, ',');
+  if (std::ssize(endpoints) != numRanks)
+    throw Error("PADDLE_TRAINERS_NUM is " + std::to_string(numRanks) +
+                ", but PADDLE_TRAINER_ENDPOINTS lists " + std::to_string(endpoints.size()));
+  int server = std::min(1, numRanks - 1);
+  std::string_view endpoint = endpoints[server];
+  size_t colon = endpoint.rfind(':');
+  std::optional<int> port = parseInRange(endpoint.substr(colon + 1), 1, 65535);
+  if (colon == std::string_view::npos || !port)
+    throw Error("PADDLE_TRAINER_ENDPOINTS has " + quote(endpoint) + ", which is not HOST:PORT");
+  std::string host(endpoint.substr(0, colon));
+  if (rank == server)
+    serve(host, *port);
+  return {"rank " + std::to_string(server), host, *port, timeoutSeconds};
+}
+
+Group::Group(const Launcher &launcher, int numRanks, double timeoutSeconds)
+    : rank(findRank(launcher, numRanks)), numRanks(numRanks), timeoutSeconds(timeoutSeconds),
+      store(launcher.kind == Launcher::Kind::Paddle
+                ? connectUnderPaddle(rank, numRanks, timeoutSeconds)
+                : connectUnderTorchrun(rank, timeoutSeconds)) {
   if (rank == 0)
     welcomeOthers();
   else
@@ -118,4 +141,4 @@ std::string Group::await(const std::string &key) {
   return *value;
 }
 
-} // namespace autopar::torchrun
+} // namespace autopar::tcpstore
