@@ -30,8 +30,12 @@ AutoparCompilation *autoparPruneProgram(const char *program, size_t size, const 
                                         const char *const *inputs, size_t numInputs);
 
 /* Reads a strategy's file, in any encoding that the docs list. The output is its text in UTF-8,
- * which the calls below take. */
+ * which the calls below take. A file of Paddle's Fleet is translated into JSON, and the report is
+ * {"warnings": [...]}. */
 AutoparCompilation *autoparReadStrategy(const char *path);
+/* The same for a file that is known to be Fleet's. `numRanks` is the job's size, or 0 for the
+ * launcher's. */
+AutoparCompilation *autoparReadFleetStrategy(const char *path, int64_t numRanks);
 /* Outputs a strategy's text as JSON, with no defaults filled in. */
 AutoparCompilation *autoparStrategyToJson(const char *strategy, const char *origin);
 

@@ -1,7 +1,6 @@
 #include "autopar/Strategy/Strategy.h"
 
 #include "Keys.h"
-#include "autopar/Core/File.h"
 #include "autopar/Sharding/Mesh.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
@@ -147,20 +146,6 @@ proto::Strategy parseStrategy(std::string_view text, std::string_view origin,
     completeStrategy(strategy);
     return strategy;
   });
-}
-
-std::string readStrategyText(const std::string &path) {
-  std::string bytes = readFile(path, maxSettingsBytes);
-  return withContext(path, [&] {
-    std::string text = decodeText(bytes);
-    if (trim(text).empty())
-      throw Error("the strategy's file is empty; write {} for the defaults");
-    return text;
-  });
-}
-
-proto::Strategy readStrategy(const std::string &path, const StrategyEdit &edit) {
-  return parseStrategy(readStrategyText(path), path, edit);
 }
 
 } // namespace autopar

@@ -13,6 +13,7 @@ from .errors import (
     StrategyWarning,
     WeightsWarning,
 )
+from .fleet import load_fleet_strategy
 from .loop import parallelize
 from .mixture import experts
 from .onnx_import import OnnxProgram, from_onnx
@@ -43,6 +44,7 @@ __all__ = [
     "from_onnx",
     "from_torch",
     "load_executable",
+    "load_fleet_strategy",
     "load_program",
     "parallelize",
     "plan",

@@ -45,7 +45,10 @@ class Compiled:
 def _read_strategy(strategy: Strategy) -> tuple[bytes, str]:
     """Returns its text, and its name for errors."""
     if isinstance(strategy, str | PathLike):
-        text, origin = compiler_api.read_strategy(bytes(files.as_path(strategy))), str(strategy)
+        text, messages = compiler_api.read_strategy(bytes(files.as_path(strategy)))
+        origin = str(strategy)
+        for message in messages:
+            warnings.warn(message, StrategyWarning, stacklevel=4)
     elif strategy is None or isinstance(strategy, Mapping):
         text, origin = json.dumps(_as_json(strategy or {}, "strategy")).encode(), "strategy"
     else:

@@ -34,6 +34,7 @@ autopar_fuzzer(safetensors SOURCES Safetensors.cpp
                SEEDS ${fixtures}/checkpoint-v*/0/*.safetensors seeds/*.safetensors)
 autopar_fuzzer(npy SOURCES Npy.cpp SEEDS seeds/*.npy)
 autopar_fuzzer(strategy SOURCES Strategy.cpp SEEDS seeds/strategy-* LIBRARY autopar_core)
+autopar_fuzzer(fleet SOURCES Fleet.cpp SEEDS seeds/fleet-* LIBRARY autopar_core)
 autopar_fuzzer(layout SOURCES Layout.cpp SEEDS seeds/layout-* LIBRARY autopar_core)
 autopar_fuzzer(cluster SOURCES Cluster.cpp SEEDS seeds/cluster-* LIBRARY autopar_core)
 target_compile_definitions(fuzz-manifest PRIVATE CHECKPOINT="${fixtures}/checkpoint-v2/0")

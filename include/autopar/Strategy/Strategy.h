@@ -20,9 +20,6 @@ proto::Strategy parseStrategy(std::string_view text, std::string_view origin,
                               const StrategyEdit &edit = nullptr);
 /// Like parseStrategy, but checks only the keys and their types, and fills in nothing.
 proto::Strategy parsePartialStrategy(std::string_view text, std::string_view origin);
-/// The text of a strategy's file, as UTF-8. Throws Error, also if it is empty.
-std::string readStrategyText(const std::string &path);
-proto::Strategy readStrategy(const std::string &path, const StrategyEdit &edit = nullptr);
 
 /// The checks and defaults of parseStrategy. With `auto`, the keys that the planner may choose stay
 /// as they are. Throws Error.

@@ -7,6 +7,7 @@
 #include "autopar/Core/Executable.h"
 #include "autopar/Executable/Report.h"
 #include "autopar/Strategy/Strategy.h"
+#include "autopar/Strategy/StrategyFile.h"
 
 struct AutoparCompilation {
   std::optional<std::string> error;
@@ -51,9 +52,21 @@ AutoparCompilation *autoparPruneProgram(const char *program, size_t size, const 
   });
 }
 
+static void outputStrategy(AutoparCompilation &result, const autopar::StrategyFile &file) {
+  result.output = file.text;
+  result.report = autopar::dumpJson({{"warnings", file.warnings}});
+}
+
 AutoparCompilation *autoparReadStrategy(const char *path) {
   return attempt(
-      [&](AutoparCompilation &result) { result.output = autopar::readStrategyText(path); });
+      [&](AutoparCompilation &result) { outputStrategy(result, autopar::readStrategyFile(path)); });
+}
+
+AutoparCompilation *autoparReadFleetStrategy(const char *path, int64_t numRanks) {
+  return attempt([&](AutoparCompilation &result) {
+    outputStrategy(result, autopar::readFleetStrategy(
+                               path, numRanks == 0 ? std::nullopt : std::optional(numRanks)));
+  });
 }
 
 AutoparCompilation *autoparStrategyToJson(const char *strategy, const char *origin) {

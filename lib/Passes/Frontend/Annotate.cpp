@@ -1,5 +1,6 @@
 #include "autopar/Passes/Passes.h"
 #include "autopar/Strategy/Strategy.h"
+#include "autopar/Strategy/StrategyFile.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
 #include "llvm/ADT/MapVector.h"
@@ -178,8 +179,15 @@ struct Annotate : impl::AnnotatePassBase<Annotate> {
   }
 
   LogicalResult apply(ModuleOp module, const proto::Strategy &own) override {
-    annotate(module, strategyFile.empty() ? own : readStrategy(strategyFile));
+    annotate(module, strategyFile.empty() ? own : readStrategy(module));
     return requireNoStages(module);
+  }
+
+  proto::Strategy readStrategy(ModuleOp module) const {
+    StrategyFile file = readStrategyFile(strategyFile);
+    for (const std::string &warning : file.warnings)
+      emitWarning(module.getLoc(), warning);
+    return parseStrategy(file.text, strategyFile);
   }
 };
 

@@ -1,6 +1,7 @@
 """autopar-c/Compiler.h."""
 
 import ctypes
+import json
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, byref, c_char_p, c_size_t, c_void_p
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ _SIGNATURES: dict[str, Signature] = {
         [c_char_p, c_size_t, c_char_p, POINTER(c_char_p), c_size_t, POINTER(c_char_p), c_size_t],
     ),
     "autoparReadStrategy": (c_void_p, [c_char_p]),
+    "autoparReadFleetStrategy": (c_void_p, [c_char_p, ctypes.c_int64]),
     "autoparStrategyToJson": (c_void_p, [c_char_p, c_char_p]),
     "autoparCompile": (c_void_p, _REQUEST),
     "autoparPlan": (c_void_p, _REQUEST),
@@ -98,9 +100,18 @@ def prune_program(
     )
 
 
-def read_strategy(path: bytes) -> bytes:
-    """Returns the text of a strategy's file, in UTF-8."""
-    return _take(_library().autoparReadStrategy(path))
+def _take_strategy(compilation: int) -> tuple[bytes, list[str]]:
+    report = decode(_library().autoparCompilationReport(compilation))
+    return _take(compilation), json.loads(report)["warnings"]
+
+
+def read_strategy(path: bytes) -> tuple[bytes, list[str]]:
+    """Returns the text of a strategy's file in UTF-8, and the warnings about it."""
+    return _take_strategy(_library().autoparReadStrategy(path))
+
+
+def read_fleet_strategy(path: bytes, num_ranks: int) -> tuple[bytes, list[str]]:
+    return _take_strategy(_library().autoparReadFleetStrategy(path, num_ranks))
 
 
 def strategy_to_json(text: bytes, origin: str) -> bytes:
