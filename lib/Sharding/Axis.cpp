@@ -2,6 +2,7 @@
 // `stride` up to `stride * size`. Parts nest if all such bounds divide each other.
 
 #include "autopar/Sharding/Mesh.h"
+#include "autopar/Sharding/Shares.h"
 
 #include <algorithm>
 
@@ -22,6 +23,34 @@ static bool nest(const Axis &a, const Axis &b) {
 bool Axis::overlaps(const Axis &other) const {
   return index == other.index && size > 1 && other.size > 1 && stride % getTop(other) != 0 &&
          other.stride % getTop(*this) != 0;
+}
+
+bool Axis::isUnequal() const {
+  return shares != nullptr && size == std::ssize(shares->getWeights());
+}
+
+int64_t Axis::getStart(int64_t count, int64_t position) const {
+  if (isUnequal())
+    return shares->getBounds(count)[position];
+  return position * (count / size) + std::min(position, count % size);
+}
+
+bool areEqual(std::span<const Axis> axes) { return std::ranges::none_of(axes, &Axis::isUnequal); }
+
+bool divideEvenly(std::span<const Axis> axes, int64_t count) {
+  return areEqual(axes) && count % getGroupSize(axes) == 0;
+}
+
+int64_t getLargestPiece(int64_t count, std::span<const Axis> axes) {
+  for (const Axis &axis : axes) {
+    int64_t position = 0;
+    if (axis.isUnequal() && count > axis.size) {
+      std::span<const int64_t> weights = axis.shares->getWeights();
+      position = std::ranges::max_element(weights) - weights.begin();
+    }
+    count = axis.getStart(count, position + 1) - axis.getStart(count, position);
+  }
+  return count;
 }
 
 int64_t getGroupSize(std::span<const Axis> axes) {
@@ -49,7 +78,7 @@ Axes normalize(Axes axes) {
     if (major && major->index == axis.index && getTop(axis) >= major->stride &&
         nest(*major, axis)) {
       int64_t stride = std::min(major->stride, axis.stride);
-      *major = {axis.index, stride, getTop(*major) / stride};
+      *major = axis.getPart(stride, getTop(*major) / stride);
     } else {
       axes[count++] = axis;
     }
@@ -78,9 +107,9 @@ Axes subtract(const Axes &a, const Axes &b) {
         next.push_back(axis);
       } else if (nest(axis, hole)) {
         if (getTop(axis) > getTop(hole))
-          next.push_back({axis.index, getTop(hole), getTop(axis) / getTop(hole)});
+          next.push_back(axis.getPart(getTop(hole), getTop(axis) / getTop(hole)));
         if (hole.stride > axis.stride)
-          next.push_back({axis.index, axis.stride, hole.stride / axis.stride});
+          next.push_back(axis.getPart(axis.stride, hole.stride / axis.stride));
       }
     }
     rest = std::move(next);

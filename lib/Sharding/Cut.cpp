@@ -15,17 +15,18 @@ Cut getCut(const Layout &own, const Layout &other) {
     if (!changes)
       return {.isRegular = false, .isEven = false};
     for (const auto &[size, common, removed, added] : *changes) {
-      int64_t ranks = getGroupSize(common) * std::max(getGroupSize(removed), getGroupSize(added));
+      Axes finest = common;
+      append(finest, getGroupSize(removed) > getGroupSize(added) ? removed : added);
       if (!added.empty()) {
         if (cut.axes.empty())
           cut.repeats = spread;
         else
           cut.isRegular &= spread == 1;
         spread = 1;
-        cut.isEven &= size % ranks == 0;
+        cut.isEven &= divideEvenly(finest, size);
         append(cut.axes, added);
       }
-      spread *= std::max<int64_t>(getLargestPiece(size, ranks), 1);
+      spread *= std::max<int64_t>(getLargestPiece(size, finest), 1);
     }
   }
   return cut;

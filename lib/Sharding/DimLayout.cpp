@@ -25,7 +25,8 @@ Axes DimLayout::getAxes() const {
 static std::optional<Axis> joinParts(const Axis &major, const Axis &minor) {
   if (major.index != minor.index || major.stride != minor.stride * minor.size)
     return std::nullopt;
-  return Axis{major.index, minor.stride, major.size * minor.size};
+  Axis joined = major.getPart(minor.stride, major.size * minor.size);
+  return joined.isUnequal() ? std::nullopt : std::optional(joined);
 }
 
 /// Drops axes of size 1, and joins neighbouring parts of an axis where that moves no element.
@@ -37,7 +38,7 @@ static void simplifyAxes(Factor &factor) {
       continue;
     for (; count > 0; --count) {
       std::optional<Axis> joined = joinParts(axes[count - 1], axis);
-      if (!joined || !canDivide(joined->size, factor.size, getGroupSize({axes.data(), count - 1})))
+      if (!joined || !canDivide(*joined, factor.size, {axes.data(), count - 1}))
         break;
       axis = *joined;
     }
@@ -68,7 +69,7 @@ static bool extendDigit(Factor &major, Factor &minor) {
 /// Moves as much of `minor` into `major` as leaves every element on its rank. Returns whether that
 /// was all of it.
 static bool absorb(Factor &major, Factor &minor) {
-  if (major.size == 1 || minor.size == 1)
+  if (major.size == 1 || minor.size == 1 || !areEqual(major.axes))
     return false;
   int64_t ranks = getGroupSize(major.axes);
   if (minor.axes.empty() ? major.size % ranks != 0 : major.size != ranks) {
@@ -141,7 +142,7 @@ public:
     if (taken.axes.size() <= unit.axes.size())
       return;
     Axes major(taken.axes.begin(), taken.axes.end() - std::ssize(unit.axes));
-    if (getGroupSize(major) != taken.size ||
+    if (getGroupSize(major) != taken.size || !areEqual(major) ||
         !std::equal(unit.axes.rbegin(), unit.axes.rend(), taken.axes.rbegin()))
       return;
     taken.axes = std::move(major);

@@ -12,6 +12,8 @@ std::optional<std::pair<Factor, Factor>> cutFactor(const Factor &factor, int64_t
   for (const Axis &axis : factor.axes) {
     if (rows == 1) {
       minor.axes.push_back(axis);
+    } else if (axis.isUnequal()) {
+      return std::nullopt;
     } else if (rows % axis.size == 0) {
       major.axes.push_back(axis);
       rows /= axis.size;
@@ -32,10 +34,10 @@ std::optional<std::pair<Factor, Factor>> cutFactor(const Factor &factor, int64_t
 }
 
 bool FactorChange::keepsPieces() const {
-  if (getGroupSize(removed) != getGroupSize(added))
+  if (getGroupSize(removed) != getGroupSize(added) || !areEqual(removed) || !areEqual(added))
     return false;
   // Compares the shortest runs of axes that have equally many positions on both sides.
-  int64_t ranks = getGroupSize(common);
+  Axes before = common;
   for (auto left = removed.begin(), right = added.begin(); left != removed.end();) {
     int64_t leftSize = left++->size;
     int64_t rightSize = right++->size;
@@ -46,9 +48,10 @@ bool FactorChange::keepsPieces() const {
       else
         rightSize *= right++->size;
     }
-    if (!isAlike && !canDivide(leftSize, size, ranks))
+    Axis run = {.size = leftSize};
+    if (!isAlike && !canDivide(run, size, before))
       return false;
-    ranks *= leftSize;
+    before.push_back(run);
   }
   return true;
 }
@@ -64,7 +67,7 @@ static void extractCommon(FactorChange &change) {
       wide.erase(wide.begin());
     } else {
       if (wide.front().size % shared.size != 0 ||
-          !canDivide(wide.front().size, change.size, getGroupSize(change.common)))
+          !canDivide(wide.front(), change.size, change.common))
         return;
       auto [high, low] = divide(wide.front(), shared.size);
       if (high != shared)

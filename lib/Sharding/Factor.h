@@ -5,7 +5,7 @@
 
 namespace autopar {
 
-/// However the splits nest, the pieces of `size` over `ranks` have this size or one less.
+/// However equal splits nest, the pieces of `size` over `ranks` have this size or one less.
 inline int64_t getLargestPiece(int64_t size, int64_t ranks) {
   return size / ranks + (size % ranks == 0 ? 0 : 1);
 }
@@ -15,25 +15,27 @@ inline int64_t countLargestShard(const Layout &layout) {
   int64_t elements = 1;
   for (const DimLayout &dim : layout.dims)
     for (const Factor &factor : dim.factors)
-      elements *= getLargestPiece(factor.size, getGroupSize(factor.axes));
+      elements *= getLargestPiece(factor.size, factor.axes);
   return elements;
 }
 
-/// Whether an axis of `axisSize` splits the pieces of `size` over `ranks` just as its major part
-/// followed by its minor part does. The axis gives the spare elements to its first ranks and its
-/// parts spread them out, which agrees only if none, one or all but one of the ranks get one.
-inline bool canDivide(int64_t axisSize, int64_t size, int64_t ranks) {
+/// Whether `axis` splits the pieces of `size` over `before` just as its major part followed by its
+/// minor part does. The axis gives the spare elements to its first ranks and its parts spread them
+/// out, which agrees only if none, one or all but one of the ranks get one.
+inline bool canDivide(const Axis &axis, int64_t size, std::span<const Axis> before) {
   auto agrees = [&](int64_t piece) {
-    int64_t spare = piece % axisSize;
-    return spare <= 1 || spare == axisSize - 1;
+    int64_t spare = piece % axis.size;
+    return spare <= 1 || spare == axis.size - 1;
   };
-  return agrees(size / ranks) && agrees(getLargestPiece(size, ranks));
+  int64_t ranks = getGroupSize(before);
+  return !axis.isUnequal() && areEqual(before) && agrees(size / ranks) &&
+         agrees(getLargestPiece(size, ranks));
 }
 
 /// The major part of `axis` that has `majorSize` positions, and the rest.
 inline std::pair<Axis, Axis> divide(const Axis &axis, int64_t majorSize) {
   int64_t minorSize = axis.size / majorSize;
-  return {{axis.index, axis.stride * minorSize, majorSize}, {axis.index, axis.stride, minorSize}};
+  return {axis.getPart(axis.stride * minorSize, majorSize), axis.getPart(axis.stride, minorSize)};
 }
 
 /// Two factors with the shards of `factor`, the first of `majorSize`, a proper divisor of its size.

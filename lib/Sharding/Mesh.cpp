@@ -1,5 +1,6 @@
 #include "autopar/Sharding/Mesh.h"
 
+#include "autopar/Sharding/Shares.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Limits.h"
 #include "autopar/Support/Text.h"
@@ -49,6 +50,18 @@ static std::string withCommas(std::string_view text) {
   return result;
 }
 
+/// Reads "3:1". Returns no shares for any other text.
+static std::vector<double> parseShares(std::string_view text) {
+  std::vector<double> shares;
+  for (std::string_view part : split(text, ':')) {
+    std::optional<int64_t> weight = parseInRange<int64_t>(part, 1, Shares::mostWeight);
+    if (!weight)
+      return {};
+    shares.push_back(static_cast<double>(*weight));
+  }
+  return shares.size() > 1 ? shares : std::vector<double>();
+}
+
 Mesh Mesh::parse(std::string_view text) {
   auto refuse = [&](const std::string &why) { return Error("mesh " + quote(text) + ": " + why); };
   Mesh mesh;
@@ -70,7 +83,8 @@ Mesh Mesh::parse(std::string_view text) {
       if (findRole(name) != AxisRole::Plain && findRole(name) == findRole(other))
         throw refuse(quote(other) + " and " + quote(name) + " are two spellings of one axis");
     }
-    std::optional<int64_t> size = parseCount(sides[1]);
+    std::vector<double> shares = parseShares(sides[1]);
+    std::optional<int64_t> size = shares.empty() ? parseCount(sides[1]) : std::ssize(shares);
     if (!size)
       throw refuse("the size of axis " + quote(name) + " must be a whole number from 1 to " +
                    std::to_string(maxRanks) + ", not " + quote(sides[1]));
@@ -80,6 +94,7 @@ Mesh Mesh::parse(std::string_view text) {
     mesh.roles.push_back(findRole(name));
     mesh.names.push_back(std::move(name));
     mesh.sizes.push_back(*size);
+    mesh.shares.push_back(shares.empty() ? nullptr : Shares::get(shares));
   }
   return mesh;
 }
@@ -89,6 +104,20 @@ std::string Mesh::str() const {
   for (int index = 0; index < getNumAxes(); ++index)
     text += (index == 0 ? "" : ",") + names[index] + "=" + std::to_string(sizes[index]);
   return text;
+}
+
+std::string Mesh::strWithShares() const {
+  auto print = [](int64_t number) { return std::to_string(number); };
+  std::string text;
+  for (int index = 0; index < getNumAxes(); ++index)
+    text += (index == 0 ? "" : ",") + names[index] + "=" +
+            (shares[index] != nullptr ? joinWith(shares[index]->getWeights(), ":", print)
+                                      : print(sizes[index]));
+  return text;
+}
+
+void Mesh::setShares(int index, std::span<const double> relativeSizes) {
+  shares[index] = Shares::get(relativeSizes);
 }
 
 Mesh Mesh::withTime(int64_t microBatches) const {
@@ -101,6 +130,7 @@ Mesh Mesh::withTime(int64_t microBatches) const {
   mesh.names.insert(mesh.names.begin(), "micro");
   mesh.roles.insert(mesh.roles.begin(), AxisRole::Time);
   mesh.sizes.insert(mesh.sizes.begin(), microBatches);
+  mesh.shares.insert(mesh.shares.begin(), nullptr);
   return mesh;
 }
 
@@ -142,7 +172,7 @@ Axis Mesh::parseAxis(std::string_view text) const {
     if (percent != std::string_view::npos)
       size = parseCount(trim(text.substr(percent + 1)));
     if (size && meshAxis->size % (*stride * *size) == 0)
-      return {meshAxis->index, *stride, *size};
+      return meshAxis->getPart(*stride, *size);
   }
   throw Error(quote(text) + " is no part of axis " + quote(name) +
               ": in name/stride%size, stride times size must divide " +

@@ -27,15 +27,14 @@ static bool contains(const Axes &axes, const Axis &axis) {
 
 /// Divides the axes that follow `common` on a factor wherever one of `others` begins or ends.
 static void divideLike(Axes &axes, const FactorChange &factor, const Axes &others) {
-  int64_t ranks = getGroupSize(factor.common);
-  for (size_t i = 0; i < axes.size(); ranks *= axes[i++].size) {
+  Axes before = factor.common;
+  for (size_t i = 0; i < axes.size(); before.push_back(axes[i++])) {
     for (const Axis &other : others) {
       for (int64_t bound : {other.stride, other.stride * other.size}) {
         Axis axis = axes[i];
         int64_t top = axis.stride * axis.size;
         if (other.index != axis.index || bound == axis.stride || bound == top ||
-            bound % axis.stride != 0 || top % bound != 0 ||
-            !canDivide(axis.size, factor.size, ranks))
+            bound % axis.stride != 0 || top % bound != 0 || !canDivide(axis, factor.size, before))
           continue;
         auto [high, low] = divide(axis, top / bound);
         axes[i] = high;
@@ -137,7 +136,7 @@ void RouteSearch::addDim(const DimLayout &from, const DimLayout &to) {
     auto rest = std::find_if_not(firstPending, factor.added.end(), isPending);
     int64_t ranks = getGroupSize(factor.common) * getGroupSize({factor.added.begin(), rest});
     if (factor.removed.empty() && rest != factor.added.end() && factor.size % ranks == 0 &&
-        factor.size > ranks) {
+        factor.size > ranks && areEqual(factor.common) && areEqual({factor.added.begin(), rest})) {
       dim.push_back({ranks, factor.common, {}, {factor.added.begin(), rest}});
       dim.push_back({factor.size / ranks, {}, {}, {rest, factor.added.end()}});
     } else {
@@ -151,9 +150,8 @@ double RouteSearch::getShardSize(const State &state) const {
   auto axes = state.axes.begin();
   for (const std::vector<FactorChange> &dim : dims) {
     for (const FactorChange &factor : dim) {
-      int64_t ranks =
-          getGroupSize(factor.common) * (factor.isChanged() ? getGroupSize(*axes++) : 1);
-      elements *= static_cast<double>(getLargestPiece(factor.size, ranks));
+      int64_t piece = getLargestPiece(factor.size, factor.common);
+      elements *= static_cast<double>(factor.isChanged() ? getLargestPiece(piece, *axes++) : piece);
     }
   }
   return elements;

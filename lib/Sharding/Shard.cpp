@@ -49,10 +49,8 @@ Interval getRange(const Factor &factor, const Mesh &mesh, int rank) {
   Interval range = {0, factor.size};
   for (const Axis &axis : factor.axes) {
     int64_t position = mesh.getCoordinate(rank, axis);
-    int64_t piece = range.size() / axis.size;
-    int64_t spare = range.size() % axis.size;
-    range.begin += position * piece + std::min(position, spare);
-    range.end = range.begin + piece + (position < spare ? 1 : 0);
+    range = {range.begin + axis.getStart(range.size(), position),
+             range.begin + axis.getStart(range.size(), position + 1)};
   }
   return range;
 }

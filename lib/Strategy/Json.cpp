@@ -35,6 +35,11 @@ static int64_t readInteger(const Json &json, const std::string &path) {
   return json.get<int64_t>();
 }
 
+/// Whether the message only wraps a list, which cannot be a map's value by itself.
+static bool isList(const pb::Message &message) {
+  return message.GetDescriptor() == proto::Shares::descriptor();
+}
+
 static void readMessage(const Json &json, const std::string &path, pb::Message &message);
 
 static void appendItem(const Json &json, const std::string &path, const Field *field,
@@ -103,6 +108,8 @@ static void readField(const Json &json, const std::string &path, const Field *fi
 }
 
 static void readMessage(const Json &json, const std::string &path, pb::Message &message) {
+  if (isList(message))
+    return readList(json, path, message.GetDescriptor()->field(0), message);
   expect(json.is_object(), path, "an object", json);
   std::string prefix = path.empty() ? "" : path + ".";
   std::set<const Field *> seen;
@@ -178,6 +185,8 @@ static Json printField(const pb::Message &message, const Field *field, bool keep
 }
 
 Json toJson(const pb::Message &message, bool keepsEmptyLists) {
+  if (isList(message))
+    return printList(message, message.GetDescriptor()->field(0), keepsEmptyLists);
   Json json = Json::object();
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const Field *field = message.GetDescriptor()->field(i);

@@ -29,6 +29,7 @@ void completeAmp(proto::Strategy &strategy);
 void completeRecompute(proto::Strategy &strategy);
 void completeGradientMerge(proto::Strategy &strategy);
 void completeTarget(proto::Strategy &strategy, const Mesh &mesh);
+void completeShares(proto::Strategy &strategy, const Mesh &mesh);
 void completeCommunication(proto::Strategy &strategy, const Mesh &mesh);
 void completeSharding(proto::Strategy &strategy, const Mesh &mesh);
 /// Adds the message if it is absent, and relies on `micro_batches`.

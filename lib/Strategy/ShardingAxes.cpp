@@ -13,7 +13,7 @@ Axes getShardingAxes(const Mesh &mesh, int64_t degree) {
   Axes axes;
   std::optional<Axis> own = findShardingAxis(mesh);
   if (own && degree > 1)
-    axes.push_back({own->index, 1, degree});
+    axes.push_back(own->getPart(1, degree));
   for (AxisRole role : {AxisRole::Context, AxisRole::Expert})
     if (std::optional<Axis> other = mesh.findAxis(role); other && other != own && other->size > 1)
       axes.push_back(*other);

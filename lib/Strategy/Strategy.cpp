@@ -81,6 +81,9 @@ void completeStrategy(proto::Strategy &strategy) {
   if (mesh.findAxis(AxisRole::Time))
     throw Error("mesh " + quote(mesh.str()) +
                 ": the axis name 'micro' is reserved; set 'micro_batches', or choose another name");
+  if (strategy.mesh().find(':') != std::string::npos)
+    throw Error("mesh " + quote(strategy.mesh()) + ": write " + quote(mesh.str()) +
+                ", and give the ratio in 'shares'");
   strategy.set_mesh(mesh.str());
   if (strategy.has_cluster() && trim(strategy.cluster()).empty())
     throw Error(
@@ -106,6 +109,7 @@ void completeStrategy(proto::Strategy &strategy) {
   if (strategy.has_auto_())
     return completeAuto(strategy, mesh);
 
+  completeShares(strategy, mesh);
   // The patterns are sorted, so that every run reports the same one of several errors.
   std::map<std::string, std::string> layouts(strategy.layouts().begin(), strategy.layouts().end());
   for (const auto &[pattern, entries] : layouts)

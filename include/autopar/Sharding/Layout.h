@@ -9,8 +9,9 @@ namespace autopar {
 
 using Shape = std::vector<int64_t>;
 
-/// A digit of a dimension's index. Over k ranks the first `size % k` hold one element more; with
-/// several axes the first splits the factor, the second each of those pieces, and so on.
+/// A digit of a dimension's index. Over k ranks the first `size % k` hold one element more, unless
+/// the axis has shares. With several axes the first splits the factor, the second each of those
+/// pieces, and so on.
 struct Factor {
   int64_t size = 1;
   Axes axes;

@@ -11,13 +11,25 @@
 
 namespace autopar {
 
+class Shares;
+
 /// A mesh axis or a part of one. A rank at `c` on the mesh axis is at `c / stride % size` on the
 /// part. With tp=8, the parts are written `tp/4` (major), `tp/2%2` and `tp%2` (minor).
 struct Axis {
   int index = 0;
   int64_t stride = 1;
   int64_t size = 1;
+  /// The mesh axis's shares, if they differ. They apply to the whole axis: a part splits equally.
+  const Shares *shares = nullptr;
 
+  /// Another part of the same mesh axis.
+  Axis getPart(int64_t partStride, int64_t partSize) const {
+    return {index, partStride, partSize, shares};
+  }
+  /// Whether it splits by its shares.
+  bool isUnequal() const;
+  /// Where the piece of `count` elements at `position` begins. Position `size` gives `count`.
+  int64_t getStart(int64_t count, int64_t position) const;
   /// False if a rank's positions on the two are independent, so that one layout may use both.
   bool overlaps(const Axis &other) const;
   auto operator<=>(const Axis &) const = default;
@@ -26,6 +38,13 @@ using Axes = std::vector<Axis>;
 
 /// The number of positions on `axes` together.
 int64_t getGroupSize(std::span<const Axis> axes);
+/// Whether none of `axes` splits by its shares.
+bool areEqual(std::span<const Axis> axes);
+/// Whether `axes`, one after the other, cut `count` elements into pieces of one size, as they then
+/// do with any multiple.
+bool divideEvenly(std::span<const Axis> axes, int64_t count);
+/// The largest of the pieces into which they cut `count` elements.
+int64_t getLargestPiece(int64_t count, std::span<const Axis> axes);
 bool overlap(std::span<const Axis> a, std::span<const Axis> b);
 /// Sorts a set of axes and joins adjacent parts, so that equal sets compare equal.
 Axes normalize(Axes axes);
@@ -47,16 +66,22 @@ public:
 
   /// A mesh of one rank.
   Mesh() = default;
-  /// Reads "dp=2,tp=4"; the empty string is one rank. Throws Error.
+  /// Reads "dp=2,tp=4"; the empty string is one rank. Shares may stand for a size: "dp=3:1,tp=4".
+  /// Throws Error.
   static Mesh parse(std::string_view text);
+  /// The names and sizes, as a strategy's `mesh` has them.
   std::string str() const;
+  /// The text that `parse` reads back as this mesh.
+  std::string strWithShares() const;
+  /// `relativeSizes` has a finite number above 0 for each position on the axis.
+  void setShares(int index, std::span<const double> relativeSizes);
   /// This mesh with a time axis in front, so that its ranks keep their numbers at time 0. Throws
   /// Error.
   Mesh withTime(int64_t microBatches) const;
 
   int getNumRanks() const;
   int getNumAxes() const { return static_cast<int>(sizes.size()); }
-  Axis getAxis(int index) const { return {index, 1, sizes[index]}; }
+  Axis getAxis(int index) const { return {index, 1, sizes[index], shares[index]}; }
   const std::string &getName(int index) const { return names[index]; }
   AxisRole getRole(int index) const { return roles[index]; }
   std::optional<Axis> findAxis(AxisRole role) const;
@@ -83,6 +108,7 @@ private:
   std::vector<std::string> names;
   std::vector<AxisRole> roles;
   std::vector<int64_t> sizes;
+  std::vector<const Shares *> shares;
 };
 
 } // namespace autopar

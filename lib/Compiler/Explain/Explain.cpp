@@ -9,6 +9,7 @@
 #include "autopar/Dialect/Origin.h"
 #include "autopar/Executable/Report.h"
 #include "autopar/Planner/Mapper.h"
+#include "autopar/Strategy/Shares.h"
 
 namespace autopar {
 
@@ -92,7 +93,7 @@ static bool undoesSplit(const proto::CollectiveReport &gather, const proto::Stra
 
 static void warnOfGathers(const proto::Report &report, const proto::Strategy &strategy,
                           Json &warnings) {
-  Mesh mesh = Mesh::parse(strategy.mesh()).withTime(strategy.micro_batches());
+  Mesh mesh = getMesh(strategy).withTime(strategy.micro_batches());
   std::set<std::string> seen;
   for (const proto::ProgramReport &program : report.programs()) {
     for (const proto::CollectiveReport &collective : program.collectives()) {

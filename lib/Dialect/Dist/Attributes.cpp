@@ -67,7 +67,7 @@ void setStrategy(ModuleOp module, const proto::Strategy &strategy) {
 }
 
 void setMesh(ModuleOp module, const Mesh &mesh) {
-  module->setAttr(meshName, MeshAttr::get(module.getContext(), {mesh.str(), mesh}));
+  module->setAttr(meshName, MeshAttr::get(module.getContext(), {mesh.strWithShares(), mesh}));
 }
 
 ParseResult parseLayout(AsmParser &parser, Attribute &layout) {

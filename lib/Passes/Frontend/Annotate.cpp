@@ -1,4 +1,5 @@
 #include "autopar/Passes/Passes.h"
+#include "autopar/Strategy/Shares.h"
 #include "autopar/Strategy/Strategy.h"
 #include "autopar/Strategy/StrategyFile.h"
 #include "autopar/Support/Error.h"
@@ -143,8 +144,12 @@ void annotate(ModuleOp module, proto::Strategy strategy) {
       throw Error("mesh: the strategy's is '" + strategy.mesh() + "', but the program's is '" +
                   own + "'");
     strategy.set_mesh(own);
+    if (std::string shared = dist::Layouts(module).getMesh().strWithShares();
+        shared != own && shared != getMesh(strategy).strWithShares())
+      throw Error("shares: the program's mesh is '" + shared +
+                  "', which the strategy's differ from");
   }
-  Mesh mesh = Mesh::parse(strategy.mesh());
+  Mesh mesh = getMesh(strategy);
   // The program's own mesh may call for keys that the strategy lacks.
   dist::setStrategy(module, strategy);
   strategy = dist::getStrategy(module);

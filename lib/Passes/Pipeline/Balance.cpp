@@ -6,8 +6,8 @@ namespace autopar {
 
 /// For each chunk and then for the end, an index among the places where a chunk may start.
 using Starts = std::vector<size_t>;
-/// Gives the cost of the pieces between two such places.
-using GetCost = function_ref<double(size_t, size_t)>;
+/// Gives a chunk's time for the pieces between two such places.
+using GetCost = function_ref<double(int, size_t, size_t)>;
 
 /// Makes the costliest chunk cheapest, and then the others most even.
 static Starts evenChunks(size_t pieces, int chunks, GetCost getCost) {
@@ -23,7 +23,7 @@ static Starts evenChunks(size_t pieces, int chunks, GetCost getCost) {
     for (int count = 1; count <= chunks; ++count)
       for (size_t end = 1; end <= pieces; ++end)
         for (size_t begin = 0; begin < end; ++begin)
-          if (double cost = getCost(begin, end); cost <= limit)
+          if (double cost = getCost(count - 1, begin, end); cost <= limit)
             if (double total = addChunk(best[count - 1][begin].total, cost);
                 total < best[count][end].total)
               best[count][end] = {total, begin};
@@ -46,7 +46,7 @@ static void evenStages(Starts &starts, const PipelineShape &shape, GetCost getCo
   auto getTime = [&](const Starts &trial) {
     std::vector<ChunkCost> costs;
     for (int chunk = 0; chunk < chunks; ++chunk) {
-      double third = getCost(trial[chunk], trial[chunk + 1]) / 3;
+      double third = getCost(chunk, trial[chunk], trial[chunk + 1]) / 3;
       costs.push_back({third, third, third});
     }
     return simulate(makeSchedule(shape, microBatches, costs), costs).totalTime;
@@ -71,13 +71,13 @@ static void evenStages(Starts &starts, const PipelineShape &shape, GetCost getCo
 }
 
 std::vector<Model::Cut> balance(const Model &model, ArrayRef<Model::Cut> cuts,
-                                const PipelineShape &shape) {
+                                const PipelineShape &shape, ArrayRef<double> chunkSpeeds) {
   std::vector<size_t> places{0};
   for (const Model::Cut &cut : cuts)
     places.push_back(cut.position);
   places.push_back(model.getOps().size());
-  auto getCost = [&](size_t begin, size_t end) {
-    return model.getCost(places[begin], places[end]);
+  auto getCost = [&](int chunk, size_t begin, size_t end) {
+    return model.getCost(places[begin], places[end]) / chunkSpeeds[chunk];
   };
 
   Starts starts = evenChunks(cuts.size() + 1, shape.getNumChunks(), getCost);

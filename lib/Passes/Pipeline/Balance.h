@@ -7,7 +7,7 @@ namespace autopar {
 
 /// The best of the cuts for a pipeline, one fewer than it has chunks. There must be as many.
 std::vector<Model::Cut> balance(const Model &model, ArrayRef<Model::Cut> cuts,
-                                const PipelineShape &shape);
+                                const PipelineShape &shape, ArrayRef<double> chunkSpeeds);
 
 } // namespace autopar
 

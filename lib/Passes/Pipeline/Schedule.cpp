@@ -24,6 +24,7 @@ FailureOr<Simulation> schedule(dist::LoopOp loop, const PipelineShape &shape,
                                dist::Layouts &layouts) {
   auto entry = cast<ap::EntryOp>(loop->getParentOp());
   std::vector<ChunkCost> costs(shape.getNumChunks(), {0, 0, 0});
+  std::vector<double> speeds = getChunkSpeeds(layouts.getMesh(), shape);
   std::optional<TaskKind> last;
   for (Operation *op : dist::getLeafOps(*loop.getBody())) {
     std::optional<Task> task = dist::getTask(op);
@@ -34,7 +35,7 @@ FailureOr<Simulation> schedule(dist::LoopOp loop, const PipelineShape &shape,
       return op->emitOpError("is in a task that the strategy's schedule does not have");
     ChunkCost &cost = costs[task->chunk];
     *std::array{&cost.forward, &cost.backward, &cost.weights}[static_cast<size_t>(task->kind)] +=
-        getLocalFlops(op, layouts);
+        getLocalFlops(op, layouts) / speeds[task->chunk];
     last = std::max(last.value_or(task->kind), task->kind);
   }
   if (!last)

@@ -26,11 +26,11 @@ std::string listCuts(const Cuts &cuts) {
   return text;
 }
 
-Cuts chooseCuts(const Model &model, const PipelineShape &shape) {
+Cuts chooseCuts(const Model &model, const PipelineShape &shape, const Mesh &mesh) {
   int chunks = shape.getNumChunks();
   Cuts natural = model.getNaturalCuts(chunks);
   if (std::ssize(natural) + 1 >= chunks)
-    return balance(model, natural, shape);
+    return balance(model, natural, shape, getChunkSpeeds(mesh, shape));
   std::string wanted = std::to_string(shape.stages) + " stages";
   if (shape.chunksPerStage > 1)
     wanted += " of " + std::to_string(shape.chunksPerStage) + " chunks each";
@@ -91,9 +91,9 @@ LogicalResult cutModel(ModuleOp module, proto::Strategy strategy) {
 
   SymbolTable symbols(module);
   Model model(main, symbols);
-  Cuts cuts = strategy.pipeline().cuts().empty() ? chooseCuts(model, shape)
-                                                 : readCuts(model, strategy.pipeline());
   dist::Layouts layouts(module);
+  Cuts cuts = strategy.pipeline().cuts().empty() ? chooseCuts(model, shape, layouts.getMesh())
+                                                 : readCuts(model, strategy.pipeline());
   for (ap::EntryOp entry : module.getOps<ap::EntryOp>()) {
     Model own = entry == main ? model : Model(entry, symbols);
     mark(own, cuts);

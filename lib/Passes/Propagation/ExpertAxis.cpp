@@ -71,7 +71,7 @@ Layout gatherOver(Layout layout, const Axes &axes) {
           break;
         Axes major(rest.axes.begin(), lost), minor(lost + 1, rest.axes.end());
         int64_t before = getGroupSize(major), size = lost->size;
-        if (minor.empty() || rest.size % (before * size) != 0) {
+        if (minor.empty() || !divideEvenly({rest.axes.begin(), lost + 1}, rest.size)) {
           rest.axes = major;
           break;
         }

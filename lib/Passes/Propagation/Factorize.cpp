@@ -29,13 +29,14 @@ DimLayout place(ArrayRef<FactorClasses::Leaf> leaves, int64_t size, const Axes &
     while (!remaining.empty()) {
       Factor &factor = layout.factors[remaining.front()];
       int64_t ranks = getGroupSize(factor.axes), room = factor.size / ranks;
-      bool overflows = factor.size % ranks == 0 && axis.size > room && axis.size % room == 0;
+      bool overflows =
+          divideEvenly(factor.axes, factor.size) && axis.size > room && axis.size % room == 0;
       if (!overflows || (room == 1 && remaining.size() == 1)) {
         factor.axes.push_back(axis);
         break;
       }
       axis.size /= room;
-      factor.axes.push_back({axis.index, axis.stride * axis.size, room});
+      factor.axes.push_back(axis.getPart(axis.stride * axis.size, room));
       remaining = remaining.drop_front();
     }
   }
@@ -90,6 +91,7 @@ struct Factorize : impl::FactorizePassBase<Factorize> {
       layouts.set(global, layout.canonical());
     }
     warnOfIdleRanks(module, layouts);
+    warnOfUnusedShares(module, layouts);
     return success();
   }
 };

@@ -40,6 +40,35 @@ void warnOfIdleRanks(ModuleOp module, dist::Layouts &layouts) {
   }
 }
 
+/// Whether the shares of `axis` give some rank another piece than an equal split would.
+static bool followsShares(const Layout &layout, const Axis &axis) {
+  Axis equal{.size = axis.size};
+  for (const DimLayout &dim : layout.dims)
+    for (const Factor &factor : dim.factors) {
+      auto place = llvm::find(factor.axes, axis);
+      int64_t count = getLargestPiece(factor.size, {factor.axes.begin(), place});
+      for (int64_t position = 1; place != factor.axes.end() && position < axis.size; ++position)
+        if (axis.getStart(count, position) != equal.getStart(count, position))
+          return true;
+    }
+  return false;
+}
+
+void warnOfUnusedShares(ModuleOp module, dist::Layouts &layouts) {
+  const Mesh &mesh = layouts.getMesh();
+  for (int index = 0; index < mesh.getNumAxes(); ++index) {
+    Axis axis = mesh.getAxis(index);
+    if (axis.isUnequal() && mesh.getRole(index) != AxisRole::Pipeline &&
+        llvm::none_of(module.getOps<ap::GlobalOp>(), [&](ap::GlobalOp global) {
+          const Layout *layout = layouts.get(global);
+          return layout && followsShares(*layout, axis);
+        }))
+      emitWarning(module.getLoc())
+          << "shares." << mesh.getName(index) << " leaves the work divided equally: no input or "
+          << "weight that the axis splits has enough rows, tokens or heads for that ratio";
+  }
+}
+
 Axes findIdleAxes(ModuleOp module, dist::Layouts &layouts) {
   Axes axes;
   for (size_t dim : {0, 1})

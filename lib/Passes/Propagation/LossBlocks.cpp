@@ -2,9 +2,9 @@
 
 #include "Analysis/Heads.h"
 #include "IgnoredRows.h"
+#include "Sharding/Factor.h"
 #include "autopar/Dialect/Matrices.h"
 #include "autopar/Passes/Passes.h"
-#include "autopar/Sharding/Shard.h"
 
 #include <deque>
 
@@ -156,7 +156,9 @@ public:
         isChanged |= std::exchange(head, maskIgnoredRows(head)) != head;
 
     size_t rank = Matrices(heads.front()).m.size();
-    Shape local = getShard(layout, layouts.getMesh(), 0).getShape();
+    Shape local;
+    for (const DimLayout &dim : layout.dims)
+      local.push_back(countLargestShard({{dim}}));
     int64_t tokens = llvm::product_of(ArrayRef(local).take_front(rank));
     int64_t most = getBlockTokens(llvm::product_of(ArrayRef(local).drop_front(rank)));
     if (tokens <= most)
@@ -192,7 +194,7 @@ private:
       for (const Factor &factor : layout.factors) {
         inner /= factor.size;
         int64_t ranks = getGroupSize(factor.axes);
-        if (factor.size % ranks == 0 && factor.size > ranks)
+        if (divideEvenly(factor.axes, factor.size) && factor.size > ranks)
           digits.push_back({static_cast<int64_t>(dim), inner, factor.size / ranks});
       }
     }

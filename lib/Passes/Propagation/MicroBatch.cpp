@@ -23,7 +23,7 @@ Layout splitRows(ap::GlobalOp input, dist::Layouts &layouts) {
   Axes minor = dist::getTimeAxes(layouts.getMesh()),
        experts = dist::getExpertAxes(layouts.getMesh());
   Factor &rows = getRows(layout);
-  if (rows.size % getGroupSize(rows.axes) != 0 && !experts.empty() &&
+  if (!divideEvenly(rows.axes, rows.size) && !experts.empty() &&
       std::erase(rows.axes, experts.front()) > 0)
     minor.push_back(experts.front());
   layouts.set(input, layout.canonical());

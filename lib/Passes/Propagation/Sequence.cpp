@@ -76,7 +76,7 @@ class SequenceSplit {
 public:
   SequenceSplit(ap::EntryOp entry, const SymbolTable &symbols, dist::Layouts &layouts, Axis tensor)
       : entry(entry), symbols(symbols), layouts(layouts), tensor(tensor),
-        tracer{layouts.getMesh().getNumAxes(), 1, tensor.size} {}
+        tracer{layouts.getMesh().getNumAxes(), 1, tensor.size, tensor.shares} {}
 
   /// Returns whether any op was split.
   bool run(const DenseSet<Operation *> &activations) {

@@ -78,7 +78,8 @@ private:
   }
 
   void compareDevices() const {
-    compare("the mesh", quote(first.getMesh().str()), quote(other.getMesh().str()));
+    compare("the mesh", quote(first.getMesh().strWithShares()),
+            quote(other.getMesh().strWithShares()));
     compare("the target", getTarget(first), getTarget(other));
   }
 

@@ -85,7 +85,7 @@ static double getBubbleFraction(ap::EntryOp step, const Mesh &mesh) {
 static Mesh getRankMesh(const Mesh &mesh) {
   if (!mesh.findAxis(AxisRole::Time))
     return mesh;
-  return Mesh::parse(StringRef(mesh.str()).split(',').second);
+  return Mesh::parse(StringRef(mesh.strWithShares()).split(',').second);
 }
 
 proto::Executable writeExecutable(ModuleOp module, const WriterOptions &options) {
@@ -101,7 +101,7 @@ proto::Executable writeExecutable(ModuleOp module, const WriterOptions &options)
   }
   Mesh timed = dist::Layouts(module).getMesh(), mesh = getRankMesh(timed);
   executable.set_micro_batches(timed.getNumRanks() / mesh.getNumRanks());
-  executable.set_mesh(mesh.str());
+  executable.set_mesh(mesh.strWithShares());
   auto programs = module.getOps<dist::ProgramOp>();
   writeGlobals(*programs.begin(), executable);
 

@@ -25,7 +25,7 @@ KeyBlocks::KeyBlocks(Operation *attention, const DimLayout &positions, TensorBui
     (!factor.axes.empty() ? split : isBehind ? run : periods) *= factor.size;
     isBehind |= !factor.axes.empty();
   }
-  widest = llvm::divideCeilSigned(split, getCount()) * run;
+  widest = getLargestPiece(split, {{context}}) * run;
 
   // Copies that lie on different ranks stay apart.
   int64_t copies = std::gcd(findRepeats(attention->getOperand(keyOperand)),
@@ -80,6 +80,14 @@ Tensor KeyBlocks::getOwner(int64_t step) const {
 }
 
 Tensor KeyBlocks::getStart(const Tensor &owner) const {
+  if (context.isUnequal()) {
+    Tensor start = owner.filled(0);
+    for (int64_t position = 1; position <= getCount(); ++position)
+      start =
+          select(owner.is(Predicate::Eq, static_cast<double>(position)),
+                 owner.filled(static_cast<double>(context.getStart(split, position) * run)), start);
+    return start;
+  }
   auto [each, rest] = std::div(split, getCount());
   Tensor start = owner * static_cast<double>(each * run);
   if (rest == 0)

@@ -20,7 +20,7 @@ public:
   int64_t getCount() const { return context.size; }
   /// The positions in a block.
   int64_t getSize() const { return periods * widest; }
-  bool isPadded() const { return split % getCount() != 0; }
+  bool isPadded() const { return widest * getCount() != split * run; }
 
   /// The rank's own block of the attention's keys or values.
   Tensor enter(const Tensor &keys) const;

@@ -17,7 +17,9 @@ public:
   /// The layout of a tensor with one row for each replica.
   Layout getStackedLayout() const {
     Layout stacked = layout;
-    stacked.dims.insert(stacked.dims.begin(), {{{getCount(), axes}}});
+    DimLayout &rows = *stacked.dims.emplace(stacked.dims.begin());
+    for (const Axis &axis : axes)
+      rows.factors.push_back({axis.size, {axis}});
     return stacked.canonical();
   }
   /// Rows that add up to `sum`, each computed by its replica alone where that is possible.
