@@ -27,7 +27,7 @@ public:
       return compile(question);
     if (!question.contains("cluster"))
       return fittedGpuConstants;
-    Cluster cluster = parseCluster(question.at("cluster").dump(), "the cluster", true);
+    Cluster cluster = parseCluster(question.at("cluster").dump(), "the cluster", DeviceTypes::Gpus);
     int numRanks = question.at("gpus");
     CostModel cost(cluster, numRanks, question.at("constants"));
     if (question.contains("step"))

@@ -11,9 +11,14 @@ namespace autopar {
 /// transfers, if that is at least this share of a step.
 constexpr double leastShareForRing = 0.02;
 
-/// The bytes that a rank may use: what the strategy allows, or else what its device has.
-static int64_t getLimit(std::optional<int64_t> given, const Lowered &lowered) {
-  return given.value_or(lowered.deviceBytes);
+/// How full the fullest rank is, of what the strategy allows, or else of what its device has. All
+/// that fit count as 1.
+static double getOverflow(std::optional<int64_t> limit, const Lowered &lowered) {
+  return std::max(lowered.outcome.findFullest({limit}).getFill(), 1.0);
+}
+
+static bool fits(std::optional<int64_t> limit, const Lowered &lowered) {
+  return lowered.outcome.findFullest({limit}).fits();
 }
 
 /// A ring merges its blocks by their log-sum-exp, which a bias near the lowest float swallows.
@@ -28,12 +33,15 @@ Lowered Session::lower(const proto::Strategy &strategy, const LowerOptions &opti
   // The pass keeps the weights resident unless it is told not to, and there is usually room.
   Lowered lowered = runPasses(strategy, options);
   if (strategy.amp().has_resident_weights() || !lowered.outcome.strategy.amp().resident_weights() ||
-      lowered.outcome.peakBytes <= getLimit(options.memoryLimit, lowered))
+      fits(options.memoryLimit, lowered))
     return lowered;
   proto::Strategy lean = strategy;
   lean.mutable_amp()->set_resident_weights(false);
   Lowered other = runPasses(lean, options);
-  return std::move(other.outcome.peakBytes < lowered.outcome.peakBytes ? other : lowered);
+  return std::move(getOverflow(options.memoryLimit, other) <
+                           getOverflow(options.memoryLimit, lowered)
+                       ? other
+                       : lowered);
 }
 
 std::optional<Lowered> Session::chooseContextForm(proto::Strategy &strategy,
@@ -52,8 +60,7 @@ std::optional<Lowered> Session::chooseContextForm(proto::Strategy &strategy,
 
   // The form that fits wins, and then the faster one. If none fits, the smallest wins.
   auto getRank = [&](const Lowered &own) {
-    return std::pair(std::max(own.outcome.peakBytes, getLimit(limit, own)),
-                     own.outcome.time.seconds);
+    return std::pair(getOverflow(limit, own), own.outcome.time.seconds);
   };
   auto attempt = [&](const std::string &form) {
     trial.set_context_parallel(form);
@@ -67,7 +74,7 @@ std::optional<Lowered> Session::chooseContextForm(proto::Strategy &strategy,
   const StepTime &time = best.outcome.time;
   bool waits =
       Target(strategy).isGpu && time.communicationSeconds > leastShareForRing * time.seconds;
-  if ((waits || best.outcome.peakBytes > getLimit(limit, best)) && !hasAttentionBias(*module))
+  if ((waits || !fits(limit, best)) && !hasAttentionBias(*module))
     attempt("ring");
   strategy.set_context_parallel(best.outcome.strategy.context_parallel());
   return best;
@@ -116,8 +123,7 @@ Outcome Session::tryPlan(proto::Strategy strategy, std::optional<int64_t> limit,
   if (!form.empty() && strategy.context_parallel().empty() && !strategy.recompute().auto_()) {
     proto::Strategy trial = strategy;
     trial.set_context_parallel(form);
-    if (Lowered lowered = lower(trial, options);
-        lowered.outcome.peakBytes <= getLimit(limit, lowered))
+    if (Lowered lowered = lower(trial, options); fits(limit, lowered))
       return lowered.outcome;
   }
   std::optional<Outcome> known = choose(strategy, limit);

@@ -99,8 +99,7 @@ static void assess(Lowered &lowered, const ModelWork &work,
                    const std::map<std::string, double> &shares) {
   Outcome &outcome = lowered.outcome;
   Cluster cluster = findCluster(outcome.strategy);
-  CostModel cost(cluster, Mesh::parse(lowered.executable.mesh()).getNumRanks());
-  lowered.deviceBytes = cost.getMemoryBytes();
+  CostModel cost(cluster, outcome.strategy);
   outcome.time = predictStep(lowered.executable, cost, shares);
 
   proto::Report &report = *lowered.executable.mutable_report();
@@ -111,14 +110,15 @@ static void assess(Lowered &lowered, const ModelWork &work,
   report.set_samples_per_second(static_cast<double>(work.samples) * stepsPerSecond);
   report.set_mfu(work.flops * stepsPerSecond /
                  cost.getPeakFlops(work.dtype, outcome.strategy.tf32()));
-  for (const proto::ProgramReport &program : report.programs()) {
+  for (auto [program, written] :
+       llvm::zip_equal(report.programs(), lowered.executable.programs())) {
     lowered.flops = std::max(lowered.flops, program.flops());
-    if (program.peak_bytes() < outcome.peakBytes)
-      continue;
-    outcome.peakBytes = program.peak_bytes();
-    outcome.parameterBytes = program.parameter_bytes();
-    outcome.optimizerBytes = program.optimizer_bytes();
-    outcome.activationBytes = program.activation_bytes();
+    outcome.peakBytes = std::max(outcome.peakBytes, program.peak_bytes());
+    int64_t deviceBytes = INT64_MAX;
+    for (int rank : cost.pickOneOfEachKind(written.ranks()))
+      deviceBytes = std::min(deviceBytes, cost.onRank(rank).getMemoryBytes());
+    outcome.memory.push_back({program.peak_bytes(), program.parameter_bytes(),
+                              program.optimizer_bytes(), program.activation_bytes(), deviceBytes});
   }
 }
 

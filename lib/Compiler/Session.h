@@ -22,8 +22,6 @@ struct Lowered {
   Outcome outcome;
   /// FLOPs on the rank that does the most.
   double flops = 0;
-  /// What a rank may use of its device's memory.
-  int64_t deviceBytes = 0;
 };
 
 /// A parsed program whose diagnostics become the message of an Error.

@@ -1,7 +1,7 @@
 #include "autopar/Planner/Cost.h"
 
 #include "autopar/Core/Executable.h"
-#include "autopar/Support/Error.h"
+#include "autopar/Strategy/Targets.h"
 
 #include <cmath>
 
@@ -40,61 +40,78 @@ constexpr double cpuThreadEfficiency = 0.85;
 static double roundUp(double size, double step) { return std::ceil(size / step) * step; }
 
 CostModel::CostModel(const Cluster &cluster, int numRanks, const GpuConstants &gpu)
-    : cluster(cluster), numRanks(numRanks), gpu(gpu), figures(cluster.devices.front().figures) {
-  auto count = static_cast<int>(cluster.devices.size());
-  if (isGpu() && numRanks > count)
-    throw Error("cluster: the mesh has " + std::to_string(numRanks) + " ranks, but there are " +
-                std::to_string(count) + " GPUs");
-  using Figures = Cluster::Figures;
-  for (int device = 0; device < (isGpu() ? numRanks : count); ++device)
-    for (double Figures::*figure :
-         {&Figures::flops64, &Figures::flops32, &Figures::flops16, &Figures::memoryBytes,
-          &Figures::memoryBandwidth, &Figures::cacheBandwidth, &Figures::operations,
-          &Figures::multiprocessors, &Figures::bestMatmulShare})
-      figures.*figure = std::min(figures.*figure, cluster.devices[device].figures.*figure);
-  if (isGpu())
-    return;
-  // A rank's threads are on one node.
-  share = static_cast<double>(count) / std::max<double>(numRanks, cluster.nodes.size());
-  share = share > 1 ? std::floor(share) : share;
+    : cluster(cluster), gpu(gpu),
+      ranks(std::make_shared<RankDevices>(cluster, std::vector(numRanks, cluster.hasGpus()))),
+      devices(&ranks->kinds.front()) {}
+
+static std::vector<bool> findRanksOnGpus(const proto::Strategy &strategy) {
+  Mesh mesh = Mesh::parse(strategy.mesh());
+  std::vector<bool> flags(mesh.getNumRanks());
+  for (int rank = 0; rank < mesh.getNumRanks(); ++rank)
+    flags[rank] = isOnGpu(strategy, mesh, rank);
+  return flags;
 }
 
-int CostModel::getDevice(int rank) const {
-  return isGpu() ? rank : static_cast<int>(rank * std::ssize(cluster.devices) / numRanks);
+CostModel::CostModel(const Cluster &cluster, const proto::Strategy &strategy)
+    : cluster(cluster), gpu(fittedGpuConstants),
+      ranks(std::make_shared<RankDevices>(cluster, findRanksOnGpus(strategy))),
+      devices(&ranks->kinds.front()) {}
+
+CostModel CostModel::ofKind(int number) const {
+  CostModel model = *this;
+  model.devices = &ranks->kinds[number];
+  return model;
+}
+
+std::vector<int>
+CostModel::pickOneOfEachKind(const google::protobuf::RepeatedField<int32_t> &among) const {
+  std::vector<int> picked;
+  DenseSet<int> seen;
+  for (int rank : among)
+    if (seen.insert(getKind(rank)).second)
+      picked.push_back(rank);
+  return picked;
 }
 
 int64_t CostModel::getMemoryBytes() const {
-  return static_cast<int64_t>(
-      std::min(figures.memoryBytes * (isGpu() ? 1 - gpuReservedShare : share), 0x1p62));
+  return static_cast<int64_t>(std::min(
+      devices->figures.memoryBytes * (isGpu() ? 1 - gpuReservedShare : devices->count), 0x1p62));
 }
 
 double CostModel::getFlops(proto::DType dtype, bool tf32) const {
   if (dtype == proto::F64)
-    return figures.flops64;
+    return devices->figures.flops64;
   if (!isGpu())
-    return dtype == proto::BF16 ? figures.flops16 : figures.flops32;
-  return dtype != proto::F32 ? figures.flops16 : tf32 ? figures.flops16 / 2 : figures.flops32;
+    return dtype == proto::BF16 ? devices->figures.flops16 : devices->figures.flops32;
+  return dtype != proto::F32 ? devices->figures.flops16
+         : tf32              ? devices->figures.flops16 / 2
+                             : devices->figures.flops32;
 }
 
 double CostModel::getPeakFlops(proto::DType dtype, bool tf32) const {
-  return getFlops(dtype, tf32) * share * numRanks;
+  double total = 0;
+  for (auto [number, own] : llvm::enumerate(ranks->kinds))
+    total += ofKind(static_cast<int>(number)).getFlops(dtype, tf32) * own.count * own.numRanks;
+  return total;
 }
 
 double CostModel::getSustainedFlops(proto::DType dtype, bool tf32) const {
-  return getFlops(dtype, tf32) * (1 - gpu.throttling * (1 - figures.bestMatmulShare));
+  return getFlops(dtype, tf32) * (1 - gpu.throttling * (1 - devices->figures.bestMatmulShare));
 }
 
 double CostModel::getTrafficSeconds(double bytes) const {
   if (isGpu())
-    return bytes / figures.memoryBandwidth / gpu.memoryShare;
+    return bytes / devices->figures.memoryBandwidth / gpu.memoryShare;
   double missed = bytes / (bytes + cpuCacheBytes);
-  return bytes * (missed / figures.memoryBandwidth + (1 - missed) / figures.cacheBandwidth);
+  return bytes * (missed / devices->figures.memoryBandwidth +
+                  (1 - missed) / devices->figures.cacheBandwidth);
 }
 
 double CostModel::getSpeedUp(double serialSeconds) const {
-  if (share <= 1 || serialSeconds <= 0)
-    return std::min(share, 1.0);
-  double divided = serialSeconds / (1 + (share - 1) * cpuThreadEfficiency) + cpuForkSeconds;
+  if (devices->count <= 1 || serialSeconds <= 0)
+    return std::min(devices->count, 1.0);
+  double divided =
+      serialSeconds / (1 + (devices->count - 1) * cpuThreadEfficiency) + cpuForkSeconds;
   return std::max(serialSeconds / divided, 1.0);
 }
 
@@ -117,14 +134,14 @@ double CostModel::getSeconds(const Matmul &matmul) const {
 double CostModel::getGpuSeconds(const Matmul &matmul, double trafficSeconds) const {
   auto [dtype, batch, m, n, k, tf32, extraBytes] = matmul;
   auto width = static_cast<double>(getByteWidth(dtype));
-  double rate = getSustainedFlops(dtype, tf32) / figures.multiprocessors;
+  double rate = getSustainedFlops(dtype, tf32) / devices->figures.multiprocessors;
   bool isAligned = std::fmod(n * width, 16) == 0 && std::fmod(k * width, 16) == 0;
   if (!isAligned && width <= 2)
     rate = std::min(gpuMisalignedShare * rate, gpuMisalignedFlops);
   double tiles = batch * std::ceil(m / gpuTile) * std::ceil(n / gpuTile), best = INFINITY;
   for (int splits = 1; splits <= gpuMostSplits; ++splits) {
     // The library has tiles of half the size too.
-    double waves = roundUp(tiles * splits / figures.multiprocessors, 0.5);
+    double waves = roundUp(tiles * splits / devices->figures.multiprocessors, 0.5);
     double seconds = waves * 2 * gpuTile * gpuTile * (k / splits + gpu.tileDepth) / rate;
     double adding = splits > 1 ? getKernelSeconds(splits * batch * m * n * sizeof(float), 0) : 0;
     best = std::min(best, std::max(seconds, trafficSeconds) + adding);
@@ -144,8 +161,9 @@ double CostModel::getSeconds(const Attention &attention) const {
     double overhead = isGradient ? gpuGradientOverhead : 1;
     // The softmax costs fewer FLOPs where the tensor cores are slower than an H100's.
     double softmax =
-        gpu.scoreFlops *
-        std::min(getFlops(dtype, false) / figures.multiprocessors / h100MultiprocessorFlops, 1.0);
+        gpu.scoreFlops * std::min(getFlops(dtype, false) / devices->figures.multiprocessors /
+                                      h100MultiprocessorFlops,
+                                  1.0);
     return gpuLaunchSeconds + (scores + heads * queries * overhead * gpu.queryKeys) *
                                   (scoreFlops + overhead * softmax) /
                                   getSustainedFlops(dtype, false);
@@ -153,34 +171,37 @@ double CostModel::getSeconds(const Attention &attention) const {
   double flops = scores * scoreFlops;
   double operations = scores * cpuScoreOperations + heads * queries * keyWidth * cpuQueryOperations;
   double seconds = flops * cpuAttentionFactor / getFlops(dtype, false) +
-                   operations * (isGradient ? 2 : 1) / figures.operations;
+                   operations * (isGradient ? 2 : 1) / devices->figures.operations;
   return seconds / getSpeedUp(seconds);
 }
 
 double CostModel::getKernelSeconds(double bytes, double operations) const {
   if (isGpu())
-    return gpuLaunchSeconds + std::max(getTrafficSeconds(bytes), operations / figures.operations);
-  double seconds =
-      cpuCallSeconds + std::hypot(getTrafficSeconds(bytes), operations / figures.operations);
+    return gpuLaunchSeconds +
+           std::max(getTrafficSeconds(bytes), operations / devices->figures.operations);
+  double seconds = cpuCallSeconds +
+                   std::hypot(getTrafficSeconds(bytes), operations / devices->figures.operations);
   return seconds / getSpeedUp(seconds);
 }
 
-CostModel::Route CostModel::getRoute(std::span<const int> ranks) const {
-  Route route{static_cast<int>(ranks.size())};
+CostModel::Route CostModel::getRoute(std::span<const int> group) const {
+  Route route{static_cast<int>(group.size())};
   std::map<int, int> members;
-  for (int rank : ranks)
+  for (int rank : group)
     ++members[cluster.devices[getDevice(rank)].node];
   route.nodes = static_cast<int>(members.size());
-  int ways = isGpu() ? std::ranges::min(llvm::make_second_range(members)) : 1;
+  auto isOnGpu = [&](int device) { return cluster.devices[device].isGpu; };
+  bool hasOnlyGpus = llvm::all_of(group, [&](int rank) { return isOnGpu(getDevice(rank)); });
+  int ways = hasOnlyGpus ? std::ranges::min(llvm::make_second_range(members)) : 1;
   auto getLink = [&](int from, int to) {
     Cluster::Link link = cluster.getLink(from, to);
-    if (isGpu())
+    if (isOnGpu(from) && isOnGpu(to))
       link.bandwidth *= cluster.devices[from].node == cluster.devices[to].node ? gpu.intraLinkShare
                                                                                : gpu.interLinkShare;
     return link;
   };
   for (int i = 0; i < route.size && route.size > 1; ++i) {
-    int from = getDevice(ranks[i]), to = getDevice(ranks[(i + 1) % route.size]);
+    int from = getDevice(group[i]), to = getDevice(group[(i + 1) % route.size]);
     bool leaves = cluster.devices[from].node != cluster.devices[to].node;
     Cluster::Link link = getLink(from, to);
     route.ringBandwidth = std::min(route.ringBandwidth, link.bandwidth * (leaves ? ways : 1));
@@ -188,7 +209,7 @@ CostModel::Route CostModel::getRoute(std::span<const int> ranks) const {
         link.latency.value_or(leaves ? cluster.ring.inter : cluster.ring.intra) / route.size;
     if (i > 0)
       route.directBandwidth =
-          std::min(route.directBandwidth, getLink(getDevice(ranks[0]), from).bandwidth);
+          std::min(route.directBandwidth, getLink(getDevice(group[0]), from).bandwidth);
   }
   return route;
 }
@@ -214,7 +235,7 @@ double CostModel::getSeconds(StepKind kind, const Route &route, double bytes) co
   } else {
     seconds = route.latency + (kind == StepKind::AllToAll ? sent : bytes) / route.directBandwidth;
   }
-  return (latency + seconds) / std::min(share, 1.0);
+  return (latency + seconds) / std::min(devices->count, 1.0);
 }
 
 } // namespace autopar

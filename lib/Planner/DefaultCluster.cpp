@@ -37,31 +37,44 @@ static Cluster describeThisNode() {
   return cluster;
 }
 
+/// CPUs beside built-in GPUs are taken to be this node's, and to be in the first node.
+static Cluster describeBuiltIn(const GpuModel &model, DeviceTypes wanted, int numRanks) {
+  Cluster cluster = describeNodes(model, numRanks);
+  if (wanted == DeviceTypes::Both) {
+    std::vector<Cluster::Device> cores = describeThisNode().devices;
+    cluster.devices.insert(cluster.devices.begin(), cores.begin(), cores.end());
+  }
+  return cluster;
+}
+
 /// A file wins over a built-in cluster of its name.
-static Cluster readCluster(const std::string &name, bool wantsGpus, int numRanks) {
+static Cluster readCluster(const std::string &name, DeviceTypes wanted, int numRanks) {
+  bool wantsGpus = wanted != DeviceTypes::Cpus;
   std::error_code ignored;
   bool isFile =
       std::filesystem::exists(name, ignored) && !std::filesystem::is_directory(name, ignored);
   if (const GpuModel *model = isFile ? nullptr : findGpuModel(name)) {
     if (!wantsGpus)
       throw Error(quote(name) + " has only GPUs, which need the target 'cuda'");
-    return describeNodes(*model, numRanks);
+    return describeBuiltIn(*model, wanted, numRanks);
   }
   if (wantsGpus && name.find_first_of("./") == std::string::npos &&
       !std::filesystem::exists(name, ignored))
     throw Error(quote(name) + " is neither a file nor a built-in cluster (" +
                 joinWith(getGpuModelNames(), ", ") + ")" + suggest(name, getGpuModelNames()));
-  return parseCluster(readFile(name, maxSettingsBytes), name, wantsGpus);
+  return parseCluster(readFile(name, maxSettingsBytes), name, wanted);
 }
 
 Cluster findCluster(const proto::Strategy &strategy) {
-  bool wantsGpus = hasGpus(strategy);
+  DeviceTypes wanted = isMixed(strategy)   ? DeviceTypes::Both
+                       : hasGpus(strategy) ? DeviceTypes::Gpus
+                                           : DeviceTypes::Cpus;
   int numRanks = std::max(Mesh::parse(strategy.mesh()).getNumRanks(),
                           static_cast<int>(strategy.auto_().devices()));
   if (strategy.cluster().empty())
-    return wantsGpus ? describeNodes(*findGpuModel("a100"), numRanks) : describeThisNode();
-  return withContext("cluster",
-                     [&] { return readCluster(strategy.cluster(), wantsGpus, numRanks); });
+    return hasGpus(strategy) ? describeBuiltIn(*findGpuModel("a100"), wanted, numRanks)
+                             : describeThisNode();
+  return withContext("cluster", [&] { return readCluster(strategy.cluster(), wanted, numRanks); });
 }
 
 } // namespace autopar

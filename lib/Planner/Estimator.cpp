@@ -4,158 +4,67 @@
 
 namespace autopar {
 
-/// How often the kernels of a pass go over the activations around its matmuls.
-constexpr double passesOverActivations = 1.5;
-/// The share of tensor parallelism's collectives that runs beside matmuls on a GPU.
-constexpr double overlappedSums = 0.5;
 /// The share of the forward pass that activation checkpointing repeats. No gradient needs the
 /// result of a block's last matmul, and the head is no block.
 constexpr double repeatedWork = 0.7;
 /// What the weights' gradients need, as a share of the activations that a block saves.
 constexpr double keptForWeights = 0.8;
 
-/// The largest share that a rank gets of a factor.
-static double getShare(int64_t size, int64_t ranks) {
-  return static_cast<double>(llvm::divideCeilSigned(size, ranks)) / static_cast<double>(size);
-}
-
-double Estimator::getContextSeconds(const Profile::Attention &attention,
-                                    const Space::MeshChoice &mesh, double share) const {
-  if (mesh.context == 1)
-    return 0;
-  auto travel = [&](StepKind kind, double bytes) {
-    return cost.getSeconds(kind, mesh.contextRoute, bytes * share / 2);
-  };
-  // Keys and values are gathered twice, and their gradients return. A ring moves as much.
-  double gather = 6 * travel(StepKind::AllGather, attention.keyBytes * mesh.context);
-  double heads = 4 * (travel(StepKind::AllToAll, attention.queryBytes) +
-                      travel(StepKind::AllToAll, attention.keyBytes));
-  bool hasHeads = attention.heads >= static_cast<double>(profile.rows * mesh.tensor * mesh.context);
-  const std::string &form = given.context_parallel();
-  return !hasHeads || form == "gather" || form == "ring" ? gather
-         : form == "heads"                               ? heads
-                                                         : std::min(gather, heads);
-}
-
-void Estimator::addExperts(const Profile::Experts &experts, const Space::MeshChoice &mesh,
-                           double share, Load &load) const {
-  auto [dtype, count, tokens, rows, n, k, inner, width, factor] = experts;
-  double held = static_cast<double>(count) * getShare(count, mesh.experts);
-  double m = std::max(rows * share * mesh.experts / static_cast<double>(count), 1.0);
-  n = std::ceil(n * getShare(factor, mesh.tensor));
-  inner = std::ceil(inner * getShare(factor, mesh.tensor));
-  auto multiply = [&](double a, double b, double c) {
-    return a * b * c > 0 ? cost.getSeconds(CostModel::Matmul{dtype, held, a, b, c, given.tf32()})
-                         : 0;
-  };
-  auto bytes = static_cast<double>(getByteWidth(dtype));
-  double gathered = tokens * share * mesh.experts,
-         buffers = held * m * (k + n + inner + width) * bytes;
-  double streaming = cost.getKernelSeconds(buffers + gathered * width * 4, 0);
-  load.forward += multiply(m, n, k) + multiply(m, width, inner) + streaming;
-  // The first matmul is repeated.
-  load.backward += multiply(m, n, k) + multiply(m, k, n) + multiply(k, n, m) +
-                   multiply(m, inner, width) + multiply(inner, width, m) + 2 * streaming;
-  // The tokens are gathered twice, and their gradient returns. So do the results and theirs.
-  if (mesh.experts > 1)
-    load.sums +=
-        3 * cost.getSeconds(StepKind::AllGather, mesh.expertRoute, gathered * k * bytes) +
-        2 * cost.getSeconds(StepKind::AllGather, mesh.expertRoute, gathered * width * bytes);
-  load.mostForExperts =
-      std::max(load.mostForExperts, gathered * (k * (2 * bytes + 4) + width * bytes) +
-                                        (cost.isGpu() ? 2.5 * buffers : 0));
-}
-
-Estimator::Load Estimator::getLoad(const Profile::Piece &piece, const Candidate &candidate) const {
-  const Space::MeshChoice &mesh = space.getMesh(candidate);
-  double rows = getShare(profile.rows, int64_t{mesh.data} * candidate.microBatches) *
-                getShare(profile.length > 1 ? profile.length : mesh.context, mesh.context);
-  double split = getShare(piece.factor, mesh.tensor);
-  double replicated = candidate.sequenceParallel != 0 ? 1.0 / mesh.tensor : 1;
-  Load load{.pieces = 1};
-  for (auto [dtype, m, n, k, factor] : piece.matmuls) {
-    m *= rows;
-    n = std::ceil(n * getShare(factor, mesh.tensor));
-    // The compiler pads a GPU's matmuls to aligned sizes.
-    auto pad = [&](double size) { return cost.isGpu() ? std::ceil(size / 8) * 8 : size; };
-    auto multiply = [&](double a, double b, double c) {
-      return cost.getSeconds(CostModel::Matmul{dtype, 1, a, pad(b), pad(c), given.tf32()});
-    };
-    load.forward += multiply(m, n, k);
-    load.backward += multiply(m, k, n) + multiply(k, n, m);
+Estimator::Estimator(const proto::Strategy &given, const Profile &profile, const Space &space,
+                     const CostModel &cost, const MemoryLimit &limit)
+    : given(given), profile(profile), space(space) {
+  for (int kind = 0; kind < cost.getNumKinds(); ++kind) {
+    costs.push_back(cost.ofKind(kind));
+    limits.push_back(static_cast<double>(limit.get(costs.back().getMemoryBytes())));
   }
-  for (const Profile::Experts &own : piece.experts)
-    addExperts(own, mesh, rows, load);
-  for (const Profile::Attention &own : piece.attentions) {
-    double share = rows * getShare(own.factor, mesh.tensor);
-    for (bool isGradient : {false, true})
-      (isGradient ? load.backward : load.forward) += cost.getSeconds(
-          CostModel::Attention{own.dtype, own.heads * share, own.queries, own.keys, own.keyWidth,
-                               own.valueWidth, own.isCausal, isGradient});
-    load.sums += getContextSeconds(own, mesh, share);
-  }
-  double activations =
-      rows * (piece.activations.replicated * replicated + piece.activations.split * split);
-  auto kernels = static_cast<double>(2 * piece.matmuls.size() + 1);
-  double streaming =
-      kernels * cost.getKernelSeconds(passesOverActivations * activations / kernels, 0);
-  load.forward += streaming;
-  load.backward = given.has_optimizer() ? load.backward + 2 * streaming : 0;
-  // Sequence parallelism gathers once more, and starts twice as many collectives.
-  double contextAndExperts = load.sums;
-  for (double bytes : piece.sums)
-    if (mesh.tensor > 1)
-      load.sums += candidate.sequenceParallel != 0
-                       ? 2.25 * cost.getSeconds(StepKind::AllGather, mesh.tensorRoute, bytes * rows)
-                       : cost.getSeconds(StepKind::AllReduce, mesh.tensorRoute, bytes * rows);
-  if (cost.isGpu())
-    load.sums -=
-        (1 - cost.getInterference()) *
-        std::min(overlappedSums * (load.sums - contextAndExperts), load.forward + load.backward);
-  (piece.isBlock ? load.inBlocks : load.elsewhere) = load.mostActivations = activations;
-  load.outputs = load.mostOutput = piece.isBlock ? piece.output * rows * replicated : 0;
-  for (auto [own, all] : llvm::zip_equal(load.weights, piece.weights)) {
-    double held = &own == &load.weights[Profile::Stacked] && !piece.experts.empty()
-                      ? getShare(piece.experts.front().count, mesh.experts)
-                      : 1;
-    own.trained = held * (all.trained.replicated + all.trained.split * split);
-    own.frozen = held * (all.frozen.replicated + all.frozen.split * split);
-    own.most = own.trained + own.frozen;
-  }
-  return load;
 }
 
-const std::vector<std::map<int, int>> &Estimator::getStages(const PipelineShape &shape) {
+/// The number of equal shards of which a worker's would be one.
+static double countShards(const Space::MeshChoice::Replicas &replicas, const Worker &worker) {
+  return replicas.shards > 1 ? std::max(replicas.shards / worker.shardScale, 1.0) : 1;
+}
+
+const std::vector<std::map<int, int>> &Estimator::getStages(const PipelineShape &shape,
+                                                            const std::vector<double> &shares) {
   auto [entry, isNew] =
-      stages.try_emplace({shape.kind, shape.stages, shape.chunksPerStage}, shape.stages);
+      stages.try_emplace({shape.kind, shares, shape.chunksPerStage}, shape.stages);
   if (!isNew)
     return entry->second;
-  // A piece goes to the chunk in whose even share of the FLOPs its middle lies.
-  double total = 1, before = 0;
+  // A piece goes to the chunk in whose share of the FLOPs its middle lies.
+  double total = 1, before = 0, end = shares.front();
   for (int kind : profile.pieces)
     total += profile.kinds[kind].flops;
-  for (int kind : profile.pieces) {
+  for (int chunk = 0; int kind : profile.pieces) {
     double flops = profile.kinds[kind].flops;
-    auto chunk = static_cast<int>((before + flops / 2) / total * shape.getNumChunks());
-    ++entry->second[shape.getStage(std::min(chunk, shape.getNumChunks() - 1))][kind];
+    while (chunk + 1 < shape.getNumChunks() &&
+           (before + flops / 2) / total * shape.getNumChunks() >= end)
+      end += shares[shape.getStage(++chunk)];
+    ++entry->second[shape.getStage(chunk)][kind];
     before += flops;
   }
   return entry->second;
 }
 
-const std::vector<Estimator::Load> &Estimator::getLoads(const Candidate &candidate) {
+const std::vector<Load> &Estimator::getLoads(const Candidate &candidate) {
   Candidate key = candidate;
   key.stage = key.recomputedQuarters = 0;
   auto [entry, isNew] = loads.try_emplace(key);
   if (!isNew)
     return entry->second;
-  auto ofKinds =
-      llvm::map_to_vector(profile.kinds, [&](const auto &piece) { return getLoad(piece, key); });
+  const Space::MeshChoice &mesh = space.getMesh(key);
   const Space::ScheduleChoice &schedule = space.getSchedule(key);
-  for (const auto &counts :
-       getStages({schedule.kind, space.getMesh(key).stages, schedule.chunks})) {
+  const auto &counts = getStages({schedule.kind, mesh.stages, schedule.chunks}, mesh.stageShares);
+  // Workers that differ only in their stage share the loads of the pieces.
+  std::map<Worker, SmallVector<Load, 0>> ofWorkers;
+  for (Worker worker : mesh.workers) {
+    int stage = std::exchange(worker.stage, 0);
+    auto &ofKinds = ofWorkers[worker];
+    if (ofKinds.empty())
+      for (const Profile::Piece &piece : profile.kinds)
+        ofKinds.push_back(
+            LoadModel{given, profile, mesh, worker, costs[worker.kind]}.getLoad(piece, key));
     Load &sum = entry->second.emplace_back();
-    for (auto [kind, count] : counts) {
+    for (auto [kind, count] : counts[stage]) {
       for (double Load::*part : {&Load::forward, &Load::backward, &Load::sums, &Load::inBlocks,
                                  &Load::elsewhere, &Load::outputs, &Load::pieces})
         sum.*part += count * ofKinds[kind].*part;
@@ -169,7 +78,7 @@ const std::vector<Estimator::Load> &Estimator::getLoads(const Candidate &candida
   return entry->second;
 }
 
-double Estimator::getStateBytes(const Load::Weights &weights, int shards, int stage) const {
+double Estimator::getStateBytes(const Load::Weights &weights, double shards, int stage) const {
   auto sharded = [&](int from) { return stage >= from ? 1.0 / shards : 1; };
   double wide = std::max(profile.weightBytes, 4.0), all = weights.trained + weights.frozen;
   double bytes = all * profile.weightBytes * sharded(given.amp().level() == "o2" ? 1 : 3) +
@@ -185,11 +94,13 @@ double Estimator::getStateBytes(const Load::Weights &weights, int shards, int st
   return bytes + (stage >= 2 ? 2 * wide : copied) * weights.most;
 }
 
-double Estimator::getPeakBytes(const Load &load, const Candidate &candidate, int stage) const {
+double Estimator::getPeakBytes(const Load &load, const Candidate &candidate,
+                               const Worker &worker) const {
+  int stage = worker.stage;
   const Space::MeshChoice &mesh = space.getMesh(candidate);
   double bytes = 2 * load.mostActivations + load.mostForExperts;
   for (auto [weights, replicas] : llvm::zip_equal(load.weights, mesh.replicas))
-    bytes += getStateBytes(weights, replicas.shards, candidate.stage);
+    bytes += getStateBytes(weights, countShards(replicas, worker), candidate.stage);
   if (!given.has_optimizer())
     return bytes;
 
@@ -210,8 +121,9 @@ double Estimator::getPeakBytes(const Load &load, const Candidate &candidate, int
          load.inBlocks / schedule.chunks;
 }
 
-std::pair<double, double> Estimator::getStateSeconds(const Load &load,
-                                                     const Candidate &candidate) const {
+std::pair<double, double> Estimator::getStateSeconds(const Load &load, const Candidate &candidate,
+                                                     const Worker &worker) const {
+  const CostModel &cost = costs[worker.kind];
   const Space::MeshChoice &mesh = space.getMesh(candidate);
   // The bytes of the gradients, and of the rank's shards of them.
   double gradients = 0, shards = 0, scatter = 0, gather = 0;
@@ -226,7 +138,7 @@ std::pair<double, double> Estimator::getStateSeconds(const Load &load,
                  : count * cost.getSeconds(StepKind::AllGather, replicas.route, bytes / count);
     };
     gradients += own;
-    shards += candidate.stage >= 1 ? own / replicas.shards : own;
+    shards += candidate.stage >= 1 ? own / countShards(replicas, worker) : own;
     scatter += pass(own);
     gather +=
         pass((weights.trained + weights.frozen) * (given.has_amp() ? 2 : profile.weightBytes));
@@ -256,22 +168,25 @@ Estimate Estimator::estimate(const Candidate &candidate) {
   const Space::MeshChoice &mesh = space.getMesh(candidate);
   const Space::ScheduleChoice &schedule = space.getSchedule(candidate);
   double recomputed = candidate.recomputedQuarters / 4.0;
-  double slowest = 0, all = 0, mostOnce = 0, output = 0, slowestSweep = 0, allSweeps = 0;
+  // A stage takes as long as its slowest worker.
+  SmallVector<double> tasks(mesh.stages), sweeps(mesh.stages);
+  double mostOnce = 0, output = 0;
   Estimate result;
-  for (auto [stage, load] : llvm::enumerate(getLoads(candidate))) {
-    auto [each, once] = getStateSeconds(load, candidate);
+  for (auto [worker, load] : llvm::zip_equal(mesh.workers, getLoads(candidate))) {
+    auto [each, once] = getStateSeconds(load, candidate, worker);
     each += load.forward * (1 + repeatedWork * recomputed) + load.backward +
             load.sums * (1 + recomputed / 2);
-    slowest = std::max(slowest, each);
-    all += each;
-    double sweep = profile.sweepShare * (load.forward + load.sums / 2);
-    slowestSweep = std::max(slowestSweep, sweep);
-    allSweeps += sweep;
+    tasks[worker.stage] = std::max(tasks[worker.stage], each);
+    sweeps[worker.stage] =
+        std::max(sweeps[worker.stage], profile.sweepShare * (load.forward + load.sums / 2));
     mostOnce = std::max(mostOnce, once);
     output = std::max(output, load.mostOutput);
-    result.peakBytes =
-        std::max(result.peakBytes, getPeakBytes(load, candidate, static_cast<int>(stage)));
+    if (double bytes = getPeakBytes(load, candidate, worker), limit = limits[worker.kind];
+        bytes / limit >= result.peakBytes / result.limit)
+      std::tie(result.peakBytes, result.limit) = std::pair(bytes, limit);
   }
+  double slowest = std::ranges::max(tasks), all = llvm::sum_of(tasks);
+  double slowestSweep = std::ranges::max(sweeps), allSweeps = llvm::sum_of(sweeps);
 
   // The share of the other stages' time for one micro-batch that a stage spends idle.
   bool isSplit = PipelineShape{schedule.kind}.hasWeightsTasks();
@@ -285,7 +200,7 @@ Estimate Estimator::estimate(const Candidate &candidate) {
     result.seconds +=
         candidate.microBatches * slowestSweep + (allSweeps - slowestSweep) / schedule.chunks;
   if (mesh.stages > 1)
-    result.seconds += 2 * cost.getSeconds(StepKind::Exchange, mesh.stageRoute, output) *
+    result.seconds += 2 * costs.front().getSeconds(StepKind::Exchange, mesh.stageRoute, output) *
                       (mesh.stages - 1 + candidate.microBatches * schedule.chunks / 2.0);
   return result;
 }

@@ -6,6 +6,7 @@
 #include "autopar/Core/Executable.h"
 #include "autopar/Planner/Cost.h"
 #include "autopar/Support/Error.h"
+#include "autopar/Support/Text.h"
 
 #include <random>
 
@@ -17,8 +18,18 @@ constexpr int randomStarts = 1000;
 
 class Placer {
 public:
-  Placer(const Traffic &traffic, const Cluster &cluster, std::span<const int> usable)
+  Placer(const Traffic &traffic, const Cluster &cluster, std::span<const int> usable,
+         bool keepsKinds)
       : traffic(traffic), cluster(cluster), usable(usable), edges(usable.size()) {
+    std::vector<int> examples;
+    for (int device : usable) {
+      auto known = llvm::find_if(examples, [&](int other) {
+        return !keepsKinds || areAlike(cluster.devices[device], cluster.devices[other]);
+      });
+      kinds.push_back(known - examples.begin());
+      if (known == examples.end())
+        examples.push_back(device);
+    }
     for (auto [rank, sent] : llvm::enumerate(traffic)) {
       for (auto [peer, bytes] : sent) {
         edges[rank].push_back({static_cast<int>(rank), peer, bytes});
@@ -32,14 +43,15 @@ public:
     double least = getTransferSeconds(traffic, cluster, best);
     std::mt19937 random(1); // NOLINT(bugprone-random-generator-seed)
     for (int round = -2; round < randomStarts && (round < 0 || lookups < mostLookups); ++round) {
-      devices = round == -2 ? growClusters() : start;
+      devices = round == -2 && llvm::all_equal(kinds) ? growClusters() : start;
       descend();
       if (double seconds = getTransferSeconds(traffic, cluster, devices);
           seconds < least * (1 - 1e-9))
         std::tie(least, best) = std::pair(seconds, devices);
       // std::shuffle differs between libraries.
       for (size_t i = start.size(); round >= -1 && i > 1; --i)
-        std::swap(start[i - 1], start[random() % i]);
+        if (size_t other = random() % i; kinds[other] == kinds[i - 1])
+          std::swap(start[i - 1], start[other]);
     }
     best.resize(traffic.size());
     return best;
@@ -88,6 +100,10 @@ private:
     for (bool hasMoved = true; std::exchange(hasMoved, false);) {
       for (int a = 0; a < std::ssize(traffic) && lookups < end; ++a) {
         for (int b = a + 1; b < std::ssize(devices); ++b) {
+          if (kinds[a] != kinds[b]) {
+            ++lookups;
+            continue;
+          }
           double before = getSeconds(a, b);
           std::swap(devices[a], devices[b]);
           if (getSeconds(a, b) < before * (1 - 1e-9))
@@ -105,6 +121,8 @@ private:
   /// Both are indexed by rank. Ranks without traffic hold the spare devices.
   std::vector<std::vector<Edge>> edges;
   std::vector<int> devices;
+  /// Only ranks with the same number here swap their devices.
+  std::vector<ptrdiff_t> kinds;
   int64_t lookups = 0;
 };
 
@@ -120,17 +138,49 @@ double getTransferSeconds(const Traffic &traffic, const Cluster &cluster,
 }
 
 std::vector<int> placeRanks(const Traffic &traffic, const Cluster &cluster,
-                            std::span<const int> usable) {
-  return Placer(traffic, cluster, usable).run();
+                            std::span<const int> usable, bool keepsKinds) {
+  return Placer(traffic, cluster, usable, keepsKinds).run();
 }
 
 std::vector<int> findUsableDevices(const Cluster &cluster) {
-  std::optional<std::vector<int64_t>> visible = cluster.hasGpus ? getVisibleGpus() : std::nullopt;
+  std::optional<std::vector<int64_t>> visible = cluster.hasGpus() ? getVisibleGpus() : std::nullopt;
   std::vector<int> usable;
   for (auto [index, device] : llvm::enumerate(cluster.devices))
-    if (!visible || llvm::is_contained(*visible, device.localId))
+    if (!visible || !device.isGpu || llvm::is_contained(*visible, device.localId))
       usable.push_back(static_cast<int>(index));
   return usable;
+}
+
+/// Shares and targets are meant for the devices that the ranks have in order. This gives each rank
+/// that device, or a usable GPU like it, and lists the spare GPUs last.
+static std::vector<int> matchKinds(const proto::Executable &executable, const Cluster &cluster,
+                                   std::vector<int> spare) {
+  CostModel cost(cluster, executable.strategy());
+  std::erase_if(spare, [&](int device) { return !cluster.devices[device].isGpu; });
+  std::vector<int> devices(cost.getNumRanks());
+  for (int rank = 0; rank < cost.getNumRanks(); ++rank) {
+    const Cluster::Device &meant = cluster.devices[devices[rank] = cost.getDevice(rank)];
+    if (!meant.isGpu)
+      continue;
+    auto found =
+        llvm::find_if(spare, [&](int other) { return areAlike(meant, cluster.devices[other]); });
+    if (found == spare.end())
+      throw Error("too few devices for a mapping: rank " + std::to_string(rank) +
+                  " needs a GPU like number " + std::to_string(meant.localId) + " of " +
+                  quote(cluster.nodes[meant.node].hostname) +
+                  ", and CUDA_VISIBLE_DEVICES leaves no more of those");
+    devices[rank] = *found;
+    spare.erase(found);
+  }
+  for (const proto::Program &program : executable.programs())
+    for (int rank : program.ranks())
+      if (const Cluster::Device &own = cluster.devices[devices[rank]];
+          own.isGpu && own.figures.memoryBytes < static_cast<double>(getPeakBytes(program)))
+        throw Error("no mapping: rank " + std::to_string(rank) + " needs " +
+                    std::to_string(getPeakBytes(program)) +
+                    " bytes of memory, which is more than its GPU has");
+  llvm::append_range(devices, spare);
+  return devices;
 }
 
 Mapping mapRanks(const proto::Executable &executable, const Cluster &cluster) {
@@ -140,7 +190,10 @@ Mapping mapRanks(const proto::Executable &executable, const Cluster &cluster) {
   std::string which =
       usable.size() < cluster.devices.size() ? " that CUDA_VISIBLE_DEVICES leaves" : "";
   Mapping mapping{cluster.nodes};
-  if (cluster.hasGpus) {
+  bool keepsKinds = isMixed(executable) || !executable.strategy().shares().empty();
+  if (cluster.hasGpus() && keepsKinds) {
+    usable = matchKinds(executable, cluster, usable);
+  } else if (cluster.hasGpus()) {
     int64_t peak = 0;
     for (const proto::Program &program : executable.programs())
       peak = std::max(peak, getPeakBytes(program));
@@ -161,7 +214,7 @@ Mapping mapRanks(const proto::Executable &executable, const Cluster &cluster) {
   if (std::ssize(usable) < numRanks)
     throw Error("too few devices for a mapping: the mesh has " + std::to_string(numRanks) +
                 " ranks, and the cluster " + std::to_string(usable.size()) + " devices" + which);
-  for (int device : placeRanks(traffic, cluster, usable))
+  for (int device : placeRanks(traffic, cluster, usable, keepsKinds))
     mapping.places.push_back({cluster.devices[device].node, cluster.devices[device].localId});
   return mapping;
 }

@@ -31,21 +31,25 @@ constexpr int numOptions = 8;
 constexpr double labelImbalance = 0.1;
 constexpr size_t mostAlternatives = 8;
 
-int64_t findLimit(const proto::Strategy &given, const CostModel &cost) {
-  int64_t limit =
-      given.auto_().has_memory_limit() ? given.auto_().memory_limit() : cost.getMemoryBytes();
-  return given.recompute().auto_() ? std::min(limit, given.recompute().memory_limit()) : limit;
+MemoryLimit findLimit(const proto::Strategy &given) {
+  MemoryLimit limit;
+  if (given.auto_().has_memory_limit())
+    limit.given = given.auto_().memory_limit();
+  if (given.recompute().auto_())
+    limit.most = given.recompute().memory_limit();
+  return limit;
 }
 
 class Search {
 public:
-  Search(const proto::Strategy &given, const Profile &profile, const CostModel &cost, int numRanks,
+  Search(const proto::Strategy &given, const Profile &profile, const CostModel &cost,
          CompileTrial compile, int numThreads)
-      : given(given), space(given, profile, cost, numRanks), estimator(given, profile, space, cost),
-        compile(compile), numThreads(numThreads), limit(findLimit(given, cost)),
+      : given(given), limit(findLimit(given)),
+        space(given, profile, cost, estimateSpeeds(given, profile, cost)),
+        estimator(given, profile, space, cost, limit), compile(compile), numThreads(numThreads),
         budget(
             std::clamp(trialOps / std::max<int64_t>(profile.numOps, 1), fewestTrials, mostTrials)),
-        priceOfReplicas(cost.isGpu() ? 0 : labelImbalance * profile.headShare) {}
+        priceOfReplicas(hasGpus(given) ? 0 : labelImbalance * profile.headShare) {}
 
   Plan run() {
     for (const Candidate &candidate :
@@ -112,16 +116,15 @@ private:
   }
   /// By how much it misses the limit, as a share of that, and then its time.
   std::pair<double, double> getRank(const Open &entry, double slack) const {
-    return {std::max(entry.corrected.peakBytes / static_cast<double>(limit) - slack, 0.0),
+    return {std::max(entry.corrected.peakBytes / entry.corrected.limit - slack, 0.0),
             withPrice(entry.corrected.seconds, entry.candidate)};
   }
 
   std::vector<Candidate> walk() {
     std::mt19937_64 random(given.seed());
     auto getEnergy = [&](const Candidate &candidate) {
-      auto [seconds, peakBytes] = estimator.estimate(candidate);
-      return std::log(seconds) +
-             2 * std::log(std::max(peakBytes / static_cast<double>(limit), 1.0));
+      Estimate own = estimator.estimate(candidate);
+      return std::log(own.seconds) + 2 * std::log(std::max(own.peakBytes / own.limit, 1.0));
     };
     Candidate current = space.getNeighbour({}, random);
     std::set<Candidate> visited{current};
@@ -186,15 +189,17 @@ private:
       return false;
     }
     const Outcome &outcome = trials.back().outcome;
-    if (outcome.peakBytes <= limit && (!best || getScore(trials.size() - 1) < getScore(*best)))
+    MemoryUse fullest = outcome.findFullest(limit);
+    if (fullest.fits() && (!best || getScore(trials.size() - 1) < getScore(*best)))
       best = trials.size() - 1;
     double slower = outcome.time.seconds / chosen.raw.seconds;
-    double larger = static_cast<double>(outcome.peakBytes) / std::max(chosen.raw.peakBytes, 1.0);
+    double larger = fullest.getFill() * chosen.raw.limit / std::max(chosen.raw.peakBytes, 1.0);
     for (Open &other : open) {
       if (int distance = getDistance(other.candidate, chosen.candidate);
           distance <= other.distance) {
         other.distance = distance;
-        other.corrected = {other.raw.seconds * slower, other.raw.peakBytes * larger};
+        other.corrected = {other.raw.seconds * slower, other.raw.peakBytes * larger,
+                           other.raw.limit};
       }
     }
     return true;
@@ -203,23 +208,25 @@ private:
   [[noreturn]] void explainFailure() const {
     if (trials.empty())
       throw Error(refusal);
-    const Outcome &least = llvm::min_element(trials, [](const Trial &a, const Trial &b) {
-                             return a.outcome.peakBytes < b.outcome.peakBytes;
-                           })->outcome;
+    const Outcome &smallest = std::ranges::min_element(trials, {}, [&](const Trial &trial) {
+                                return trial.outcome.findFullest(limit).getFill();
+                              })->outcome;
+    MemoryUse least = smallest.findFullest(limit);
     auto print = [](int64_t bytes) { return printBytes(static_cast<double>(bytes)); };
     int64_t named = least.parameterBytes + least.optimizerBytes + least.activationBytes;
     throw Error(llvm::formatv(
         "auto: no plan fits in {0} of memory a rank. The smallest found ({1}) needs {2} bytes, or "
         "{3}: {4} of parameters, {5} of optimizer state, {6} of activations, and {7} of gradients "
         "and temporaries. Use more devices, a smaller batch with gradient_merge, or amp",
-        print(limit), summarize(least.strategy), least.peakBytes, print(least.peakBytes),
+        print(least.limit), summarize(smallest.strategy), least.peakBytes, print(least.peakBytes),
         print(least.parameterBytes), print(least.optimizerBytes), print(least.activationBytes),
         print(std::max<int64_t>(least.peakBytes - named, 0))));
   }
 
-  std::string compare(double seconds, double peakBytes, const StepTime *time) const {
-    if (peakBytes > static_cast<double>(limit))
-      return printBytes(peakBytes - static_cast<double>(limit)) + " over the limit";
+  /// `excess` is by how many bytes the fullest rank misses its limit.
+  std::string compare(double seconds, double excess, const StepTime *time) const {
+    if (excess > 0)
+      return printBytes(excess) + " over the limit";
     const StepTime &chosen = trials[best.value()].outcome.time;
     double slower = seconds / chosen.seconds - 1;
     if (time != nullptr && priceOfReplicas > 0 && slower < -priceOfOption * numOptions)
@@ -242,9 +249,12 @@ private:
     for (auto [number, trial] : llvm::enumerate(trials)) {
       const Outcome &own = trial.outcome;
       meshes.insert(trial.candidate.mesh);
+      MemoryUse fullest = own.findFullest(limit);
       if (number != best)
-        list.push_back({own.strategy, own.time.seconds, own.peakBytes, /*isExact=*/true,
-                        compare(own.time.seconds, static_cast<double>(own.peakBytes), &own.time)});
+        list.push_back(
+            {own.strategy, own.time.seconds, own.peakBytes, /*isExact=*/true,
+             compare(own.time.seconds, static_cast<double>(fullest.peakBytes - fullest.limit),
+                     &own.time)});
     }
     auto isFaster = [](const auto &a, const auto &b) { return a.seconds < b.seconds; };
     llvm::stable_sort(list, isFaster);
@@ -257,7 +267,7 @@ private:
       try {
         list.push_back({space.getStrategy(candidate), estimate.seconds,
                         static_cast<int64_t>(estimate.peakBytes), /*isExact=*/false,
-                        compare(estimate.seconds, estimate.peakBytes, nullptr)});
+                        compare(estimate.seconds, estimate.peakBytes - estimate.limit, nullptr)});
       } catch (const Error &) {
         // It conflicts with a key that is set, and so is no alternative.
         continue;
@@ -268,11 +278,12 @@ private:
   }
 
   const proto::Strategy &given;
+  MemoryLimit limit;
   Space space;
   Estimator estimator;
   CompileTrial compile;
   int numThreads;
-  int64_t limit, budget;
+  int64_t budget;
   double priceOfReplicas;
   std::vector<Open> open;
   std::vector<Trial> trials;
@@ -292,6 +303,8 @@ int countRanks(const proto::Strategy &given) {
     return static_cast<int>(options.devices());
   if (std::optional<int> size = findLauncherSize())
     return *size;
+  if (isMixed(given))
+    return given.target_size();
   if (hasGpus(given) && given.cluster().empty())
     throw Error("auto: the number of GPUs is unknown; give 'cluster', 'auto.devices' or 'mesh'");
   size_t count = findUsableDevices(findCluster(given)).size();
@@ -300,7 +313,29 @@ int countRanks(const proto::Strategy &given) {
   return static_cast<int>(count);
 }
 
+/// The planner's meshes for CPUs and GPUs all begin with `dp`, and so agree on each rank's device.
+proto::Strategy withAnyMesh(proto::Strategy strategy, int numRanks) {
+  int positions = strategy.target_size();
+  if (numRanks % positions != 0)
+    throw Error(llvm::formatv("auto: {0} ranks cannot be divided among the {1} positions on 'dp' "
+                              "that 'target' lists",
+                              numRanks, positions));
+  if (strategy.mesh().empty())
+    strategy.set_mesh(llvm::formatv("dp={0},rest={1}", positions, numRanks / positions));
+  return strategy;
+}
+
 } // namespace
+
+MemoryUse Outcome::findFullest(const MemoryLimit &limit) const {
+  MemoryUse fullest;
+  for (MemoryUse use : memory) {
+    use.limit = limit.get(use.limit);
+    if (use.getFill() >= fullest.getFill())
+      fullest = use;
+  }
+  return fullest;
+}
 
 Plan searchPlan(ModuleOp factorized, const proto::Strategy &given, CompileTrial compile,
                 int numThreads) {
@@ -308,12 +343,13 @@ Plan searchPlan(ModuleOp factorized, const proto::Strategy &given, CompileTrial 
   int numRanks = countRanks(given);
   sized.mutable_auto_()->set_devices(numRanks);
   Cluster cluster = findCluster(sized);
-  CostModel cost(cluster, numRanks);
+  CostModel cost = isMixed(sized) ? CostModel(cluster, withAnyMesh(sized, numRanks))
+                                  : CostModel(cluster, numRanks);
   Profile profile = findProfile(factorized);
   // Other models seldom need a sweep, and the trials then correct the formulas.
   if (profile.numExperts > 0)
     profile.sweepShare = findSweepShare(factorized, given.experts());
-  return Search(sized, profile, cost, numRanks, compile, numThreads).run();
+  return Search(sized, profile, cost, compile, numThreads).run();
 }
 
 } // namespace autopar

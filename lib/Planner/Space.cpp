@@ -1,6 +1,8 @@
 #include "Space.h"
 
+#include "ShareChoices.h"
 #include "autopar/Strategy/ShardingAxes.h"
+#include "autopar/Strategy/Shares.h"
 #include "autopar/Strategy/Strategy.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Interrupt.h"
@@ -15,8 +17,9 @@ constexpr int64_t mostExpertRanks = 64;
 constexpr int64_t fewestTokens = 4096;
 
 Space::Space(const proto::Strategy &given, const Profile &profile, const CostModel &cost,
-             int numRanks)
-    : given(given), profile(profile), choosesSchedule(given.pipeline().schedule().empty()) {
+             std::vector<double> speeds)
+    : given(given), profile(profile), cost(cost), speeds(std::move(speeds)),
+      choosesSchedule(given.pipeline().schedule().empty()) {
   using enum ScheduleKind;
   if (choosesSchedule) {
     schedules = {{OneForwardOneBackward, 1}, {Interleaved, 2}, {Interleaved, 4}};
@@ -37,11 +40,11 @@ Space::Space(const proto::Strategy &given, const Profile &profile, const CostMod
   for (int kind : profile.pieces)
     numPieces += profile.kinds[kind].flops > 0 ? 1 : 0;
   if (given.mesh().empty())
-    addMeshes(cost, numRanks);
+    addMeshes(cost.getNumRanks());
   else
-    addMesh(given.mesh(), cost);
+    addMesh(given.mesh());
   if (meshes.empty())
-    throw Error("auto: no mesh of size " + std::to_string(numRanks) +
+    throw Error("auto: no mesh of size " + std::to_string(cost.getNumRanks()) +
                 " suits the keys that are set: " + firstRefusal);
 }
 
@@ -56,7 +59,7 @@ bool Space::isWorthSplittingTokens(int data, int context) const {
          profile.length >= fewestTokens * context;
 }
 
-void Space::addMeshes(const CostModel &cost, int numRanks) {
+void Space::addMeshes(int numRanks) {
   bool maySplit = profile.splitsTensors || !given.layouts().empty();
   for (int tensor = 1; tensor <= (maySplit ? numRanks : 1); ++tensor) {
     for (int stages = 1; stages <= std::max(numPieces, 1) && tensor * stages <= numRanks;
@@ -81,7 +84,7 @@ void Space::addMeshes(const CostModel &cost, int numRanks) {
                                     {"tp=", tensor}})
             if (size > 1)
               axes.push_back(name + std::to_string(size));
-          addOrders(std::move(axes), experts, cost);
+          addOrders(std::move(axes), experts);
         }
       }
     }
@@ -89,19 +92,18 @@ void Space::addMeshes(const CostModel &cost, int numRanks) {
 }
 
 /// `ep` communicates in every layer, so only `tp` may vary faster.
-void Space::addOrders(std::vector<std::string> axes, int experts, const CostModel &cost) {
+void Space::addOrders(std::vector<std::string> axes, int experts) {
   do {
     std::vector<std::string> all = axes;
     if (experts > 1)
       all.insert(all.end() - (!all.empty() && all.back().starts_with("tp=") ? 1 : 0),
                  "ep=" + std::to_string(experts));
-    addMesh(llvm::join(all, ","), cost);
+    addMesh(llvm::join(all, ","));
   } while (std::ranges::next_permutation(axes).found);
 }
 
-void Space::addMesh(const std::string &text, const CostModel &cost) {
-  checkInterrupt();
-  Mesh mesh = Mesh::parse(text);
+Space::MeshChoice Space::describe(const proto::Strategy &strategy) const {
+  Mesh mesh = autopar::getMesh(strategy);
   auto getRoute = [&](const Axes &axes) { return cost.getRoute(mesh.getGroup(0, axes)); };
   Axes context = dist::getAxes(mesh, {AxisRole::Context});
   Axes stages = dist::getPipelineAxes(mesh), tensor = dist::getAxes(mesh, {AxisRole::Tensor});
@@ -114,20 +116,27 @@ void Space::addMesh(const std::string &text, const CostModel &cost) {
     return {count(subtract(normalize(getShardingAxes(mesh, degree)), taken)),
             getRoute(subtract(dist::getBatchAxes(mesh), taken))};
   };
-  MeshChoice choice = {text,
-                       count(dist::getSampleAxes(mesh)),
-                       count(context),
-                       count(stages),
-                       count(tensor),
-                       count(experts),
-                       getRoute(context),
-                       getRoute(stages),
-                       getRoute(tensor),
-                       getRoute(experts),
-                       {getReplicas({}), getReplicas(experts)}};
-  // Another order of the axes is another plan only if it uses other links.
+  return {strategy.mesh(),
+          count(dist::getSampleAxes(mesh)),
+          count(context),
+          count(stages),
+          count(tensor),
+          count(experts),
+          getRoute(context),
+          getRoute(stages),
+          getRoute(tensor),
+          getRoute(experts),
+          {getReplicas({}), getReplicas(experts)},
+          strategy.shares(),
+          getRelativeShares(stages.empty() ? Axis() : stages.front()),
+          findWorkers(mesh, cost, profile.rows)};
+}
+
+void Space::add(MeshChoice choice) {
+  // Another order of the axes is another plan only if it uses other links or devices.
   auto getTraits = [](const MeshChoice &x) {
-    return std::tie(x.contextRoute, x.stageRoute, x.tensorRoute, x.expertRoute, x.replicas);
+    return std::tie(x.contextRoute, x.stageRoute, x.tensorRoute, x.expertRoute, x.replicas,
+                    x.stageShares, x.workers);
   };
   if (llvm::any_of(meshes,
                    [&](const auto &other) { return getTraits(other) == getTraits(choice); }))
@@ -138,10 +147,24 @@ void Space::addMesh(const std::string &text, const CostModel &cost) {
     for (Key key : llvm::drop_begin(keys))
       simplest.*key = getValues(key, simplest).front();
     getStrategy(simplest);
+  } catch (const Error &) {
+    meshes.pop_back();
+    throw;
+  }
+}
+
+void Space::addMesh(const std::string &text) {
+  checkInterrupt();
+  if (isMixed(given) && given.mesh().empty() && !text.starts_with("dp="))
+    return;
+  proto::Strategy strategy = given;
+  strategy.set_mesh(text);
+  try {
+    for (const proto::Strategy &shared : proposeShares(strategy, cost, speeds, profile.rows))
+      add(describe(shared));
   } catch (const Error &error) {
     if (!given.mesh().empty())
       throw;
-    meshes.pop_back();
     if (firstRefusal.empty())
       firstRefusal = error.what();
   }
@@ -179,7 +202,7 @@ SmallVector<int> Space::getValues(Key key, const Candidate &candidate) const {
   if (given.has_micro_batches())
     return {static_cast<int>(std::clamp<int64_t>(given.micro_batches(), 1, 1 << 16))};
   // Micro-batches of all samples, of half as many, and so on.
-  int64_t rows = llvm::divideCeilSigned(profile.rows, mesh.data);
+  int64_t rows = std::ranges::max(mesh.workers, {}, &Worker::rows).rows;
   SetVector<int> counts;
   for (int64_t parts = 1; parts < 2 * rows && parts <= mostMicroBatches; parts *= 2)
     counts.insert(
@@ -228,6 +251,7 @@ proto::Strategy Space::getStrategy(const Candidate &candidate) const {
   proto::Strategy strategy = given;
   strategy.clear_auto_();
   strategy.set_mesh(getMesh(candidate).text);
+  *strategy.mutable_shares() = getMesh(candidate).shares;
   strategy.set_sequence_parallel(candidate.sequenceParallel != 0);
   if (!given.has_micro_batches())
     strategy.set_micro_batches(candidate.microBatches);

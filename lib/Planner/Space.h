@@ -2,7 +2,7 @@
 #define AUTOPAR_LIB_PLANNER_SPACE_H
 
 #include "Profile.h"
-#include "autopar/Planner/Cost.h"
+#include "Workers.h"
 
 #include <random>
 
@@ -42,14 +42,20 @@ public:
       bool operator==(const Replicas &) const = default;
     };
     std::array<Replicas, Profile::NumWeightKinds> replicas;
+    /// The strategy's `shares`, and what follows from them.
+    google::protobuf::Map<std::string, proto::Shares> shares;
+    std::vector<double> stageShares;
+    std::vector<Worker> workers;
   };
   struct ScheduleChoice {
     ScheduleKind kind;
     int chunks;
   };
 
-  /// The first two must outlive it. Throws Error if no mesh suits the keys that are set.
-  Space(const proto::Strategy &given, const Profile &profile, const CostModel &cost, int numRanks);
+  /// The first three must outlive it. `speeds` has the relative speed of each kind of rank. Throws
+  /// Error if no mesh suits the keys that are set.
+  Space(const proto::Strategy &given, const Profile &profile, const CostModel &cost,
+        std::vector<double> speeds);
 
   const MeshChoice &getMesh(const Candidate &candidate) const { return meshes[candidate.mesh]; }
   const ScheduleChoice &getSchedule(const Candidate &candidate) const {
@@ -68,16 +74,21 @@ private:
       &Candidate::mesh,  &Candidate::schedule,           &Candidate::microBatches,
       &Candidate::stage, &Candidate::recomputedQuarters, &Candidate::sequenceParallel};
 
-  void addMeshes(const CostModel &cost, int numRanks);
-  void addOrders(std::vector<std::string> axes, int experts, const CostModel &cost);
+  void addMeshes(int numRanks);
+  void addOrders(std::vector<std::string> axes, int experts);
   bool isWorthSplittingTokens(int data, int context) const;
-  void addMesh(const std::string &text, const CostModel &cost);
+  void addMesh(const std::string &text);
+  MeshChoice describe(const proto::Strategy &strategy) const;
+  /// Throws Error if it conflicts with the keys that are set.
+  void add(MeshChoice choice);
   /// The values that `key` may take. They depend on the keys before it, and there is at least one.
   SmallVector<int> getValues(Key key, const Candidate &candidate) const;
   void addRecompute(int quarters, proto::Strategy &strategy) const;
 
   const proto::Strategy &given;
   const Profile &profile;
+  const CostModel &cost;
+  std::vector<double> speeds;
   std::vector<MeshChoice> meshes;
   std::vector<ScheduleChoice> schedules;
   bool choosesSchedule;

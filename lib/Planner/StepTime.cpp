@@ -93,7 +93,7 @@ double getWorkSeconds(const proto::Instruction &instruction, const CostModel &co
 namespace {
 
 struct Context {
-  const CostModel &cost;
+  const CostModel &job;
   Collectives collectives;
   std::map<std::pair<const Collectives::Pattern *, int>, CostModel::Route> routes;
 };
@@ -102,7 +102,7 @@ struct Context {
 class Runner {
 public:
   Runner(Context &context, const proto::Entry &entry, const Instructions &list, int rank)
-      : context(context), entry(entry), list(list), rank(rank) {}
+      : context(context), cost(context.job.onRank(rank)), entry(entry), list(list), rank(rank) {}
 
   /// Runs up to the next collective that other stages take part in, and returns those. Without
   /// `synchronizes` it never waits for another stage.
@@ -122,7 +122,7 @@ public:
         const proto::Repeat &task = entry.tasks(call.task());
         runBody(task, 1, task.name() + "." + std::to_string(call.micro_batch()));
       } else {
-        double seconds = getWorkSeconds(instruction, context.cost);
+        double seconds = getWorkSeconds(instruction, cost);
         compute += seconds;
         spend("compute", seconds + addInterference(seconds));
       }
@@ -131,7 +131,7 @@ public:
   }
 
   /// When this rank could begin the collective at which it stands.
-  double getReadyTime() { return context.cost.isGpu() ? std::max(now, getStreamEnd()) : now; }
+  double getReadyTime() { return cost.isGpu() ? std::max(now, getStreamEnd()) : now; }
 
   /// Starts that collective, which begins once all its ranks are ready, and goes on.
   void startCollective(double begin) {
@@ -158,17 +158,16 @@ private:
     const Collectives::Pattern &pattern = context.collectives.find(collective);
     auto [route, isNew] = context.routes.try_emplace({&pattern, rank});
     if (isNew)
-      route->second = context.cost.getRoute(context.collectives.getGroup(pattern, rank));
+      route->second = cost.getRoute(context.collectives.getGroup(pattern, rank));
     // A group is one collective of all its members' bytes, which begins with the last of them.
     group.push_back(next);
     groupBytes += Collectives::getBytes(collective);
     if (collective.joins_next())
       return;
     std::vector<int> members = std::exchange(group, {});
-    double seconds =
-        context.cost.getSeconds(pattern.kind, route->second, std::exchange(groupBytes, 0));
+    double seconds = cost.getSeconds(pattern.kind, route->second, std::exchange(groupBytes, 0));
     // A CPU's receiver does the copying.
-    if (!context.cost.isGpu() && collective.target().bytes() == 0)
+    if (!cost.isGpu() && collective.target().bytes() == 0)
       seconds = 0;
     for (int member : members)
       running[member] = {begin, seconds};
@@ -183,7 +182,7 @@ private:
   /// Collectives take multiprocessors and memory bandwidth from the work that begins now. Returns
   /// how much longer it takes, which counts as communication.
   double addInterference(double work) {
-    double lost = context.cost.getInterference();
+    double lost = cost.getInterference();
     double delay = lost * std::clamp(busyUntil - now, 0.0, work / (1 - lost));
     communication += delay;
     return delay;
@@ -191,8 +190,8 @@ private:
 
   void wait(const Running &collective) {
     bool isLocal = local.contains(list[next].wait());
-    double end = collective.seconds +
-                 (context.cost.isGpu() ? collective.begin : std::max(now, collective.begin));
+    double end =
+        collective.seconds + (cost.isGpu() ? collective.begin : std::max(now, collective.begin));
     if (!isLocal)
       now = std::max(now, collective.begin);
     communication += std::max(end - now, 0.0);
@@ -221,6 +220,7 @@ private:
   }
 
   Context &context;
+  CostModel cost;
   const proto::Entry &entry;
   const Instructions &list;
   int rank, next = 0;
@@ -260,21 +260,27 @@ void runTogether(MutableArrayRef<Runner> stages) {
   }
 }
 
-std::vector<const proto::Program *> findBusiest(const proto::Executable &executable,
-                                                Context &context) {
-  std::map<int, std::pair<double, const proto::Program *>> best;
+struct Busiest {
+  const proto::Program *program = nullptr;
+  int rank = 0;
+  double seconds = 0;
+};
+
+/// For each stage, the rank that computes longest.
+std::vector<Busiest> findBusiest(const proto::Executable &executable, Context &context) {
+  std::map<int, Busiest> byStage;
   for (const proto::Program &program : executable.programs()) {
     const proto::Entry &step = *findStep(program);
-    Runner alone(context, step, step.instructions(), program.ranks(0));
-    alone.advance(/*synchronizes=*/false);
-    auto &[most, chosen] = best[context.collectives.getMesh().getStage(program.ranks(0))];
-    if (chosen == nullptr || alone.compute > most)
-      std::tie(most, chosen) = std::pair(alone.compute, &program);
+    for (int rank : context.job.pickOneOfEachKind(program.ranks())) {
+      Runner alone(context, step, step.instructions(), rank);
+      alone.advance(/*synchronizes=*/false);
+      Busiest &best = byStage[context.collectives.getMesh().getStage(rank)];
+      if (best.program == nullptr || alone.compute > best.seconds)
+        best = {&program, rank, alone.compute};
+    }
   }
-  std::vector<const proto::Program *> programs;
-  for (const auto &[stage, choice] : best)
-    programs.push_back(choice.second);
-  return programs;
+  auto all = llvm::make_second_range(byStage);
+  return {all.begin(), all.end()};
 }
 
 } // namespace
@@ -282,15 +288,15 @@ std::vector<const proto::Program *> findBusiest(const proto::Executable &executa
 StepTime predictStep(const proto::Executable &executable, const CostModel &cost,
                      const std::map<std::string, double> &shares) {
   Context context{cost, Collectives(executable)};
-  std::vector<const proto::Program *> programs = findBusiest(executable, context);
+  std::vector<Busiest> busiest = findBusiest(executable, context);
   StepTime time;
   auto add = [&](const std::string &name, double share) {
     std::vector<Runner> stages;
-    for (const proto::Program *program : programs)
-      if (const proto::Entry *entry = findEntry(*program, name))
-        stages.emplace_back(context, *entry, entry->instructions(), program->ranks(0));
+    for (const Busiest &own : busiest)
+      if (const proto::Entry *entry = findEntry(*own.program, name))
+        stages.emplace_back(context, *entry, entry->instructions(), own.rank);
     runTogether(stages);
-    double end = 0, each = share / static_cast<double>(programs.size());
+    double end = 0, each = share / static_cast<double>(busiest.size());
     bool isFirst = time.timeline.empty();
     for (Runner &stage : stages) {
       end = std::max(end, stage.now);
@@ -301,7 +307,7 @@ StepTime predictStep(const proto::Executable &executable, const CostModel &cost,
     }
     time.seconds += share * end;
   };
-  add(findStep(*programs.front())->name(), 1);
+  add(findStep(*busiest.front().program)->name(), 1);
   for (const auto &[name, share] : shares)
     add(name, share);
   time.idleSeconds = std::max(time.seconds - time.computeSeconds - time.communicationSeconds, 0.0);

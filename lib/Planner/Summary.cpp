@@ -1,10 +1,27 @@
 #include "autopar/Planner/Search.h"
+#include "autopar/Strategy/Shares.h"
 #include "llvm/Support/Format.h"
+#include "llvm/Support/ScopedPrinter.h"
 
 namespace autopar {
 
+/// "dp shared 3:1", or for a long axis its largest and smallest share.
+static std::string describeShares(const proto::Strategy &strategy, const std::string &axis) {
+  constexpr int mostShown = 8;
+  const auto &sizes = strategy.shares().at(axis).sizes();
+  auto print = [](double size) { return llvm::to_string(llvm::format("%g", size)); };
+  if (sizes.size() > mostShown)
+    return axis + " shares from " + print(*llvm::min_element(sizes)) + " to " +
+           print(*llvm::max_element(sizes));
+  return axis + " shared " + llvm::join(llvm::map_to_vector(sizes, print), ":");
+}
+
 std::string summarize(const proto::Strategy &strategy) {
   SmallVector<std::string> parts{strategy.mesh().empty() ? "one rank" : strategy.mesh()};
+  Mesh mesh = getMesh(strategy);
+  for (int index = 0; index < mesh.getNumAxes(); ++index)
+    if (mesh.getAxis(index).isUnequal())
+      parts.push_back(describeShares(strategy, mesh.getName(index)));
   if (!strategy.has_optimizer())
     parts.emplace_back("inference only");
   if (!strategy.context_parallel().empty())

@@ -30,11 +30,6 @@ struct Worker {
 /// The distinct workers of a mesh, for a batch of that many rows. Each stage has at least one.
 std::vector<Worker> findWorkers(const Mesh &mesh, const CostModel &cost, int64_t rows);
 
-/// The strategy with each choice of shares that is worth trying, the equal ones first. Axes whose
-/// shares it sets keep those. `speeds` has the relative speed of each kind of rank.
-std::vector<proto::Strategy> proposeShares(const proto::Strategy &strategy, const CostModel &cost,
-                                           std::span<const double> speeds, int64_t rows);
-
 } // namespace autopar
 
 #endif // AUTOPAR_LIB_PLANNER_WORKERS_H

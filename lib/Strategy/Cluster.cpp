@@ -7,6 +7,7 @@
 #include "autopar/Support/Text.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <set>
 
@@ -17,11 +18,16 @@ Cluster::Link Cluster::getLink(int source, int target) const {
     return link->second;
   const Device &from = devices[source], &to = devices[target];
   auto network = networks.find({from.node, to.node});
+  // `intraLink` joins the GPUs, and is no way to the host.
+  if (from.node == to.node && from.isGpu != to.isGpu)
+    return {std::min(intraLink.bandwidth, Link().bandwidth)};
   if (network == networks.end())
     return from.node == to.node ? intraLink : interLink;
   return {std::min({network->second.bandwidth, from.nicBandwidth, to.nicBandwidth}),
           network->second.latency};
 }
+
+bool Cluster::hasGpus() const { return std::ranges::any_of(devices, &Device::isGpu); }
 
 namespace {
 
@@ -124,7 +130,7 @@ struct Network {
 
 class Reader {
 public:
-  explicit Reader(bool wantsGpus) { cluster.hasGpus = wantsGpus; }
+  explicit Reader(DeviceTypes wanted) : wanted(wanted) {}
 
   Cluster read(const JsonPlace &root) {
     root.checkSpelling({"machines", "devices_per_machine", "device", "hostnames", "intra_link",
@@ -134,10 +140,12 @@ public:
       readNodes(nodes);
     else
       readShortForm(root);
-    if (cluster.devices.empty())
-      throw Error(std::string("it has no ") + (cluster.hasGpus ? "GPU" : "CPU") +
-                  ", which the strategy's 'target' asks for" +
-                  (cluster.hasGpus ? "" : "; GPUs need the target 'cuda'"));
+    for (bool isGpu : {true, false})
+      if (isWanted(isGpu) &&
+          std::ranges::count(cluster.devices, isGpu, &Cluster::Device::isGpu) == 0)
+        throw Error(std::string("it has no ") + (isGpu ? "GPU" : "CPU") +
+                    ", which the strategy's 'target' asks for" +
+                    (wanted == DeviceTypes::Cpus ? "; GPUs need the target 'cuda'" : ""));
     cluster.intraLink = readLink(root["intra_link"], cluster.intraLink);
     cluster.interLink = readLink(root["inter_link"], cluster.interLink);
     readLatencies(root["alpha_latency"], cluster);
@@ -154,7 +162,12 @@ private:
     bool isNic;
   };
 
-  bool isWanted(const JsonPlace &device) const {
+  bool isWanted(bool isGpu) const {
+    return wanted != (isGpu ? DeviceTypes::Cpus : DeviceTypes::Gpus);
+  }
+
+  /// Returns nothing for a device that is not wanted.
+  std::optional<Cluster::Device> readDevice(const JsonPlace &device) const {
     device.checkSpelling({"type", "global_id", "local_id", "memory", "sp_gflops", "dp_gflops",
                           "hp_gflops", "memory_bandwidth", "cache_bandwidth", "kernel_gops"});
     if (!device["sp_gflops"].isPresent())
@@ -163,7 +176,10 @@ private:
     std::string type = isModel ? "gpu" : toLower(device["type"].getText());
     if (!std::set<std::string>{"gpu", "cpu", "nic", "xpu", "dcu", "npu", "unknown"}.contains(type))
       device["type"].fail("must be GPU, CPU, NIC, XPU, DCU or UNKNOWN, not " + quote(type));
-    return type == (cluster.hasGpus ? "gpu" : "cpu");
+    bool isGpu = type == "gpu";
+    if ((!isGpu && type != "cpu") || !isWanted(isGpu))
+      return std::nullopt;
+    return Cluster::Device{.figures = readFigures(device, isGpu), .isGpu = isGpu};
   }
 
   void addNode(Cluster::Node node, const JsonPlace &name) {
@@ -181,22 +197,25 @@ private:
       addNode({node["hostname"].getText(address.empty() ? "localhost" : address), address,
                node["port"].getText()},
               node["hostname"]);
-      std::set<int64_t> localIds;
+      // GPUs and cores are numbered apart.
+      std::array<std::set<int64_t>, 2> idsByType;
       for (const JsonPlace &device : node["devices"].getItems()) {
-        int index = isWanted(device) ? static_cast<int>(cluster.devices.size()) : -1;
+        std::optional<Cluster::Device> found = readDevice(device);
+        int index = found ? static_cast<int>(cluster.devices.size()) : -1;
         if (JsonPlace id = device["global_id"]; id.isPresent()) {
           Endpoint own{id.getCount(0, INT32_MAX), number, index,
                        toLower(device["type"].getText()) == "nic"};
           if (!endpoints.emplace(own.id, own).second)
             id.fail("is " + id.getText() + ", like that of an earlier device");
         }
-        if (index < 0)
+        if (!found)
           continue;
+        std::set<int64_t> &localIds = idsByType[found->isGpu];
         JsonPlace id = device["local_id"];
         int64_t local = id.isPresent() ? id.getCount(0, INT32_MAX) : std::ssize(localIds);
         if (!localIds.insert(local).second)
           id.fail("is " + std::to_string(local) + ", like that of an earlier device");
-        cluster.devices.push_back({number, local, readFigures(device, cluster.hasGpus)});
+        cluster.devices.push_back({number, local, found->figures, found->isGpu});
       }
     }
     for (const JsonPlace &node : nodes.getItems())
@@ -232,7 +251,7 @@ private:
   void shareNetworks() {
     std::vector<int> counts(cluster.nodes.size());
     for (const Cluster::Device &device : cluster.devices)
-      counts[device.node] += cluster.hasGpus ? 1 : 0;
+      counts[device.node] += device.isGpu ? 1 : 0;
     for (const auto &[ends, network] : networks)
       cluster.networks[ends] = {network.getBandwidth() /
                                     std::max({counts[ends.first], counts[ends.second], 1}),
@@ -248,19 +267,20 @@ private:
     if (!names.empty() && std::ssize(names) != nodes)
       root["hostnames"].fail("must have one name for each of the " + std::to_string(nodes) +
                              " nodes");
-    if (!isWanted(root["device"]))
+    std::optional<Cluster::Device> device = readDevice(root["device"]);
+    if (!device)
       return;
-    Cluster::Figures figures = readFigures(root["device"], cluster.hasGpus);
-    if (const GpuModel *model = cluster.hasGpus ? readModel(root["device"]) : nullptr)
+    if (const GpuModel *model = device->isGpu ? readModel(root["device"]) : nullptr)
       model->connect(cluster);
     for (int node = 0; node < nodes; ++node) {
       std::string usual = nodes == 1 ? "localhost" : "node" + std::to_string(node);
       addNode({names.empty() ? usual : names[node].getText()}, root["hostnames"]);
       for (int64_t local = 0; local < each; ++local)
-        cluster.devices.push_back({node, local, figures});
+        cluster.devices.push_back({node, local, device->figures, device->isGpu});
     }
   }
 
+  DeviceTypes wanted;
   Cluster cluster;
   std::map<int64_t, Endpoint> endpoints;
   /// The network of each source and target node.
@@ -269,10 +289,10 @@ private:
 
 } // namespace
 
-Cluster parseCluster(std::string_view text, std::string_view origin, bool wantsGpus) {
+Cluster parseCluster(std::string_view text, std::string_view origin, DeviceTypes wanted) {
   return withContext(std::string(origin), [&] {
     nlohmann::json root = parseJson(text);
-    return Reader(wantsGpus).read(JsonPlace(root));
+    return Reader(wanted).read(JsonPlace(root));
   });
 }
 

@@ -67,11 +67,11 @@ std::vector<std::string> getGpuModelNames() {
 Cluster describeNodes(const GpuModel &model, int numGpus) {
   constexpr int each = 8;
   int nodes = (numGpus + each - 1) / each;
-  Cluster cluster{.hasGpus = true};
+  Cluster cluster;
   for (int node = 0; node < nodes; ++node) {
     cluster.nodes.push_back({nodes == 1 ? "localhost" : "node" + std::to_string(node)});
     for (int local = 0; local < each; ++local)
-      cluster.devices.push_back({node, local, model.figures});
+      cluster.devices.push_back({node, local, model.figures, /*isGpu=*/true});
   }
   model.connect(cluster);
   return cluster;

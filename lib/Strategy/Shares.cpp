@@ -5,7 +5,6 @@
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Text.h"
 
-#include <cmath>
 #include <numeric>
 
 namespace autopar {
@@ -28,7 +27,7 @@ static std::map<int, proto::Shares> resolveShares(const proto::Strategy &strateg
                   " positions on that axis of mesh " + quote(mesh.str()) + ", but has " +
                   std::to_string(shares.sizes_size()));
     for (double size : shares.sizes())
-      checkNumber(key, size, size > 0 && std::isfinite(size), "above 0");
+      checkNumber(key, size, size > 0, "above 0");
     if (!resolved.emplace(axis.index, shares).second)
       throw Error("'shares' names axis " + quote(mesh.getName(axis.index)) + " twice");
   }

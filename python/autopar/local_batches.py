@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 from . import batches
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
     from .engine import Engine
 
 Shapes = dict[str, tuple[int, ...]]
+
+_ROW_AXES = ("dp", "data", "sharding", "fsdp", "ep")
 
 
 def is_local(choice: object) -> bool:
@@ -35,6 +39,35 @@ def find_place(mesh: str, rank: int) -> tuple[int, int]:
     # The ranks that share their experts have neighbouring rows.
     axes = "+".join([*sorted(("dp", "sharding"), key=distance, reverse=True), "ep"])
     return topology.index(rank, axes), topology.size(axes)
+
+
+def row_shares(strategy: Mapping[str, Any]) -> dict[str, list[float]]:
+    """The strategy's shares of the axes that split the batch."""
+    shares = strategy.get("shares", {}).items()
+    return {axis: sizes for axis, sizes in shares if axis.strip().lower() in _ROW_AXES}
+
+
+def find_parts(strategy: Mapping[str, Any]) -> list[int]:
+    """The relative number of rows at each position of the batch, in lowest terms."""
+    topology, mesh = Topology(strategy["mesh"]), strategy["mesh"]
+    parts = [Fraction(1)] * find_place(mesh, 0)[1]
+    if shares := row_shares(strategy):
+        for rank in range(topology.world_size):
+            own = (Fraction(str(x[topology.index(rank, axis)])) for axis, x in shares.items())
+            parts[find_place(mesh, rank)[0]] = math.prod(own, start=Fraction(1))
+    unit = Fraction(
+        math.gcd(*(x.numerator for x in parts)), math.lcm(*(x.denominator for x in parts))
+    )
+    return [int(part / unit) for part in parts]
+
+
+def guess_shapes(own: Shapes, parts: Sequence[int], position: int) -> list[Shapes]:
+    """The shapes at each position, if they differ from this one's only by their shares."""
+    names = row_inputs(own)
+    return [
+        own | {x: (own[x][0] * part // parts[position], *own[x][1:]) for x in names}
+        for part in parts
+    ]
 
 
 def row_inputs(shapes: Shapes) -> list[str]:
@@ -105,10 +138,11 @@ def choose_executable(engine: Engine, batch: Mapping[str, Any]) -> tuple[int, di
 
 
 def guess_executable(
-    engine: Engine, batch: Mapping[str, Any], num_parts: int
+    engine: Engine, batch: Mapping[str, Any], position: int
 ) -> tuple[int, dict[str, Any]] | None:
-    """What `choose_executable` returns if all parts have the shapes of this one."""
-    return _find_executable(engine, joined([engine.to_tensors(batch).shapes()] * num_parts), batch)
+    """What `choose_executable` returns if `guess_shapes` is right."""
+    parts = guess_shapes(engine.to_tensors(batch).shapes(), find_parts(engine.strategy), position)
+    return _find_executable(engine, joined(parts), batch)
 
 
 def _find_executable(
@@ -139,6 +173,7 @@ def shards(executable: Executable, rank: int, batch: Mapping[str, Any]) -> dict[
             elif given != count:
                 raise Error(
                     f"rank {rank} was given {given} of the {size} rows of '{name}', but computes "
-                    f"on {count}: give every process as many rows, or let parallelize pad them"
+                    f"on {count}: give every process as many rows, or its part by the strategy's "
+                    "shares, or let parallelize pad them"
                 )
     return result

@@ -142,7 +142,7 @@ class Trainer:
         engine = self._engine
         if not self._is_local or not engine.calls.has_peers:
             batch.prefetched = engine.prefetch(batch, -1, is_local=False)
-        elif guess := local_batches.guess_executable(engine, batch, self.data_size):
+        elif guess := local_batches.guess_executable(engine, batch, self.data_rank):
             batch.prefetched = engine.prefetch(guess[1], guess[0], is_local=True)
 
     def evaluate(self, batch: Mapping[str, Any], *, outputs: Sequence[str] = ()) -> dict[str, Any]:

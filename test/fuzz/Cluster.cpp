@@ -9,9 +9,9 @@ namespace autopar::fuzz {
 
 static Cluster readEitherKind(std::string_view bytes) {
   try {
-    return parseCluster(bytes, "input", /*wantsGpus=*/true);
+    return parseCluster(bytes, "input", DeviceTypes::Gpus);
   } catch (const Error &) {
-    return parseCluster(bytes, "input", /*wantsGpus=*/false);
+    return parseCluster(bytes, "input", DeviceTypes::Cpus);
   }
 }
 

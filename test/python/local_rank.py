@@ -56,6 +56,16 @@ def main(folder):
             errors.append(refusal(trainer.step, own if trainer.ranks == [0] else None))
         report[mesh] = place, losses, model.state_dict(), logits, errors
 
+    # The loader gives 3 rows and 1, and the last batch is padded to that.
+    model, optimizer = make()
+    with autopar.parallelize(
+        model, optimizer, {"shares": {"dp": [0.75, 0.25]}}, **options
+    ) as trainer:
+        parts = [[[0, 1, 2], [4, 5, 6], [8]], [[3], [7], [9]]][trainer.data_rank]
+        losses = [result["loss"] for result in trainer.steps(map(collate, parts))]
+        rows = {shapes["ids"][0] for shapes in trainer.shapes}
+    report["shares"] = losses, model.state_dict(), rows
+
     # The plain trainer takes the shapes of the global batch.
     model, _ = make()
     compiled = autopar.compile(autopar.from_torch(model, collate([2, 1, 0, 1])), {"mesh": "dp=2"})

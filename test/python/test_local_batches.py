@@ -33,6 +33,9 @@ def test_a_distributed_sampler_feeds_each_mesh(tmp_path):
             torch.testing.assert_close(logits, model(**collate(rows))["logits"])
             assert "sync() in every process" in stale
             assert "must map names to tensors" in bad_batch
+        losses, state, rows = report["shares"]
+        assert (losses, rows) == (pytest.approx(wanted, rel=1e-10), {4})
+        torch.testing.assert_close(state, model.state_dict())
         assert report["plain"] == pytest.approx(first)
         assert "shapes [2, 3] and [2, 9]" in report["uneven"]
 

@@ -83,6 +83,11 @@ def draw_mesh(draw, model, strategy):
             return ",".join(f"{name}={size}" for name, size in axes)
 
 
+def draw_shares(draw, model, strategy):
+    axes = [(name, size) for name, size in get_axes(strategy).items() if draw.random() < 0.7]
+    return {name: draw.choices([1, 1, 2, 3, 5.5], k=size) for name, size in axes}
+
+
 def draw_cuts(draw, model, count):
     """Draws module names that all start at different places, or None if there are too few."""
     inner = ["up", "activation", draw.choice(["down", "down.weight"])]
@@ -186,6 +191,7 @@ MATHEMATICS = {
 }
 EXECUTION = {
     "mesh": (1.0, draw_mesh),
+    "shares": (0.4, draw_shares),
     "layouts": (1.0, draw_layouts),
     "pipeline": (1.0, draw_pipeline),
     "sequence_parallel": (0.5, draw_sequence_parallel),
@@ -304,6 +310,7 @@ def test_local_sgd_depends_on_the_replicas_alone(seed):
     print(model, strategy, sep="\n")
     plain = {key: strategy[key] for key in (*MATHEMATICS, "communication") if key in strategy}
     plain["mesh"] = ",".join(f"{name}={axes[name]}" for name in replicas)
+    plain["shares"] = {n: x for n, x in strategy.get("shares", {}).items() if n in replicas}
     actual, expected = (run(model, autopar.compile(program, each)) for each in (strategy, plain))
     assert_same_training(model, actual, expected)
 

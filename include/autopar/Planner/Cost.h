@@ -2,8 +2,8 @@
 #define AUTOPAR_PLANNER_COST_H
 
 #include "autopar/Planner/GpuConstants.h"
+#include "autopar/Planner/RankDevices.h"
 #include "autopar/Sharding/Redistribution.h"
-#include "autopar/Strategy/Cluster.h"
 #include "autopar/executable.pb.h"
 #include "autopar/strategy.pb.h"
 
@@ -16,15 +16,25 @@ Cluster findCluster(const proto::Strategy &strategy);
 /// How many processes mpirun, srun or torchrun has started, if this is one of several.
 std::optional<int> findLauncherSize();
 
-/// The seconds that work takes on a rank of a job. Ranks take the cluster's GPUs in order, or
-/// divide its CPUs evenly, and all count as the slowest.
+/// The seconds that work takes on one kind of a job's ranks, which at first is that of rank 0.
 class CostModel {
 public:
-  /// The cluster must outlive it. Throws Error if that has too few GPUs.
+  /// The cluster must outlive it. These throw Error if that has too few GPUs. The first is for a
+  /// cluster whose devices are all of one type.
   CostModel(const Cluster &cluster, int numRanks, const GpuConstants &gpu = fittedGpuConstants);
+  /// For the strategy's mesh and targets.
+  CostModel(const Cluster &cluster, const proto::Strategy &strategy);
 
-  bool isGpu() const { return cluster.hasGpus; }
-  int getDevice(int rank) const;
+  int getNumRanks() const { return static_cast<int>(ranks->kindOf.size()); }
+  int getNumKinds() const { return static_cast<int>(ranks->kinds.size()); }
+  int getKind(int rank) const { return ranks->kindOf[rank]; }
+  CostModel ofKind(int number) const;
+  CostModel onRank(int rank) const { return ofKind(getKind(rank)); }
+  /// The first of some ranks of each kind among them.
+  std::vector<int> pickOneOfEachKind(const google::protobuf::RepeatedField<int32_t> &among) const;
+
+  bool isGpu() const { return devices->isGpu; }
+  int getDevice(int rank) const { return ranks->deviceOf[rank]; }
   /// What a rank may use of its device's memory.
   int64_t getMemoryBytes() const;
   /// The FLOP/s of all ranks together at their nominal rate.
@@ -62,7 +72,7 @@ public:
     double latency = 0;
     bool operator==(const Route &) const = default;
   };
-  Route getRoute(std::span<const int> ranks) const;
+  Route getRoute(std::span<const int> group) const;
   /// `bytes` is the larger of a rank's input and output.
   double getSeconds(StepKind kind, const Route &route, double bytes) const;
 
@@ -74,11 +84,9 @@ private:
   double getSpeedUp(double serialSeconds) const;
 
   const Cluster &cluster;
-  int numRanks;
   GpuConstants gpu;
-  Cluster::Figures figures;
-  /// The devices that a rank has: several cores, or a part of one.
-  double share = 1;
+  std::shared_ptr<const RankDevices> ranks;
+  const RankDevices::Kind *devices;
 };
 
 } // namespace autopar

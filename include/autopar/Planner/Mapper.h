@@ -19,9 +19,10 @@ double getTransferSeconds(const Traffic &traffic, const Cluster &cluster,
                           std::span<const int> devices);
 
 /// Gives each rank one of `usable`, of which there are enough, such that that sum is small. It is
-/// never larger than with the ranks in order.
+/// never larger than with the ranks in order. With `keepsKinds`, a rank gets a device like the one
+/// that it has in that order.
 std::vector<int> placeRanks(const Traffic &traffic, const Cluster &cluster,
-                            std::span<const int> usable);
+                            std::span<const int> usable, bool keepsKinds = false);
 
 /// The devices that CUDA_VISIBLE_DEVICES leaves on each node. Throws Error.
 std::vector<int> findUsableDevices(const Cluster &cluster);

@@ -6,13 +6,38 @@
 
 namespace autopar {
 
+/// The bytes that a strategy lets a rank use.
+struct MemoryLimit {
+  /// It replaces the device's memory.
+  std::optional<int64_t> given;
+  int64_t most = INT64_MAX;
+
+  int64_t get(int64_t deviceBytes) const {
+    return std::clamp<int64_t>(given.value_or(deviceBytes), 1, most);
+  }
+};
+
+/// The memory of a class of ranks, in bytes.
+struct MemoryUse {
+  int64_t peakBytes = 0, parameterBytes = 0, optimizerBytes = 0, activationBytes = 0;
+  int64_t limit = 1;
+
+  bool fits() const { return peakBytes <= limit; }
+  double getFill() const { return static_cast<double>(peakBytes) / static_cast<double>(limit); }
+};
+
 /// The figures that compiling a strategy gives.
 struct Outcome {
   /// The strategy, with what the passes chose, such as layouts and cuts.
   proto::Strategy strategy;
   StepTime time;
   /// Bytes on the rank that needs the most memory.
-  int64_t peakBytes = 0, parameterBytes = 0, optimizerBytes = 0, activationBytes = 0;
+  int64_t peakBytes = 0;
+  /// For each program of the report. The limit is what the smallest of its devices offers.
+  std::vector<MemoryUse> memory;
+
+  /// The class that comes nearest to its limit, or is furthest beyond it.
+  MemoryUse findFullest(const MemoryLimit &limit) const;
 };
 
 /// A plan that was not chosen.
@@ -28,7 +53,7 @@ struct Alternative {
 struct Plan {
   /// Without a search, only its strategy is set.
   Outcome outcome;
-  int64_t memoryLimit = 0;
+  MemoryLimit memoryLimit;
   /// The fastest first.
   std::vector<Alternative> alternatives;
 };

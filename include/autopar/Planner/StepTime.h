@@ -5,7 +5,7 @@
 
 namespace autopar {
 
-/// A simulated step. Each stage is represented by its busiest class of ranks.
+/// A simulated step. Each stage is represented by the rank that computes longest.
 struct StepTime {
   struct Span {
     /// "F0.3" for a pipeline's task, "compute", "micro-batches" or "communication".

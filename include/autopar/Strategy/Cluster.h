@@ -1,6 +1,7 @@
 #ifndef AUTOPAR_STRATEGY_CLUSTER_H
 #define AUTOPAR_STRATEGY_CLUSTER_H
 
+#include <cstdint>
 #include <limits>
 #include <map>
 #include <optional>
@@ -9,7 +10,7 @@
 
 namespace autopar {
 
-/// The nodes that a job may run on, with their CPUs or their GPUs. All figures are in bytes,
+/// The nodes that a job may run on, with their CPUs, their GPUs or both. All figures are in bytes,
 /// operations and seconds.
 struct Cluster {
   struct Node {
@@ -33,6 +34,7 @@ struct Cluster {
     int node = 0;
     int64_t localId = 0;
     Figures figures;
+    bool isGpu = false;
     /// The bandwidth of the device's best link to one of its node's NICs.
     double nicBandwidth = std::numeric_limits<double>::infinity();
   };
@@ -51,8 +53,8 @@ struct Cluster {
 
   /// The link between two devices, given by their indices in `devices`.
   Link getLink(int source, int target) const;
+  bool hasGpus() const;
 
-  bool hasGpus = false;
   std::vector<Node> nodes;
   /// The devices, ordered by node.
   std::vector<Device> devices;
@@ -67,9 +69,11 @@ struct Cluster {
   double switchLatency = 10e-6;
 };
 
-/// Reads a cluster file, in Paddle's form or the short one, and keeps the devices of one kind.
+enum class DeviceTypes : uint8_t { Cpus, Gpus, Both };
+
+/// Reads a cluster file, in Paddle's form or the short one, and keeps the devices that are wanted.
 /// Throws Error, naming `origin` and the key.
-Cluster parseCluster(std::string_view text, std::string_view origin, bool wantsGpus);
+Cluster parseCluster(std::string_view text, std::string_view origin, DeviceTypes wanted);
 
 } // namespace autopar
 

@@ -126,12 +126,14 @@ Explanation explain(const Source &program, const std::optional<proto::Strategy> 
       session.lower(plan.outcome.strategy, {.compilesKernels = false, .explains = true});
   const Outcome &outcome = lowered.outcome;
   Cluster cluster = findCluster(outcome.strategy);
-  CostModel cost(cluster, Mesh::parse(lowered.executable.mesh()).getNumRanks());
+  CostModel cost(cluster, outcome.strategy);
 
   Json all = describeReport(lowered.executable);
-  int64_t limit = plan.memoryLimit > 0 ? plan.memoryLimit : cost.getMemoryBytes();
+  MemoryUse fullest = outcome.findFullest(plan.memoryLimit);
   all["summary"] = toUtf8(summarize(outcome.strategy));
-  all["memory_limit"] = limit;
+  all["memory_limit"] = fullest.limit;
+  for (auto [number, use] : llvm::enumerate(outcome.memory))
+    all["programs"][number]["memory_limit"] = plan.memoryLimit.get(use.limit);
   all["compute_seconds"] = outcome.time.computeSeconds;
   all["communication_seconds"] = outcome.time.communicationSeconds;
   all["idle_seconds"] = outcome.time.idleSeconds;
@@ -140,9 +142,9 @@ Explanation explain(const Source &program, const std::optional<proto::Strategy> 
   all["alternatives"] = describeAlternatives(plan);
   describeSkew(lowered.executable, cost, all);
   Json &warnings = all["warnings"];
-  if (outcome.peakBytes > limit)
-    warnings.push_back("a rank needs " + printBytes(static_cast<double>(outcome.peakBytes)) +
-                       " of memory, but has " + printBytes(static_cast<double>(limit)));
+  if (!fullest.fits())
+    warnings.push_back("a rank needs " + printBytes(static_cast<double>(fullest.peakBytes)) +
+                       " of memory, but has " + printBytes(static_cast<double>(fullest.limit)));
   warnOfGathers(lowered.executable.report(), outcome.strategy, warnings);
   return {dumpJson(all), printText(Facts(all)), printPage(Facts(all))};
 }

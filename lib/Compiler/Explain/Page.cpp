@@ -63,12 +63,13 @@ std::string printPage(const Facts &all) {
   };
   std::vector<Facts> programs = all.getList("programs");
   const Facts &fullest = *llvm::max_element(programs, [](const Facts &a, const Facts &b) {
-    return a.getNumber("peak_bytes") < b.getNumber("peak_bytes");
+    return a.getNumber("peak_bytes") / a.getNumber("memory_limit") <
+           b.getNumber("peak_bytes") / b.getNumber("memory_limit");
   });
   addSection("mesh", "Mesh", drawMesh(all));
   addSection("timeline", "Schedule", drawTimeline(all));
   addSection("memory", "Memory over the step, on " + escape(describeRanks(fullest)),
-             drawMemory(fullest, all.getNumber("memory_limit")) + printTable(listMemory(all)));
+             drawMemory(fullest, fullest.getNumber("memory_limit")) + printTable(listMemory(all)));
   Table alternatives = listAlternatives(all);
   addSection("alternatives", "Runners-up",
              alternatives.size() > 1 ? printTable(alternatives)

@@ -33,10 +33,11 @@ void describeSkew(const proto::Executable &executable, const CostModel &cost, nl
     if (report.experts().empty())
       continue;
     std::map<std::string, double> secondsAt;
+    CostModel own = cost.onRank(report.ranks(0));
     forEachInstruction(*findStep(executable.programs(number)),
                        [&](const proto::Instruction &instruction, int64_t times) {
                          secondsAt[instruction.location()] +=
-                             static_cast<double>(times) * getWorkSeconds(instruction, cost);
+                             static_cast<double>(times) * getWorkSeconds(instruction, own);
                        });
     double doubled = 0, worst = 0;
     for (int index = 0; const proto::ExpertsReport &layer : report.experts()) {

@@ -40,7 +40,7 @@ class Calls:
         batch, parts = self._gather(kind, name, given)
         position, dtypes = self.place()[0], {key: x.dtype for key, x in batch.items()}
         with session.preparing(name):
-            shapes = self._padder.choose(parts, trains=kind != "evaluate")
+            shapes = self._padder.choose(parts, self._parts(), trains=kind != "evaluate")
             request = Request(kind, local_batches.joined(shapes), dtypes, outputs)
             padded = self._pad(batch, shapes[position], loaded)
 
@@ -73,14 +73,16 @@ class Calls:
         return result
 
     def prefetch(self, loaded: Loaded, outputs: Sequence[str]) -> None:
-        """Prepares a step as if nothing changed before it, and all parts had these shapes."""
+        """Prepares a step as if nothing changed before it, and all parts were like this one."""
         engine = self._session.engine
         if not engine or not self._session.update:
             return
         loaded.inputs = batch = _as_tensors(loaded)
         # The padder learns from each batch, and an evaluation may yet come before this one.
-        shapes = copy.deepcopy(self._padder).choose([_shapes(batch)] * self.place()[1], trains=True)
-        loaded.padded = padded = self._padder.pad(batch, shapes[0])
+        position, shares = self.place()[0], self._parts()
+        parts = local_batches.guess_shapes(_shapes(batch), shares, position)
+        shapes = copy.deepcopy(self._padder).choose(parts, shares, trains=True)
+        loaded.padded = padded = self._padder.pad(batch, shapes[position])
         dtypes = {key: x.dtype for key, x in batch.items()}
         request = Request("step", local_batches.joined(shapes), dtypes, outputs)
         for choice in self.executables.find(request)[:1]:
@@ -155,6 +157,10 @@ class Calls:
             return 0, 1
         rank = self._session.any_engine().calls.ranks[0]
         return local_batches.find_place(self._session.strategies.mesh, rank)
+
+    def _parts(self) -> list[int]:
+        """The relative number of rows at each position."""
+        return self._session.strategies.parts if self.is_local else [1]
 
     def _gather(self, kind: str, name: str, given: object) -> tuple[Batch, list[Shapes]]:
         """Returns this process's part of the batch, and the shapes of all parts."""

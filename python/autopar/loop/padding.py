@@ -38,9 +38,12 @@ class Padder:
         # For training and for evaluation, the number of rows that goes with each set of lengths.
         self._rows: dict[bool, dict[object, int]] = {True: {}, False: {}}
 
-    def choose(self, parts: Sequence[Shapes], *, trains: bool) -> list[Shapes]:
-        """The shapes to which the parts of a batch are padded. A length is rounded up only once it
-        has varied, so a dimension of features never is."""
+    def choose(
+        self, parts: Sequence[Shapes], shares: Sequence[int], *, trains: bool
+    ) -> list[Shapes]:
+        """The shapes to which the parts of a batch are padded. Their rows are in the ratio of
+        `shares`. A length is rounded up only once it has varied, so a dimension of features never
+        is."""
         if trains and not self._rows[True]:
             for name in self.values.keys() - parts[0].keys():
                 raise Error(f"pad names '{name}', but the batch has only {', '.join(parts[0])}")
@@ -57,8 +60,12 @@ class Padder:
         if not set(with_rows) <= set(named) or any(len(each) != 1 for each in counts):
             self._rows[trains][None] = 0
             return padded
-        rows = self._choose_rows(max(map(max, counts)), tuple(lengths.items()), trains)
-        return [part | {name: (rows, *part[name][1:]) for name in with_rows} for part in padded]
+        needed = max(-(-max(each) // share) for each, share in zip(counts, shares, strict=True))
+        rows = self._choose_rows(needed, tuple(lengths.items()), trains)
+        return [
+            part | {name: (rows * share, *part[name][1:]) for name in with_rows}
+            for part, share in zip(padded, shares, strict=True)
+        ]
 
     def _lengths(self, name: str, shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
         lengths = []

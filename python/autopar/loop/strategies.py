@@ -1,11 +1,12 @@
 """The strategies of a trainer's executables, which follow from the user's and the first plan."""
 
+import functools
 import math
 from typing import Any
 
 import torch
 
-from .. import cache
+from .. import cache, local_batches
 from .._native import runtime_api
 from ..compiler import Strategy, read_given_keys
 from ..engine import Placement
@@ -64,8 +65,29 @@ class Strategies:
         if self._given["target"] == "cuda":
             self._given["auto"] = self._describe_gpus() | self._given.get("auto", {})
         self.mesh: str = Topology(self._given["mesh"]).mesh
+        if is_local and self.processes > 1 and "cluster" in self._given:
+            self._fix_row_shares()
         self.seed: int = self._given["seed"]
         self.merged_steps: int = self._given.get("gradient_merge", {}).get("k_steps", 1)
+
+    def _fix_row_shares(self) -> None:
+        """The loaders decide each process's rows, so the planner may not."""
+        topology, shares = Topology(self.mesh), self._given.setdefault("shares", {})
+        for spellings in (("dp", "data"), ("sharding", "fsdp")):
+            size = topology.size(spellings[0])
+            if size > 1 and not any(axis.strip().lower() in spellings for axis in shares):
+                shares[spellings[0]] = [1] * size
+
+    @functools.cached_property
+    def parts(self) -> list[int]:
+        """The relative number of rows at each position of the batch."""
+        shares = local_batches.row_shares(self._given)
+        for axis, sizes in shares.items():
+            if len(sizes) != Topology(self.mesh).size(axis) or min(sizes) <= 0:
+                raise Error(
+                    f"'shares.{axis}' needs a number above 0 for each position on that axis"
+                )
+        return local_batches.find_parts({"mesh": self.mesh, "shares": shares})
 
     def _describe_gpus(self) -> Keys:
         """The planner knows neither their number nor, without a cluster file, their memory."""

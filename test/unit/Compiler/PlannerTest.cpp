@@ -19,7 +19,7 @@ Cluster makeGpus(int nodes, int each) {
       "intra_link": {"bandwidth": 100}, "inter_link": {"bandwidth": 10},
       "alpha_latency": {"base": {"ring": 0}, "intra": {"ring": 0}, "inter": {"ring": 0},
                         "switch": 0}})",
-                      "a test", /*wantsGpus=*/true);
+                      "a test", DeviceTypes::Gpus);
 }
 
 /// Links that reach their nominal bandwidth, and collectives that cost computation nothing.
@@ -178,7 +178,8 @@ TEST(Mapper, PutsTheRanksThatTalkMostOnOneNode) {
   for (const Mapping::Place &place : mapRanks(executable, cluster).places)
     EXPECT_GE(place.device, 2);
 
-  cluster.hasGpus = false;
+  for (Cluster::Device &device : cluster.devices)
+    device.isGpu = false;
   Mapping onCores = mapRanks(executable, cluster);
   EXPECT_EQ(onCores.coresPerRank, 2);
   for (const Mapping::Place &place : onCores.places)

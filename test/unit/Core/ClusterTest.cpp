@@ -7,7 +7,7 @@ namespace autopar {
 namespace {
 
 Cluster readCluster(const std::string &text, bool wantsGpus = true) {
-  return parseCluster(text, "c.json", wantsGpus);
+  return parseCluster(text, "c.json", wantsGpus ? DeviceTypes::Gpus : DeviceTypes::Cpus);
 }
 
 const std::string twoNodes = "\xEF\xBB\xBF" + std::string(R"({

@@ -40,7 +40,7 @@ template <typename Check>
 void forEachSeed(int usualCount, Check check) {
   for (int seed = 0; seed < getCaseCount(usualCount) && !testing::Test::HasFailure(); ++seed) {
     RandomLayouts random(seed);
-    SCOPED_TRACE("seed " + std::to_string(seed) + " on " + random.mesh.str());
+    SCOPED_TRACE("seed " + std::to_string(seed) + " on " + random.mesh.strWithShares());
     check(random, random.mesh);
   }
 }
@@ -63,7 +63,8 @@ TEST(LayoutProperty, EqualShardsHaveOneCanonicalForm) {
     for (int i = 0; i < 50; ++i) {
       Layout layout = random.drawSplit(shape).canonical();
       Ownership ownership = getOwnership(layout.dims, mesh);
-      if (!hasEmptyShard(ownership))
+      // Shares can round to an equal split, which keeps a form of its own.
+      if (!hasEmptyShard(ownership) && !random.hasShares())
         EXPECT_EQ(forms.try_emplace(ownership, layout.str(mesh)).first->second, layout.str(mesh));
     }
   });
@@ -105,7 +106,8 @@ TEST(LayoutProperty, UnflattenMovesNothingAndFailsOnlyIfItMust) {
     if (auto dims = unflatten(flat.dims.front(), shape)) {
       EXPECT_EQ(Layout{*dims}.getShape(), shape);
       EXPECT_EQ(getOwnership(*dims, mesh), ownership);
-    } else if (std::has_single_bit<unsigned>(mesh.getNumRanks()) && isBalanced(ownership)) {
+    } else if (std::has_single_bit<unsigned>(mesh.getNumRanks()) && isBalanced(ownership) &&
+               !random.hasShares()) {
       // On other meshes a row can be picked by a digit that is no part of any one axis.
       EXPECT_FALSE(isRectangular(ownership, shape[1]));
     }

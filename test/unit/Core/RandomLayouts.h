@@ -2,6 +2,7 @@
 #define AUTOPAR_TEST_UNIT_CORE_RANDOMLAYOUTS_H
 
 #include "autopar/Sharding/Layout.h"
+#include "autopar/Sharding/Shares.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -16,6 +17,19 @@ inline int getCaseCount(int usual) {
   return text ? std::max(1, std::atoi(text)) : usual;
 }
 
+/// The position that gets the next element, given how many each has.
+inline size_t findNextInLine(const std::vector<int64_t> &counts, const Axis &axis) {
+  size_t next = std::ranges::min_element(counts) - counts.begin();
+  if (!axis.isUnequal() || counts[next] == 0)
+    return next;
+  std::span<const int64_t> weights = axis.shares->getWeights();
+  next = 0;
+  for (size_t i = 1; i < counts.size(); ++i)
+    if ((counts[i] + 1) * weights[next] < (counts[next] + 1) * weights[i])
+      next = i;
+  return next;
+}
+
 /// The indices that `rank` holds, by dealing them out one at a time. Shares no arithmetic with the
 /// code under test.
 inline std::vector<int64_t> getOwnedIndices(const DimLayout &dim, const Mesh &mesh, int rank) {
@@ -26,7 +40,7 @@ inline std::vector<int64_t> getOwnedIndices(const DimLayout &dim, const Mesh &me
     for (const Axis &axis : factor.axes) {
       std::vector<int64_t> counts(axis.size);
       for (size_t i = 0; i < digits.size(); ++i)
-        ++counts[i % axis.size];
+        ++counts[findNextInLine(counts, axis)];
       auto own = counts.begin() + mesh.getCoordinate(rank, axis);
       auto first = digits.begin() + std::accumulate(counts.begin(), own, int64_t{0});
       digits = std::vector(first, first + *own);
@@ -50,7 +64,7 @@ inline std::vector<int64_t> getOwnedElements(const Layout &layout, const Mesh &m
   return getOwnedIndices(flat, mesh, rank);
 }
 
-/// Draws a mesh of 1 to 3 axes, and layouts on it.
+/// Draws a mesh of 1 to 3 axes, and layouts on it. Every fourth seed gives its axes shares.
 class RandomLayouts {
 public:
   explicit RandomLayouts(int seed, int maxRanks = 32) : engine(seed) {
@@ -63,7 +77,16 @@ public:
                 std::to_string(pick({1, 2, 2, 2, 2, 3, 3, 4, 4, 4, 5, 6, 8, 12}));
       mesh = Mesh::parse(text);
     } while (mesh.getNumRanks() > maxRanks);
+    for (int index = 0; seed % 4 == 3 && index < mesh.getNumAxes(); ++index) {
+      std::vector<double> sizes(mesh.getAxis(index).size);
+      for (double &size : sizes)
+        size = static_cast<double>(pick({1, 1, 2, 3, 7}));
+      if (below(4) > 0)
+        mesh.setShares(index, sizes);
+    }
   }
+
+  bool hasShares() const { return mesh.strWithShares() != mesh.str(); }
 
   int64_t below(int64_t limit) { return static_cast<int64_t>(engine() % limit); }
 
@@ -130,7 +153,7 @@ private:
       }
       int64_t top = axis.size;
       for (int64_t size : drawFactors(axis.size))
-        parts.push_back({index, top /= size, size});
+        parts.push_back(axis.getPart(top /= size, size));
     }
     if (below(3) > 0)
       shuffle(parts);
