@@ -18,9 +18,9 @@ bool isTensorOf(Type type, Elements elements) {
   Type element = tensor.getElementType();
   bool isFloat = element.isF16() || element.isBF16() || element.isF32() || element.isF64();
   bool isBoolean = element.isSignlessInteger(1);
-  bool isInteger = element.isUnsignedInteger(8) ||
-                   llvm::any_of(std::array{8, 16, 32, 64},
-                                [&](int width) { return element.isSignlessInteger(width); });
+  bool isInteger = llvm::any_of(std::array{8, 16, 32, 64}, [&](int width) {
+    return element.isSignlessInteger(width) || element.isUnsignedInteger(width);
+  });
   switch (elements) {
   case Elements::Any:
     return isFloat || isInteger || isBoolean;
@@ -68,9 +68,10 @@ std::optional<double> getSplat(Attribute constant) {
     return FloatAttr::getValueAsDouble(splat.getSplatValue<APFloat>());
   APInt bits = splat.getSplatValue<APInt>();
   // A larger integer has no exact double.
-  if (bits.getSignificantBits() > 53)
+  bool isSigned = !isUnsigned(splat.getElementType());
+  if ((isSigned ? bits.getSignificantBits() : bits.getActiveBits()) > 53)
     return std::nullopt;
-  return bits.roundToDouble(!isUnsigned(splat.getElementType()));
+  return bits.roundToDouble(isSigned);
 }
 
 std::optional<double> getSplat(Value value) {

@@ -89,11 +89,12 @@ struct TypeFacts {
 } // namespace
 
 static const TypeFacts &getFacts(proto::DType dtype) {
-  static constexpr TypeFacts types[] = {{proto::F32, "f32", 4}, {proto::F64, "f64", 8},
-                                        {proto::F16, "f16", 2}, {proto::BF16, "bf16", 2},
-                                        {proto::I8, "i8", 1},   {proto::I16, "i16", 2},
-                                        {proto::I32, "i32", 4}, {proto::I64, "i64", 8},
-                                        {proto::U8, "u8", 1},   {proto::BOOL, "bool", 1}};
+  static constexpr TypeFacts types[] = {
+      {proto::F32, "f32", 4},   {proto::F64, "f64", 8}, {proto::F16, "f16", 2},
+      {proto::BF16, "bf16", 2}, {proto::I8, "i8", 1},   {proto::I16, "i16", 2},
+      {proto::I32, "i32", 4},   {proto::I64, "i64", 8}, {proto::U8, "u8", 1},
+      {proto::U16, "u16", 2},   {proto::U32, "u32", 4}, {proto::U64, "u64", 8},
+      {proto::BOOL, "bool", 1}};
   for (const TypeFacts &facts : types)
     if (facts.dtype == dtype)
       return facts;

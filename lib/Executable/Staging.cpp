@@ -20,7 +20,7 @@ int64_t getStagingBytes(const proto::Collective &collective, const Mesh &mesh) {
   Layout target = Layout::parse(collective.target_layout(), mesh);
   int64_t width = getByteWidth(collective.dtype());
   // NCCL has no 16-bit integers, so they are reduced as 32-bit ones.
-  bool widens = collective.dtype() == proto::I16;
+  bool widens = collective.dtype() == proto::I16 || collective.dtype() == proto::U16;
   auto pad = [](const Layout &full, const Layout &pieces, int64_t width, bool isForced) {
     Cut cut = getCut(full, pieces);
     if (cut.isRegular && cut.repeats <= mostRepeatsInPlace && cut.isEven && !isForced)

@@ -48,6 +48,9 @@ DLDataType getHostType(proto::DType dtype) {
   case proto::BF16:
     return {kDLBfloat, bits, 1};
   case proto::U8:
+  case proto::U16:
+  case proto::U32:
+  case proto::U64:
     return {kDLUInt, bits, 1};
   case proto::BOOL:
     return {boolTypeCode, bits, 1};

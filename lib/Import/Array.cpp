@@ -73,7 +73,7 @@ static void dropRepeats(Array &array, int64_t dim) {
 static Tensor buildRamp(TensorBuilder &builder, const Array &array, ArrayRef<int64_t> fullShape) {
   const std::vector<Number> &values = array.values;
   const int64_t *along = llvm::find(array.type.getShape(), std::ssize(values));
-  if (!array.type.getElementType().isInteger(64) || values.size() < 2 ||
+  if (!array.type.getElementType().isSignlessInteger(64) || values.size() < 2 ||
       along == array.type.getShape().end())
     return {};
   Number start = values[0], step = values[1] - start;
@@ -97,7 +97,9 @@ Tensor buildConstant(TensorBuilder &builder, const Array &array) {
   Type element = core.type.getElementType();
   auto asFloat = [&](Number value) { return toFloat(value, element); };
   auto asInteger = [&](Number value) {
-    return APInt(64, static_cast<int64_t>(value)).trunc(element.getIntOrFloatBitWidth());
+    auto bits = value < 0 ? static_cast<uint64_t>(static_cast<int64_t>(value))
+                          : static_cast<uint64_t>(value);
+    return APInt(64, bits).trunc(element.getIntOrFloatBitWidth());
   };
   DenseElementsAttr elements =
       element.isFloat()

@@ -23,7 +23,7 @@ static Number combine(Combiner combiner, Number x, Number y) {
 static std::optional<Number> foldElement(Operation *op, Number x, Number y, Number z) {
   Type element = elementOf(op->getResult(0));
   bool isInteger = !element.isFloat(), isBoolean = element.isInteger(1);
-  auto bits = [](Number value) { return static_cast<int64_t>(value); };
+  auto bits = [](Number value) { return static_cast<__int128>(value); };
   auto remainder = [&] { return isInteger && y == 0 ? 0 : std::fmod(x, y); };
   return TypeSwitch<Operation *, std::optional<Number>>(op)
       .Case([&](ap::AddOp) { return x + y; })

@@ -201,7 +201,7 @@ def test_other_opsets_are_refused(opset, tmp_path):
         (Op("Exp", np.array([1])), "its inputs do not fit it"),
         (Op("MaxPool", CUBE, kernel_shape=[2], outputs=2), "an output of 'MaxPool' that is not"),
         (Op("Slice", X, [0], [0]), "tensors need at least one element"),
-        (Op("Relu", np.zeros(2, np.uint32)), "the element type uint32 is not supported"),
+        (Op("Relu", np.zeros(2, np.complex64)), "the element type complex64 is not supported"),
     ],
 )
 def test_a_bad_node_is_refused(op, message, tmp_path):

@@ -14,8 +14,8 @@ def Ap_Dialect : Dialect {
   let description = [{
     A program is a module of `ap.global`s, `ap.entry`s and at most one `ap.optimizer`.
     Tensors have static shapes and value semantics,
-    and their elements are `f16`, `bf16`, `f32`, `f64`, `i8`, `i16`, `i32`, `i64`, `ui8`
-    or `i1`. Broadcasts and conversions are explicit.
+    and their elements are `f16`, `bf16`, `f32`, `f64`, `i8`, `i16`, `i32`, `i64`, `ui8`,
+    `ui16`, `ui32`, `ui64` or `i1`. Broadcasts and conversions are explicit.
 
     A *primitive* op has a sharding rule, a gradient and a lowering. A *composite* op is shorthand
     for primitives, into which `--ap-decompose` turns it.
@@ -49,7 +49,7 @@ class Ap_TensorOf<string elements, string summary> : Type<
     CPred<"::autopar::isTensorOf($_self, ::autopar::Elements::" # elements # ")">,
     "static tensor of " # summary, "::mlir::RankedTensorType">;
 
-def Ap_Tensor : Ap_TensorOf<"Any", "f16, bf16, f32, f64, i1, i8, ui8, i16, i32 or i64">;
+def Ap_Tensor : Ap_TensorOf<"Any", "f16, bf16, f32, f64, i1, i8 to i64, or ui8 to ui64">;
 def Ap_Numbers : Ap_TensorOf<"Number", "numbers">;
 def Ap_Floats : Ap_TensorOf<"Float", "floating-point numbers">;
 def Ap_Bits : Ap_TensorOf<"Bits", "integers or booleans">;

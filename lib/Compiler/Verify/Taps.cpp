@@ -103,6 +103,12 @@ double readElement(const std::byte *elements, proto::DType dtype, int64_t index)
     return read(int16_t());
   case proto::I8:
     return read(int8_t());
+  case proto::U16:
+    return read(uint16_t());
+  case proto::U32:
+    return read(uint32_t());
+  case proto::U64:
+    return read(uint64_t());
   default:
     return read(uint8_t());
   }

@@ -7,7 +7,7 @@ namespace autopar::ap {
 
 /// Keeps arithmetic on indices affine, so that a gather by it is a plain load.
 static std::optional<Linear> foldIndex(Operation *op, BodyBuilder &body, ArrayRef<NodeId> x) {
-  if (!isa<AddOp, SubOp, MulOp>(op) || !elementOf(op->getResult(0)).isInteger(64))
+  if (!isa<AddOp, SubOp, MulOp>(op) || !elementOf(op->getResult(0)).isSignlessInteger(64))
     return std::nullopt;
   Linear lhs = body.toLinear(x[0]), rhs = body.toLinear(x[1]);
   if (!isa<MulOp>(op))

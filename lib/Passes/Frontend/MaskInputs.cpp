@@ -48,7 +48,7 @@ public:
   std::optional<AlongKeys> findPositions(const AlongKeys &documents) const {
     auto scan = documents.value.getDefiningOp<ap::ScanOp>();
     if (!scan || scan.getReverse() || !documents.isKeyDim(scan.getDim()) ||
-        !elementOf(scan).isInteger(64))
+        !elementOf(scan).isSignlessInteger(64))
       return std::nullopt;
     AlongKeys breaks = getOperand(documents, 0);
     if (!breaks.value.getDefiningOp<ap::ConvertOp>())
@@ -58,7 +58,7 @@ public:
     if (!test || test.getPredicate() != Predicate::Ne || getSplat(test->getOperand(1)) != 1)
       return std::nullopt;
     AlongKeys steps = getOperand(breaks, 0);
-    if (!steps.value.getDefiningOp<ap::SubOp>() || !elementOf(steps.value).isInteger(64))
+    if (!steps.value.getDefiningOp<ap::SubOp>() || !elementOf(steps.value).isSignlessInteger(64))
       return std::nullopt;
     AlongKeys positions = getOperand(steps, 0), before = getOperand(steps, 1);
     ++before.offset;

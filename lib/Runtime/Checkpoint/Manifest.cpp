@@ -38,6 +38,9 @@ constexpr auto typeWords = std::to_array<Word<proto::DType>>({{"f32", proto::F32
                                                               {"i32", proto::I32},
                                                               {"i64", proto::I64},
                                                               {"u8", proto::U8},
+                                                              {"u16", proto::U16},
+                                                              {"u32", proto::U32},
+                                                              {"u64", proto::U64},
                                                               {"bool", proto::BOOL}});
 constexpr auto rowsWords =
     std::to_array<Word<Rows>>({{"terms", Rows::PartialSums}, {"copies", Rows::Copies}});

@@ -72,6 +72,12 @@ Reducer getReducer(proto::DType dtype, Reduction reduction) {
     return selectReducer<int32_t>(reduction);
   case proto::I64:
     return selectReducer<int64_t>(reduction);
+  case proto::U16:
+    return selectReducer<uint16_t>(reduction);
+  case proto::U32:
+    return selectReducer<uint32_t>(reduction);
+  case proto::U64:
+    return selectReducer<uint64_t>(reduction);
   case proto::U8:
   case proto::BOOL:
     return selectReducer<uint8_t>(reduction);

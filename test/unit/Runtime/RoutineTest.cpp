@@ -112,6 +112,9 @@ TEST(Sort, OrdersEveryDtype) {
   expectOrder(proto::I32, 1, -1);
   expectOrder(proto::I64, INT64_MIN + 1, INT64_MIN);
   expectOrder(proto::U8, uint8_t{200}, uint8_t{1});
+  expectOrder(proto::U16, uint16_t{60000}, uint16_t{1});
+  expectOrder(proto::U32, UINT32_MAX, uint32_t{1});
+  expectOrder(proto::U64, UINT64_MAX, uint64_t{1});
   expectOrder(proto::BOOL, uint8_t{1}, uint8_t{0});
 }
 

@@ -21,7 +21,8 @@ class Lowering {
 public:
   explicit Lowering(const ResolvedCollective &collective)
       : collective(collective), width(getByteWidth(collective.dtype)),
-        widens(collective.dtype == proto::I16 && collective.kind != StepKind::AllGather) {}
+        widens((collective.dtype == proto::I16 || collective.dtype == proto::U16) &&
+               collective.kind != StepKind::AllGather) {}
 
   LoweredCollective run() {
     if (collective.kind == StepKind::AllReduce)
@@ -68,14 +69,16 @@ private:
     std::ranges::sort(lowered.group);
   }
 
-  /// An i16 is reduced as the upper half of an i32, which wraps and compares as it does.
+  /// A 16-bit integer is reduced as the upper half of a 32-bit one, which wraps and compares alike.
   Array getStaged(const Shard &shard, int64_t offset) const {
     return widens ? Array{shard, offset + 2, 4} : Array{shard, offset};
   }
 
   void setReduction(int64_t count) {
     proto::DType dtype = collective.dtype == proto::BOOL ? proto::U8 : collective.dtype;
-    lowered.operation = {collective.kind, widens ? proto::I32 : dtype, collective.reduction, count};
+    if (widens)
+      dtype = dtype == proto::I16 ? proto::I32 : proto::U32;
+    lowered.operation = {collective.kind, dtype, collective.reduction, count};
     lowered.clearsStaging = widens;
   }
 

@@ -21,6 +21,10 @@ static ncclDataType_t getType(proto::DType dtype) {
     return ncclInt64;
   case proto::I32:
     return ncclInt32;
+  case proto::U64:
+    return ncclUint64;
+  case proto::U32:
+    return ncclUint32;
   case proto::I8:
     return ncclInt8;
   default:

@@ -24,7 +24,9 @@ struct SortItem {
 template <typename T>
 uint64_t getSortKey(T value) {
   constexpr uint64_t sign = uint64_t{1} << 63;
-  if constexpr (std::is_integral_v<T>) {
+  if constexpr (std::is_unsigned_v<T>) {
+    return value;
+  } else if constexpr (std::is_integral_v<T>) {
     return static_cast<uint64_t>(int64_t{value}) ^ sign;
   } else if constexpr (std::is_same_v<T, double>) {
     auto bits = std::bit_cast<uint64_t>(value == 0 ? 0.0 : value);
@@ -59,6 +61,12 @@ auto *chooseSortReader(proto::DType dtype) {
     return &readSortItems<int32_t>;
   case proto::I64:
     return &readSortItems<int64_t>;
+  case proto::U16:
+    return &readSortItems<uint16_t>;
+  case proto::U32:
+    return &readSortItems<uint32_t>;
+  case proto::U64:
+    return &readSortItems<uint64_t>;
   default:
     return &readSortItems<uint8_t>;
   }
