@@ -17,7 +17,7 @@ static ap::GlobalOp addInput(SymbolTable &symbols, StringRef name, RankedTensorT
   return global;
 }
 
-void InputDeclarer::declare(StringRef name, function_ref<DeclaredType()> getType) {
+Dims InputDeclarer::declare(StringRef name, function_ref<DeclaredType()> getType, bool mayBeEmpty) {
   constexpr size_t mostInputs = 4096;
   checkName(name);
   require(name != "labels" || options.loss.empty() || options.loss == "none",
@@ -36,12 +36,15 @@ void InputDeclarer::declare(StringRef name, function_ref<DeclaredType()> getType
         if (bound == options.dims.end())
           unbound.insert(key);
       }
-      require(size > 0, "axis " + Twine(shape.size()) + " has the size " + Twine(size) +
-                            ", but sizes must be positive");
+      require(size > 0 || (size == 0 && mayBeEmpty), "axis " + Twine(shape.size()) +
+                                                         " has the size " + Twine(size) +
+                                                         ", but sizes must be positive");
       shape.push_back(size);
       checkShape(shape);
     }
-    inputs[name] = addInput(symbols, name, RankedTensorType::get(shape, type.element));
+    if (!llvm::is_contained(shape, 0))
+      inputs[name] = addInput(symbols, name, RankedTensorType::get(shape, type.element));
+    return shape;
   } catch (const Error &error) {
     refuse("the input " + cite(name) + ": " + error.what());
   }

@@ -29,8 +29,9 @@ public:
   InputDeclarer(const ImportOptions &options, SymbolTable &symbols)
       : options(options), symbols(symbols) {}
 
-  /// An Error of `getType` gains the input's name.
-  void declare(StringRef name, function_ref<DeclaredType()> getType);
+  /// An Error of `getType` gains the input's name. If it `mayBeEmpty`, an input without elements is
+  /// left out of the program. Returns the input's shape.
+  Dims declare(StringRef name, function_ref<DeclaredType()> getType, bool mayBeEmpty = false);
   /// Refuses dimensions without a size, and sizes without a dimension.
   Inputs finish();
 

@@ -15,6 +15,8 @@ extern "C" size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t maxSize);
 namespace autopar::onnx {
 namespace {
 
+constexpr int elementTypes = 30;
+
 class Mutator {
 public:
   explicit Mutator(unsigned seed) : random(seed) {}
@@ -34,6 +36,8 @@ public:
           seenKinds.emplace(node.op_type(), node.attribute_size()).second)
         seenNodes.push_back(node);
     }
+    if (draw(32) == 0)
+      return pick(*model.mutable_opset_import()).set_version(9 + draw(21));
     switch (draw(8)) {
     case 0:
     case 1:
@@ -81,7 +85,7 @@ private:
   void mutate(ValueProto::TensorType &type) {
     auto &dims = *type.mutable_shape()->mutable_dim();
     if (draw(4) == 0)
-      return type.set_element(draw(18));
+      return type.set_element(draw(elementTypes));
     if (!dims.empty() && draw(6) == 0)
       return dims.RemoveLast();
     ValueProto::Dim &dim = draw(6) == 0 ? *dims.Add() : pick(dims);
@@ -91,7 +95,8 @@ private:
   /// Numbers stay as many as the shape needs, or the tensor would be refused unread.
   void mutate(TensorProto &tensor) {
     if (draw(16) == 0)
-      return draw(2) == 0 ? mutate(*tensor.mutable_dims()) : tensor.set_data_type(draw(18));
+      return draw(2) == 0 ? mutate(*tensor.mutable_dims())
+                          : tensor.set_data_type(draw(elementTypes));
     if (tensor.float_data_size() > 0)
       return tensor.set_float_data(draw(tensor.float_data_size()), drawFloat());
     mutate(*tensor.mutable_int64_data());

@@ -11,11 +11,11 @@ NEWEST = 29
 
 class Op:
     """A node. An array is an input of the graph, a list or number an initializer, another Op its
-    first output, and None is left out."""
+    output `taken`, and None is left out."""
 
-    def __init__(self, kind, *inputs, outputs=1, opset=NEWEST, **attributes):
+    def __init__(self, kind, *inputs, outputs=1, taken=0, opset=NEWEST, **attributes):
         self.kind, self.inputs, self.attributes = kind, inputs, attributes
-        self.outputs, self.opset = outputs, opset
+        self.outputs, self.taken, self.opset = outputs, taken, opset
 
 
 def _initializer(name, value):
@@ -34,7 +34,7 @@ def build(ops):
             inputs = [add(f"{name}.in{number}", each) for number, each in enumerate(value.inputs)]
             outputs = [f"{name}.{number}" for number in range(value.outputs)]
             graph.node.append(helper.make_node(value.kind, inputs, outputs, **value.attributes))
-            return outputs[0]
+            return outputs[value.taken]
         if isinstance(value, np.ndarray):
             batch[name] = value
             kind = helper.np_dtype_to_tensor_dtype(value.dtype)
@@ -47,7 +47,8 @@ def build(ops):
         add(name, op)
         graph.output.extend(onnx.ValueInfoProto(name=f"{name}.{n}") for n in range(op.outputs))
     (opset,) = {op.opset for op in ops.values()}
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)]), batch
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("ai.onnx.preview", 1)]
+    return helper.make_model(graph, opset_imports=opsets), batch
 
 
 def parse(text, opset=20, **initializers):
@@ -65,4 +66,4 @@ def load(model, folder, **options):
 
 def evaluate(program, batch, **strategy):
     with autopar.Trainer(autopar.compile(program, strategy), program.weights()) as trainer:
-        return trainer.evaluate(batch)
+        return trainer.evaluate({name: x for name, x in batch.items() if 0 not in x.shape})

@@ -14,7 +14,7 @@ from onnx import external_data_helper, helper
 
 import autopar
 from models import Expression
-from onnx_cases import CUBE, ROW, X, real
+from onnx_cases import ROW, X, real
 from onnx_graphs import NEWEST, Op, build, evaluate, load, parse
 from training import assert_equal_states, assert_trains_like_pytorch
 
@@ -73,6 +73,33 @@ def test_the_loss_goes_on_the_named_output(tmp_path):
 def test_trainable_chooses_the_parameters(trainable, expected, tmp_path):
     program = load(layers(), tmp_path, dims=DIMS, trainable=trainable)
     assert kinds(program) == {"x": "input", **expected}
+
+
+def test_initializers_that_are_listed_as_inputs_are_weights(tmp_path):
+    model = parse("m (float[4] x, float[4] b) => (float[4] y) { y = Add (x, b) }", opset=9, b=ROW)
+    model.ir_version = 3
+    assert kinds(load(model, tmp_path)) == {"x": "input", "b": "parameter"}
+
+
+def test_an_input_without_elements_is_left_out(tmp_path):
+    text = "m (float[past] cache, float[4] x) => (float[?] y) { y = Concat <axis = 0> (cache, x) }"
+    program = load(parse(text), tmp_path, dims={"past": 0})
+    assert kinds(program) == {"x": "input"}
+    np.testing.assert_array_equal(evaluate(program, {"x": ROW})["y"], ROW)
+
+
+def test_quantized_weights_are_frozen_and_integer_ops_get_a_warning(tmp_path):
+    text = """m (float[3, 4] x) => (float[3, 4] y) {
+        shifted = Add (x, b)
+        q, step, origin = DynamicQuantizeLinear (shifted)
+        sums = MatMulInteger (q, w, origin)
+        y = DequantizeLinear (sums, scales)
+    }"""
+    model = parse(text, b=ROW, w=np.eye(4, dtype=np.int8), scales=ROW)
+    with pytest.warns(autopar.OnnxWarning, match="no gradient passes the integers of"):
+        program = load(model, tmp_path, loss="mse")
+    expected = {"b": "parameter", "w": "frozen", "scales": "frozen"}
+    assert kinds(program) == {"x": "input", "labels": "input", **expected}
 
 
 def test_a_dimension_without_a_name_is_bound_by_its_place(tmp_path):
@@ -157,6 +184,63 @@ def test_bad_external_data_is_refused(location, place, message, tmp_path):
         load(stored_at(location.format(root=tmp_path), **place), folder, dims=DIMS)
 
 
+def cache(root, *, shares_blobs=False):
+    """Lays a model out as `huggingface_hub` does, and returns the folder of its two links."""
+    blobs, folder = root / "models--own--net/blobs", root / "models--own--net/snapshots/1f/onnx"
+    for path in (blobs, folder):
+        path.mkdir(parents=True)
+    files = {
+        "model.onnx": stored_at("model.data").SerializeToString(),
+        "model.data": WEIGHTS["w"].tobytes(),
+    }
+    for blob, (name, content) in zip(["aa", "bb"], files.items(), strict=True):
+        if shares_blobs:
+            (root / "blobs" / blob).mkdir(parents=True)
+            (root / "blobs/.huggingface-shared-blobs").write_text("1")
+            (blobs / blob).symlink_to(f"../../blobs/{blob}/{blob}00")
+        (blobs / blob).write_bytes(content)
+        (folder / name).symlink_to(f"../../../blobs/{blob}")
+    return folder
+
+
+@pytest.mark.parametrize("shares_blobs", [False, True])
+def test_external_data_is_read_through_the_links_of_a_hugging_face_cache(shares_blobs, tmp_path):
+    folder = cache(tmp_path / "hub", shares_blobs=shares_blobs)
+    (tmp_path / "shortcut").symlink_to(folder)
+    for start in (folder, tmp_path / "shortcut"):
+        program = autopar.from_onnx(start / "model.onnx", dims=DIMS)
+        np.testing.assert_array_equal(program.weights()["w"], WEIGHTS["w"])
+
+
+@pytest.mark.parametrize(
+    ("link", "target"),
+    [
+        ("snapshots/1f/onnx/model.data", "outside.bin"),
+        ("snapshots/1f/onnx/model.data", "hub/models--own--other/blobs/bb"),
+        ("snapshots/1f/onnx/model.data", "hub/models--own--net/refs/main"),
+        ("blobs/bb", "outside.bin"),
+        ("blobs/bb", "hub/blobs/bb/without-a-marker"),
+        ("snapshots/1f/onnx/model.onnx", "blobs/aa"),
+    ],
+)
+def test_other_links_out_of_a_cache_are_refused(link, target, tmp_path):
+    folder = cache(tmp_path / "hub")
+    link, target = folder.parents[2] / link, tmp_path / target
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_bytes(link.read_bytes())
+    link.unlink()
+    link.symlink_to(target)
+    with pytest.raises(autopar.Error, match="outside the model's folder"):
+        autopar.from_onnx(folder / "model.onnx", dims=DIMS)
+
+
+def test_a_model_that_is_no_link_of_the_cache_reads_no_blobs(tmp_path):
+    folder = cache(tmp_path)
+    (folder / "copy.onnx").write_bytes((folder / "model.onnx").read_bytes())
+    with pytest.raises(autopar.Error, match="outside the model's folder"):
+        autopar.from_onnx(folder / "copy.onnx", dims=DIMS)
+
+
 # Bad files
 
 
@@ -176,9 +260,9 @@ def test_what_is_no_file_is_refused(tmp_path):
         autopar.from_onnx(tmp_path)
 
 
-@pytest.mark.parametrize("opset", [12, NEWEST + 1])
+@pytest.mark.parametrize("opset", [8, NEWEST + 1])
 def test_other_opsets_are_refused(opset, tmp_path):
-    with pytest.raises(autopar.Error, match=f"has opset {opset}, .* reads opsets 13 to {NEWEST}"):
+    with pytest.raises(autopar.Error, match=f"has opset {opset}, .* reads opsets 9 to {NEWEST}"):
         load(layers(opset=opset), tmp_path, dims=DIMS)
 
 
@@ -199,7 +283,17 @@ def test_other_opsets_are_refused(opset, tmp_path):
         (Op("Relu", X, slope=1), "the attribute 'slope' is not supported"),
         (Op("Relu", X, X), r"input 1 \('y\.in1'\) is not supported"),
         (Op("Exp", np.array([1])), "its inputs do not fit it"),
-        (Op("MaxPool", CUBE, kernel_shape=[2], outputs=2), "an output of 'MaxPool' that is not"),
+        (Op("RMSNormalization", X, ROW, outputs=2), "an output of 'RMSNormalization' that is not"),
+        (Op("Squeeze", real(1, 3), axes=[0]), "the attribute 'axes' is not supported"),
+        (
+            Op("Squeeze", real(1, 3), [0], axes=[0], opset=11),
+            "both the attribute 'axes' and input 1",
+        ),
+        (
+            Op("GridSample", real(1, 1, 2, 2), real(1, 2, 2, 3)),
+            "a grid of the shape .* does not fit",
+        ),
+        (Op("QuantizeLinear", X, real(3)), r"has the shape \[3\], but needs \[4\]"),
         (Op("Slice", X, [0], [0]), "tensors need at least one element"),
         (Op("Relu", np.zeros(2, np.complex64)), "the element type complex64 is not supported"),
     ],
@@ -237,6 +331,28 @@ def calls(levels, body):
     return parse(" ".join(["m (float[4] x) => (float[4] y) { y = own.f0 (x) }", *functions, last]))
 
 
+def loop(body, condition="on"):
+    text = f"""m (float[4] x) => (float[4] y) {{
+        y = Loop (trips, {condition}, x) <body = g (trip, go, a) => (again, b) {{ {body} }}>
+    }}"""
+    return parse(text, trips=2**62, on=True)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("again = Identity (go) b = Det (a)", "imported:\n  Det, the node [^\n]* supported$"),
+        (
+            "b = Neg (a) m = ReduceMax (a) again = IsNaN (m)",
+            "its condition depends on the data in 'x'",
+        ),
+    ],
+)
+def test_a_loop_that_cannot_be_unrolled_is_refused_once(body, message, tmp_path):
+    with pytest.raises(autopar.Error, match=message):
+        load(loop(body), tmp_path)
+
+
 def test_endless_models_are_refused_quickly(tmp_path):
     crowded = build({"y": Op("Relu", ROW)})[0]
     crowded.graph.MergeFromString(b"\x0a\x00" * 5_000_000)
@@ -245,6 +361,8 @@ def test_endless_models_are_refused_quickly(tmp_path):
         (calls(1, "y = own.f0 (x)"), "nest more than 48 deep"),
         (calls(40, "half = {next} (x) y = {next} (half)"), "expands to more ops"),
         (build({"y": Op("SplitToSequence", Op("Range", 0, 2**40, 1))})[0], "expands to more ops"),
+        (loop("again = Identity (go) b = Neg (a)"), "at most 65536 times|expands to more ops"),
+        (loop("again = Identity (go) b = Neg (a)", '""'), "at most 65536 times"),
         (crowded, "far more messages than any model of its size"),
     ]:
         with pytest.raises(autopar.Error, match=message):

@@ -9,6 +9,7 @@ import warnings
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import architectures
 import autopar
@@ -115,6 +116,35 @@ def test_the_default_export_gives_pytorchs_outputs_and_learns(name, tmp_path):
 def test_an_export_that_keeps_the_weights_trains_like_pytorch(name, way, tmp_path):
     model, batches, program, said = export_and_compare_outputs(name, way, tmp_path / "m.onnx")
     assert not said
+    assert_trains_like_pytorch(model, batches, program)
+
+
+class Segmenter(torch.nn.Module):
+    """Its ops are those that the exporter spells differently in old opsets."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = torch.nn.Conv2d(2, 4, 3), torch.nn.BatchNorm2d(4)
+        self.head = torch.nn.Linear(8, 3)
+
+    def forward(self, images):
+        x = self.norm(self.conv(F.pad(images, (1, 1, 1, 1), value=0.5))).clamp(-1, 1.5)
+        x = F.interpolate(F.max_pool2d(x, 2), scale_factor=2.0).softmax(1)
+        left, right = x[:, :, 1:].split([1, 3], 1)
+        x = (left * right).sum(2).unsqueeze(1).squeeze(1) + torch.arange(x.shape[3]).float()
+        return self.head(x.topk(2).values.repeat(1, 1, 4)).log_softmax(1).square().mean()
+
+
+@pytest.mark.parametrize("opset", [9, 10, 11, 12])
+def test_an_export_for_an_old_opset_trains_like_pytorch(opset, tmp_path):
+    model, path = Segmenter(), tmp_path / "m.onnx"
+    batches = [{"images": torch.randn(4, 2, 6, 6)} for _ in range(2)]
+    names = {"input_names": ["images"], "dynamic_axes": {"images": {0: "batch", 3: "width"}}}
+    example = (batches[0]["images"],)
+    torch.onnx.export(copy.deepcopy(model), example, path, opset_version=opset, **names, **TRACING)
+    program = autopar.from_onnx(path, dims={"batch": 4, "width": 6})
+    # The export has moved the running statistics of its copy.
+    model.load_state_dict(program.weights(), strict=False)
     assert_trains_like_pytorch(model, batches, program)
 
 

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import autopar
-from onnx_cases import GROUPS, STRUCTURED, real
-from onnx_graphs import Op, build, evaluate, load, parse
+from onnx_cases import GROUPS, STRUCTURED, WITH_RESULTS, real
+from onnx_graphs import NEWEST, Op, build, evaluate, load, parse
 
 ROOT = Path(__file__).parents[2]
 RANDOM = {
@@ -30,6 +31,8 @@ def assert_like_the_reference(model, batch, actual):
         got = np.asarray(actual[name])
         assert got.shape == np.shape(wanted), name
         assert got.ndim == 0 or got.dtype == wanted.dtype, name
+        if got.dtype.kind in "iu":
+            np.testing.assert_array_equal(got, wanted, err_msg=name)
         np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-5, err_msg=name)
 
 
@@ -37,6 +40,73 @@ def assert_like_the_reference(model, batch, actual):
 def test_ops_give_the_reference_values(group, tmp_path):
     model, batch = build(GROUPS[group])
     assert_like_the_reference(model, batch, evaluate(load(model, tmp_path, loss="none"), batch))
+
+
+@pytest.mark.parametrize(("op", "expected"), WITH_RESULTS, ids=[op.kind for op, _ in WITH_RESULTS])
+def test_ops_of_old_opsets_keep_their_meaning(op, expected, tmp_path):
+    model, batch = build({"y": op})
+    actual = evaluate(load(model, tmp_path, loss="none"), batch)["y.0"]
+    np.testing.assert_allclose(actual, expected, rtol=1e-5)
+
+
+def test_a_function_has_an_opset_of_its_own(tmp_path):
+    text = """m (float[2, 2, 2] x) => (float[2, 2, 2] y) { y = own.old (x) }
+        <domain: "own", opset_import: ["": 11]> old (x) => (y) { y = Softmax (x) }"""
+    actual = evaluate(load(parse(text), tmp_path), {"x": torch.zeros(2, 2, 2)})["y"]
+    assert actual.unique().tolist() == [0.25]
+
+
+def test_a_log_probability_near_zero_keeps_its_digits(tmp_path):
+    model, batch = build({"y": Op("LogSoftmax", np.float32([0, -20, -21]))})
+    actual = evaluate(load(model, tmp_path), batch)["y.0"]
+    np.testing.assert_allclose(actual, [-np.exp(-20) - np.exp(-21), -20, -21], rtol=1e-5)
+
+
+def test_loops_collect_along_any_axis_and_in_both_directions(tmp_path):
+    text = """m (float[2, 3] x) => (float[2, 3] sums, float[2, 2, 3] powers) {
+        zero = Constant <value_floats = [0.0, 0.0]> ()
+        total, sums = Scan (zero, x) <
+            num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
+            scan_output_axes = [-1], scan_output_directions = [1],
+            body = add (sum, next) => (new, seen) { new = Add (sum, next) seen = Identity (new) }>
+        last, powers = Loop (trips, "", x) <
+            body = raise (trip, on, p) => (off, new, seen) {
+                off = Not (on) new = Mul (p, x) seen = Identity (new) }>
+    }"""
+    x = real(2, 3)
+    actual = evaluate(load(parse(text, trips=2), tmp_path), {"x": x})
+    np.testing.assert_allclose(actual["sums"], x[:, ::-1].cumsum(1)[:, ::-1], rtol=1e-6)
+    np.testing.assert_allclose(actual["powers"], [x**2, x**3], rtol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [*range(17, 29), TensorProto.UINT32, TensorProto.UINT64])
+@pytest.mark.parametrize("raw", [False, True])
+def test_stored_tensors_of_narrow_and_unsigned_types_are_read(kind, raw, tmp_path):
+    dtype = helper.tensor_dtype_to_np_dtype(kind)
+    numbers = np.array([1, 2, 4, 1, 3, 2, -1]).astype(dtype)
+    model = parse("m () => (double[7] y) { y = Cast <to = 11> (w) }", opset=NEWEST)
+    stored = (
+        numpy_helper.from_array(numbers, "w")
+        if raw
+        else helper.make_tensor("w", kind, [7], numbers)
+    )
+    model.graph.initializer.append(stored)
+    expected = numpy_helper.to_array(stored).astype(np.float64)
+    np.testing.assert_array_equal(evaluate(load(model, tmp_path), {})["y"], expected)
+
+
+def test_unsigned_integers_are_reduced_across_ranks(tmp_path):
+    kinds = [np.uint16, np.uint32, np.uint64]
+    ops = {k.__name__: Op("ReduceMax", np.array([[1, -2], [-1, 3]]).astype(k), [0]) for k in kinds}
+    model, batch = build(ops)
+    assert_like_the_reference(model, batch, evaluate(load(model, tmp_path), batch, mesh="dp=2"))
+
+
+def test_a_box_that_needs_more_samples_than_its_image_fails_the_call(tmp_path):
+    op = Op("RoiAlign", real(1, 1, 4, 4), np.float32([[0, 0, 40, 4]]), np.array([0]))
+    model, batch = build({"y": op})
+    with pytest.raises(autopar.Error, match="a box is larger than its image"):
+        evaluate(load(model, tmp_path, loss="none"), batch)
 
 
 @pytest.mark.parametrize("batch_size", [2, 3])
@@ -74,6 +144,20 @@ def test_dropout_in_training_mode_drops_only_in_a_step(tmp_path):
     assert after.mean().item() == pytest.approx(0.25, abs=0.03)
 
 
+def test_the_mask_of_a_dropout_is_the_one_that_it_applies(tmp_path):
+    text = """m (float[64] x) => (float y) {
+        kept, mask = Dropout (x, rate, on)
+        flags = Cast <to = 1> (mask)
+        both = Add (kept, flags)
+        y = MatMul (both, w)
+    }"""
+    program = load(parse(text, w=np.zeros(64, np.float32), rate=np.float32(0.5), on=True), tmp_path)
+    compiled = autopar.compile(program, {"optimizer": {"type": "sgd", "lr": 1.0}})
+    with autopar.Trainer(compiled, program.weights()) as trainer:
+        trainer.step({"x": torch.ones(64)})
+        assert trainer.state_dict()["w"].unique().tolist() == [-3, 0]
+
+
 @pytest.mark.parametrize("kind", ["Div", "Mod"])
 def test_integer_division_by_zero_is_refused(kind, tmp_path):
     model = parse(f"m (int64[2] x, int64[2] n) => (int64[2] y) {{ y = {kind} (x, n) }}")
@@ -101,6 +185,6 @@ def test_every_op_has_a_case_and_is_documented():
     sources = "".join(path.read_text() for path in (ROOT / "lib/Import/Onnx/Ops").iterdir())
     supported = set(re.findall(r'table\["(\w+)"\]', sources))
     tested = set(RANDOM).union(*(kinds(op) for ops in GROUPS.values() for op in ops.values()))
-    assert tested == supported
+    assert tested | {op.kind for op, _ in WITH_RESULTS} == supported
     table = (ROOT / "docs/onnx.md").read_text().split("## Ops")[1].split("\n\n")[1]
-    assert set(re.findall(r"`(\w+)`", table)) == supported | {"If"}
+    assert set(re.findall(r"`(\w+)`", table)) == supported

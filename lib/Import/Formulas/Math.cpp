@@ -22,6 +22,21 @@ Tensor power(Tensor base, Tensor exponent) {
   return base.map<ap::PowOp>(exponent).to(element);
 }
 
+/// Each bit of the count stands for a shift by a constant, which is a product or an exact quotient.
+Tensor shiftBits(const Tensor &number, const Tensor &count, bool isLeft) {
+  Tensors both = unify({number, count});
+  Tensor x = both[0], by = both[1];
+  require(!x.element().isFloat() && !x.element().isInteger(1), "it shifts only integers");
+  unsigned width = x.element().getIntOrFloatBitWidth();
+  for (unsigned places = 1; places < width; places *= 2) {
+    double factor = std::ldexp(1, static_cast<int>(places));
+    x = select((by & by.filled(places)).is(Predicate::Ne, 0),
+               isLeft ? x * factor : (x - (x & x.filled(factor - 1))) / factor, x);
+  }
+  Tensor sign = isLeft ? x.filled(0) : -x.is(Predicate::Lt, 0).to(x.element());
+  return select(by.is(Predicate::Ge, 0) & by.is(Predicate::Lt, width), x, sign);
+}
+
 Tensors getDivision(EntryState &entry, const Tensor &dividend, const Tensor &divisor) {
   Tensors x = unify({dividend, divisor});
   if (divisor.element().isFloat())

@@ -10,6 +10,8 @@ namespace autopar::importer {
 /// These three broadcast their operands.
 Tensor power(Tensor base, Tensor exponent);
 Tensor choose(Tensor condition, const Tensor &first, const Tensor &second);
+/// A shift by a negative count, or by the width or more, leaves only copies of the sign.
+Tensor shiftBits(const Tensor &number, const Tensor &count, bool isLeft);
 /// Returns the dividend and the divisor. An integer divisor of 0 fails the call.
 Tensors getDivision(EntryState &entry, const Tensor &dividend, const Tensor &divisor);
 

@@ -1,12 +1,12 @@
 #include "Recurrence.h"
 
+#include "Shapes.h"
+
 namespace autopar::importer {
 
 static Tensor logistic(const Tensor &x) { return x.map<ap::LogisticOp>(); }
 
-Tensor getRow(const Tensor &x, int64_t at) {
-  return x.slice(0, at, 1).reshape(x.shape().drop_front());
-}
+Tensor getRow(const Tensor &x, int64_t at) { return getPart(x, 0, at); }
 
 Tensor runCell(Cell &cell, const Tensor &x, const Tensor &inputWeight, const Tensor &inputBias,
                const Tensor &lengths, bool reverses, Advance advance) {
@@ -47,10 +47,19 @@ Tensors advanceGru(const Cell &cell, const Tensor &driven, int64_t updateGate, b
 
 Tensors advanceLstm(const Cell &cell, const Tensor &driven, LstmGates order) {
   Tensor gates = driven + cell.recur(cell.state[0], 0, 4);
-  auto open = [&](int64_t gate) { return logistic(cell.getGate(gates, gate)); };
-  Tensor memory = open(order.forget) * cell.state[1] +
-                  open(order.input) * cell.getGate(gates, order.candidate).map<ap::TanhOp>();
-  return {open(order.output) * memory.map<ap::TanhOp>(), memory};
+  auto open = [&](int64_t gate, const Tensor &memory) {
+    Tensor sum = cell.getGate(gates, gate);
+    if (cell.peepholes)
+      sum =
+          sum +
+          memory *
+              cell.peepholes.slice(0, gate * cell.width, cell.width).broadcastTrailing(sum.shape());
+    return logistic(sum);
+  };
+  const Tensor &past = cell.state[1];
+  Tensor memory = open(order.forget, past) * past +
+                  open(order.input, past) * cell.getGate(gates, order.candidate).map<ap::TanhOp>();
+  return {open(order.output, memory) * memory.map<ap::TanhOp>(), memory};
 }
 
 } // namespace autopar::importer

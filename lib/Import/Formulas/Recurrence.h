@@ -21,6 +21,8 @@ struct Cell {
   Tensor weight, bias;
   /// The hidden state, and an LSTM's memory.
   Tensors state;
+  /// Null, or the weights by which the gates of an LSTM see its memory, in the order of the gates.
+  Tensor peepholes;
 };
 
 /// Computes the next state, given the input's contribution to the gates.

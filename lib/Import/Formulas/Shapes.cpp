@@ -33,6 +33,18 @@ Tensors splitInto(const Tensor &x, int64_t dim, ArrayRef<int64_t> sizes) {
   return parts;
 }
 
+Tensor getPart(const Tensor &x, int64_t dim, int64_t at) {
+  return x.slice(dim, at, 1).reshape(replaceDim(x.shape(), dim, {}));
+}
+
+Tensor repeatEach(const Tensor &x, int64_t dim, int64_t count) {
+  if (count == 1)
+    return x;
+  int64_t size = x.shape()[dim];
+  Tensor copies = spread(x, replaceDim(x.shape(), dim, {size, count}), dim + 1);
+  return copies.reshape(replaceDim(x.shape(), dim, size * count));
+}
+
 Tensor stack(Tensors parts, int64_t dim) {
   ArrayRef<int64_t> each = parts[0].shape();
   Dims shape(each);

@@ -19,6 +19,10 @@ Dims keepAsUnits(ArrayRef<int64_t> shape, ArrayRef<int64_t> dims);
 /// The bounds may count from the end, and are clamped.
 Tensor sliceAlong(const Tensor &x, int64_t dim, int64_t start, int64_t end, int64_t step);
 Tensors splitInto(const Tensor &x, int64_t dim, ArrayRef<int64_t> sizes);
+/// The element `at` of one dimension, which the result lacks.
+Tensor getPart(const Tensor &x, int64_t dim, int64_t at);
+/// Repeats each element along `dim`, so that its copies are neighbours.
+Tensor repeatEach(const Tensor &x, int64_t dim, int64_t count);
 /// Joins tensors of one shape along a new dimension.
 Tensor stack(Tensors parts, int64_t dim);
 /// `pads` has the counts before all `dims`, and then those after; a negative one cuts. `mode` is

@@ -18,6 +18,11 @@ struct Window {
   int64_t getReach(size_t dim, int64_t count) const {
     return (count - 1) * strides[dim] + (sizes[dim] - 1) * dilations[dim] + 1;
   }
+  /// The position in the input of an element of a window. It may lie in the padding.
+  Tensor locate(size_t dim, const Tensor &window, const Tensor &element) const {
+    return window * static_cast<double>(strides[dim]) +
+           element * static_cast<double>(dilations[dim]) - static_cast<double>(before[dim]);
+  }
   void sharePadding(size_t dim, int64_t total);
   /// Appends the number of windows along each dimension to `shape`, and settles the padding.
   Dims slide(Dims shape, bool roundsUp);

@@ -1,15 +1,12 @@
 #include "File.h"
 
+#include "ExternalPaths.h"
+
 #include <bit>
-#include <filesystem>
 
 namespace autopar::onnx {
 
-namespace fs = std::filesystem;
-
 static_assert(std::endian::native == std::endian::little, "ONNX stores little-endian numbers");
-
-constexpr int64_t oldestOpset = 13, newestOpset = 29;
 
 StringRef findEntry(const Repeated<EntryProto> &entries, StringRef key) {
   auto found = llvm::find_if(entries, [&](const EntryProto &entry) { return entry.key() == key; });
@@ -19,6 +16,8 @@ StringRef findEntry(const Repeated<EntryProto> &entries, StringRef key) {
 bool isStandardDomain(StringRef domain) { return domain.empty() || domain == "ai.onnx"; }
 
 Type getElementType(MLIRContext *context, int64_t code) {
+  if (const NarrowType *narrow = NarrowType::find(code))
+    return narrow->getHolder(context);
   Builder builder(context);
   const std::pair<StringRef, Type> types[] = {
       {"undefined", {}},
@@ -39,8 +38,7 @@ Type getElementType(MLIRContext *context, int64_t code) {
       {"complex128", {}},
       {"bfloat16", builder.getBF16Type()}};
   require(code >= 0 && code < std::ssize(types),
-          "the element type " + Twine(code) +
-              " is not supported; no float narrower than 16 bits is");
+          "the element type " + Twine(code) + " is not known");
   require(static_cast<bool>(types[code].second),
           "the element type " + types[code].first + " is not supported");
   return types[code].second;
@@ -50,6 +48,12 @@ RankedTensorType getType(MLIRContext *context, const TensorProto &tensor) {
   ArrayRef<int64_t> shape(tensor.dims().data(), tensor.dims_size());
   checkShape(shape);
   return RankedTensorType::get(shape, getElementType(context, tensor.data_type()));
+}
+
+int64_t getOpset(const Repeated<OpsetProto> &opsets, int64_t otherwise) {
+  auto found =
+      llvm::find_if(opsets, [](const OpsetProto &x) { return isStandardDomain(x.domain()); });
+  return found == opsets.end() ? otherwise : found->version();
 }
 
 static void checkOpsets(const Repeated<OpsetProto> &opsets) {
@@ -64,7 +68,6 @@ static void checkOpsets(const Repeated<OpsetProto> &opsets) {
 File::File(const std::string &path)
     : arena(getArenaOptions()), model(google::protobuf::Arena::CreateMessage<ModelProto>(&arena)) {
   std::unique_ptr<llvm::MemoryBuffer> buffer = mapRegularFile(paths.emplace_back(path));
-  folder = fs::absolute(path).parent_path();
   size = static_cast<int64_t>(buffer->getBufferSize());
   require(size <= INT_MAX, "an ONNX file holds at most 2 GiB; save its tensors as external data");
   allowMessagesFor(size);
@@ -84,15 +87,7 @@ StringRef File::getExternalBytes(const TensorProto &tensor, uint64_t length) {
   require(!location.empty() && !location.contains('\0'), "its external data has no location");
   std::unique_ptr<llvm::MemoryBuffer> &buffer = externalFiles[location.str()];
   if (!buffer) {
-    auto requireInside = [&](const fs::path &relative) {
-      require(!relative.empty() && relative.is_relative() && *relative.begin() != "..",
-              "its external data " + cite(location) + " lies outside the model's folder");
-    };
-    requireInside(fs::path(location.str()).lexically_normal());
-    std::error_code code;
-    fs::path root = fs::canonical(folder, code), path = fs::canonical(root / location.str(), code);
-    require(!code, "cannot read its external data " + cite(location) + ": " + code.message());
-    requireInside(path.lexically_relative(root));
+    std::string path = findExternalData(paths.front(), location.str());
     // Many spellings of one path share a mapping.
     std::unique_ptr<llvm::MemoryBuffer> &shared = externalFiles[path];
     if (!shared) {
@@ -128,26 +123,37 @@ StringRef File::getBytes(const TensorProto &tensor, RankedTensorType type) {
     return known->second;
   require(!tensor.has_segment(), "it is stored in segments, which are not supported");
   Type element = type.getElementType();
-  uint64_t width = getByteWidth(element), length = type.getNumElements() * width;
+  const NarrowType *narrow = NarrowType::find(tensor.data_type());
+  bool isRaw = tensor.is_external() || tensor.has_raw_data();
+  uint64_t width = narrow ? 1 : getByteWidth(element);
+  // Narrow elements are packed, except that a number of the message holds only one of 6 bits.
+  int bits = narrow && (isRaw || narrow->bits != 6) ? narrow->bits : static_cast<int>(8 * width);
+  uint64_t length = llvm::divideCeil(type.getNumElements() * bits, 8);
+  auto keepLowBytes = [&](const auto &numbers) {
+    std::string low;
+    for (auto number : numbers)
+      low.append(reinterpret_cast<const char *>(&number), width);
+    return keep(std::move(low));
+  };
   StringRef bytes;
-  if (tensor.is_external()) {
+  if (tensor.is_external())
     bytes = getExternalBytes(tensor, length);
-  } else if (tensor.has_raw_data()) {
+  else if (tensor.has_raw_data())
     bytes = tensor.raw_data();
-  } else if (element.isF32()) {
+  else if (element.isF32())
     bytes = viewBytes(tensor.float_data());
-  } else if (width == 8) {
+  else if (element.isUnsignedInteger() && width >= 4)
+    bytes = keepLowBytes(tensor.uint64_data());
+  else if (width == 8)
     bytes = element.isF64() ? viewBytes(tensor.double_data()) : viewBytes(tensor.int64_data());
-  } else {
-    // All other types take the low bytes of an int32 each.
-    std::string narrow;
-    for (int32_t number : tensor.int32_data())
-      narrow.append(reinterpret_cast<const char *>(&number), width);
-    bytes = keep(std::move(narrow));
-  }
+  else
+    bytes = keepLowBytes(tensor.int32_data());
   if (bytes.size() != length)
-    refuse("it has " + Twine(bytes.size()) + " bytes of data, but " + show(type) + " takes " +
+    refuse("it has " + Twine(bytes.size()) + " bytes of data, but " +
+           (narrow ? "the shape " + show(type.getShape()) : show(type)) + " takes " +
            Twine(length));
+  if (narrow)
+    bytes = keep(narrow->unpack(bytes, type.getNumElements(), bits));
   return contents[&tensor] = bytes;
 }
 

@@ -2,6 +2,7 @@
 #define AUTOPAR_LIB_IMPORT_ONNX_FILE_H
 
 #include "Import/Files.h"
+#include "NarrowTypes.h"
 #include "autopar/onnx.pb.h"
 #include "llvm/Support/MemoryBuffer.h"
 
@@ -19,7 +20,11 @@ using Repeated = google::protobuf::RepeatedPtrField<Message>;
 StringRef findEntry(const Repeated<EntryProto> &entries, StringRef key);
 bool isStandardDomain(StringRef domain);
 
-/// The type that ONNX gives this number.
+/// The version of the standard ops that a model or a function imports.
+int64_t getOpset(const Repeated<OpsetProto> &opsets, int64_t otherwise);
+constexpr int64_t oldestOpset = 9, newestOpset = 29;
+
+/// The type that ONNX gives this number, or that holds it if it is narrow.
 Type getElementType(MLIRContext *context, int64_t code);
 RankedTensorType getType(MLIRContext *context, const TensorProto &tensor);
 
@@ -39,7 +44,6 @@ public:
 private:
   StringRef getExternalBytes(const TensorProto &tensor, uint64_t length);
 
-  std::string folder;
   std::vector<std::string> paths;
   int64_t size = 0;
   google::protobuf::Arena arena;

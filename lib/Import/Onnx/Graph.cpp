@@ -9,9 +9,10 @@ namespace {
 const Lowerings &getLowerings() {
   static const Lowerings lowerings = [] {
     Lowerings table;
-    for (auto *add : {addActivations, addArithmetic, addAttention, addCreation, addIndexing,
-                      addLosses, addMatmuls, addNorms, addRanges, addRecurrence, addReductions,
-                      addResize, addShapes, addWindows})
+    for (auto *add : {addActivations,  addArithmetic, addAttention,  addCaches,     addControl,
+                      addCreation,     addIndexing,   addLosses,     addMatmuls,    addNorms,
+                      addQuantization, addRanges,     addRecurrence, addReductions, addResize,
+                      addSampling,     addSequences,  addShapes,     addSignals,    addWindows})
       add(table);
     return table;
   }();
@@ -19,21 +20,35 @@ const Lowerings &getLowerings() {
 }
 
 StringRef explainUnsupported(StringRef op) {
-  if (llvm::is_contained({"NonZero", "Unique", "Compress", "NonMaxSuppression"}, op))
-    return "the shape of its result depends on the data, but shapes are static; use a mask";
-  if (llvm::is_contained({"Loop", "Scan", "SequenceMap"}, op))
-    return "control flow is static, so this op is not supported; export the loop unrolled";
+  if (llvm::is_contained({"Unique", "Compress", "NonMaxSuppression"}, op))
+    return shapeDependsOnData;
   return "this op is not supported";
 }
 
+/// Adds the names that the nodes read, in their bodies too.
+void collectUses(const Repeated<NodeProto> &nodes, llvm::StringSet<> &names) {
+  for (const NodeProto &node : nodes) {
+    names.insert_range(node.input());
+    for (const AttributeProto &attribute : node.attribute()) {
+      collectUses(attribute.g().node(), names);
+      for (const ValueProto &output : attribute.g().output())
+        names.insert(output.name());
+    }
+  }
+}
+
+/// A node of a body was refused, and has been reported.
+struct BodyFailure {};
+
 /// The names of a graph or of one call of a function.
 struct Scope {
-  /// The graph around a branch.
+  /// The graph around a branch or a loop's body.
   const Scope *outer = nullptr;
   /// The attributes of the node that calls the function.
   const Attributes *attributes = nullptr;
   /// The location of the node that holds the branch or calls the function.
   std::optional<Location> location;
+  int64_t opset;
   llvm::StringMap<Item> items;
   llvm::StringMap<const TensorProto *> initializers;
   llvm::StringMap<ap::GlobalOp> inputs;
@@ -43,8 +58,17 @@ class Walker {
 public:
   Walker(const ModelProto &model, Entry &entry)
       : entry(entry), builder(entry.builder), checker(entry) {
-    for (const FunctionProto &function : model.functions())
+    for (const FunctionProto &function : model.functions()) {
       functions[{function.domain(), function.name(), function.overload()}] = &function;
+      collectUses(function.node(), usedNames);
+      usedNames.insert_range(function.output());
+    }
+    collectUses(model.graph().node(), usedNames);
+    for (const ValueProto &output : model.graph().output())
+      usedNames.insert(output.name());
+    usedNames.erase("");
+    for (const ValueProto &input : model.graph().input())
+      inputTypes[input.name()] = NarrowType::find(input.type().tensor().element());
   }
 
   Items runGraph(const GraphProto &graph, Scope scope) {
@@ -83,9 +107,10 @@ private:
         return found->second;
       }
       if (const TensorProto *tensor = scope->initializers.lookup(name))
-        return {readInitializer(*tensor)};
+        return {.tensor = readInitializer(*tensor),
+                .narrow = NarrowType::find(tensor->data_type())};
       if (ap::GlobalOp input = scope->inputs.lookup(name))
-        return {ap::read(builder, input)};
+        return {.tensor = ap::read(builder, input), .narrow = inputTypes.lookup(name)};
     }
     refuse(cite(name) + " is not an input, an initializer or the output of an earlier node");
   }
@@ -93,7 +118,8 @@ private:
   void runNodes(const Repeated<NodeProto> &nodes, Scope &scope) {
     constexpr int deepest = 48;
     llvm::SaveAndRestore nested(depth, depth + 1);
-    require(depth <= deepest, "functions and branches nest more than " + Twine(deepest) + " deep");
+    require(depth <= deepest,
+            "functions, branches and loops nest more than " + Twine(deepest) + " deep");
     for (const NodeProto &node : nodes) {
       entry.budget.spend(node.input_size() + node.output_size() + node.attribute_size());
       entry.budget.spendBytes(static_cast<int64_t>(node.ByteSizeLong()));
@@ -140,6 +166,7 @@ private:
       line += ", the node that gives " + cite(node.output(0));
     line += (place.empty() ? "" : ", at " + place) + ": " + reason;
     entry.budget.spend(std::ssize(line) / 8);
+    ++failureCount;
     failures.add(node.op_type(), std::move(line));
   }
 
@@ -161,40 +188,57 @@ private:
   /// Returns nothing if an input has failed.
   std::optional<Items> runNode(const NodeProto &proto, const Scope &scope) {
     auto function = functions.find({proto.domain(), proto.op_type(), proto.overload()});
-    bool isStandard = isStandardDomain(proto.domain()),
-         isIf = isStandard && proto.op_type() == "If";
-    Lowering lowering = isStandard ? getLowerings().lookup(proto.op_type()) : nullptr;
-    require(lowering || isIf || function != functions.end(), explainUnsupported(proto.op_type()));
+    bool isKnownDomain = proto.op_type() == "FlexAttention" ? proto.domain() == "ai.onnx.preview"
+                                                            : isStandardDomain(proto.domain());
+    Lowering lowering = isKnownDomain ? getLowerings().lookup(proto.op_type()) : nullptr;
+    require(lowering || function != functions.end(), explainUnsupported(proto.op_type()));
 
     Operation *last = checker.getLastOp();
     Items inputs =
         llvm::map_to_vector<3>(proto.input(), [&](StringRef name) { return lookUp(name, scope); });
     Attributes attributes = resolveAttributes(proto, scope);
     if (function != functions.end())
-      return call(*function->second, proto, inputs, std::move(attributes));
+      return call(*function->second, proto, inputs, std::move(attributes), scope.opset);
     if (llvm::any_of(inputs, [](const Item &item) { return item.hasFailed; }))
       return std::nullopt;
-    Node node(proto, std::move(inputs), std::move(attributes), entry);
-    if (isIf)
-      return branch(node, scope);
-
-    Items outputs = node.finish(lowering(node));
-    checker.checkAfter(last);
-    return outputs;
+    auto runOwnBody = [&](const GraphProto &graph, const Items &arguments) {
+      checker.checkAfter(last);
+      Items results = runBody(graph, arguments, scope);
+      last = checker.getLastOp();
+      return results;
+    };
+    Node node(proto, std::move(inputs), std::move(attributes), entry,
+              {runOwnBody, scope.opset, usedNames});
+    try {
+      Items outputs = node.finish(lowering(node));
+      checker.checkAfter(last);
+      return outputs;
+    } catch (BodyFailure) {
+      return std::nullopt;
+    }
   }
 
-  Items branch(Node &node, const Scope &scope) {
-    const AttributeProto &onTrue = node.get("then_branch", AttributeProto::GRAPH);
-    const AttributeProto &onFalse = node.get("else_branch", AttributeProto::GRAPH);
-    const AttributeProto &taken = node.scalar(0) != 0 ? onTrue : onFalse;
-    node.finish({});
-    require(taken.g().output_size() == node.countOutputs() && taken.g().input().empty(),
-            "a branch must have no inputs, and as many outputs as the node");
-    return runGraph(taken.g(), {&scope, scope.attributes, builder.getLoc()});
+  Items runBody(const GraphProto &graph, const Items &arguments, const Scope &outer) {
+    Scope scope{&outer, outer.attributes, builder.getLoc(), outer.opset};
+    entry.budget.spend(4 + graph.input_size());
+    // Up to IR version 3, the initializers are listed after the inputs.
+    require(graph.input_size() >= std::ssize(arguments) &&
+                graph.input_size() <= std::ssize(arguments) + graph.initializer_size(),
+            "its body needs " + Twine(arguments.size()) + " inputs, not " +
+                Twine(graph.input_size()));
+    for (auto [input, item] : llvm::zip(graph.input(), arguments))
+      scope.items[input.name()] = item;
+    int64_t failedBefore = failureCount;
+    Items results = runGraph(graph, scope);
+    builder.setLoc(*scope.location);
+    if (failureCount > failedBefore ||
+        llvm::any_of(results, [](const Item &item) { return item.hasFailed; }))
+      throw BodyFailure();
+    return results;
   }
 
   Items call(const FunctionProto &function, const NodeProto &node, const Items &inputs,
-             Attributes attributes) {
+             Attributes attributes, int64_t opset) {
     require(node.input_size() <= function.input_size() &&
                 node.output_size() <= function.output_size(),
             "it has more inputs or outputs than the function");
@@ -207,7 +251,7 @@ private:
     for (StringRef name : attributes.keys())
       if (!declared.contains(name))
         refuse("the function has no attribute " + cite(name));
-    Scope scope{nullptr, &attributes, builder.getLoc()};
+    Scope scope{nullptr, &attributes, builder.getLoc(), getOpset(function.opset_import(), opset)};
     entry.budget.spend(function.input_size() + std::ssize(declared));
     for (auto [number, name] : llvm::enumerate(function.input()))
       scope.items[name] = number < inputs.size() ? inputs[number] : Item();
@@ -224,7 +268,10 @@ private:
   Entry &entry;
   TensorBuilder &builder;
   std::map<std::tuple<StringRef, StringRef, StringRef>, const FunctionProto *> functions;
+  llvm::StringSet<> usedNames;
+  llvm::StringMap<const NarrowType *> inputTypes;
   Failures failures;
+  int64_t failureCount = 0;
   DenseMap<const TensorProto *, Tensor> constants;
   int depth = 0;
   OpChecker checker;
@@ -237,7 +284,8 @@ Tensors lowerGraph(const ModelProto &model, const llvm::StringMap<ap::GlobalOp> 
   Walker walker(model, entry);
   Items outputs;
   try {
-    outputs = walker.runGraph(model.graph(), {.inputs = inputs});
+    outputs = walker.runGraph(
+        model.graph(), {.opset = getOpset(model.opset_import(), newestOpset), .inputs = inputs});
   } catch (const Error &) {
     walker.reportFailures();
     throw;

@@ -5,7 +5,7 @@
 
 namespace autopar::onnx {
 
-/// Builds the ops of the model's graph, with functions inlined and branches resolved, and returns
+/// Builds the ops of the model's graph, with functions, branches and loops resolved, and returns
 /// its outputs. It goes on after a node that it refuses, so that its Error lists them all.
 Tensors lowerGraph(const ModelProto &model, const llvm::StringMap<ap::GlobalOp> &inputs,
                    Entry &entry);

@@ -2,14 +2,55 @@
 
 namespace autopar::onnx {
 
-Node::Node(const NodeProto &proto, Items given, Attributes attributes, Entry &entry)
-    : proto(proto), entry(entry), builder(entry.builder), inputs(std::move(given)),
-      outputs(proto.output_size(), Item{.omittedBy = &proto}), isRead(inputs.size()),
-      attributes(std::move(attributes)) {}
+Node::Node(const NodeProto &proto, Items given, Attributes attributes, Entry &entry,
+           const Surroundings &surroundings)
+    : Surroundings(surroundings), proto(proto), entry(entry), builder(entry.builder),
+      inputs(std::move(given)), outputs(proto.output_size(), Item{.omittedBy = &proto}),
+      isRead(inputs.size()), attributes(std::move(attributes)) {
+  turnAttributesIntoInputs();
+}
+
+/// Later opsets made inputs of these attributes, and the lowerings know only that form.
+void Node::turnAttributesIntoInputs() {
+  struct Moved {
+    StringLiteral op, name;
+    int64_t since;
+    int number;
+    AttributeProto::Kind kind = AttributeProto::INTS;
+  };
+  static constexpr Moved all[] = {{"Slice", "starts", 10, 1},
+                                  {"Slice", "ends", 10, 2},
+                                  {"Slice", "axes", 10, 3},
+                                  {"TopK", "k", 10, 1, AttributeProto::INT},
+                                  {"Pad", "pads", 11, 1},
+                                  {"Pad", "value", 11, 2, AttributeProto::FLOAT},
+                                  {"Clip", "min", 11, 1, AttributeProto::FLOAT},
+                                  {"Clip", "max", 11, 2, AttributeProto::FLOAT},
+                                  {"Split", "split", 13, 1},
+                                  {"Squeeze", "axes", 13, 1},
+                                  {"Unsqueeze", "axes", 13, 1}};
+  for (const auto &[op, name, since, number, kind] : all) {
+    const AttributeProto *given =
+        opset < since && op == proto.op_type() ? find(name, kind) : nullptr;
+    if (!given)
+      continue;
+    require(!has(number), "it has both the attribute '" + name + "' and " + describeInput(number));
+    inputs.resize(std::max(countInputs(), number + 1));
+    isRead.resize(inputs.size());
+    Dims numbers = kind == AttributeProto::INTS ? getInts(name) : Dims{given->i()};
+    inputs[number] = {kind == AttributeProto::FLOAT
+                          ? Tensor::splat(builder, any(0).type().clone(Dims()), given->f())
+                          : buildIntegers(builder, std::ssize(numbers), numbers)};
+  }
+}
 
 Items Node::finish(const Tensor &first) {
+  // ONNX allows a narrow type only for the ops that move elements, and for those that convert.
   if (first)
-    setOutput(0, first);
+    setOutput(0, {.tensor = first,
+                  .narrow = has(0) && inputs[0].narrow && first.element() == any(0).element()
+                                ? inputs[0].narrow
+                                : nullptr});
   for (int number = 0; number < countInputs(); ++number)
     if (has(number) && !isRead[number])
       refuse(describeInput(number) + " is not supported");
@@ -28,7 +69,7 @@ void Node::setOutput(int number, Item item) {
 
 std::string Node::describeInput(int number) const {
   return "input " + std::to_string(number) +
-         (has(number) ? " (" + cite(proto.input(number)) + ")" : "");
+         (has(number) && number < proto.input_size() ? " (" + cite(proto.input(number)) + ")" : "");
 }
 
 bool Node::has(int number) const {
@@ -84,15 +125,14 @@ const Tensors &Node::sequence(int number) {
   return *inputs[number].sequence;
 }
 
-Array Node::known(int number) {
-  Tensor x = any(number);
+Array Node::known(const Tensor &x, StringRef subject) {
   if (sizeOf(x) == 0)
     return {x.type()};
   if (std::optional<Array> weight = entry.weights.fix(x))
     return *weight;
   const Array *array = entry.folder.find(x);
   if (!array)
-    refuse(describeInput(number) + " " + entry.folder.explain(x) +
+    refuse(subject + " " + entry.folder.explain(x) +
            "; shapes and control flow are static, so it must be known at import");
   entry.budget.spend(sizeOf(x) / 8);
   return *array;
@@ -102,8 +142,9 @@ Dims Node::integers(int number) {
   Array array = known(number);
   if (array.type.getElementType().isFloat() || array.type.getRank() > 1)
     refuse(describeInput(number) + " is a " + show(array.type) + ", not a list of integers");
-  return llvm::map_to_vector(array.values,
-                             [](Number value) { return static_cast<int64_t>(value); });
+  return llvm::map_to_vector(array.values, [](Number value) {
+    return static_cast<int64_t>(std::min<Number>(value, INT64_MAX));
+  });
 }
 
 Number Node::scalar(int number) {

@@ -13,7 +13,9 @@ struct Storage {
   MLIRContext context{MLIRContext::Threading::DISABLED};
 };
 
-ImportedModel importModel(const std::string &path, const ImportOptions &options) {
+/// `note` gets what may explain a later Error.
+ImportedModel importModel(const std::string &path, const ImportOptions &options,
+                          std::string &note) {
   checkLossOptions(options);
   auto storage = std::make_shared<Storage>(path);
   File &file = storage->file;
@@ -23,8 +25,8 @@ ImportedModel importModel(const std::string &path, const ImportOptions &options)
 
   OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(context));
   SymbolTable symbols(*module);
-  const GraphProto &graph = file.getModel().graph();
-  Inputs inputs = declareInputs(graph, options, symbols);
+  GraphProto &graph = *file.getModel().mutable_graph();
+  Inputs inputs = declareInputs(graph, options, symbols, note);
   ap::EntryOp train = ap::addEntry(*module, ap::trainEntry);
   Budget budget(file.getSize());
   Weights weights(file, options, symbols, budget);
@@ -35,6 +37,11 @@ ImportedModel importModel(const std::string &path, const ImportOptions &options)
                 weights};
     buildOutputs(graph, lowerGraph(file.getModel(), inputs, entry), options, symbols, inputs);
     entry.finish();
+    auto isLoss = [](ap::OutputOp output) { return output.getLabel() == "loss"; };
+    if (llvm::any_of(op.getBody()->getOps<ap::OutputOp>(), isLoss))
+      for (const std::string &name : entry.integerOps)
+        warnings.insert("no gradient passes the integers of " + name +
+                        ", so the weights before them do not train as in the float model");
     return entry.usesBatchStatistics;
   };
   if (build(train))
@@ -51,9 +58,10 @@ ImportedModel importModel(const std::string &path, const ImportOptions &options)
 } // namespace autopar::onnx
 
 autopar::ImportedModel autopar::importOnnx(const std::string &path, const ImportOptions &options) {
+  std::string note;
   try {
-    return onnx::importModel(path, options);
+    return onnx::importModel(path, options, note);
   } catch (const Error &error) {
-    throw Error(path + ": " + error.what());
+    throw Error(path + ": " + error.what() + note);
   }
 }

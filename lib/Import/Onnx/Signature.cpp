@@ -4,7 +4,8 @@
 
 namespace autopar::onnx {
 
-Inputs declareInputs(const GraphProto &graph, const ImportOptions &options, SymbolTable &symbols) {
+Inputs declareInputs(GraphProto &graph, const ImportOptions &options, SymbolTable &symbols,
+                     std::string &note) {
   llvm::StringSet<> initializers;
   for (const TensorProto &tensor : graph.initializer())
     initializers.insert(tensor.name());
@@ -12,14 +13,23 @@ Inputs declareInputs(const GraphProto &graph, const ImportOptions &options, Symb
   for (const ValueProto &input : graph.input()) {
     if (initializers.contains(input.name()))
       continue;
-    declarer.declare(input.name(), [&] {
+    auto getDeclared = [&] {
       const ValueProto::TensorType &type = input.type().tensor();
       require(type.has_shape(), "it is not a tensor of known rank");
       DeclaredType declared{getElementType(symbols.getOp()->getContext(), type.element())};
       for (const ValueProto::Dim &dim : type.shape().dim())
         declared.dims.push_back({dim.has_size() ? dim.size() : -1, dim.symbol()});
       return declared;
-    });
+    };
+    Dims shape = declarer.declare(input.name(), getDeclared, /*mayBeEmpty=*/true);
+    if (const int64_t *zero = llvm::find(shape, 0); zero != shape.end()) {
+      TensorProto &empty = *graph.add_initializer();
+      empty.set_name(input.name());
+      empty.set_data_type(input.type().tensor().element());
+      empty.mutable_dims()->Add(shape.begin(), shape.end());
+      note = "\nnote: the input " + cite(input.name()) + ": axis " +
+             std::to_string(zero - shape.begin()) + " has the size 0";
+    }
   }
   return declarer.finish();
 }

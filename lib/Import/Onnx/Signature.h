@@ -9,7 +9,9 @@
 namespace autopar::onnx {
 
 /// Declares the graph's inputs that no initializer supplies, with their dimensions bound.
-Inputs declareInputs(const GraphProto &graph, const ImportOptions &options, SymbolTable &symbols);
+/// One without elements, such as an empty cache, becomes an initializer. `note` then tells of it.
+Inputs declareInputs(GraphProto &graph, const ImportOptions &options, SymbolTable &symbols,
+                     std::string &note);
 
 /// Returns the loss from an entry, or else all outputs. An attached loss adds `labels` to `inputs`.
 void buildOutputs(const GraphProto &graph, const Tensors &outputs, const ImportOptions &options,

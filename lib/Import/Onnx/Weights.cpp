@@ -24,6 +24,13 @@ Weights::Weights(File &file, const ImportOptions &options, SymbolTable &symbols,
       context(symbols.getOp()->getContext()), notes(file.getModel()),
       end(ap::findEntry(symbols.getOp(), ap::trainEntry)) {
   notes.restoreWeights(file, context, budget);
+  for (const NodeProto &node : file.getModel().graph().node()) {
+    StringRef op = node.op_type();
+    if (op == "QuantizeLinear" && node.input_size() > 1)
+      quantized.insert(node.input(1));
+    else if (op == "DequantizeLinear" || op.starts_with("QLinear") || op.ends_with("Integer"))
+      quantized.insert_range(node.input());
+  }
   for (const TensorProto &tensor : file.getModel().graph().initializer())
     if (Origin origin = notes.getOrigin(tensor.name());
         origin != Origin::Derived && origin != Origin::Constant)
@@ -45,7 +52,8 @@ bool Weights::isRequested(const TensorProto &tensor) {
 
 std::optional<GlobalKind> Weights::classify(const TensorProto &tensor) {
   RankedTensorType type = getType(context, tensor);
-  bool isFloat = type.getElementType().isFloat();
+  bool isNarrow = NarrowType::find(tensor.data_type()) != nullptr;
+  bool isFloat = type.getElementType().isFloat() && !isNarrow;
   Origin origin = notes.getOrigin(tensor.name());
   if (type.getNumElements() == 0)
     return std::nullopt;
@@ -53,6 +61,8 @@ std::optional<GlobalKind> Weights::classify(const TensorProto &tensor) {
     return GlobalKind::Buffer;
   if (isFloat && options.trainable && isRequested(tensor))
     return GlobalKind::Parameter;
+  if ((isNarrow || quantized.contains(tensor.name())) && type.getRank() > 0)
+    return GlobalKind::Frozen;
   if (origin == Origin::Parameter || (origin != Origin::Constant && isFloat && type.getRank() > 0))
     return isFloat && !options.trainable ? GlobalKind::Parameter : GlobalKind::Frozen;
   return std::nullopt;

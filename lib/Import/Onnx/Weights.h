@@ -54,6 +54,8 @@ private:
   DenseMap<const TensorProto *, ap::GlobalOp> globals;
   llvm::MapVector<ap::GlobalOp, Stored> stored;
   llvm::StringSet<> names, matchedPatterns;
+  /// The names of quantized tensors and their scales, which train only if they are asked for.
+  llvm::StringSet<> quantized;
   int64_t renamed = 0;
 };
 

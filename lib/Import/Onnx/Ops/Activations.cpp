@@ -23,10 +23,22 @@ static Tensor lowerGated(Node &node) {
   return (activate(node, gate.widened()) * value.widened()).to(gate.element());
 }
 
-template <typename Op>
-static Tensor lowerSoftmax(Node &node) {
+Tensor applyAlongAxis(Node &node, function_ref<Tensor(const Tensor &, int64_t)> apply) {
   Tensor x = node.floats(0);
-  return x.map<Op>(toDim(node.getInt("axis", -1), x.rank()));
+  int64_t dim = toDim(node.getInt("axis", node.opset < 13 ? 1 : -1), x.rank());
+  if (node.opset >= 13)
+    return apply(x, dim);
+  Dims rows(x.shape().take_front(dim));
+  rows.push_back(countAlong(x, dimRange(dim, x.rank())));
+  return apply(x.reshape(rows), dim).reshape(x.shape());
+}
+
+/// At most one probability is above exp(-1/2), and it is 1 less the sum of the others.
+Tensor computeLogSoftmax(const Tensor &x, int64_t dim) {
+  Tensor y = x.widened().map<ap::LogSoftmaxOp>(dim), dominates = y.is(Predicate::Gt, -0.5);
+  Tensor others = where(dominates.map<ap::NotOp>(), y.map<ap::ExpOp>()).sum(dim);
+  Tensor exact = select(dominates, spread((-others).map<ap::Log1pOp>(), y.shape(), dim), y);
+  return exact.map<ap::StraightThroughOp>(y).to(x.element());
 }
 
 void addActivations(Lowerings &table) {
@@ -40,8 +52,11 @@ void addActivations(Lowerings &table) {
   table["Swish"] = lowerWidened<swish>;
   table["GeGLU"] = lowerGated<gelu>;
   table["SwiGLU"] = lowerGated<swish>;
-  table["Softmax"] = lowerSoftmax<ap::SoftmaxOp>;
-  table["LogSoftmax"] = lowerSoftmax<ap::LogSoftmaxOp>;
+  table["Softmax"] = [](Node &node) {
+    return applyAlongAxis(node,
+                          [](const Tensor &x, int64_t dim) { return x.map<ap::SoftmaxOp>(dim); });
+  };
+  table["LogSoftmax"] = [](Node &node) { return applyAlongAxis(node, computeLogSoftmax); };
   table["LeakyRelu"] = [](Node &node) {
     return node.floats(0).map<ap::LeakyReluOp>(node.getFloat("alpha", 0.01F));
   };

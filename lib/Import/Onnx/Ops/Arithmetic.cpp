@@ -1,4 +1,4 @@
-// Arithmetic, trigonometry, comparisons, logic and conversions.
+// Arithmetic, trigonometry, comparisons and logic.
 
 #include "Import/Formulas/Math.h"
 #include "Import/Onnx/Node.h"
@@ -62,13 +62,6 @@ static Tensor lowerIsInf(Node &node) {
   return found;
 }
 
-static Tensor convertInput(Node &node, Type element) {
-  // These two concern only 8-bit floats, which no tensor can have.
-  node.getFlag("saturate");
-  node.getChoice("round_mode", {"up", "down", "nearest"});
-  return node.any(0).to(element);
-}
-
 void addArithmetic(Lowerings &table) {
   table["Abs"] = lowerUnary<ap::AbsOp>;
   table["Ceil"] = lowerUnary<ap::CeilOp>;
@@ -108,6 +101,11 @@ void addArithmetic(Lowerings &table) {
   table["BitwiseOr"] = lowerBinary<ap::OrOp>;
   table["Xor"] = lowerBinary<ap::XorOp>;
   table["BitwiseXor"] = lowerBinary<ap::XorOp>;
+  table["BitShift"] = [](Node &node) {
+    node.get("direction", AttributeProto::STRING);
+    return shiftBits(node.any(0), node.any(1),
+                     node.getChoice("direction", {"LEFT", "RIGHT"}) == "LEFT");
+  };
   table["Pow"] = [](Node &node) { return power(node.any(0), node.any(1)); };
   table["Mod"] = lowerMod;
   table["Max"] = lowerVariadic<ap::MaxOp>;
@@ -124,11 +122,6 @@ void addArithmetic(Lowerings &table) {
   table["IsNaN"] = [](Node &node) { return node.floats(0).is(Predicate::Ne, node.floats(0)); };
   table["IsInf"] = lowerIsInf;
   table["Where"] = [](Node &node) { return choose(node.any(0), node.any(1), node.any(2)); };
-
-  table["Cast"] = [](Node &node) {
-    return convertInput(node, getElementType(node.builder.getContext(), node.getInt("to")));
-  };
-  table["CastLike"] = [](Node &node) { return convertInput(node, node.any(1).element()); };
 }
 
 } // namespace autopar::onnx

@@ -21,7 +21,10 @@ static Tensor lowerConstant(Node &node) {
     return buildFloats(list->floats_size(), {list->floats().begin(), list->floats().end()});
   const AttributeProto *tensor = node.find("value", AttributeProto::TENSOR);
   require(tensor && node.countOutputs() > 0, "only dense tensors of numbers are supported");
-  return node.entry.weights.readConstant(builder, tensor->t(), node.proto.output(0));
+  node.setOutput(
+      0, {.tensor = node.entry.weights.readConstant(builder, tensor->t(), node.proto.output(0)),
+          .narrow = NarrowType::find(tensor->t().data_type())});
+  return {};
 }
 
 static Tensor lowerConstantOfShape(Node &node) {
@@ -32,7 +35,9 @@ static Tensor lowerConstantOfShape(Node &node) {
     return Tensor::splat(node.builder, RankedTensorType::get(shape, node.builder.getF32Type()), 0);
   Tensor value = node.entry.weights.readConstant(node.builder, given->t(), "value");
   require(sizeOf(value) == 1, "its value is not one number");
-  return value.reshape({}).broadcastLeading(shape);
+  node.setOutput(0, {.tensor = value.reshape({}).broadcastLeading(shape),
+                     .narrow = NarrowType::find(given->t().data_type())});
+  return {};
 }
 
 static Tensor lowerRange(Node &node) {
@@ -58,7 +63,8 @@ static Tensor lowerOneHot(Node &node) {
   Dims shape(index.shape());
   shape.insert(shape.begin() + dim, depth);
   checkShape(shape);
-  index = select(index.is(Predicate::Lt, 0), index + static_cast<double>(depth), index);
+  if (node.opset >= 11)
+    index = select(index.is(Predicate::Lt, 0), index + static_cast<double>(depth), index);
   auto fill = [&](int64_t at) {
     return values.slice(0, at, 1).reshape({}).broadcastLeading(shape);
   };
@@ -97,11 +103,16 @@ static Tensor lowerRandom(Node &node) {
   return (normal * node.getFloat("scale", 1) + node.getFloat("mean", 0)).to(element);
 }
 
+/// Before opset 12 a node has no training mode, but PyTorch writes one only for a model in that
+/// mode.
 static Tensor lowerDropout(Node &node) {
   Tensor x = node.floats(0);
-  bool drops = node.has(2) && node.scalar(2) != 0;
+  bool drops =
+      node.opset < 12 ? node.entry.weights.areFromPyTorch() : node.has(2) && node.scalar(2) != 0;
+  double rate = node.opset < 12 ? node.getFloat("ratio", 0.5) : 0.5;
   node.ignore(1);
-  double rate = drops && node.has(1) ? static_cast<double>(node.scalar(1)) : 0.5;
+  if (drops && node.has(1))
+    rate = static_cast<double>(node.scalar(1));
   if (drops)
     warnOfSeed(node, AttributeProto::INT);
   else
@@ -110,15 +121,35 @@ static Tensor lowerDropout(Node &node) {
   auto drop = [&](const Tensor &y) {
     return drops && node.entry.isTraining ? y.map<ap::DropoutOp>(rate, id) : y;
   };
-  // The same id draws the same mask.
-  node.setOutput(1, drop(x.filled(1)).is(Predicate::Ne, 0));
-  return drop(x);
+  if (!node.isUsed(1))
+    return drop(x);
+  Tensor factors = drop(x.widened().filled(1)), isKept = factors.is(Predicate::Ne, 0);
+  node.setOutput(1, node.opset < 10 ? isKept.to(x.element()) : isKept);
+  return where(isKept, x.widened() * factors).to(x.element());
+}
+
+/// Exporters spell a range with this op before opset 11.
+static Tensor lowerNonZero(Node &node) {
+  const Array *known = node.entry.folder.find(node.any(0));
+  require(known, shapeDependsOnData);
+  int64_t rank = known->type.getRank();
+  node.entry.budget.spend(std::ssize(known->values) * rank / 8);
+  Dims positions;
+  int64_t count = 0;
+  forEachIndex(known->type.getShape(), [&](ArrayRef<int64_t> at) {
+    if (known->at(at) == 0)
+      return;
+    llvm::append_range(positions, at);
+    ++count;
+  });
+  return buildIntegers(node.builder, {count, rank}, positions).transpose({1, 0});
 }
 
 void addCreation(Lowerings &table) {
   table["Constant"] = lowerConstant;
   table["ConstantOfShape"] = lowerConstantOfShape;
   table["Range"] = lowerRange;
+  table["NonZero"] = lowerNonZero;
   table["OneHot"] = lowerOneHot;
   table["EyeLike"] = [](Node &node) {
     Tensor x = node.input(0);

@@ -1,6 +1,7 @@
 // Gathers and scatters.
 
 #include "Import/Formulas/Indexing.h"
+#include "Import/Formulas/Scans.h"
 #include "Import/Onnx/Node.h"
 
 namespace autopar::onnx {
@@ -34,8 +35,23 @@ static Lookup findSlices(Node &node, int64_t batchDims) {
 
 /// Without a reduction, ONNX forbids naming an element twice, but PyTorch exports writes that do.
 static Tensor scatterInto(Node &node, const Lookup &lookup) {
-  return lookup.scatter(node.input(0), node.input(2),
-                        node.getChoice("reduction", {"none", "add"}) == "add");
+  StringRef reduction = node.getChoice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  if (reduction == "none" || reduction == "add")
+    return lookup.scatter(node.input(0), node.input(2), reduction == "add");
+  return scatterReduced(lookup, node.input(0), node.input(2), reduction);
+}
+
+static Tensor lowerReverseSequence(Node &node) {
+  Tensor x = node.input(0);
+  Dims axes = toDims({node.getInt("batch_axis", 1), node.getInt("time_axis", 0)}, x.rank());
+  requireShape(node.indices(1), x.shape()[axes[0]], "the list of lengths");
+  Tensor time = Tensor::iota(node.builder, x.shape(), axes[1]);
+  Tensor length = node.indices(1).broadcast(x.shape(), axes[0]);
+  Lookup lookup{Dims(x.shape()),
+                dimRange(0, x.rank()),
+                {select(time.is(Predicate::Lt, length), length - time - 1, time)}};
+  lookup.dims[axes[1]] = -1;
+  return lookup.gather(x);
 }
 
 void addIndexing(Lowerings &table) {
@@ -45,6 +61,8 @@ void addIndexing(Lowerings &table) {
     return findSlices(node, node.getInt("batch_dims", 0)).gather(node.input(0));
   };
   table["ScatterElements"] = [](Node &node) { return scatterInto(node, findElements(node)); };
+  table["Scatter"] = table.lookup("ScatterElements");
+  table["ReverseSequence"] = lowerReverseSequence;
   table["ScatterND"] = [](Node &node) { return scatterInto(node, findSlices(node, 0)); };
 }
 

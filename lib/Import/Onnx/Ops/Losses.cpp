@@ -37,9 +37,9 @@ struct Classification {
 static Tensor lowerCrossEntropy(Node &node) {
   Classification task(node);
   const Tensor &scores = task.scores;
-  node.setOutput(1, scores.make<ap::LogSoftmaxOp>(node.floats(0), 1));
-  if (task.weights)
-    return task.getLikelihoodLoss(scores.map<ap::LogSoftmaxOp>(scores.rank() - 1));
+  node.setOutput(1, computeLogSoftmax(node.floats(0), 1));
+  if (task.weights || node.isUsed(1))
+    return task.getLikelihoodLoss(computeLogSoftmax(scores, scores.rank() - 1));
   return scores.make<ap::CrossEntropyOp>(task.getLossType(), task.reduction, scores, task.labels,
                                          task.ignored);
 }

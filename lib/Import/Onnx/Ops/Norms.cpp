@@ -92,6 +92,10 @@ static Tensor lowerBatchNorm(Node &node) {
     average = mean(x, dims);
     variance = reduceWith<ap::VarianceOp>(x, dims);
   }
+  if (node.opset < 14) {
+    node.setOutput(3, average.to(node.floats(3).element()));
+    node.setOutput(4, variance.to(node.floats(4).element()));
+  }
   auto count = static_cast<double>(countAlong(x, dims));
   track(3, average);
   bool isUnbiased = trains && count > 1 && (isPyTorchTraining || entry.weights.areFromPyTorch());
@@ -128,7 +132,8 @@ void addNorms(Lowerings &table) {
   table["MeanVarianceNormalization"] = lowerWidened<[](Node &node, Tensor x) {
     Dims dims = toDims(node.getInts("axes", {0, 2, 3}), x.rank());
     llvm::sort(dims);
-    Tensor deviation = reduceWith<ap::VarianceOp>(x, dims).map<ap::SqrtOp>() + 1e-9;
+    Tensor deviation =
+        reduceWith<ap::VarianceOp>(x, dims).map<ap::SqrtOp>() + node.getFloat("epsilon", 1e-9F);
     return (x - spread(mean(x, dims), x.shape(), dims)) / spread(deviation, x.shape(), dims);
   }>;
   table["LRN"] = lowerWidened<normalizeLocally>;

@@ -51,16 +51,8 @@ static Tensor lowerSplitToSequence(Node &node) {
   if (!node.getFlag("keepdims", true) && !node.has(1))
     for (Tensor &part : parts)
       part = part.reshape(replaceDim(x.shape(), dim, {}));
-  node.setOutput(0, Item{.sequence = std::make_shared<Tensors>(std::move(parts))});
+  node.setOutput(0, asSequence(std::move(parts)));
   return {};
-}
-
-static Tensor lowerConcatFromSequence(Node &node) {
-  Tensors parts = node.sequence(0);
-  require(!parts.empty(), "the sequence is empty");
-  bool stacks = node.getFlag("new_axis");
-  int64_t rank = parts[0].rank(), dim = toDim(node.getInt("axis"), stacks ? rank + 1 : rank);
-  return stacks ? stack(parts, dim) : concat(parts, dim);
 }
 
 static Tensor lowerPad(Node &node) {
@@ -71,6 +63,20 @@ static Tensor lowerPad(Node &node) {
   return padAlong(x, dims, pads, mode, node.has(2) ? node.input(2) : Tensor());
 }
 
+/// An odd element is cut from the end, or added there.
+static Tensor lowerCenterCropPad(Node &node) {
+  Tensor x = node.input(0);
+  Dims dims = toDims(node.getInts("axes", dimRange(0, x.rank())), x.rank()),
+       sizes = node.integers(1);
+  checkShape(sizes);
+  require(sizes.size() == dims.size(), "it needs a size for each axis");
+  for (auto [dim, size] : llvm::zip_equal(dims, sizes)) {
+    int64_t growth = size - x.shape()[dim];
+    x = padAlong(x, dim, {growth / 2, growth - growth / 2}, "constant");
+  }
+  return x;
+}
+
 void addRanges(Lowerings &table) {
   table["Slice"] = lowerSlice;
   table["Split"] = lowerSplit;
@@ -79,21 +85,7 @@ void addRanges(Lowerings &table) {
     return concat(node.all(), toDim(node.getInt("axis"), node.any(0).rank()));
   };
   table["SplitToSequence"] = lowerSplitToSequence;
-  table["ConcatFromSequence"] = lowerConcatFromSequence;
-  table["SequenceConstruct"] = [](Node &node) {
-    node.setOutput(0, Item{.sequence = std::make_shared<Tensors>(node.all())});
-    return Tensor();
-  };
-  table["SequenceLength"] = [](Node &node) {
-    return buildIntegers(node.builder, {}, std::ssize(node.sequence(0)));
-  };
-  table["SequenceAt"] = [](Node &node) {
-    const Tensors &parts = node.sequence(0);
-    int64_t at = node.integer(1), count = std::ssize(parts);
-    require(at >= -count && at < count,
-            "a sequence of " + Twine(count) + " has no position " + Twine(at));
-    return parts[at < 0 ? at + count : at];
-  };
+  table["CenterCropPad"] = lowerCenterCropPad;
 }
 
 } // namespace autopar::onnx

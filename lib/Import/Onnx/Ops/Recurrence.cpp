@@ -52,6 +52,8 @@ static Tensor unroll(Node &node, int64_t gates, int states, Advance advance) {
       Dims shape = isBatchFirst ? Dims{batch, ways, width} : Dims{ways, batch, width};
       cell.state.push_back(getRow(swapLeading(getInput(5 + number, shape)), way));
     }
+    if (states == 2 && node.has(7))
+      cell.peepholes = getRow(getInput(7, {ways, 3 * width}), way);
     Tensor weight = getRow(getInput(1, {ways, gates * width, x.shape()[2]}), way);
     Tensor outputs = runCell(cell, x, weight, biases.slice(0, 0, gates * width), lengths,
                              way == 1 || direction == "reverse", advance);
