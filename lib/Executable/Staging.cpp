@@ -46,14 +46,36 @@ int64_t getStagingBytes(const proto::Collective &collective, const Mesh &mesh) {
   }
 }
 
+int64_t getMixedStagingBytes(const proto::Collective &collective, const Mesh &mesh, bool isOnGpu,
+                             int64_t numOwn) {
+  bool gathers = collective.kind() == proto::Collective::ALL_GATHER;
+  std::optional<Axis> data = mesh.findAxis(AxisRole::Data);
+  if (!data || (!gathers && collective.kind() != proto::Collective::REDUCE_SCATTER))
+    return 0;
+  Layout source = Layout::parse(collective.source_layout(), mesh);
+  Layout target = Layout::parse(collective.target_layout(), mesh);
+  Cut cut = gathers ? getCut(target, source) : getCut(source, target);
+  if (!overlap(cut.axes, {{*data}}) || (numOwn == 1 && subtract(cut.axes, {*data}).empty()))
+    return 0;
+  // The GPUs pass an all-gather's pieces on as messages, which they pack unless each is one run.
+  if (gathers)
+    return isOnGpu && !cut.isContiguous() ? collective.target().bytes() : 0;
+  int64_t bytes = collective.source().bytes();
+  return getSumOffset(collective.dtype(), bytes, isOnGpu) + bytes;
+}
+
 int64_t getStagingBytes(const proto::Executable &executable, const proto::Program &program) {
   // A layout without the time axis has the same shards on this mesh.
   Mesh timed = Mesh::parse(executable.mesh()).withTime(std::max(executable.micro_batches(), 1));
+  bool isOnGpu = !program.uses_cpu_kernels();
+  int64_t numOwn = std::ranges::count(executable.strategy().target(), isOnGpu ? "cuda" : "cpu");
   int64_t bytes = 0;
   for (const proto::Entry &entry : program.entries())
     forEachInstruction(entry, [&](const proto::Instruction &instruction, int64_t) {
-      if (instruction.has_start())
+      if (instruction.has_start() && isOnGpu)
         bytes = std::max(bytes, getStagingBytes(instruction.start(), timed));
+      if (instruction.has_start() && isMixed(executable))
+        bytes = std::max(bytes, getMixedStagingBytes(instruction.start(), timed, isOnGpu, numOwn));
     });
   return bytes;
 }

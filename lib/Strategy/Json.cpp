@@ -63,7 +63,7 @@ static void readList(const Json &json, const std::string &path, const Field *fie
   if ((json.is_string() && field->cpp_type() == Field::CPPTYPE_STRING) ||
       (json.is_object() && field->cpp_type() == Field::CPPTYPE_MESSAGE))
     return appendItem(json, path, field, message);
-  expect(json.is_array(), path, "a list", json);
+  expect(json.is_array(), path, path == "target" ? "a string or a list" : "a list", json);
   for (size_t i = 0; i < json.size(); ++i)
     appendItem(json[i], path + "[" + std::to_string(i) + "]", field, message);
 }

@@ -14,7 +14,7 @@ from typing import Any
 
 from . import files
 from ._native import library, runtime_api
-from .compiler import Compiled, compile_quietly, load_executable
+from .compiler import Compiled, compile_quietly, get_targets, load_executable
 from .errors import CompileWarning, Error
 from .program import Program
 
@@ -29,7 +29,7 @@ def compile_cached(
 ) -> Compiled:
     """Of the processes that want one executable at a time, the first compiles it for all."""
     limit = _find_limit()
-    dumps = strategy.get("target") == "cuda" and os.environ.get("AUTOPAR_DUMP_KERNELS")
+    dumps = "cuda" in get_targets(strategy) and os.environ.get("AUTOPAR_DUMP_KERNELS")
     if not limit or dumps or (folder := _open_folder()) is None:
         on_miss()
         return compile_quietly(program, strategy)

@@ -62,6 +62,12 @@ def read_given_keys(strategy: Strategy) -> dict[str, Any]:
     return keys
 
 
+def get_targets(keys: Mapping[str, Any]) -> set[str]:
+    """The kinds of device that a strategy's `target` names: none, "cpu", "cuda" or both."""
+    target = keys.get("target", "")
+    return {x.strip().lower() for x in ([target] if isinstance(target, str) else target)} - {""}
+
+
 def make_request(caller: str, program: Program, strategy: Strategy) -> compiler_api.Request:
     if not isinstance(program, Program):
         raise Error(

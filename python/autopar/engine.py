@@ -12,7 +12,7 @@ from . import batches, checkpoints, local_batches
 from ._native import checkpoint_api, dlpack, torchrun
 from ._native.runtime_api import Executable, Request, Session
 from .calls import Calls, failing_together
-from .compiler import Compiled
+from .compiler import Compiled, get_targets
 from .errors import Error, describe_type
 from .prefetch import Buffers, Loaded, Prefetched
 
@@ -66,7 +66,7 @@ class Engine:
         self.calls = Calls(
             lambda: Session(executables, transport or "", timeout, weights, gpu),
             self.report["world_size"],
-            is_for_gpu=self.strategy.get("target") == "cuda",
+            is_for_gpu="cuda" in get_targets(self.strategy),
         )
         self._buffers = Buffers(self.calls)
         checkpoints.warn_of_unused_weights(self.calls.require_open())

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .compiler import Strategy, compile
+from .compiler import Strategy, compile, get_targets
 from .errors import Error, StrategyWarning
 from .planning import Verdict, explain, verify_program
 from .program import Program
@@ -80,7 +80,7 @@ def verify_model(
             wrong, len(differences), verify_program(program, asked, model.state_dict(), batch)
         )
     message = f"all {len(differences)} outputs, gradients and tensors of the state are PyTorch's"
-    if asked.get("target") == "cuda":
+    if "cuda" in get_targets(asked):
         message += ", but the GPU's code did not run"
     return Verdict(True, message, len(differences), len(differences), "", "", "", "")
 
@@ -92,7 +92,7 @@ def _comparable(asked: dict[str, Any]) -> tuple[dict[str, Any], Settings]:
             "verify: local SGD and gradient compression differ from PyTorch by design; verify the "
             "strategy without them"
         )
-    on_gpus = asked.get("target") == "cuda"
+    on_gpus = "cuda" in get_targets(asked)
     strategy = {key: value for key, value in asked.items() if not (on_gpus and key in _FOR_GPUS)}
     amp, merge = asked.get("amp"), asked.get("gradient_merge", {})
     if "optimizer" in asked:

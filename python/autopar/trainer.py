@@ -58,7 +58,8 @@ class Trainer:
         this process is one rank, and all processes make the same calls. By default the processes
         that a launcher such as mpirun has started join, and one process runs all ranks. `gpu` is
         the ordinal of its GPU; by default the ranks of a node take theirs in order, or as Paddle's
-        launcher says.
+        launcher says. A job of both CPUs and GPUs takes the transports of CPUs, and its CPU ranks
+        pass over `gpu`.
 
         A rank that waits for a peer for `timeout` seconds stops the job; the default is
         AUTOPAR_TIMEOUT, or else 30 minutes.

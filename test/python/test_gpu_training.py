@@ -81,6 +81,10 @@ class Job:
     def train_serially(self, **strategy):
         return train(self.model, BATCHES, program=self.program, **strategy)
 
+    def assert_serial_result(self, strategy, seed):
+        actual = self.train({"optimizer": ADAMW, **strategy}, AUTOPAR_DOUBLE_SEED=str(seed))
+        assert_same_training(self.model, actual, self.train_serially(optimizer=ADAMW))
+
 
 def assert_as_exact_as_amp(model, actual, batches=BATCHES, program=None):
     """The error against serial f32 is at most twice that of the CPU's serial run under AMP."""
@@ -124,9 +128,7 @@ def test_options_mean_the_same_on_a_gpu(job, strategy):
 @needs_mpi
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_gpus_give_the_serial_result(job, name):
-    seed = str(list(STRATEGIES).index(name))
-    actual = job.train({"optimizer": ADAMW, **STRATEGIES[name]}, AUTOPAR_DOUBLE_SEED=seed)
-    assert_same_training(job.model, actual, job.train_serially(optimizer=ADAMW))
+    job.assert_serial_result(STRATEGIES[name], seed=list(STRATEGIES).index(name))
 
 
 @needs_mpi

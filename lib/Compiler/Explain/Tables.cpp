@@ -32,7 +32,7 @@ std::string describeStep(const Facts &all) {
          all.getBytes("memory_limit") + " of memory." + describeSkewCost(all);
 }
 
-std::string describeRanks(const Facts &program) {
+static std::string listRanks(const Facts &program) {
   constexpr size_t mostRuns = 4;
   std::vector<int64_t> ranks = program.getValues<int64_t>("ranks");
   SmallVector<std::string> runs;
@@ -45,6 +45,11 @@ std::string describeRanks(const Facts &program) {
   if (runs.size() > mostRuns)
     return std::to_string(ranks.size()) + " ranks: " + runs[0] + ", " + runs[1] + ", ...";
   return (ranks.size() == 1 ? "rank " : "ranks ") + llvm::join(runs, ", ");
+}
+
+std::string describeRanks(const Facts &program) {
+  std::string target = program.getText("target");
+  return listRanks(program) + (target.empty() ? "" : " (" + target + ")");
 }
 
 Table listMemory(const Facts &all) {

@@ -20,7 +20,7 @@ public:
     for (int64_t bytes : {program.state_bytes(), program.scratch_bytes(), program.workspace_bytes(),
                           program.staging_bytes(), program.fallback_workspace_bytes()})
       require(bytes >= 0 && bytes <= sizeLimit, "a memory's size", "is negative or too large");
-    requireGpu(program.staging_bytes() != 0, "staging memory");
+    requireGpu(program.staging_bytes() != 0 && !program.uses_cpu_kernels(), "staging memory");
     require(program.rank_tables().empty() || program.rank_tables_size() == program.ranks_size(),
             "the rank tables", "do not have one row for each rank");
     for (const proto::RankTable &row : program.rank_tables())

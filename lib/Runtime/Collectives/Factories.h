@@ -15,6 +15,9 @@ std::unique_ptr<World> createWireWorld(std::shared_ptr<Wire> wire, const std::st
 /// errors. It may be null if the options have an NCCL communicator.
 std::unique_ptr<World> createNcclWorld(std::unique_ptr<World> hosts, const WorldOptions &options,
                                        int numRanks, double timeoutSeconds);
+/// Makes the ascending `gpuRanks` of a world of CPUs GPUs. `chosen` is this process's ordinal.
+std::unique_ptr<World> addGpus(std::unique_ptr<World> hosts, const std::vector<int> &gpuRanks,
+                               std::optional<int> chosen);
 
 /// A wire on which each message is a key of the store. It suits start-up messages and errors, and
 /// nothing larger.

@@ -68,19 +68,19 @@ public:
   int getNumProcesses() const override { return transport->getNumRanks(); }
   std::span<const std::unique_ptr<Transport>> getTransports() override { return {&transport, 1}; }
   std::vector<int> getRanksOnNode() const override { return ranksOnNode; }
-  int getNumRanksOnCores() const override { return numRanksOnCores; }
+  std::vector<int> getRanksOnCores() const override { return ranksOnCores; }
 
   std::vector<std::string> gather(std::string_view bytes, std::string_view purpose) override {
     requireSizes(gatherNumbers(std::ssize(bytes), purpose), purpose);
     return gatherBytes(bytes, purpose);
   }
 
-private:
   std::span<const int64_t> gatherNumbers(int64_t own, std::string_view purpose) override {
     run(sizeRequest, purpose, &own, sizes.data());
     return sizes;
   }
 
+private:
   WireTransport &getWireTransport() { return static_cast<WireTransport &>(*transport); }
 
   void run(WireRequest &request, std::string_view purpose, const void *source, void *target) {
@@ -116,7 +116,7 @@ private:
         ranksOnNode.push_back(rank);
       CPU_AND(&other.cores, &other.cores, &own.cores);
       if (CPU_COUNT(&other.cores) > 0)
-        ++numRanksOnCores;
+        ranksOnCores.push_back(rank);
     }
   }
 
@@ -124,8 +124,7 @@ private:
   /// The size that each process passes in the present gather.
   std::vector<int64_t> sizes;
   WireRequest sizeRequest;
-  std::vector<int> ranksOnNode;
-  int numRanksOnCores = 0;
+  std::vector<int> ranksOnNode, ranksOnCores;
 };
 
 } // namespace

@@ -65,7 +65,7 @@ public:
   int getProcess() const override { return 0; }
   int getNumProcesses() const override { return 1; }
   std::span<const std::unique_ptr<Transport>> getTransports() override { return transports; }
-  int getNumRanksOnCores() const override { return static_cast<int>(transports.size()); }
+  std::vector<int> getRanksOnCores() const override { return getRanksOnNode(); }
 
   std::vector<int> getRanksOnNode() const override {
     std::vector<int> ranks(transports.size());
@@ -77,12 +77,12 @@ public:
     return {std::string(bytes)};
   }
 
-private:
   std::span<const int64_t> gatherNumbers(int64_t own, std::string_view) override {
     number = own;
     return {&number, 1};
   }
 
+private:
   std::vector<std::unique_ptr<Transport>> transports;
   int64_t number = 0;
 };
@@ -147,9 +147,8 @@ static std::unique_ptr<World> joinProcesses(const WorldOptions &options, int num
                          "the launcher's job", numRanks, options.pieceBytes, timeout);
 }
 
-/// Throws Error unless `world` runs as the mapping says. On GPUs, returns this process's ordinal.
-static std::optional<int> follow(const Mapping &mapping, World &world, bool isForGpu) {
-  int rank = world.getTransports().front()->getRank();
+/// Throws Error unless `world` runs as the mapping says. On GPUs, returns the rank's ordinal.
+static std::optional<int> follow(const Mapping &mapping, World &world, int rank, bool isForGpu) {
   const Mapping::Place &own = mapping.places[rank];
   std::vector<int> neighbours = world.getRanksOnNode();
   for (int other = 0; other < std::ssize(mapping.places); ++other)
@@ -170,15 +169,19 @@ static std::optional<int> follow(const Mapping &mapping, World &world, bool isFo
   return static_cast<int>(found - visible->begin());
 }
 
-std::unique_ptr<World> createWorld(const WorldOptions &given, int numRanks, bool isForGpu) {
-  WorldOptions options = given;
-  double timeout = chooseTimeout(options.timeoutSeconds);
-  checkChoice(options, isForGpu);
+static void checkMapping(const WorldOptions &options, int numRanks) {
   if (options.mapping && std::ssize(options.mapping->places) != numRanks)
     throw Error("the mesh has " + std::to_string(numRanks) + " ranks, but the mapping has " +
                 std::to_string(options.mapping->places.size()));
   if (options.mapping && (options.gpu || options.ncclCommunicator != nullptr))
     throw Error("a mapping chooses the GPU, and so cannot go with an ordinal or a communicator");
+}
+
+std::unique_ptr<World> createWorld(const WorldOptions &given, int numRanks, bool isForGpu) {
+  WorldOptions options = given;
+  double timeout = chooseTimeout(options.timeoutSeconds);
+  checkChoice(options, isForGpu);
+  checkMapping(options, numRanks);
   bool hasCommunicator = options.ncclCommunicator != nullptr;
   if (options.transport.empty() && !options.wire && !options.mpiCommunicator && !hasCommunicator)
     options.transport = chooseTransport(numRanks, isForGpu);
@@ -194,13 +197,44 @@ std::unique_ptr<World> createWorld(const WorldOptions &given, int numRanks, bool
   else if (!usesNccl)
     hosts = std::make_unique<ThreadWorld>(numRanks, timeout);
   if (options.mapping)
-    hosts->together("start-up", [&] { options.gpu = follow(*options.mapping, *hosts, isForGpu); });
+    hosts->together("start-up", [&] {
+      options.gpu = follow(*options.mapping, *hosts, hosts->getProcess(), isForGpu);
+    });
   if (usesNccl)
     hosts = createNcclWorld(std::move(hosts), options, numRanks, timeout);
   else
     hosts->setGpu(options.gpu);
   hosts->setTimeoutSeconds(timeout);
   return hosts;
+}
+
+std::unique_ptr<World> createMixedWorld(const WorldOptions &options, int numRanks,
+                                        const std::vector<int> &gpuRanks) {
+  if (options.transport == "nccl" || options.ncclCommunicator != nullptr)
+    throw Error(
+        std::string(options.transport == "nccl" ? "the transport 'nccl'" : "an NCCL communicator") +
+        " does not reach the executable's CPU ranks; use 'mpi', 'gloo' or the launcher's "
+        "default, beside which its GPUs use NCCL by themselves");
+  checkMapping(options, numRanks);
+  WorldOptions forHosts = options;
+  forHosts.gpu.reset();
+  forHosts.mapping.reset();
+  std::unique_ptr<World> hosts = createWorld(forHosts, numRanks);
+  bool isAlone = hosts->getNumProcesses() == 1;
+  if (isAlone && gpuRanks.size() > 1)
+    throw Error("the executable has " + std::to_string(gpuRanks.size()) +
+                " GPU ranks, but a process drives at most one; start one process for each of its " +
+                std::to_string(numRanks) + " ranks with mpirun, srun or torchrun");
+  std::optional<int> gpu = options.gpu;
+  int rank = isAlone ? gpuRanks.front() : hosts->getProcess();
+  bool hasGpu = std::ranges::binary_search(gpuRanks, rank);
+  hosts->together("start-up", [&] {
+    if (options.mapping)
+      gpu = follow(*options.mapping, *hosts, rank, hasGpu);
+    else if (hasGpu && !gpu)
+      gpu = findLaunchersGpu();
+  });
+  return addGpus(std::move(hosts), gpuRanks, gpu);
 }
 
 } // namespace autopar

@@ -46,7 +46,7 @@ Executor::Executor(const LoadedExecutable &executable, Device &device, Transport
   bindings.workspaceBytes = Arenas::getWorkspaceBytes(program);
   bindings.fallbackWorkspaceBytes = program.fallback_workspace_bytes();
   bindings.workspace = arenas.workspace;
-  if (isForGpu(executable.getMessage()))
+  if (executable.isOnGpu(rank))
     bindings.spaces[proto::Buffer::WORKSPACE] = bindings.workspace;
   bindings.kernels = std::move(kernels);
   bindings.stateShifts = std::move(stateShifts);
@@ -116,7 +116,7 @@ Executor::ResolvedEntry Executor::resolve(const proto::Entry &entry) {
     results.emplace_back(getBytes(check.worst()));
   for (const proto::Follower &follower : entry.followers())
     results.emplace_back(getBytes(follower.condition()));
-  StateWrites writes = isForGpu(executable.getMessage())
+  StateWrites writes = isForGpu(executable.getMessage()) || isMixed(executable.getMessage())
                            ? StateWrites()
                            : findStateWrites(executable, program, entry);
   ResolvedEntry resolved = {&entry, std::move(calls),

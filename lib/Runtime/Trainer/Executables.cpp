@@ -74,7 +74,13 @@ public:
 
 private:
   static std::string getTarget(const LoadedExecutable &executable) {
-    return isForGpu(executable.getMessage()) ? "'cuda'" : "'cpu'";
+    if (!isMixed(executable.getMessage()))
+      return isForGpu(executable.getMessage()) ? "'cuda'" : "'cpu'";
+    std::vector<std::string> ranks;
+    for (int rank = 0; rank < executable.getMesh().getNumRanks(); ++rank)
+      if (executable.isOnGpu(rank))
+        ranks.push_back(std::to_string(rank));
+    return "'cuda' for the ranks {" + joinWith(ranks, ", ") + "}";
   }
 
   void compareDevices() const {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 namespace autopar {
 
@@ -17,10 +18,21 @@ static Executables requireAny(Executables executables) {
   return executables;
 }
 
+static std::unique_ptr<World> createWorld(const WorldOptions &options,
+                                          const LoadedExecutable &executable) {
+  int numRanks = executable.getMesh().getNumRanks();
+  if (!isMixed(executable.getMessage()))
+    return createWorld(options, numRanks, isForGpu(executable.getMessage()));
+  std::vector<int> gpuRanks;
+  for (int rank = 0; rank < numRanks; ++rank)
+    if (executable.isOnGpu(rank))
+      gpuRanks.push_back(rank);
+  return createMixedWorld(options, numRanks, gpuRanks);
+}
+
 LocalRanks::LocalRanks(Executables loaded, const TrainerOptions &options)
     : executables(requireAny(std::move(loaded))),
-      world(createWorld(options.world, getExecutable().getMesh().getNumRanks(),
-                        isForGpu(getExecutable().getMessage()))) {
+      world(createWorld(options.world, getExecutable())) {
   requireSameExecutables();
   start([&] {
     requireSharedState(executables);
@@ -34,9 +46,10 @@ void LocalRanks::start(FunctionRef<void()> prepare) {
     prepare();
     return devices.front()->replaysEntries() ? UINT64_MAX : 0;
   });
-  if (!replayAlike)
-    devices.front()->forgoReplay();
   for (size_t index = 0; index < devices.size(); ++index) {
+    // A graph cannot hold the host's part of a collective with CPUs.
+    if (!replayAlike || isMixed(getExecutable().getMessage()))
+      devices[index]->forgoReplay();
     Transport &transport = *world->getTransports()[index];
     size_t bytes = arenas[index].stagingBytes;
     try {
@@ -55,9 +68,7 @@ void LocalRanks::add(std::shared_ptr<const LoadedExecutable> executable) {
     requireSameExecutables();
     world->together("adding an executable", [&] {
       requireAddable(executables);
-      if (!hasOwnAllocator)
-        devices.front()->requireMemory(getRequiredBytes(known + 1) - getRequiredBytes(known));
-      kernels.push_back(devices.front()->load(executables.back()->getMessage().kernels()));
+      load(known);
     });
     isRebound = true;
     start([&] { rebind(); });
@@ -97,17 +108,42 @@ void LocalRanks::requireSameExecutables() const {
                 (executables.size() > 1 ? ", in the same order" : ""));
 }
 
+bool LocalRanks::isOnGpu(size_t index) const {
+  return getExecutable().isOnGpu(world->getTransports()[index]->getRank());
+}
+
+bool LocalRanks::hasGpu() const {
+  for (size_t index = 0; index < world->getTransports().size(); ++index)
+    if (isOnGpu(index))
+      return true;
+  return false;
+}
+
+/// A process has at most one GPU, which takes the host's tensors too.
+Device &LocalRanks::getAdmittingDevice() const {
+  return *devices[isOnGpu(0) ? devices.size() - 1 : 0];
+}
+
 void LocalRanks::createDevices(const TrainerOptions &options) {
-  if (isForGpu(getExecutable().getMessage())) {
-    devices.push_back(
-        createGpuDevice({world->getGpu(), options.stream, options.allocator, switches.usesGraphs,
-                         switches.usesCudnn, switches.usesGroupedMatmul, switches.usesEpilogues}));
-    return;
-  }
-  if (options.stream != nullptr)
+  const LoadedExecutable &executable = getExecutable();
+  int numCpus = static_cast<int>(world->getTransports().size()) - (hasGpu() ? 1 : 0);
+  if (options.stream != nullptr && !hasGpu() && !isMixed(executable.getMessage()))
     throw Error("a CUDA stream is given, but the executable is for CPUs");
-  devices = createCpuDevices(static_cast<int>(world->getTransports().size()),
-                             world->getNumRanksOnCores(), options.allocator);
+  if (options.allocator && hasGpu() && numCpus > 0)
+    throw Error("one allocator cannot supply both CPU ranks and a GPU; give none, or start a "
+                "process for each rank");
+  if (numCpus > 0) {
+    std::vector<int> sharers = world->getRanksOnCores();
+    size_t numGpus = std::erase_if(sharers, [&](int rank) { return executable.isOnGpu(rank); });
+    devices = createCpuDevices(numCpus, static_cast<int>(sharers.size()), options.allocator,
+                               static_cast<int>(numGpus));
+  }
+  for (size_t index = 0; index < world->getTransports().size(); ++index)
+    if (isOnGpu(index))
+      devices.insert(devices.begin() + static_cast<ptrdiff_t>(index),
+                     createGpuDevice({world->getGpu(), options.stream, options.allocator,
+                                      switches.usesGraphs, switches.usesCudnn,
+                                      switches.usesGroupedMatmul, switches.usesEpilogues}));
 }
 
 std::vector<const proto::Program *> LocalRanks::getPrograms(int rank, int numShapes) const {
@@ -118,31 +154,48 @@ std::vector<const proto::Program *> LocalRanks::getPrograms(int rank, int numSha
   return programs;
 }
 
-int64_t LocalRanks::getRequiredBytes(int numShapes) const {
+int64_t LocalRanks::getRequiredBytes(size_t index, int numShapes) const {
+  int own = world->getTransports()[index]->getRank();
   int64_t bytes = 0;
-  for (int rank : isForGpu(getExecutable().getMessage())
-                      ? std::vector{world->getTransports().front()->getRank()}
-                      : world->getRanksOnNode())
-    if (bytes < int64_t{1} << 60)
-      bytes += Arenas::getRequiredBytes(getPrograms(rank, numShapes), *devices.front());
+  for (int rank : isOnGpu(index) ? std::vector{own} : world->getRanksOnNode())
+    if (numShapes > 0 && bytes < int64_t{1} << 60 &&
+        getExecutable().isOnGpu(rank) == isOnGpu(index))
+      bytes += Arenas::getRequiredBytes(getPrograms(rank, numShapes), *devices[index]);
   return bytes;
+}
+
+void LocalRanks::load(int known) {
+  kernels.resize(executables.size());
+  std::array<bool, 2> isLoaded{};
+  for (size_t index = 0; index < devices.size(); ++index) {
+    size_t kind = isOnGpu(index) ? 1 : 0;
+    // Devices that were made together share their kernels and their memory.
+    if (std::exchange(isLoaded[kind], true))
+      continue;
+    for (int shape = known; shape < getNumShapes(); ++shape) {
+      const LoadedExecutable &executable = getExecutable(shape);
+      const proto::Program &program =
+          executable.getProgram(world->getTransports()[index]->getRank());
+      kernels[shape][kind] = devices[index]->load(getKernels(executable.getMessage(), program));
+    }
+    if (!hasOwnAllocator)
+      devices[index]->requireMemory(getRequiredBytes(index, getNumShapes()) -
+                                    getRequiredBytes(index, known));
+  }
 }
 
 void LocalRanks::allocate(const TrainerOptions &options) {
   switches = DebugSwitches::fromEnvironment();
   hasOwnAllocator = static_cast<bool>(options.allocator);
   createDevices(options);
-  for (const auto &executable : executables)
-    kernels.push_back(devices.front()->load(executable->getMessage().kernels()));
-  if (!hasOwnAllocator)
-    devices.front()->requireMemory(getRequiredBytes(getNumShapes()));
+  load(0);
   for (size_t index = 0; index < devices.size(); ++index)
     arenas.push_back(Arenas::allocate(
         getPrograms(world->getTransports()[index]->getRank(), getNumShapes()), *devices[index]));
   createExecutors();
   timings.resize(devices.size());
   // A GPU would be idle while another thread wakes up to launch its work.
-  if (isForGpu(getExecutable().getMessage()))
+  if (hasGpu() && devices.size() == 1)
     return;
   // Polling would take a core from the ranks, or from the caller between steps.
   threads =
@@ -155,7 +208,8 @@ void LocalRanks::createExecutors() {
     Transport &transport = *world->getTransports()[index];
     for (int shape = 0; shape < getNumShapes(); ++shape)
       executors[shape].push_back(std::make_unique<Executor>(
-          getExecutable(shape), *devices[index], transport, arenas[index], kernels[shape], switches,
+          getExecutable(shape), *devices[index], transport, arenas[index],
+          kernels[shape][isOnGpu(index) ? 1 : 0], switches,
           findStateShifts(getExecutable(), getExecutable(shape), transport.getRank())));
   }
 }

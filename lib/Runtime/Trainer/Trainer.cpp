@@ -92,7 +92,7 @@ void Trainer::bindRank(int index, const Batch &batch) {
     std::ranges::fill(own, std::nullopt);
   else
     bindTensors(specs, getInputShape, getRankTensors(batch, index, inputs.size()), batch.isSharded,
-                &executor.getDevice(), own);
+                &ranks.getAdmittingDevice(), own);
   for (size_t i = 0; i < specs.size(); ++i)
     if (specs[i].role == proto::Tensor::ARGUMENT)
       own[i] = makeTensor(&arguments[i], getHostType(proto::F64), {});
@@ -222,8 +222,7 @@ void Trainer::run(std::string_view entryName, Batch batch, std::optional<double>
 
   // Processes have no rendezvous at which to agree on dropping a step, and a GPU runs a step
   // without pause.
-  bool canDrop =
-      ranks.getWorld().getNumProcesses() == 1 && !isForGpu(ranks.getExecutable().getMessage());
+  bool canDrop = ranks.getWorld().getNumProcesses() == 1 && !ranks.hasGpu();
   auto release = [](Interrupt *held) { held->release(); };
   std::unique_ptr<Interrupt, decltype(release)> interrupt(canDrop ? Interrupt::getCurrent()
                                                                   : nullptr);

@@ -35,8 +35,7 @@ std::unique_ptr<Trainer> Trainer::fromFile(Executables executables, const Traine
 
 void Trainer::setWeights(std::span<const NamedTensor> weights, UnknownWeights unknown) {
   std::vector<const DLTensor *> state =
-      matchWeights(ranks.getExecutable().getState(), weights, unknown,
-                   ranks.getExecutors().front()->getDevice());
+      matchWeights(ranks.getExecutable().getState(), weights, unknown, ranks.getAdmittingDevice());
   ranks.run([&](int, Executor &executor) {
     for (int i = 0; i < std::ssize(state); ++i)
       if (state[i] != nullptr)
@@ -61,7 +60,7 @@ void Trainer::setState(std::string_view name, const DLTensor &tensor) {
     int index = findState(name);
     checkTensor(tensor, state[index].dtype, state[index].shape, Conversion::IntegersAndFloats,
                 state[index].isWeight() ? "weight" : "the state", name,
-                &ranks.getExecutors().front()->getDevice());
+                &ranks.getAdmittingDevice());
     ranks.run([&](int, Executor &executor) {
       for (int i = 0; i < std::ssize(state); ++i)
         if (i == index || (state[i].isCopy() && state[i].owner == index))

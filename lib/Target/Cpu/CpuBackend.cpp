@@ -2,6 +2,7 @@
 #include "Target.h"
 #include "Target/Backend.h"
 #include "autopar/Core/Executable.h"
+#include "autopar/Executable/Staging.h"
 #include "autopar/Executable/Workspace.h"
 #include "llvm/ADT/StringMap.h"
 
@@ -32,7 +33,9 @@ public:
     return makeBuffer(proto::Buffer::SCRATCH, 0, bytes);
   }
 
-  void finish(proto::Program &program, const proto::Executable &) override {
+  void finish(proto::Program &program, const proto::Executable &executable) override {
+    if (program.uses_cpu_kernels())
+      program.set_staging_bytes(getStagingBytes(executable, program));
     for (const proto::Entry &entry : program.entries())
       program.set_workspace_bytes(std::max(program.workspace_bytes(), workspaceBytes(entry)));
   }

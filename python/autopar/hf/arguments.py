@@ -6,7 +6,7 @@ from typing import Any
 import transformers
 
 from .._native import runtime_api
-from ..compiler import Strategy, read_given_keys
+from ..compiler import Strategy, get_targets, read_given_keys
 from ..errors import Error
 from ..local_batches import row_shares
 
@@ -121,7 +121,7 @@ def make_strategy(
             )
     keys["seed"] = keys["seed"] or args.seed
     keys["target"] = keys["target"] or ("cuda" if args.device.type == "cuda" else "cpu")
-    if args.tf32 and keys["target"] == "cuda":
+    if args.tf32 and "cuda" in get_targets(keys):
         keys["tf32"] = True
     if precision == "bf16":
         keys.setdefault("amp", {"dtype": "bf16"})

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import transformers
 
+from ..compiler import get_targets
 from ..errors import Error
 from ..loop import parallelize
 from ..loop.padding import Checked
@@ -156,7 +157,7 @@ class Job:
             clip_norm=_clip_norm(args),
             pad=Checked(self._freedoms.pad),
             timeout=args.ddp_timeout,
-            gpu=args.device.index if args.device.type == strategy["target"] == "cuda" else None,
+            gpu=args.device.index if args.device.type in get_targets(strategy) & {"cuda"} else None,
         )
         self._parallel.load_extra_state(self.extra_state)
         self._merged, self._clip_norm = merged, _clip_norm(args)

@@ -44,7 +44,7 @@ class Session:
         if not self.engine and not self._lobby:
             keys = self.strategies.without_model(has_weights=False)
             compiled = compile_quietly(Program(_NO_PROGRAM), keys)
-            self._lobby = Engine([compiled], self.strategies.placement, None)
+            self._lobby = Engine([compiled], self.strategies.place(compiled), None)
         engine = self.engine or self._lobby
         assert engine
         return engine
@@ -76,7 +76,7 @@ class Session:
         """Makes an engine from the model and the optimizers, and from a checkpoint that waits."""
         self._close_engines()
         host, load = self.host, self.host.pending
-        engine = Engine([compiled], self.strategies.placement, None)
+        engine = Engine([compiled], self.strategies.place(compiled), None)
         with engine.closed_on_failure():
             for info in engine.state.values():
                 if info.role == "constant":

@@ -8,7 +8,7 @@ import torch
 
 from .. import cache, local_batches
 from .._native import runtime_api
-from ..compiler import Strategy, read_given_keys
+from ..compiler import Compiled, Strategy, get_targets, read_given_keys
 from ..engine import Placement
 from ..errors import Error
 from ..topology import Topology
@@ -54,15 +54,19 @@ class Strategies:
             self._optimizer["clip_norm"] = clip_norm if clip_norm < math.inf else 1e300
 
         gpus = {x.device.index for x in model.parameters() if x.device.type == "cuda"}
-        self._given["target"] = self._given["target"].strip().lower() or ("cuda" if gpus else "cpu")
-        if self._given["target"] == "cuda" and placement.gpu is None and len(gpus) == 1:
+        if not get_targets(self._given):
+            self._given["target"] = "cuda" if gpus else "cpu"
+        self._targets = get_targets(self._given)
+        if "cuda" in self._targets and placement.gpu is None and len(gpus) == 1:
             placement = placement._replace(gpu=gpus.pop())
-        self.placement = placement
+        self._placement = placement
         self.processes = 1 if placement.transport == "threads" else runtime_api.count_processes()
         # A sampler needs its place before there is a batch to plan for.
         if is_local and self.processes > 1 and not self._given["mesh"]:
             self._given["mesh"] = f"dp={self.processes}"
-        if self._given["target"] == "cuda":
+        if isinstance(listed := self._given["target"], list) and self.processes == 1:
+            self._given["mesh"] = self._given["mesh"] or f"dp={len(listed)}"
+        if "cuda" in self._targets:
             self._given["auto"] = self._describe_gpus() | self._given.get("auto", {})
         self.mesh: str = Topology(self._given["mesh"]).mesh
         if is_local and self.processes > 1 and "cluster" in self._given:
@@ -92,11 +96,21 @@ class Strategies:
     def _describe_gpus(self) -> Keys:
         """The planner knows neither their number nor, without a cluster file, their memory."""
         keys: Keys = {} if self._given["mesh"] else {"devices": self.processes}
-        if "cluster" not in self._given and torch.cuda.is_available():
+        # Processes without a GPU must come to the same plan.
+        if (
+            "cluster" not in self._given
+            and "cpu" not in self._targets
+            and torch.cuda.is_available()
+        ):
             keys["memory_limit"] = int(
                 _USABLE_SHARE * torch.cuda.get_device_properties(0).total_memory
             )
         return keys
+
+    def place(self, compiled: Compiled) -> Placement:
+        """A job of both kinds has no use for its GPU while it runs a program `without_model`."""
+        used = get_targets(compiled.report()["strategy"])
+        return self._placement if used == self._targets else self._placement._replace(gpu=None)
 
     def first(self, kind: str) -> Keys:
         """For the executable that lays out the state."""
@@ -118,7 +132,10 @@ class Strategies:
 
     def without_model(self, *, has_weights: bool) -> Keys:
         """For a program that computes nothing, and that divides its weights among the processes."""
-        keys = {key: self._given[key] for key in ("target", "cuda_arch", "cpu_features")}
+        # Which processes are GPUs may depend on a mesh that is not yet planned, but all have CPUs.
+        target = "cpu" if "cpu" in self._targets else min(self._targets)
+        own = "cpu_features" if target == "cpu" else "cuda_arch"
+        keys = {"target": target, own: self._given[own]}
         is_sharded = has_weights and self.processes > 1
         return keys | {"mesh": f"dp={self.processes}", "sharding": {"stage": 3 * is_sharded}}
 

@@ -37,6 +37,29 @@ TEST(StrategyOptions, ReadsListsBooleansAndIntegersFromJson) {
       R"("sequence_parallel":false,"target":"cpu","tf32":false})");
 }
 
+TEST(StrategyOptions, ATargetForEachPositionOnDp) {
+  proto::Strategy strategy =
+      parse(R"({"mesh": "pp=2,dp=3", "target": ["CUDA", "cpu", "cuda"], "tf32": true,
+                "cpu_features": "+avx2"})");
+  EXPECT_THAT(printStrategy(strategy), testing::HasSubstr(R"("target":["cuda","cpu","cuda"])"));
+  EXPECT_TRUE(isMixed(strategy));
+  for (int rank = 0; rank < 6; ++rank)
+    EXPECT_EQ(isOnGpu(strategy, Mesh::parse(strategy.mesh()), rank), rank % 3 != 1);
+  EXPECT_EQ(printStrategy(parse("mesh: 'dp=2' target: ['cuda', 'cuda']")),
+            printStrategy(parse("mesh: 'dp=2' target: 'cuda'")));
+
+  const std::string pair = "target: ['cuda', 'cpu'] ";
+  expectRefusal(pair + "mesh: 'dp=3'", "'target' lists 2 devices", "mesh 'dp=3' has 3");
+  expectRefusal(pair + "mesh: 'tp=2'", "mesh 'tp=2' has no such axis");
+  expectRefusal(pair, "the strategy has no 'mesh'");
+  expectRefusal("mesh: 'dp=2' target: ['cuda', 'gpu']", "unknown target[1] 'gpu'");
+  expectRefusal(R"({"target": ["cuda", 1]})", "'target[1]' must be a string");
+  expectRefusal(R"({"target": 1})", "'target' must be a string or a list");
+  expectRefusal(pair + "mesh: 'dp=2' optimizer { type: 'sgd' momentum: 0.9 } "
+                       "communication { dgc {} }",
+                "cannot be used with both 'cpu' and 'cuda'");
+}
+
 TEST(StrategyOptions, RefusesJsonOfTheWrongType) {
   for (const char *value : {"1.5", "true", "\"2\"", "1e19", "-1e19", "9223372036854775808"})
     expectRefusal(std::string("{\"micro_batches\": ") + value + "}",

@@ -40,6 +40,21 @@ const auto cases = std::to_array<Case>({
     {Collective::PERMUTE, "x=2,y=2", "[12:x, 12:y]", "[12:y, 12:x]"},
     {Collective::EXCHANGE, "pp=2,y=2", "[15:y, 9] stages(0)", "[15, 9:y] stages(1)"},
     {Collective::EXCHANGE, "pp=4", "[90] stages(3)", "[90] stages(1)"},
+    {Collective::ALL_REDUCE, "dp=5", "[1001] partial(dp)", "[1001]"},
+    {Collective::ALL_REDUCE, "dp=5", "[] partial_min(dp)", "[]"},
+    {Collective::REDUCE_SCATTER, "dp=5", "[23, 4] partial(dp)", "[23:dp, 4]"},
+    {Collective::REDUCE_SCATTER, "dp=5", "[4, 3 x 3 x 7] partial(dp)", "[4, 3 x 3:dp x 7]"},
+    {Collective::ALL_GATHER, "dp=5", "[23:dp, 4]", "[23, 4]"},
+    {Collective::ALL_GATHER, "dp=5", "[5, 10:dp, 11]", "[5, 10, 11]"},
+    {Collective::ALL_GATHER, "dp=5", "[1:dp]", "[1]"},
+    {Collective::ALL_TO_ALL, "dp=5", "[13:dp, 7, 19]", "[13, 7:dp, 19]"},
+    {Collective::ALL_REDUCE, "dp=3,y=2", "[99] partial(y)", "[99]"},
+    {Collective::ALL_REDUCE, "dp=3,y=2", "[1:y, 99] partial_max(dp)", "[1:y, 99]"},
+    {Collective::REDUCE_SCATTER, "dp=3,y=2", "[7, 50] partial(dp, y)", "[7:y+dp, 50]"},
+    {Collective::ALL_GATHER, "dp=3,y=2", "[3 x 5:dp x 2, 3 x 3:y]", "[30, 3 x 3:y]"},
+    {Collective::ALL_GATHER, "dp=3,y=2", "[2, 70:y+dp]", "[2, 70]"},
+    {Collective::PERMUTE, "dp=3,y=2", "[12:dp+y, 5]", "[12:y+dp, 5]"},
+    {Collective::EXCHANGE, "dp=3,y=2", "[7:dp, 9:y]", "[7:y, 9:dp]"},
 });
 
 /// Small whole numbers, whose sums are exact in any order.
@@ -64,16 +79,20 @@ struct Call {
 };
 
 /// Starts all collectives before it waits for any, over two communicators, with and without a
-/// graph.
-void compareWithThreads(int numRanks) {
+/// graph. With `gpuRanks`, the other ranks are CPUs.
+void compareWithThreads(int numRanks, const std::vector<int> &gpuRanks = {}) {
+  bool isMixed = !gpuRanks.empty();
   std::vector<std::unique_ptr<Transport>> threads = createThreadTransports(numRanks, 60);
   std::vector<std::vector<Call>> allCalls(numRanks);
   auto body = [&](int rank, const WorldOptions &options) {
     std::unique_ptr<Device> device;
     Memory staging;
-    std::unique_ptr<World> world = createWorld(options, numRanks, /*isForGpu=*/true);
+    std::unique_ptr<World> world = isMixed ? createMixedWorld(options, numRanks, gpuRanks)
+                                           : createWorld(options, numRanks, /*isForGpu=*/true);
     Transport &transport = *world->getTransports().front();
-    device = createGpuDevice({world->getGpu()});
+    bool isOnGpu = world->getGpu().has_value();
+    device = isOnGpu ? createGpuDevice({.ordinal = world->getGpu(), .usesGraphs = !isMixed})
+                     : std::move(createCpuDevices(1, numRanks).front());
     std::vector<Call> &calls = allCalls[rank];
     std::vector<std::unique_ptr<Request>> requests;
     int64_t stagingBytes = 0;
@@ -84,8 +103,13 @@ void compareWithThreads(int numRanks) {
           continue;
         Collective message = makeCollective(test.kind, dtype, test.source, test.target);
         message.set_communicator(static_cast<int>(calls.size() % 2));
-        stagingBytes = std::max(stagingBytes, getStagingBytes(message, mesh));
         Call &call = calls.emplace_back(resolveCollective(message, mesh, rank));
+        stagingBytes = std::max(stagingBytes, getStagingBytes(message, mesh));
+        int64_t width = getByteWidth(dtype);
+        message.mutable_source()->set_bytes(call.collective.source.getNumElements() * width);
+        message.mutable_target()->set_bytes(call.collective.target.getNumElements() * width);
+        if (isMixed)
+          stagingBytes = std::max(stagingBytes, getMixedStagingBytes(message, mesh, isOnGpu, 2));
         requests.push_back(transport.prepare(call.collective));
         call.onThreads = threads[rank]->prepare(call.collective);
         call.expected.resize(call.collective.target.getNumElements() * getByteWidth(dtype));
@@ -129,6 +153,19 @@ TEST(NcclTransport, TwoRanksGetWhatThreadsGet) {
 TEST(NcclTransport, FourRanksGetWhatThreadsGet) {
   REQUIRE_GPUS(4);
   compareWithThreads(4);
+}
+
+TEST(MixedTransport, OneGpuAndCpusGetWhatThreadsGet) {
+  compareWithThreads(2, {1});
+  compareWithThreads(5, {2});
+}
+
+TEST(MixedTransport, SeveralGpusAndCpusGetWhatThreadsGet) {
+  REQUIRE_GPUS(4);
+  compareWithThreads(5, {0, 2, 3});
+  compareWithThreads(5, {1, 2, 3, 4});
+  compareWithThreads(6, {0, 1, 4, 5});
+  compareWithThreads(6, {2, 3});
 }
 
 TEST(NcclTransport, GathersStringsLongerThanItsBuffers) {

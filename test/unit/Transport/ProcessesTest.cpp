@@ -262,7 +262,7 @@ TEST_P(Processes, ShareOnlyTheCoresThatTheirBindingsShare) {
     EXPECT_EQ(sched_setaffinity(0, sizeof(one), &one), 0);
     std::unique_ptr<World> world = createWorld(own, numRanks);
     sched_setaffinity(0, sizeof(all), &all);
-    EXPECT_EQ(world->getNumRanksOnCores(), rank == 0 ? 1 : 3);
+    EXPECT_EQ(std::ssize(world->getRanksOnCores()), rank == 0 ? 1 : 3);
     EXPECT_THAT(world->getRanksOnNode(), ElementsAre(0, 1, 2, 3));
   });
 }

@@ -18,7 +18,8 @@ class Request {
 public:
   virtual ~Request() = default;
 
-  /// Does not block. The transport owns both buffers until `wait` returns.
+  /// The transport owns both buffers until `wait` returns. It blocks only if the group has both
+  /// CPUs and GPUs, and then cannot be captured.
   virtual void start(const std::byte *source, std::byte *target) = 0;
   /// Blocks until the target is written and the source is free. Throws Error if a peer failed, or
   /// did not come within the time-out. The caller then aborts the transport, saying where it was.
@@ -53,7 +54,7 @@ public:
     }
   }
 
-  // The remaining members do something only on a GPU.
+  // The remaining members do something only in a job with GPUs.
 
   /// Makes the requests prepared so far ready to start. All ranks call it together. `stream` is the
   /// CUstream that computes, and `staging` is device memory; both must outlive the requests. A

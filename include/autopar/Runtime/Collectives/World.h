@@ -22,8 +22,8 @@ public:
   virtual std::span<const std::unique_ptr<Transport>> getTransports() = 0;
   /// The ranks that share this node's memory, ascending.
   virtual std::vector<int> getRanksOnNode() const = 0;
-  /// The number of ranks that divide the cores on which this process may run.
-  virtual int getNumRanksOnCores() const = 0;
+  /// The ranks that divide the cores on which this process may run.
+  virtual std::vector<int> getRanksOnCores() const = 0;
   /// The ordinal of this process's GPU, if the job prescribes one.
   std::optional<int> getGpu() const { return gpu; }
   void setGpu(std::optional<int> ordinal) { gpu = ordinal; }
@@ -34,6 +34,9 @@ public:
   /// Returns the bytes that each process passes. Throws Error, naming `purpose`, if a process does
   /// not arrive.
   virtual std::vector<std::string> gather(std::string_view bytes, std::string_view purpose) = 0;
+  /// Returns the number that each process passes, valid until the next call. Every step calls it,
+  /// so it does not allocate. `gather` begins with the same exchange, of sizes.
+  virtual std::span<const int64_t> gatherNumbers(int64_t own, std::string_view purpose) = 0;
 
   /// Runs `attempt`. If it throws in any process, all processes throw the first one's message, so
   /// that they stay in step.
@@ -45,19 +48,15 @@ public:
   /// means that its process is in another call.
   static void requireSizes(std::span<const int64_t> numbers, std::string_view purpose);
 
-protected:
-  /// Returns the number that each process passes, valid until the next call. Every step calls it,
-  /// so it does not allocate. `gather` begins with the same exchange, of sizes.
-  virtual std::span<const int64_t> gatherNumbers(int64_t own, std::string_view purpose) = 0;
-
 private:
   std::optional<int> gpu;
   double timeLimit = defaultTimeoutSeconds;
 };
 
 struct WorldOptions {
-  /// "threads", "mpi" or "gloo" for CPUs, and "nccl" for GPUs. If it is empty, the processes that
-  /// mpirun, srun or torchrun has started join, and one process runs all ranks.
+  /// "threads", "mpi" or "gloo" for CPUs, and "nccl" for GPUs. A job with both takes those for
+  /// CPUs. If it is empty, the processes that mpirun, srun or torchrun has started join, and one
+  /// process runs all ranks.
   std::string transport;
   /// How long a rank waits for a peer before it stops the job; it may be infinite. 0 means
   /// AUTOPAR_TIMEOUT, or else `defaultTimeoutSeconds`.
@@ -73,7 +72,7 @@ struct WorldOptions {
   int64_t pieceBytes = 0;
   /// For "nccl": an ncclComm_t of all ranks, in the place of MPI. It is split, and then left alone.
   void *ncclCommunicator = nullptr;
-  /// For "nccl": the ordinal of this process's GPU. Default: by the rank's place on its node.
+  /// The ordinal of this process's GPU, if it has one. Default: by the rank's place on its node.
   std::optional<int> gpu;
   /// Gives each rank its GPU. It is an error if the launcher has grouped the ranks into nodes
   /// differently.
@@ -88,6 +87,10 @@ std::string chooseTransport(int numRanks, bool isForGpu);
 /// `numRanks`.
 std::unique_ptr<World> createWorld(const WorldOptions &options, int numRanks,
                                    bool isForGpu = false);
+
+/// The same for a job in which the ascending `gpuRanks` are GPUs, and the others CPUs.
+std::unique_ptr<World> createMixedWorld(const WorldOptions &options, int numRanks,
+                                        const std::vector<int> &gpuRanks);
 
 } // namespace autopar
 

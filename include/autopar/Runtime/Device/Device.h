@@ -124,9 +124,10 @@ public:
 };
 
 /// The devices of `count` ranks. This process's cores, or AUTOPAR_THREADS, are divided among
-/// `sharers` ranks, by default these.
+/// `sharers` ranks, by default these. `reserved` cores are left to ranks that drive GPUs.
 std::vector<std::unique_ptr<Device>> createCpuDevices(int count, int sharers = 0,
-                                                      const Allocator &allocator = nullptr);
+                                                      const Allocator &allocator = nullptr,
+                                                      int reserved = 0);
 
 struct GpuOptions {
   /// Default: the GPU of `stream`, or else that of the thread's current context, or else 0.

@@ -31,7 +31,8 @@ struct Timings {
   std::vector<Rank> ranks;
 };
 
-/// The ranks of a job that run in this process, each with its memory and, on CPUs, a thread.
+/// The ranks of a job that run in this process, each with its memory and, unless it is a lone GPU,
+/// a thread.
 class LocalRanks {
 public:
   /// The state starts as zero. Throws Error, in all processes, unless they hold the same
@@ -53,9 +54,13 @@ public:
   std::span<const std::unique_ptr<Executor>> getExecutors(int shape = 0) const {
     return executors[shape];
   }
+  /// Whether one of this process's ranks is a GPU.
+  bool hasGpu() const;
+  /// The device that accepts only those of the caller's tensors that all of these ranks can read.
+  Device &getAdmittingDevice() const;
 
-  /// Runs `job(index, executor)` on the thread of each rank, which for a GPU is the caller's. If
-  /// one throws, all ranks of the job stop, and this object is no longer healthy.
+  /// Runs `job(index, executor)` on the thread of each rank, which for a lone GPU is the caller's.
+  /// If one throws, all ranks of the job stop, and this object is no longer healthy.
   void run(FunctionRef<void(int, Executor &)> job, int shape = 0);
   /// The time that `run` has taken on each rank since `resetTimings`.
   std::span<const Timings::Rank> getTimings() const { return timings; }
@@ -75,8 +80,11 @@ private:
   void requireSameExecutables() const;
   void createDevices(const TrainerOptions &options);
   std::vector<const proto::Program *> getPrograms(int rank, int numShapes) const;
-  /// The memory that the first `numShapes` executables need on this rank's GPU or node.
-  int64_t getRequiredBytes(int numShapes) const;
+  bool isOnGpu(size_t index) const;
+  /// The memory that the first `numShapes` executables need on a device's GPU or node.
+  int64_t getRequiredBytes(size_t index, int numShapes) const;
+  /// Loads the kernels of the executables from `known` on, and requires the memory that they add.
+  void load(int known);
   void allocate(const TrainerOptions &options);
   void createExecutors();
   /// Gives all executables new memory beside the state, and new executors.
@@ -91,8 +99,8 @@ private:
   DebugSwitches switches;
   bool hasOwnAllocator = false;
   std::vector<std::unique_ptr<Device>> devices;
-  /// The kernels of each shape.
-  std::vector<Kernels> kernels;
+  /// The kernels of each shape, for CPUs and for the GPU.
+  std::vector<std::array<Kernels, 2>> kernels;
   /// The arenas of each device. Like the devices, they outlive the transports that use the staging
   /// memory.
   std::vector<Arenas> arenas;

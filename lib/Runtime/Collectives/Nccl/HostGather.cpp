@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <numeric>
 
 namespace autopar::nccl {
 
@@ -12,19 +11,17 @@ using cuda::toDevice;
 static constexpr size_t bufferBytes = size_t{8} << 20, pieceAlignment = 16;
 
 HostGather::HostGather(const CommStream &commStream, Communicator &everyone, Watchdog &watchdog,
-                       int numRanks)
+                       const std::vector<int> &ranks, int position)
     : commStream(commStream), everyone(everyone), watchdog(watchdog),
-      wait{.group = std::vector<int>(numRanks), .needsAll = true}, numRanks(numRanks),
+      wait{.group = ranks, .needsAll = true}, numRanks(ranks.size()), position(position),
       pieceBytes((bufferBytes / numRanks / pieceAlignment + 1) * pieceAlignment),
       pinned(commStream.allocatePinned(pieceBytes * numRanks)),
       onGpu(commStream.allocate(pieceBytes * numRanks, "the transport's messages")),
-      numbers(numRanks) {
-  std::iota(wait.group.begin(), wait.group.end(), 0);
-}
+      numbers(numRanks) {}
 
 void HostGather::gatherPieces(std::string_view own, size_t bytes) {
   const cuda::Driver &driver = getDriver();
-  std::byte *place = onGpu.get() + watchdog.getRank() * bytes;
+  std::byte *place = onGpu.get() + position * bytes;
   std::memset(pinned.get(), 0, bytes);
   own.copy(reinterpret_cast<char *>(pinned.get()), bytes);
   driver.cuMemcpyHtoDAsync(toDevice(place), pinned.get(), bytes, commStream.getStream());

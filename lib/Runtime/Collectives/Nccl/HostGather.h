@@ -9,9 +9,9 @@ namespace autopar::nccl {
 /// Gathers the hosts' strings through NCCL, in pieces that pass through preallocated buffers.
 class HostGather {
 public:
-  /// `everyone` has all ranks, in their order.
+  /// `everyone` has the `ranks`, in their order, and this one at `position`.
   HostGather(const CommStream &commStream, Communicator &everyone, Watchdog &watchdog,
-             int numRanks);
+             const std::vector<int> &ranks, int position);
   ~HostGather() { commStream.drain(); }
 
   // These return what each rank passes. All ranks call them together. They throw Error, naming
@@ -30,7 +30,7 @@ private:
   Communicator &everyone;
   Watchdog &watchdog;
   Wait wait;
-  size_t numRanks, pieceBytes;
+  size_t numRanks, position, pieceBytes;
   std::shared_ptr<std::byte> pinned, onGpu;
   std::vector<int64_t> numbers;
 };

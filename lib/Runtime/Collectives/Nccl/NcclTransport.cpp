@@ -4,8 +4,8 @@
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Launcher.h"
 
+#include <algorithm>
 #include <iostream>
-#include <numeric>
 
 namespace autopar::nccl {
 
@@ -13,12 +13,14 @@ namespace autopar::nccl {
 static constexpr int closingSeconds = 5;
 static constexpr int exchangeStream = -1;
 
-NcclTransport::NcclTransport(cuda::Context gpu, WireTransport *wire, int rank, int numRanks,
-                             double timeoutSeconds)
-    : gpu(std::move(gpu)), startUp{"start-up", std::vector<int>(numRanks), /*needsAll=*/true},
+NcclTransport::NcclTransport(cuda::Context gpu, WireTransport *wire, int rank,
+                             std::vector<int> ranks, double timeoutSeconds)
+    : gpu(std::move(gpu)), startUp{"start-up", std::move(ranks), /*needsAll=*/true},
       ordersImplicitly(getVariable("NCCL_LAUNCH_ORDER_IMPLICIT") == "1"),
-      watchdog(*this, wire, rank, numRanks, timeoutSeconds) {
-  std::iota(startUp.group.begin(), startUp.group.end(), 0);
+      watchdog(*this, wire, rank, static_cast<int>(startUp.group.size()), timeoutSeconds) {}
+
+int NcclTransport::getPosition() const {
+  return static_cast<int>(std::ranges::find(startUp.group, getRank()) - startUp.group.begin());
 }
 
 NcclTransport::~NcclTransport() {
@@ -40,16 +42,16 @@ NcclTransport::~NcclTransport() {
 
 void NcclTransport::join(const ncclUniqueId &id) {
   cuda::Context::Scope scope(gpu);
-  getEveryone().join(id, getRank(), getNumRanks(), startUp);
+  getEveryone().join(id, getPosition(), getNumRanks(), startUp);
   made.insert({0, startUp.group});
-  hostGather.emplace(getCommStream(0), getEveryone(), watchdog, getNumRanks());
+  hostGather.emplace(getCommStream(0), getEveryone(), watchdog, startUp.group, getPosition());
 }
 
 void NcclTransport::join(ncclComm_t parent) {
   cuda::Context::Scope scope(gpu);
   Communicator(gpu, watchdog, parent).split(&getEveryone(), 0, getRank(), startUp);
   made.insert({0, startUp.group});
-  hostGather.emplace(getCommStream(0), getEveryone(), watchdog, getNumRanks());
+  hostGather.emplace(getCommStream(0), getEveryone(), watchdog, startUp.group, getPosition());
 }
 
 std::span<const int64_t> NcclTransport::gatherNumbers(int64_t own, std::string_view purpose) {
@@ -73,8 +75,8 @@ Communicator &NcclTransport::getCommunicator(const Group &group) {
 }
 
 std::unique_ptr<Request> NcclTransport::prepare(ResolvedCollective collective) {
-  if (collective.rank != getRank() ||
-      std::ranges::any_of(collective.group, [&](int peer) { return peer >= getNumRanks(); }))
+  auto isJoined = [&](int peer) { return std::ranges::binary_search(startUp.group, peer); };
+  if (collective.rank != getRank() || !std::ranges::all_of(collective.group, isJoined))
     throw Error(collective.description + " was not resolved for rank " + std::to_string(getRank()) +
                 " of " + std::to_string(getNumRanks()));
   LoweredCollective lowered = lowerCollective(collective);
@@ -88,7 +90,7 @@ std::unique_ptr<Request> NcclTransport::prepare(ResolvedCollective collective) {
       wanted.insert(std::move(group));
   }
   stagingBytes = std::max(stagingBytes, lowered.stagingBytes);
-  if (!ordersImplicitly && collective.communicator > 0 && getRank() == 0 &&
+  if (!ordersImplicitly && collective.communicator > 0 && getPosition() == 0 &&
       !std::exchange(hasWarned, true))
     std::cerr << "autopar: warning: the communicators of nccl_comm_num take turns; to let them run "
                  "at once, start the job with NCCL_LAUNCH_ORDER_IMPLICIT=1\n";

@@ -15,7 +15,8 @@ namespace autopar::nccl {
 class NcclTransport final : public Transport, Watchdog::Subject {
 public:
   /// `wire` carries errors between ranks, and may be null. It must outlive the transport.
-  NcclTransport(cuda::Context gpu, WireTransport *wire, int rank, int numRanks,
+  /// `ranks`, ascending, are the job's ranks that are GPUs.
+  NcclTransport(cuda::Context gpu, WireTransport *wire, int rank, std::vector<int> ranks,
                 double timeoutSeconds);
   ~NcclTransport() override;
 
@@ -42,6 +43,8 @@ private:
   std::optional<std::string> findError() override;
   void endWaits() override;
 
+  /// This rank's number in the communicator of all GPUs.
+  int getPosition() const;
   CommStream &getCommStream(int number);
   Communicator &getCommunicator(const Group &group);
   Communicator &getEveryone() { return getCommunicator({0, startUp.group}); }

@@ -138,7 +138,7 @@ std::optional<std::string> Watchdog::listen(const Wait &wait) {
              " was waiting in " + wait.description;
     if (message->kind == ExitMessage::Kind::Failed)
       reason = message->reason.data();
-    else if (wait.needsAll)
+    else if (wait.needsAll && std::ranges::count(wait.group, peer) > 0)
       departure = "rank " + std::to_string(peer) + " has left the job, but rank " +
                   std::to_string(rank) + " waits for it in " + wait.description;
   }

@@ -12,7 +12,7 @@ namespace autopar::nccl {
 struct Wait {
   std::string description;
   std::vector<int> group;
-  /// Whether it cannot end once a rank has left the job.
+  /// Whether it cannot end once a rank of the group has left the job.
   bool needsAll = false;
 };
 

@@ -1,5 +1,6 @@
 #include "Runtime/Device/Routine.h"
 #include "autopar/IO/HostTensor.h"
+#include "autopar/Runtime/Collectives/Transport.h"
 #include "autopar/Runtime/Device/Cpu/KernelLibrary.h"
 #include "autopar/Runtime/Device/Cpu/Operations.h"
 #include "autopar/Support/Error.h"
@@ -112,7 +113,9 @@ public:
     return std::make_unique<CpuEntryRunner>();
   }
 
-  void connect(Transport &, std::span<std::byte>) override {}
+  void connect(Transport &transport, std::span<std::byte> staging) override {
+    transport.connect(nullptr, staging);
+  }
 
   Kernels load(const proto::KernelLibrary &library) override { return loadCpuKernels(library); }
 
@@ -172,8 +175,8 @@ private:
 } // namespace
 
 std::vector<std::unique_ptr<Device>> createCpuDevices(int count, int sharers,
-                                                      const Allocator &allocator) {
-  int numThreads = std::max(1, getNumHostThreads() / std::max(count, sharers));
+                                                      const Allocator &allocator, int reserved) {
+  int numThreads = std::max(1, (getNumHostThreads() - reserved) / std::max(count, sharers));
   std::vector<std::unique_ptr<Device>> devices(count);
   for (std::unique_ptr<Device> &device : devices)
     device = std::make_unique<CpuDevice>(numThreads, allocator);
