@@ -65,13 +65,13 @@ def on_gpus():
         return {"outputs": [trainer.step(BATCH) for _ in range(2)], "gpus": find_used_gpus()}
 
 
-def fail(name, how):
-    """Rank 1, which serves the store, leaves after one step."""
+def fail(name, how, rank):
+    """The rank leaves after one step."""
     with start(name) as trainer:
         trainer.step(BATCH)
-        if RANK == 1 and how == "killed":
+        if str(RANK) == rank and how == "killed":
             os._exit(9)
-        if RANK == 1:
+        if str(RANK) == rank:
             raise ValueError("no more data")
         trainer.step(BATCH)
 

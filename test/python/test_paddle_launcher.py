@@ -118,16 +118,25 @@ def test_each_process_takes_the_gpu_that_it_is_given(folder, doubles):
     assert reports == [{"outputs": outputs, "gpus": [ordinal]} for ordinal in (3, 1)]
 
 
-def test_a_killed_process_stops_the_other_node(folder):
-    statuses, log = launch(folder, *on_two_nodes(SCRIPT, "fail", "job.apx", "killed"))
-    assert statuses == [1, 9] and "rank 1 has left the job" in log
-
-
-def test_the_store_outlasts_a_gpu_rank_that_raises(folder, doubles):
-    compile_for_gpus(folder)
-    nodes = on_two_nodes(SCRIPT, "fail", "gpus.apx", "raises")
-    statuses, log = launch(folder, *nodes, **doubles.environment())
-    assert statuses == [1, 1] and "rank 1 has left the job" in log
+@pytest.mark.parametrize(
+    ("name", "how", "rank"),
+    [
+        ("job.apx", "killed", 1),
+        ("gpus.apx", "killed", 0),
+        ("gpus.apx", "killed", 1),
+        ("gpus.apx", "raises", 1),
+    ],
+)
+def test_a_failing_process_stops_the_other_node(folder, request, name, how, rank):
+    """Rank 1 serves the store, through which GPUs learn of failures."""
+    variables = {}
+    if name == "gpus.apx":
+        variables = request.getfixturevalue("doubles").environment()
+        compile_for_gpus(folder)
+    nodes = on_two_nodes(SCRIPT, "fail", name, how, str(rank))
+    statuses, log = launch(folder, *nodes, **variables)
+    assert all(statuses) and f"rank {rank} has left the job" in log
+    assert ("cannot reach" in log) == ((name, how, rank) == ("gpus.apx", "killed", 1))
 
 
 def set_variables(monkeypatch, rank, endpoints, **more):

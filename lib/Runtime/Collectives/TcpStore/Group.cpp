@@ -27,6 +27,7 @@ static std::string drawName() {
 static std::string getGreetingKey(int rank) { return "autopar/greeting/" + std::to_string(rank); }
 static std::string getAnswerKey(const std::string &name) { return "autopar/answer/" + name; }
 static std::string getReportKey(int rank) { return "joined/" + std::to_string(rank); }
+static std::string getEndKey(int rank) { return "ended/" + std::to_string(rank); }
 
 /// Polls until the condition holds. Returns false after the time-out.
 static bool poll(double timeoutSeconds, FunctionRef<bool()> isDone) {
@@ -84,14 +85,18 @@ static Store connectUnderPaddle(int rank, int numRanks, double timeoutSeconds) {
 
 Group::Group(const Launcher &launcher, int numRanks, double timeoutSeconds)
     : rank(findRank(launcher, numRanks)), numRanks(numRanks), timeoutSeconds(timeoutSeconds),
-      store(launcher.kind == Launcher::Kind::Paddle
-                ? connectUnderPaddle(rank, numRanks, timeoutSeconds)
-                : connectUnderTorchrun(rank, timeoutSeconds)) {
+      isOwnServer(launcher.kind == Launcher::Kind::Paddle),
+      store(isOwnServer ? connectUnderPaddle(rank, numRanks, timeoutSeconds)
+                        : connectUnderTorchrun(rank, timeoutSeconds)) {
   if (rank == 0)
     welcomeOthers();
   else
     greetFirst();
+  if (isOwnServer)
+    store.setOnClose(prefix + getEndKey(rank));
 }
+
+bool Group::hasEnded(int peer) { return store.find(prefix + getEndKey(peer)).has_value(); }
 
 void Group::welcomeOthers() {
   prefix = "autopar/" + drawName() + "/";

@@ -24,12 +24,19 @@ public:
   /// Waits until the key is set. Throws Error after the time-out.
   std::string await(const std::string &key);
 
+  /// Whether rank 1 serves the store. It then also tells of a process that was killed, which
+  /// Paddle's launcher does not report to other nodes.
+  bool hasOwnServer() const { return isOwnServer; }
+  /// With such a server, whether the peer's group is gone.
+  bool hasEnded(int peer);
+
 private:
   void welcomeOthers();
   void greetFirst();
 
   int rank, numRanks;
   double timeoutSeconds;
+  bool isOwnServer;
   Store store;
   std::string prefix;
 };

@@ -12,7 +12,15 @@
 
 namespace autopar::tcpstore {
 
-enum class Query : uint8_t { Validate = 0, Set = 1, Get = 3, Check = 5, DeleteKey = 8 };
+enum class Query : uint8_t {
+  Validate = 0,
+  Set = 1,
+  Get = 3,
+  Check = 5,
+  DeleteKey = 8,
+  /// PyTorch's server lacks this one.
+  SetOnClose = 128
+};
 inline constexpr uint32_t magicNumber = 0x3C85F7CE;
 inline constexpr uint8_t keysAreReady = 0, keysAreMissing = 1;
 inline constexpr uint64_t mostValueBytes = 1 << 26;

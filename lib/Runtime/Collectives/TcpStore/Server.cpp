@@ -62,7 +62,7 @@ public:
         if (socket.revents != 0 && socket.fd == listener.get())
           admit();
         else if (socket.revents != 0 && !attend(clients.at(socket.fd)))
-          clients.erase(socket.fd);
+          dismiss(socket.fd);
       hasClients = !clients.empty();
     }
   }
@@ -78,6 +78,7 @@ private:
   struct Client {
     Descriptor socket;
     std::string input, output;
+    std::optional<std::string> keyOnClose;
     bool isValidated = false;
   };
 
@@ -88,6 +89,12 @@ private:
       return std::this_thread::sleep_for(10ms);
     setOption(number, IPPROTO_TCP, TCP_NODELAY, 1);
     clients[number].socket = Descriptor(number);
+  }
+
+  void dismiss(int number) {
+    if (const std::optional<std::string> &key = clients.at(number).keyOnClose)
+      values[*key] = "";
+    clients.erase(number);
   }
 
   /// Returns false if the client has gone, or speaks another protocol.
@@ -128,6 +135,8 @@ private:
       return;
     if (query == Query::Set)
       values[key] = std::move(value);
+    else if (query == Query::SetOnClose)
+      client.keyOnClose = key;
     else if (query == Query::Check && hasOneKey)
       client.output += encode(values.contains(key) ? keysAreReady : keysAreMissing);
     else if (query == Query::Get && values.contains(key))

@@ -92,6 +92,10 @@ void Store::set(const std::string &key, std::string_view value) {
   send(encode(Query::Set) + encodeString(key) + encodeString(value));
 }
 
+void Store::setOnClose(const std::string &key) {
+  send(encode(Query::SetOnClose) + encodeString(key));
+}
+
 std::optional<std::string> Store::find(const std::string &key) {
   send(encode(Query::Check) + encode(uint64_t{1}) + encodeString(key));
   uint8_t answer = 0;

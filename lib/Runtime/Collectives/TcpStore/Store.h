@@ -19,6 +19,8 @@ public:
   void set(const std::string &key, std::string_view value);
   /// No other client may remove the key meanwhile.
   std::optional<std::string> find(const std::string &key);
+  /// Has the server of Server.h set the key when this client is gone, even if it was killed.
+  void setOnClose(const std::string &key);
   void remove(const std::string &key);
 
   /// The address of this node from which the server is reached.

@@ -1,5 +1,8 @@
 #include "Runtime/Collectives/Factories.h"
 
+#include "Runtime/Collectives/ExitMessages.h"
+#include "autopar/Support/Error.h"
+
 #include <map>
 
 namespace autopar::tcpstore {
@@ -19,15 +22,16 @@ public:
   }
 
   Ticket receive(int peer, int lane, std::span<std::byte> bytes) override {
-    receives[++lastTicket] = {getNextKey(peer, getRank(), lane), bytes};
+    receives[++lastTicket] = {getNextKey(peer, getRank(), lane), bytes, peer, lane};
     return lastTicket;
   }
 
   bool test(Ticket ticket) override {
     if (ticket == sent)
       return true;
-    const auto &[key, target] = receives.at(ticket);
-    std::optional<std::string> message = group.take(key);
+    const auto &[key, target, peer, lane] = receives.at(ticket);
+    bool isExit = group.hasOwnServer() && lane == static_cast<int>(LinkKind::Exit);
+    std::optional<std::string> message = isExit ? takeExitMessage(key, peer) : group.take(key);
     if (!message)
       return false;
     message->copy(reinterpret_cast<char *>(target.data()), target.size());
@@ -42,6 +46,29 @@ private:
   /// The ticket of every send, which is complete once it is on its way to the store.
   static constexpr Ticket sent = 0;
 
+  struct Receive {
+    std::string key;
+    std::span<std::byte> target;
+    int peer = 0, lane = 0;
+  };
+
+  /// Makes up the message that a killed process could not send.
+  std::optional<std::string> takeExitMessage(const std::string &key, int peer) {
+    std::string reason;
+    try {
+      // A peer that ends in order has set its message before that.
+      bool hasEnded = group.hasEnded(peer);
+      if (std::optional<std::string> message = group.take(key); message || !hasEnded)
+        return message;
+      reason = "rank " + std::to_string(peer) + " has left the job: its connection is closed";
+    } catch (const Error &error) {
+      reason = "rank 1 has left the job: " + std::string(error.what());
+    }
+    ExitMessage message{ExitMessage::Kind::Failed};
+    reason.copy(message.reason.data(), message.reason.size() - 1);
+    return std::string(reinterpret_cast<const char *>(&message), sizeof(message));
+  }
+
   std::string getNextKey(int sender, int receiver, int lane) {
     std::string line =
         std::to_string(sender) + "/" + std::to_string(receiver) + "/" + std::to_string(lane);
@@ -50,7 +77,7 @@ private:
 
   Group group;
   std::map<std::string, int64_t> counts;
-  std::map<Ticket, std::pair<std::string, std::span<std::byte>>> receives;
+  std::map<Ticket, Receive> receives;
   Ticket lastTicket = sent;
 };
 
