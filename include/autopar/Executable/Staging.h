@@ -20,7 +20,7 @@ int64_t getStagingBytes(const proto::Collective &collective, const Mesh &mesh);
 /// Where a rank stages the `bytes` that its own kind of device adds up for a reduce-scatter with
 /// the other kind. It is behind the 32-bit copy in which NCCL reduces 16-bit integers.
 inline int64_t getSumOffset(proto::DType dtype, int64_t bytes, bool isOnGpu) {
-  return isOnGpu && dtype == proto::I16 ? 2 * bytes : 0;
+  return isOnGpu && (dtype == proto::I16 || dtype == proto::U16) ? 2 * bytes : 0;
 }
 
 /// The memory that a rank needs if the collective's group has both CPUs and GPUs. `numOwn`
