@@ -19,6 +19,7 @@ USUAL = ["gemma2", "mixtral", "mamba2", "roberta", "bart", "convnext", "clip", "
 UNDIVIDED = {
     ("deberta_v2", "dp"): "every rank projects the relative positions, which have no batch",
     ("fnet", "tp"): "every rank computes the Fourier transforms, which have no weights",
+    ("qwen3_next", "tp"): "a bare tp axis does not split linear attention",
 }
 
 
