@@ -78,6 +78,12 @@ def test_its_figures_add_up(explanation):
         assert other["why_it_lost"] in str(explanation)
 
 
+def test_the_memory_chart_has_the_resident_weights(model):
+    strategy = {"optimizer": SGD, "amp": {"resident_weights": True}}
+    [program] = autopar.explain(model.program, strategy).report["programs"]
+    assert min(program["memory"]["weight_copies"]) > 0.4 * program["parameter_bytes"]
+
+
 def test_it_warns_of_a_split_that_is_fully_gathered(model):
     def warnings(**strategy):
         return autopar.explain(model.program, {"optimizer": SGD, **strategy}).report["warnings"]

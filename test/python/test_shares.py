@@ -168,6 +168,8 @@ def test_a_small_device_gets_what_it_can_hold(large, tmp_path):
         assert peak <= size * 2**30
     # The larger rank needs more than the smaller device has.
     assert most(report, "peak_bytes") > memory[1] * 2**30
+    limits = by_rank(report, "memory_limit")
+    assert limits == pytest.approx([0.95 * size * 2**30 for size in memory])
     warnings = explain(large, on_gpus(tmp_path, [1, 1], memory, **keys))["warnings"]
     assert any("a rank needs" in warning for warning in warnings)
 

@@ -24,12 +24,21 @@ static std::string describeRate(const Facts &all) {
   return text;
 }
 
+static std::string describeLimits(const Facts &all) {
+  std::vector<Facts> programs = all.getList("programs");
+  auto [least, most] = std::ranges::minmax_element(
+      programs, {}, [](const Facts &program) { return program.getNumber("memory_limit"); });
+  std::string low = least->getBytes("memory_limit"), high = most->getBytes("memory_limit");
+  return low == high ? "A rank may use " + low + " of memory."
+                     : "A rank may use from " + low + " to " + high + " of memory, by its device.";
+}
+
 std::string describeStep(const Facts &all) {
   return "A step is predicted to take " + all.getSeconds("predicted_step_seconds") + ": " +
          all.getSeconds("compute_seconds") + " of computation, " +
          all.getSeconds("communication_seconds") + " of communication that it does not hide, and " +
-         all.getSeconds("idle_seconds") + " idle. " + describeRate(all) + " A rank may use " +
-         all.getBytes("memory_limit") + " of memory." + describeSkewCost(all);
+         all.getSeconds("idle_seconds") + " idle. " + describeRate(all) + " " +
+         describeLimits(all) + describeSkewCost(all);
 }
 
 static std::string listRanks(const Facts &program) {

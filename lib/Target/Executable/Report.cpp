@@ -190,10 +190,11 @@ static void addCalls(ap::EntryOp entry, double share, const proto::Program &mess
 proto::ProgramReport reportProgram(dist::ProgramOp program, const proto::Program &message,
                                    bool explains) {
   dist::Layouts layouts(program);
-  int64_t parameters = 0, gradients = 0, optimizer = 0, activations = 0;
+  int64_t parameters = 0, gradients = 0, optimizer = 0, activations = 0, residentCopies = 0;
   for (ap::GlobalOp global : program.getOps<ap::GlobalOp>()) {
     int64_t bytes = exec::getBuffer(global).getBytes();
     parameters += global.isWeight() && !global.getState() ? bytes : 0;
+    residentCopies += global.isWeight() && global.getState() ? bytes : 0;
     optimizer += global.getKind() == ap::GlobalKind::Optimizer ? bytes : 0;
     if (global.getTrained())
       gradients += getShard(*layouts.get(global, dist::gradientLayoutName), layouts.getMesh(),
@@ -225,6 +226,8 @@ proto::ProgramReport reportProgram(dist::ProgramOp program, const proto::Program
   listExperts(step, report);
   if (auto usage = step->getAttrOfType<DenseI64ArrayAttr>(exec::usageName))
     *report.mutable_memory() = reportUsage(usage);
+  for (int time = 0; time < report.memory().weight_copies_size(); ++time)
+    report.mutable_memory()->mutable_weight_copies()->at(time) += residentCopies;
   return report;
 }
 

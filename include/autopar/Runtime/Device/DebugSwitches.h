@@ -22,7 +22,7 @@ struct DebugSwitches {
   /// Leaves GELU, its gradient and the gradients of biases to cuBLASLt.
   bool usesEpilogues = true;
 
-  /// Reads AUTOPAR_POISON, AUTOPAR_EAGER_WAIT, AUTOPAR_CUDA_GRAPHS, AUTOPAR_CUDNN, AUTOPAR_AMX and
+  /// Reads AUTOPAR_POISON, AUTOPAR_EAGER_WAIT, AUTOPAR_CUDA_GRAPHS, AUTOPAR_CUDNN, AUTOPAR_AMX,
   /// AUTOPAR_GROUPED_MATMUL and AUTOPAR_EPILOGUES. Throws Error.
   static DebugSwitches fromEnvironment();
 };
