@@ -192,6 +192,8 @@ CostModel::Route CostModel::getRoute(std::span<const int> group) const {
   route.nodes = static_cast<int>(members.size());
   auto isOnGpu = [&](int device) { return cluster.devices[device].isGpu; };
   bool hasOnlyGpus = llvm::all_of(group, [&](int rank) { return isOnGpu(getDevice(rank)); });
+  route.isMixed =
+      !hasOnlyGpus && llvm::any_of(group, [&](int rank) { return isOnGpu(getDevice(rank)); });
   int ways = hasOnlyGpus ? std::ranges::min(llvm::make_second_range(members)) : 1;
   auto getLink = [&](int from, int to) {
     Cluster::Link link = cluster.getLink(from, to);

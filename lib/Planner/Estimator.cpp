@@ -1,5 +1,7 @@
 #include "Estimator.h"
 
+#include "autopar/Strategy/Targets.h"
+
 #include <cmath>
 
 namespace autopar {
@@ -149,7 +151,8 @@ std::pair<double, double> Estimator::getStateSeconds(const Load &load, const Can
   // The collectives of activations share their stream, so the next of those waits for them.
   auto [ofSeconds, ofWork] = load.sums > 0 ? std::pair(0.65, 0.2) : std::pair(0.9, 0.8);
   auto expose = [&](double seconds, double work) {
-    double hidden = cost.isGpu() ? std::min(ofSeconds * seconds, ofWork * work) : 0;
+    double hidden =
+        cost.isGpu() && !isMixed(given) ? std::min(ofSeconds * seconds, ofWork * work) : 0;
     return seconds - hidden * (1 - cost.getInterference());
   };
   each = expose(each, candidate.stage == 3 ? load.forward + load.backward : load.backward);
@@ -164,7 +167,10 @@ std::pair<double, double> Estimator::getStateSeconds(const Load &load, const Can
   return {each, once};
 }
 
-Estimate Estimator::estimate(const Candidate &candidate) {
+Estimate Estimator::estimate(Candidate candidate) {
+  // CPUs and GPUs always divide the update.
+  if (isMixed(given) && given.has_optimizer())
+    candidate.stage = std::max(candidate.stage, 1);
   const Space::MeshChoice &mesh = space.getMesh(candidate);
   const Space::ScheduleChoice &schedule = space.getSchedule(candidate);
   double recomputed = candidate.recomputedQuarters / 4.0;

@@ -20,7 +20,7 @@ public:
   Estimator(const proto::Strategy &given, const Profile &profile, const Space &space,
             const CostModel &cost, const MemoryLimit &limit);
 
-  Estimate estimate(const Candidate &candidate);
+  Estimate estimate(Candidate candidate);
 
 private:
   /// The load of each of the mesh's workers.

@@ -169,6 +169,10 @@ private:
     // A CPU's receiver does the copying.
     if (!cost.isGpu() && collective.target().bytes() == 0)
       seconds = 0;
+    if (route->second.isMixed) {
+      communication += seconds;
+      spend("communication", std::exchange(seconds, 0));
+    }
     for (int member : members)
       running[member] = {begin, seconds};
     getStreamEnd() = begin + seconds;

@@ -82,6 +82,17 @@ def test_a_maximum_over_both_kinds_keeps_a_nan():
     assert train(model, batches, **ONE_GPU).outputs[0]["loss"] == 19
 
 
+def test_muon_gives_the_serial_result_up_to_its_rounding():
+    model, batches = llama(), token_batches()
+    rest = {"params": ["*embed*", "lm_head.*", "*norm.weight"], "type": "sgd"}
+    optimizer = {"type": "muon", "lr": 0.02, "groups": [rest]}
+    actual, serial = (train(model, batches, optimizer=optimizer, **x) for x in (ONE_GPU, {}))
+    # Newton-Schulz runs in bf16.
+    for name, start in model.state_dict().items():
+        wanted = serial.state[name]
+        assert (actual.state[name] - wanted).norm() <= 16 * 2**-8 * (wanted - start).norm(), name
+
+
 def test_local_sgd_means_what_it_means_on_cpus(drifter):
     model, batches = Drifter(), make_batches(4)
     keys = {"program": drifter, "mesh": "dp=2", "communication": {"local_sgd": {"k_steps": 2}}}

@@ -98,7 +98,7 @@ def test_a_checkpoint_loads_under_other_shares(tmp_path):
         after.load(tmp_path)
         assert_equal_states(after.state_dict(), before.state_dict())
         assert after.step(model.batches[1]) == pytest.approx(before.step(model.batches[1]))
-    with pytest.raises(autopar.Error, match="'dp=3:1'.*'dp=1:7'"):
+    with pytest.raises(autopar.Error, match=r"'dp=3:1'.*'dp=1:7'"):
         autopar.Trainer([first, second], weights)
 
 
@@ -179,6 +179,9 @@ def test_a_cpu_beside_a_gpu_gets_little(large, tmp_path):
     given = on_gpus(tmp_path, [1], others=cores, target=["cpu", "cuda"], auto={})
     plan = autopar.plan(large, given)
     assert plan["mesh"] == "dp=2"
+    # The gradients cross at 24 GB/s, and nothing hides that.
+    report = explain(large, plan)
+    assert report["communication_seconds"] > most(report, "parameter_bytes") / 2 / 24e9
     assert plan["shares"]["dp"][1] > 5 * plan["shares"]["dp"][0]
 
 

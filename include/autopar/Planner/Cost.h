@@ -70,6 +70,8 @@ public:
     double directBandwidth = INFINITY;
     /// The mean of a ring's steps.
     double latency = 0;
+    /// Whether the group has both CPUs and GPUs. Its collectives then overlap with nothing.
+    bool isMixed = false;
     bool operator==(const Route &) const = default;
   };
   Route getRoute(std::span<const int> group) const;
