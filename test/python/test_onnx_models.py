@@ -148,6 +148,23 @@ def test_an_export_for_an_old_opset_trains_like_pytorch(opset, tmp_path):
     assert_trains_like_pytorch(model, batches, program)
 
 
+def test_an_export_with_fake_quantization_trains_like_pytorch(tmp_path):
+    def loss(x, w, b):
+        scales, origins = torch.tensor([2**-7, 2**-6]), torch.zeros(2, dtype=torch.int32)
+        hidden = torch.fake_quantize_per_tensor_affine(x + b, 2**-6, 64, 0, 127)
+        matrix = torch.fake_quantize_per_channel_affine(w, scales, origins, 1, -128, 127)
+        return (hidden @ matrix).square().mean()
+
+    model = models.Expression(loss, w=torch.randn(8, 2), b=torch.randn(8))
+    batches, path = [{"x": torch.randn(4, 8)} for _ in range(2)], tmp_path / "m.onnx"
+    forward = model.forward
+    model.forward = lambda x: forward(x=x)
+    torch.onnx.export(model, (batches[0]["x"],), path, input_names=["x"], **TRACING)
+    del model.forward
+    actual = train(autopar.from_onnx(path), batches, mesh="dp=2")
+    assert_same_training(model, actual, train_in_pytorch(model, batches))
+
+
 @pytest.mark.parametrize(
     "loss",
     [lambda w, x: (w * (w * x).detach()).sum(), lambda w, x: ((h := w * x) * h.detach()).sum()],

@@ -144,6 +144,18 @@ def test_dropout_in_training_mode_drops_only_in_a_step(tmp_path):
     assert after.mean().item() == pytest.approx(0.25, abs=0.03)
 
 
+@pytest.mark.parametrize(("producer", "gradients"), [("pytorch", [0, 2]), ("other", [1])])
+def test_an_old_dropout_trains_if_pytorch_wrote_it(producer, gradients, tmp_path):
+    text = "m (float[64] x) => (float y) { kept = Dropout <ratio = 0.5> (x) y = MatMul (kept, w) }"
+    model = parse(text, opset=11, w=np.zeros(64, np.float32))
+    model.producer_name = producer
+    program = load(model, tmp_path)
+    compiled = autopar.compile(program, {"optimizer": {"type": "sgd", "lr": 1.0}})
+    with autopar.Trainer(compiled, program.weights()) as trainer:
+        trainer.step({"x": torch.ones(64)})
+        assert (-trainer.state_dict()["w"]).unique().tolist() == gradients
+
+
 def test_the_mask_of_a_dropout_is_the_one_that_it_applies(tmp_path):
     text = """m (float[64] x) => (float y) {
         kept, mask = Dropout (x, rate, on)

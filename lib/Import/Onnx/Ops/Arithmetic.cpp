@@ -50,7 +50,11 @@ static Tensor lowerClip(Node &node) {
     return stretch(node.input(number), x.shape());
   };
   Tensor raised = node.has(1) ? atLeast(x, getBound(1)) : x;
-  return node.has(2) ? atMost(raised, getBound(2)) : raised;
+  Tensor y = node.has(2) ? atMost(raised, getBound(2)) : raised;
+  // PyTorch quantizes to 7 bits by clipping 8.
+  if (Tensor unrounded = node.entry.unrounded.lookup(x))
+    node.entry.unrounded[y] = where(y.is(Predicate::Eq, x), unrounded);
+  return y;
 }
 
 static Tensor lowerIsInf(Node &node) {

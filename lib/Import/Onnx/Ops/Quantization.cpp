@@ -86,7 +86,8 @@ static Tensor lowerDequantize(Node &node) {
   Tensor steps = x.to(wide) - getByAxis(node, 2, wide);
   if (Tensor unrounded = node.entry.unrounded.lookup(x))
     steps = steps.map<ap::StraightThroughOp>(unrounded.to(wide));
-  else if (!node.entry.unrounded.empty() && !Value(x).getDefiningOp<ap::ReadOp>())
+  else if (!node.entry.unrounded.empty() &&
+           !isa<ap::ReadOp, ap::ConstantOp, ap::BroadcastOp>(Value(x).getDefiningOp()))
     node.entry.integerOps.insert("the ops between QuantizeLinear and DequantizeLinear");
   node.setOutput(0, (steps * getByAxis(node, 1, wide)).to(element));
   return {};
