@@ -49,7 +49,7 @@ def serve(name: str, folder: Path) -> None:
 
 @contextlib.contextmanager
 def start_mpi(name: str, folder: Path, cores: list[int] | None = None) -> Iterator[Step]:
-    """Gives a function from a step's number to its loss and seconds. `cores` has one for each rank."""
+    """Gives a function from a step's number to its loss and seconds. Rank r gets cores[r]."""
     paths = [folder / f"steps-{rank}" for rank in range(RANKS)]
     command = ["mpirun", "--oversubscribe", "--bind-to", "none"]
     for rank, path in enumerate(paths):

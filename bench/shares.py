@@ -1,4 +1,4 @@
-"""Times a training step on two MPI ranks of unequal speed, with equal shares and with the planner's.
+"""Times a step on two MPI ranks of unequal speed, with equal shares and with the planner's.
 
 Each rank has a core. Busy processes share the second one, and so slow its rank. `autopar probe`
 measures both cores under that load, and its figures are the planner's cluster file.
