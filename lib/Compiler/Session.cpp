@@ -9,6 +9,7 @@
 #include "autopar/Target/Executable/Writer.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassInstrumentation.h"
+#include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/SourceMgr.h"
 
 namespace autopar {
@@ -94,6 +95,17 @@ static std::map<std::string, double> findShares(ModuleOp module) {
   return shares;
 }
 
+/// Tiny steps, whose times are mostly fixed costs, get no warning.
+static void warnOfWaiting(const StepTime::Imbalance &imbalance, proto::Report &report) {
+  constexpr double leastRatio = 2, leastSeconds = 0.01;
+  auto [slow, fast, slowSeconds, fastSeconds] = imbalance;
+  if (slowSeconds > std::max(leastRatio * fastSeconds, fastSeconds + leastSeconds))
+    report.add_warnings(llvm::formatv(
+        "rank {0} is predicted to compute for {1} a step, and rank {2}, which waits for it, for "
+        "{3}: give rank {0} less in 'shares', or if it has only one row, leave its device out",
+        slow, printSeconds(slowSeconds), fast, printSeconds(fastSeconds)));
+}
+
 /// Predicts the step's time, which it adds to the report, and reads the report's figures.
 static void assess(Lowered &lowered, const ModelWork &work,
                    const std::map<std::string, double> &shares) {
@@ -104,6 +116,7 @@ static void assess(Lowered &lowered, const ModelWork &work,
 
   proto::Report &report = *lowered.executable.mutable_report();
   report.set_predicted_step_seconds(outcome.time.seconds);
+  warnOfWaiting(outcome.time.imbalance, report);
   report.set_model_flops(work.flops);
   // A program that does nothing takes no time.
   double stepsPerSecond = outcome.time.seconds > 0 ? 1 / outcome.time.seconds : 0;

@@ -271,16 +271,23 @@ struct Busiest {
 };
 
 /// For each stage, the rank that computes longest.
-std::vector<Busiest> findBusiest(const proto::Executable &executable, Context &context) {
-  std::map<int, Busiest> byStage;
+std::vector<Busiest> findBusiest(const proto::Executable &executable, Context &context,
+                                 StepTime::Imbalance &imbalance) {
+  std::map<int, Busiest> byStage, idlest;
   for (const proto::Program &program : executable.programs()) {
     const proto::Entry &step = *findStep(program);
     for (int rank : context.job.pickOneOfEachKind(program.ranks())) {
       Runner alone(context, step, step.instructions(), rank);
       alone.advance(/*synchronizes=*/false);
-      Busiest &best = byStage[context.collectives.getMesh().getStage(rank)];
-      if (best.program == nullptr || alone.compute > best.seconds)
-        best = {&program, rank, alone.compute};
+      int stage = context.collectives.getMesh().getStage(rank);
+      Busiest own{&program, rank, alone.compute};
+      Busiest &most = byStage.try_emplace(stage, own).first->second;
+      Busiest &least = idlest.try_emplace(stage, own).first->second;
+      most = own.seconds > most.seconds ? own : most;
+      least = own.seconds < least.seconds ? own : least;
+      if (context.job.getNumKinds() > 1 &&
+          most.seconds - least.seconds > imbalance.slowSeconds - imbalance.fastSeconds)
+        imbalance = {most.rank, least.rank, most.seconds, least.seconds};
     }
   }
   auto all = llvm::make_second_range(byStage);
@@ -292,8 +299,8 @@ std::vector<Busiest> findBusiest(const proto::Executable &executable, Context &c
 StepTime predictStep(const proto::Executable &executable, const CostModel &cost,
                      const std::map<std::string, double> &shares) {
   Context context{cost, Collectives(executable)};
-  std::vector<Busiest> busiest = findBusiest(executable, context);
   StepTime time;
+  std::vector<Busiest> busiest = findBusiest(executable, context, time.imbalance);
   auto add = [&](const std::string &name, double share) {
     std::vector<Runner> stages;
     for (const Busiest &own : busiest)

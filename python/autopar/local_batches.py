@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Mapping, Sequence
-from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 from . import batches
 from ._native.runtime_api import Executable
 from .errors import Error
+from .row_split import RowSplit, row_axes
 from .topology import Topology
 
 if TYPE_CHECKING:
     from .engine import Engine
 
 Shapes = dict[str, tuple[int, ...]]
-
-_ROW_AXES = ("dp", "data", "sharding", "fsdp", "ep")
 
 
 def is_local(choice: object) -> bool:
@@ -30,50 +27,27 @@ def is_local(choice: object) -> bool:
 @functools.cache
 def find_place(mesh: str, rank: int) -> tuple[int, int]:
     """The position of a rank's rows in the batch, and the number of positions."""
-    topology = Topology(mesh)
-    origin = dict.fromkeys(topology.names, 0)
-
-    def distance(axis: str) -> int:
-        return topology.rank(**origin | {axis: 1}) if topology.size(axis) > 1 else 0
-
-    # The ranks that share their experts have neighbouring rows.
-    axes = "+".join([*sorted(("dp", "sharding"), key=distance, reverse=True), "ep"])
+    topology, axes = Topology(mesh), "+".join(row_axes(mesh))
     return topology.index(rank, axes), topology.size(axes)
 
 
-def row_shares(strategy: Mapping[str, Any]) -> dict[str, list[float]]:
-    """The strategy's shares of the axes that split the batch."""
-    shares = strategy.get("shares", {}).items()
-    return {axis: sizes for axis, sizes in shares if axis.strip().lower() in _ROW_AXES}
+def with_rows(shapes: Shapes, names: Sequence[str], rows: int) -> Shapes:
+    return shapes | {name: (rows, *shapes[name][1:]) for name in names}
 
 
-def find_parts(strategy: Mapping[str, Any]) -> list[int]:
-    """The relative number of rows at each position of the batch, in lowest terms."""
-    topology, mesh = Topology(strategy["mesh"]), strategy["mesh"]
-    parts = [Fraction(1)] * find_place(mesh, 0)[1]
-    if shares := row_shares(strategy):
-        for rank in range(topology.world_size):
-            own = (Fraction(str(x[topology.index(rank, axis)])) for axis, x in shares.items())
-            parts[find_place(mesh, rank)[0]] = math.prod(own, start=Fraction(1))
-    unit = Fraction(
-        math.gcd(*(x.numerator for x in parts)), math.lcm(*(x.denominator for x in parts))
-    )
-    return [int(part / unit) for part in parts]
-
-
-def guess_shapes(own: Shapes, parts: Sequence[int], position: int) -> list[Shapes]:
+def guess_shapes(own: Shapes, split: RowSplit, position: int) -> list[Shapes]:
     """The shapes at each position, if they differ from this one's only by their shares."""
-    names = row_inputs(own)
-    return [
-        own | {x: (own[x][0] * part // parts[position], *own[x][1:]) for x in names}
-        for part in parts
-    ]
+    parts = [dict(own) for _ in split.guess(1, position)]
+    for name in row_inputs([own]):
+        for part, rows in zip(parts, split.guess(own[name][0], position), strict=True):
+            part[name] = (rows, *own[name][1:])
+    return parts
 
 
-def row_inputs(shapes: Shapes) -> list[str]:
+def row_inputs(parts: Sequence[Shapes]) -> list[str]:
     """The inputs with a row for each sample. One row beside inputs of several is shared by all."""
-    rows = {name: shape[0] for name, shape in shapes.items() if shape}
-    return [name for name, count in rows.items() if count != 1 or set(rows.values()) == {1}]
+    rows = {name: {part[name][0] for part in parts} for name, shape in parts[0].items() if shape}
+    return [name for name, counts in rows.items() if counts != {1}] or list(rows)
 
 
 def gather_shapes(
@@ -108,15 +82,15 @@ def _ranks(shapes: Shapes) -> dict[str, int]:
 
 def joined(parts: Sequence[Shapes]) -> Shapes:
     """The shapes of the global batch."""
-    whole, with_rows = dict(parts[0]), row_inputs(parts[0])
+    whole, names = dict(parts[0]), row_inputs(parts)
     for name, shape in parts[0].items():
-        fixed = slice(name in with_rows, None)
+        fixed = slice(name in names, None)
         if other := next((x[name] for x in parts if x[name][fixed] != shape[fixed]), None):
             raise Error(
                 f"the processes' parts of '{name}' have the shapes {list(shape)} and {list(other)}"
                 ": give them one length, as parallelize does with pad"
             )
-        if name in with_rows:
+        if name in names:
             whole[name] = (sum(part[name][0] for part in parts), *shape[1:])
     return whole
 
@@ -141,7 +115,7 @@ def guess_executable(
     engine: Engine, batch: Mapping[str, Any], position: int
 ) -> tuple[int, dict[str, Any]] | None:
     """What `choose_executable` returns if `guess_shapes` is right."""
-    parts = guess_shapes(engine.to_tensors(batch).shapes(), find_parts(engine.strategy), position)
+    parts = guess_shapes(engine.to_tensors(batch).shapes(), RowSplit.of(engine.strategy), position)
     return _find_executable(engine, joined(parts), batch)
 
 

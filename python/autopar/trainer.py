@@ -16,6 +16,7 @@ from .engine import UPDATE_NOW, Engine, Placement
 from .errors import Error, describe_type
 from .prefetch import Loaded
 from .program import as_names
+from .row_split import RowSplit
 from .steps import Steps
 
 if TYPE_CHECKING:
@@ -68,6 +69,9 @@ class Trainer:
         """
         shapes, placement = _as_list(compiled), Placement.checked(transport, timeout, gpu)
         self._is_local = local_batches.is_local(batches)
+        for each in shapes if self._is_local else ():
+            strategy = each.report()["strategy"]
+            RowSplit.of(strategy).check_micro_batches(strategy["micro_batches"])
         if isinstance(weights, str | PathLike):
             self._own_engine = _start_from_path(shapes, placement, files.as_path(weights))
         else:

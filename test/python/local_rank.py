@@ -56,15 +56,16 @@ def main(folder):
             errors.append(refusal(trainer.step, own if trainer.ranks == [0] else None))
         report[mesh] = place, losses, model.state_dict(), logits, errors
 
-    # The loader gives 3 rows and 1, and the last batch is padded to that.
+    # Padding follows the rounded shares, which are 1 row and 3 of a batch of 4.
     model, optimizer = make()
-    with autopar.parallelize(
-        model, optimizer, {"shares": {"dp": [0.75, 0.25]}}, **options
-    ) as trainer:
-        parts = [[[0, 1, 2], [4, 5, 6], [8]], [[3], [7], [9]]][trainer.data_rank]
+    strategy = {"shares": {"dp": [312.5, 989]}}
+    with autopar.parallelize(model, optimizer, strategy, **options) as trainer:
+        parts = [[[0], [4], [8]], [[1, 2, 3], [5, 6, 7], [9]]][trainer.data_rank]
         losses = [result["loss"] for result in trainer.steps(map(collate, parts))]
         rows = {shapes["ids"][0] for shapes in trainer.shapes}
-    report["shares"] = losses, model.state_dict(), rows
+        own = collate([[0, 2], [1]][trainer.data_rank])
+        logits = trainer.evaluate(own, outputs=["logits"])["logits"]
+    report["shares"] = losses, model.state_dict(), rows, logits
 
     # The plain trainer takes the shapes of the global batch.
     model, _ = make()

@@ -273,6 +273,13 @@ def program():
     return autopar.from_torch(Regression().float(), batch)
 
 
+def test_names_of_paddles_lists_without_an_op_are_left_out(write):
+    names = 'custom_black_list: ["huber_loss", "log2", "square"]'
+    strategy, said = read(write(f"amp: true amp_configs {{ {names} }}"))
+    assert strategy["amp"]["custom_black_list"] == ["log"]
+    assert "no single op for 'huber_loss', 'square'" in said
+
+
 def test_the_compiler_knows_the_translation_of_paddles_ops(write, program):
     source = (Path(__file__).parents[2] / "lib/Strategy/Fleet/Precision.cpp").read_text()
     rows = re.findall(r'\{"\w+", ("[^}]+")\}', source.partition("void translateAmp")[0])

@@ -94,6 +94,12 @@ def test_a_language_model_accumulates_tokens_of_any_length_in_few_shapes(pair, c
     assert 1 <= capfd.readouterr().err.count("importing the model") <= 2
 
 
+def test_shares_divide_the_batch_that_the_arguments_give(pair):
+    strategy = {"mesh": "dp=2", "shares": {"dp": [3, 1]}}
+    options = {"train_dataset": samples(8), "data_collator": collate}
+    train(pair(llama, {"per_device_train_batch_size": 4}, strategy=strategy, **options))
+
+
 def test_a_classifier_stops_early_and_ends_with_its_best_weights(pair):
     settings = {"gradient_accumulation_steps": 2, "num_train_epochs": 9, "learning_rate": 0.05}
     settings |= {"eval_strategy": "epoch", "save_strategy": "epoch", "save_total_limit": 1}

@@ -1,5 +1,6 @@
 """Unequal shares divide the work in their ratio, and the planner derives them from a cluster."""
 
+import copy
 import json
 import subprocess
 import sys
@@ -183,6 +184,35 @@ def test_a_cpu_beside_a_gpu_gets_little(large, tmp_path):
     report = explain(large, plan)
     assert report["communication_seconds"] > most(report, "parameter_bytes") / 2 / 24e9
     assert plan["shares"]["dp"][1] > 5 * plan["shares"]["dp"][0]
+
+
+def test_a_rank_that_the_others_wait_for_is_named(large, tmp_path):
+    def warnings(**keys):
+        return explain(large, on_gpus(tmp_path, [3, 1], mesh="dp=2", **keys))["warnings"]
+
+    assert any("rank 1 is predicted to compute" in text for text in warnings())
+    assert not any("predicted to compute" in text for text in warnings(shares={"dp": [3, 1]}))
+
+
+def test_a_plan_for_cpus_and_gpus_does_not_depend_on_this_node(monkeypatch):
+    plans = []
+    for threads in ("1", "2"):
+        monkeypatch.setenv("AUTOPAR_THREADS", threads)
+        given = {"target": ["cuda", "cpu"], "optimizer": ADAMW}
+        plans.append(autopar.plan(stack(batch_size=64, width=64).program, given))
+    assert plans[0] == plans[1]
+
+
+def test_later_shapes_keep_the_shares_of_the_first(tmp_path):
+    cores = [{"type": "CPU", "memory": 4, "sp_gflops": speed} for speed in (100, 30)]
+    (path := tmp_path / "c.json").write_text(json.dumps({"machines": [{"devices": cores}]}))
+    model = copy.deepcopy(stack(width=64).model)
+    first, second = (stack(width=64, batch_size=size).batches[0] for size in (2, 512))
+    optimizer = torch.optim.SGD(model.parameters(), 0.0)
+    wanted = model(**second).item()
+    with autopar.parallelize(model, optimizer, {"mesh": "dp=2", "cluster": path}) as trainer:
+        trainer.step(first)
+        assert trainer.step(second)["loss"] == pytest.approx(wanted)
 
 
 def test_a_mapping_keeps_each_rank_on_its_kind_of_device(large, tmp_path, monkeypatch):

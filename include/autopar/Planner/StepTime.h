@@ -17,6 +17,11 @@ struct StepTime {
   /// These add up to `seconds`, and are means over the stages. Communication is what computation
   /// does not hide.
   double computeSeconds = 0, communicationSeconds = 0, idleSeconds = 0;
+  /// On unequal devices, the two ranks of one stage whose compute times differ most.
+  struct Imbalance {
+    int slowRank = 0, fastRank = 0;
+    double slowSeconds = 0, fastSeconds = 0;
+  } imbalance;
   /// The spans of the step's first entry, by stage.
   std::vector<std::vector<Span>> timeline;
 };

@@ -12,16 +12,19 @@ namespace autopar::fleet {
 static std::string translateOp(const std::string &name) {
   static const std::map<std::string, std::string> names = [] {
     const std::map<std::string, std::string> lists = {
-        {"matmul", "mul matmul_v2 linear linear_v2 einsum fc fused_gemm_epilogue"},
+        {"matmul",
+         "mul matmul_v2 linear linear_v2 einsum fc fused_gemm_epilogue fused_feedforward"},
         {"conv2d", "depthwise_conv2d conv3d_transpose"},
-        {"sdpa", "flash_attn memory_efficient_attention"},
+        {"sdpa", "flash_attn fused_attention memory_efficient_attention"},
         {"embedding", "lookup_table lookup_table_v2 c_embedding"},
-        {"softmax", "fused_softmax_mask fused_softmax_mask_upper_triangle"},
+        {"log", "log2 log10"},
+        {"scan", "cumprod"},
+        {"softmax", "softmin fused_softmax_mask fused_softmax_mask_upper_triangle"},
         {"cross_entropy", "softmax_with_cross_entropy c_softmax_with_cross_entropy "
                           "cross_entropy_with_softmax cross_entropy2"},
         {"reduce", "sum mean max min reduce_sum reduce_mean reduce_max reduce_min"},
         {"prod", "reduce_prod"},
-        {"vector_norm", "p_norm pnorm frobenius_norm"},
+        {"vector_norm", "dist p_norm pnorm frobenius_norm"},
         {"pool", "pool2d pool3d max_pool2d_with_index"},
         {"batch_norm", "batch_norm_ sync_batch_norm"},
         {"mul", "elementwise_mul multiply"},
@@ -49,6 +52,17 @@ static std::string translateOp(const std::string &name) {
   return found == names.end() ? name : found->second;
 }
 
+/// Whether it is on Paddle's own lists, and here a formula of several ops or no op at all.
+static bool hasNoCounterpart(const std::string &name) {
+  static constexpr std::string_view names =
+      "bicubic_interp_v2 bilinear_interp_v2 linear_interp_v2 nearest_interp_v2 trilinear_interp_v2 "
+      "c_softmax_with_multi_label_cross_entropy erfinv fake_quantize_dequantize_abs_max "
+      "fake_quantize_dequantize_moving_average_abs_max hsigmoid_loss huber_loss log_loss "
+      "margin_cross_entropy reciprocal renorm sigmoid_cross_entropy_with_logits square tanh_shrink "
+      "triplet_margin_loss";
+  return std::ranges::count(split(names, ' '), toLower(trim(name))) > 0;
+}
+
 void translateAmp(Settings &settings, nlohmann::json &strategy) {
   if (!settings.isEnabled("amp"))
     return;
@@ -71,8 +85,15 @@ void translateAmp(Settings &settings, nlohmann::json &strategy) {
 
   for (const char *list : {"custom_white_list", "custom_black_list"}) {
     std::set<std::string> ops;
+    std::vector<std::string> dropped;
     for (const std::string &name : settings.getList<std::string>(prefix + list))
-      ops.insert(translateOp(name));
+      if (hasNoCounterpart(name))
+        dropped.push_back(quote(name));
+      else
+        ops.insert(translateOp(name));
+    if (!dropped.empty())
+      settings.warn(prefix + list, "its other names apply, but autopar has no single op for " +
+                                       joinWith(dropped, ", "));
     if (!ops.empty())
       amp[list] = ops;
   }

@@ -8,7 +8,6 @@ import transformers
 from .._native import runtime_api
 from ..compiler import Strategy, get_targets, read_given_keys
 from ..errors import Error
-from ..local_batches import row_shares
 
 # The loop of transformers acts on these itself, around the compiled step.
 _LEFT_TO_TRANSFORMERS = """
@@ -113,12 +112,6 @@ def make_strategy(
             f"the strategy has '{key}', which the training arguments decide: remove the key, and "
             f"set {_FROM_ARGUMENTS[key]}"
         )
-    for axis, sizes in row_shares(keys).items():
-        if len(set(sizes)) > 1:
-            raise Error(
-                f"the strategy has shares of '{axis}', but per_device_train_batch_size gives every "
-                "process as many rows: share 'pp' or 'tp' instead, or train with parallelize"
-            )
     keys["seed"] = keys["seed"] or args.seed
     keys["target"] = keys["target"] or ("cuda" if args.device.type == "cuda" else "cpu")
     if args.tf32 and "cuda" in get_targets(keys):

@@ -40,7 +40,7 @@ class Calls:
         batch, parts = self._gather(kind, name, given)
         position, dtypes = self.place()[0], {key: x.dtype for key, x in batch.items()}
         with session.preparing(name):
-            shapes = self._padder.choose(parts, self._parts(), trains=kind != "evaluate")
+            shapes = self._padder.choose(parts, session.strategies.rows, trains=kind != "evaluate")
             request = Request(kind, local_batches.joined(shapes), dtypes, outputs)
             padded = self._pad(batch, shapes[position], loaded)
 
@@ -59,7 +59,7 @@ class Calls:
             session.take_edits()
             if "loss" in choice.trimmer.outputs:
                 engine = session.any_engine()
-                self._check.run(parts, shapes, find_loss, engine)
+                self._check.run(parts, shapes, session.strategies.rows, find_loss, engine)
             wanted = choice.trimmer.find_shapes(parts, shapes, infer) if shapes != parts else {}
             arguments = self._begin_step(choice, ends) if kind == "step" else {}
             result = self._run(name, choice, padded, arguments, loaded)
@@ -79,9 +79,9 @@ class Calls:
             return
         loaded.inputs = batch = _as_tensors(loaded)
         # The padder learns from each batch, and an evaluation may yet come before this one.
-        position, shares = self.place()[0], self._parts()
-        parts = local_batches.guess_shapes(_shapes(batch), shares, position)
-        shapes = copy.deepcopy(self._padder).choose(parts, shares, trains=True)
+        position, split = self.place()[0], self._session.strategies.rows
+        parts = local_batches.guess_shapes(_shapes(batch), split, position)
+        shapes = copy.deepcopy(self._padder).choose(parts, split, trains=True)
         loaded.padded = padded = self._padder.pad(batch, shapes[position])
         dtypes = {key: x.dtype for key, x in batch.items()}
         request = Request("step", local_batches.joined(shapes), dtypes, outputs)
@@ -157,10 +157,6 @@ class Calls:
             return 0, 1
         rank = self._session.any_engine().calls.ranks[0]
         return local_batches.find_place(self._session.strategies.mesh, rank)
-
-    def _parts(self) -> list[int]:
-        """The relative number of rows at each position."""
-        return self._session.strategies.parts if self.is_local else [1]
 
     def _gather(self, kind: str, name: str, given: object) -> tuple[Batch, list[Shapes]]:
         """Returns this process's part of the batch, and the shapes of all parts."""

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from ..errors import Error, describe_type
-from ..local_batches import Shapes, row_inputs
+from ..local_batches import Shapes, row_inputs, with_rows
+from ..row_split import RowSplit
 
 _SHORTEST = 8
 # From here on, there is a length half-way between two powers of two.
@@ -38,12 +39,9 @@ class Padder:
         # For training and for evaluation, the number of rows that goes with each set of lengths.
         self._rows: dict[bool, dict[object, int]] = {True: {}, False: {}}
 
-    def choose(
-        self, parts: Sequence[Shapes], shares: Sequence[int], *, trains: bool
-    ) -> list[Shapes]:
-        """The shapes to which the parts of a batch are padded. Their rows are in the ratio of
-        `shares`. A length is rounded up only once it has varied, so a dimension of features never
-        is."""
+    def choose(self, parts: Sequence[Shapes], split: RowSplit, *, trains: bool) -> list[Shapes]:
+        """The shapes to which the parts of a batch are padded. A length is rounded up only once it
+        has varied, so a dimension of features never is."""
         if trains and not self._rows[True]:
             for name in self.values.keys() - parts[0].keys():
                 raise Error(f"pad names '{name}', but the batch has only {', '.join(parts[0])}")
@@ -55,17 +53,14 @@ class Padder:
         for part, chosen in zip(parts, padded, strict=True):
             _require_all_alike(part, chosen, named)
 
-        with_rows = row_inputs(parts[0])
-        counts = [{part[name][0] for name in with_rows} for part in parts]
-        if not set(with_rows) <= set(named) or any(len(each) != 1 for each in counts):
+        names = row_inputs(parts)
+        counts = [{part[name][0] for name in names} for part in parts]
+        if not set(names) <= set(named) or any(len(each) != 1 for each in counts):
             self._rows[trains][None] = 0
             return padded
-        needed = max(-(-max(each) // share) for each, share in zip(counts, shares, strict=True))
-        rows = self._choose_rows(needed, tuple(lengths.items()), trains)
-        return [
-            part | {name: (rows * share, *part[name][1:]) for name in with_rows}
-            for part, share in zip(padded, shares, strict=True)
-        ]
+        needed = split.measure([max(each) for each in counts])
+        rows = split.deal(self._choose_rows(needed, tuple(lengths.items()), trains))
+        return [with_rows(part, names, own) for part, own in zip(padded, rows, strict=True)]
 
     def _lengths(self, name: str, shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
         lengths = []

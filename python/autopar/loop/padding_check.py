@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from .. import batches
 from ..engine import Engine
 from ..errors import Error
-from ..local_batches import Shapes, joined, row_inputs
+from ..local_batches import Shapes, joined, row_inputs, with_rows
+from ..row_split import RowSplit
 
 # Rounding may change a loss by this much of it.
 _TOLERANCE, _TOLERANCE_IN_16_BITS = 5e-5, 3e-2
@@ -24,12 +25,13 @@ class PaddingCheck:
         self,
         parts: Sequence[Shapes],
         padded: Sequence[Shapes],
+        split: RowSplit,
         find_loss: Callable[[Sequence[Shapes]], float],
         engine: Engine,
     ) -> None:
         """`find_loss` evaluates the batch, whose parts are padded to the given shapes."""
         for choose, tries in self._tries.items():
-            if not tries or parts == padded or (other := choose(parts, padded)) == padded:
+            if not tries or parts == padded or (other := choose(parts, padded, split)) == padded:
                 continue
             got = find_loss(padded)
             try:
@@ -56,18 +58,22 @@ def _find_tolerance(engine: Engine) -> float:
     return _TOLERANCE_IN_16_BITS if is_narrow else _TOLERANCE
 
 
-def _with_tight_lengths(parts: Sequence[Shapes], padded: Sequence[Shapes]) -> list[Shapes]:
+def _with_tight_lengths(
+    parts: Sequence[Shapes], padded: Sequence[Shapes], _: RowSplit
+) -> list[Shapes]:
     longest = {
         name: tuple(map(max, zip(*(x[name] for x in parts), strict=True))) for name in parts[0]
     }
     return [{name: shape[:1] + longest[name][1:] for name, shape in x.items()} for x in padded]
 
 
-def _with_other_rows(parts: Sequence[Shapes], padded: Sequence[Shapes]) -> list[Shapes]:
+def _with_other_rows(
+    parts: Sequence[Shapes], padded: Sequence[Shapes], split: RowSplit
+) -> list[Shapes]:
     """The fewest rows that hold every part. If the padding has just those, one more."""
-    names = row_inputs(parts[0])
+    names = row_inputs(parts)
     if all(x[name][0] == y[name][0] for x, y in zip(parts, padded, strict=True) for name in names):
         return list(padded)
-    rows = max(x[names[0]][0] for x in parts)
-    rows += rows == padded[0][names[0]][0]
-    return [x | {name: (rows, *x[name][1:]) for name in names} for x in padded]
+    size = split.measure([x[names[0]][0] for x in parts])
+    size += split.deal(size) == [x[names[0]][0] for x in padded]
+    return [with_rows(x, names, rows) for x, rows in zip(padded, split.deal(size), strict=True)]

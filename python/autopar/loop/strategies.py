@@ -1,16 +1,16 @@
 """The strategies of a trainer's executables, which follow from the user's and the first plan."""
 
-import functools
 import math
 from typing import Any
 
 import torch
 
-from .. import cache, local_batches
+from .. import cache
 from .._native import runtime_api
 from ..compiler import Compiled, Strategy, get_targets, read_given_keys
 from ..engine import Placement
 from ..errors import Error
+from ..row_split import RowSplit, role_of
 from ..topology import Topology
 
 Keys = dict[str, Any]
@@ -69,29 +69,18 @@ class Strategies:
         if "cuda" in self._targets:
             self._given["auto"] = self._describe_gpus() | self._given.get("auto", {})
         self.mesh: str = Topology(self._given["mesh"]).mesh
-        if is_local and self.processes > 1 and "cluster" in self._given:
-            self._fix_row_shares()
+        self.rows = self._fix_rows() if is_local and self.processes > 1 else RowSplit({})
         self.seed: int = self._given["seed"]
         self.merged_steps: int = self._given.get("gradient_merge", {}).get("k_steps", 1)
 
-    def _fix_row_shares(self) -> None:
+    def _fix_rows(self) -> RowSplit:
         """The loaders decide each process's rows, so the planner may not."""
-        topology, shares = Topology(self.mesh), self._given.setdefault("shares", {})
-        for spellings in (("dp", "data"), ("sharding", "fsdp")):
-            size = topology.size(spellings[0])
-            if size > 1 and not any(axis.strip().lower() in spellings for axis in shares):
-                shares[spellings[0]] = [1] * size
-
-    @functools.cached_property
-    def parts(self) -> list[int]:
-        """The relative number of rows at each position of the batch."""
-        shares = local_batches.row_shares(self._given)
-        for axis, sizes in shares.items():
-            if len(sizes) != Topology(self.mesh).size(axis) or min(sizes) <= 0:
-                raise Error(
-                    f"'shares.{axis}' needs a number above 0 for each position on that axis"
-                )
-        return local_batches.find_parts({"mesh": self.mesh, "shares": shares})
+        split, given = RowSplit.of(self._given), self._given.get("shares", {})
+        shares = {axis: sizes for axis, sizes in given.items() if not role_of(axis)}
+        self._given["shares"] = shares | {a: list(x) for a, x in split.weights.items() if x[1:]}
+        if split.forbids_micro_batches:
+            split.check_micro_batches(self._given.setdefault("micro_batches", 1))
+        return split
 
     def _describe_gpus(self) -> Keys:
         """The planner knows neither their number nor, without a cluster file, their memory."""
@@ -127,6 +116,10 @@ class Strategies:
         """For one that shares the state of an executable with the complete strategy `planned`."""
         keys = {key: value for key, value in planned.items() if key not in _FOR_EACH_SHAPE}
         keys |= {key: self._given[key] for key in (*_FOR_EACH_SHAPE, "auto") if key in self._given}
+        # The state's shards are fixed, also where the plan left them equal.
+        topology = Topology(planned["mesh"])
+        equal = {axis: [1] * topology.size(axis) for axis in topology.names}
+        keys["shares"] = equal | planned.get("shares", {})
         defaults = {"auto": {}, "sharding": {"stage": 0}, "optimizer": self._optimizer}
         return _for_kind(defaults | keys, kind)
 

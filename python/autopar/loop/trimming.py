@@ -1,5 +1,6 @@
 """Takes the padding of a batch out of an executable's outputs."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import torch
@@ -66,7 +67,8 @@ def trim(
     output: torch.Tensor, shape: Sequence[int], parts: Sequence[Shapes], padded: Sequence[Shapes]
 ) -> torch.Tensor:
     if output.shape[0] != shape[0]:
-        name = row_inputs(parts[0])[0]
-        each = padded[0][name][0]
-        output = output[[n * each + row for n, x in enumerate(parts) for row in range(x[name][0])]]
+        name = row_inputs(parts)[0]
+        starts = itertools.accumulate((x[name][0] for x in padded), initial=0)
+        real = zip(starts, parts, strict=False)
+        output = output[[start + row for start, x in real for row in range(x[name][0])]]
     return output[tuple(map(slice, shape))]
