@@ -53,12 +53,12 @@ target_link_libraries(autopar_runtime_settings INTERFACE
   autopar_core_settings dlpack::dlpack $<TARGET_NAME_IF_EXISTS:autopar_cuda_headers>)
 
 if(AUTOPAR_BUILD_COMPILER)
-  autopar_messages(autopar_onnx_messages onnx)
+  autopar_messages(autopar_import_messages onnx paddle)
   add_library(autopar_compiler SHARED)
   target_link_libraries(autopar_compiler PUBLIC autopar_mlir autopar_core
-                                         PRIVATE autopar_runtime autopar_onnx_messages)
+                                         PRIVATE autopar_runtime autopar_import_messages)
   add_library(autopar_compiler_settings INTERFACE)
-  add_dependencies(autopar_compiler_settings autopar_generated autopar_onnx_messages_headers)
+  add_dependencies(autopar_compiler_settings autopar_generated autopar_import_messages_headers)
   target_compile_definitions(autopar_compiler_settings INTERFACE AUTOPAR_LLD="${AUTOPAR_LLD}")
   target_link_libraries(autopar_compiler_settings
     INTERFACE autopar_mlir autopar_core_settings dlpack::dlpack)

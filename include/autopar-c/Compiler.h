@@ -23,6 +23,14 @@ AutoparCompilation *autoparParseProgram(const char *program, size_t size, const 
  * with "warnings". Unless `weightsPath` is NULL, the weights are written there as safetensors. */
 AutoparCompilation *autoparImportOnnx(const char *path, const char *options,
                                       const char *weightsPath);
+/* The same for a program that PaddlePaddle saved, or its prefix. "training" (true or false) takes
+ * the place of "trainable". If no file has the weights, the report's "no_weights" says so. */
+AutoparCompilation *autoparImportPaddle(const char *path, const char *options,
+                                        const char *weightsPath);
+/* Writes that program with other weights, as the files of the prefix `target`, or only the weights
+ * as a state dictionary if `target` ends in ".pdparams". */
+AutoparCompilation *autoparExportPaddle(const char *path, const AutoparNamedTensor *weights,
+                                        size_t numWeights, const char *target);
 
 /* Turns a serial program into one for inference, as --ap-prune does. The output is its text. */
 AutoparCompilation *autoparPruneProgram(const char *program, size_t size, const char *origin,
@@ -67,7 +75,7 @@ const char *autoparCompilationError(const AutoparCompilation *compilation);
 const char *autoparCompilationOutput(const AutoparCompilation *compilation, size_t *size);
 /* The report of autoparCompile, in JSON. */
 const char *autoparCompilationReport(const AutoparCompilation *compilation);
-/* The weights of autoparImportOnnx: dense and read only. */
+/* The weights of an import: dense and read only. */
 const AutoparNamedTensor *autoparCompilationWeights(const AutoparCompilation *compilation,
                                                     size_t *count);
 void autoparCompilationDestroy(AutoparCompilation *compilation);

@@ -10,7 +10,7 @@
 
 namespace autopar {
 
-ImportOptions parseImportOptions(std::string_view json) {
+ImportOptions parseImportOptions(std::string_view json, ModelFormat format) {
   using Json = nlohmann::json;
   Json all = Json::parse(json, nullptr, /*allow_exceptions=*/false);
   if (all.is_discarded())
@@ -34,7 +34,10 @@ ImportOptions parseImportOptions(std::string_view json) {
                ".dims." + name);
         options.dims[name] = size.get<int64_t>();
       }
-    } else if (key == "trainable") {
+    } else if (key == "training" && format == ModelFormat::Paddle) {
+      expect(value.is_boolean(), "true or false", ".training");
+      options.isTraining = value.get<bool>();
+    } else if (key == "trainable" && format == ModelFormat::Onnx) {
       if (value.is_null())
         continue;
       expect(value.is_array(), "array", ".trainable");
@@ -45,7 +48,8 @@ ImportOptions parseImportOptions(std::string_view json) {
     } else if (key == "loss" || key == "loss_output") {
       (key == "loss" ? options.loss : options.lossOutput) = readString(value, "." + key);
     } else {
-      const std::string keys[] = {"dims", "trainable", "loss", "loss_output"};
+      const std::string keys[] = {"dims", format == ModelFormat::Onnx ? "trainable" : "training",
+                                  "loss", "loss_output"};
       throw Error("there is no option " + quote(key) + suggest(key, keys));
     }
   }
@@ -59,6 +63,8 @@ void checkNotSource(const ImportedModel &model, const std::string &path) {
 }
 
 void saveWeights(const ImportedModel &model, const std::string &path) {
+  if (!model.whyNoWeights.empty())
+    throw Error(model.whyNoWeights);
   checkNotSource(model, path);
   streamSafetensors(path, model.weights, [&](size_t index, int64_t) -> const std::byte * {
     return getData(model.weights[index].tensor);

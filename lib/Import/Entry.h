@@ -28,7 +28,7 @@ struct EntryState {
   Folder folder{budget};
   int64_t nextRandomId = 0;
   /// Whether evaluation needs an entry of its own.
-  bool usesBatchStatistics = false;
+  bool needsEvaluation = false;
   /// The buffers' new values.
   llvm::MapVector<ap::GlobalOp, Tensor> writes;
 };

@@ -10,6 +10,7 @@ from .errors import (
     Error,
     OnnxWarning,
     OutputWarning,
+    PaddleWarning,
     StrategyWarning,
     WeightsWarning,
 )
@@ -17,6 +18,7 @@ from .fleet import load_fleet_strategy
 from .loop import parallelize
 from .mixture import experts
 from .onnx_import import OnnxProgram, from_onnx
+from .paddle_import import PaddleProgram, from_paddle
 from .planning import Explanation, Verdict, explain, plan, verify
 from .program import Program, from_torch, load_program
 from .topology import Stage, Topology
@@ -31,6 +33,8 @@ __all__ = [
     "OnnxProgram",
     "OnnxWarning",
     "OutputWarning",
+    "PaddleProgram",
+    "PaddleWarning",
     "Program",
     "Stage",
     "StrategyWarning",
@@ -42,6 +46,7 @@ __all__ = [
     "experts",
     "explain",
     "from_onnx",
+    "from_paddle",
     "from_torch",
     "load_executable",
     "load_fleet_strategy",

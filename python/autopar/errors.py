@@ -13,6 +13,10 @@ class OnnxWarning(UserWarning):
     """An ONNX file will not train as the model that it came from. The message says why."""
 
 
+class PaddleWarning(UserWarning):
+    """A Paddle program may not train as it would in Paddle. The message says why."""
+
+
 class OutputWarning(UserWarning):
     """A scalar that the model returns beside its loss cannot be imported. The message says why."""
 

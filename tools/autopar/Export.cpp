@@ -3,6 +3,7 @@
 #include "autopar/Core/Executable.h"
 #include "autopar/Core/File.h"
 #include "autopar/IO/WeightFiles.h"
+#include "autopar/Import/Paddle.h"
 #include "autopar/Runtime/Checkpoint.h"
 #include "autopar/Support/Error.h"
 #include "autopar/Support/Paths.h"
@@ -14,17 +15,33 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Constants are written too, since the program asks for them like weights.
-void writeState(const LocalRanks &ranks, const std::string &path) {
+/// Constants are listed too, since the program asks for them like weights.
+std::vector<NamedTensor> listState(const LocalRanks &ranks) {
   std::span<const TensorSpec> state = ranks.getExecutable().getState();
   std::vector<NamedTensor> tensors;
   tensors.reserve(state.size());
   for (const TensorSpec &spec : state)
     tensors.push_back(
         {spec.getName().c_str(), makeTensor(nullptr, getHostType(spec.dtype), spec.shape)});
-  writeSafetensors(path, tensors, [&](size_t index, std::byte *target) {
+  return tensors;
+}
+
+void writeState(const LocalRanks &ranks, const std::string &path) {
+  writeSafetensors(path, listState(ranks), [&](size_t index, std::byte *target) {
     ranks.gatherState(static_cast<int>(index), target);
   });
+}
+
+void writePaddle(const LocalRanks &ranks, const std::string &original, const std::string &target) {
+  std::vector<NamedTensor> tensors = listState(ranks);
+  std::vector<std::vector<std::byte>> values(tensors.size());
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    DLTensor &tensor = tensors[index].tensor;
+    values[index].resize(Shard::full(getShape(tensor)).getNumElements() * tensor.dtype.bits / 8);
+    ranks.gatherState(static_cast<int>(index), values[index].data());
+    tensor.data = values[index].data();
+  }
+  exportPaddle(original, tensors, target);
 }
 
 /// What was pruned is meant to go, so the file is compared with the unpruned program.
@@ -52,6 +69,27 @@ std::unique_ptr<Trainer> loadState(const std::shared_ptr<LoadedExecutable> &stat
   return trainer;
 }
 
+/// Loads the state that a program's text asks for.
+std::unique_ptr<Trainer> loadTrained(const Source &source, const Arguments &arguments) {
+  std::unique_ptr<Trainer> trainer =
+      loadState(std::make_shared<LoadedExecutable>(compileState(source), source.name), arguments);
+  if (std::string fault = trainer->findDivergence(StateScope::Weights); !fault.empty())
+    throw Error(arguments.getText("--weights") + arguments.getText("--checkpoint") +
+                ": training has diverged: " + fault);
+  return trainer;
+}
+
+void exportToPaddle(const Arguments &arguments) {
+  if (arguments.has("--outputs") || arguments.has("--inputs"))
+    throw Error("--paddle keeps the program as it was saved, so it takes no --outputs or --inputs");
+  std::string program = arguments.getOperand(), target = arguments.getText("-o");
+  requireOutsideCheckpoints("the export", target, arguments.getText("--checkpoint"));
+  std::string text = readFile(program);
+  loadTrained({text, program}, arguments)->withRanks([&](LocalRanks &ranks) {
+    writePaddle(ranks, arguments.getText("--paddle"), target);
+  });
+}
+
 int runExport(const Arguments &arguments) {
   std::string program = arguments.getOperand(), folder = arguments.getText("-o"),
               weights = arguments.getText("--weights"),
@@ -60,6 +98,10 @@ int runExport(const Arguments &arguments) {
     throw Error("give either --weights or --checkpoint");
   if (arguments.has("--checkpoint-number") && checkpoint.empty())
     throw Error("--checkpoint-number needs --checkpoint");
+  if (arguments.has("--paddle")) {
+    exportToPaddle(arguments);
+    return 0;
+  }
   std::string programPath = folder + "/program.mlir", weightsPath = folder + "/" + modelFileName;
   std::vector<NamedPath> sources = {{"the program", program}},
                          targets = {{"the export's program", programPath},
@@ -73,10 +115,7 @@ int runExport(const Arguments &arguments) {
   std::string text = readFile(program);
   std::string pruned =
       prune({text, program}, arguments.getList("--outputs"), arguments.getList("--inputs"));
-  std::unique_ptr<Trainer> trainer = loadState(
-      std::make_shared<LoadedExecutable>(compileState({pruned, program}), program), arguments);
-  if (std::string fault = trainer->findDivergence(StateScope::Weights); !fault.empty())
-    throw Error(weights + checkpoint + ": training has diverged: " + fault);
+  std::unique_ptr<Trainer> trainer = loadTrained({pruned, program}, arguments);
   if (!weights.empty())
     warnOfUnused({text, program}, weights);
   if (std::error_code code; !fs::create_directories(folder, code) && code)
@@ -98,6 +137,8 @@ Command getExportCommand() {
        Flag::Use::Repeated},
       {"--inputs", "NAMES", "The inputs that the outputs must need, and no others",
        Flag::Use::Repeated},
+      {"--paddle", "MODEL",
+       "The Paddle model that the program came from; -o is then a prefix or a .pdparams file"},
       {"-o", "FOLDER", "Where to write program.mlir and model.safetensors", Flag::Use::Required}};
   return {"export", "Write a pruned inference program and its unsharded weights", "PROGRAM", flags,
           runExport};

@@ -14,7 +14,8 @@ namespace fs = std::filesystem;
 
 ImportOptions readImportOptions(const Arguments &arguments) {
   ImportOptions options{.loss = arguments.getText("--loss"),
-                        .lossOutput = arguments.getText("--loss-output")};
+                        .lossOutput = arguments.getText("--loss-output"),
+                        .isTraining = !arguments.has("--no-training")};
   for (const std::string &binding : arguments.getList("--dim")) {
     auto [name, text] = llvm::StringRef(binding).rsplit('=');
     int64_t size = 0;
@@ -30,18 +31,26 @@ ImportOptions readImportOptions(const Arguments &arguments) {
 
 int runImport(const Arguments &arguments) {
   std::string file = arguments.getOperand(), weightsPath = arguments.getText("--weights");
-  std::string programPath =
-      arguments.getText("-o", fs::path(file).filename().replace_extension(".mlir"));
+  bool isPaddle = isPaddlePath(file);
+  if (!isPaddle && arguments.has("--no-training"))
+    throw Error("--no-training is for Paddle's programs; an ONNX file has its own mode");
+  // A prefix may have dots that start no extension.
+  fs::path name = fs::path(file).filename();
+  std::error_code code;
+  std::string programPath = arguments.getText(
+      "-o", (fs::is_regular_file(file, code) ? name.stem() : name).string() + ".mlir");
   if (weightsPath.empty() && programPath != "-")
     weightsPath = fs::path(programPath).replace_extension(".weights.safetensors");
   std::string programFile = programPath == "-" ? "" : programPath;
   requireSeparateOutputs({}, {{"-o", programFile}, {"--weights", weightsPath}});
 
-  ImportedModel model = importOnnx(file, readImportOptions(arguments));
+  ImportedModel model = (isPaddle ? importPaddle : importOnnx)(file, readImportOptions(arguments));
   checkNotSource(model, programFile);
   for (const std::string &warning : model.warnings)
     printWarning(warning);
-  if (!weightsPath.empty())
+  if (!model.whyNoWeights.empty() && !arguments.has("--weights"))
+    printWarning("no weights are written: " + model.whyNoWeights);
+  else if (!weightsPath.empty())
     saveWeights(model, weightsPath);
   writeOutput(programPath, model.program);
   return 0;
@@ -55,12 +64,14 @@ Command getImportCommand() {
       {"--weights", "FILE", "Where to write the weights; default: PROGRAM.weights.safetensors"},
       {"--dim", "NAME=SIZE", "The size of a symbolic dimension", Flag::Use::Repeated},
       {"--trainable", "PATTERNS",
-       "The initializers to train; default: the float ones of rank 1 or more", Flag::Use::Repeated},
+       "The ONNX initializers to train; default: the float ones of rank 1 or more",
+       Flag::Use::Repeated},
       {"--loss", "KIND",
        "cross_entropy or mse adds that loss and the input 'labels'; none keeps all outputs"},
-      {"--loss-output", "NAME", "The output that the loss takes, or that is the loss"}};
-  return {"import", "Turn an ONNX file into a serial program and its weights", "MODEL", flags,
-          runImport};
+      {"--loss-output", "NAME", "The output that the loss takes, or that is the loss"},
+      {"--no-training", "", "Leave dropout and batch statistics off in a Paddle program"}};
+  return {"import", "Turn an ONNX or Paddle model into a serial program and its weights", "MODEL",
+          flags, runImport};
 }
 
 } // namespace autopar

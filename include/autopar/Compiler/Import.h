@@ -2,11 +2,14 @@
 #define AUTOPAR_COMPILER_IMPORT_H
 
 #include "autopar/Import/Onnx.h"
+#include "autopar/Import/Paddle.h"
 
 namespace autopar {
 
-/// From the JSON that autoparImportOnnx takes. Throws Error.
-ImportOptions parseImportOptions(std::string_view json);
+enum class ModelFormat : uint8_t { Onnx, Paddle };
+
+/// From the JSON that autoparImportOnnx or autoparImportPaddle takes. Throws Error.
+ImportOptions parseImportOptions(std::string_view json, ModelFormat format);
 
 /// Refuses a path that is one of the model's own files. Throws Error.
 void checkNotSource(const ImportedModel &model, const std::string &path);

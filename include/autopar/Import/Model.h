@@ -14,13 +14,16 @@ namespace autopar {
 struct ImportOptions {
   /// The sizes of the inputs' symbolic dimensions. One without a name is "INPUT:AXIS".
   std::map<std::string, int64_t> dims;
-  /// Patterns over the float initializers. If given, those that match are the parameters.
+  /// Patterns over an ONNX file's float initializers. If given, those that match are the
+  /// parameters.
   std::optional<std::vector<std::string>> trainable;
   /// "cross_entropy" or "mse" attaches that loss, "none" keeps every output as it is, and ""
   /// takes a scalar output for the loss.
   std::string loss;
   /// The output that the loss is attached to, or that is the loss.
   std::string lossOutput;
+  /// Whether a Paddle program has dropout and batch statistics. An ONNX file says so itself.
+  bool isTraining = true;
 };
 
 struct ImportedModel {
@@ -28,6 +31,8 @@ struct ImportedModel {
   std::string program;
   /// What the program asks for, as the file has it. Dense, and alive as long as `storage`.
   std::vector<AutoparNamedTensor> weights;
+  /// Not empty if the files have no values for the weights.
+  std::string whyNoWeights;
   std::vector<std::string> warnings;
   /// The model's file and those of its external data.
   std::vector<std::string> sources;

@@ -32,15 +32,36 @@ AutoparCompilation *autoparParseProgram(const char *program, size_t size, const 
   });
 }
 
+static AutoparCompilation *importModel(autopar::ModelFormat format, const char *path,
+                                       const char *options, const char *weightsPath) {
+  return attempt([&](AutoparCompilation &result) {
+    auto *read = format == autopar::ModelFormat::Onnx ? autopar::importOnnx : autopar::importPaddle;
+    autopar::ImportedModel &model = result.imported;
+    model = read(path, autopar::parseImportOptions(options, format));
+    if (weightsPath != nullptr)
+      autopar::saveWeights(model, weightsPath);
+    result.output = std::move(model.program);
+    nlohmann::json report = {{"warnings", model.warnings}};
+    if (!model.whyNoWeights.empty())
+      report["no_weights"] = model.whyNoWeights;
+    result.report = autopar::dumpJson(report);
+  });
+}
+
 AutoparCompilation *autoparImportOnnx(const char *path, const char *options,
                                       const char *weightsPath) {
-  return attempt([&](AutoparCompilation &result) {
-    result.imported = autopar::importOnnx(path, autopar::parseImportOptions(options));
-    if (weightsPath != nullptr)
-      autopar::saveWeights(result.imported, weightsPath);
-    result.output = std::move(result.imported.program);
-    result.report = autopar::dumpJson({{"warnings", result.imported.warnings}});
-  });
+  return importModel(autopar::ModelFormat::Onnx, path, options, weightsPath);
+}
+
+AutoparCompilation *autoparImportPaddle(const char *path, const char *options,
+                                        const char *weightsPath) {
+  return importModel(autopar::ModelFormat::Paddle, path, options, weightsPath);
+}
+
+AutoparCompilation *autoparExportPaddle(const char *path, const AutoparNamedTensor *weights,
+                                        size_t numWeights, const char *target) {
+  return attempt(
+      [&](AutoparCompilation &) { autopar::exportPaddle(path, {weights, numWeights}, target); });
 }
 
 AutoparCompilation *autoparPruneProgram(const char *program, size_t size, const char *origin,

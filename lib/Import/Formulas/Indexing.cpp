@@ -17,6 +17,14 @@ Tensor toPositions(EntryState &entry, const Tensor &index, int64_t size) {
   return buildConstant(entry.builder, positions);
 }
 
+Lookup lookUpAlong(const Tensor &table, int64_t dim, const Tensor &index) {
+  Lookup lookup{replaceDim(table.shape(), dim, index.shape()), dimRange(0, dim)};
+  lookup.dims.push_back(-1);
+  llvm::append_range(lookup.dims, dimRange(dim + index.rank(), std::ssize(lookup.rowShape)));
+  lookup.indices.push_back(index.broadcast(lookup.rowShape, dimRange(dim, dim + index.rank())));
+  return lookup;
+}
+
 Lookup lookUpElements(EntryState &entry, const Tensor &table, const Tensor &index, int64_t axis) {
   Lookup lookup{Dims(index.shape())};
   for (int64_t dim : dimRange(0, table.rank())) {

@@ -23,6 +23,8 @@ struct Lookup {
   SmallVector<Value> indices;
 };
 
+/// The indices are positions along `dim`, and their dimensions take its place.
+Lookup lookUpAlong(const Tensor &table, int64_t dim, const Tensor &index);
 /// Each element of the indices gives its position along one axis, and keeps the others.
 Lookup lookUpElements(EntryState &entry, const Tensor &table, const Tensor &index, int64_t axis);
 /// The last dimension of the indices lists positions along those that follow the batch's.

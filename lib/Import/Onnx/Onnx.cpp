@@ -42,7 +42,7 @@ ImportedModel importModel(const std::string &path, const ImportOptions &options,
       for (const std::string &name : entry.integerOps)
         warnings.insert("no gradient passes the integers of " + name +
                         ", so the weights before them do not train as in the float model");
-    return entry.usesBatchStatistics;
+    return entry.needsEvaluation;
   };
   if (build(train))
     build(ap::addEntry(*module, ap::evaluateEntry));

@@ -4,7 +4,7 @@ import ctypes
 import json
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, byref, c_char_p, c_size_t, c_void_p
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..errors import Error
 from . import dlpack
@@ -16,6 +16,8 @@ _TENSORS = [POINTER(dlpack.NamedTensor), c_size_t]
 _SIGNATURES: dict[str, Signature] = {
     "autoparParseProgram": (c_void_p, [c_char_p, c_size_t, c_char_p]),
     "autoparImportOnnx": (c_void_p, [c_char_p, c_char_p, c_char_p]),
+    "autoparImportPaddle": (c_void_p, [c_char_p, c_char_p, c_char_p]),
+    "autoparExportPaddle": (c_void_p, [c_char_p, *_TENSORS, c_char_p]),
     "autoparPruneProgram": (
         c_void_p,
         [c_char_p, c_size_t, c_char_p, POINTER(c_char_p), c_size_t, POINTER(c_char_p), c_size_t],
@@ -60,19 +62,22 @@ def parse_program(program: bytes, origin: str) -> bytes:
     return _take(_library().autoparParseProgram(program, len(program), encode(origin)))
 
 
+Format = Literal["Onnx", "Paddle"]
+
+
 class Imported(NamedTuple):
     program: bytes
     report: str
     weights: dict[str, Any]
 
 
-def import_onnx(
-    path: str, options: str, *, copy: bool = False, save: str | None = None
+def import_model(
+    format: Format, path: str, options: str, *, copy: bool = False, save: str | None = None
 ) -> Imported:
     """The weights are copied out only with `copy`, and written as safetensors only with `save`."""
     library = _library()
     target = None if save is None else encode(save)
-    compilation = library.autoparImportOnnx(encode(path), encode(options), target)
+    compilation = getattr(library, f"autoparImport{format}")(encode(path), encode(options), target)
     try:
         program, weights = _output(compilation), {}
         for entry in listed(library.autoparCompilationWeights, compilation) if copy else ():
@@ -83,6 +88,12 @@ def import_onnx(
         return Imported(program, decode(library.autoparCompilationReport(compilation)), weights)
     finally:
         library.autoparCompilationDestroy(compilation)
+
+
+def export_paddle(path: str, weights: dlpack.NamedTensors, target: str) -> None:
+    _take(
+        _library().autoparExportPaddle(encode(path), weights.array, weights.count, encode(target))
+    )
 
 
 def prune_program(

@@ -68,7 +68,7 @@ static Tensor lowerBatchNorm(Node &node) {
   bool isPyTorchTraining = noted.size() > 5 && noted[5] == "True";
   bool trains = node.getFlag("training_mode", node.countOutputs() > 1) || isPyTorchTraining;
   double momentum = node.getFloat("momentum", 0.9F);
-  entry.usesBatchStatistics |= trains;
+  entry.needsEvaluation |= trains;
   trains &= entry.isTraining;
 
   Dims dims = otherDims(x.rank(), 1);
