@@ -6,6 +6,7 @@ option(AUTOPAR_BUILD_COMPILER "Build the compiler, which needs MLIR 22" ON)
 option(AUTOPAR_BUILD_TESTS "Build the lit and GoogleTest suites" ON)
 option(AUTOPAR_WERROR "Treat compiler warnings as errors" OFF)
 option(AUTOPAR_FUZZ_ONNX "Build fuzz-onnx, with a copy of the importer under sanitizers" OFF)
+option(AUTOPAR_FUZZ_PADDLE "The same for fuzz-paddle" OFF)
 # Most of a file's time goes to the headers that it shares with its neighbours.
 option(CMAKE_UNITY_BUILD "Compile several sources at once" ON)
 set(AUTOPAR_SANITIZE "" CACHE STRING "address (with UBSan and the fuzzers) or thread")

@@ -39,20 +39,29 @@ autopar_fuzzer(layout SOURCES Layout.cpp SEEDS seeds/layout-* LIBRARY autopar_co
 autopar_fuzzer(cluster SOURCES Cluster.cpp SEEDS seeds/cluster-* LIBRARY autopar_core)
 target_compile_definitions(fuzz-manifest PRIVATE CHECKPOINT="${fixtures}/checkpoint-v2/0")
 
-# The ONNX reader needs MLIR, which the sanitized builds lack, so its fuzzer is a part of the
-# ordinary build, around an instrumented copy of the importer.
-if(AUTOPAR_BUILD_COMPILER)
-  set(sources Onnx.cpp OnnxMutator.cpp)
-  if(AUTOPAR_FUZZ_ONNX)
-    file(GLOB_RECURSE importer ${PROJECT_SOURCE_DIR}/lib/Import/*.cpp)
-    add_executable(fuzz-onnx ${sources} Harness.cpp ${importer})
-    target_link_libraries(fuzz-onnx PRIVATE autopar_dialect_objects autopar_import_messages autopar_core)
+# The importers need MLIR, which the sanitized builds lack, so the fuzzer of a format is a part of
+# the ordinary build, around an instrumented copy of its importer.
+function(autopar_import_fuzzer format is_on)
+  string(TOLOWER fuzz-${format} target)
+  set(sources ${format}.cpp ${format}Mutator.cpp)
+  if(is_on)
+    set(root ${PROJECT_SOURCE_DIR}/lib/Import)
+    file(GLOB common ${root}/*.cpp ${root}/Formulas/*.cpp)
+    file(GLOB_RECURSE own ${root}/${format}/*.cpp)
+    add_executable(${target} ${sources} Harness.cpp Imported.cpp ${common} ${own})
+    target_link_libraries(${target}
+      PRIVATE autopar_dialect_objects autopar_import_messages autopar_runtime)
     set(sanitizers -fsanitize=address,undefined,fuzzer -fno-sanitize=vptr -fno-sanitize-recover=all)
-    target_compile_options(fuzz-onnx PRIVATE ${sanitizers} -gline-tables-only)
-    target_link_options(fuzz-onnx PRIVATE ${sanitizers})
-    set_target_properties(fuzz-onnx PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+    target_compile_options(${target} PRIVATE ${sanitizers} -gline-tables-only)
+    target_link_options(${target} PRIVATE ${sanitizers})
+    set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
   else()
-    add_library(fuzz-onnx OBJECT ${sources})
+    add_library(${target} OBJECT ${sources} ${ARGN})
   endif()
-  target_link_libraries(fuzz-onnx PRIVATE autopar_compiler_settings)
+  target_link_libraries(${target} PRIVATE autopar_compiler_settings)
+endfunction()
+
+if(AUTOPAR_BUILD_COMPILER)
+  autopar_import_fuzzer(Onnx ${AUTOPAR_FUZZ_ONNX} Imported.cpp)
+  autopar_import_fuzzer(Paddle ${AUTOPAR_FUZZ_PADDLE})
 endif()

@@ -79,9 +79,10 @@ ARITHMETIC = {
         M,
     ),
     **{
-        name: (on_fractions(getattr(P, name)), M)
-        for name in "log log2 log10 log1p sqrt rsqrt reciprocal asin acos atanh logit".split()
+        function.__name__: (on_fractions(function), M)
+        for function in (P.log, P.log2, P.log10, P.log1p, P.sqrt, P.rsqrt, P.reciprocal, P.logit)
     },
+    "inverses": (on_fractions(lambda x: (x.asin(), x.acos(), x.atanh())), M),
     "halves": (lambda i: (i.astype("float32") - 1.5).round(), IDS),
     "acosh": (lambda x: P.acosh(x * x + 2), M),
     **each("add subtract multiply divide maximum minimum fmax fmin", P, CUBE, (3, 1)),
@@ -126,7 +127,7 @@ REDUCTIONS = {
     "max_ties": (lambda x: [f(x - detached(x), 1) for f in (P.max, P.amax, P.min)], M),
     "count": (lambda x: ((x > 0).sum(1), (x > 0).all(0), (x > 0).any(1)), M),
     "arg_axis": (lambda x: (x.argmax(1, keepdim=True), x.argmin(-1, dtype="int32")), CUBE),
-    "cumsum_axis": (lambda x: x.cumsum(1), CUBE),
+    "cumulative": (lambda x: (x.cumsum(1), x.cumprod(2), P.logcumsumexp(x, 1)), CUBE),
     "norms": (lambda x: (P.norm(x), P.norm(x, 1, 1), P.norm(x, 3, -1), P.norm(x, 2, 0)), M),
     "frobenius": (lambda x: P.norm(x, "fro", [1, 2]), CUBE),
     "dist": (P.dist, M, M),
@@ -254,6 +255,7 @@ WINDOWS = {
     "trilinear_row": (layer(nn.Upsample, [1, 2, 1], mode="trilinear", data_format="NCDHW"), VOLUME),
     "nearest_scale": (layer(nn.Upsample, scale_factor=[0.7, 1.3]), IMAGE),
     "area": (layer(nn.Upsample, [3, 3], mode="area"), IMAGE),
+    "warp": (lambda x, t: F.grid_sample(x, F.affine_grid(t, [2, 4, 3, 5])), IMAGE, (2, 2, 3)),
     "resize_like": (lambda x, y: F.interpolate(x, P.shape(y)), IMAGE, (3, 4)),
 }
 

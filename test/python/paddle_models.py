@@ -91,10 +91,7 @@ class Flow(nn.Layer):
 
     def forward(self, ids):
         x = self.words(ids)
-        if ids.shape[0] > 2:
-            x = x * 2
-        else:
-            x = x - 1
+        x = x * 2 if ids.shape[0] > 2 else x - 1
         for _ in range(ids.shape[0]):
             x = paddle.tanh(self.mix(x))
         seen = paddle.assign(self.seen + x.detach().mean([0, 1]), self.seen)

@@ -18,7 +18,9 @@ QUIET = {"GLOG_minloglevel": "2", "OMP_NUM_THREADS": "1"}
 def run_paddle(*arguments):
     """Returns what a Python program that uses Paddle prints."""
     command = [sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | QUIET, cwd=HERE)
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | QUIET, cwd=HERE, timeout=300
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 

@@ -144,7 +144,12 @@ model, batch = paddle_models.make("llama")
 ids = paddle.to_tensor(batch["ids"])
 missing, unexpected = model.set_state_dict(paddle.load(sys.argv[1]), sys.argv[2] == "keys")
 assert not missing and not unexpected
-print(float(model(ids)), float(paddle.jit.load(sys.argv[3])(ids)))
+layers = (model, paddle.jit.load(sys.argv[3]))
+own, loaded = (sorted(x.numpy().tobytes() for x in layer.parameters()) for layer in layers)
+assert loaded == own
+print(float(model(ids)), flush=True)
+# After jit.load, the threads of Paddle 3.3 may spin and keep the process from ending.
+os._exit(0)
 """
 
 
@@ -172,7 +177,7 @@ def test_paddle_loads_what_the_tools_trained(folder):
         "-c", READ_BACK, out / "tuned.pdparams", "keys" if legacy else "names", out / "tuned"
     )
     assert after < before - 0.01
-    assert [float(x) for x in printed.split()] == pytest.approx([after, after], rel=1e-5)
+    assert float(printed) == pytest.approx(after, rel=1e-5)
 
 
 def test_unchanged_weights_give_paddles_own_bytes(folder):

@@ -19,6 +19,9 @@ void Entry::set(Variable variable, Item item) {
     require(global.getKind() != ap::GlobalKind::Parameter,
             "it overwrites the parameter " + cite(global.getUserNames().front()) +
                 ", which only the optimizer may change");
+    require(!program.fixed.contains(global),
+            "it overwrites " + cite(global.getUserNames().front()) +
+                ", which decides a shape or a branch, and those are static");
     global.setKind(ap::GlobalKind::Buffer);
     writes[global] = stopGradient(item.tensors[0]);
   }

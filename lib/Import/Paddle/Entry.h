@@ -23,6 +23,8 @@ struct Program {
   DenseMap<ap::GlobalOp, const Weight *> weights{};
   /// The variables that an op or an output reads.
   DenseSet<Variable> used{};
+  /// The weights whose values have decided a shape or a branch.
+  DenseSet<ap::GlobalOp> fixed{};
   /// `jit.save` marks every op as for testing. If some op is not, the marks are the user's own.
   bool keepsModes = false;
   /// Whether a batch norm shows that its layer was in training mode when it was saved.

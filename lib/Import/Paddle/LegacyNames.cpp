@@ -5,6 +5,7 @@ namespace autopar::paddle {
 /// Each line reads "legacy name: PIR's name, OLD=new ... > output slots". An op without a line
 /// keeps its name. A word that nothing renames is taken in lower case.
 constexpr StringRef legacyOps = R"(
+affine_grid: affine_grid, Theta=x OutputShape=output_shape
 arg_max: argmax,
 arg_min: argmin,
 argsort: argsort, > Out Indices
@@ -40,6 +41,7 @@ frobenius_norm: frobenius_norm, dim=axis
 fused_bias_residual_layernorm: fused_bias_residual_layernorm, bias=input_bias norm_weight=scale norm_bias=bias > out residual_out
 fused_rotary_position_embedding: fused_rotary_position_embedding, > out_q out_k out_v
 gaussian_random: gaussian,
+grid_sampler: grid_sample,
 hard_shrink: hardshrink,
 hard_sigmoid: hardsigmoid,
 hard_swish: hardswish,

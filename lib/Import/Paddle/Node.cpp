@@ -155,6 +155,7 @@ std::vector<Number> Node::numbers(StringRef name) {
     const Weight *weight = entry.program.weights.lookup(global);
     if (weight && global.getKind() != ap::GlobalKind::Parameter && !weight->bytes.empty() &&
         sizeOf(x) <= 64) {
+      entry.program.fixed.insert(global);
       llvm::append_range(values, Array::fromBytes(x.type(), weight->bytes).values);
       continue;
     }

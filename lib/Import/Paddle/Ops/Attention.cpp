@@ -23,11 +23,10 @@ static Tensor getFlashMask(Node &node, int64_t heads, int64_t queries, bool isCa
   require((hasEnds || count == (isCausal ? 1 : 2)) && heads % bounds.shape()[1] == 0,
           "startend_row_indices cannot have the shape " + show(bounds.shape()));
   if (int64_t own = bounds.shape()[1]; own > 1)
-    bounds = spread(bounds, replaceDim(bounds.shape(), 1, {own, heads / own}), 2)
-                 .reshape(replaceDim(bounds.shape(), 1, heads));
+    bounds = repeatEach(bounds, 1, heads / own);
   Dims shape = replaceDim(bounds.shape().drop_back(), 2, {queries, bounds.shape()[2]});
   auto compare = [&](Predicate predicate, int64_t number) {
-    Tensor bound = bounds.slice(3, number, 1).reshape(bounds.shape().drop_back());
+    Tensor bound = getPart(bounds, 3, number);
     return Tensor::iota(node.builder, shape, 2).is(predicate, spread(bound, shape, 2));
   };
   auto isOutside = [&](int64_t first) {
@@ -71,10 +70,7 @@ static Tensor lowerPackedAttention(Node &node) {
   Tensor packed = node.floats("qkv");
   require(packed.rank() == 5 && packed.shape()[2] == 3,
           "only as many heads of queries as of keys are supported");
-  Tensors parts = splitInto(packed, 2, {1, 1, 1});
-  for (Tensor &part : parts)
-    part = part.reshape(replaceDim(packed.shape(), 2, {}));
-  return attend(node, parts);
+  return attend(node, {getPart(packed, 2, 0), getPart(packed, 2, 1), getPart(packed, 2, 2)});
 }
 
 /// The sines or cosines for `x`, as [batch, position, width] or [position, width].

@@ -1,7 +1,6 @@
 #include "Convolutions.h"
 
-#include "Import/Formulas/Indexing.h"
-#include "Import/Formulas/Shapes.h"
+#include "Import/Formulas/Patches.h"
 
 namespace autopar::paddle {
 
@@ -79,29 +78,9 @@ static Tensor lowerUnfold(Node &node) {
       .reshape({shape[0], shape[5] * shape[2] * shape[4], counts[0] * counts[1]});
 }
 
-/// Adds each element of each patch to its place in the padded image.
 static Tensor lowerFold(Node &node) {
-  Tensor x = node.floats("x");
-  require(x.rank() == 3, "it needs an input of 3 dimensions");
   Dims sizes = checkExtents("output_sizes", node.integers("output_sizes"), 2, 1);
-  Window window = getPatchWindow(node, sizes);
-  Dims patches = window.slide(window.sizes, /*roundsUp=*/false);
-  Tensor parts = reshapeTo(x, {x.shape()[0], -1, patches[0], patches[1], patches[2], patches[3]});
-  auto locate = [&](int64_t dim) {
-    return Tensor::iota(node.builder, patches, dim) * static_cast<double>(window.dilations[dim]) +
-           Tensor::iota(node.builder, patches, 2 + dim) * static_cast<double>(window.strides[dim]);
-  };
-  Dims padded(parts.shape().take_front(2));
-  for (size_t dim : {0, 1})
-    padded.push_back(window.before[dim] + sizes[dim] + window.after[dim]);
-  checkShape(padded);
-  Tensor image =
-      Tensor::splat(node.builder, x.type().clone({padded[0], padded[1], padded[2] * padded[3]}), 0);
-  return lookUpAlong(image, 2, locate(0) * static_cast<double>(padded[3]) + locate(1))
-      .scatter(image, parts, /*adds=*/true)
-      .reshape(padded)
-      .slice(2, window.before[0], sizes[0])
-      .slice(3, window.before[1], sizes[1]);
+  return foldPatches(node.floats("x"), getPatchWindow(node, sizes));
 }
 
 void addConvolutions(Lowerings &table) {

@@ -14,7 +14,13 @@ static RankedTensorType getAskedType(Node &node, ArrayRef<int64_t> shape, Type o
 
 static Tensor lowerFull(Node &node) {
   node.ignore("output");
-  return node.fill("value", getAskedType(node, node.integers("shape")));
+  RankedTensorType type = getAskedType(node, node.integers("shape"));
+  // Only this op gives its value a gradient.
+  if (node.op.name == "full_with_tensor" && node.entry.isTrained(node.input("value")))
+    return reshapeTo(node.input("value"), {})
+        .to(type.getElementType())
+        .broadcastLeading(type.getShape());
+  return node.fill("value", type);
 }
 
 static Tensor lowerFullLike(Node &node) {

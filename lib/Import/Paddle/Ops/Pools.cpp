@@ -1,6 +1,7 @@
 #include "Convolutions.h"
 #include "Import/Formulas/Indexing.h"
 #include "Import/Formulas/Math.h"
+#include "Import/Formulas/Patches.h"
 #include "Import/Formulas/Shapes.h"
 
 namespace autopar::paddle {
@@ -93,7 +94,6 @@ static Tensor poolWindows(Node &node, const Tensor &x, Dims sizes, StringRef kin
           "dilations are not supported");
   bool roundsUp = node.flag("ceil_mode"), countsPads = !node.flag("exclusive", true);
   Dims counts;
-  SmallVector<Spans> spans;
   for (auto [size, length, stride, before, after] :
        llvm::zip_equal(window.input, window.sizes, window.strides, window.before, window.after)) {
     int64_t room = size + before + after - length + (roundsUp ? stride - 1 : 0);
@@ -101,13 +101,7 @@ static Tensor poolWindows(Node &node, const Tensor &x, Dims sizes, StringRef kin
             "the window " + show(window.sizes) + " does not fit into " + show(window.input));
     require(room / stride * stride < size + before && before < length,
             "a window lies wholly in the padding, where Paddle gives no meaningful value");
-    Tensor starts = Tensor::iota(node.builder, counts.emplace_back(room / stride + 1), 0) *
-                        static_cast<double>(stride) -
-                    static_cast<double>(before);
-    spans.push_back(
-        {atLeast(starts, starts.filled(0)),
-         atMost(starts + static_cast<double>(length), starts.filled(static_cast<double>(size))),
-         length});
+    counts.push_back(room / stride + 1);
   }
   if (kind == "avg") {
     // The count takes the padding at the end to be as long as that at the start.
@@ -121,7 +115,7 @@ static Tensor poolWindows(Node &node, const Tensor &x, Dims sizes, StringRef kin
   }
   Tensor y = pool(Combiner::Max, x, window, counts);
   if (node.isUsed(1))
-    node.setResult(1, {findMaxima(x, y, spans)});
+    node.setResult(1, {findPooled(x, y, window).to(node.builder.getI32Type())});
   return y;
 }
 

@@ -125,7 +125,7 @@ static Tensor lowerUnbind(Node &node) {
   node.entry.budget.spend(x.shape()[dim]);
   Tensors parts;
   for (int64_t at = 0; at < x.shape()[dim]; ++at)
-    parts.push_back(dropUnits(x.slice(dim, at, 1), dim));
+    parts.push_back(getPart(x, dim, at));
   node.setResult(0, parts);
   return {};
 }

@@ -1,6 +1,7 @@
 // Reductions, cumulative sums and orders.
 
 #include "Import/Formulas/Math.h"
+#include "Import/Formulas/Scans.h"
 #include "Import/Formulas/Shapes.h"
 #include "Import/Paddle/Node.h"
 
@@ -84,6 +85,14 @@ static Tensor lowerCumsum(Node &node) {
   return sumCumulatively(x, dim, node.flag("exclusive"), node.flag("reverse"));
 }
 
+static Tensor lowerLogCumSumExp(Node &node) {
+  require(!node.flag("exclusive") && !node.flag("reverse"),
+          "exclusive and reverse are not supported");
+  Tensor x = node.floats("x");
+  int64_t dim = chooseDim(node, x);
+  return logSumExpCumulatively(x.widened(), dim).to(x.element());
+}
+
 /// Ties keep their order, which serves for a sort that need not be stable or sorted too.
 static Tensor lowerOrder(Node &node) {
   node.ignore("sorted stable");
@@ -122,6 +131,12 @@ void addReductions(Lowerings &table) {
   table["argmax"] = {"x axis", lowerArgExtreme<ap::ArgMaxOp>};
   table["argmin"] = {"x axis", lowerArgExtreme<ap::ArgMinOp>};
   table["cumsum"] = {"x axis", lowerCumsum};
+  table["logcumsumexp"] = {"x", lowerLogCumSumExp};
+  table["cumprod"] = {"x", [](Node &node) {
+                        Tensor x = node.input("x");
+                        return multiplyCumulatively(x, toDim(node.integer("dim"), x.rank()),
+                                                    node.flag("exclusive"), node.flag("reverse"));
+                      }};
   table["topk"] = table["argsort"] = {"x k", lowerOrder};
 }
 

@@ -1,4 +1,5 @@
 #include "Import/Formulas/Resize.h"
+#include "Import/Formulas/Sampling.h"
 #include "Import/Paddle/Node.h"
 
 #include <cmath>
@@ -73,7 +74,20 @@ static Tensor lowerInterpolation(Node &node) {
   return order.leave(x.to(input.element()));
 }
 
+static Tensor lowerGridSample(Node &node) {
+  GridSampler sampler{node.choice("mode", {"bilinear", "nearest"}) == "nearest" ? "nearest"
+                                                                                : "linear",
+                      node.choice("padding_mode", {"zeros", "border", "reflection"}),
+                      node.flag("align_corners", true)};
+  return sampler.sample(node.floats("x"), node.floats("grid"));
+}
+
 void addResize(Lowerings &table) {
+  table["grid_sample"] = {"x grid", lowerGridSample};
+  table["affine_grid"] = {"x output_shape", [](Node &node) {
+                            return buildAffineGrid(node.floats("x"), node.integers("output_shape"),
+                                                   node.flag("align_corners", true));
+                          }};
   for (StringRef method : {"nearest", "linear", "bilinear", "trilinear", "bicubic"})
     table[method.str() + "_interp"] = {"x out_size size_tensor scale_tensor", lowerInterpolation};
 }

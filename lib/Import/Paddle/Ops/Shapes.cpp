@@ -73,10 +73,7 @@ static Tensor lowerTile(Node &node) {
 static Tensor lowerRepeat(Node &node) {
   node.ignore("output_size");
   Tensor x = node.input("x");
-  int64_t dim = toDim(node.integer("axis", 0), x.rank()), count = node.integer("repeats");
-  int64_t size = x.shape()[dim];
-  Tensor copies = spread(x, replaceDim(x.shape(), dim, {size, count}), dim + 1);
-  return copies.reshape(replaceDim(x.shape(), dim, size * count));
+  return repeatEach(x, toDim(node.integer("axis", 0), x.rank()), node.integer("repeats"));
 }
 
 static Tensor lowerMeshgrid(Node &node) {
