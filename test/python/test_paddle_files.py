@@ -116,7 +116,7 @@ def test_a_static_program_gives_its_forward_pass_and_its_pdparams(folder):
         np.testing.assert_allclose(value, reference[name], atol=1e-5, err_msg=name)
 
 
-@pytest.mark.filterwarnings("ignore:the program's 2 meshes", "ignore:with one micro-batch")
+@pytest.mark.filterwarnings("ignore:the program's 2 meshes")
 @pytest.mark.parametrize(
     ("name", "mesh"), [("annotated", "dp=2,mp=2"), ("staged", "pp=2,dp=1,mp=2")]
 )
@@ -124,7 +124,7 @@ def test_annotations_become_the_mesh_and_layouts(name, mesh, folders):
     program = autopar.from_paddle(folders[3] / f"{name}.json")
     x, up, down = torch.randn(8, 4), torch.randn(4, 16, requires_grad=True), torch.randn(16, 4)
     weights = {"up": up.detach(), "down": down}
-    loss, state, report = step(program, {"x": x}, weights)
+    loss, state, report = step(program, {"x": x}, weights, micro_batches=2)
     expected = ((x @ up).tanh() @ down).square().sum()
     assert loss == pytest.approx(expected.item(), rel=1e-5)
     (gradient,) = torch.autograd.grad(expected, up)

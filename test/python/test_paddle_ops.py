@@ -37,9 +37,9 @@ def test_transformers_are_divided_among_ranks(version, tmp_path):
 
 
 def test_models_of_the_vision_zoo(tmp_path):
-    saved(tmp_path, 3, "LeNet", "shufflenet_v2_x0_25")
+    saved(tmp_path, 3, "LeNet", "resnet18")
     assert_trains_like_paddle(tmp_path / "LeNet", mesh="dp=2")
-    assert_trains_like_paddle(tmp_path / "shufflenet_v2_x0_25")
+    assert_trains_like_paddle(tmp_path / "resnet18")
 
 
 # A wheel for CPUs cannot even save the ops below, so they are written by hand.
