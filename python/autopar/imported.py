@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import operator
 import warnings
@@ -31,8 +32,18 @@ class ImportedProgram(Program):
         self._path = str(files.as_path(path).absolute())
         imported = compiler_api.import_model(self._format, str(files.as_path(path)), self._options)
         super().__init__(imported.program.decode(errors="replace"), str(path))
-        for message in json.loads(imported.report)["warnings"]:
+        report = json.loads(imported.report)
+        self._sources = [files.as_path(source).absolute() for source in report["sources"]]
+        for message in report["warnings"]:
             warnings.warn(message, self._warning, stacklevel=3)
+
+    def save(self, path: files.StrPath) -> None:
+        """Writes the MLIR text, to any file but those of the imported model."""
+        for source in self._sources:
+            with contextlib.suppress(OSError):
+                if source.samefile(files.as_path(path)):
+                    raise Error(f"the program would overwrite '{source}'; choose another file")
+        super().save(path)
 
     def weights(self) -> dict[str, torch.Tensor]:
         """A copy of the file's tensors, as `Trainer` takes them."""

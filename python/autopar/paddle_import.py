@@ -23,7 +23,8 @@ class PaddleProgram(ImportedProgram):
         `path` is a prefix for `paddle.jit.load`. If it ends in ".pdparams", it gets only the
         weights, for `paddle.load` and a layer's `set_state_dict`.
         """
-        target = str(files.as_path(path))
+        # A final slash says that a folder is meant, which is refused.
+        target = str(files.as_path(path)) + "/" * str(path).endswith("/")
         tensors = dlpack.NamedTensors(weights, "weights")
         self._import_again()
         compiler_api.export_paddle(self._path, tensors, target)

@@ -49,6 +49,16 @@ def test_ops_of_old_opsets_keep_their_meaning(op, expected, tmp_path):
     np.testing.assert_allclose(actual, expected, rtol=1e-5)
 
 
+def test_a_nearest_pixel_is_found_in_f32(tmp_path):
+    text = "g (float[1, 1, 1, 6] x) => (float[1, 1, 1, 8] y) { y = Upsample(x, scales) }"
+    model = parse(text, 9, scales=np.array([1, 1, 1, 4 / 3], np.float32))
+    x = torch.arange(6.0).reshape(1, 1, 1, 6)
+    wanted = torch.nn.functional.interpolate(x, size=(1, 8))
+    np.testing.assert_equal(
+        np.asarray(evaluate(load(model, tmp_path), {"x": x})["y"]), wanted.numpy()
+    )
+
+
 def test_a_function_has_an_opset_of_its_own(tmp_path):
     text = """m (float[2, 2, 2] x) => (float[2, 2, 2] y) { y = own.old (x) }
         <domain: "own", opset_import: ["": 11]> old (x) => (y) { y = Softmax (x) }"""

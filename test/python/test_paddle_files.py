@@ -202,7 +202,53 @@ def test_the_export_refuses_other_weights_and_keeps_the_original(folder):
     ]:
         with pytest.raises(autopar.Error, match=message):
             program.save_paddle(folder / target, given)
+    for target in (f"{folder}/new/", f"{folder}/new/.."):
+        with pytest.raises(autopar.Error, match="is a folder"):
+            program.save_paddle(target, weights)
     assert not list(folder.glob("new*"))
+
+
+def test_a_state_dictionary_keeps_its_unused_and_shared_weights(tmp_path):
+    pir = Pir()
+    x = pir.op("multiply", pir.data("x", [2]), pir.weight("w_0", [2]))
+    pir.op("sum", pir.op("multiply", x, pir.weight("table", [2])))
+    pir.ops[3]["OA"] = [1, 1, 0]
+    path, old = pir.save(tmp_path / "m.json"), np.ones(2, np.float32)
+    state = {"head.weight": old, "tied.weight": old, "pooler.steps": np.arange(6).reshape(2, 3)}
+    names = {"head.weight": "w_0", "tied.weight": "w_0", "pooler.steps": "w_1"}
+    table = {"StructuredToParameterName@@": names}
+    (tmp_path / "m.pdparams").write_bytes(pickle.dumps(state | table, 4))
+    new = {"w_0": torch.tensor([3.0, 4.0]), "table": torch.zeros(2)}
+    autopar.from_paddle(path).save_paddle(tmp_path / "tuned.pdparams", new)
+    tuned = pickle.loads((tmp_path / "tuned.pdparams").read_bytes())
+    np.testing.assert_equal(tuned, state | {"head.weight": [3, 4], "tied.weight": [3, 4]})
+
+
+def test_no_output_replaces_a_file_of_the_model(folder):
+    (state := folder / "llama.pdparams").write_text("mine")
+    program = load(folder / "llama")
+    for save in (program.save, program.save_weights):
+        with pytest.raises(autopar.Error, match="would overwrite"):
+            save(state)
+    done = tool("import", folder / "llama", "--dim", "ids:0=4", "-o", state)
+    assert "would overwrite" in done.stderr
+    assert state.read_text() == "mine"
+
+
+def test_among_scalars_the_loss_is_the_one_with_a_gradient(tmp_path):
+    def save(is_stopped):
+        pir = Pir()
+        x, w = pir.data("x", [2]), pir.weight("w", [2])
+        sums = [pir.op("sum", x if is_stopped else w), pir.op("sum", pir.op("multiply", x, w))]
+        for number, value in enumerate(sums):
+            pir.op("fetch", value, name=f"fetch_name_{number}", col=number)
+        return pir.save(tmp_path / "m.json")
+
+    batch, weights = {"x": torch.tensor([1.0, 2.0])}, {"w": torch.tensor([3.0, 4.0])}
+    assert step(autopar.from_paddle(save(is_stopped=True)), batch, weights)[0] == 11
+    with pytest.raises(autopar.Error, match=r"'fetch_name_0'.*'fetch_name_1' could be the loss"):
+        autopar.from_paddle(path := save(is_stopped=False))
+    assert step(autopar.from_paddle(path, loss_output="fetch_name_1"), batch, weights)[0] == 11
 
 
 def test_the_example_has_the_losses_of_paddles_own_training(tmp_path):

@@ -100,9 +100,9 @@ def test_a_step_converts_no_weight():
         return autopar.explain(imported().program, strategy).report
 
     resident, converted = explain(True), explain(False)
-    copies = [
-        max(report["programs"][0]["memory"]["weight_copies"]) for report in (resident, converted)
-    ]
+    # Resident copies are there throughout, and converted ones come and go.
+    series = [report["programs"][0]["memory"]["weight_copies"] for report in (resident, converted)]
+    copies = [max(each) - min(each) for each in series]
     # The weights that the model writes are rounded where it uses them.
     assert copies[1] - copies[0] >= 2 * WIDTH * WIDTH * 2
     for field in ("parameter_bytes", "optimizer_bytes", "activation_bytes"):

@@ -41,7 +41,7 @@ static AutoparCompilation *importModel(autopar::ModelFormat format, const char *
     if (weightsPath != nullptr)
       autopar::saveWeights(model, weightsPath);
     result.output = std::move(model.program);
-    nlohmann::json report = {{"warnings", model.warnings}};
+    nlohmann::json report = {{"warnings", model.warnings}, {"sources", model.sources}};
     if (!model.whyNoWeights.empty())
       report["no_weights"] = model.whyNoWeights;
     result.report = autopar::dumpJson(report);

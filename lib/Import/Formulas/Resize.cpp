@@ -71,6 +71,9 @@ double Resampler::getSource(double place, double size, double count, double scal
 }
 
 double Resampler::getNearest(double at) const {
+  // A scale is an f32, and frameworks divide in f32. So 4 / (4 / 3) is 3, and not just below it.
+  if (at < 0x1p22)
+    at = static_cast<float>(at);
   if (rounding.starts_with("round"))
     return rounding.ends_with("floor") ? std::ceil(at - 0.5) : std::floor(at + 0.5);
   return rounding == "floor" ? std::floor(at) : std::ceil(at);

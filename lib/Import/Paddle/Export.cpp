@@ -45,7 +45,8 @@ static void exportModel(const std::string &path, std::span<const NamedTensor> we
   StringRef suffix = findSuffix(target);
   std::string prefix = StringRef(target).drop_back(suffix.size()).str();
   std::error_code code;
-  require(!prefix.empty() && !prefix.ends_with('/'),
+  std::string last = std::filesystem::path(prefix).filename();
+  require(!last.empty() && last != "." && last != "..",
           cite(target) + " is a folder, but Paddle's files need a prefix, such as 'tuned/model'");
   bool isStateDict = suffix == ".pdparams";
   require(isStateDict ||
@@ -53,10 +54,12 @@ static void exportModel(const std::string &path, std::span<const NamedTensor> we
                                  suffix),
           "the program stays a " + saved.getProgramSuffix() + " file, so it cannot be written as " +
               cite(target));
-  if (isStateDict)
-    saved.readBeside(".pdparams", readStateDict);
   std::deque<std::vector<std::byte>> copies;
   replaceWeights(saved.graph, weights, copies);
+  StateDict state = getStateDict(saved.graph);
+  if (isStateDict)
+    saved.readBeside(".pdparams",
+                     [&](StringRef bytes, Graph &graph) { state = updateStateDict(bytes, graph); });
 
   std::vector<NamedPath> sources, targets;
   for (const std::string &source : saved.getPaths())
@@ -73,7 +76,10 @@ static void exportModel(const std::string &path, std::span<const NamedTensor> we
       refuse("cannot make the folder " + cite(folder.string()) + ": " + code.message());
   if (isStateDict || !saved.graph.weights.empty())
     streamFile(targets.back().path, [&](const Append &append) {
-      (isStateDict ? writeStateDict : writeRecords)(saved.graph, append);
+      if (isStateDict)
+        writeStateDict(state, append);
+      else
+        writeRecords(saved.graph, append);
     });
   for (StringRef own : copied)
     writeFile(prefix + own.str(), saved.findFile(own)->getBuffer());

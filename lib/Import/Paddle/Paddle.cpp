@@ -84,10 +84,38 @@ static Inputs declareGlobals(Program &program, const ImportOptions &options) {
   return inputs;
 }
 
-static std::string buildProgram(Saved &saved, const ImportOptions &options) {
+static void warnOfLostHooks(Graph &graph) {
+  for (const auto &[name, weight] : graph.weights)
+    if (weight.kind == ap::GlobalKind::Parameter && StringRef(name).starts_with("eager_tmp"))
+      graph.warnings.insert(
+          cite(name) +
+          " trains, but is no parameter of a layer; Paddle saves the result of a hook such as "
+          "weight_norm in the place of the hook and its parameters");
+}
+
+/// A saved program has lost the names of its outputs, and has a dictionary's in the order of their
+/// keys. So among several scalars only a gradient tells the loss.
+static void chooseLoss(ArrayRef<std::string> names, const Tensors &outputs, Entry &entry,
+                       ImportOptions &options) {
+  std::vector<std::string> candidates;
+  for (auto [name, x] : llvm::zip_equal(names, outputs))
+    if (x.rank() == 0 && x.element().isFloat() && entry.isTrained(x))
+      candidates.push_back(name);
+  if (!options.loss.empty() || !options.lossOutput.empty() || llvm::is_contained(names, "loss"))
+    return;
+  require(candidates.size() < 2,
+          "each of the outputs " + citeAll(candidates) +
+              " could be the loss; name it with --loss-output, or in Python with loss_output. "
+              "Those of a dictionary are in the order of their sorted keys");
+  if (!candidates.empty())
+    options.lossOutput = candidates.front();
+}
+
+static std::string buildProgram(Saved &saved, ImportOptions options) {
   checkLossOptions(options);
   Graph &graph = saved.graph;
   prepare(graph);
+  warnOfLostHooks(graph);
   if (graph.isLegacy)
     guessModules(graph);
   MLIRContext *context = &saved.context;
@@ -114,6 +142,7 @@ static std::string buildProgram(Saved &saved, const ImportOptions &options) {
         !entry.trained.empty() && isTraining)
       graph.warnings.insert("no gradient reaches a parameter from the outputs; a model that is "
                             "saved under paddle.no_grad() cannot train");
+    chooseLoss(names, outputs, entry, options);
     buildOutputs(names, outputs, options, symbols, inputs);
     entry.finish();
     return entry.needsEvaluation;

@@ -67,8 +67,10 @@ const llvm::MemoryBuffer *Saved::findFile(StringRef suffix) const {
 
 std::vector<std::string> Saved::getPaths() const {
   std::vector<std::string> paths;
-  for (const std::string &suffix : llvm::make_first_range(files))
-    paths.push_back(prefix + suffix);
+  for (const char *suffix :
+       {".json", ".pdmodel", ".pdiparams", ".pdiparams.info", ".pdparams", ".pdopt"})
+    if (isPresent(prefix + suffix))
+      paths.push_back(prefix + suffix);
   return paths;
 }
 

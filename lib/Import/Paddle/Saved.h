@@ -17,6 +17,7 @@ public:
   /// The bytes of a file that has been read, or null.
   const llvm::MemoryBuffer *findFile(StringRef suffix) const;
   StringRef getProgramSuffix() const { return programSuffix; }
+  /// The files of the prefix, also those that have not been read.
   std::vector<std::string> getPaths() const;
 
   MLIRContext context{MLIRContext::Threading::DISABLED};

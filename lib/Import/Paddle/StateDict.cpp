@@ -2,6 +2,7 @@
 
 #include "Pickle.h"
 #include "WeightFiles.h"
+#include "llvm/ADT/StringSet.h"
 
 namespace autopar::paddle {
 
@@ -55,25 +56,30 @@ static std::string getArrayCode(Type element) {
 }
 
 /// The state of an array is (version, shape, dtype, is column-major, bytes).
-static StringRef readArray(const Object &array, StringRef name, const Weight &weight) {
+static StoredArray readArray(const Object &array, StringRef name) {
   require(array.kind == Kind::Call && array.text == "_reconstruct" && array.state,
           cite(name) + " is not a NumPy array; autopar runs no pickle");
   const Object &sizes = array.state->at(1, Kind::List), &dtype = array.state->at(2, Kind::Call);
   require(array.state->items.size() == 5 && array.state->items[4]->kind == Kind::Bytes,
           "its arrays are not stored as bytes; save it with protocol=4, which is the default");
-  Dims shape;
+  constexpr size_t mostDims = 64, longestCode = 8;
+  StoredArray stored{
+      dtype.at(0, Kind::Text).text.take_front(longestCode).str(), {}, array.state->items[4]->text};
+  require(sizes.items.size() <= mostDims, cite(name) + " has too many dimensions");
   for (size_t dim = 0; dim < sizes.items.size(); ++dim)
-    shape.push_back(sizes.at(dim, Kind::Integer).integer);
-  Type element = weight.type.getElementType();
-  requireStoredType(name, weight, shape, element);
-  StringRef code = dtype.at(0, Kind::Text).text, bytes = array.state->items[4]->text;
-  require(code == getArrayCode(element),
-          cite(name) + " holds NumPy's " + cite(code) + ", but the program needs " + show(element));
+    stored.shape.push_back(sizes.at(dim, Kind::Integer).integer);
   require(dtype.state && dtype.state->at(1, Kind::Text).text != ">" &&
-              (array.state->at(3, Kind::Integer).integer == 0 || shape.size() < 2) &&
-              std::ssize(bytes) == countBytes(weight.type),
-          cite(name) + " is not a whole little-endian array in row-major order");
-  return bytes;
+              (array.state->at(3, Kind::Integer).integer == 0 || stored.shape.size() < 2),
+          cite(name) + " is not a little-endian array in row-major order");
+  return stored;
+}
+
+static void requireFit(const StoredArray &array, StringRef name, const Weight &weight) {
+  Type element = weight.type.getElementType();
+  requireStoredType(name, weight, array.shape, element);
+  require(array.code == getArrayCode(element), cite(name) + " holds NumPy's " + cite(array.code) +
+                                                   ", but the program needs " + show(element));
+  require(std::ssize(array.bytes) == countBytes(weight.type), cite(name) + " is not a whole array");
 }
 
 constexpr StringRef namesKey = "StructuredToParameterName@@";
@@ -90,30 +96,65 @@ void readStateDict(StringRef bytes, Graph &graph) {
     StringRef key = keys.contains(name) ? keys[name] : StringRef(name);
     const Object *array = arrays.lookup(key);
     require(array, "it holds the weights of another model: it lacks " + cite(name));
-    weight.bytes = readArray(*array, name, weight);
+    StoredArray stored = readArray(*array, name);
+    requireFit(stored, name, weight);
+    weight.bytes = stored.bytes;
     weight.key = key;
   }
 }
 
-void writeStateDict(const Graph &graph, const Append &append) {
+StateDict getStateDict(const Graph &graph) {
+  StateDict state;
+  for (const auto &[name, weight] : graph.weights)
+    state[weight.key.empty() ? name : weight.key] = {getArrayCode(weight.type.getElementType()),
+                                                     Dims(weight.type.getShape()), weight.bytes};
+  return state;
+}
+
+StateDict updateStateDict(StringRef bytes, const Graph &graph) {
+  Pickle pickle(bytes);
+  llvm::StringMap<const Object *> arrays = indexEntries(pickle.getRoot()), names;
+  if (const Object *table = arrays.lookup(namesKey))
+    names = indexEntries(*table);
+  arrays.erase(namesKey);
+  StateDict state;
+  llvm::StringSet<> updated;
+  for (const auto &[key, array] : arrays) {
+    StoredArray &stored = state[key.str()] = readArray(*array, key);
+    const Object *name = names.lookup(key);
+    auto found = graph.weights.find((name ? name->text.take_front(4096) : key).str());
+    if (found == graph.weights.end())
+      continue;
+    requireFit(stored, found->first, found->second);
+    stored.bytes = found->second.bytes;
+    updated.insert(found->first);
+  }
+  // A layer's plain tensors, such as rotary tables, are in the program and not in its state.
+  for (const auto &[name, weight] : graph.weights)
+    require(weight.kind != ap::GlobalKind::Parameter || updated.contains(name),
+            "it holds the weights of another model: it lacks " + cite(name));
+  return state;
+}
+
+void writeStateDict(const StateDict &state, const Append &append) {
   auto text = [](StringRef own) { return "X" + encodeNumber<uint32_t>(own.size()) + own.str(); };
   auto integer = [](int64_t number) { return "\x8a\x08" + encodeNumber(number); };
   append("\x80\x04}(");
-  for (const auto &[name, weight] : graph.weights) {
+  for (const auto &[key, array] : state) {
     // This is how NumPy pickles an array: an empty one, and then its state.
-    std::string head = text(weight.key.empty() ? name : weight.key) +
-                       "cnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\n" + integer(0) +
+    std::string head = text(key) + "cnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\n" +
+                       integer(0) +
                        "\x85"
                        "C\x01"
                        "b\x87R(" +
                        integer(1) + "(";
-    for (int64_t size : weight.type.getShape())
+    for (int64_t size : array.shape)
       head += integer(size);
-    head += "tcnumpy\ndtype\n" + text(getArrayCode(weight.type.getElementType())) +
-            "\x89\x88\x87R(" + integer(3) + text("<") + "NNN" + integer(-1) + integer(-1) +
-            integer(0) + "tb\x89\x8e" + encodeNumber<uint64_t>(weight.bytes.size());
+    head += "tcnumpy\ndtype\n" + text(array.code) + "\x89\x88\x87R(" + integer(3) + text("<") +
+            "NNN" + integer(-1) + integer(-1) + integer(0) + "tb\x89\x8e" +
+            encodeNumber<uint64_t>(array.bytes.size());
     append(head);
-    append(weight.bytes);
+    append(array.bytes);
     append("tb");
   }
   append("u.");

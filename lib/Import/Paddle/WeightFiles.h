@@ -16,8 +16,20 @@ void writeRecords(const Graph &graph, const Append &append);
 void readInfo(StringRef bytes, Graph &graph);
 /// Sets the weights' keys and bytes from a .pdparams file, which may hold more tensors.
 void readStateDict(StringRef bytes, Graph &graph);
-/// A weight without a key is written under its name.
-void writeStateDict(const Graph &graph, const Append &append);
+
+struct StoredArray {
+  /// NumPy's name of the element type, such as "f4".
+  std::string code;
+  Dims shape;
+  StringRef bytes;
+};
+using StateDict = std::map<std::string, StoredArray>;
+
+/// The weights by their keys, or without one by their names.
+StateDict getStateDict(const Graph &graph);
+/// All of a .pdparams file, with the graph's weights under each key that they have there.
+StateDict updateStateDict(StringRef bytes, const Graph &graph);
+void writeStateDict(const StateDict &state, const Append &append);
 
 inline int64_t countBytes(RankedTensorType type) {
   return type.getNumElements() * getByteWidth(type.getElementType());

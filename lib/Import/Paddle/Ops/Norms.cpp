@@ -78,7 +78,9 @@ static bool usesBatchInTraining(Node &node) {
   if (node.entry.isTraining)
     node.entry.warnings.insert(
         "the model seems to have been saved in evaluation mode, so its batch norms will train on "
-        "batch statistics even if they have use_global_stats=True; call train() before saving it");
+        "batch statistics even if they have use_global_stats=True; call train() before saving it. "
+        "If all are meant to keep their statistics, freeze their weights, or import it with "
+        "training=False");
   return true;
 }
 
