@@ -32,8 +32,11 @@ void readInput(std::string_view bytes) {
   }
   std::string path = stageFile(program.starts_with("{") ? "model.json" : "model.pdmodel", program);
   const char *losses[] = {"", "none", "", "", "", "", "", "mse"};
-  checkModel(importSized(path, {.loss = losses[bytes.size() % std::size(losses)],
-                                .isTraining = bytes.size() % 3 != 0}));
+  ImportedModel model = importSized(path, {.loss = losses[bytes.size() % std::size(losses)],
+                                           .isTraining = bytes.size() % 3 != 0});
+  checkModel(model);
+  if (llvm::StringRef(bytes).contains("\n@@.pdparams\n"))
+    exportPaddle(path, model.weights, getFolder() + "/tuned.pdparams");
 }
 
 } // namespace autopar::fuzz
