@@ -112,10 +112,10 @@ def choose_executable(engine: Engine, batch: Mapping[str, Any]) -> tuple[int, di
 
 
 def guess_executable(
-    engine: Engine, batch: Mapping[str, Any], position: int
+    engine: Engine, batch: Mapping[str, Any], split: RowSplit, position: int
 ) -> tuple[int, dict[str, Any]] | None:
     """What `choose_executable` returns if `guess_shapes` is right."""
-    parts = guess_shapes(engine.to_tensors(batch).shapes(), RowSplit.of(engine.strategy), position)
+    parts = guess_shapes(engine.to_tensors(batch).shapes(), split, position)
     return _find_executable(engine, joined(parts), batch)
 
 

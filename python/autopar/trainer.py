@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -98,6 +99,10 @@ class Trainer:
         """The number of those parts: `num_replicas` for a `DistributedSampler`."""
         return self._data_place()[1]
 
+    @functools.cached_property
+    def _rows(self) -> RowSplit:
+        return RowSplit.of(self._engine.strategy)
+
     def _data_place(self) -> tuple[int, int]:
         if not self._is_local or not self._engine.calls.has_peers:
             return 0, 1
@@ -147,7 +152,7 @@ class Trainer:
         engine = self._engine
         if not self._is_local or not engine.calls.has_peers:
             batch.prefetched = engine.prefetch(batch, -1, is_local=False)
-        elif guess := local_batches.guess_executable(engine, batch, self.data_rank):
+        elif guess := local_batches.guess_executable(engine, batch, self._rows, self.data_rank):
             batch.prefetched = engine.prefetch(guess[1], guess[0], is_local=True)
 
     def evaluate(self, batch: Mapping[str, Any], *, outputs: Sequence[str] = ()) -> dict[str, Any]:
